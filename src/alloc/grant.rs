@@ -1,0 +1,96 @@
+//! Turns chosen nodes into tasks, cores, memory and devices.
+
+use smallvec::smallvec;
+
+use super::devices::{pick_counted, pick_gpus, pick_other_gpus, pick_shares, usable_gpus};
+use super::node_state::SocketCores;
+use super::offer::Offer;
+use super::{Allocation, Demand, GpuCount, Grant, NodeState, Tenancy};
+use crate::model::{Cluster, Memory, MiB, Node, NodeId};
+
+/// Each node gets one task, and one GPU under `--gpus`. The rest fill the nodes in order.
+pub(super) fn grants<'s>(
+    cluster: &Cluster,
+    demand: &Demand,
+    chosen: &[Offer],
+    state_of: impl Fn(NodeId) -> &'s NodeState,
+) -> Allocation {
+    let node_count = chosen.len() as u32;
+    let mut spare_tasks = demand.tasks.map(|tasks| tasks.saturating_sub(node_count));
+    let mut spare_gpus = demand.gpus_per_job().unwrap_or(0).saturating_sub(node_count);
+    let deal = |spare: &mut u32, most: u32| {
+        let extra = (*spare).min(most - 1);
+        *spare -= extra;
+        1 + extra
+    };
+    let grant = |offer: &Offer| {
+        let tasks = spare_tasks.as_mut().map_or(demand.least_tasks(), |spare| deal(spare, offer.tasks));
+        let gpus = match demand.gpus.as_ref().map(|gpus| gpus.count) {
+            None => 0,
+            Some(GpuCount::PerJob(_)) => deal(&mut spare_gpus, offer.gpus),
+            Some(GpuCount::PerNode(count)) => count,
+            Some(GpuCount::PerTask(each)) => each * tasks,
+        };
+        grant_on(demand, &cluster.nodes[offer.node], state_of(offer.node), offer, tasks, gpus)
+    };
+    chosen.iter().map(grant).collect()
+}
+
+fn grant_on(demand: &Demand, node: &Node, state: &NodeState, offer: &Offer, tasks: u32, gpus: u32) -> Grant {
+    let whole_node = demand.tenancy == Tenancy::WholeNode;
+    let cpus = match demand.cpus_for(tasks, gpus) {
+        _ if whole_node => state.free_cpus,
+        needed if demand.manner.takes_all_local_cpus && offer.sockets != 0 => needed.max(offer.cpus),
+        needed => needed.next_multiple_of(node.cpus_per_core),
+    }
+    .next_multiple_of(node.cpus_per_core);
+    let cores = pick_cores(demand, node, state, offer.sockets, cpus / node.cpus_per_core);
+    // The offer has shown that each of these picks succeeds.
+    let devices = match whole_node {
+        true if demand.shares.is_none() => state.idle_devices,
+        _ => pick_gpus(demand, node, usable_gpus(demand, node, state).unwrap_or_default(), gpus, &cores)
+            .with(pick_other_gpus(demand, node, state).unwrap_or_default()),
+    };
+    let shares = demand.shares.as_ref().and_then(|shares| pick_shares(shares, node, state, offer.sockets));
+    let memory = match demand.memory {
+        Memory::PerNode(MiB(0)) => node.memory,
+        Memory::PerNode(amount) => amount,
+        Memory::PerCpu(each) => each.times(cpus),
+        Memory::PerGpu(each) => each.times(devices.len()),
+    };
+    Grant {
+        node: offer.node,
+        tasks,
+        cpus,
+        cores,
+        memory: memory.min(node.memory),
+        holds_memory: demand.holds_memory,
+        devices,
+        shares: shares.map_or_else(Vec::new, |picks| picks.to_vec()),
+        counted: pick_counted(demand, node, state).unwrap_or_default(),
+        capped_by: demand.cpu_cap.map(|(partition, _)| partition),
+        sole_user: if let Tenancy::OnlyUser(user) = demand.tenancy { Some(user) } else { None },
+    }
+}
+
+/// Spreads cores evenly over `sockets`, and overflows to the others. With none named, tasks go round all sockets.
+fn pick_cores(demand: &Demand, node: &Node, state: &NodeState, sockets: u64, mut wanted: u32) -> SocketCores {
+    let mut cores: SocketCores = smallvec![0; state.free_cores.len()];
+    // Without affinity no later choice depends on the socket, so one round is enough.
+    let per_task =
+        if node.layout.by_socket.is_empty() { wanted } else { demand.cpus_per_task.div_ceil(node.cpus_per_core) };
+    for (from, per_round) in [(sockets, 1), (u64::MAX, per_task)] {
+        loop {
+            let before = wanted;
+            for (socket, taken) in cores.iter_mut().enumerate().filter(|(socket, _)| from >> socket & 1 == 1) {
+                let more = per_round.min(wanted).min(state.free_cores[socket] - *taken);
+                *taken += more;
+                wanted -= more;
+            }
+            if wanted == before {
+                break;
+            }
+        }
+    }
+    cores
+}

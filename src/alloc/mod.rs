@@ -1,0 +1,18 @@
+//! Who holds which core, byte and device: fit, take and release, after Slurm's `select/cons_tres`.
+//!
+//! A [`Demand`] is a request with every default filled in. Each node with room makes an offer, a [`Placer`] chooses
+//! among the offers, and the result is a [`Grant`] for each chosen node. A [`NodeState`] is cheap to copy, so a
+//! scheduler can try out futures.
+
+mod choose;
+mod demand;
+mod devices;
+mod grant;
+mod node_state;
+mod offer;
+mod placer;
+
+pub use demand::*;
+pub use node_state::{Allocation, Grant, NodeState};
+pub use offer::has_room;
+pub use placer::Placer;

@@ -1,0 +1,115 @@
+//! What one node can give a job.
+
+use super::devices::{local_sockets, pick_counted, pick_shares, usable_gpus};
+use super::{Demand, GpuCount, NodeState, Tenancy};
+use crate::model::{Binding, Memory, MiB, Node, NodeId};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Offer {
+    pub node: NodeId,
+    pub rank: Rank,
+    /// The figure that best fit compares.
+    pub cpus: u32,
+    pub tasks: u32,
+    pub gpus: u32,
+    /// Free CPUs and GPUs together. The poorest nodes are dropped first when a choice fails.
+    pub wealth: u32,
+    /// The sockets that the job's cores should come from, as bits. Zero for any.
+    pub sockets: u64,
+}
+
+/// Lower is better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    pub weight: u32,
+    near_gpus: std::cmp::Reverse<u32>,
+}
+
+/// The CPUs and GPUs that the job could use here, if that covers its least share of a node.
+fn room(demand: &Demand, node: &Node, state: &NodeState) -> Option<(u32, u32)> {
+    let least_gpus = demand.least_gpus();
+    let mut gpus = usable_gpus(demand, node, state)?.len();
+    let may_join = match demand.tenancy {
+        Tenancy::Shared => state.sole_user.is_none(),
+        Tenancy::WholeNode => !state.is_busy(),
+        Tenancy::OnlyUser(user) => !state.is_busy() || state.sole_user == Some(user),
+    };
+    if gpus < least_gpus || !may_join {
+        return None;
+    }
+    let whole_cores = |cpus: u32| if node.cpus_per_core == 1 { cpus } else { cpus - cpus % node.cpus_per_core };
+    let mut cpus = state.free_cpus;
+    if let Some((partition, cap)) = demand.cpu_cap {
+        cpus = cpus.min(whole_cores(cap.saturating_sub(state.cpus_used_by(partition))));
+    }
+    let memory = if demand.holds_memory { state.free_memory } else { node.memory };
+    match demand.memory {
+        Memory::PerNode(MiB(0)) if memory < node.memory => return None,
+        Memory::PerNode(amount) if memory < amount => return None,
+        Memory::PerNode(_) => {}
+        Memory::PerCpu(each) if demand.holds_memory => cpus = cpus.min(whole_cores(memory.holds(each))),
+        Memory::PerCpu(each) if memory < each => return None,
+        Memory::PerCpu(_) => {}
+        Memory::PerGpu(each) => gpus = gpus.min(memory.holds(each).saturating_sub(demand.other_gpu_count())),
+    }
+    let fits = gpus >= least_gpus
+        && cpus >= demand.cpus_for(demand.least_tasks(), least_gpus)
+        && (demand.tenancy != Tenancy::WholeNode || cpus == state.free_cpus)
+        && demand.shares.as_ref().is_none_or(|shares| pick_shares(shares, node, state, 0).is_some())
+        && (demand.counted.is_empty() || pick_counted(demand, node, state).is_some());
+    fits.then_some((cpus, gpus))
+}
+
+/// Whether the node has the job's least share. Placement uses no other node, and releasing a job never makes this false.
+pub fn has_room(demand: &Demand, node: &Node, state: &NodeState) -> bool {
+    room(demand, node, state).is_some()
+}
+
+/// With `local_only`, the job may use only cores on its GPUs' sockets.
+pub(super) fn offer(demand: &Demand, id: NodeId, node: &Node, state: &NodeState, local_only: bool) -> Option<Offer> {
+    let (mut cpus, mut gpus) = room(demand, node, state)?;
+    let wealth = cpus + gpus;
+    let least_gpus = demand.least_gpus();
+    let wanted_gpus = match demand.gpus.as_ref().map(|gpus| gpus.count) {
+        Some(GpuCount::PerJob(count)) => count,
+        Some(GpuCount::PerTask(each)) => each.saturating_mul(demand.tasks_per_node.or(demand.tasks).unwrap_or(1)),
+        _ => least_gpus,
+    };
+    let mut near_gpus = gpus;
+    let mut sockets = 0;
+    if let Some(local) = local_sockets(demand, node, state, wanted_gpus) {
+        near_gpus = near_gpus.min(local.near_gpus);
+        sockets = local.sockets;
+        if local_only || demand.binding == Some(Binding::Enforce) {
+            cpus = cpus.min(local.cpus);
+            gpus = gpus.min(local.gpus);
+            if sockets == 0 {
+                return None;
+            }
+        }
+    }
+    if let Some(each) = demand.cpus_per_gpu {
+        gpus = gpus.min((cpus / each).saturating_sub(demand.other_gpu_count()));
+    }
+    if gpus < least_gpus || cpus < demand.cpus_for(demand.least_tasks(), least_gpus) {
+        return None;
+    }
+    let mut tasks = demand.tasks_per_node.unwrap_or_else(|| cpus / demand.cpus_per_task);
+    if let Some(GpuCount::PerTask(each)) = demand.gpus.as_ref().map(|gpus| gpus.count) {
+        tasks = tasks.min(gpus / each);
+    }
+    let has_gres = demand.gpus.is_some() || demand.shares.is_some();
+    let fixed_by_task_count =
+        demand.tasks.is_some() && (demand.nodes.max == 1 || demand.tasks == Some(demand.nodes.min));
+    let offered = match demand.tasks_per_node {
+        _ if demand.cpus_per_gpu.is_some() && demand.manner.offer_cut_to_cpus_per_gpu => {
+            demand.cpus_for(tasks.min(demand.tasks.unwrap_or(1)), gpus.min(wanted_gpus))
+        }
+        // A job without GRES is offered the whole node, unless `--ntasks-per-node` says otherwise.
+        Some(_) if fixed_by_task_count && !has_gres => cpus - cpus % demand.cpus_per_task,
+        Some(tasks) => demand.cpus_for(tasks, least_gpus),
+        None => tasks * demand.cpus_per_task,
+    };
+    let rank = Rank { weight: node.weight, near_gpus: std::cmp::Reverse(near_gpus.min(wanted_gpus)) };
+    Some(Offer { node: id, rank, cpus: offered, tasks, gpus, wealth, sockets })
+}

@@ -1,0 +1,123 @@
+//! The search for a placement: which offers are shown to the chooser, and in what order.
+
+use super::choose::choose;
+use super::grant::grants;
+use super::offer::{Offer, offer};
+use super::{Allocation, Demand, NodeState};
+use crate::model::{Cluster, NodeId, NodeSet};
+
+/// Keeps its buffers between calls, since a long run places jobs many millions of times.
+pub struct Placer<'a> {
+    cluster: &'a Cluster,
+    /// The distinct node weights, rising.
+    weights: Vec<u32>,
+    has_affinity: bool,
+    offers: Vec<Offer>,
+    chosen: Vec<Offer>,
+}
+
+impl<'a> Placer<'a> {
+    pub fn new(cluster: &'a Cluster) -> Self {
+        let mut weights: Vec<_> = cluster.nodes.iter().map(|node| node.weight).collect();
+        weights.sort_unstable();
+        weights.dedup();
+        let has_affinity = cluster.nodes.iter().any(|node| !node.layout.by_socket.is_empty());
+        Self { cluster, weights, has_affinity, offers: Vec::new(), chosen: Vec::new() }
+    }
+
+    pub fn cluster(&self) -> &'a Cluster {
+        self.cluster
+    }
+
+    /// Places the job on some of `nodes`, which must all be allowed to it.
+    pub fn place<'s>(
+        &mut self,
+        demand: &Demand,
+        nodes: &NodeSet,
+        state_of: impl Fn(NodeId) -> &'s NodeState + Copy,
+    ) -> Option<Allocation> {
+        self.choose(demand, nodes, state_of, None).then(|| grants(self.cluster, demand, &self.chosen, state_of))
+    }
+
+    /// Only chooses nodes, which [`Self::chosen`] then lists. With `busy`, those nodes are preferred.
+    pub fn choose<'s>(
+        &mut self,
+        demand: &Demand,
+        nodes: &NodeSet,
+        state_of: impl Fn(NodeId) -> &'s NodeState + Copy,
+        busy: Option<&NodeSet>,
+    ) -> bool {
+        if demand.alike.is_empty() {
+            return self.choose_lightest(demand, nodes, state_of, busy);
+        }
+        demand.alike.iter().any(|alike| self.choose_lightest(demand, &nodes.shared_with(alike), state_of, busy))
+    }
+
+    pub fn chosen(&self) -> impl Iterator<Item = NodeId> + Clone {
+        self.chosen.iter().map(|offer| offer.node)
+    }
+
+    /// Tries the nodes of lowest Weight alone, then adds heavier ones a weight at a time.
+    fn choose_lightest<'s>(
+        &mut self,
+        demand: &Demand,
+        nodes: &NodeSet,
+        state_of: impl Fn(NodeId) -> &'s NodeState + Copy,
+        busy: Option<&NodeSet>,
+    ) -> bool {
+        if nodes.len() < demand.nodes.min {
+            return false;
+        }
+        if self.weights.len() > 1 {
+            let mut weights: Vec<_> = nodes.iter().map(|node| self.cluster.nodes[node].weight).collect();
+            weights.sort_unstable();
+            weights.dedup();
+            weights.pop();
+            for heaviest in weights {
+                if self.choose_among(demand, nodes, heaviest, state_of, busy)
+                    && self.chosen.len() >= demand.nodes_wanted as usize
+                {
+                    return true;
+                }
+            }
+        }
+        self.choose_among(demand, nodes, u32::MAX, state_of, busy)
+    }
+
+    /// Tries with GPU-local cores only, then with any, then without the poorest nodes.
+    fn choose_among<'s>(
+        &mut self,
+        demand: &Demand,
+        nodes: &NodeSet,
+        heaviest: u32,
+        state_of: impl Fn(NodeId) -> &'s NodeState,
+        busy: Option<&NodeSet>,
+    ) -> bool {
+        let cluster = self.cluster;
+        let rounds: &[bool] = if self.has_affinity { &[true, false] } else { &[false] };
+        for &local_only in rounds {
+            self.offers.clear();
+            let light = nodes.iter().filter(|&id| cluster.nodes[id].weight <= heaviest);
+            self.offers.extend(light.filter_map(|id| offer(demand, id, &cluster.nodes[id], state_of(id), local_only)));
+            if choose(cluster, demand, &self.offers, busy, &mut self.chosen) {
+                return true;
+            }
+        }
+        // Dropping nodes helps only a job that ran into its maximum node count.
+        let is_required = |offer: &Offer| demand.required.as_ref().is_some_and(|nodes| nodes.contains(offer.node));
+        while self.offers.len() > demand.nodes.max as usize {
+            let optional = self.offers.iter().filter(|offer| !is_required(offer));
+            let Some(poorest) = optional.map(|offer| offer.wealth).min() else { break };
+            let mut spare = self.offers.len() - demand.nodes.min as usize;
+            self.offers.retain(|offer| {
+                let dropped = offer.wealth == poorest && spare > 0 && !is_required(offer);
+                spare -= usize::from(dropped);
+                !dropped
+            });
+            if choose(cluster, demand, &self.offers, busy, &mut self.chosen) {
+                return true;
+            }
+        }
+        false
+    }
+}

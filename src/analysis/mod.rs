@@ -1,0 +1,68 @@
+//! From a Ledger to figures: waits, use of the hardware, and shares.
+
+mod estimate;
+mod hardware;
+mod shares;
+mod timeline;
+mod waits;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::Serialize;
+
+pub use self::estimate::Estimate;
+pub use self::hardware::HardwareUse;
+pub use self::shares::AccountFigures;
+pub use self::timeline::Timeline;
+pub use self::waits::{SizeFigures, Waits};
+use crate::model::{Outcome, Reason, Run, SimTime};
+
+/// The figures of one run, as `summary.json` holds them.
+#[derive(Clone, Debug, Serialize)]
+pub struct Figures {
+    /// `total`, and a count for each outcome.
+    pub jobs: BTreeMap<&'static str, u64>,
+    pub wait_seconds: Waits,
+    pub mean_bounded_slowdown: Option<f64>,
+    pub hardware: HardwareUse,
+    /// Those with most billing first.
+    pub accounts: Vec<AccountFigures>,
+    pub sizes: Vec<SizeFigures>,
+    /// Jobs that were rejected or left pending, by reason.
+    pub never_ran: BTreeMap<String, u64>,
+    /// Steps that were refused, or that their job did not outlive.
+    pub steps_not_started: usize,
+    pub quirks: BTreeMap<&'static str, u64>,
+}
+
+impl Figures {
+    /// Use of the hardware is measured within `window`. Waits are those of all jobs that started.
+    pub fn of(run: Run, window: &Range<SimTime>) -> Self {
+        let mut counts = Outcome::NAMED.map(|(name, _)| (name, 0));
+        let mut never_ran = rustc_hash::FxHashMap::<Reason, u64>::default();
+        for fate in run.ledger.jobs.iter() {
+            counts[fate.outcome as usize].1 += 1;
+            if let Some(reason) = fate.reason.filter(|_| matches!(fate.outcome, Outcome::Rejected | Outcome::Pending)) {
+                *never_ran.entry(reason).or_default() += 1;
+            }
+        }
+        let mut by_name = BTreeMap::new();
+        never_ran.into_iter().for_each(|(reason, jobs)| *by_name.entry(reason.to_string()).or_default() += jobs);
+        Self {
+            jobs: counts.into_iter().chain([("total", run.ledger.jobs.len() as u64)]).collect(),
+            wait_seconds: Waits::of(waits::last_attempts(run).map(|attempt| attempt.wait().0 as f64).collect()),
+            mean_bounded_slowdown: waits::mean_bounded_slowdown(run),
+            hardware: HardwareUse::of(run, window),
+            accounts: shares::by_account(run),
+            sizes: waits::by_size(run),
+            never_ran: by_name,
+            steps_not_started: run.ledger.steps.iter().filter(|step| step.tasks.is_empty()).count(),
+            quirks: run.ledger.quirks.iter().map(|(quirk, &jobs)| (quirk.name(), jobs)).collect(),
+        }
+    }
+
+    pub fn count(&self, outcome: Outcome) -> u64 {
+        self.jobs[outcome.name()]
+    }
+}

@@ -1,0 +1,118 @@
+//! Each account's waits, and the share that it was promised beside the share that it received.
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::Waits;
+use crate::model::{Accounts, AssociationId, IdVec, Outcome, Run, Seconds, SimTime};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct AccountFigures {
+    pub account: String,
+    pub jobs: u64,
+    pub never_ran: u64,
+    pub wait_seconds: Waits,
+    /// By its shares, among the accounts that submitted work.
+    pub share_promised: Option<f64>,
+    /// Of all billing.
+    pub share_received: Option<f64>,
+    /// Of the billing while some job had been waiting for over a minute.
+    pub share_received_while_contested: Option<f64>,
+}
+
+#[derive(Default)]
+struct Totals<'a> {
+    name: &'a str,
+    jobs: u64,
+    never_ran: u64,
+    waits: Vec<f64>,
+    promised: Option<f64>,
+    billing: f64,
+    contested_billing: f64,
+}
+
+/// The stretches in which some job had been waiting for over a minute, each with the length of all before it.
+struct Contention(Vec<(SimTime, SimTime, Seconds)>);
+
+impl Contention {
+    fn of(run: Run) -> Self {
+        // Attempts are in order of start, so each wait can only join the last stretches.
+        let mut stretches: Vec<(SimTime, SimTime, Seconds)> = Vec::new();
+        for attempt in run.ledger.attempts.iter().filter(|attempt| attempt.wait() > Seconds::MINUTE) {
+            let mut from = attempt.eligible + Seconds::MINUTE;
+            while let Some((earlier, ..)) = stretches.pop_if(|(_, until, _)| *until >= from) {
+                from = from.min(earlier);
+            }
+            let before = stretches.last().map_or(Seconds::ZERO, |&(from, until, before)| before + (until - from));
+            stretches.push((from, attempt.start, before));
+        }
+        Self(stretches)
+    }
+
+    fn total_until(&self, time: SimTime) -> Seconds {
+        let begun = &self.0[..self.0.partition_point(|&(from, ..)| from < time)];
+        begun.last().map_or(Seconds::ZERO, |&(from, until, before)| before + (until.min(time) - from))
+    }
+}
+
+/// Each active user's part of the cluster, going down the tree by shares among active siblings.
+fn promised(accounts: &Accounts, mut active: IdVec<AssociationId, bool>) -> IdVec<AssociationId, f64> {
+    let all = &accounts.associations;
+    let weight = |id: AssociationId| f64::from(all[id].shares.unwrap_or(all[id].user.is_some().into()));
+    let (mut sibling_weights, mut parts) = (all.map(|_| 0.0), all.map(|_| 1.0));
+    for id in all.ids().rev() {
+        if let Some(parent) = accounts.share_parent(id).filter(|_| active[id]) {
+            active[parent] = true;
+            sibling_weights[parent] += weight(id);
+        }
+    }
+    for id in all.ids() {
+        if let Some(parent) = accounts.share_parent(id) {
+            parts[id] =
+                if active[id] && weight(id) > 0.0 { parts[parent] * weight(id) / sibling_weights[parent] } else { 0.0 };
+        }
+    }
+    parts
+}
+
+pub(super) fn by_account(run: Run) -> Vec<AccountFigures> {
+    let (accounts, ledger) = (&run.site.accounts, run.ledger);
+    let (mut totals, mut places) = (Vec::<Totals>::new(), FxHashMap::default());
+    let mut active = accounts.associations.map(|_| false);
+    let mut place_of_job = ledger.jobs.map(|_| 0u32);
+    for (job, fate) in ledger.jobs.entries() {
+        let name = run.account_of(job);
+        place_of_job[job] = *places.entry(name).or_insert_with(|| {
+            totals.push(Totals { name, ..Totals::default() });
+            totals.len() as u32 - 1
+        });
+        let own = &mut totals[place_of_job[job] as usize];
+        own.jobs += 1;
+        own.never_ran += u64::from(matches!(fate.outcome, Outcome::Rejected | Outcome::Pending));
+        own.waits.extend(ledger.last_attempt(job).map(|attempt| attempt.wait().0 as f64));
+        fate.filing.and_then(|filing| filing.association).inspect(|&association| active[association] = true);
+    }
+    let contention = Contention::of(run);
+    for attempt in ledger.attempts.iter() {
+        let own = &mut totals[place_of_job[attempt.job] as usize];
+        own.billing += attempt.billing * attempt.elapsed().0 as f64;
+        own.contested_billing +=
+            attempt.billing * (contention.total_until(attempt.end) - contention.total_until(attempt.start)).0 as f64;
+    }
+    for (id, part) in promised(accounts, active.clone()).entries().filter(|&(id, _)| active[id]) {
+        *totals[places[accounts.associations[id].account.as_str()] as usize].promised.get_or_insert(0.0) += part;
+    }
+    totals.sort_by(|a, b| b.billing.total_cmp(&a.billing).then(a.name.cmp(b.name)));
+    let (billing, contested) =
+        totals.iter().fold((0.0, 0.0), |(all, contested), own| (all + own.billing, contested + own.contested_billing));
+    let figures = |own: Totals| AccountFigures {
+        account: own.name.into(),
+        jobs: own.jobs,
+        never_ran: own.never_ran,
+        wait_seconds: Waits::of(own.waits),
+        share_promised: own.promised,
+        share_received: (billing > 0.0).then(|| own.billing / billing),
+        share_received_while_contested: (contested > 0.0).then(|| own.contested_billing / contested),
+    };
+    totals.into_iter().map(figures).collect()
+}

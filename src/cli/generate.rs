@@ -1,0 +1,47 @@
+//! `gresim generate`.
+
+use std::path::PathBuf;
+
+use super::inputs::{Common, default_folder, too_many_jobs};
+use crate::formats::{self, Loaded, Origin, Sources};
+use crate::model::Workload;
+use crate::report::{counted, duration};
+use crate::study;
+
+pub const EXAMPLES: &str = "Example:\n  gresim generate scenarios/lab.toml --seed 7 --out results/lab-trace.csv";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A scenario file with a [users] table
+    scenario: PathBuf,
+    /// A .csv, .csv.gz or .parquet file, or a folder for trace.csv [default: results/NAME]
+    #[arg(long, value_name = "PATH")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub fn generate(args: &Args) -> Loaded<String> {
+    let input = args.common.load(Sources { scenario: Some(&args.scenario), ..Sources::default() }, &[])?;
+    let Workload::Generate { duration: period, .. } = input.scenario.workload else {
+        return Err(Origin::file(&args.scenario)
+            .problem("this scenario replays a trace", "remove `trace`, and add a [users] table"));
+    };
+    let trace = study::trace_for(&input.scenario, 0).map_err(|error| too_many_jobs(&input, &error))?;
+    let out = args.out.clone().unwrap_or_else(|| default_folder(&input));
+    let is_file = out.extension().is_some_and(|ending| ["csv", "gz", "parquet"].iter().any(|known| ending == *known));
+    let path = if is_file { out } else { out.join("trace.csv") };
+    formats::write_trace(&path, &trace)?;
+    let (jobs, users, path) = (trace.jobs.len() as u64, trace.users.len() as u64, path.display().to_string());
+    Ok(if args.common.json {
+        serde_json::json!({ "format": 1, "trace": path, "jobs": jobs, "users": users, "seed": input.scenario.seed })
+            .to_string()
+    } else {
+        format!(
+            "Wrote {} of {} over {} to {path}",
+            counted(jobs, "job"),
+            counted(users, "user"),
+            duration(period.0 as f64)
+        )
+    })
+}

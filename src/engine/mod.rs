@@ -1,0 +1,246 @@
+//! The life of a job, from submission to its row in the Ledger, over a World that supplies time and job ends.
+
+mod simulated;
+mod steps;
+mod world;
+
+use rustc_hash::FxHashMap;
+
+pub use self::simulated::SimulatedWorld;
+pub use self::world::{End, World};
+use crate::model::{
+    Attempt, AttemptId, IdVec, JobFate, JobId, Ledger, NodeId, OutageKind, Outcome, Seconds, SimTime, Site, Trace,
+};
+use crate::sched::{self, Decision, Event, Launch, Mode, Scheduler};
+use crate::workload::Replay;
+
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    pub mode: Mode,
+    /// When to note shares and priorities, in rising order.
+    pub snapshots_at: &'a [SimTime],
+    /// Told now and then how many jobs have been submitted.
+    pub progress: Option<&'a (dyn Fn(usize) + Sync)>,
+}
+
+const PROGRESS_EVERY: usize = 4096;
+
+struct Running {
+    attempt: AttemptId,
+    limit_at: SimTime,
+    kill_at: SimTime,
+    outcome_if_killed: Outcome,
+}
+
+struct Engine<'a, W> {
+    site: &'a Site,
+    trace: &'a Trace,
+    options: Options<'a>,
+    world: &'a mut W,
+    scheduler: Box<dyn Scheduler + 'a>,
+    replay: Replay<'a>,
+    /// Latest first: when an outage begins or ends, and which.
+    outage_changes: Vec<(SimTime, usize)>,
+    outage_of: IdVec<NodeId, Option<OutageKind>>,
+    running: FxHashMap<JobId, Running>,
+    decisions: Vec<Decision>,
+    ledger: Ledger,
+    now: SimTime,
+}
+
+pub fn run(site: &Site, trace: &Trace, world: &mut impl World, options: Options) -> Ledger {
+    let times = site
+        .outages
+        .iter()
+        .enumerate()
+        .flat_map(|(index, outage)| [(outage.during.start, index), (outage.during.end, index)]);
+    let mut outage_changes: Vec<_> = times.filter(|&(time, _)| time < SimTime::NEVER).collect();
+    outage_changes.sort_by(|a, b| b.cmp(a));
+    let first_submit = trace.jobs.first().map_or(trace.clock.start, |job| job.submit);
+    let engine = Engine {
+        site,
+        trace,
+        options,
+        world,
+        scheduler: sched::for_site(site, trace.clock, options.mode),
+        replay: Replay::new(trace),
+        outage_changes,
+        outage_of: site.cluster.nodes.map(|_| None),
+        running: FxHashMap::default(),
+        decisions: Vec::new(),
+        ledger: Ledger { span: first_submit..first_submit, ..Ledger::default() },
+        now: trace.clock.start - Seconds::ONE,
+    };
+    let mut ledger = engine.run();
+    ledger.steps = steps::play(site, trace, &ledger);
+    ledger
+}
+
+impl<W: World> Engine<'_, W> {
+    fn run(mut self) -> Ledger {
+        while let Some(limit) = self.next_known_time() {
+            let Some(now) = self.world.advance(limit) else { break };
+            self.now = now;
+            self.play_second();
+        }
+        self.tell(Event::RunEnds);
+        for running in self.running.values() {
+            self.ledger.attempts[running.attempt].end = self.now;
+            self.ledger.span.end = self.now;
+        }
+        self.ledger
+    }
+
+    /// The next time at which something other than a job's end happens. `None` when the run is over.
+    fn next_known_time(&self) -> Option<SimTime> {
+        let (next_submit, next_snapshot) = (self.replay.next_time(), self.options.snapshots_at.first().copied());
+        let next_outage = self.outage_changes.last().map(|&(time, _)| time);
+        let is_over = next_submit.or(next_snapshot).is_none()
+            && self.running.is_empty()
+            && self.scheduler.is_settled()
+            && (next_outage.is_none() || self.ledger.jobs.iter().all(|fate| fate.outcome != Outcome::Pending));
+        let next = [next_submit, next_snapshot, next_outage]
+            .into_iter()
+            .flatten()
+            .fold(self.scheduler.next_wake(), SimTime::min);
+        (!is_over && (next < SimTime::NEVER || !self.running.is_empty())).then(|| next.max(self.now + Seconds::ONE))
+    }
+
+    fn play_second(&mut self) {
+        self.tell(Event::SecondBegins);
+        self.change_nodes();
+        if self.scheduler.submissions_first() {
+            self.submit_jobs();
+        }
+        self.end_jobs();
+        self.submit_jobs();
+        self.tell(Event::SecondEnds);
+        while self.end_jobs() {
+            self.tell(Event::SecondEnds);
+        }
+        while let Some((_, later)) = self.options.snapshots_at.split_first().filter(|(time, _)| **time <= self.now) {
+            self.ledger.snapshots.extend(self.scheduler.snapshot(self.now));
+            self.options.snapshots_at = later;
+        }
+    }
+
+    fn change_nodes(&mut self) {
+        let (outages, now) = (&self.site.outages, self.now);
+        while let Some((_, changed)) = self.outage_changes.pop_if(|(time, _)| *time <= now) {
+            for node in outages[changed].nodes.iter() {
+                let in_force =
+                    outages.iter().filter(|outage| outage.during.contains(&now) && outage.nodes.contains(node));
+                let outage = in_force.map(|outage| outage.kind).max_by_key(|&kind| kind == OutageKind::Down);
+                if std::mem::replace(&mut self.outage_of[node], outage) != outage {
+                    self.tell(Event::NodeChanged { node, outage });
+                }
+            }
+        }
+    }
+
+    fn submit_jobs(&mut self) {
+        let trace = self.trace;
+        while let Some(jobs) = self.replay.take_due(self.now) {
+            let pending =
+                JobFate { outcome: Outcome::Pending, reason: None, filing: None, eligible: None, attempt: None };
+            for _ in JobId::each(&jobs) {
+                self.ledger.jobs.push(pending);
+                if let Some(progress) =
+                    self.options.progress.filter(|_| self.ledger.jobs.len().is_multiple_of(PROGRESS_EVERY))
+                {
+                    progress(self.ledger.jobs.len());
+                }
+            }
+            let ask = &trace.jobs[jobs.start].ask;
+            let dependency_of = |job: JobId| trace.jobs[job].ask.conditions.as_ref()?.dependency.as_ref();
+            let task_dependencies: Vec<_> =
+                JobId::each(&jobs).filter(|_| dependency_of(jobs.start).is_some()).map(dependency_of).collect();
+            self.ledger.span.end = self.now;
+            self.tell(Event::Submitted(sched::Submission {
+                job: jobs.start,
+                ask,
+                request: &trace.requests[ask.request],
+                user: &trace.users[ask.user],
+                account: ask.account.map(|account| trace.accounts[account].as_str()),
+                task_dependencies: &task_dependencies,
+            }));
+        }
+    }
+
+    /// Tells whether there were any.
+    fn end_jobs(&mut self) -> bool {
+        let mut any = false;
+        while let Some(End { job, exit }) = self.world.next_end(self.now) {
+            let Some(running) = self.running.remove(&job) else { continue };
+            let outcome = match exit {
+                None => running.outcome_if_killed,
+                Some(_) if self.now > running.limit_at => Outcome::Timeout,
+                Some(outcome) => outcome,
+            };
+            let attempt = &mut self.ledger.attempts[running.attempt];
+            (attempt.end, attempt.outcome) = (self.now, outcome);
+            self.ledger.jobs[job].outcome = outcome;
+            self.ledger.span.end = self.now;
+            self.tell(Event::Ended { job, outcome, killed: exit.is_none() });
+            any = true;
+        }
+        any
+    }
+
+    fn tell(&mut self, event: Event) {
+        self.scheduler.handle(self.now, event, &mut self.decisions);
+        if !self.decisions.is_empty() {
+            let mut decisions = std::mem::take(&mut self.decisions);
+            decisions.drain(..).for_each(|decision| self.carry_out(decision));
+            self.decisions = decisions;
+        }
+    }
+
+    fn carry_out(&mut self, decision: Decision) {
+        let jobs = &mut self.ledger.jobs;
+        match decision {
+            Decision::Accept { job, filing } => jobs[job].filing = Some(filing),
+            Decision::Reject { job, reason } => {
+                (jobs[job].outcome, jobs[job].reason) = (Outcome::Rejected, Some(reason))
+            }
+            Decision::Cancel { job, reason } => {
+                (jobs[job].outcome, jobs[job].reason) = (Outcome::Cancelled, Some(reason));
+                self.ledger.cancellations.insert(job, self.now);
+            }
+            Decision::StillPending { job, eligible, reason } => {
+                (jobs[job].eligible, jobs[job].reason) = (eligible, Some(reason))
+            }
+            Decision::Requeue { job } => {
+                jobs[job] = JobFate { outcome: Outcome::Pending, eligible: None, attempt: None, ..jobs[job] }
+            }
+            Decision::Quirk(quirk) => *self.ledger.quirks.entry(quirk).or_default() += 1,
+            Decision::Start(launch) => self.start(launch),
+            Decision::Stop { job, at, outcome } => {
+                if let Some(running) = self.running.get_mut(&job).filter(|running| at <= running.kill_at) {
+                    (running.kill_at, running.outcome_if_killed) = (at, outcome);
+                    self.world.stop(job, at);
+                }
+            }
+        }
+    }
+
+    fn start(&mut self, launch: Launch) {
+        let Launch { job, filing, holdings, billing, eligible, waited_on, limit_at, kill_at } = launch;
+        let (ledger, now) = (&mut self.ledger, self.now);
+        let first = ledger.holdings.len() as u32;
+        ledger.holdings.extend_from_slice(&holdings);
+        let outcome = Outcome::Running;
+        let held = first..ledger.holdings.len() as u32;
+        let attempt =
+            ledger.attempts.push(Attempt { job, eligible, start: now, end: now, outcome, billing, holdings: held });
+        ledger.jobs[job] = JobFate {
+            outcome,
+            reason: waited_on,
+            filing: Some(filing),
+            eligible: Some(eligible),
+            attempt: Some(attempt),
+        };
+        self.running.insert(job, Running { attempt, limit_at, kill_at, outcome_if_killed: Outcome::Timeout });
+        self.world.start(now, job, &holdings, kill_at);
+    }
+}

@@ -1,0 +1,99 @@
+//! Sheets as Parquet, through polars.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use polars::prelude::{AnyValue, Column, DataFrame, DataType, ParquetReader, ParquetWriter, SerReader};
+
+use super::sheet::{Cell, Sheet, write_csv};
+use super::table::Source;
+use super::{Loaded, Origin, text};
+
+enum Values {
+    Text(Vec<Option<String>>),
+    Whole(Vec<Option<i64>>),
+    Real(Vec<Option<f64>>),
+}
+
+#[derive(Default)]
+struct Columns {
+    names: Vec<String>,
+    values: Vec<Values>,
+}
+
+impl Sheet for Columns {
+    fn header(&mut self, names: &[&str]) -> io::Result<()> {
+        self.names = names.iter().map(|&name| name.into()).collect();
+        Ok(())
+    }
+
+    /// The first row settles each column's type.
+    fn row(&mut self, cells: &[Cell]) -> io::Result<()> {
+        for (column, &cell) in cells.iter().enumerate() {
+            let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+            match (self.values.get_mut(column), cell) {
+                (Some(Values::Text(values)), Cell::Text(value)) => values.push(text(value)),
+                (Some(Values::Whole(values)), Cell::Whole(value)) => values.push(value),
+                (Some(Values::Real(values)), Cell::Real(value)) => values.push(value),
+                (None, Cell::Text(value)) => self.values.push(Values::Text(vec![text(value)])),
+                (None, Cell::Whole(value)) => self.values.push(Values::Whole(vec![value])),
+                (None, Cell::Real(value)) => self.values.push(Values::Real(vec![value])),
+                _ => return Err(io::Error::other("a column changes its type")),
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn write_parquet(out: impl Write, fill: impl FnOnce(&mut dyn Sheet) -> io::Result<()>) -> io::Result<()> {
+    let mut sheet = Columns::default();
+    fill(&mut sheet)?;
+    let column = |(name, values): (String, Values)| match values {
+        Values::Text(values) => Column::new(name.into(), values),
+        Values::Whole(values) => Column::new(name.into(), values),
+        Values::Real(values) => Column::new(name.into(), values),
+    };
+    let mut frame = DataFrame::new_infer_height(sheet.names.into_iter().zip(sheet.values).map(column).collect())
+        .map_err(io::Error::other)?;
+    ParquetWriter::new(out).with_row_group_size(Some(1 << 18)).finish(&mut frame).map(drop).map_err(io::Error::other)
+}
+
+pub fn is_parquet(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"PAR1"
+}
+
+/// The file as CSV text, so that one reader serves both. Its header counts as line 1.
+pub fn as_table(path: &Path) -> Loaded<Source> {
+    let origin = Origin::file(path);
+    let convert = || -> io::Result<Vec<u8>> {
+        let file = File::open(path)?;
+        // polars panics on some damaged files, and on column types that this build leaves out.
+        let read = std::panic::catch_unwind(|| ParquetReader::new(file).finish());
+        let frame = read
+            .map_err(|_| io::Error::other("it is damaged, or has a column that is not text or a 64-bit number"))?
+            .map_err(io::Error::other)?;
+        let columns = frame
+            .columns()
+            .iter()
+            .map(|column| column.cast(&DataType::String))
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(io::Error::other)?;
+        let mut text = Vec::new();
+        write_csv(&mut text, |sheet| {
+            sheet.header(&columns.iter().map(|column| column.name().as_str()).collect::<Vec<_>>())?;
+            (0..frame.height()).try_for_each(|row| {
+                let cells = columns
+                    .iter()
+                    .map(|column| Cell::Text(if let Ok(AnyValue::String(text)) = column.get(row) { text } else { "" }));
+                sheet.row(&cells.collect::<Vec<_>>())
+            })
+        })?;
+        Ok(text)
+    };
+    Source::new(
+        origin.clone(),
+        Box::new(io::Cursor::new(convert().map_err(|error| text::unreadable(&origin, &error))?)),
+    )
+}

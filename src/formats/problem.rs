@@ -1,0 +1,101 @@
+//! What is wrong with an input, where, and how to mend it.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+/// A file and line, or a flag such as `--set KEY=VALUE`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin {
+    source: Arc<str>,
+    /// Zero for the source as a whole.
+    line: u64,
+}
+
+impl Origin {
+    pub fn named(source: &str) -> Self {
+        Self { source: source.into(), line: 0 }
+    }
+
+    pub fn file(path: &Path) -> Self {
+        Self::named(&path.display().to_string())
+    }
+
+    pub fn line(&self, line: u64) -> Self {
+        Self { source: self.source.clone(), line }
+    }
+
+    pub fn problem(&self, cause: impl Into<String>, fix: impl Into<String>) -> Problem {
+        Fault::new(cause, fix).at(self)
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if self.line == 0 { write!(out, "{}", self.source) } else { write!(out, "{}:{}", self.source, self.line) }
+    }
+}
+
+/// A problem whose place the caller knows.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fault {
+    pub cause: String,
+    pub fix: String,
+}
+
+pub type Parsed<T> = Result<T, Fault>;
+
+impl Fault {
+    pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { cause: cause.into(), fix: fix.into() }
+    }
+
+    /// `text` is not a `what`.
+    pub fn not_a(what: &str, text: &str, fix: impl Into<String>) -> Self {
+        Self::new(format!("{} is not {what}", quoted(text)), fix)
+    }
+
+    /// `name` is none of `known`. The fix offers the nearest, or lists them.
+    pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        let known: Vec<_> = known.into_iter().collect();
+        let lowered: String = name.to_lowercase().chars().take(64).collect();
+        let distance = |other: &&str| strsim::damerau_levenshtein(&lowered, &other.to_lowercase());
+        let nearest =
+            known.iter().copied().min_by_key(distance).filter(|other| distance(other) <= (other.len() / 3).max(1));
+        let fix = match nearest {
+            Some(nearest) => format!("did you mean `{nearest}`?"),
+            None if known.is_empty() => "none is defined: define it, or remove this".into(),
+            None if known.len() <= 30 => format!("use one of: {}", known.join(", ")),
+            None => "check its spelling, or remove it".into(),
+        };
+        Self::new(format!("unknown {what} {}", quoted(name)), fix)
+    }
+
+    pub fn within(self, context: &str) -> Self {
+        Self { cause: format!("{context}: {}", self.cause), ..self }
+    }
+
+    pub fn at(self, origin: &Origin) -> Problem {
+        Problem { origin: origin.clone(), fault: self }
+    }
+}
+
+/// An error, or a warning if the run goes on.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+#[error("{origin}: {}\n  fix: {}", fault.cause, fault.fix)]
+pub struct Problem {
+    pub origin: Origin,
+    pub fault: Fault,
+}
+
+pub type Loaded<T> = Result<T, Problem>;
+
+/// Users' text in a message: short, and with no control characters.
+pub fn quoted(text: &str) -> String {
+    let shown: String = text.chars().take(60).collect();
+    format!("`{}{}`", printable(&shown), if shown.len() < text.len() { "…" } else { "" })
+}
+
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}

@@ -1,0 +1,163 @@
+//! The tables of a run's folder. docs/outputs.md describes their columns.
+
+use std::fmt::Write;
+use std::io;
+
+use super::sheet::{Cell, Sheet};
+use crate::model::{IdVec, JobId, Run, SchedulerKind, SimTime};
+
+fn time(time: Option<SimTime>) -> Cell<'static> {
+    Cell::Whole(time.map(|time| time.0))
+}
+
+fn push_indexes(text: &mut String, indexes: impl Iterator<Item = usize>) {
+    for (place, index) in indexes.enumerate() {
+        text.extend([if place > 0 { "," } else { "" }, itoa::Buffer::new().format(index)]);
+    }
+}
+
+pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
+    let Run { site, trace, ledger } = run;
+    sheet.header(&[
+        "id",
+        "name",
+        "user",
+        "account",
+        "partition",
+        "qos",
+        "outcome",
+        "submit",
+        "eligible",
+        "start",
+        "end",
+        "nodes",
+        "gpus",
+        "billing",
+        "reason",
+        "cpus",
+        "memory_mib",
+        "shares",
+        "attempts",
+    ])?;
+    let mut attempts: IdVec<JobId, u32> = ledger.jobs.map(|_| 0);
+    ledger.attempts.iter().for_each(|attempt| attempts[attempt.job] += 1);
+    let [mut nodes, mut gpus, mut reason, mut listed] = [const { String::new() }; 4];
+    for (id, fate) in ledger.jobs.entries() {
+        let (job, attempt) = (&trace.jobs[id], ledger.last_attempt(id));
+        let (request, holdings) =
+            (&trace.requests[job.ask.request], attempt.map_or(&[][..], |attempt| ledger.holdings_of(attempt)));
+        [&mut nodes, &mut gpus, &mut reason].into_iter().for_each(String::clear);
+        for holding in holdings {
+            let name = site.cluster.nodes[holding.node].name.as_str();
+            nodes.extend([if nodes.is_empty() { "" } else { "," }, name]);
+            if !holding.devices.is_empty() {
+                gpus.extend([if gpus.is_empty() { "" } else { ";" }, name, ":"]);
+                push_indexes(&mut gpus, holding.devices.iter());
+            }
+        }
+        fate.reason.map_or(Ok(()), |why| write!(reason, "{why}")).map_err(io::Error::other)?;
+        let partition = match fate.filing.filter(|_| attempt.is_some() || request.partitions.len() < 2) {
+            Some(filing) => site.partitions[filing.partition].name.as_str(),
+            None => {
+                let default = site.default_partition.filter(|_| request.partitions.is_empty());
+                listed.clone_from(
+                    &default
+                        .map_or_else(|| request.partitions.join(","), |default| site.partitions[default].name.clone()),
+                );
+                &listed
+            }
+        };
+        let qos = fate
+            .filing
+            .filter(|_| site.policy.scheduler == SchedulerKind::Slurm)
+            .map(|filing| site.accounts.qos[filing.qos].name.as_str());
+        let total = |part: fn(&crate::model::Holding) -> u64| {
+            Cell::Whole(attempt.map(|_| holdings.iter().map(part).sum::<u64>() as i64))
+        };
+        sheet.row(&[
+            Cell::Text(&trace.id_of(id)),
+            Cell::Text(trace.name_of(id)),
+            Cell::Text(&trace.users[job.ask.user]),
+            Cell::Text(run.account_of(id)),
+            Cell::Text(partition),
+            Cell::Text(qos.or(request.qos.as_deref()).unwrap_or_default()),
+            Cell::Text(fate.outcome.name()),
+            time(Some(job.submit)),
+            time(fate.eligible),
+            time(attempt.map(|attempt| attempt.start)),
+            time(attempt.map(|attempt| attempt.end).or_else(|| ledger.cancellations.get(&id).copied())),
+            Cell::Text(&nodes),
+            Cell::Text(&gpus),
+            Cell::Whole(attempt.map(|attempt| attempt.billing as i64)),
+            Cell::Text(&reason),
+            total(|holding| holding.cpus.into()),
+            total(|holding| holding.memory.0),
+            total(|holding| holding.shares.into()),
+            Cell::number(attempts[id]),
+        ])?;
+    }
+    Ok(())
+}
+
+pub fn steps(Run { site, trace, ledger }: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
+    sheet.header(&["name", "step", "task", "node", "start", "end", "gpus", "cuda_visible_devices"])?;
+    for run in &ledger.steps {
+        let (job, step) = &trace.steps[run.step];
+        for (number, task) in (0u32..).zip(&run.tasks) {
+            let (mut gpus, mut visible) = (String::new(), String::new());
+            push_indexes(&mut gpus, task.visible.iter());
+            // A cgroup hides every other device, so the task counts its own from 0.
+            let renumbered = task
+                .visible
+                .iter()
+                .enumerate()
+                .map(|(place, index)| if site.policy.constrain_devices { place } else { index });
+            push_indexes(&mut visible, renumbered);
+            sheet.row(&[
+                Cell::Text(trace.name_of(*job)),
+                Cell::Text(&step.name),
+                Cell::number(number),
+                Cell::Text(&site.cluster.nodes[task.node].name),
+                time(Some(run.during.start)),
+                time(Some(run.during.end)),
+                Cell::Text(&gpus),
+                Cell::Text(&visible),
+            ])?;
+        }
+    }
+    Ok(())
+}
+
+/// What `sshare` would print at each snapshot.
+pub fn shares(Run { site, ledger, .. }: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
+    sheet.header(&["time", "account", "user", "partition", "usage", "fair_share"])?;
+    for snapshot in &ledger.snapshots {
+        for (association, row) in site.accounts.associations.iter().zip(snapshot.shares.iter()) {
+            sheet.row(&[
+                time(Some(snapshot.time)),
+                Cell::Text(&association.account),
+                Cell::Text(association.user.as_deref().unwrap_or_default()),
+                Cell::Text(association.partition.map_or("", |partition| &site.partitions[partition].name)),
+                Cell::Real(Some(row.usage)),
+                Cell::Real(row.factor),
+            ])?;
+        }
+    }
+    Ok(())
+}
+
+/// What `sprio` would print at each snapshot.
+pub fn priorities(Run { site, trace, ledger }: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
+    sheet.header(&["time", "name", "partition", "priority"])?;
+    for snapshot in &ledger.snapshots {
+        for &(job, partition, priority) in &snapshot.priorities {
+            sheet.row(&[
+                time(Some(snapshot.time)),
+                Cell::Text(trace.name_of(job)),
+                Cell::Text(&site.partitions[partition].name),
+                Cell::number(priority),
+            ])?;
+        }
+    }
+    Ok(())
+}

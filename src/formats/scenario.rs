@@ -1,0 +1,216 @@
+//! Gathers files and flags into one tree of settings, and that into a Scenario.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::settings::{Fields, Setting};
+use super::site::{self, Member};
+use super::traces::{self, RowCounts, SwfHeader, TraceFile};
+use super::values::{count, span};
+use super::{Fault, Loaded, Notes, Origin, check_format, people, slurm, text, toml_settings};
+use crate::model::{Clock, GENERATED_EPOCH, Scenario, Seconds, Trace, Workload};
+
+const FORMAT: i64 = 1;
+const DEEPEST_EXTENSION: usize = 16;
+const MOST_SCENARIO_FILES: usize = 256;
+
+/// Later ones are laid over earlier ones, in this order.
+#[derive(Default)]
+pub struct Sources<'a> {
+    pub slurm: Option<&'a Path>,
+    pub scenario: Option<&'a Path>,
+    pub trace: Option<&'a Path>,
+    /// Each `KEY=VALUE`, with the flag that gave it.
+    pub overrides: Vec<(String, Origin)>,
+}
+
+pub struct Input {
+    pub scenario: Scenario,
+    /// All settings in one scenario file, from which the run can be repeated.
+    pub resolved: String,
+    pub rows: Option<RowCounts>,
+    pub notes: Notes,
+}
+
+pub fn load(sources: &Sources) -> Loaded<Input> {
+    let mut notes = Notes::default();
+    let mut tree = gather(sources, &mut notes)?;
+    let path = tree.get("trace").map(Setting::as_text).transpose()?;
+    let mut file = path.as_ref().map(|path| traces::read(Path::new(path), &mut notes)).transpose()?;
+    if let Some(file) = file.as_mut().filter(|file| !file.reservations.is_empty()) {
+        tree.put(Setting::table("reservation", std::mem::take(&mut file.reservations), &tree.origin.clone()));
+    }
+    if let Some(path) = path.and_then(|path| std::path::absolute(path).ok()) {
+        tree.put(Setting::text("trace", &path.to_string_lossy(), &Origin::file(&path)));
+    }
+    tree.entries_mut().iter_mut().filter(|section| section.is("partition")).for_each(Setting::spread_default);
+    let resolved = toml_settings::write(&tree);
+    let is_pool =
+        file.as_ref().and_then(|file| file.swf).map_or(Ok(false), |header| add_swf_machine(&mut tree, header))?;
+    let rows = file.as_ref().map(|file| file.rows.clone());
+    let mut scenario = resolve(&tree, file, &mut notes)?;
+    scenario.site.is_processor_pool = is_pool;
+    Ok(Input { scenario, resolved, rows, notes })
+}
+
+fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
+    let main = sources.scenario.or(sources.slurm).or(sources.trace).unwrap_or(Path::new("run"));
+    let origin = Origin::file(main);
+    let whole = main.canonicalize().unwrap_or(main.into());
+    let file_name = whole.file_name().unwrap_or_default().to_string_lossy();
+    let name = if main.is_dir() {
+        &file_name
+    } else {
+        file_name.trim_end_matches(".gz").rsplit_once('.').map_or(&*file_name, |(stem, _)| stem)
+    };
+    let mut tree = Setting::table(
+        "",
+        vec![Setting::text("format", &FORMAT.to_string(), &origin), Setting::text("name", name, &origin)],
+        &origin,
+    );
+    if let Some(folder) = sources.slurm {
+        tree.merge(slurm::read_folder(folder, notes)?);
+    }
+    if let Some(path) = sources.scenario {
+        tree.merge(read_scenario(path, &mut Vec::new(), &mut 0, notes)?);
+    }
+    if let Some(path) = sources.trace {
+        tree.put(Setting::text("trace", &path.to_string_lossy(), &Origin::named("--trace")));
+    }
+    for (assignment, origin) in &sources.overrides {
+        let no_value =
+            || Fault::not_a("of the form KEY=VALUE", assignment, "write it as PriorityDecayHalfLife=14-0").at(origin);
+        let (key, value) = assignment.split_once('=').ok_or_else(no_value)?;
+        if key.matches('.').count() > DEEPEST_EXTENSION {
+            return Err(origin.problem("no setting lies that deep", "check the key"));
+        }
+        tree.set(key.trim(), toml_settings::parse_value(value.trim(), origin)?, origin)
+            .map_err(|fault| fault.at(origin))?;
+    }
+    Ok(tree)
+}
+
+/// A scenario file laid over what it extends and over its Slurm folder. Its paths start from its own folder.
+fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, notes: &mut Notes) -> Loaded<Setting> {
+    let mut own = toml_settings::parse(&text::read(path)?, &Origin::file(path))?;
+    notes.used(path);
+    own.get("format").map(|version| version.parse(|text| check_format(text, FORMAT))).transpose()?;
+    let beside = |setting: &Setting| {
+        let target = path.parent().unwrap_or(Path::new("")).join(setting.as_text()?);
+        if target.exists() {
+            Ok(target)
+        } else {
+            Err(setting.problem(format!("{} does not exist", target.display()), "give a path from this file's folder"))
+        }
+    };
+    open.push(path.canonicalize().unwrap_or(path.into()));
+    *files_read += 1;
+    let mut tree = Setting::table("", Vec::new(), &own.origin);
+    let extends = own.take("extends");
+    for base in
+        extends.iter().flat_map(|one| if one.entries().is_empty() { std::slice::from_ref(one) } else { one.entries() })
+    {
+        let target = beside(base)?;
+        if target.canonicalize().is_ok_and(|target| open.contains(&target))
+            || open.len() > DEEPEST_EXTENSION
+            || *files_read > MOST_SCENARIO_FILES
+        {
+            return Err(base.problem(
+                format!("scenarios extend each other in a circle, or more than {DEEPEST_EXTENSION} deep"),
+                "remove this",
+            ));
+        }
+        tree.merge(read_scenario(&target, open, files_read, notes)?);
+        tree.take("name");
+    }
+    open.pop();
+    if let Some(folder) = own.take("slurm") {
+        tree.merge(slurm::read_folder(&beside(&folder)?, notes)?);
+    }
+    if let Some(trace) = own.take("trace") {
+        own.put(Setting::text("trace", &beside(&trace)?.to_string_lossy(), &trace.origin));
+    }
+    tree.merge(own);
+    Ok(tree)
+}
+
+/// With no hardware given, a log runs under EASY on the machine that its header describes. Tells whether that is a plain pool.
+fn add_swf_machine(tree: &mut Setting, header: SwfHeader) -> Loaded<bool> {
+    if tree.get("nodes").or(tree.get("NodeName")).is_some() {
+        return Ok(false);
+    }
+    let origin = tree.origin.clone();
+    let no_size = || {
+        origin.line(1).problem("the header does not give the machine's size", "add a line such as `; MaxProcs: 128`")
+    };
+    let cores = header.processors.ok_or_else(no_size)?.to_string();
+    let is_plain = tree
+        .entries()
+        .iter()
+        .all(|entry| ["format", "name", "trace", "policy", "seed", "slurm_version"].iter().any(|key| entry.is(key)));
+    let node = [("Sockets", "1"), ("CoresPerSocket", &cores)].map(|(key, value)| Setting::text(key, value, &origin));
+    tree.put(Setting::table("NodeName", vec![Setting::table("machine", node.into(), &origin)], &origin));
+    for (key, value) in [
+        ("policy", "easy"),
+        ("SelectType", "select/cons_tres"),
+        ("SelectTypeParameters", "CR_CPU"),
+        ("MaxJobCount", "UNLIMITED"),
+    ] {
+        if tree.get(key).is_none() {
+            tree.put(Setting::text(key, value, &origin));
+        }
+    }
+    Ok(is_plain)
+}
+
+fn members_of(trace: &Trace) -> Vec<Member> {
+    let mut seen = FxHashSet::default();
+    let firsts = trace.jobs.iter().map(|job| (job.ask.user, job.ask.account)).filter(|pair| seen.insert(*pair));
+    let member = |(user, account): (_, Option<_>)| Member {
+        user: trace.users[user].clone(),
+        account: account.map(|account| trace.accounts[account].clone()),
+        is_generated: false,
+    };
+    firsts.map(member).collect()
+}
+
+fn resolve(tree: &Setting, file: Option<TraceFile>, notes: &mut Notes) -> Loaded<Scenario> {
+    let mut top = Fields::of(tree)?;
+    top.ignore(&["format", "trace", "extends", "slurm"]);
+    let name = top.text("name")?.unwrap_or_default();
+    let seed = top
+        .parse("seed", |text| {
+            text.parse().map_err(|_| Fault::not_a("a seed", text, "write a whole number, 0 or more"))
+        })?
+        .unwrap_or(1);
+    let runs = top.parse("runs", |text| count(text, 1..=10_000))?.unwrap_or(10);
+    let duration = top.parse("duration", span)?.unwrap_or(Seconds::WEEK * 12);
+    let mut members = people::members(top.section("users")?)?;
+    members.extend(file.iter().flat_map(|file| members_of(&file.trace)));
+    let clock = file.as_ref().map_or(Clock { epoch: GENERATED_EPOCH, ..Clock::default() }, |file| file.trace.clock);
+    let site = site::resolve(&mut top, clock, &members, notes);
+    // A misspelt heading, such as [node.big], is the likelier cause of whatever is then found missing.
+    let mut site = site.map_err(|problem| site::misspelt_section(tree).unwrap_or(problem))?;
+    site::finish(top, notes)?;
+    let groups = people::groups(tree, &mut site, duration)?;
+    let workload = match file {
+        Some(file) => {
+            if let Some(users) = tree.get("users") {
+                notes.warn(users.problem(
+                    "the trace is replayed in place of these groups",
+                    "leave the trace out to generate their jobs",
+                ));
+            }
+            Workload::Replay(Arc::new(file.trace))
+        }
+        None if groups.is_empty() => {
+            return Err(tree
+                .origin
+                .problem("there is no work to simulate", "add a [users] table, or give --trace FILE"));
+        }
+        None => Workload::Generate { groups, duration, runs },
+    };
+    Ok(Scenario { name, site, workload, seed })
+}

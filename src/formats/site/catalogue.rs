@@ -1,0 +1,145 @@
+//! The card catalogue: the one that is built in, with a scenario's own cards laid over it.
+
+use crate::formats::settings::{Fields, Setting, Value};
+use crate::formats::values::{self, count, real, word};
+use crate::formats::{Fault, Loaded, Origin, toml_settings};
+use crate::model::{Basis, Card, CardId, Figure, IdVec, MigProfile};
+
+pub(super) fn cards(own: Option<&Setting>) -> Loaded<IdVec<CardId, Card>> {
+    let mut catalogue = toml_settings::parse(include_str!("cards.toml"), &Origin::named("the built-in catalogue"))?;
+    if let Some(own) = own {
+        Fields::of(own)?;
+        catalogue.put(own.clone());
+    }
+    let mut cards = IdVec::default();
+    for setting in catalogue.section("cards") {
+        let card = card(setting, &cards)?;
+        cards.push(card);
+    }
+    Ok(cards)
+}
+
+pub(super) fn card_named(cards: &IdVec<CardId, Card>, model: &str) -> Result<CardId, Fault> {
+    let plain = model.to_lowercase().replace(['-', ' '], "_");
+    let found = cards.id_where(|card| card.model.eq_ignore_ascii_case(model) || card.model == plain);
+    found.ok_or_else(|| Fault::unknown("card", model, cards.iter().map(|card| card.model.as_str())))
+}
+
+/// The card that a site's GPU type names, such as `nvidia_h200_nvl` or `a100_3g.20gb`: the longest name within it.
+pub(super) fn card_for_type(cards: &IdVec<CardId, Card>, gpu_type: &str, profile: Option<&str>) -> Option<CardId> {
+    let padded = format!("_{}_", gpu_type.to_lowercase().replace('-', "_"));
+    let able = || cards.entries().filter(|(_, card)| profile.is_none_or(|profile| card.profile(profile).is_some()));
+    let names = able().flat_map(|(id, card)| card.aliases.iter().chain([&card.model]).map(move |name| (name, id)));
+    let named = names.filter(|(name, _)| padded.contains(&format!("_{name}_"))).max_by_key(|(name, _)| name.len());
+    // A slice's size tells the card's memory, and so the model within a family.
+    let of_family =
+        |card: &Card| card.model.split('_').next().is_some_and(|family| padded.contains(&format!("_{family}_")));
+    named.map(|(_, id)| id).or(profile.and(able().min_by_key(|(_, card)| !of_family(card))).map(|(id, _)| id))
+}
+
+fn card(setting: &Setting, earlier: &IdVec<CardId, Card>) -> Loaded<Card> {
+    let mut fields = Fields::of(setting)?;
+    fields.ignore(&["mig_source"]);
+    let source = fields.text("source")?;
+    let mut figure = |key| fields.get(key).map(|setting| figure(setting, source.as_deref())).transpose();
+    let figures =
+        ["memory_gb", "bandwidth_gb_s", "fp64_tflops", "fp32_tflops", "tensor_tflops", "max_watts"].map(&mut figure);
+    let [memory_gb, bandwidth_gb_s, fp64_tflops, fp32_tflops, tensor_tflops, max_watts] = figures;
+    let mut mig = fields
+        .parse("mig_like", |model| card_named(earlier, model))?
+        .map_or(Vec::new(), |like| earlier[like].mig.clone());
+    mig.extend(fields.section("mig")?.iter().map(profile).collect::<Loaded<Vec<_>>>()?);
+    let card = Card {
+        model: setting.key.clone(),
+        title: fields.text("title")?.unwrap_or(setting.key.clone()),
+        aliases: fields.parse("aliases", values::names)?.unwrap_or_default(),
+        memory_gb: memory_gb?,
+        bandwidth_gb_s: bandwidth_gb_s?,
+        fp64_tflops: fp64_tflops?,
+        fp32_tflops: fp32_tflops?,
+        tensor_tflops: tensor_tflops?,
+        max_watts: max_watts?,
+        mig,
+    };
+    fields.finish().map(|()| card)
+}
+
+/// A plain number is from the card's source, or assumed if it names none.
+fn figure(setting: &Setting, source: Option<&str>) -> Loaded<Figure> {
+    let number = |text: &str| real(text, 1e-6..=1e9);
+    let basis = if source.is_some() { Basis::Datasheet } else { Basis::Assumed };
+    let source = source.unwrap_or("none given").to_owned();
+    if let Value::Text(_) = setting.value {
+        return Ok(Figure { value: setting.parse(number)?, basis, source });
+    }
+    let mut fields = Fields::of(setting)?;
+    let figure = Figure {
+        value: fields.require("value", "100", number)?,
+        basis: fields.parse("basis", |text| word(text, &Basis::NAMED))?.unwrap_or(basis),
+        source: fields.text("source")?.unwrap_or(source),
+    };
+    fields.finish().map(|()| figure)
+}
+
+fn profile(setting: &Setting) -> Loaded<MigProfile> {
+    let mut fields = Fields::of(setting)?;
+    let small = |text: &str| count(text, 1..=MigProfile::MOST_SLOTS);
+    let slots = fields.require("slots", "1", small)?;
+    let profile = MigProfile {
+        name: setting.key.clone(),
+        compute_slices: fields.require("slices", "1", small)?,
+        slots,
+        starts: fields.require("starts", "[0, 1]", |text| {
+            values::list(text).map(|start| count(start, 0..=MigProfile::MOST_SLOTS - slots)).collect()
+        })?,
+        max_count: fields.require("max", "2", small)?,
+    };
+    fields.finish().map(|()| profile)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every mix of the chosen profiles that the card can hold, as counts.
+    fn mixes(card: &Card, profiles: &[&MigProfile]) -> Vec<Vec<u32>> {
+        let mut mixes = vec![Vec::new()];
+        for profile in profiles {
+            mixes = mixes
+                .iter()
+                .flat_map(|mix| (0..=profile.max_count).map(|count| [mix.clone(), vec![count]].concat()))
+                .collect();
+        }
+        let instances = |mix: &[u32]| -> Vec<_> {
+            profiles.iter().zip(mix).flat_map(|(&profile, &count)| vec![profile; count as usize]).collect()
+        };
+        mixes
+            .into_iter()
+            .filter(|mix| mix.iter().any(|&count| count > 0) && card.place(&instances(mix)).is_some())
+            .collect()
+    }
+
+    #[test]
+    fn the_cards_hold_as_many_mixes_as_nvidias_placements_allow() {
+        let cards = cards(None).unwrap();
+        let card = |model| &cards[card_named(&cards, model).unwrap()];
+        let count = |model, without: &str| {
+            mixes(card(model), &card(model).mig.iter().filter(|profile| profile.name != without).collect::<Vec<_>>())
+                .len()
+        };
+        assert_eq!(
+            [count("h200_nvl", "1g.35gb"), count("h200_nvl", ""), count("rtx_pro_6000", ""), count("a30", "")],
+            [37, 77, 9, 9]
+        );
+        assert!(["l40s", "l4", "rtx_pro_4000", "rtx_pro_2000"].iter().all(|model| card(model).mig.is_empty()));
+    }
+
+    #[test]
+    fn a_sites_gpu_types_find_their_cards() {
+        let cards = cards(None).unwrap();
+        let model = |name, profile| card_for_type(&cards, name, profile).map(|card| cards[card].model.as_str());
+        assert_eq!(model("nvidia_h200_nvl", None), Some("h200_nvl"));
+        assert_eq!(model("a100_3g.20gb", Some("3g.20gb")), Some("a100_40gb"));
+        assert_eq!(model("gtx1080", None), None);
+    }
+}

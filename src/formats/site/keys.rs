@@ -1,0 +1,98 @@
+//! The keys of slurm.conf that the model does not read: those that cannot change a result, and those that can.
+
+use crate::formats::settings::{Fields, Setting};
+use crate::formats::{Loaded, Notes};
+
+pub struct Keys {
+    /// Separated by blanks. A `*` stands for any ending.
+    irrelevant: &'static str,
+    /// Each with how the result may differ.
+    unsupported: &'static [(&'static str, &'static str)],
+}
+
+const TOPOLOGY: &str = "jobs over several nodes may get other nodes than in Slurm";
+const POWER_SAVING: &str = "nodes are taken to be always on, so jobs start without a wait for booting";
+const SITE_CODE: &str = "jobs run as submitted, unless [[submit_rule]] entries say what the plugin does";
+
+pub const CLUSTER: Keys = Keys {
+    irrelevant: "AccountingStor* AcctGather* AuthAlt* AuthType Backup* Bcast* BatchStartTimeout CacheGroups Certgen* Certmgr* \
+        CheckpointType ChosLoc ClusterName CommunicationParameters Control* CoreSpecPlugin CpuFreq* CredType CryptoType \
+        DataParserParameters DebugFlags DefaultStorage* DefRuntimePlugin DisableRootJobs EioTimeout Epilog* ExtSensors* \
+        FastSchedule FirstJobId GetEnvTimeout GpuFreqDef GresTypes GroupUpdate* HashPlugin HealthCheck* HttpParserType \
+        InactiveLimit InteractiveStepOptions JobAcctGather* JobCheckpointDir JobComp* JobContainerType JobCredential* \
+        JobFileAppend KeepAliveTime KillOnBadExit Launch* Layouts LicenseParameters LogTimeFormat Mail* MaxDBDMsgs MaxJobId \
+        MaxNodeCount MaxStepCount MaxTasksPerNode MCSParameters MemLimitEnforce Metrics* MinJobAge Mpi* MsgAggregationParams \
+        NamespaceType PluginDir PlugStackConfig Power* PrEp* PrioritySiteFactorParameters PriorityParameters PrivateData \
+        ProctrackType Prolog* Propagate* RebootProgram ReconfigFlags Resume* ResvEpilog ResvProlog ReturnToService RoutePlugin \
+        SallocDefaultCommand SbcastParameters SchedulerAuth SchedulerPort SchedulerRootFilter SchedulerTimeSlice \
+        ScronParameters Serializer* Slurmctld* Slurmd* SlurmSched* SlurmUser Srun* StateSaveLocation SuspendExc* \
+        SuspendProgram SuspendRate SuspendTimeout Switch* Task* TCPTimeout TLS* TmpFS TopologyParam TrackWCKey TreeWidth \
+        UnkillableStep* UrlParserType UsePAM VSizeFactor WaitTime X11Parameters AllowSpecResourcesUsage CliFilterParameters \
+        BurstBufferParameters",
+    unsupported: &[
+        ("TopologyPlugin", TOPOLOGY),
+        ("Licenses", "jobs never wait for a licence, so waits may come out shorter"),
+        ("BurstBufferType", "jobs never wait for staging, so waits may come out shorter"),
+        ("FederationParameters", "every job stays on this cluster, so waits may come out longer"),
+        ("JobSubmitPlugins CliFilterPlugins", SITE_CODE),
+        ("PrioritySiteFactorPlugin", "the site factor is taken as 0, so the order of the queue may differ"),
+        ("MCSPlugin", "jobs of all groups share nodes, so waits may come out shorter"),
+        ("NodeFeaturesPlugins", "features never change, so no job waits for a reboot"),
+        ("SuspendTime", POWER_SAVING),
+        ("CompleteWait", "jobs complete at once, so scheduling never pauses for them"),
+        ("RequeueExit RequeueExitHold", "no job is requeued for its exit code"),
+    ],
+};
+
+pub const NODE: Keys = Keys {
+    irrelevant: "BcastAddr CpuBind NodeAddr NodeHostname Port Reason TRESWeights TmpDisk Parameters",
+    unsupported: &[
+        ("RestrictedCoresPerGPU", "jobs without GPUs may take every core, so more GPUs may be stranded"),
+        ("GresConf", "devices come from gres.conf and Gres= alone"),
+        ("Topology", TOPOLOGY),
+        ("SuspendTime", POWER_SAVING),
+    ],
+};
+
+pub const PARTITION: Keys = Keys {
+    irrelevant: "Hidden CpuBind DisableRootJobs AllocNodes PowerDownOnIdle ResumeTimeout SuspendTimeout",
+    unsupported: &[
+        ("AllowGroups", "every user is let in, which is right for a recorded trace"),
+        ("Alternate", "jobs sent to a closed partition are refused, not moved"),
+        ("MaxCPUsPerSocket", "jobs may take more cores of a socket than Slurm would give"),
+        ("SelectTypeParameters", "the cluster's own SelectTypeParameters apply"),
+        ("Topology ExclusiveTopo", TOPOLOGY),
+        ("SuspendTime", POWER_SAVING),
+    ],
+};
+
+fn lists(names: &str, setting: &Setting) -> bool {
+    names.split_whitespace().any(|name| match name.strip_suffix('*') {
+        Some(start) => setting.key.get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start)),
+        None => setting.is(name),
+    })
+}
+
+fn is_switched_off(setting: &Setting) -> bool {
+    let value = setting.as_text().unwrap_or_default().to_lowercase();
+    let last_word = value.rsplit('/').next().unwrap_or_default();
+    ["", "none", "default", "flat", "0", "-1", "no", "all", "infinite", "unlimited"].contains(&last_word)
+}
+
+pub fn unsupported(setting: &Setting, what: &str, effect: &str, notes: &mut Notes) {
+    notes.warn(
+        setting.origin.problem(format!("{what} is not modelled: {effect}"), "allow for this when you read the result"),
+    );
+}
+
+/// Warns of each unread key that could change the result, and refuses any that Slurm does not know.
+pub fn finish(mut fields: Fields, keys: Keys, notes: &mut Notes) -> Loaded<()> {
+    for setting in fields.unread().filter(|setting| !is_switched_off(setting)) {
+        if let Some((_, effect)) = keys.unsupported.iter().find(|(names, _)| lists(names, setting)) {
+            unsupported(setting, &setting.key, effect, notes);
+        }
+    }
+    let others = keys.unsupported.iter().map(|(names, _)| *names).chain([keys.irrelevant]);
+    fields.ignore(&others.flat_map(str::split_whitespace).filter(|name| !name.ends_with('*')).collect::<Vec<_>>());
+    fields.finish_except(|setting| lists(keys.irrelevant, setting))
+}

@@ -1,0 +1,179 @@
+//! Resolves settings into a Site: defaults, inheritance and checks, with a file and line for every complaint.
+
+mod accounts;
+mod calendar;
+mod catalogue;
+mod keys;
+mod limits;
+mod node_groups;
+mod partitions;
+mod policy;
+mod slurm_devices;
+mod slurm_nodes;
+mod submit_rules;
+
+use rustc_hash::FxHashMap;
+
+pub use self::accounts::Member;
+pub use self::policy::slurm_version;
+use super::settings::{Fields, Setting};
+use super::{Fault, Loaded, Notes, Origin, Parsed, hostlist};
+use crate::model::{CardId, Clock, Cluster, GpuType, GpuTypeId, Node, NodeSet, Site, natural_order};
+
+/// `members` are the users that a workload brings, who get associations if the settings give them none.
+pub fn resolve(top: &mut Fields, clock: Clock, members: &[Member], notes: &mut Notes) -> Loaded<Site> {
+    let mut tres = limits::TresNames::new(top)?;
+    let mut hardware = Hardware::default();
+    hardware.cluster.cards = catalogue::cards(top.get("cards"))?;
+    node_groups::add(top.section("nodes")?, &mut hardware)?;
+    slurm_nodes::add(top, &mut hardware, notes)?;
+    let (cluster, names) = hardware.finish(top)?;
+    let policy = policy::policy(top, &mut tres, notes)?;
+    let qos = accounts::qos_table(top.section("qos")?, &mut tres, notes)?;
+    let context = partitions::Context { cluster: &cluster, names: &names, policy: &policy, qos: &qos };
+    let (partitions, default_partition) = partitions::partitions(top, &context, &mut tres, notes)?;
+    let accounts = accounts::accounts(top.section("account")?, qos, &partitions, members, &mut tres)?;
+    let mut site = Site {
+        cluster,
+        policy,
+        tres: tres.finish(notes),
+        partitions,
+        default_partition,
+        accounts,
+        submit_rules: Vec::new(),
+        reservations: Default::default(),
+        outages: Vec::new(),
+        is_processor_pool: false,
+    };
+    site.submit_rules = submit_rules::rules(top.list("submit_rule")?, &site)?;
+    site.reservations = calendar::reservations(top.section("reservation")?, &site, &names, clock, notes)?;
+    site.outages = calendar::outages(top.list("outage")?, &site.cluster, &names, clock)?;
+    Ok(site)
+}
+
+/// Checks the top-level keys that nothing has read.
+pub fn finish(top: Fields, notes: &mut Notes) -> Loaded<()> {
+    keys::finish(top, keys::CLUSTER, notes)
+}
+
+/// A top-level table that gresim does not know.
+pub fn misspelt_section(top: &Setting) -> Option<super::Problem> {
+    let known = [
+        "nodes",
+        "users",
+        "cards",
+        "partition",
+        "qos",
+        "account",
+        "reservation",
+        "outage",
+        "submit_rule",
+        "quirks",
+        "NodeName",
+        "NodeSet",
+        "DownNodes",
+        "gres",
+    ];
+    let is_unknown = |entry: &&Setting| {
+        matches!(entry.value, super::settings::Value::Table(_)) && !known.iter().any(|key| entry.is(key))
+    };
+    top.entries().iter().find(is_unknown).map(|entry| Fault::unknown("key", &entry.key, known).at(&entry.origin))
+}
+
+/// The nodes that a list of host names and group names stands for.
+pub fn nodes_named(top: &Setting, cluster: &Cluster, text: &str) -> Parsed<NodeSet> {
+    NodeNames::of(top, cluster).map_err(|problem| problem.fault)?.nodes(cluster, text)
+}
+
+/// Nodes as they are collected, in any order.
+#[derive(Default)]
+struct Hardware {
+    cluster: Cluster,
+    nodes: Vec<(Node, Origin)>,
+}
+
+impl Hardware {
+    fn gpu_type(&mut self, name: &str, card: Option<CardId>, profile: Option<&str>) -> GpuTypeId {
+        let known = card.zip(profile).and_then(|(card, profile)| self.cluster.cards[card].profile(profile)).cloned();
+        let wanted = GpuType { name: name.into(), card, is_slice: profile.is_some(), profile: known };
+        let types = &mut self.cluster.gpu_types;
+        types.id_where(|known| *known == wanted).unwrap_or_else(|| types.push(wanted))
+    }
+
+    fn add(&mut self, node: Node, origin: &Origin) -> Loaded<()> {
+        self.nodes.push((node, origin.clone()));
+        if self.nodes.len() > hostlist::MOST_NAMES {
+            return Err(origin.problem(
+                format!("the cluster has more than {} nodes", hostlist::MOST_NAMES),
+                "simulate a part of it",
+            ));
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, top: &mut Fields) -> Loaded<(Cluster, NodeNames)> {
+        self.nodes.sort_by(|(a, _), (b, _)| natural_order(&a.name, &b.name));
+        if let Some([_, (node, origin)]) = self.nodes.windows(2).find(|pair| pair[0].0.name == pair[1].0.name) {
+            return Err(origin.problem(format!("node {} is defined twice", node.name), "give each node one definition"));
+        }
+        if self.nodes.is_empty() {
+            return Err(top
+                .table
+                .origin
+                .problem("no node is defined", "add a [nodes.NAME] table, or NodeName lines in slurm.conf"));
+        }
+        self.cluster.nodes = self.nodes.into_iter().map(|(node, _)| node).collect();
+        top.ignore(&["NodeSet"]);
+        let names = NodeNames::of(top.table, &self.cluster)?;
+        for record in top.section("DownNodes")? {
+            let nodes = names.nodes(&self.cluster, &record.key).map_err(|fault| record.blame(fault))?;
+            let in_service = Fields::of(record)?.parse("State", slurm_nodes::is_in_service)?.unwrap_or(false);
+            nodes.iter().for_each(|node| self.cluster.nodes[node].in_service &= in_service);
+        }
+        Ok((self.cluster, names))
+    }
+}
+
+/// Names for sets of nodes: a scenario's node groups, and slurm.conf's NodeSet.
+struct NodeNames(FxHashMap<String, NodeSet>);
+
+impl NodeNames {
+    fn of(top: &Setting, cluster: &Cluster) -> Loaded<Self> {
+        let mut names = Self(FxHashMap::default());
+        for group in top.section("nodes") {
+            let members = node_groups::node_names(group)?.filter_map(|name| cluster.node_named(&name));
+            names.0.insert(group.key.clone(), NodeSet::of(cluster.nodes.len(), members));
+        }
+        for set in top.section("NodeSet") {
+            let mut fields = Fields::of(set)?;
+            let feature = fields.text("Feature")?;
+            let mut nodes =
+                cluster.nodes_where(|node| feature.as_ref().is_some_and(|feature| node.features.contains(feature)));
+            fields.parse("Nodes", |text| names.nodes(cluster, text))?.inspect(|listed| nodes.add_all(listed));
+            fields.finish()?;
+            names.0.insert(set.key.clone(), nodes);
+        }
+        Ok(names)
+    }
+
+    fn nodes(&self, cluster: &Cluster, text: &str) -> Parsed<NodeSet> {
+        let mut nodes = cluster.no_nodes();
+        for name in hostlist::expand(text)? {
+            match (self.0.get(&name), cluster.node_named(&name)) {
+                (Some(set), _) => nodes.add_all(set),
+                (_, Some(node)) => nodes.insert(node),
+                _ if name.eq_ignore_ascii_case("ALL") => nodes = cluster.nodes_where(|_| true),
+                _ => {
+                    let mut sets: Vec<_> = self.0.keys().map(String::as_str).collect();
+                    sets.sort_unstable();
+                    return Err(Fault::unknown(
+                        "node",
+                        &name,
+                        sets.into_iter().chain(cluster.nodes.iter().map(|node| node.name.as_str())),
+                    ));
+                }
+            }
+        }
+        Ok(nodes)
+    }
+}

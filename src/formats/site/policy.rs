@@ -1,0 +1,357 @@
+//! The cluster-wide keys of slurm.conf, with the defaults of slurm.conf(5).
+
+use super::keys::unsupported;
+use super::limits::TresNames;
+use crate::formats::settings::{Fields, Setting};
+use crate::formats::values::{self, boolean, slurm_integer, slurm_minutes, word};
+use crate::formats::{Fault, Loaded, Notes, Parsed};
+use crate::model::*;
+
+/// `22.05`, or a full version such as `22.05.8`. One outside the modelled range becomes the nearest within it.
+pub fn slurm_version(text: &str) -> Parsed<SlurmVersion> {
+    let mut numbers = text.trim().split('.').map(|part| part.parse::<u8>().ok());
+    let version =
+        numbers.next().flatten().zip(numbers.next().flatten()).map(|(year, month)| SlurmVersion { year, month });
+    let is_release = |version: &SlurmVersion| {
+        let is_modelled = (SlurmVersion::OLDEST..=SlurmVersion::NEWEST).contains(version);
+        if is_modelled {
+            SlurmVersion::RELEASES.contains(version)
+        } else {
+            (14..40).contains(&version.year) && (1..=12).contains(&version.month)
+        }
+    };
+    let releases = SlurmVersion::RELEASES.map(|release| release.to_string()).join(", ");
+    version.filter(is_release).ok_or_else(|| Fault::not_a("a Slurm release", text, format!("use one of: {releases}")))
+}
+
+/// A list such as SchedulerParameters, in which Slurm looks for the words that it knows.
+#[derive(Default)]
+struct Words(Vec<String>);
+
+impl Words {
+    fn of(setting: Option<&Setting>) -> Loaded<Self> {
+        let text = setting.map(Setting::as_text).transpose()?.unwrap_or_default();
+        Ok(Self(values::list(&text).map(str::to_lowercase).collect()))
+    }
+
+    fn has(&self, word: &str) -> bool {
+        self.0.iter().any(|own| own == word)
+    }
+
+    /// Slurm takes a value out of range as the default.
+    fn number(&self, name: &str, range: std::ops::RangeInclusive<i64>) -> Option<i64> {
+        self.0
+            .iter()
+            .find_map(|word| word.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
+            .filter(|number| range.contains(number))
+    }
+
+    fn cap(&self, name: &str) -> Option<u32> {
+        self.number(name, 1..=u32::MAX.into()).map(|cap| cap as u32)
+    }
+
+    fn interval(&self, name: &str, default: i64) -> Option<Seconds> {
+        Some(self.number(name, -1..=10_800).unwrap_or(default))
+            .filter(|&seconds| seconds != -1)
+            .map(|seconds| Seconds(seconds.max(1)))
+    }
+
+    /// The first word that is not in this blank-separated list.
+    fn stranger(&self, known: &'static str) -> Option<Fault> {
+        let is_known = |word: &str| known.split_whitespace().any(|known| known.eq_ignore_ascii_case(word));
+        let stranger = self.0.iter().map(|word| word.split('=').next().unwrap_or(word)).find(|word| !is_known(word))?;
+        Some(Fault::unknown("option", stranger, known.split_whitespace()))
+    }
+
+    fn checked(setting: Option<&Setting>, known: &'static str) -> Loaded<Self> {
+        let words = Self::of(setting)?;
+        setting.zip(words.stranger(known)).map_or(Ok(words), |(setting, fault)| Err(setting.blame(fault)))
+    }
+}
+
+pub(super) fn policy(top: &mut Fields, tres: &mut TresNames, notes: &mut Notes) -> Loaded<Policy> {
+    let version = version(top, notes)?;
+    let parameters = scheduler_parameters(top, notes)?;
+    let seconds = |text: &str| slurm_integer(text).map(|seconds| Seconds(seconds.into()));
+    let kill_wait = top.parse("KillWait", seconds)?.unwrap_or(Seconds(30));
+    let pause = kill_wait + top.parse("MessageTimeout", seconds)?.unwrap_or(Seconds(10));
+    let credential_life = Words::of(top.get("AuthInfo"))?.number("cred_expire", 5..=86_400).unwrap_or(120);
+    let backfills =
+        top.parse("SchedulerType", |text| word(text, &[("sched/backfill", true), ("sched/builtin", false)]))?;
+    let enforce = Words::checked(
+        top.get("AccountingStorageEnforce"),
+        "all associations limits nojobs nosteps qos safe wckeys none 0 1 2",
+    )?;
+    let safe = enforce.has("safe") || enforce.has("all");
+    let (limits, qos) = (safe || enforce.has("limits") || enforce.has("2"), enforce.has("qos") || enforce.has("all"));
+    let partition_limits = |text: &str| {
+        use EnforcePartitionLimits::*;
+        word(
+            text,
+            &[
+                ("no", No),
+                ("any", Any),
+                ("all", All),
+                ("yes", Any),
+                ("0", No),
+                ("1", Any),
+                ("false", No),
+                ("true", Any),
+            ],
+        )
+    };
+    Ok(Policy {
+        scheduler: top.parse("policy", |text| word(text, &SchedulerKind::NAMED))?.unwrap_or(SchedulerKind::Slurm),
+        version,
+        quirks: quirks(top, version)?,
+        selection: selection(top, version, &parameters, notes)?,
+        main: main_scheduler(&parameters),
+        backfill: backfill(&parameters, backfills.unwrap_or(true)),
+        priority: priority(top, version, tres, notes)?,
+        preemption: preemption(top, &parameters, pause, notes)?,
+        enforce: Enforce {
+            associations: limits || qos || ["associations", "wckeys", "1"].iter().any(|word| enforce.has(word)),
+            limits,
+            qos,
+            safe,
+        },
+        enforce_partition_limits: top
+            .parse("EnforcePartLimits", partition_limits)?
+            .unwrap_or(EnforcePartitionLimits::No),
+        max_job_count: top.parse("MaxJobCount", slurm_integer)?.unwrap_or(10_000),
+        max_array_size: top.parse("MaxArraySize", slurm_integer)?.unwrap_or(1001),
+        requeue_by_default: top.parse("JobRequeue", boolean)?.unwrap_or(true),
+        requeue_delay: Seconds(parameters.number("requeue_delay", 0..=86_400).unwrap_or(credential_life) + 1),
+        max_batch_requeue: top.parse("MaxBatchRequeue", slurm_integer)?.unwrap_or(5),
+        kill_invalid_dependents: Words::of(top.get("DependencyParameters"))?.has("kill_invalid_depend")
+            || parameters.has("kill_invalid_depend"),
+        kill_wait,
+        reservation_overrun: top.parse("ResvOverRun", slurm_minutes)?.unwrap_or_default(),
+        has_epilog: top.text("Epilog")?.is_some_and(|path| !path.is_empty()),
+        constrain_devices: top.parse("ConstrainDevices", boolean)?.unwrap_or(false),
+    })
+}
+
+fn version(top: &mut Fields, notes: &mut Notes) -> Loaded<SlurmVersion> {
+    let Some(setting) = top.get("slurm_version") else { return Ok(SlurmVersion::NEWEST) };
+    let asked = setting.parse(slurm_version)?;
+    let version = asked.clamp(SlurmVersion::OLDEST, SlurmVersion::NEWEST);
+    if version != asked {
+        unsupported(setting, &format!("Slurm {asked}"), &format!("it is simulated as {version}"), notes);
+    }
+    Ok(version)
+}
+
+fn quirks(top: &mut Fields, version: SlurmVersion) -> Loaded<Vec<Quirk>> {
+    let mut quirks = Quirk::ALL.to_vec();
+    if let Some(table) = top.get("quirks") {
+        let mut fields = Fields::of(table)?;
+        for quirk in Quirk::ALL {
+            let is_on = fields.parse(quirk.name(), boolean)?.unwrap_or(true);
+            quirks.retain(|&other| is_on || other != quirk);
+        }
+        fields.finish()?;
+    }
+    Ok(if version.has(Change::Quirks) { quirks } else { Vec::new() })
+}
+
+fn scheduler_parameters(top: &mut Fields, notes: &mut Notes) -> Loaded<Words> {
+    const KNOWN: &str = "assoc_limit_stop assoc_limit_continue batch_sched_delay bf_busy_nodes bf_continue bf_interval \
+        bf_job_part_count_reserve bf_max_job_array_resv bf_max_job_assoc bf_max_job_part bf_max_job_start bf_max_job_test \
+        bf_max_job_user bf_max_job_user_part bf_max_time bf_min_age_reserve bf_min_prio_reserve bf_node_space_size \
+        bf_one_resv_per_job bf_resolution bf_running_job_reserve bf_window bf_window_linear bf_yield_interval bf_yield_sleep \
+        bf_yield_rpc_cnt build_queue_timeout default_queue_depth defer defer_batch enable_user_top kill_invalid_depend \
+        max_array_tasks max_depend_depth max_rpc_cnt max_sched_time max_script_size max_submit_line_size nohold_on_prolog_fail \
+        no_env_cache pack_serial_at_end partition_job_depth preempt_reorder_count preempt_strict_order preempt_youngest_first \
+        requeue_delay requeue_setup_env_fail salloc_wait_nodes sbatch_wait_nodes sched_interval sched_max_job_start \
+        sched_min_interval step_retry_count step_retry_time";
+    let setting = top.get("SchedulerParameters");
+    let words = Words::of(setting)?;
+    for (setting, word) in setting.into_iter().flat_map(|setting| words.0.iter().map(move |word| (setting, word))) {
+        if let Some(fault) = Words(vec![word.clone()]).stranger(KNOWN) {
+            notes.warn(
+                setting
+                    .problem(format!("{word} is not modelled, or is a misspelling that Slurm also ignores"), fault.fix),
+            );
+        }
+    }
+    Ok(words)
+}
+
+fn selection(top: &mut Fields, version: SlurmVersion, parameters: &Words, notes: &mut Notes) -> Loaded<Selection> {
+    let plugins = [("select/cons_tres", false), ("select/cons_res", false), ("select/linear", true)];
+    let whole_nodes =
+        top.parse("SelectType", |text| word(text, &plugins))?.unwrap_or(!version.has(Change::ModernDefaultPlugins));
+    let known = "CR_CPU CR_CPU_Memory CR_Core CR_Core_Memory CR_Socket CR_Socket_Memory CR_Memory CR_LLN CR_Pack_Nodes NONE \
+        CR_ONE_TASK_PER_CORE CR_CORE_DEFAULT_DIST_BLOCK ENFORCE_BINDING_GRES ONE_TASK_PER_SHARING_GRES LL_SHARED_GRES \
+        MULTIPLE_SHARING_GRES_PJ CR_NO_DIST_TOPO_BLOCK";
+    let setting = top.get("SelectTypeParameters");
+    let words = Words::checked(setting, known)?;
+    if let Some(setting) = setting.filter(|_| words.has("cr_socket") || words.has("cr_socket_memory")) {
+        unsupported(setting, "CR_Socket", "jobs take whole cores, not whole sockets, so more may fit", notes);
+    }
+    if let Some(setting) = setting.filter(|_| words.has("cr_one_task_per_core")) {
+        unsupported(setting, "CR_ONE_TASK_PER_CORE", "tasks may share a core's threads, so more may fit", notes);
+    }
+    let names_unit = words.0.iter().any(|word| ["cr_cpu", "cr_core", "cr_socket"].contains(&word.as_str()));
+    Ok(Selection {
+        whole_nodes,
+        tracks_memory: words.0.iter().any(|word| word.ends_with("_memory")) || !(whole_nodes || names_unit),
+        least_loaded: words.has("cr_lln"),
+        pack_serial_at_end: parameters.has("pack_serial_at_end"),
+        enforce_binding: words.has("enforce_binding_gres"),
+        least_loaded_shares: words.has("ll_shared_gres"),
+        shares_may_span: words.has("multiple_sharing_gres_pj"),
+    })
+}
+
+fn main_scheduler(parameters: &Words) -> MainScheduler {
+    MainScheduler {
+        interval: parameters.interval("sched_interval", 60),
+        batch_delay: Seconds(parameters.number("batch_sched_delay", 0..=86_400).unwrap_or(3)),
+        defer: parameters.has("defer"),
+        queue_depth: parameters.cap("default_queue_depth").unwrap_or(100),
+        partition_depth: parameters.cap("partition_job_depth"),
+        max_starts: parameters.cap("sched_max_job_start"),
+        limits_block: parameters.has("assoc_limit_stop"),
+    }
+}
+
+fn backfill(parameters: &Words, is_on: bool) -> Backfill {
+    let max_tests = parameters.number("bf_max_job_test", 1..=1_000_000).unwrap_or(500);
+    Backfill {
+        interval: parameters.interval("bf_interval", 30).filter(|_| is_on),
+        window: Seconds::MINUTE * parameters.number("bf_window", 1..=43_200).unwrap_or(1440),
+        resolution: Seconds(parameters.number("bf_resolution", 1..=3600).unwrap_or(60)),
+        max_tests: max_tests as u32,
+        max_slots: parameters.number("bf_node_space_size", 2..=2_000_000).unwrap_or(max_tests) as u32,
+        max_starts: parameters.cap("bf_max_job_start"),
+        max_per_user: parameters.cap("bf_max_job_user").filter(|_| parameters.cap("bf_max_job_assoc").is_none()),
+        max_per_association: parameters.cap("bf_max_job_assoc"),
+        max_per_partition: parameters.cap("bf_max_job_part"),
+        max_per_user_and_partition: parameters.cap("bf_max_job_user_part"),
+        max_array_plans: parameters.number("bf_max_job_array_resv", 0..=1000).unwrap_or(20) as u32,
+        max_plans_per_partition: parameters.cap("bf_job_part_count_reserve"),
+        min_age_to_reserve: Seconds(parameters.number("bf_min_age_reserve", 0..=2_592_000).unwrap_or(0)),
+        min_priority_to_reserve: parameters.cap("bf_min_prio_reserve").unwrap_or(0),
+        one_plan_per_job: parameters.has("bf_one_resv_per_job"),
+        prefer_busy_nodes: parameters.has("bf_busy_nodes"),
+        plan_running_jobs: parameters.has("bf_running_job_reserve"),
+        linear_window: parameters.cap("bf_window_linear").map(|step| Seconds(step.into())),
+    }
+}
+
+fn priority(top: &mut Fields, version: SlurmVersion, tres: &mut TresNames, notes: &mut Notes) -> Loaded<Priority> {
+    use UsageReset::*;
+    let known = "ACCRUE_ALWAYS CALCULATE_RUNNING DEPTH_OBLIVIOUS FAIR_TREE NO_FAIR_TREE INCR_ONLY MAX_TRES MAX_TRES_GRES \
+        NO_NORMAL_ALL NO_NORMAL_ASSOC NO_NORMAL_PART NO_NORMAL_QOS NO_NORMAL_TRES SMALL_RELATIVE_TO_TIME";
+    let flags_setting = top.get("PriorityFlags");
+    let flags = Words::checked(flags_setting, known)?;
+    if let Some(setting) = flags_setting.filter(|_| flags.has("max_tres_gres") && !version.has(Change::MaxTresGres)) {
+        notes.warn(setting.problem(
+            format!("Slurm {version} has no MAX_TRES_GRES, which is simulated all the same"),
+            "use 25.05 or later",
+        ));
+    }
+    let has_database = top.text("AccountingStorageType")?.is_none_or(|plugin| plugin.ends_with("slurmdbd"));
+    let mut weight = |key| Ok(f64::from(top.parse(key, slurm_integer)?.unwrap_or(0)));
+    let weights = PriorityWeights {
+        age: weight("PriorityWeightAge")? * f64::from(has_database),
+        association: weight("PriorityWeightAssoc")?,
+        fair_share: weight("PriorityWeightFairshare")? * f64::from(has_database),
+        job_size: weight("PriorityWeightJobSize")?,
+        partition: weight("PriorityWeightPartition")?,
+        qos: weight("PriorityWeightQOS")?,
+        tres: top.get("PriorityWeightTRES").map(|setting| tres.weights(setting)).transpose()?.unwrap_or_default(),
+    };
+    let resets = [
+        ("none", None),
+        ("now", None),
+        ("daily", Some(Daily)),
+        ("weekly", Some(Weekly)),
+        ("monthly", Some(Monthly)),
+        ("quarterly", Some(Quarterly)),
+        ("yearly", Some(Yearly)),
+    ];
+    let plugins = [("priority/multifactor", true), ("priority/basic", false)];
+    let period = |text: &str| slurm_minutes(text).map(|period| period.max(Seconds::MINUTE));
+    let raw = |flag| flags.has(flag) || flags.has("no_normal_all");
+    Ok(Priority {
+        multifactor: top
+            .parse("PriorityType", |text| word(text, &plugins))?
+            .unwrap_or(version.has(Change::ModernDefaultPlugins)),
+        weights,
+        calc_period: top.parse("PriorityCalcPeriod", period)?.unwrap_or(Seconds::MINUTE * 5),
+        half_life: top.parse("PriorityDecayHalfLife", slurm_minutes)?.unwrap_or(Seconds::WEEK),
+        max_age: top.parse("PriorityMaxAge", slurm_minutes)?.unwrap_or(Seconds::WEEK),
+        usage_reset: top.parse("PriorityUsageResetPeriod", |text| word(text, &resets))?.flatten(),
+        formula: match () {
+            _ if flags.has("depth_oblivious") => FairShareFormula::DepthOblivious,
+            _ if flags.has("no_fair_tree") => FairShareFormula::Classic,
+            _ => FairShareFormula::FairTree,
+        },
+        dampening: top.parse("FairShareDampeningFactor", slurm_integer)?.unwrap_or(1).max(1).into(),
+        billing: match () {
+            _ if flags.has("max_tres_gres") => BillingRule::MaxTresGres,
+            _ if flags.has("max_tres") => BillingRule::MaxTres,
+            _ => BillingRule::Sum,
+        },
+        favor_small: top.parse("PriorityFavorSmall", boolean)?.unwrap_or(false),
+        flags: PriorityFlags {
+            accrue_always: flags.has("accrue_always"),
+            increase_only: flags.has("incr_only"),
+            size_relative_to_time: flags.has("small_relative_to_time"),
+            raw_association: raw("no_normal_assoc"),
+            raw_partition: raw("no_normal_part"),
+            raw_qos: raw("no_normal_qos"),
+            raw_tres: raw("no_normal_tres"),
+        },
+    })
+}
+
+/// The mode, if it is not left to the cluster, and whether `WITHIN` is set.
+pub(super) fn preempt_mode(setting: Option<&Setting>, notes: &mut Notes) -> Loaded<(Option<PreemptMode>, bool)> {
+    let words = Words::checked(setting, "OFF CANCEL REQUEUE SUSPEND GANG WITHIN PRIORITY CLUSTER ON")?;
+    if let Some(setting) = setting.filter(|_| ["suspend", "gang", "on"].iter().any(|word| words.has(word))) {
+        let effect = "no job is suspended or time-sliced, so those that would preempt or share wait longer";
+        unsupported(setting, "gang scheduling (SUSPEND, GANG)", effect, notes);
+    }
+    let modes = [
+        ("cancel", PreemptMode::Cancel),
+        ("requeue", PreemptMode::Requeue),
+        ("off", PreemptMode::Off),
+        ("suspend", PreemptMode::Off),
+    ];
+    Ok((modes.into_iter().find_map(|(word, mode)| words.has(word).then_some(mode)), words.has("within")))
+}
+
+fn preemption(top: &mut Fields, parameters: &Words, pause: Seconds, notes: &mut Notes) -> Loaded<Preemption> {
+    let plugins = [
+        ("preempt/none", None),
+        ("preempt/partition_prio", Some(PreemptBy::PartitionTier)),
+        ("preempt/qos", Some(PreemptBy::Qos)),
+    ];
+    let own = Words::of(top.get("PreemptParameters"))?;
+    let has = |word: &str| own.has(word) || parameters.has(&format!("preempt_{word}"));
+    let exempt_time = top.parse("PreemptExemptTime", values::slurm_time)?.filter(|&time| time != Seconds::UNLIMITED);
+    let (by, mode) = (top.parse("PreemptType", |text| word(text, &plugins))?.flatten(), top.get("PreemptMode"));
+    if by.is_some() && Words::of(mode)?.0.iter().all(|word| word == "off") {
+        let blamed = mode.or(top.table.get("PreemptType")).unwrap_or(top.table);
+        return Err(blamed.problem(
+            "Slurm does not start with a PreemptType while PreemptMode is OFF",
+            "set PreemptMode=REQUEUE or CANCEL",
+        ));
+    }
+    Ok(Preemption {
+        by,
+        mode: preempt_mode(mode, notes)?.0.unwrap_or(PreemptMode::Off),
+        exempt_time: exempt_time.unwrap_or_default(),
+        pause,
+        youngest_first: has("youngest_first"),
+        strict_order: has("strict_order"),
+        reorder_count: own
+            .number("reorder_count", 0..=100)
+            .or(parameters.number("preempt_reorder_count", 0..=100))
+            .unwrap_or(1) as u32,
+    })
+}

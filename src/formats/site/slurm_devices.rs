@@ -1,0 +1,225 @@
+//! A node's devices, from slurm.conf's `Gres=` and the lines of gres.conf (gres.conf(5)).
+
+use rustc_hash::FxHashMap;
+
+use super::Hardware;
+use super::catalogue::card_for_type;
+use crate::formats::settings::{Fields, Setting};
+use crate::formats::values::{self, gres_count};
+use crate::formats::{Fault, Loaded, Notes, Parsed, hostlist};
+use crate::model::{CountedGres, Device, DeviceLayout, DeviceSet, Node, ShareKind, Sharing, natural_order};
+
+const MOST_SHARES: u64 = 1 << 24;
+
+struct Line {
+    name: String,
+    kind: String,
+    /// One for each device. A MIG instance has several, of which this is the first.
+    files: Vec<String>,
+    count: Option<u64>,
+    cores: Vec<u32>,
+    links: Vec<i64>,
+    flags: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct GresConf {
+    lines: Vec<Line>,
+    for_all: Vec<usize>,
+    for_node: FxHashMap<String, Vec<usize>>,
+}
+
+/// A GPU before it is given its index.
+struct Gpu<'a> {
+    kind: &'a str,
+    file: &'a str,
+    line: Option<&'a Line>,
+}
+
+/// `name[:type][:no_consume][:count]`, separated by commas.
+fn declared(text: &str) -> Parsed<Vec<CountedGres>> {
+    let without_sockets: String = text.split(['(', ')']).step_by(2).collect();
+    let entry = |item: &str| {
+        let mut parts: Vec<_> = item.split(':').collect();
+        let consumable = parts.extract_if(.., |part| *part == "no_consume").count() == 0;
+        let count = parts.last().filter(|_| parts.len() > 1).and_then(|last| gres_count(last).ok());
+        match parts[..parts.len() - usize::from(count.is_some())] {
+            [name, ref kind @ ..] if kind.len() <= 1 => Ok(CountedGres {
+                name: name.to_lowercase(),
+                kind: kind.concat(),
+                count: count.unwrap_or(1),
+                consumable,
+            }),
+            _ => Err(Fault::not_a("a GRES", item, "write name:type:count, such as gpu:h200_nvl:8")),
+        }
+    };
+    values::list(&without_sockets).map(entry).collect()
+}
+
+/// The MIG profile that a GPU type ends in, as `nvidia_h200_nvl_1g.18gb` does.
+fn mig_profile(kind: &str) -> Option<&str> {
+    let start = kind.rfind("g.")?.checked_sub(1)?;
+    kind.get(start..)
+        .filter(|profile| profile.starts_with(|digit: char| digit.is_ascii_digit()) && profile.contains("gb"))
+}
+
+impl GresConf {
+    pub fn read(settings: &[Setting]) -> Loaded<Self> {
+        let mut conf = Self::default();
+        for setting in settings {
+            let mut fields = Fields::of(setting)?;
+            fields.ignore(&["AutoDetect"]);
+            let (nodes, name) = (fields.parse("NodeName", hostlist::expand)?, fields.text("Name")?);
+            let first_of_many =
+                fields.parse("MultipleFiles", hostlist::expand)?.map(|files| files.into_iter().take(1).collect());
+            let line = Line {
+                name: name.unwrap_or_default().to_lowercase(),
+                kind: fields.text("Type")?.unwrap_or_default(),
+                files: fields.parse_any(&["File", "Files"], hostlist::expand)?.or(first_of_many).unwrap_or_default(),
+                count: fields.parse("Count", gres_count)?,
+                cores: fields.parse_any(&["Cores", "CPUs"], hostlist::indexes)?.unwrap_or_default(),
+                links: fields
+                    .parse_any(&["Links", "Link"], |text| {
+                        values::list(text).map(|links| values::whole(links, -1..=255)).collect()
+                    })?
+                    .unwrap_or_default(),
+                flags: fields.parse("Flags", |text| values::names(&text.to_lowercase()))?.unwrap_or_default(),
+            };
+            fields.finish()?;
+            match nodes {
+                Some(nodes) => {
+                    nodes.into_iter().for_each(|node| conf.for_node.entry(node).or_default().push(conf.lines.len()))
+                }
+                None => conf.for_all.push(conf.lines.len()),
+            }
+            conf.lines.push(line);
+        }
+        Ok(conf)
+    }
+
+    fn lines<'a>(&'a self, node: &str, name: &'a str) -> impl Iterator<Item = &'a Line> + use<'a> {
+        let places = self.for_all.iter().chain(self.for_node.get(node).into_iter().flatten());
+        places.map(|&place| &self.lines[place]).filter(move |line| line.name == name)
+    }
+
+    pub fn equip(
+        &self,
+        node: &mut Node,
+        gres: &Setting,
+        cores_per_socket: u32,
+        hardware: &mut Hardware,
+        notes: &mut Notes,
+    ) -> Loaded<()> {
+        let declared = gres.parse(declared)?;
+        let gpus = self.gpus(&node.name, &declared, gres, notes)?;
+        let (sockets, all_cores) = (node.socket_cores.len(), cores_per_socket * node.socket_cores.len() as u32);
+        for gpu in &gpus {
+            let cores = gpu.line.iter().flat_map(|line| &line.cores);
+            let near = cores.fold(0u64, |near, core| near | 1 << (core % all_cores / cores_per_socket));
+            let (profile, cards) = (mig_profile(gpu.kind), &hardware.cluster.cards);
+            node.devices.push(Device {
+                gpu_type: hardware.gpu_type(gpu.kind, card_for_type(cards, gpu.kind, profile), profile),
+                card_share: 1.0,
+                sockets: if near.count_ones() as usize == sockets { 0 } else { near },
+                links: gpu.line.iter().flat_map(|line| &line.links).map(|&links| links.max(0) as u8).collect(),
+                shares: 0,
+            });
+        }
+        share_out_cards(&mut node.devices, hardware);
+        for entry in declared.iter().filter(|entry| entry.name != "gpu") {
+            match ShareKind::named(&entry.name) {
+                Some(_) if entry.count > MOST_SHARES => {
+                    return Err(gres.problem(format!("a node can have at most {MOST_SHARES} shares"), "lower the count"));
+                }
+                Some(kind) => self.deal_shares(node, kind, entry, &gpus),
+                None => node.counted.push(entry.clone()),
+            }
+        }
+        node.layout = DeviceLayout::of(&node.devices, sockets);
+        Ok(())
+    }
+
+    /// In order of index. Where gres.conf has no device lines, or disagrees, slurm.conf's counts stand.
+    fn gpus<'a>(
+        &'a self,
+        node: &str,
+        declared: &'a [CountedGres],
+        gres: &Setting,
+        notes: &mut Notes,
+    ) -> Loaded<Vec<Gpu<'a>>> {
+        let declared = || declared.iter().filter(|entry| entry.name == "gpu");
+        if declared().fold(0, |total, entry| entry.count.saturating_add(total)) > DeviceSet::CAPACITY as u64 {
+            return Err(
+                gres.problem(format!("a node can have at most {} GPUs", DeviceSet::CAPACITY), "check the count")
+            );
+        }
+        let mut listed: Vec<_> =
+            self.lines(node, "gpu").flat_map(|line| line.files.iter().map(move |file| (file, line))).collect();
+        let linked_place = |line: &Line| line.links.iter().position(|&links| links < 0);
+        listed.sort_by(|a, b| linked_place(a.1).cmp(&linked_place(b.1)).then(natural_order(a.0, b.0)));
+        let (had_lines, mut gpus, mut agrees) = (!listed.is_empty(), Vec::new(), true);
+        let mut listed: Vec<_> = listed.into_iter().enumerate().collect();
+        for entry in declared() {
+            for _ in 0..entry.count {
+                let place = listed
+                    .iter()
+                    .position(|(_, (_, line))| entry.kind.is_empty() || line.kind.eq_ignore_ascii_case(&entry.kind));
+                let found = place.map(|place| listed.remove(place));
+                agrees &= found.is_some();
+                let kind = found.filter(|_| entry.kind.is_empty()).map_or(&entry.kind, |(_, (_, line))| &line.kind);
+                let gpu =
+                    Gpu { kind, file: found.map_or("", |(_, (file, _))| file), line: found.map(|(_, (_, line))| line) };
+                gpus.push((found.map_or(usize::MAX, |(order, _)| order), gpu));
+            }
+        }
+        if had_lines && !(agrees && listed.is_empty()) {
+            notes.warn(gres.problem(
+                "gres.conf lists other GPUs for these nodes; the counts here are used",
+                "make the two files agree",
+            ));
+        }
+        gpus.sort_by_key(|&(order, _)| order);
+        Ok(gpus.into_iter().map(|(_, gpu)| gpu).collect())
+    }
+
+    /// Lines with files give each of those GPUs its part. Otherwise the node's total is dealt over the GPUs in order.
+    fn deal_shares(&self, node: &mut Node, kind: ShareKind, entry: &CountedGres, gpus: &[Gpu]) {
+        let lines: Vec<_> = self.lines(&node.name, kind.name()).collect();
+        let has_flag = |flag: &str| lines.iter().any(|line| line.flags.iter().any(|own| own == flag));
+        let one_device_at_a_time = has_flag("one_sharing") || (kind == ShareKind::Mps && !has_flag("all_sharing"));
+        node.sharing = Some(Sharing { kind, one_device_at_a_time });
+        let is_meant = |gpu: &Gpu| entry.kind.is_empty() || gpu.kind.eq_ignore_ascii_case(&entry.kind);
+        let (mut units_left, mut gpus_left) = (entry.count, gpus.iter().filter(|gpu| is_meant(gpu)).count() as u64);
+        let by_file = lines.iter().any(|line| gpus.iter().any(|gpu| line.files.iter().any(|file| file == gpu.file)));
+        for (device, gpu) in node.devices.iter_mut().zip(gpus).filter(|(_, gpu)| is_meant(gpu)) {
+            let own = lines.iter().find(|line| line.files.iter().any(|file| file == gpu.file));
+            let units = if by_file {
+                own.map_or(0, |line| line.count.map_or(1, |count| count / line.files.len() as u64))
+            } else {
+                units_left / gpus_left
+            };
+            device.shares = units.min(MOST_SHARES) as u32;
+            (units_left, gpus_left) = (units_left.saturating_sub(units), gpus_left - 1);
+        }
+    }
+}
+
+/// Slurm does not say which card a slice is on, so a node is taken to have the fewest cards that hold its slices.
+fn share_out_cards(devices: &mut [Device], hardware: &Hardware) {
+    let cluster = &hardware.cluster;
+    for (id, card) in cluster.cards.entries() {
+        let profile_of = |device: &Device| {
+            Some(&cluster.gpu_types[device.gpu_type]).filter(|kind| kind.card == Some(id))?.profile.as_ref()
+        };
+        let (slices, slots) = devices
+            .iter()
+            .filter_map(profile_of)
+            .fold((0, 0), |(slices, slots), one| (slices + one.compute_slices, slots + one.slots));
+        for device in devices.iter_mut() {
+            if let Some(profile) = profile_of(device) {
+                let cards = slices.div_ceil(card.compute_slices()).max(slots.div_ceil(card.memory_slots()));
+                device.card_share = f64::from(profile.compute_slices * cards) / f64::from(slices);
+            }
+        }
+    }
+}

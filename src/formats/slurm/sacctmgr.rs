@@ -1,0 +1,119 @@
+//! What `sacctmgr dump` and `sacctmgr -P show qos` print.
+
+use std::path::Path;
+
+use rustc_hash::FxHashMap;
+
+use crate::formats::settings::Setting;
+use crate::formats::table::Source;
+use crate::formats::{Fault, Loaded, Notes, Origin, Parsed, text};
+
+pub fn read_dump(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
+    notes.used(path);
+    let file = Origin::file(path);
+    let mut accounts = vec![Setting::table("root", Vec::new(), &file)];
+    let mut places = FxHashMap::from_iter([("root".to_owned(), 0)]);
+    let mut qos = Setting::table("qos", Vec::new(), &file);
+    let mut parent = 0;
+    text::for_each_line(text::open(path, text::LARGEST_SETTINGS_FILE)?, &file, |number, line| {
+        if line.starts_with('#') {
+            return Ok(());
+        }
+        let origin = file.line(number);
+        let fix = "each line is Cluster, Parent, Account, User or QOS, then ` - 'name'`, as sacctmgr dump writes it";
+        let (kind, rest) = line.split_once('-').ok_or_else(|| Fault::not_a("a line of a sacctmgr dump", line, fix))?;
+        let (name, mut fields) = fields(rest.trim(), &origin)?;
+        match kind.trim().to_lowercase().as_str() {
+            "cluster" => accounts[0].merge(Setting::table("root", fields, &origin)),
+            "parent" => {
+                let unknown =
+                    || Fault::unknown("parent account", &name, accounts.iter().map(|account| account.key.as_str()));
+                parent = *places.get(&name.to_lowercase()).ok_or_else(unknown)?;
+            }
+            "account" => {
+                fields.push(Setting::text("Parent", &accounts[parent].key, &origin));
+                if places.insert(name.to_lowercase(), accounts.len()).is_some() {
+                    return Err(Fault::new(format!("account {name} is defined twice"), "keep one of the two lines"));
+                }
+                accounts.push(Setting::table(&name, fields, &origin));
+            }
+            "user" => {
+                let partition =
+                    fields.extract_if(.., |field| field.is("Partition")).last().and_then(|field| field.as_text().ok());
+                let key = partition.map_or(name.clone(), |partition| format!("{name}:{partition}"));
+                let entries = accounts[parent].entries_mut();
+                let users = entries.iter().position(|entry| entry.is("user")).unwrap_or_else(|| {
+                    entries.push(Setting::table("user", Vec::new(), &origin));
+                    entries.len() - 1
+                });
+                entries[users].entries_mut().push(Setting::table(&key, fields, &origin));
+            }
+            "qos" => qos.put(Setting::table(&name, fields, &origin)),
+            _ => return Err(Fault::not_a("a line of a sacctmgr dump", line, fix)),
+        }
+        Ok(())
+    })?;
+    Ok(Setting::table("", vec![Setting::table("account", accounts, &file), qos], &file))
+}
+
+/// The name, and the `Key=Value` fields after it. Typed TRES hold an unquoted colon, so a colon inside a TRES list
+/// starts a new field only after a complete `name=count`.
+fn fields(text: &str, origin: &Origin) -> Parsed<(String, Vec<Setting>)> {
+    let mut quote = None;
+    let is_separator = |character: char| {
+        quote = match (quote, character) {
+            (None, '\'' | '"') => Some(character),
+            (Some(open), _) if open == character => None,
+            _ => quote,
+        };
+        quote.is_none() && character == ':'
+    };
+    let unquote = |text: &str| text.trim().trim_matches(['\'', '"']).to_owned();
+    let mut pieces = text.split(is_separator);
+    let name = unquote(pieces.next().unwrap_or_default());
+    let mut fields: Vec<(&str, String)> = Vec::new();
+    for piece in pieces.filter(|piece| !piece.trim().is_empty()) {
+        let is_unfinished =
+            |value: &str| value.rsplit(',').next().is_some_and(|last| last.contains('/') && !last.contains('='));
+        match (fields.last_mut(), piece.split_once('=')) {
+            (Some((key, value)), pair)
+                if pair.is_none() || (key.to_uppercase().contains("TRES") && is_unfinished(value)) =>
+            {
+                value.extend([":", piece]);
+            }
+            (_, Some((key, value))) => fields.push((key.trim(), value.into())),
+            (_, None) => return Err(Fault::not_a("of the form Key=Value", piece, "write fields as :Key=Value")),
+        }
+    }
+    Ok((name, fields.iter().map(|(key, value)| Setting::text(key, &unquote(value), origin)).collect()))
+}
+
+pub fn read_qos(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
+    notes.used(path);
+    let source = Source::open(path, text::LARGEST_SETTINGS_FILE)?;
+    let file = source.origin.clone();
+    let mut section = Setting::table("qos", Vec::new(), &file);
+    if source.head.trim_ascii().is_empty() {
+        return Ok(section);
+    }
+    let no_header =
+        || file.line(1).problem("there is no header with a Name column", "export it with: sacctmgr -P show qos");
+    let header = source.find_header(|header| header.column(&["name"]).is_some()).ok_or_else(no_header)?;
+    source.for_each_row(&header, |line, row| {
+        if row.iter().skip(header.titles.len()).any(|cell| !cell.is_empty()) {
+            return Err(Fault::new("this row has more cells than the header", "export it with: sacctmgr -P show qos"));
+        }
+        let cells = header.titles.iter().zip(row).filter(|(title, cell)| !cell.is_empty() && !title.is_empty());
+        let cells = cells.map(|(title, cell)| Setting::text(&title.replace([' ', '_'], ""), cell, &file.line(line)));
+        let mut qos = Setting::table("", cells.collect(), &file.line(line));
+        let name = qos
+            .take("Name")
+            .and_then(|name| name.as_text().ok())
+            .ok_or_else(|| Fault::new("this QOS has no name", "fill in its Name"))?;
+        if !name.starts_with('#') {
+            section.entries_mut().push(Setting { key: name, ..qos });
+        }
+        Ok(())
+    })?;
+    Ok(section)
+}

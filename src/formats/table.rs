@@ -1,0 +1,151 @@
+//! Tables as they really arrive: any of four separators or fixed widths, under a title, with empty rows.
+
+use std::io::{Cursor, Read};
+
+use csv::{ByteRecord, StringRecord};
+
+use super::text::unreadable;
+use super::{Loaded, Origin, Parsed};
+
+/// A header is looked for in this many lines.
+const TITLE_LINES: usize = 60;
+const SEPARATORS: [u8; 4] = *b"|\t;,";
+
+/// A text file with its first lines at hand, so that its kind can be told before it is read.
+pub struct Source {
+    pub origin: Origin,
+    pub head: Vec<u8>,
+    rest: Box<dyn Read>,
+}
+
+#[derive(Clone)]
+enum Cut {
+    At {
+        separator: u8,
+        quoting: bool,
+    },
+    /// Where each column begins, from the dashes under the header.
+    Columns(Vec<usize>),
+}
+
+#[derive(Clone)]
+pub struct Header {
+    /// As written.
+    pub titles: Vec<String>,
+    /// In lower case, with only letters and digits.
+    pub names: Vec<String>,
+    pub line: u64,
+    /// Where the rows begin, in bytes and in lines.
+    body: (usize, u64),
+    cut: Cut,
+}
+
+pub fn fold(title: &str) -> String {
+    title.chars().filter(char::is_ascii_alphanumeric).map(|character| character.to_ascii_lowercase()).collect()
+}
+
+impl Header {
+    /// The first of these names that a column has.
+    pub fn column(&self, names: &[&str]) -> Option<usize> {
+        names.iter().find_map(|name| self.names.iter().position(|own| own == name))
+    }
+
+    pub fn separator(&self) -> Option<char> {
+        if let Cut::At { separator, quoting: false } = self.cut { Some(separator.into()) } else { None }
+    }
+}
+
+impl Source {
+    pub fn open(path: &std::path::Path, most_bytes: u64) -> Loaded<Self> {
+        Self::new(Origin::file(path), super::text::open(path, most_bytes)?)
+    }
+
+    pub fn new(origin: Origin, mut rest: Box<dyn Read>) -> Loaded<Self> {
+        let mut head = Vec::new();
+        rest.by_ref().take(1 << 16).read_to_end(&mut head).map_err(|error| unreadable(&origin, &error))?;
+        Ok(Self { origin, head, rest })
+    }
+
+    pub fn into_reader(self) -> impl Read {
+        Cursor::new(self.head).chain(self.rest)
+    }
+
+    /// The first line that, cut in some way, has the names that `is_header` looks for.
+    pub fn find_header(&self, is_header: impl Fn(&Header) -> bool) -> Option<Header> {
+        let lines: Vec<_> = self.head.split_inclusive(|&byte| byte == b'\n').take(TITLE_LINES + 1).collect();
+        let mut offset = 0;
+        for (index, bytes) in lines.iter().enumerate() {
+            offset += bytes.len();
+            let (line, text) = (index as u64 + 1, String::from_utf8_lossy(bytes));
+            let header = |titles: Vec<String>, body, cut| Header {
+                names: titles.iter().map(|title| fold(title)).collect(),
+                titles,
+                line,
+                body,
+                cut,
+            };
+            let dashes = lines
+                .get(index + 1)
+                .filter(|next| next.starts_with(b"--") && next.iter().all(|byte| b"- \r\n".contains(byte)));
+            let fixed = dashes.map(|dashes| {
+                let starts: Vec<_> =
+                    (0..dashes.len()).filter(|&at| dashes[at] == b'-' && (at == 0 || dashes[at - 1] == b' ')).collect();
+                header(
+                    cut_columns(&text, &starts).iter().map(String::from).collect(),
+                    (offset + dashes.len(), line + 1),
+                    Cut::Columns(starts),
+                )
+            });
+            let separated = SEPARATORS.map(|separator| {
+                let titles =
+                    text.split(char::from(separator)).map(|title| title.trim().trim_matches('"').to_owned()).collect();
+                // sacct and sacctmgr quote nothing, so a quote between bars is just a character.
+                header(titles, (offset, line), Cut::At { separator, quoting: separator != b'|' || text.contains('"') })
+            });
+            let found = fixed.into_iter().chain(separated).filter(|header| !text.starts_with('#') && is_header(header));
+            if let Some(header) = found.min_by_key(|header| std::cmp::Reverse(header.titles.len())) {
+                return Some(header);
+            }
+        }
+        None
+    }
+
+    /// Calls `each` with the line and trimmed cells of every row that is not empty or the header again.
+    pub fn for_each_row(self, header: &Header, mut each: impl FnMut(u64, &StringRecord) -> Parsed<()>) -> Loaded<()> {
+        let (origin, (offset, lines_above)) = (self.origin, header.body);
+        let (separator, quoting) =
+            if let Cut::At { separator, quoting } = header.cut { (separator, quoting) } else { (b'\t', false) };
+        let mut reader = csv::ReaderBuilder::new()
+            .has_headers(false)
+            .flexible(true)
+            .delimiter(separator)
+            .quoting(quoting)
+            .from_reader(self.head[offset..].chain(self.rest));
+        let mut bytes = ByteRecord::new();
+        while reader.read_byte_record(&mut bytes).map_err(|error| unreadable(&origin, &error))? {
+            // The position of a record is that of any blank lines before it, so count back from its end.
+            let breaks = bytes.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
+            let first = bytes.position().map_or(1, csv::Position::line);
+            let line = lines_above + reader.position().line().saturating_sub(1 + breaks).max(first);
+            let mut row = StringRecord::from_byte_record_lossy(bytes);
+            match &header.cut {
+                Cut::Columns(starts) if row.len() == 1 => row = cut_columns(&row[0], starts),
+                _ if row.iter().any(|cell| cell.len() != cell.trim().len()) => row.trim(),
+                _ => {}
+            }
+            if !row.as_slice().is_empty() && !row.iter().eq(&header.titles) {
+                each(line, &row).map_err(|fault| fault.at(&origin.line(line)))?;
+            }
+            bytes = row.into_byte_record();
+        }
+        Ok(())
+    }
+}
+
+fn cut_columns(line: &str, starts: &[usize]) -> StringRecord {
+    let characters: Vec<_> = line.chars().collect();
+    let ends = starts.iter().skip(1).copied().chain([usize::MAX]);
+    let cell =
+        |(&start, end): (&usize, usize)| characters.iter().take(end).skip(start).collect::<String>().trim().to_owned();
+    starts.iter().zip(ends).map(cell).collect()
+}

@@ -1,0 +1,83 @@
+//! Opens a text file whatever its compression or byte-order mark, within limits on its size.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+
+use super::{Loaded, Origin, Problem};
+
+const MIB: u64 = 1 << 20;
+pub const LARGEST_SETTINGS_FILE: u64 = 64 * MIB;
+pub const LARGEST_TRACE: u64 = 8192 * MIB;
+const LONGEST_LINE: usize = MIB as usize;
+
+struct Bounded<R> {
+    inner: R,
+    most: u64,
+    total: u64,
+    line_so_far: usize,
+}
+
+impl<R: Read> Read for Bounded<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        self.total += count as u64;
+        let since_break = buffer[..count].iter().rev().position(|byte| matches!(byte, b'\n' | b'\r'));
+        self.line_so_far = since_break.unwrap_or(self.line_so_far + count);
+        if self.total > self.most {
+            return Err(io::Error::other(format!("it holds more than {} MiB of text", self.most / MIB)));
+        }
+        if self.line_so_far > LONGEST_LINE {
+            return Err(io::Error::other("a line is longer than 1 MiB"));
+        }
+        Ok(count)
+    }
+}
+
+pub fn unreadable(origin: &Origin, error: &dyn std::fmt::Display) -> Problem {
+    origin.problem(format!("cannot be read: {error}"), "check the path, and that the file is whole and readable")
+}
+
+pub fn open(path: &Path, most_bytes: u64) -> Loaded<Box<dyn Read>> {
+    let open = || -> io::Result<Box<dyn Read>> {
+        let mut file = BufReader::new(File::open(path)?);
+        let is_gzip = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
+        let bytes: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+        let inner = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        Ok(Box::new(Bounded { inner, most: most_bytes, total: 0, line_so_far: 0 }))
+    };
+    open().map_err(|error| unreadable(&Origin::file(path), &error))
+}
+
+/// A settings file, whole.
+pub fn read(path: &Path) -> Loaded<String> {
+    let mut bytes = Vec::new();
+    open(path, LARGEST_SETTINGS_FILE)?
+        .read_to_end(&mut bytes)
+        .map_err(|error| unreadable(&Origin::file(path), &error))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Calls `each` with the number and trimmed text of every line that is not blank.
+pub fn for_each_line(
+    reader: impl Read,
+    origin: &Origin,
+    mut each: impl FnMut(u64, &str) -> super::Parsed<()>,
+) -> Loaded<()> {
+    let (mut reader, mut line) = (BufReader::with_capacity(1 << 16, reader), Vec::new());
+    for number in 1.. {
+        line.clear();
+        if reader.read_until(b'\n', &mut line).map_err(|error| unreadable(&origin.line(number), &error))? == 0 {
+            break;
+        }
+        let text = str::from_utf8(&line).map_or_else(|_| String::from_utf8_lossy(&line), Cow::Borrowed);
+        if !text.trim().is_empty() {
+            each(number, text.trim()).map_err(|fault| fault.at(&origin.line(number)))?;
+        }
+    }
+    Ok(())
+}

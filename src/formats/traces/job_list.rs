@@ -1,0 +1,135 @@
+//! The job list: `OFFSET USER RUNTIME sbatch-options`, with `steps.txt`, `reservations.txt` and `t0.txt` beside it.
+
+use std::path::Path;
+
+use rustc_hash::FxHashMap;
+
+use super::collector::{Collector, JobNames, Row};
+use super::{RowCounts, TraceFile};
+use crate::formats::sbatch::JobOptions;
+use crate::formats::settings::Setting;
+use crate::formats::table::Source;
+use crate::formats::values::{self, seconds};
+use crate::formats::{Fault, Loaded, Notes, Origin, Parsed, slurm, text};
+use crate::model::{Id, JobId, Outcome, SimTime, Step, Trace, Work};
+
+/// The first `N` words, and the rest of the line.
+fn leading<'a, const N: usize>(mut line: &'a str, form: &str) -> Parsed<([&'a str; N], &'a str)> {
+    let words = [(); N].map(|()| {
+        let word;
+        (word, line) = line.split_at(line.bytes().position(|byte| byte.is_ascii_whitespace()).unwrap_or(line.len()));
+        line = line.trim_start();
+        word
+    });
+    if words.contains(&"") {
+        Err(Fault::new("this line is too short", format!("write {form}")))
+    } else {
+        Ok((words, line))
+    }
+}
+
+const FORM: &str = "OFFSET USER RUNTIME sbatch-options";
+
+pub fn is_row(line: &str) -> bool {
+    leading(line.trim(), FORM).is_ok_and(|([offset, _, run_time], rest)| {
+        let is_number = |word: &str| word.parse::<f64>().is_ok();
+        (is_number(offset) && is_number(run_time))
+            || ((is_number(offset) || is_number(run_time)) && rest.starts_with('-'))
+    })
+}
+
+fn for_each_row_beside(
+    list: &Path,
+    name: &str,
+    notes: &mut Notes,
+    mut each: impl FnMut(&Origin, &str) -> Parsed<()>,
+) -> Loaded<()> {
+    let path = list.with_file_name(name);
+    if !path.is_file() {
+        return Ok(());
+    }
+    notes.used(&path);
+    let file = Origin::file(&path);
+    text::for_each_line(text::open(&path, text::LARGEST_SETTINGS_FILE)?, &file, |number, line| {
+        if line.starts_with('#') { Ok(()) } else { each(&file.line(number), line) }
+    })
+}
+
+pub fn read(source: Source, path: &Path, notes: &mut Notes) -> Loaded<TraceFile> {
+    let file = source.origin.clone();
+    let mut collector = Collector::new(&file, SimTime::default());
+    for_each_row_beside(path, "t0.txt", notes, |_, line| {
+        values::instant(line).map(|unix| collector.epoch = SimTime(-unix))
+    })?;
+    let mut rows = RowCounts::default();
+    // Most lines differ only in the job's name, so the other options are parsed once.
+    let (mut templates, mut shared) = (FxHashMap::default(), String::new());
+    text::for_each_line(source.into_reader(), &file, |line, text| {
+        if text.starts_with('#') {
+            return Ok(());
+        }
+        let ([offset, user, run_time], options) = leading(text, FORM)?;
+        let named =
+            options.rsplit_once("--job-name=").filter(|_| !options.bytes().any(|byte| b"\"'\\#".contains(&byte)));
+        let (before, rest) = named.unwrap_or((options, ""));
+        let (name, after) = rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
+        shared.clear();
+        shared.extend([before, after]);
+        if !templates.contains_key(&shared) {
+            templates.insert(shared.clone(), collector.template(JobOptions::parse_line(&shared)?, line));
+        }
+        let template = &templates[&shared];
+        let name = if name.is_empty() { template.options.name.as_deref().unwrap_or("job") } else { name };
+        let submit = SimTime::default() + seconds(offset).map_err(|fault| fault.within("OFFSET"))?;
+        let work =
+            Work { run_time: seconds(run_time).map_err(|fault| fault.within("RUNTIME"))?, exit: Outcome::Completed };
+        rows.used += 1;
+        collector.add(&Row { line, id: "", name, user, submit, time_limit: None, work }, template)
+    })?;
+    let mut trace = collector.finish(SimTime::default(), notes)?;
+    add_steps(&mut trace, path, notes)?;
+    Ok(TraceFile { trace, rows, reservations: reservations(path, notes)?, swf: None })
+}
+
+fn add_steps(trace: &mut Trace, path: &Path, notes: &mut Notes) -> Loaded<()> {
+    let mut names = None;
+    for_each_row_beside(path, "steps.txt", notes, |_, line| {
+        let ([job, name, offset, run_time], options) = leading(line, "JOB STEP OFFSET RUNTIME srun-options")?;
+        let jobs = names.get_or_insert_with(|| JobNames::of(trace)).find(job, JobId::at(trace.jobs.len()))?;
+        let options = JobOptions::parse_line(options)?;
+        let step = Step {
+            name: name.into(),
+            offset: seconds(offset)?,
+            run_time: seconds(run_time)?.min(options.time_limit.unwrap_or(crate::model::Seconds::UNLIMITED)),
+            resources: options.request.resources,
+            exact: options.exact,
+            overlap: options.overlap,
+            gpu_bind: options.gpu_bind,
+        };
+        trace.steps.extend(JobId::each(&jobs).map(|job| (job, step.clone())));
+        if trace.steps.len() > Trace::MOST_JOBS / 10 {
+            Err(Fault::new("there are over 2 million steps", "replay fewer"))
+        } else {
+            Ok(())
+        }
+    })
+}
+
+fn reservations(path: &Path, notes: &mut Notes) -> Loaded<Vec<Setting>> {
+    let mut reservations = Vec::new();
+    for_each_row_beside(path, "reservations.txt", notes, |origin, line| {
+        let ([start, end], options) = leading(line, "START END scontrol-options")?;
+        let mut reservation = Setting::table("", slurm::pairs(options, origin)?, origin);
+        for (key, offset) in [("StartTime", start), ("EndTime", end)] {
+            reservation.put(Setting::text(key, &format!("{}s", seconds(offset)?.0), origin));
+        }
+        let name = reservation
+            .take("ReservationName")
+            .or(reservation.take("Reservation"))
+            .and_then(|name| name.as_text().ok());
+        reservations
+            .push(Setting { key: name.unwrap_or(format!("reservation_{}", reservations.len() + 1)), ..reservation });
+        Ok(())
+    })?;
+    Ok(reservations)
+}

@@ -1,0 +1,145 @@
+//! gresim's own trace: a table with a row for each job, in CSV or Parquet.
+
+use std::io;
+
+use rustc_hash::FxHashMap;
+
+use super::collector::{Collector, Row};
+use super::{RowCounts, TraceFile};
+use crate::formats::sbatch::{self, JobOptions};
+use crate::formats::sheet::{Cell, Sheet, unguard};
+use crate::formats::table::{Header, Source};
+use crate::formats::values::{self, seconds};
+use crate::formats::{Fault, Loaded, Notes, Parsed, check_format};
+use crate::model::{Clock, GENERATED_EPOCH, Outcome, Seconds, SimTime, Trace, Work};
+
+const FORMAT: i64 = 1;
+pub const COLUMNS: [&str; 13] = [
+    "format",
+    "id",
+    "name",
+    "user",
+    "account",
+    "submit",
+    "run_time",
+    "time_limit",
+    "outcome",
+    "partition",
+    "qos",
+    "gres",
+    "options",
+];
+/// A submit time from here on is Unix time, and not an offset.
+const UNIX_TIMES: i64 = 1_000_000_000;
+
+pub fn is_header(header: &Header) -> bool {
+    header.column(&["runtime"]).is_some() && header.column(&["submit"]).is_some()
+}
+
+/// Seconds, or one of Slurm's times with a colon.
+fn span(text: &str) -> Parsed<Seconds> {
+    if text.contains(':') || text.eq_ignore_ascii_case("UNLIMITED") { values::slurm_time(text) } else { seconds(text) }
+}
+
+pub fn read(source: Source, header: &Header, notes: &mut Notes) -> Loaded<TraceFile> {
+    let file = source.origin.clone();
+    let own = ["format", "id", "name", "user", "submit", "runtime", "timelimit", "outcome", "options"];
+    let [format, id, name, user, submit, run_time, time_limit, outcome, options] =
+        own.map(|name| header.column(&[name]));
+    // Any column named after an option of sbatch gives that option.
+    let as_options: Vec<_> = header
+        .names
+        .iter()
+        .enumerate()
+        .filter_map(|(column, name)| Some((column, sbatch::option_with_value(name)?)))
+        .collect();
+    for (column, title) in header.titles.iter().enumerate() {
+        if !title.is_empty()
+            && !own.contains(&header.names[column].as_str())
+            && as_options.iter().all(|&(known, _)| known != column)
+        {
+            let fault = Fault::unknown("column", title, COLUMNS);
+            notes.warn(file.line(header.line).problem(format!("{}, which is not used", fault.cause), fault.fix));
+        }
+    }
+    let (mut collector, mut rows, mut templates) =
+        (Collector::new(&file, GENERATED_EPOCH), RowCounts::default(), FxHashMap::default());
+    let mut first_submit = SimTime::NEVER;
+    source.for_each_row(header, |line, row| {
+        let columns = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        if row.iter().skip(columns).any(|cell| !cell.is_empty()) {
+            return Err(Fault::new(
+                "this row has more cells than the header",
+                "put quotes around a value that holds the separator",
+            ));
+        }
+        let cell = |column: Option<usize>| unguard(column.and_then(|column| row.get(column)).unwrap_or_default());
+        let optional = |column| Some(cell(column)).filter(|text| !text.is_empty());
+        optional(format).map_or(Ok(()), |version| check_format(version, FORMAT))?;
+        let given = as_options.iter().map(|&(column, _)| Some(column)).chain([options]);
+        let key: String = given.flat_map(|column| [cell(column), "\n"]).collect();
+        if !templates.contains_key(&key) {
+            let mut parsed = JobOptions::default();
+            as_options.iter().try_for_each(|&(column, option)| {
+                optional(Some(column)).map_or(Ok(()), |value| parsed.set(option, value))
+            })?;
+            parsed.add_line(cell(options))?;
+            templates.insert(key.clone(), collector.template(parsed, line));
+        }
+        let submit = values::whole(cell(submit), 0..=UNIX_TIMES)
+            .or_else(|_| values::instant(cell(submit)))
+            .map_err(|fault| fault.within("submit"))?;
+        if submit >= UNIX_TIMES {
+            collector.epoch = SimTime::default();
+        }
+        first_submit = first_submit.min(SimTime(submit));
+        let exit = optional(outcome).map_or(Ok(Outcome::Completed), |text| {
+            values::word(text, &Outcome::NAMED[..=Outcome::NodeFail as usize])
+        })?;
+        let template = &templates[&key];
+        let row = Row {
+            line,
+            id: cell(id),
+            name: optional(name).or(template.options.name.as_deref()).or(optional(id)).unwrap_or("job"),
+            user: optional(user).unwrap_or("unknown"),
+            submit: SimTime(submit),
+            time_limit: optional(time_limit)
+                .map(span)
+                .transpose()
+                .map_err(|fault| fault.within("time_limit"))?
+                .filter(|limit| limit.0 > 0),
+            work: Work { run_time: span(cell(run_time)).map_err(|fault| fault.within("run_time"))?, exit },
+        };
+        rows.used += 1;
+        collector.add(&row, template)
+    })?;
+    let start = if collector.epoch == GENERATED_EPOCH { Clock::default().start } else { first_submit };
+    Ok(TraceFile { trace: collector.finish(start, notes)?, rows, ..TraceFile::default() })
+}
+
+/// Writes a generated trace, which has no arrays, dependencies or steps.
+pub fn write_rows(trace: &Trace, sheet: &mut dyn Sheet) -> io::Result<()> {
+    sheet.header(&COLUMNS)?;
+    let requests = trace.requests.map(|request| {
+        (request.partitions.join(","), sbatch::write_gres(request), sbatch::write_other_options(request))
+    });
+    for (id, job) in trace.jobs.entries() {
+        let (partition, gres, options) = &requests[job.ask.request];
+        sheet.row(&[
+            Cell::number(FORMAT),
+            Cell::Text(&trace.id_of(id)),
+            Cell::Text(trace.name_of(id)),
+            Cell::Text(&trace.users[job.ask.user]),
+            Cell::Text(job.ask.account.map_or("", |account| &trace.accounts[account])),
+            Cell::number(job.submit.0),
+            Cell::number(job.work.run_time.0),
+            Cell::Whole(job.ask.time_limit.filter(|&limit| limit != Seconds::UNLIMITED).map(|limit| limit.0)),
+            Cell::Text(job.work.exit.name()),
+            Cell::Text(partition),
+            Cell::Text(trace.requests[job.ask.request].qos.as_deref().unwrap_or_default()),
+            Cell::Text(gres),
+            Cell::Text(options),
+        ])?;
+    }
+    Ok(())
+}

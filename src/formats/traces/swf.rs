@@ -1,0 +1,89 @@
+//! The Standard Workload Format of the Parallel Workloads Archive.
+
+use rustc_hash::FxHashMap;
+
+use super::collector::trace_is_full;
+use super::{RowCounts, SwfHeader, TraceFile};
+use crate::formats::table::Source;
+use crate::formats::{Fault, Loaded, Parsed, text, values};
+use crate::model::{Ask, Clock, Outcome, Request, Resources, Seconds, SimTime, TraceBuilder, Work};
+
+/// By position from 1, as the format counts them.
+const SUBMIT: usize = 2;
+const RUN_TIME: usize = 4;
+const ALLOCATED: usize = 5;
+const REQUESTED: usize = 8;
+const ESTIMATE: usize = 9;
+const USER: usize = 12;
+const GROUP: usize = 13;
+
+fn number(fields: &[&str], position: usize) -> Parsed<i64> {
+    let text = fields[position - 1];
+    let number = text
+        .parse()
+        .ok()
+        .or_else(|| text.parse::<f64>().ok().filter(|number| number.is_finite()).map(|number| number.round() as i64));
+    let fault = || {
+        Fault::not_a("a number that fits here", text, "write seconds or a count, or -1 if unknown")
+            .within(&format!("field {position}"))
+    };
+    number.filter(|number| *number < 1 << 32).ok_or_else(fault)
+}
+
+pub fn read(source: Source) -> Loaded<TraceFile> {
+    let (file, mut builder, mut rows) = (source.origin.clone(), TraceBuilder::default(), RowCounts::default());
+    let (mut processors, mut nodes, mut clock) = (None, None, Clock::default());
+    let mut requests = FxHashMap::default();
+    text::for_each_line(source.into_reader(), &file, |_, line| {
+        if let Some(comment) = line.strip_prefix([';', '#']) {
+            let (key, value) = comment.split_once(':').unwrap_or_default();
+            let first_word = value.split_whitespace().next().unwrap_or_default();
+            match key.trim().to_lowercase().as_str() {
+                "maxprocs" => processors = Some(values::count(first_word, 1..=1 << 24)?),
+                "maxnodes" => nodes = values::count(first_word, 1..=1 << 24).ok(),
+                "unixstarttime" => clock.epoch = SimTime(-values::instant(first_word).unwrap_or(0)),
+                _ => {}
+            }
+            return Ok(());
+        }
+        let mut fields = ["-1"; GROUP];
+        if fields.iter_mut().zip(line.split_ascii_whitespace()).map(|(field, text)| *field = text).count() < ESTIMATE {
+            return Err(Fault::new("this line has too few fields", "an SWF line has 18 numbers, separated by blanks"));
+        }
+        let (submit, run_time, estimate) =
+            (number(&fields, SUBMIT)?, number(&fields, RUN_TIME)?, number(&fields, ESTIMATE)?);
+        let size = Some(number(&fields, REQUESTED)?)
+            .filter(|&size| size > 0)
+            .map_or_else(|| number(&fields, ALLOCATED), Ok)?;
+        let faults = [
+            (submit < 0, "without a submit time"),
+            (run_time <= 0, "without a run time"),
+            (estimate <= 0, "without a time estimate"),
+            (size <= 0, "without a size"),
+            (size > processors.or(nodes).unwrap_or(1 << 24).into(), "larger than the machine"),
+        ];
+        if let Some((_, reason)) = faults.into_iter().find(|(applies, _)| *applies) {
+            rows.leave_out(reason);
+            return Ok(());
+        }
+        let request = *requests.entry(size).or_insert_with(|| {
+            builder.request(&Request {
+                resources: Resources { tasks: Some(size as u32), ..Resources::default() },
+                ..Request::default()
+            })
+        });
+        let known = |position: usize| Some(fields[position - 1]).filter(|text| !text.starts_with('-'));
+        let (user, account) =
+            (builder.user(known(USER).unwrap_or("unknown")), known(GROUP).map(|group| builder.account(group)));
+        let ask =
+            Ask { user, account, request, time_limit: Some(Seconds(estimate).min(Seconds::LONGEST)), conditions: None };
+        let work = Work { run_time: Seconds(run_time).min(Seconds::LONGEST), exit: Outcome::Completed };
+        rows.used += 1;
+        builder.push(fields[0], fields[0], SimTime(submit), ask, work).map(drop).ok_or_else(trace_is_full)
+    })?;
+    let mut trace = builder.finish(clock);
+    // Some logs count from the Unix epoch, and not from their first job.
+    trace.clock.start =
+        trace.jobs.first().map(|job| job.submit).filter(|&first| first.0 > Seconds::YEAR.0).unwrap_or_default();
+    Ok(TraceFile { trace, rows, reservations: Vec::new(), swf: Some(SwfHeader { processors: processors.or(nodes) }) })
+}

@@ -1,0 +1,26 @@
+//! A discrete-event simulator of shared GPU clusters.
+//!
+//! gresim is used through its command line and the files that it writes. [`main`] is the whole public API, so that the
+//! inside stays free to change. `docs/architecture.md` describes the modules, each of which uses only those before it.
+
+mod model;
+
+mod alloc;
+
+mod sched;
+
+mod workload;
+
+mod engine;
+
+mod analysis;
+
+mod formats;
+
+mod study;
+
+mod report;
+
+mod cli;
+
+pub use cli::main;

@@ -1,0 +1,100 @@
+//! Card models, and the MIG layouts that they can hold.
+
+/// How far a figure can be trusted, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Basis {
+    Assumed,
+    Datasheet,
+    Measured,
+}
+
+impl Basis {
+    pub const NAMED: [(&'static str, Self); 3] =
+        [("assumed", Self::Assumed), ("datasheet", Self::Datasheet), ("measured", Self::Measured)];
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Figure {
+    pub value: f64,
+    pub basis: Basis,
+    pub source: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Card {
+    /// The name in scenarios, and the GPU type in Slurm: `h200_nvl`.
+    pub model: String,
+    pub title: String,
+    /// Other GPU types by which sites know it.
+    pub aliases: Vec<String>,
+    pub memory_gb: Option<Figure>,
+    pub bandwidth_gb_s: Option<Figure>,
+    pub fp64_tflops: Option<Figure>,
+    pub fp32_tflops: Option<Figure>,
+    /// Dense BF16, or FP16 on cards without it.
+    pub tensor_tflops: Option<Figure>,
+    pub max_watts: Option<Figure>,
+    /// Empty if the card has no MIG.
+    pub mig: Vec<MigProfile>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MigProfile {
+    pub name: String,
+    pub compute_slices: u32,
+    /// An instance takes this many memory slots in a row, from one of `starts`.
+    pub slots: u32,
+    pub starts: Vec<u32>,
+    pub max_count: u32,
+}
+
+impl MigProfile {
+    pub const MOST_SLOTS: u32 = 16;
+
+    fn slot_mask(&self, start: u32) -> u64 {
+        ((1 << self.slots) - 1) << start
+    }
+}
+
+impl Card {
+    /// The profile with this name. Suffixes such as `+me` change only media and graphics engines.
+    pub fn profile(&self, name: &str) -> Option<&MigProfile> {
+        let (plain, variant) = name.split_at(name.find(['+', '-']).unwrap_or(name.len()));
+        let known = ["", "+me", "+me.all", "+gfx", "-me"].contains(&variant);
+        self.mig.iter().find(|profile| known && profile.name.eq_ignore_ascii_case(plain))
+    }
+
+    pub fn compute_slices(&self) -> u32 {
+        self.mig.iter().map(|profile| profile.compute_slices).max().unwrap_or(0)
+    }
+
+    pub fn memory_slots(&self) -> u32 {
+        self.mig.iter().map(|profile| profile.slots).max().unwrap_or(0)
+    }
+
+    /// A first slot for each instance such that none overlap, if the card can hold them all.
+    pub fn place(&self, instances: &[&MigProfile]) -> Option<Vec<u32>> {
+        let copies = |profile: &MigProfile| instances.iter().filter(|other| other.name == profile.name).count() as u32;
+        let slices: u32 = instances.iter().map(|profile| profile.compute_slices).sum();
+        if slices > self.compute_slices() || instances.iter().any(|profile| copies(profile) > profile.max_count) {
+            return None;
+        }
+        place_from(instances, 0, &mut Vec::new())
+    }
+}
+
+/// `dead_ends` holds sets of taken slots that are known to lead nowhere, which keeps the search small.
+fn place_from(instances: &[&MigProfile], taken: u64, dead_ends: &mut Vec<u64>) -> Option<Vec<u32>> {
+    let Some((profile, rest)) = instances.split_first() else { return Some(Vec::new()) };
+    if dead_ends.contains(&taken) {
+        return None;
+    }
+    for &start in profile.starts.iter().filter(|&&start| taken & profile.slot_mask(start) == 0) {
+        if let Some(mut starts) = place_from(rest, taken | profile.slot_mask(start), dead_ends) {
+            starts.insert(0, start);
+            return Some(starts);
+        }
+    }
+    dead_ends.push(taken);
+    None
+}

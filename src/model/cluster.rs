@@ -1,0 +1,168 @@
+//! The hardware: nodes and their identified devices.
+
+use super::{Card, CardId, DeviceSet, GpuTypeId, IdVec, MigProfile, NodeId, NodeSet};
+
+/// Memory in MiB, as Slurm counts it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MiB(pub u64);
+
+impl MiB {
+    pub fn times(self, count: u32) -> Self {
+        Self(self.0.saturating_mul(count.into()))
+    }
+
+    /// How many times `each` fits into this.
+    pub fn holds(self, each: Self) -> u32 {
+        self.0.checked_div(each.0).and_then(|count| count.try_into().ok()).unwrap_or(u32::MAX)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    pub cards: IdVec<CardId, Card>,
+    pub gpu_types: IdVec<GpuTypeId, GpuType>,
+    pub nodes: IdVec<NodeId, Node>,
+}
+
+/// A GPU type as Slurm knows it, on one card model: the same MIG profile on two models makes two.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GpuType {
+    /// Empty for untyped GPUs.
+    pub name: String,
+    /// Unknown for a type that the catalogue lacks.
+    pub card: Option<CardId>,
+    pub is_slice: bool,
+    pub profile: Option<MigProfile>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub name: String,
+    /// Cores that jobs may use.
+    pub socket_cores: Vec<u32>,
+    pub cpus_per_core: u32,
+    /// Memory that jobs may use.
+    pub memory: MiB,
+    pub weight: u32,
+    pub features: Vec<String>,
+    /// False if it is configured as down or drained, and so never takes a job.
+    pub in_service: bool,
+    /// By Slurm's index.
+    pub devices: Vec<Device>,
+    pub sharing: Option<Sharing>,
+    /// Generic resources that have a count but no identity.
+    pub counted: Vec<CountedGres>,
+    pub layout: DeviceLayout,
+}
+
+/// A whole card or a MIG instance.
+#[derive(Clone, Debug)]
+pub struct Device {
+    pub gpu_type: GpuTypeId,
+    /// The part of an installed card that it stands for. The devices on one card add up to 1.
+    pub card_share: f64,
+    /// The sockets that it is near, as bits. Zero if it has no affinity.
+    pub sockets: u64,
+    /// Links to each device of the node. Empty if unknown.
+    pub links: Vec<u8>,
+    /// Shards or MPS units.
+    pub shares: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ShareKind {
+    Shard,
+    Mps,
+}
+
+impl ShareKind {
+    pub fn named(gres: &str) -> Option<Self> {
+        [Self::Shard, Self::Mps].into_iter().find(|kind| kind.name() == gres)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Shard => "shard",
+            Self::Mps => "mps",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sharing {
+    pub kind: ShareKind,
+    /// gres.conf's `one_sharing`: only one device of the node is shared at a time.
+    pub one_device_at_a_time: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct CountedGres {
+    pub name: String,
+    pub kind: String,
+    pub count: u64,
+    pub consumable: bool,
+}
+
+/// A node's devices as sets, so that fitting a job needs no walk over them.
+#[derive(Clone, Debug, Default)]
+pub struct DeviceLayout {
+    pub all: DeviceSet,
+    pub by_type: Vec<(GpuTypeId, DeviceSet)>,
+    /// Empty if no device has an affinity.
+    pub by_socket: Vec<DeviceSet>,
+    pub has_links: bool,
+}
+
+impl DeviceLayout {
+    pub fn of(devices: &[Device], sockets: usize) -> Self {
+        let those = |wanted: &dyn Fn(&Device) -> bool| (0..devices.len()).filter(|&i| wanted(&devices[i])).collect();
+        let mut types: Vec<_> = devices.iter().map(|device| device.gpu_type).collect();
+        types.sort();
+        types.dedup();
+        let bound_sockets = if devices.iter().any(|device| device.sockets != 0) { sockets } else { 0 };
+        Self {
+            all: those(&|_| true),
+            by_type: types.into_iter().map(|kind| (kind, those(&|device| device.gpu_type == kind))).collect(),
+            by_socket: (0..bound_sockets).map(|socket| those(&|device| device.sockets >> socket & 1 == 1)).collect(),
+            has_links: devices.iter().any(|device| !device.links.is_empty()),
+        }
+    }
+}
+
+impl Node {
+    pub const MOST_SOCKETS: u32 = 64;
+
+    pub fn cpus(&self) -> u32 {
+        self.socket_cores.iter().sum::<u32>() * self.cpus_per_core
+    }
+}
+
+impl Cluster {
+    pub fn no_nodes(&self) -> NodeSet {
+        NodeSet::none(self.nodes.len())
+    }
+
+    pub fn nodes_where(&self, wanted: impl Fn(&Node) -> bool) -> NodeSet {
+        NodeSet::of(self.nodes.len(), self.nodes.ids().filter(|&id| wanted(&self.nodes[id])))
+    }
+
+    pub fn node_named(&self, name: &str) -> Option<NodeId> {
+        let found = self.nodes.binary_search_by(|node| natural_order(&node.name, name));
+        found.ok().map(super::Id::at)
+    }
+
+    pub fn devices(&self) -> impl Iterator<Item = &Device> {
+        self.nodes.iter().flat_map(|node| &node.devices)
+    }
+}
+
+/// Slurm's order of nodes: n2 before n10.
+pub fn natural_order(a: &str, b: &str) -> std::cmp::Ordering {
+    fn pieces(name: &str) -> impl Iterator<Item = (usize, &[u8])> {
+        name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(|piece| {
+            let digits = &piece[piece.iter().take_while(|&&byte| byte == b'0').count()..];
+            if piece[0].is_ascii_digit() { (digits.len(), digits) } else { (usize::MAX, piece) }
+        })
+    }
+    pieces(a).cmp(pieces(b)).then_with(|| a.cmp(b))
+}

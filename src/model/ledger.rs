@@ -1,0 +1,152 @@
+//! What happened in a run.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::{
+    AssociationId, AttemptId, DeviceSet, IdVec, JobId, MiB, NodeId, PartitionId, QosId, Quirk, Reason, Seconds, SimTime,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    Completed,
+    Failed,
+    Timeout,
+    Cancelled,
+    Preempted,
+    NodeFail,
+    Rejected,
+    Pending,
+    Running,
+}
+
+impl Outcome {
+    pub const NAMED: [(&'static str, Self); 9] = [
+        ("completed", Self::Completed),
+        ("failed", Self::Failed),
+        ("timeout", Self::Timeout),
+        ("cancelled", Self::Cancelled),
+        ("preempted", Self::Preempted),
+        ("node_fail", Self::NodeFail),
+        ("rejected", Self::Rejected),
+        ("pending", Self::Pending),
+        ("running", Self::Running),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMED[self as usize].0
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Ledger {
+    /// A row for each job submitted.
+    pub jobs: IdVec<JobId, JobFate>,
+    /// In order of start.
+    pub attempts: IdVec<AttemptId, Attempt>,
+    pub holdings: Vec<Holding>,
+    pub steps: Vec<StepRun>,
+    /// When Slurm cancelled each job that it did while the job was pending.
+    pub cancellations: BTreeMap<JobId, SimTime>,
+    /// How many jobs met each quirk.
+    pub quirks: BTreeMap<Quirk, u64>,
+    pub snapshots: Vec<Snapshot>,
+    /// From the first submission to the last submission or end.
+    pub span: Range<SimTime>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct JobFate {
+    pub outcome: Outcome,
+    /// What it waited on longest, or why it was refused.
+    pub reason: Option<Reason>,
+    pub filing: Option<Filing>,
+    /// `None` again after a requeue, as is `attempt`.
+    pub eligible: Option<SimTime>,
+    pub attempt: Option<AttemptId>,
+}
+
+/// Where a job ran, or asked to, once defaults and submit rules were applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Filing {
+    /// The first of a list, until the job starts.
+    pub partition: PartitionId,
+    pub association: Option<AssociationId>,
+    pub qos: QosId,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attempt {
+    pub job: JobId,
+    pub eligible: SimTime,
+    pub start: SimTime,
+    pub end: SimTime,
+    pub outcome: Outcome,
+    /// Before Slurm truncates it.
+    pub billing: f64,
+    pub holdings: Range<u32>,
+}
+
+/// What an attempt held on one node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Holding {
+    pub node: NodeId,
+    pub tasks: u32,
+    pub cpus: u32,
+    pub memory: MiB,
+    pub devices: DeviceSet,
+    /// Shards or MPS units on `devices`. Zero if they were held whole.
+    pub shares: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StepRun {
+    /// Its place in the trace's list of steps.
+    pub step: usize,
+    /// Empty if it was refused, or its job ended first.
+    pub tasks: Vec<StepTask>,
+    pub during: Range<SimTime>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StepTask {
+    pub node: NodeId,
+    /// All that the step holds on this node.
+    pub step_devices: DeviceSet,
+    pub visible: DeviceSet,
+}
+
+/// What `sshare` and `sprio` would print at one instant.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Snapshot {
+    pub time: SimTime,
+    pub shares: IdVec<AssociationId, ShareRow>,
+    pub priorities: Vec<(JobId, PartitionId, u32)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ShareRow {
+    pub usage: f64,
+    /// Only users have one.
+    pub factor: Option<f64>,
+}
+
+impl Attempt {
+    pub fn wait(&self) -> Seconds {
+        self.start - self.eligible
+    }
+
+    pub fn elapsed(&self) -> Seconds {
+        self.end - self.start
+    }
+}
+
+impl Ledger {
+    pub fn holdings_of(&self, attempt: &Attempt) -> &[Holding] {
+        &self.holdings[attempt.holdings.start as usize..attempt.holdings.end as usize]
+    }
+
+    pub fn last_attempt(&self, job: JobId) -> Option<&Attempt> {
+        Some(&self.attempts[self.jobs.get(super::Id::index(job))?.attempt?])
+    }
+}

@@ -1,0 +1,42 @@
+//! The vocabulary of the simulator, as plain data.
+
+mod accounts;
+mod calendar;
+mod card;
+mod cluster;
+mod ids;
+mod ledger;
+mod limits;
+mod node_set;
+mod partition;
+mod people;
+mod policy;
+mod reason;
+mod request;
+mod scenario;
+mod submit_rule;
+mod time;
+mod trace;
+mod tres;
+mod version;
+
+pub use accounts::*;
+pub use calendar::*;
+pub use card::*;
+pub use cluster::*;
+pub(crate) use ids::define_id;
+pub use ids::*;
+pub use ledger::*;
+pub use limits::*;
+pub use node_set::*;
+pub use partition::*;
+pub use people::*;
+pub use policy::*;
+pub use reason::*;
+pub use request::*;
+pub use scenario::*;
+pub use submit_rule::*;
+pub use time::*;
+pub use trace::*;
+pub use tres::*;
+pub use version::*;

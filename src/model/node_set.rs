@@ -1,0 +1,166 @@
+//! Sets of nodes, and of one node's devices, as bits.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::{Id, NodeId};
+
+/// Every set that meets another must have been made for the same number of nodes.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub struct NodeSet {
+    words: SmallVec<[u64; 4]>,
+}
+
+impl Clone for NodeSet {
+    fn clone(&self) -> Self {
+        Self { words: SmallVec::from_slice(&self.words) }
+    }
+}
+
+impl NodeSet {
+    pub fn none(node_count: usize) -> Self {
+        Self { words: smallvec![0; node_count.div_ceil(64)] }
+    }
+
+    pub fn of(node_count: usize, nodes: impl IntoIterator<Item = NodeId>) -> Self {
+        let mut set = Self::none(node_count);
+        nodes.into_iter().for_each(|node| set.insert(node));
+        set
+    }
+
+    pub fn insert(&mut self, node: NodeId) {
+        self.words[node.index() / 64] |= 1 << (node.index() % 64);
+    }
+
+    pub fn remove(&mut self, node: NodeId) {
+        self.words[node.index() / 64] &= !(1 << (node.index() % 64));
+    }
+
+    pub fn set(&mut self, node: NodeId, member: bool) {
+        if member { self.insert(node) } else { self.remove(node) }
+    }
+
+    pub fn clear(&mut self) {
+        self.words.fill(0);
+    }
+
+    pub fn contains(&self, node: NodeId) -> bool {
+        self.words[node.index() / 64] >> (node.index() % 64) & 1 == 1
+    }
+
+    pub fn len(&self) -> u32 {
+        self.words.iter().map(|word| word.count_ones()).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.words.iter().all(|&word| word == 0)
+    }
+
+    pub fn add_all(&mut self, other: &Self) {
+        self.words.iter_mut().zip(&other.words).for_each(|(ours, theirs)| *ours |= theirs);
+    }
+
+    pub fn keep_only(&mut self, other: &Self) {
+        self.words.iter_mut().zip(&other.words).for_each(|(ours, theirs)| *ours &= theirs);
+    }
+
+    pub fn remove_all(&mut self, other: &Self) {
+        self.words.iter_mut().zip(&other.words).for_each(|(ours, theirs)| *ours &= !theirs);
+    }
+
+    pub fn shared_with(&self, other: &Self) -> Self {
+        let mut shared = self.clone();
+        shared.keep_only(other);
+        shared
+    }
+
+    pub fn meets(&self, other: &Self) -> bool {
+        self.words.iter().zip(&other.words).any(|(ours, theirs)| ours & theirs != 0)
+    }
+
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.words.iter().zip(&other.words).all(|(ours, theirs)| ours & !theirs == 0)
+    }
+
+    /// In node order.
+    pub fn iter(&self) -> Members<'_> {
+        Members { words: &self.words, next_word: 0, bits: 0 }
+    }
+}
+
+#[derive(Clone)]
+pub struct Members<'a> {
+    words: &'a [u64],
+    next_word: usize,
+    bits: u64,
+}
+
+impl Iterator for Members<'_> {
+    type Item = NodeId;
+
+    fn next(&mut self) -> Option<NodeId> {
+        while self.bits == 0 {
+            self.bits = *self.words.get(self.next_word)?;
+            self.next_word += 1;
+        }
+        let bit = self.bits.trailing_zeros() as usize;
+        self.bits &= self.bits - 1;
+        Some(NodeId::at((self.next_word - 1) * 64 + bit))
+    }
+}
+
+/// Devices of one node, by Slurm's index.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct DeviceSet(u128);
+
+impl DeviceSet {
+    pub const CAPACITY: usize = 128;
+    pub const NONE: Self = Self(0);
+
+    pub fn single(index: usize) -> Self {
+        Self(1 << index)
+    }
+
+    pub fn len(self) -> u32 {
+        self.0.count_ones()
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn contains(self, index: usize) -> bool {
+        self.0 >> index & 1 == 1
+    }
+
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub fn shared_with(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    pub fn lowest(self, count: u32) -> Self {
+        self.iter().take(count as usize).collect()
+    }
+
+    /// Lowest index first.
+    pub fn iter(self) -> impl Iterator<Item = usize> + Clone {
+        let mut bits = self.0;
+        std::iter::from_fn(move || {
+            let index = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
+            bits &= bits - 1;
+            Some(index)
+        })
+    }
+}
+
+impl FromIterator<usize> for DeviceSet {
+    fn from_iter<Indexes: IntoIterator<Item = usize>>(indexes: Indexes) -> Self {
+        indexes.into_iter().map(Self::single).fold(Self::NONE, Self::with)
+    }
+}

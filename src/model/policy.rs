@@ -1,0 +1,191 @@
+//! The cluster-wide settings of slurm.conf that change who starts when and where.
+
+use super::{Quirk, Seconds, SlurmVersion, TresWeights};
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub scheduler: SchedulerKind,
+    pub version: SlurmVersion,
+    /// Those that this version has and that were not switched off.
+    pub quirks: Vec<Quirk>,
+    pub selection: Selection,
+    pub main: MainScheduler,
+    pub backfill: Backfill,
+    pub priority: Priority,
+    pub preemption: Preemption,
+    pub enforce: Enforce,
+    pub enforce_partition_limits: EnforcePartitionLimits,
+    pub max_job_count: u32,
+    pub max_array_size: u32,
+    pub requeue_by_default: bool,
+    pub requeue_delay: Seconds,
+    pub max_batch_requeue: u32,
+    pub kill_invalid_dependents: bool,
+    pub kill_wait: Seconds,
+    pub reservation_overrun: Seconds,
+    /// With an Epilog, every job's end causes a pass at once.
+    pub has_epilog: bool,
+    /// cgroup.conf's ConstrainDevices: a task's devices are counted from 0.
+    pub constrain_devices: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SchedulerKind {
+    Slurm,
+    Fcfs,
+    Easy,
+}
+
+impl SchedulerKind {
+    pub const NAMED: [(&'static str, Self); 3] = [("slurm", Self::Slurm), ("fcfs", Self::Fcfs), ("easy", Self::Easy)];
+}
+
+/// SelectType and its parameters.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Selection {
+    pub whole_nodes: bool,
+    pub tracks_memory: bool,
+    pub least_loaded: bool,
+    pub pack_serial_at_end: bool,
+    pub enforce_binding: bool,
+    pub least_loaded_shares: bool,
+    pub shares_may_span: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct MainScheduler {
+    /// `None` turns the main scheduler off.
+    pub interval: Option<Seconds>,
+    pub batch_delay: Seconds,
+    pub defer: bool,
+    pub queue_depth: u32,
+    pub partition_depth: Option<u32>,
+    pub max_starts: Option<u32>,
+    pub limits_block: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Backfill {
+    /// `None` turns backfill off.
+    pub interval: Option<Seconds>,
+    pub window: Seconds,
+    pub resolution: Seconds,
+    pub max_tests: u32,
+    pub max_slots: u32,
+    pub max_starts: Option<u32>,
+    pub max_per_user: Option<u32>,
+    pub max_per_association: Option<u32>,
+    pub max_per_partition: Option<u32>,
+    pub max_per_user_and_partition: Option<u32>,
+    pub max_array_plans: u32,
+    pub max_plans_per_partition: Option<u32>,
+    pub min_age_to_reserve: Seconds,
+    pub min_priority_to_reserve: u32,
+    pub one_plan_per_job: bool,
+    pub prefer_busy_nodes: bool,
+    pub plan_running_jobs: bool,
+    pub linear_window: Option<Seconds>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Priority {
+    /// False for `priority/basic`.
+    pub multifactor: bool,
+    pub weights: PriorityWeights,
+    pub calc_period: Seconds,
+    /// Zero for no decay.
+    pub half_life: Seconds,
+    pub max_age: Seconds,
+    pub usage_reset: Option<UsageReset>,
+    pub formula: FairShareFormula,
+    pub dampening: f64,
+    pub billing: BillingRule,
+    pub favor_small: bool,
+    pub flags: PriorityFlags,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PriorityWeights {
+    pub age: f64,
+    pub association: f64,
+    pub fair_share: f64,
+    pub job_size: f64,
+    pub partition: f64,
+    pub qos: f64,
+    pub tres: TresWeights,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PriorityFlags {
+    pub accrue_always: bool,
+    pub increase_only: bool,
+    pub size_relative_to_time: bool,
+    pub raw_association: bool,
+    pub raw_partition: bool,
+    pub raw_qos: bool,
+    pub raw_tres: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FairShareFormula {
+    FairTree,
+    Classic,
+    DepthOblivious,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BillingRule {
+    Sum,
+    MaxTres,
+    MaxTresGres,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UsageReset {
+    Daily,
+    Weekly,
+    Monthly,
+    Quarterly,
+    Yearly,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Preemption {
+    pub by: Option<PreemptBy>,
+    pub mode: PreemptMode,
+    pub exempt_time: Seconds,
+    /// KillWait + MessageTimeout: how long a job that has preempted waits before it may again.
+    pub pause: Seconds,
+    pub youngest_first: bool,
+    pub strict_order: bool,
+    pub reorder_count: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PreemptBy {
+    PartitionTier,
+    Qos,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PreemptMode {
+    Off,
+    Cancel,
+    Requeue,
+}
+
+/// AccountingStorageEnforce, with the implied words filled in.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Enforce {
+    pub associations: bool,
+    pub limits: bool,
+    pub qos: bool,
+    pub safe: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EnforcePartitionLimits {
+    No,
+    Any,
+    All,
+}

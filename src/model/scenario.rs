@@ -1,0 +1,66 @@
+//! Everything that one simulation needs.
+
+use std::sync::Arc;
+
+use super::{
+    Accounts, Cluster, Group, IdVec, JobId, Ledger, Outage, Partition, PartitionId, Policy, Reservation, ReservationId,
+    Seconds, SubmitRule, Trace, TresTable,
+};
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub name: String,
+    pub site: Site,
+    pub workload: Workload,
+    pub seed: u64,
+}
+
+/// Hardware, policy and accounts.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub cluster: Cluster,
+    pub policy: Policy,
+    pub tres: TresTable,
+    pub partitions: IdVec<PartitionId, Partition>,
+    pub default_partition: Option<PartitionId>,
+    pub accounts: Accounts,
+    pub submit_rules: Vec<SubmitRule>,
+    pub reservations: IdVec<ReservationId, Reservation>,
+    pub outages: Vec<Outage>,
+    /// One node, always up, whose jobs ask only for a number of processors: the machine of an SWF log.
+    pub is_processor_pool: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Workload {
+    Replay(Arc<Trace>),
+    /// Drawn afresh for each of `runs` seeds.
+    Generate {
+        groups: Vec<Group>,
+        duration: Seconds,
+        runs: u32,
+    },
+}
+
+impl Site {
+    pub fn partition_named(&self, name: &str) -> Option<PartitionId> {
+        self.partitions.id_where(|partition| partition.name == name)
+    }
+}
+
+/// A finished simulation, with all that is needed to read its Ledger.
+#[derive(Clone, Copy)]
+pub struct Run<'a> {
+    pub site: &'a Site,
+    pub trace: &'a Trace,
+    pub ledger: &'a Ledger,
+}
+
+impl<'a> Run<'a> {
+    /// The account that a job was charged to, or else the one that it named. Empty if neither.
+    pub fn account_of(&self, job: JobId) -> &'a str {
+        let charged = self.ledger.jobs[job].filing.and_then(|filing| filing.association);
+        let named = || self.trace.jobs[job].ask.account.map_or("", |account| self.trace.accounts[account].as_str());
+        charged.map_or_else(named, |association| &self.site.accounts.associations[association].account)
+    }
+}

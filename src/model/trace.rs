@@ -1,0 +1,181 @@
+//! A list of jobs, independent of any site.
+
+use std::borrow::Cow;
+use std::hash::Hash;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::{AccountNameId, Clock, Id, IdVec, JobId, Outcome, Request, RequestId, Seconds, SimTime, Step, UserId};
+
+#[derive(Clone, Debug, Default)]
+pub struct Trace {
+    /// In order of submission. The tasks of an array are neighbours.
+    pub jobs: IdVec<JobId, Job>,
+    pub requests: IdVec<RequestId, Request>,
+    pub users: IdVec<UserId, String>,
+    pub accounts: IdVec<AccountNameId, String>,
+    pub steps: Vec<(JobId, Step)>,
+    pub clock: Clock,
+    /// Ids and names end to end, since a million small strings would double the memory.
+    labels: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub label: Label,
+    pub submit: SimTime,
+    pub ask: Ask,
+    pub work: Work,
+}
+
+/// All that a scheduler may know of a job.
+#[derive(Clone, Debug)]
+pub struct Ask {
+    pub user: UserId,
+    pub account: Option<AccountNameId>,
+    pub request: RequestId,
+    pub time_limit: Option<Seconds>,
+    /// Boxed, because most jobs have none.
+    pub conditions: Option<Box<Conditions>>,
+}
+
+/// What the job does once it runs. No scheduler sees this.
+#[derive(Clone, Copy, Debug)]
+pub struct Work {
+    pub run_time: Seconds,
+    /// How it ends if nothing stops it.
+    pub exit: Outcome,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Conditions {
+    pub array: Option<ArrayTask>,
+    pub begin: Option<SimTime>,
+    pub deadline: Option<SimTime>,
+    pub dependency: Option<Dependency>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ArrayTask {
+    pub index: u32,
+    /// How many tasks of the array come before this one.
+    pub position: u32,
+    pub task_count: u32,
+    pub highest_index: u32,
+    pub throttle: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dependency {
+    /// `?` in place of `,`: one prerequisite is enough.
+    pub any: bool,
+    pub prerequisites: Vec<Prerequisite>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Prerequisite {
+    pub after: After,
+    /// One job, or all tasks of an array.
+    pub jobs: Range<JobId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum After {
+    Start(Seconds),
+    End,
+    Success,
+    Failure,
+    /// As `End`, but a job that Slurm refused is no obstacle.
+    Namesake,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Label {
+    start: u32,
+    id_len: u16,
+    name_len: u16,
+}
+
+impl Ask {
+    pub fn array(&self) -> Option<ArrayTask> {
+        self.conditions.as_ref()?.array
+    }
+}
+
+impl JobId {
+    pub fn plus(self, jobs: u32) -> Self {
+        Self::at(self.index() + jobs as usize)
+    }
+
+    pub fn each(jobs: &Range<Self>) -> impl DoubleEndedIterator<Item = Self> + use<> {
+        (jobs.start.index()..jobs.end.index()).map(Self::at)
+    }
+}
+
+impl Trace {
+    pub const MOST_JOBS: usize = 20_000_000;
+
+    /// A job without an id of its own is numbered from 1 in order of submission, as Slurm would.
+    pub fn id_of(&self, job: JobId) -> Cow<'_, str> {
+        match self.jobs[job].label {
+            Label { id_len: 0, .. } => (job.index() + 1).to_string().into(),
+            label => self.labels[label.start as usize..][..label.id_len.into()].into(),
+        }
+    }
+
+    pub fn name_of(&self, job: JobId) -> &str {
+        let label = self.jobs[job].label;
+        &self.labels[label.start as usize + usize::from(label.id_len)..][..label.name_len.into()]
+    }
+}
+
+/// Collects jobs in any order, storing each distinct request, user and account once.
+#[derive(Default)]
+pub struct TraceBuilder {
+    trace: Trace,
+    requests: FxHashMap<Request, RequestId>,
+    users: FxHashMap<String, UserId>,
+    accounts: FxHashMap<String, AccountNameId>,
+}
+
+fn intern<I: Id, T>(ids: &mut FxHashMap<T::Owned, I>, items: &mut IdVec<I, T::Owned>, item: &T) -> I
+where
+    T: ToOwned<Owned: Hash + Eq> + Hash + Eq + ?Sized,
+{
+    ids.get(item).copied().unwrap_or_else(|| *ids.entry(item.to_owned()).or_insert(items.push(item.to_owned())))
+}
+
+impl TraceBuilder {
+    pub fn request(&mut self, request: &Request) -> RequestId {
+        intern(&mut self.requests, &mut self.trace.requests, request)
+    }
+
+    pub fn user(&mut self, name: &str) -> UserId {
+        intern(&mut self.users, &mut self.trace.users, name)
+    }
+
+    pub fn account(&mut self, name: &str) -> AccountNameId {
+        intern(&mut self.accounts, &mut self.trace.accounts, name)
+    }
+
+    /// `None` once the trace is full.
+    pub fn push(&mut self, id: &str, name: &str, submit: SimTime, ask: Ask, work: Work) -> Option<Label> {
+        let label = Label {
+            start: self.trace.labels.len().try_into().ok().filter(|_| self.trace.jobs.len() < Trace::MOST_JOBS)?,
+            id_len: id.len().try_into().ok()?,
+            name_len: name.len().try_into().ok()?,
+        };
+        self.trace.labels.extend([id, name]);
+        self.trace.jobs.push(Job { label, submit, ask, work });
+        Some(label)
+    }
+
+    /// Jobs submitted in the same second keep the order in which they were pushed.
+    pub fn finish(mut self, clock: Clock) -> Trace {
+        if !self.trace.jobs.is_sorted_by_key(|job| job.submit) {
+            self.trace.jobs.sort_by_key(|job| job.submit);
+        }
+        Trace { clock, ..self.trace }
+    }
+}

@@ -1,0 +1,144 @@
+//! Charts as SVG text, drawn by plotters, which escapes every label.
+
+use plotters::coord::Shift;
+use plotters::prelude::*;
+
+use super::units::time_unit;
+use crate::analysis::Estimate;
+use crate::model::Seconds;
+
+pub type Drawn = Result<String, DrawingAreaErrorKind<std::io::Error>>;
+
+/// From Okabe and Ito's palette, which the colour-blind can tell apart. The page's legends repeat them.
+const COLOURS: [RGBColor; 3] = [RGBColor(0, 114, 178), RGBColor(230, 159, 0), RGBColor(0, 158, 115)];
+const INK: RGBColor = RGBColor(60, 66, 74);
+const GRID: RGBColor = RGBColor(226, 229, 233);
+const WIDTH: u32 = 860;
+const LONGEST_LABEL: usize = 20;
+
+fn font() -> TextStyle<'static> {
+    ("sans-serif", 16).into_font().color(&INK)
+}
+
+fn svg(
+    height: u32,
+    draw: impl FnOnce(&DrawingArea<SVGBackend, Shift>) -> Result<(), DrawingAreaErrorKind<std::io::Error>>,
+) -> Drawn {
+    let mut text = String::new();
+    {
+        let area = SVGBackend::with_string(&mut text, (WIDTH, height)).into_drawing_area();
+        area.fill(&WHITE)?;
+        draw(&area)?;
+        area.present()?;
+    }
+    Ok(text)
+}
+
+/// Without the float noise that tick values carry.
+fn tick(value: &f64) -> String {
+    ((value * 1e4).round() / 1e4).to_string()
+}
+
+/// One mean for each `bin`, under a line at `capacity` if there is one.
+pub fn over_time(means: &[f64], bin: Seconds, capacity: Option<f64>, unit: &str) -> Drawn {
+    let length = (bin.0 * means.len().max(1) as i64) as f64;
+    let (scale, time_name) = time_unit(length);
+    let (step, end) = (bin.0 as f64 / scale, length / scale);
+    let top = means.iter().copied().fold(capacity.unwrap_or(1.0), f64::max) * 1.08;
+    svg(190, |area| {
+        let mut chart = ChartBuilder::on(area)
+            .margin(8)
+            .margin_right(18)
+            .x_label_area_size(40)
+            .y_label_area_size(64)
+            .build_cartesian_2d(0.0..end, 0.0..top)?;
+        chart
+            .configure_mesh()
+            .disable_x_mesh()
+            .max_light_lines(0)
+            .bold_line_style(GRID)
+            .axis_style(INK)
+            .label_style(font())
+            .y_labels(5)
+            .x_label_formatter(&tick)
+            .y_label_formatter(&tick)
+            .x_desc(format!("{time_name} from the start"))
+            .y_desc(unit)
+            .draw()?;
+        let steps = means
+            .iter()
+            .enumerate()
+            .flat_map(|(place, &mean)| [(place as f64 * step, mean), ((place + 1) as f64 * step, mean)]);
+        let colour = COLOURS[usize::from(capacity.is_none())];
+        chart.draw_series(AreaSeries::new(steps, 0.0, colour.mix(0.75)))?;
+        chart.draw_series(capacity.map(|level| PathElement::new([(0.0, level), (end, level)], INK)))?;
+        Ok(())
+    })
+}
+
+pub struct Bars {
+    pub label: String,
+    /// One for each series.
+    pub values: Vec<Option<Estimate>>,
+}
+
+impl Bars {
+    pub fn largest(rows: &[Self]) -> f64 {
+        rows.iter()
+            .flat_map(|row| row.values.iter().flatten())
+            .map(|value| value.mean + value.margin.unwrap_or(0.0))
+            .fold(0.0, f64::max)
+    }
+}
+
+/// A group of horizontal bars for each row, with whiskers for intervals. `scale` is how much one `unit` stands for.
+pub fn bars(rows: &[Bars], scale: f64, unit: &str) -> Drawn {
+    let (count, series) = (rows.len().max(1), rows.first().map_or(1, |row| row.values.len()));
+    let right = (Bars::largest(rows) / scale).max(1.0) * 1.05;
+    svg(56 + (count * (12 * series + 12)) as u32, |area| {
+        let mut chart = ChartBuilder::on(area)
+            .margin(8)
+            .margin_left(170)
+            .margin_right(18)
+            .x_label_area_size(40)
+            .build_cartesian_2d(0.0..right, count as f64..0.0)?;
+        chart
+            .configure_mesh()
+            .disable_y_mesh()
+            .max_light_lines(0)
+            .bold_line_style(GRID)
+            .axis_style(INK)
+            .label_style(font())
+            .x_label_formatter(&tick)
+            .x_desc(unit)
+            .draw()?;
+        for (place, row) in rows.iter().enumerate() {
+            let shown: String = row
+                .label
+                .chars()
+                .take(LONGEST_LABEL)
+                .chain((row.label.chars().count() > LONGEST_LABEL).then_some('…'))
+                .collect();
+            let (x, y) = chart.backend_coord(&(0.0, place as f64 + 0.5));
+            let anchor = plotters::style::text_anchor::Pos::new(
+                plotters::style::text_anchor::HPos::Right,
+                plotters::style::text_anchor::VPos::Center,
+            );
+            area.draw_text(&shown, &font().pos(anchor), (x - 8, y))?;
+            let thickness = 1.0 / (series + 1) as f64;
+            for (index, value) in row.values.iter().enumerate() {
+                let Some(Estimate { mean, margin }) = *value else { continue };
+                let top = place as f64 + thickness * (index as f64 + 0.5);
+                chart.draw_series([Rectangle::new(
+                    [(0.0, top), (mean / scale, top + thickness * 0.9)],
+                    COLOURS[index % COLOURS.len()].filled(),
+                )])?;
+                let whisker = |margin: f64| {
+                    [mean - margin, mean + margin].map(|end| (end.max(0.0) / scale, top + thickness * 0.45))
+                };
+                chart.draw_series(margin.map(|margin| PathElement::new(whisker(margin), INK)))?;
+            }
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,120 @@
+//! The answer in sentences, and what was assumed on the way to it.
+
+use super::Results;
+use super::units::{amount, counted, duration, percent, thousands, wait};
+use crate::model::{Outcome, Quirk, SchedulerKind, Workload};
+
+pub fn headline(Results { runs, .. }: Results) -> Vec<String> {
+    let first = runs.first();
+    let (share, of_what) = match first.hardware.installed_cards {
+        0 => (runs.estimate(|figures| figures.hardware.cpu_share_allocated), "CPU"),
+        _ => (runs.estimate(|figures| figures.hardware.card_share_allocated), "card"),
+    };
+    if first.wait_seconds.jobs == 0 {
+        return vec![format!("None of the {} started.", counted(first.jobs["total"], "job"))];
+    }
+    let mut sentences = vec![format!(
+        "{} of {of_what} time was allocated. Half of the jobs started within {}, and 95% within {}.",
+        percent(share),
+        wait(runs.estimate(|figures| figures.wait_seconds.p50)),
+        wait(runs.estimate(|figures| figures.wait_seconds.p95)),
+    )];
+    let p95_of = |size| runs.estimate(|figures| figures.sizes.iter().find(|own| own.size == size)?.wait_seconds.p95);
+    let slowest = first
+        .sizes
+        .iter()
+        .filter_map(|own| Some((own.size, p95_of(own.size)?)))
+        .max_by(|a, b| a.1.mean.total_cmp(&b.1.mean));
+    let mean = format!("The mean wait was {}.", wait(runs.estimate(|figures| figures.wait_seconds.mean)));
+    sentences.push(match slowest.filter(|(_, p95)| p95.mean >= 60.0 && first.sizes.len() > 1) {
+        Some((size, p95)) => format!("{mean} Jobs with {size} waited longest: p95 {}.", wait(Some(p95))),
+        None => mean,
+    });
+    sentences
+}
+
+/// What became of the jobs, and what went wrong for any.
+pub fn outcomes(Results { runs, .. }: Results) -> Vec<String> {
+    let first = runs.first();
+    let counts = Outcome::NAMED.iter().filter(|(_, outcome)| first.count(*outcome) > 0);
+    let counts: Vec<_> = counts.map(|&(name, outcome)| format!("{} {name}", thousands(first.count(outcome)))).collect();
+    let whose = if runs.figures.len() > 1 { " in the first run" } else { "" };
+    let mut sentences = vec![format!("{}{whose}: {}.", counted(first.jobs["total"], "job"), counts.join(", "))];
+    let mut reasons: Vec<_> = first.never_ran.iter().collect();
+    reasons.sort_by_key(|&(_, jobs)| std::cmp::Reverse(jobs));
+    let commonest: Vec<_> =
+        reasons.iter().take(3).map(|(reason, jobs)| format!("{} {reason}", thousands(**jobs))).collect();
+    if !commonest.is_empty() {
+        sentences.push(format!(
+            "Never ran: {}{}. jobs.csv has each reason.",
+            commonest.join(", "),
+            if reasons.len() > 3 { " and others" } else { "" }
+        ));
+    }
+    let lost = [
+        ("preemption", runs.estimate(|figures| Some(figures.hardware.card_hours_lost_to_preemption))),
+        ("node failures", runs.estimate(|figures| Some(figures.hardware.card_hours_lost_to_node_failure))),
+    ];
+    let lost = lost.into_iter().filter(|(_, hours)| hours.is_some_and(|hours| hours.mean > 0.0));
+    sentences.extend(lost.map(|(cause, hours)| format!("GPU-hours lost to {cause}: {}.", amount(hours))));
+    if first.steps_not_started > 0 {
+        sentences.push(format!(
+            "{} never started: too large, of another GPU type, or too late.",
+            counted(first.steps_not_started as u64, "step")
+        ));
+    }
+    for quirk in Quirk::ALL {
+        if let Some(&jobs) = first.quirks.get(quirk.name()) {
+            sentences.push(format!(
+                "A quirk of Slurm 26.05: {} {}. To switch it off: --set quirks.{}=false",
+                counted(jobs, "job"),
+                quirk.effect(),
+                quirk.name()
+            ));
+        }
+    }
+    sentences
+}
+
+pub fn hardware(Results { runs, .. }: Results) -> String {
+    let hardware = &runs.first().hardware;
+    let nodes = format!("{} with {}", counted(hardware.nodes as u64, "node"), counted(hardware.cpus, "CPU"));
+    match (hardware.installed_cards, hardware.schedulable_devices as u64) {
+        (0, _) => nodes,
+        (cards, devices) if cards == devices => format!("{nodes} and {}", counted(cards, "card")),
+        (cards, devices) => {
+            format!("{nodes} and {} as {}", counted(cards, "card"), counted(devices, "schedulable device"))
+        }
+    }
+}
+
+pub fn assumptions(Results { input, runs }: Results) -> Vec<String> {
+    let (scenario, policy) = (&input.scenario, &input.scenario.site.policy);
+    let scheduler = match policy.scheduler {
+        SchedulerKind::Slurm if policy.version.is_recorded() => format!("Slurm {}", policy.version),
+        SchedulerKind::Slurm => {
+            format!("Slurm {} (only 22.05 and 26.05 are checked against recordings)", policy.version)
+        }
+        SchedulerKind::Fcfs => "FCFS, with no priorities or limits".into(),
+        SchedulerKind::Easy => "EASY backfilling, with no priorities or limits".into(),
+    };
+    let period = duration((runs.window.end - runs.window.start).0 as f64);
+    let mut sentences = vec![match scenario.workload {
+        Workload::Replay(_) => {
+            format!("One replay of {period} under {scheduler}, from an empty cluster. Run times are as recorded.")
+        }
+        Workload::Generate { runs: 1, .. } => format!(
+            "One run of {period} under {scheduler}, with seed {}. Set runs above 1 for intervals.",
+            scenario.seed
+        ),
+        Workload::Generate { runs, .. } => {
+            format!("{runs} runs of {period} under {scheduler}, from seed {}; ± is a 95% interval.", scenario.seed)
+        }
+    }];
+    if let Some(rows) = input.rows.as_ref().filter(|rows| !rows.left_out.is_empty()) {
+        let left_out: Vec<_> =
+            rows.left_out.iter().map(|(reason, rows)| format!("{} {reason}", thousands(*rows))).collect();
+        sentences.push(format!("Used {} of the trace. Left out: {}.", counted(rows.used, "row"), left_out.join(", ")));
+    }
+    sentences
+}

@@ -1,0 +1,54 @@
+//! `summary.json`.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::Results;
+use crate::analysis::{Estimate, Figures};
+use crate::formats::RowCounts;
+use crate::model::SchedulerKind;
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize)]
+struct Summary<'a> {
+    format: u32,
+    name: &'a str,
+    policy: &'a str,
+    slurm_version: String,
+    seed: u64,
+    /// Those of the first run, so that they agree with `jobs.csv`.
+    #[serde(flatten)]
+    figures: &'a Figures,
+    runs: usize,
+    over_runs: BTreeMap<&'static str, Option<Estimate>>,
+    trace_rows: Option<&'a RowCounts>,
+    warnings: Vec<String>,
+}
+
+pub fn summary_json(Results { input, runs }: Results) -> serde_json::Result<String> {
+    let policy = &input.scenario.site.policy;
+    serde_json::to_string_pretty(&Summary {
+        format: FORMAT,
+        name: &input.scenario.name,
+        policy: SchedulerKind::NAMED[policy.scheduler as usize].0,
+        slurm_version: policy.version.to_string(),
+        seed: input.scenario.seed,
+        figures: runs.first(),
+        runs: runs.figures.len(),
+        over_runs: BTreeMap::from([
+            ("wait_mean", runs.estimate(|figures| figures.wait_seconds.mean)),
+            ("wait_p50", runs.estimate(|figures| figures.wait_seconds.p50)),
+            ("wait_p95", runs.estimate(|figures| figures.wait_seconds.p95)),
+            ("card_share_allocated", runs.estimate(|figures| figures.hardware.card_share_allocated)),
+        ]),
+        trace_rows: input.rows.as_ref(),
+        warnings: input
+            .notes
+            .warnings
+            .iter()
+            .map(|warning| format!("{}: {}", warning.origin, warning.fault.cause))
+            .collect(),
+    })
+}

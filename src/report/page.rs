@@ -1,0 +1,185 @@
+//! `report.html`: one page that needs no script and no network.
+
+use std::error::Error;
+
+use askama::Template;
+
+use super::charts::{self, Bars};
+use super::tables::{self, Table, account_label};
+use super::units::{counted, duration, time_unit};
+use super::{Results, findings};
+use crate::analysis::{AccountFigures, Timeline, Waits};
+use crate::model::Run;
+
+const MOST_CHARTED_ACCOUNTS: usize = 15;
+const MOST_CHARTED_TYPES: usize = 12;
+const MOST_LISTED_ACCOUNTS: usize = 200;
+
+#[derive(Template)]
+#[template(path = "report.html")]
+struct Page<'a> {
+    name: &'a str,
+    hardware: String,
+    headline: Vec<String>,
+    outcomes: Vec<String>,
+    sections: Vec<Section>,
+    assumptions: Vec<String>,
+    warnings: Vec<String>,
+}
+
+struct Section {
+    title: &'static str,
+    note: String,
+    legend: &'static [&'static str],
+    /// Each with its caption.
+    charts: Vec<(String, String)>,
+    table: Option<Table>,
+}
+
+type Built<T> = Result<T, Box<dyn Error>>;
+
+pub fn page(results: Results) -> Built<String> {
+    let Results { input, runs } = results;
+    let timeline =
+        Timeline::of(Run { site: &input.scenario.site, trace: &runs.trace, ledger: &runs.ledger }, &runs.window);
+    let mut sections = vec![in_use(results, &timeline)?, queue(results, &timeline)?];
+    sections.extend([waits_by_account(results)?, waits_by_size(results)?, shares(results)?]);
+    let cards = tables::cards(results);
+    sections.extend((!cards.rows.is_empty()).then(|| Section {
+        title: "The cards",
+        note: "From the catalogue: datasheet figures unless marked. A job's run time does not depend on the card that it gets.".into(),
+        legend: &[],
+        charts: Vec::new(),
+        table: Some(cards),
+    }));
+    let page = Page {
+        name: &input.scenario.name,
+        hardware: findings::hardware(results),
+        headline: findings::headline(results),
+        outcomes: findings::outcomes(results),
+        sections,
+        assumptions: findings::assumptions(results),
+        warnings: input
+            .notes
+            .warnings
+            .iter()
+            .map(|warning| format!("{}: {}", warning.origin, warning.fault.cause))
+            .collect(),
+    };
+    Ok(page.render()?)
+}
+
+fn means_over(results: Results, timeline: &Timeline) -> String {
+    format!(
+        "Means over {}{}.",
+        duration(timeline.bin.0 as f64),
+        if results.runs.figures.len() > 1 { ", in the first run" } else { "" }
+    )
+}
+
+fn in_use(results: Results, timeline: &Timeline) -> Built<Section> {
+    let hardware = &results.runs.first().hardware;
+    let mut note = format!("{} The line is what is installed.", means_over(results, timeline));
+    if hardware.types.is_empty() {
+        let chart = charts::over_time(&timeline.cpus, timeline.bin, Some(hardware.cpus as f64), "CPUs")?;
+        return Ok(Section {
+            title: "CPUs in use",
+            note,
+            legend: &[],
+            charts: vec![(String::new(), chart)],
+            table: None,
+        });
+    }
+    note += " A MIG instance is one device, and a shard counts as its part of one. Allocated does not mean busy.";
+    if hardware.card_hours_in_steps > 0.0 {
+        note += &format!(
+            " Job steps held {:.2} of the {:.2} card-hours that jobs were allocated.",
+            hardware.card_hours_in_steps, hardware.card_hours_allocated
+        );
+    }
+    let mut charts = Vec::new();
+    for (kind, means) in hardware.types.iter().zip(&timeline.devices).take(MOST_CHARTED_TYPES) {
+        let caption = format!("{}: {}", kind.name, counted(kind.devices as u64, "device"));
+        charts.push((caption, charts::over_time(means, timeline.bin, Some(kind.devices as f64), "in use")?));
+    }
+    Ok(Section { title: "GPUs in use, by type", note, legend: &[], charts, table: Some(tables::gpu_types(results)) })
+}
+
+fn queue(results: Results, timeline: &Timeline) -> Built<Section> {
+    Ok(Section {
+        title: "Queue length",
+        note: format!("Jobs that were eligible and had not started. {}", means_over(results, timeline)),
+        legend: &[],
+        charts: vec![(String::new(), charts::over_time(&timeline.queue, timeline.bin, None, "jobs waiting")?)],
+        table: None,
+    })
+}
+
+const WAIT_FIGURES: [fn(&Waits) -> Option<f64>; 3] = [|waits| waits.p50, |waits| waits.mean, |waits| waits.p95];
+
+fn wait_section(title: &'static str, note: String, rows: &[Bars], table: Table) -> Built<Section> {
+    let (scale, unit) = time_unit(Bars::largest(rows));
+    let chart = charts::bars(rows, scale, &format!("wait ({unit})"))?;
+    Ok(Section {
+        title,
+        note,
+        legend: &["median", "mean", "95th percentile"],
+        charts: vec![(String::new(), chart)],
+        table: Some(table),
+    })
+}
+
+fn by_account(results: Results, figures: &[&dyn Fn(&AccountFigures) -> Option<f64>]) -> Vec<Bars> {
+    let row = |first: &AccountFigures| Bars {
+        label: account_label(&first.account),
+        values: figures.iter().map(|figure| results.runs.estimate_for(&first.account, figure)).collect(),
+    };
+    results.runs.first().accounts.iter().take(MOST_CHARTED_ACCOUNTS).map(row).collect()
+}
+
+fn which_accounts(results: Results) -> String {
+    match results.runs.first().accounts.len() {
+        ..=MOST_CHARTED_ACCOUNTS => String::new(),
+        all => format!(" The chart has the {MOST_CHARTED_ACCOUNTS} of {all} accounts with most billing."),
+    }
+}
+
+fn waits_by_account(results: Results) -> Built<Section> {
+    let [p50, mean, p95] = WAIT_FIGURES.map(|figure| move |own: &AccountFigures| figure(&own.wait_seconds));
+    let note = format!("A wait runs from when a job became eligible to its start.{}", which_accounts(results));
+    wait_section(
+        "Waits by account",
+        note,
+        &by_account(results, &[&p50, &mean, &p95]),
+        tables::accounts(results, MOST_LISTED_ACCOUNTS),
+    )
+}
+
+fn waits_by_size(results: Results) -> Built<Section> {
+    let row = |size: &str| Bars {
+        label: size.into(),
+        values: WAIT_FIGURES
+            .map(|figure| {
+                results.runs.estimate(|all| figure(&all.sizes.iter().find(|own| own.size == size)?.wait_seconds))
+            })
+            .into(),
+    };
+    let rows: Vec<_> = results.runs.first().sizes.iter().map(|own| row(own.size)).collect();
+    wait_section("Waits by job size", "By what each job was allocated.".into(), &rows, tables::sizes(results))
+}
+
+fn shares(results: Results) -> Built<Section> {
+    let rows = by_account(
+        results,
+        &[&|own| own.share_promised, &|own| own.share_received, &|own| own.share_received_while_contested],
+    );
+    let note = "Promised follows the shares of the accounts that submitted work. Fair-share can act only while jobs wait, and \
+        an account that asks for less than its share receives less.";
+    Ok(Section {
+        title: "Share promised and received",
+        note: format!("{note}{}", which_accounts(results)),
+        legend: &["promised", "received over the whole run", "received while jobs waited"],
+        charts: vec![(String::new(), charts::bars(&rows, 0.01, "share of billing (%)")?)],
+        table: None,
+    })
+}

@@ -1,0 +1,91 @@
+//! The tables that the terminal and the page share.
+
+use super::Results;
+use super::units::{amount, percent, thousands, wait};
+use crate::analysis::{AccountFigures, Estimate, Waits};
+use crate::formats::printable;
+use crate::model::{Basis, Figure};
+
+pub struct Table {
+    pub header: Vec<&'static str>,
+    pub rows: Vec<Vec<String>>,
+}
+
+pub fn account_label(account: &str) -> String {
+    if account.is_empty() { "(none)".into() } else { printable(account) }
+}
+
+/// The `most` accounts with most billing.
+pub fn accounts(Results { runs, .. }: Results, most: usize) -> Table {
+    let row = |first: &AccountFigures| {
+        let estimate = |figure: fn(&AccountFigures) -> Option<f64>| runs.estimate_for(&first.account, figure);
+        vec![
+            account_label(&first.account),
+            amount(estimate(|own| Some(own.jobs as f64))),
+            wait(estimate(|own| own.wait_seconds.p50)),
+            wait(estimate(|own| own.wait_seconds.p95)),
+            amount(estimate(|own| Some(own.never_ran as f64))),
+            percent(estimate(|own| own.share_promised).map(|share| Estimate { margin: None, ..share })),
+            percent(estimate(|own| own.share_received_while_contested.or(own.share_received))),
+        ]
+    };
+    let header = vec!["Account", "Jobs", "Median wait", "p95 wait", "Never ran", "Promised", "Received"];
+    Table { header, rows: runs.first().accounts.iter().take(most).map(row).collect() }
+}
+
+pub fn sizes(Results { runs, .. }: Results) -> Table {
+    let row = |size: &'static str| {
+        let estimate = |figure: fn(&Waits) -> Option<f64>| {
+            runs.estimate(|all| figure(&all.sizes.iter().find(|own| own.size == size)?.wait_seconds))
+        };
+        let waits = [estimate(|own| own.p50), estimate(|own| own.mean), estimate(|own| own.p95)].map(wait);
+        [size.into(), amount(estimate(|own| Some(own.jobs as f64)))].into_iter().chain(waits).collect()
+    };
+    Table {
+        header: vec!["Size", "Jobs", "Median wait", "Mean wait", "p95 wait"],
+        rows: runs.first().sizes.iter().map(|own| row(own.size)).collect(),
+    }
+}
+
+pub fn gpu_types(Results { runs, .. }: Results) -> Table {
+    let types = runs.first().hardware.types.iter().enumerate();
+    let rows = types.map(|(place, first)| {
+        vec![
+            printable(&first.name),
+            amount(Estimate::of([Some(first.cards)])),
+            thousands(first.devices as u64),
+            amount(runs.estimate(|figures| Some(figures.hardware.types[place].card_hours_allocated))),
+            percent(runs.estimate(|figures| figures.hardware.types[place].share_allocated)),
+        ]
+    });
+    Table { header: vec!["GPU type", "Cards", "Devices", "Card-hours", "Allocated"], rows: rows.collect() }
+}
+
+/// The catalogue's entries for the cards installed.
+pub fn cards(Results { input, .. }: Results) -> Table {
+    let cluster = &input.scenario.site.cluster;
+    let installed =
+        cluster.cards.entries().filter(|(id, _)| cluster.gpu_types.iter().any(|kind| kind.card == Some(*id)));
+    let rows = installed.map(|(_, card)| {
+        let figures = [
+            &card.memory_gb,
+            &card.bandwidth_gb_s,
+            &card.fp64_tflops,
+            &card.fp32_tflops,
+            &card.tensor_tflops,
+            &card.max_watts,
+        ];
+        let mut sources: Vec<_> = figures.iter().filter_map(|figure| Some(figure.as_ref()?.source.as_str())).collect();
+        sources.dedup();
+        let write = |figure: &Option<Figure>| match figure {
+            None => "-".into(),
+            Some(Figure { value, basis: Basis::Datasheet, .. }) => value.to_string(),
+            Some(Figure { value, basis, .. }) => format!("{value} ({})", Basis::NAMED[*basis as usize].0),
+        };
+        [card.title.clone()].into_iter().chain(figures.map(write)).chain([sources.join("; ")]).collect()
+    });
+    Table {
+        header: vec!["Card", "GB", "GB/s", "FP64 TFLOPS", "FP32 TFLOPS", "Tensor TFLOPS", "Watts", "Source"],
+        rows: rows.collect(),
+    }
+}

@@ -1,0 +1,38 @@
+//! The summary that fits one screen: the answer, then the evidence, then what was assumed.
+
+use comfy_table::{CellAlignment, ColumnConstraint, Width, presets};
+
+use super::tables::{self, Table};
+use super::{Results, findings};
+
+const MOST_ACCOUNTS: usize = 6;
+const MOST_TYPES: usize = 4;
+
+/// `total` is how many rows there would be if none were left out.
+fn lines(table: Table, total: usize) -> Vec<String> {
+    let shown = table.rows.len();
+    let mut grid = comfy_table::Table::new();
+    grid.load_style(presets::NOTHING).set_header(table.header);
+    for row in table.rows {
+        grid.add_row(comfy_table::Row::from(row).max_height(1).clone());
+    }
+    grid.set_constraints([ColumnConstraint::UpperBoundary(Width::Fixed(26))]);
+    grid.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    let more = (total > shown).then(|| format!("  and {} more, in summary.json", total - shown));
+    grid.lines().filter(|_| shown > 0).map(|line| format!(" {}", line.trim_end())).chain(more).collect()
+}
+
+pub fn summary(results: Results) -> String {
+    let first = results.runs.first();
+    let mut types = tables::gpu_types(results);
+    types.rows.truncate(MOST_TYPES);
+    let parts = [
+        findings::headline(results),
+        lines(tables::accounts(results, MOST_ACCOUNTS), first.accounts.len()),
+        lines(types, first.hardware.types.len()),
+        findings::outcomes(results),
+        vec!["Received is the share of billing while jobs were waiting, if any were.".into()],
+        findings::assumptions(results),
+    ];
+    parts.concat().join("\n")
+}

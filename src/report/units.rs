@@ -1,0 +1,68 @@
+//! Numbers in units that suit them, each with its interval where it has one.
+
+use crate::analysis::Estimate;
+
+const ABSENT: &str = "-";
+
+pub fn thousands(number: u64) -> String {
+    let digits = number.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// `1 job`, `2 jobs`.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", thousands(number), if number == 1 { "" } else { "s" })
+}
+
+/// Seconds in the unit, and its name.
+pub fn time_unit(seconds: f64) -> (f64, &'static str) {
+    match seconds {
+        ..120.0 => (1.0, "s"),
+        ..7200.0 => (60.0, "min"),
+        ..259_200.0 => (3600.0, "h"),
+        _ => (86_400.0, "days"),
+    }
+}
+
+fn scaled(estimate: Option<Estimate>, scale: f64, decimals: usize, unit: &str) -> String {
+    let write = |number: f64| {
+        if decimals == 0 {
+            thousands((number / scale).round() as u64)
+        } else {
+            format!("{:.decimals$}", number / scale)
+        }
+    };
+    match estimate {
+        None => ABSENT.into(),
+        Some(Estimate { mean, margin: Some(margin) }) if margin > 0.0 => {
+            format!("{} ± {}{unit}", write(mean), write(margin))
+        }
+        Some(Estimate { mean, .. }) => format!("{}{unit}", write(mean)),
+    }
+}
+
+pub fn wait(estimate: Option<Estimate>) -> String {
+    let seconds = estimate.map_or(0.0, |estimate| estimate.mean);
+    let (scale, unit) = time_unit(seconds);
+    scaled(estimate, scale, usize::from(scale > 1.0 && seconds / scale < 10.0), &format!(" {unit}"))
+}
+
+pub fn duration(seconds: f64) -> String {
+    wait(Some(Estimate { mean: seconds, margin: None })).replace(".0 ", " ")
+}
+
+pub fn percent(estimate: Option<Estimate>) -> String {
+    scaled(estimate, 0.01, usize::from(estimate.is_some_and(|share| share.mean > 0.0 && share.mean < 0.095)), "%")
+}
+
+pub fn amount(estimate: Option<Estimate>) -> String {
+    scaled(
+        estimate,
+        1.0,
+        usize::from(
+            estimate.is_some_and(|amount| amount.mean < 10.0 && (amount.mean - amount.mean.round()).abs() > 1e-6),
+        ),
+        "",
+    )
+}

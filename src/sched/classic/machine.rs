@@ -1,0 +1,167 @@
+//! The questions that EASY asks of the hardware, answered for any cluster and, faster, for a single pool of processors.
+
+use super::{Kind, Running};
+use crate::alloc::{Allocation, Grant, NodeState, Placer};
+use crate::model::{Cluster, IdVec, JobId, NodeId, NodeSet, SimTime, Site};
+
+pub(super) trait Machine {
+    fn free_cpus(&self) -> u64;
+    fn fits(&mut self, kind: &Kind) -> bool;
+    /// The job must fit.
+    fn take(&mut self, kind: &Kind) -> Allocation;
+    fn release(&mut self, grants: &[Grant]);
+    fn set_up(&mut self, node: NodeId, up: bool);
+    /// The *shadow time*: when `head` would fit if every job ran to its limit. Remembers what is free then.
+    fn reserve<'g>(&mut self, head: &Kind, running: &[Running], held: impl Fn(JobId) -> &'g [Grant]) -> SimTime;
+    /// Whether `head` would still fit at the shadow time beside a job that starts now.
+    fn leaves_room(&mut self, kind: &Kind, head: &Kind) -> bool;
+    fn hold_at_shadow(&mut self, grants: &[Grant]);
+}
+
+pub(super) struct Nodes<'a> {
+    cluster: &'a Cluster,
+    placer: Placer<'a>,
+    up: NodeSet,
+    free_cpus: u64,
+    now: IdVec<NodeId, NodeState>,
+    at_shadow: IdVec<NodeId, NodeState>,
+}
+
+impl<'a> Nodes<'a> {
+    pub fn new(site: &'a Site) -> Self {
+        let cluster = &site.cluster;
+        Self {
+            cluster,
+            placer: Placer::new(cluster),
+            up: cluster.nodes_where(|node| node.in_service),
+            free_cpus: cluster.nodes.iter().map(|node| u64::from(node.cpus())).sum(),
+            now: cluster.nodes.map(NodeState::empty),
+            at_shadow: IdVec::default(),
+        }
+    }
+
+    fn place_now(&mut self, kind: &Kind) -> Option<Allocation> {
+        let states = &self.now;
+        self.placer.place(&kind.demand, &kind.demand.allowed.shared_with(&self.up), |node| &states[node])
+    }
+
+    fn fits_at_shadow(&mut self, kind: &Kind) -> bool {
+        let states = &self.at_shadow;
+        self.placer.choose(&kind.demand, &kind.demand.allowed.shared_with(&self.up), |node| &states[node], None)
+    }
+}
+
+impl Machine for Nodes<'_> {
+    fn free_cpus(&self) -> u64 {
+        self.free_cpus
+    }
+
+    fn fits(&mut self, kind: &Kind) -> bool {
+        let states = &self.now;
+        self.placer.choose(&kind.demand, &kind.demand.allowed.shared_with(&self.up), |node| &states[node], None)
+    }
+
+    fn take(&mut self, kind: &Kind) -> Allocation {
+        let allocation = self.place_now(kind).expect("the job was found to fit");
+        for grant in &allocation {
+            self.now[grant.node].take(grant);
+            self.free_cpus -= u64::from(grant.cpus);
+        }
+        allocation
+    }
+
+    fn release(&mut self, grants: &[Grant]) {
+        for grant in grants {
+            self.now[grant.node].release(grant);
+            self.free_cpus += u64::from(grant.cpus);
+        }
+    }
+
+    fn set_up(&mut self, node: NodeId, up: bool) {
+        self.up.set(node, up && self.cluster.nodes[node].in_service);
+    }
+
+    fn reserve<'g>(&mut self, head: &Kind, running: &[Running], held: impl Fn(JobId) -> &'g [Grant]) -> SimTime {
+        self.at_shadow.clone_from(&self.now);
+        for due_together in running.chunk_by(|a, b| a.due == b.due).rev() {
+            let grants = due_together.iter().flat_map(|running| held(running.job));
+            let helps = grants.fold(false, |helps, grant| {
+                self.at_shadow[grant.node].release(grant);
+                helps || head.demand.allowed.contains(grant.node)
+            });
+            if helps && self.fits_at_shadow(head) {
+                return due_together[0].due;
+            }
+        }
+        // Its nodes are down, so nothing can delay it.
+        SimTime::NEVER
+    }
+
+    fn leaves_room(&mut self, kind: &Kind, head: &Kind) -> bool {
+        let Some(allocation) = self.place_now(kind) else { return false };
+        self.hold_at_shadow(&allocation);
+        let fits = self.fits_at_shadow(head);
+        allocation.iter().for_each(|grant| self.at_shadow[grant.node].release(grant));
+        fits
+    }
+
+    fn hold_at_shadow(&mut self, grants: &[Grant]) {
+        grants.iter().for_each(|grant| self.at_shadow[grant.node].take(grant));
+    }
+}
+
+/// **One pool.** On the machine of an SWF log a job fits exactly when enough processors are free, so counting
+/// replaces trial placements.
+pub(super) struct Pool<'a> {
+    nodes: Nodes<'a>,
+    spare_at_shadow: i64,
+}
+
+impl<'a> Pool<'a> {
+    pub fn of(site: &'a Site) -> Option<Self> {
+        site.is_processor_pool.then(|| Self { nodes: Nodes::new(site), spare_at_shadow: 0 })
+    }
+}
+
+impl Machine for Pool<'_> {
+    fn free_cpus(&self) -> u64 {
+        self.nodes.free_cpus
+    }
+
+    fn fits(&mut self, kind: &Kind) -> bool {
+        u64::from(kind.least_cpus) <= self.nodes.free_cpus
+    }
+
+    fn take(&mut self, kind: &Kind) -> Allocation {
+        self.nodes.take(kind)
+    }
+
+    fn release(&mut self, grants: &[Grant]) {
+        self.nodes.release(grants);
+    }
+
+    fn set_up(&mut self, _: NodeId, _: bool) {}
+
+    fn reserve<'g>(&mut self, head: &Kind, running: &[Running], _: impl Fn(JobId) -> &'g [Grant]) -> SimTime {
+        self.spare_at_shadow = self.nodes.free_cpus as i64 - i64::from(head.least_cpus);
+        let mut shadow = SimTime::NEVER;
+        for job in running.iter().rev() {
+            if job.due > shadow {
+                break;
+            }
+            self.spare_at_shadow += i64::from(job.cpus);
+            if self.spare_at_shadow >= 0 {
+                shadow = job.due;
+            }
+        }
+        shadow
+    }
+
+    fn leaves_room(&mut self, kind: &Kind, _: &Kind) -> bool {
+        i64::from(kind.least_cpus) <= self.spare_at_shadow
+    }
+
+    fn hold_at_shadow(&mut self, grants: &[Grant]) {
+        self.spare_at_shadow -= grants.iter().map(|grant| i64::from(grant.cpus)).sum::<i64>();
+    }
+}

@@ -1,0 +1,263 @@
+//! The textbook baselines: first come first served, and EASY backfilling (Lifka, 1995).
+//!
+//! One queue in order of submission, with a pass after each event. Priorities, limits, dependencies and reservations
+//! play no part, and a job goes to the first partition on its list that could hold it.
+
+mod line;
+mod machine;
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use self::line::{Line, Waiting};
+use self::machine::{Machine, Nodes, Pool};
+use super::resolve::{self, EmptyCluster};
+use super::{Decision, Event, Launch, Mode, Scheduler, Submission, usage};
+use crate::alloc::{Allocation, Demand};
+use crate::model::{
+    Accounts, Filing, IdVec, JobId, OutageKind, Outcome, PartitionId, Reason, RequestId, Seconds, SimTime, Site,
+    UserId, define_id,
+};
+
+define_id!(
+    /// Jobs that ask for the same resources, whatever their time limits.
+    KindId
+);
+
+struct Kind {
+    partition: PartitionId,
+    demand: Demand,
+    /// No placement takes fewer.
+    least_cpus: u32,
+    line: Line,
+}
+
+struct Running {
+    due: SimTime,
+    job: JobId,
+    cpus: u32,
+}
+
+struct Classic<'a, M> {
+    site: &'a Site,
+    backfills: bool,
+    machine: M,
+    empty: EmptyCluster<'a>,
+    kinds: IdVec<KindId, Kind>,
+    kind_of: FxHashMap<(RequestId, Option<UserId>), Result<KindId, Reason>>,
+    /// Those with a waiting job, smallest first.
+    waiting_kinds: Vec<(u32, KindId)>,
+    /// Every waiting job, in order. Backfilled jobs are dropped when they reach the front.
+    arrivals: VecDeque<(JobId, KindId)>,
+    /// Latest due first.
+    running: Vec<Running>,
+    held: FxHashMap<JobId, (SimTime, Allocation)>,
+}
+
+pub fn scheduler(site: &Site, backfills: bool, mode: Mode) -> Box<dyn Scheduler + '_> {
+    match Pool::of(site).filter(|_| !mode.reference) {
+        Some(pool) => Box::new(Classic::new(site, backfills, pool)),
+        None => Box::new(Classic::new(site, backfills, Nodes::new(site))),
+    }
+}
+
+impl<'a, M: Machine> Classic<'a, M> {
+    fn new(site: &'a Site, backfills: bool, machine: M) -> Self {
+        Self {
+            site,
+            backfills,
+            machine,
+            empty: EmptyCluster::new(&site.cluster),
+            kinds: IdVec::default(),
+            kind_of: FxHashMap::default(),
+            waiting_kinds: Vec::new(),
+            arrivals: VecDeque::new(),
+            running: Vec::new(),
+            held: FxHashMap::default(),
+        }
+    }
+
+    fn new_kind(&mut self, submission: &Submission) -> Result<KindId, Reason> {
+        let (site, request) = (self.site, submission.request);
+        let mut refusal = Reason::InvalidPartition;
+        let named = request.partitions.iter().filter_map(|name| site.partition_named(name));
+        for partition in named.chain(site.default_partition.filter(|_| request.partitions.is_empty())) {
+            let cpus_per_gpu = site.partitions[partition].defaults.cpus_per_gpu;
+            let demand = resolve::demand(site, partition, &request.resources, submission.ask.user, cpus_per_gpu)?;
+            let in_service = site.cluster.nodes_where(|node| node.in_service).shared_with(&demand.allowed);
+            let states = &self.empty.states;
+            if crate::alloc::Placer::new(&site.cluster).choose(&demand, &in_service, |node| &states[node], None) {
+                let least_cpus = demand.cpus_for(demand.tasks.unwrap_or(1), demand.least_gpus());
+                return Ok(self.kinds.push(Kind { partition, demand, least_cpus, line: Line::default() }));
+            }
+            refusal = Reason::BadConstraints;
+        }
+        Err(refusal)
+    }
+
+    fn submit(&mut self, now: SimTime, submission: &Submission, decisions: &mut Vec<Decision>) {
+        let key =
+            (submission.ask.request, resolve::owner(self.site, &submission.request.resources, submission.ask.user));
+        let kind = self.kind_of.get(&key).copied().unwrap_or_else(|| {
+            let kind = self.new_kind(submission);
+            *self.kind_of.entry(key).or_insert(kind)
+        });
+        let id = match kind {
+            Ok(id) => id,
+            Err(reason) => return decisions.extend(submission.tasks().map(|job| Decision::Reject { job, reason })),
+        };
+        for job in submission.tasks() {
+            let kind = &mut self.kinds[id];
+            let partition = &self.site.partitions[kind.partition];
+            let limit = submission.ask.time_limit.or(partition.default_time).unwrap_or(partition.max_time);
+            if kind.line.is_empty() {
+                let place = self.waiting_kinds.partition_point(|&other| other < (kind.least_cpus, id));
+                self.waiting_kinds.insert(place, (kind.least_cpus, id));
+            }
+            kind.line.push(Waiting { job, submit: now, limit });
+            self.arrivals.push_back((job, id));
+            decisions.push(Decision::Accept { job, filing: filing(kind.partition) });
+            if self.machine.fits(kind) {
+                self.pass(now, decisions);
+            }
+        }
+    }
+
+    fn head(&mut self) -> Option<KindId> {
+        loop {
+            let &(job, kind) = self.arrivals.front()?;
+            if self.kinds[kind].line.front().is_some_and(|first| first.job == job) {
+                return Some(kind);
+            }
+            self.arrivals.pop_front();
+        }
+    }
+
+    fn pass(&mut self, now: SimTime, decisions: &mut Vec<Decision>) {
+        while let Some(head) = self.head() {
+            if !self.machine.fits(&self.kinds[head]) {
+                return if self.backfills {
+                    self.backfill(now, head, decisions)
+                };
+            }
+            self.start(now, head, self.kinds[head].line.front_place(), decisions);
+        }
+    }
+
+    /// Starts, in order, every job that ends before the head's shadow time or leaves the head its room then.
+    fn backfill(&mut self, now: SimTime, head: KindId, decisions: &mut Vec<Decision>) {
+        let mut shadow = None;
+        let mut after = self.arrivals[0].0;
+        loop {
+            let mut first: Option<(JobId, KindId, usize, bool)> = None;
+            let free_cpus = self.machine.free_cpus();
+            for &(_, id) in self.waiting_kinds.iter().take_while(|(cpus, _)| u64::from(*cpus) <= free_cpus) {
+                let kind = &self.kinds[id];
+                if !self.machine.fits(kind) {
+                    continue;
+                }
+                let held = |job| self.held[&job].1.as_slice();
+                let shadow =
+                    *shadow.get_or_insert_with(|| self.machine.reserve(&self.kinds[head], &self.running, held));
+                let spares_head = self.machine.leaves_room(kind, &self.kinds[head]);
+                let longest = if spares_head { Seconds::UNLIMITED } else { shadow - now };
+                if let Some((place, waiting)) = kind.line.first_within(after, longest)
+                    && first.is_none_or(|(job, ..)| waiting.job < job)
+                {
+                    first = Some((waiting.job, id, place, now + waiting.limit > shadow));
+                }
+            }
+            let Some((job, kind, place, outlasts_shadow)) = first else { return };
+            self.start(now, kind, place, decisions);
+            if outlasts_shadow {
+                self.machine.hold_at_shadow(&self.held[&job].1);
+            }
+            after = job;
+        }
+    }
+
+    fn start(&mut self, now: SimTime, id: KindId, place: usize, decisions: &mut Vec<Decision>) {
+        let kind = &mut self.kinds[id];
+        let Waiting { job, submit, limit } = kind.line.remove(place);
+        if kind.line.is_empty() {
+            self.waiting_kinds.retain(|&(_, other)| other != id);
+        }
+        let allocation = self.machine.take(kind);
+        let due = now + limit;
+        let place = self.running.partition_point(|other| (other.due, other.job) > (due, job));
+        self.running.insert(place, Running { due, job, cpus: allocation.iter().map(|grant| grant.cpus).sum() });
+        let (_, billing) = usage::count(self.site, &self.site.partitions[kind.partition], &allocation, |_, _| true);
+        decisions.push(Decision::Start(Launch {
+            job,
+            filing: filing(kind.partition),
+            holdings: allocation.iter().map(|grant| grant.holding()).collect(),
+            billing,
+            eligible: submit,
+            waited_on: (now > submit).then_some(Reason::Resources),
+            limit_at: due,
+            kill_at: due,
+        }));
+        self.held.insert(job, (due, allocation));
+    }
+
+    fn release(&mut self, job: JobId) {
+        if let Some((due, allocation)) = self.held.remove(&job) {
+            self.running.remove(self.running.partition_point(|other| (other.due, other.job) > (due, job)));
+            self.machine.release(&allocation);
+        }
+    }
+}
+
+fn filing(partition: PartitionId) -> Filing {
+    Filing { partition, association: None, qos: Accounts::normal_qos() }
+}
+
+impl<M: Machine> Scheduler for Classic<'_, M> {
+    fn handle(&mut self, now: SimTime, event: Event, decisions: &mut Vec<Decision>) {
+        match event {
+            // A job that runs to its limit is known to end, so its room is free before any event of that second.
+            Event::SecondBegins => {
+                while let Some(job) = self.running.last().filter(|next| next.due <= now).map(|next| next.job) {
+                    self.release(job);
+                }
+            }
+            Event::Submitted(submission) => self.submit(now, &submission, decisions),
+            Event::Ended { job, .. } => {
+                self.release(job);
+                self.pass(now, decisions);
+            }
+            Event::NodeChanged { node, outage } => {
+                self.machine.set_up(node, outage.is_none());
+                let on_node = |job: &JobId| self.held[job].1.iter().any(|grant| grant.node == node);
+                let lost = self.running.iter().map(|running| running.job).filter(on_node);
+                let lost = lost.filter(|_| outage == Some(OutageKind::Down));
+                decisions.extend(lost.map(|job| Decision::Stop { job, at: now, outcome: Outcome::NodeFail }));
+                if outage.is_none() {
+                    self.pass(now, decisions);
+                }
+            }
+            Event::SecondEnds => {}
+            Event::RunEnds => {
+                let waiting = self.kinds.iter().flat_map(|kind| kind.line.iter());
+                decisions.extend(waiting.map(|Waiting { job, submit, .. }| Decision::StillPending {
+                    job,
+                    eligible: Some(submit),
+                    reason: Reason::Resources,
+                }));
+            }
+        }
+    }
+
+    fn next_wake(&self) -> SimTime {
+        SimTime::NEVER
+    }
+
+    fn is_settled(&self) -> bool {
+        true
+    }
+
+    fn submissions_first(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,138 @@
+//! What to admit, place, evict or reject now.
+//!
+//! A scheduler is a state machine without a clock: it is told the time and what happened, answers with decisions,
+//! and says when it next wants waking. It sees what a job asks for, never how long the job will run.
+
+mod classic;
+mod resolve;
+mod slurm;
+mod usage;
+
+use smallvec::SmallVec;
+
+use crate::model::{
+    Ask, Clock, Dependency, Filing, Holding, JobId, NodeId, OutageKind, Outcome, Quirk, Reason, Request, SchedulerKind,
+    SimTime, Site, Snapshot,
+};
+
+/// How to schedule. Neither setting changes a start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mode {
+    /// Run every pass in the plainest way, with no shortcut.
+    pub reference: bool,
+    /// Work out what each job waited on longest.
+    pub reasons: bool,
+}
+
+/// One job, or all tasks of an array, whose ids follow `job`.
+#[derive(Clone, Copy)]
+pub struct Submission<'a> {
+    pub job: JobId,
+    pub ask: &'a Ask,
+    pub request: &'a Request,
+    pub user: &'a str,
+    pub account: Option<&'a str>,
+    /// Each task's own dependency, for an array that has any.
+    pub task_dependencies: &'a [Option<&'a Dependency>],
+}
+
+impl Submission<'_> {
+    fn task_count(&self) -> u32 {
+        self.ask.array().map_or(1, |task| task.task_count)
+    }
+
+    fn tasks(&self) -> impl Iterator<Item = JobId> + use<> {
+        JobId::each(&(self.job..self.job.plus(self.task_count())))
+    }
+}
+
+pub enum Event<'a> {
+    SecondBegins,
+    Submitted(Submission<'a>),
+    /// `killed` is false if the job exited by itself.
+    Ended {
+        job: JobId,
+        outcome: Outcome,
+        killed: bool,
+    },
+    /// `None` when the node returns to service.
+    NodeChanged {
+        node: NodeId,
+        outage: Option<OutageKind>,
+    },
+    /// Comes again within the second if decisions ended jobs.
+    SecondEnds,
+    RunEnds,
+}
+
+#[derive(Debug)]
+pub enum Decision {
+    Accept {
+        job: JobId,
+        filing: Filing,
+    },
+    Reject {
+        job: JobId,
+        reason: Reason,
+    },
+    Start(Launch),
+    /// Ends a running job at `at`, unless it ends before.
+    Stop {
+        job: JobId,
+        at: SimTime,
+        outcome: Outcome,
+    },
+    /// Puts a job that has just ended back in the queue.
+    Requeue {
+        job: JobId,
+    },
+    Cancel {
+        job: JobId,
+        reason: Reason,
+    },
+    StillPending {
+        job: JobId,
+        eligible: Option<SimTime>,
+        reason: Reason,
+    },
+    Quirk(Quirk),
+}
+
+#[derive(Debug)]
+pub struct Launch {
+    pub job: JobId,
+    pub filing: Filing,
+    pub holdings: SmallVec<[Holding; 1]>,
+    pub billing: f64,
+    pub eligible: SimTime,
+    pub waited_on: Option<Reason>,
+    /// A job that exits after this has timed out.
+    pub limit_at: SimTime,
+    pub kill_at: SimTime,
+}
+
+pub trait Scheduler {
+    fn handle(&mut self, now: SimTime, event: Event, decisions: &mut Vec<Decision>);
+
+    /// The next second that it must be told of, whatever else happens.
+    fn next_wake(&self) -> SimTime;
+
+    /// With nothing running and nothing to come, whether no waiting job will ever start.
+    fn is_settled(&self) -> bool;
+
+    /// Whether a second's submissions are handled before its ends.
+    fn submissions_first(&self) -> bool;
+
+    /// Shares and priorities, for a scheduler that has them.
+    fn snapshot(&mut self, _now: SimTime) -> Option<Snapshot> {
+        None
+    }
+}
+
+pub fn for_site(site: &Site, clock: Clock, mode: Mode) -> Box<dyn Scheduler + '_> {
+    match site.policy.scheduler {
+        SchedulerKind::Slurm => Box::new(slurm::Slurm::new(site, clock, mode)),
+        SchedulerKind::Fcfs => classic::scheduler(site, false, mode),
+        SchedulerKind::Easy => classic::scheduler(site, true, mode),
+    }
+}

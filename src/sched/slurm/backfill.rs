@@ -1,0 +1,279 @@
+//! The backfill scheduler: conservative, over whole nodes, and from scratch in every pass (sched_config.html).
+
+use rustc_hash::FxHashMap;
+
+use super::Slurm;
+use super::forecast::Question;
+use super::hopefuls::Hopefuls;
+use super::limits::Stage;
+use super::main_pass::Attempt;
+use super::queue::Entry;
+use super::record::RecordId;
+use crate::alloc::Tenancy;
+use crate::model::{AssociationId, NodeSet, PartitionId, Seconds, SimTime, UserId};
+
+/// What a `bf_max_job_*` cap, or the like, counts.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Capped {
+    User(UserId),
+    Association(AssociationId),
+    Partition(PartitionId),
+    UserInPartition(UserId, PartitionId),
+    PlansInPartition(PartitionId),
+    PlansOf(RecordId),
+}
+
+#[derive(Default)]
+struct Pass {
+    /// `None` if every entry is to be tried.
+    hopefuls: Option<Hopefuls>,
+    skips_islands: bool,
+    /// Only find out whether any job would start.
+    rehearsal: bool,
+    tested: u32,
+    started: u32,
+    counts: FxHashMap<Capped, u32>,
+}
+
+#[derive(PartialEq, Eq)]
+enum Tried {
+    Started,
+    Planned,
+    Passed,
+    EndOfPass,
+}
+
+impl Slurm<'_> {
+    pub(super) fn backfill(&mut self) {
+        if self.reference {
+            self.run_pass(Pass::default());
+        } else if !self.queue.is_empty() {
+            self.run_shortened_pass();
+        }
+        self.settle_records();
+    }
+
+    /// **Other islands.** Plans on nodes that no hopeful could use matter only by counting towards the pass's limits.
+    /// They are skipped where those limits are out of reach. Otherwise a rehearsal without them shows whether any job
+    /// can start, since reaching a limit only prevents starts.
+    fn run_shortened_pass(&mut self) {
+        let settings = self.site.policy.backfill;
+        let hopefuls = self.hopefuls();
+        let Some(last_rank) = hopefuls.last_rank() else { return };
+        let caps = [settings.max_per_user, settings.max_per_association];
+        let islands_are_apart = caps == [None; 2] && !settings.one_plan_per_job && !settings.plan_running_jobs;
+        let mut pass = Pass { hopefuls: Some(hopefuls), ..Pass::default() };
+        if islands_are_apart && last_rank < settings.max_tests as usize {
+            let entries = self.queue.sorted_front().range(..=last_rank);
+            let most_tests: u64 = entries.map(|entry| u64::from(self.records[entry.record].tasks)).sum();
+            pass.skips_islands = most_tests < settings.max_tests.into() && 2 * most_tests < settings.max_slots.into();
+            if !pass.skips_islands {
+                if self.run_pass(Pass { rehearsal: true, skips_islands: true, ..pass }) == 0 {
+                    return;
+                }
+                pass = Pass { hopefuls: Some(self.hopefuls()), ..Pass::default() };
+            }
+        }
+        self.run_pass(pass);
+    }
+
+    /// Tells how many jobs started.
+    fn run_pass(&mut self, mut pass: Pass) -> u32 {
+        let settings = self.site.policy.backfill;
+        self.plan.begin(self.now);
+        if settings.plan_running_jobs {
+            self.plan_exclusive_runs();
+        }
+        for rank in 0.. {
+            let Some(entry) = self.queue.get(rank) else { break };
+            if let Some(hopefuls) = &pass.hopefuls {
+                if !hopefuls.any_from(rank) {
+                    break;
+                }
+                if pass.skips_islands && !hopefuls.any_on(self.islands[entry.partition], rank) {
+                    continue;
+                }
+            }
+            let mut plans = 0;
+            while self.offers_task(entry.record)
+                && plans < self.records[entry.record].tasks.min(settings.max_array_plans.max(1))
+            {
+                if pass.tested >= settings.max_tests || settings.max_starts.is_some_and(|most| pass.started >= most) {
+                    return pass.started;
+                }
+                match self.try_entry(&entry, &mut pass) {
+                    Tried::Started => pass.started += 1,
+                    Tried::Planned => plans += 1,
+                    Tried::Passed => break,
+                    Tried::EndOfPass => return pass.started,
+                }
+            }
+        }
+        pass.started
+    }
+
+    fn plan_exclusive_runs(&mut self) {
+        for (_, run) in self.occupancy.runs.entries() {
+            let mut choices = run.record.choices.iter().filter(|choice| choice.partition == run.partition);
+            if choices.any(|choice| self.shapes[choice.terms.shape].demand.tenancy == Tenancy::WholeNode)
+                && !self.is_preemptable(run)
+            {
+                let slots = self.plan.slots_for(self.now, run.due - self.now);
+                self.plan.promise(run.allocation.iter().map(|grant| grant.node), &slots);
+            }
+        }
+    }
+
+    fn is_within_caps(&self, entry: &Entry, pass: &mut Pass) -> bool {
+        let (settings, user) = (&self.site.policy.backfill, self.records[entry.record].user);
+        let caps = [
+            settings.max_per_user_and_partition.map(|most| (Capped::UserInPartition(user, entry.partition), most)),
+            settings.max_per_partition.map(|most| (Capped::Partition(entry.partition), most)),
+            settings.max_per_association.zip(entry.association).map(|(most, id)| (Capped::Association(id), most)),
+            settings.max_per_user.map(|most| (Capped::User(user), most)),
+        ];
+        let within = caps.iter().flatten().all(|(key, most)| pass.counts.get(key).is_none_or(|count| count < most));
+        if within {
+            caps.iter().flatten().for_each(|&(key, _)| *pass.counts.entry(key).or_default() += 1);
+        }
+        within
+    }
+
+    fn try_entry(&mut self, entry: &Entry, pass: &mut Pass) -> Tried {
+        let (now, policy) = (self.now, &self.site.policy);
+        let held = self.limit_in_the_way(&entry.terms);
+        if matches!(held, Some((Stage::BeforeChoice, _)))
+            || self.is_under_usage_threshold(entry)
+            || !self.is_within_caps(entry, pass)
+        {
+            return Tried::Passed;
+        }
+        let may_reserve = self.may_reserve(entry, pass);
+        let shape = &self.shapes[entry.terms.shape];
+        let usable = shape.demand.allowed.shared_with(&self.occupancy.up);
+        let (nodes_needed, required) = (shape.demand.nodes.min, shape.demand.required.clone());
+        let is_futile = shape.locked_out || (held.is_some() && !policy.main.limits_block);
+        let victims = self.preemptable(entry, &usable);
+        let (mut from, mut counted) = (now, false);
+        loop {
+            let mut nodes = usable.clone();
+            let reserved = self.apply_reservations(&entry.terms, from, entry.backfill_limit, &mut nodes);
+            if reserved.starts > now + policy.backfill.window {
+                return Tried::Passed;
+            }
+            from = reserved.starts;
+            let mut next = self.plan.keep_free(from, entry.backfill_limit, &mut nodes);
+            if reserved.first_end + Seconds::ONE < self.plan.end() {
+                next = next.min(reserved.first_end + Seconds::ONE);
+            }
+            let mut start = None;
+            // Only an entry that finds enough unplanned nodes counts towards bf_max_job_test.
+            if nodes.len() >= nodes_needed && required.as_ref().is_none_or(|required| required.is_within(&nodes)) {
+                pass.tested += u32::from(!std::mem::replace(&mut counted, true));
+                if is_futile {
+                    return Tried::Passed;
+                }
+                start = self.forecast(entry, &nodes, from..next, &victims);
+            }
+            let Some(mut start) = start else {
+                if next == SimTime::NEVER || !may_reserve {
+                    return Tried::Passed;
+                }
+                from = next;
+                continue;
+            };
+            if start == now && self.forecaster.chosen().any(|node| self.occupancy.completing.contains(node)) {
+                start = now + Seconds::ONE;
+            }
+            if start == now && held.is_none() {
+                if pass.rehearsal {
+                    pass.started += 1;
+                    return Tried::EndOfPass;
+                }
+                match self.start_in_gap(entry, &nodes, pass) {
+                    Attempt::Started => return Tried::Started,
+                    Attempt::Held if !policy.main.limits_block => return Tried::Passed,
+                    Attempt::Held | Attempt::Busy => {}
+                }
+            }
+            if !may_reserve || start > now + policy.backfill.window {
+                return Tried::Passed;
+            }
+            if self.plan.slot_count() >= policy.backfill.max_slots {
+                return Tried::EndOfPass;
+            }
+            let slots = self.plan.slots_for(start, entry.backfill_limit);
+            if start > from && self.forecaster.chosen().any(|node| self.plan.is_promised(node, &slots)) {
+                from = start;
+                continue;
+            }
+            self.plan.promise(self.forecaster.chosen(), &slots);
+            pass.hopefuls.iter_mut().for_each(|hopefuls| hopefuls.strike(&self.plan, now, slots.start));
+            self.count_plan(entry, pass);
+            return Tried::Planned;
+        }
+    }
+
+    fn may_reserve(&self, entry: &Entry, pass: &Pass) -> bool {
+        let settings = &self.site.policy.backfill;
+        let plans = |key| pass.counts.get(&key).copied().unwrap_or(0);
+        self.has_standing_to_reserve(entry)
+            && !self.site.accounts.qos[entry.qos].flags.no_reserve
+            && settings
+                .max_plans_per_partition
+                .is_none_or(|most| plans(Capped::PlansInPartition(entry.partition)) < most)
+            && !(settings.one_plan_per_job && plans(Capped::PlansOf(entry.record)) >= self.records[entry.record].tasks)
+    }
+
+    fn count_plan(&self, entry: &Entry, pass: &mut Pass) {
+        let settings = &self.site.policy.backfill;
+        if settings.max_plans_per_partition.is_some() || settings.one_plan_per_job {
+            for key in [Capped::PlansInPartition(entry.partition), Capped::PlansOf(entry.record)] {
+                *pass.counts.entry(key).or_default() += 1;
+            }
+        }
+    }
+
+    fn forecast(
+        &mut self,
+        entry: &Entry,
+        nodes: &NodeSet,
+        slot: std::ops::Range<SimTime>,
+        victims: &[super::occupancy::RunId],
+    ) -> Option<SimTime> {
+        let (cluster, occupancy, demand) =
+            (&self.site.cluster, &self.occupancy, &self.shapes[entry.terms.shape].demand);
+        let turns = (!self.reference && victims.is_empty()).then(|| {
+            self.readiness.fits(cluster, occupancy, entry.terms.shape, demand).turns(cluster, occupancy, demand)
+        });
+        self.forecaster.earliest_start(occupancy, &Question { demand, nodes, now: self.now, slot, victims, turns })
+    }
+
+    /// A `--time-min` job is lengthened towards `--time`, up to the first planned use of its nodes.
+    fn start_in_gap(&mut self, entry: &Entry, nodes: &NodeSet, pass: &mut Pass) -> Attempt {
+        let mut limit = entry.terms.limit;
+        let mut nodes = nodes.clone();
+        if self.records[entry.record].time_min.is_some() {
+            nodes = NodeSet::of(self.occupancy.states.len(), self.forecaster.chosen());
+            let planned = nodes.iter().map(|node| self.plan.first_promise(node));
+            let reserved = self
+                .site
+                .reservations
+                .entries()
+                .filter(|(id, known)| Some(*id) != entry.terms.reservation && known.nodes.meets(&nodes));
+            let reserved = reserved.filter_map(|(_, known)| Some(known.occurrence(self.now, self.now)?.start));
+            let gap = planned.chain(reserved).min().unwrap_or(SimTime::NEVER) - self.now;
+            limit = limit.min(Seconds(gap.0 / 60 * 60).max(entry.backfill_limit));
+        }
+        let job = self.records[entry.record].job;
+        let attempt = self.try_to_start(entry, &nodes, limit);
+        if let Some(run) =
+            self.occupancy.run_of(job).filter(|_| self.shapes[entry.terms.shape].demand.tenancy == Tenancy::WholeNode)
+        {
+            let slots = self.plan.slots_for(self.now, run.due - self.now);
+            self.plan.promise(run.allocation.iter().map(|grant| grant.node), &slots);
+            pass.hopefuls.iter_mut().for_each(|hopefuls| hopefuls.strike(&self.plan, self.now, slots.start));
+        }
+        attempt
+    }
+}

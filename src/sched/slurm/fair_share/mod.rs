@@ -1,0 +1,243 @@
+//! Usage and its decay (priority_multifactor.html), and the fair-share factors that follow from it.
+
+mod classic;
+mod fair_tree;
+
+use chrono::{DateTime, Datelike};
+use rustc_hash::FxHashMap;
+
+use super::occupancy::Run;
+use crate::model::{
+    Accounts, AssociationId, Clock, FairShareFormula, IdVec, JobId, Priority, Seconds, ShareRow, SimTime, Site,
+    UsageReset,
+};
+
+type PerAssociation<T> = IdVec<AssociationId, T>;
+
+/// Rates are summed in fixed point, so that a job's end takes away exactly what its start added.
+const RATE_UNIT: f64 = (1u64 << 40) as f64;
+/// Usage below this, some 600 half-lives on, becomes zero before it reaches the slow subnormal range.
+const FORGOTTEN: f64 = 1e-180;
+
+/// The account tree as fair-share sees it, where an account with `Fairshare=parent` is passed over.
+struct ShareTree<'a> {
+    accounts: &'a Accounts,
+    parent: PerAssociation<Option<AssociationId>>,
+    children: PerAssociation<Vec<AssociationId>>,
+    /// Its shares over those of itself and its siblings.
+    fraction: PerAssociation<f64>,
+}
+
+impl<'a> ShareTree<'a> {
+    fn new(accounts: &'a Accounts) -> Self {
+        let all = &accounts.associations;
+        let parent: PerAssociation<_> = all.ids().map(|id| accounts.share_parent(id)).collect();
+        let mut children = all.map(|_| Vec::new());
+        let mut level_shares = all.map(|_| 0.0);
+        for (id, association) in all.entries().filter(|(_, known)| known.shares.is_some() || known.user.is_some()) {
+            if let Some(parent) = parent[id] {
+                children[parent].push(id);
+                level_shares[parent] += f64::from(association.shares.unwrap_or(0));
+            }
+        }
+        let fraction = |id| match (all[id].shares, parent[id]) {
+            (Some(shares), Some(parent)) if shares > 0 => f64::from(shares) / level_shares[parent],
+            (_, None) => 1.0,
+            _ => 0.0,
+        };
+        Self { accounts, fraction: all.ids().map(fraction).collect(), parent, children }
+    }
+
+    /// Each association's usage with that of all below it.
+    fn sum_up(&self, usage: &mut PerAssociation<f64>) {
+        for (id, association) in self.accounts.associations.entries().rev() {
+            association.parent.inspect(|&parent| usage[parent] += usage[id]);
+        }
+    }
+}
+
+/// What a tick did to usage, for the minute limits to do likewise.
+pub struct Tick {
+    pub reset: bool,
+    pub decay: Decay,
+    pub elapsed: Seconds,
+}
+
+#[derive(Clone, Copy)]
+pub struct Decay {
+    per_second: f64,
+}
+
+impl Decay {
+    pub fn over(self, span: Seconds) -> f64 {
+        libm::pow(self.per_second, span.0 as f64)
+    }
+
+    /// Slurm decays all of a span's usage as if it had been run up at the span's start.
+    pub fn charged(self, span: Seconds) -> f64 {
+        span.0 as f64 * self.over(span)
+    }
+}
+
+pub struct FairShare<'a> {
+    settings: &'a Priority,
+    tree: ShareTree<'a>,
+    epoch: SimTime,
+    decay: Decay,
+    /// [`Decay::charged`] for each span up to a period.
+    charged: Vec<f64>,
+    last_tick: SimTime,
+    /// Of each user, as of the last tick.
+    usage: PerAssociation<f64>,
+    /// Of jobs that have ended since.
+    ended: PerAssociation<f64>,
+    /// Of jobs that were running at the last tick and still are.
+    steady_rate: PerAssociation<u128>,
+    started_since_tick: FxHashMap<JobId, (AssociationId, u128, SimTime)>,
+    factors: PerAssociation<f64>,
+    ranking: fair_tree::Ranking,
+    ranked: bool,
+    classic: classic::Classic,
+}
+
+impl<'a> FairShare<'a> {
+    pub fn new(site: &'a Site, clock: Clock) -> Self {
+        let (settings, tree) = (&site.policy.priority, ShareTree::new(&site.accounts));
+        // Slurm uses this literal, not ln 2.
+        let decay = Decay {
+            per_second: if settings.half_life.0 > 0 { 1.0 - 0.693 / settings.half_life.0 as f64 } else { 1.0 },
+        };
+        let zeros = site.accounts.associations.map(|_| 0.0);
+        Self {
+            settings,
+            epoch: clock.epoch,
+            decay,
+            charged: (0..=settings.calc_period.0.min(3600) + 1).map(|span| decay.charged(Seconds(span))).collect(),
+            last_tick: clock.start,
+            steady_rate: site.accounts.associations.map(|_| 0),
+            started_since_tick: FxHashMap::default(),
+            ranking: fair_tree::Ranking::new(&tree),
+            ranked: false,
+            classic: classic::Classic::new(&tree, settings),
+            usage: zeros.clone(),
+            ended: zeros.clone(),
+            factors: zeros,
+            tree,
+        }
+    }
+
+    pub fn last_tick(&self) -> SimTime {
+        self.last_tick
+    }
+
+    /// Whether usage ever shrinks.
+    pub fn forgets(&self) -> bool {
+        self.settings.multifactor && (self.settings.half_life > Seconds::ZERO || self.settings.usage_reset.is_some())
+    }
+
+    fn charge(&self, rate: u128, span: Seconds) -> f64 {
+        rate as f64 / RATE_UNIT * self.charged.get(span.0 as usize).copied().unwrap_or_else(|| self.decay.charged(span))
+    }
+
+    fn rate_of(&self, run: &Run) -> Option<(AssociationId, u128)> {
+        Some((run.record.association.filter(|_| self.settings.multifactor)?, (run.rate.min(1e18) * RATE_UNIT) as u128))
+    }
+
+    pub fn job_started(&mut self, run: &Run) {
+        if let Some((association, rate)) = self.rate_of(run) {
+            self.started_since_tick.insert(run.record.job, (association, rate, run.start));
+        }
+    }
+
+    /// Charges the job's last stretch at once. Tells how usage decays, if any is kept.
+    pub fn job_ended(&mut self, now: SimTime, run: &Run) -> Option<Decay> {
+        if let Some((association, rate)) = self.rate_of(run) {
+            if self.started_since_tick.remove(&run.record.job).is_none() {
+                self.steady_rate[association] -= rate;
+            }
+            self.ended[association] += self.charge(rate, now - run.start.max(self.last_tick));
+        }
+        self.settings.multifactor.then_some(self.decay)
+    }
+
+    pub fn tick(&mut self, now: SimTime) -> Tick {
+        let elapsed = now - self.last_tick;
+        let reset = self
+            .settings
+            .usage_reset
+            .is_some_and(|every| self.period_of(every, now) != self.period_of(every, self.last_tick));
+        if reset {
+            self.usage.fill(0.0);
+            self.ended.fill(0.0);
+        }
+        if self.settings.formula != FairShareFormula::FairTree {
+            let usage = self.usage_now();
+            self.classic.update_accounts(&self.tree, &usage);
+        }
+        let (kept, per_unit) = (self.decay.over(elapsed), self.charge(1, elapsed));
+        for ((usage, ended), &rate) in self.usage.iter_mut().zip(self.ended.iter_mut()).zip(self.steady_rate.iter()) {
+            let decayed = (*usage + std::mem::take(ended)) * kept;
+            *usage =
+                if decayed < FORGOTTEN { 0.0 } else { decayed } + if rate == 0 { 0.0 } else { rate as f64 * per_unit };
+        }
+        let mut started: Vec<_> = self.started_since_tick.drain().map(|(_, started)| started).collect();
+        started.sort_unstable();
+        for (association, rate, start) in started {
+            self.usage[association] += self.charge(rate, now - start);
+            self.steady_rate[association] += rate;
+        }
+        self.last_tick = now;
+        self.ranked = false;
+        Tick { reset, decay: self.decay, elapsed }
+    }
+
+    /// A number that changes at each reset, which comes at midnight on the trace's clock.
+    fn period_of(&self, every: UsageReset, time: SimTime) -> i64 {
+        let date = DateTime::from_timestamp((time - self.epoch).0, 0).unwrap_or_default().date_naive();
+        let (day, month) = (i64::from(date.num_days_from_ce()), i64::from(date.year()) * 12 + i64::from(date.month0()));
+        match every {
+            UsageReset::Daily => day,
+            UsageReset::Weekly => day - i64::from(date.weekday().num_days_from_sunday()),
+            UsageReset::Monthly => month,
+            UsageReset::Quarterly => month / 3,
+            UsageReset::Yearly => month / 12,
+        }
+    }
+
+    fn usage_now(&self) -> PerAssociation<f64> {
+        let mut usage = self.usage.iter().zip(self.ended.iter()).map(|(usage, ended)| usage + ended).collect();
+        self.tree.sum_up(&mut usage);
+        usage
+    }
+
+    /// **Ranks on demand.** Fair Tree depends only on usage at the last tick, so it is run when a factor is first needed.
+    pub fn factor(&mut self, user: AssociationId) -> f64 {
+        if self.settings.formula != FairShareFormula::FairTree {
+            return self.classic.remembered(user).unwrap_or_else(|| {
+                let factor = self.classic_factor(user);
+                self.classic.remember(user, factor)
+            });
+        }
+        if !std::mem::replace(&mut self.ranked, true) {
+            self.ranking.rank(&self.tree, &self.usage, &mut self.factors);
+        }
+        self.factors[user]
+    }
+
+    fn classic_factor(&self, user: AssociationId) -> f64 {
+        self.classic.factor(&self.tree, &self.usage_now(), user)
+    }
+
+    pub fn rows(&mut self) -> PerAssociation<ShareRow> {
+        let (accounts, usage) = (self.tree.accounts, self.usage_now());
+        let row = |(id, association): (AssociationId, &crate::model::Association)| ShareRow {
+            usage: usage[id],
+            factor: association.user.as_ref().map(|_| match self.settings.formula {
+                FairShareFormula::FairTree => self.factor(id),
+                // Looking must not fix the factor earlier than the run itself would.
+                _ => self.classic.remembered(id).unwrap_or_else(|| self.classic_factor(id)),
+            }),
+        };
+        accounts.associations.entries().map(row).collect()
+    }
+}

@@ -1,0 +1,169 @@
+//! The main scheduler: strict priority order, with no look ahead (sched_config.html).
+
+use super::Slurm;
+use super::limits::Stage;
+use super::queue::Entry;
+use super::timers::Depth;
+use crate::alloc::Allocation;
+use crate::model::{IdVec, NodeSet, PartitionId, ReservationId, Seconds};
+
+pub(super) enum Attempt {
+    Started,
+    /// A limit forbids it.
+    Held,
+    Busy,
+}
+
+/// What jobs that could not start have closed to those behind them.
+struct Blocks {
+    open_nodes: NodeSet,
+    partitions: IdVec<PartitionId, bool>,
+    partition_count: usize,
+    reservations: Vec<ReservationId>,
+}
+
+impl Slurm<'_> {
+    pub(super) fn main_pass(&mut self, depth: Depth) {
+        let futile = self.main_pass_is_futile();
+        if depth == Depth::Full {
+            self.timers.note_full_pass();
+        }
+        if !futile {
+            self.walk_queue(depth);
+            self.settle_records();
+        }
+    }
+
+    fn walk_queue(&mut self, depth: Depth) {
+        let (site, main) = (self.site, self.site.policy.main);
+        let mut blocks = Blocks {
+            open_nodes: self.occupancy.up.clone(),
+            partitions: site.partitions.map(|_| false),
+            partition_count: 0,
+            reservations: Vec::new(),
+        };
+        let mut seen_in_partition: IdVec<PartitionId, u32> =
+            main.partition_depth.map_or_else(IdVec::default, |_| site.partitions.map(|_| 0));
+        let (mut seen, mut started) = (0, 0);
+        for rank in 0.. {
+            // **All blocked.** Once every partition with a queue is blocked, the rest would only be skipped.
+            let all_blocked = blocks.partition_count == self.queue.partitions_in_use() && site.reservations.is_empty();
+            let Some(entry) = self.queue.get(rank).filter(|_| self.reference || !all_blocked) else { return };
+            while self.offers_task(entry.record) {
+                if let Some(most) = main.partition_depth {
+                    seen_in_partition[entry.partition] += 1;
+                    if seen_in_partition[entry.partition] > most {
+                        break;
+                    }
+                }
+                if (depth == Depth::Limited && seen > main.queue_depth)
+                    || main.max_starts.is_some_and(|most| started >= most)
+                {
+                    return;
+                }
+                seen += 1;
+                let blocked = match entry.terms.reservation {
+                    Some(reservation) => blocks.reservations.contains(&reservation),
+                    None => blocks.partitions[entry.partition],
+                };
+                if blocked || !self.start_or_block(&entry, &mut blocks) {
+                    break;
+                }
+                started += 1;
+            }
+        }
+    }
+
+    fn start_or_block(&mut self, entry: &Entry, blocks: &mut Blocks) -> bool {
+        let (site, terms) = (self.site, &entry.terms);
+        let held = self.limit_in_the_way(terms);
+        let nodes_left = site.partitions[entry.partition].nodes.shared_with(&blocks.open_nodes).len();
+        let too_few_left = nodes_left < self.shapes[terms.shape].demand.nodes.min;
+        let must_block = match held {
+            _ if self.is_under_usage_threshold(entry) => false,
+            Some((Stage::BeforeChoice, _)) => site.policy.main.limits_block,
+            _ if too_few_left => true,
+            Some(_) => site.policy.main.limits_block,
+            None => {
+                let mut nodes = self.shapes[terms.shape].demand.allowed.shared_with(&blocks.open_nodes);
+                if self.apply_reservations(terms, self.now, terms.planned_limit(), &mut nodes).starts > self.now {
+                    return false;
+                }
+                match self.try_to_start(entry, &nodes, terms.limit) {
+                    Attempt::Started => return true,
+                    Attempt::Held => site.policy.main.limits_block,
+                    Attempt::Busy => self.shapes.could_fit(terms.shape, &nodes),
+                }
+            }
+        };
+        if must_block && self.has_standing_to_reserve(entry) {
+            self.block(entry, blocks);
+        }
+        false
+    }
+
+    fn block(&self, entry: &Entry, blocks: &mut Blocks) {
+        let demand = &self.shapes[entry.terms.shape].demand;
+        match (entry.terms.reservation, &demand.required) {
+            (Some(reservation), _) => blocks.reservations.push(reservation),
+            (None, Some(required)) if required.len() >= demand.nodes.min => blocks.open_nodes.remove_all(required),
+            (None, _) => {
+                blocks.partitions[entry.partition] = true;
+                blocks.partition_count += 1;
+                blocks.open_nodes.remove_all(&self.site.partitions[entry.partition].nodes);
+            }
+        }
+    }
+
+    /// A job that is too young or too low neither blocks its partition nor reserves nodes.
+    pub(super) fn has_standing_to_reserve(&self, entry: &Entry) -> bool {
+        let backfill = &self.site.policy.backfill;
+        let least_priority = match self.site.accounts.qos[entry.qos].min_priority_to_reserve {
+            0 => backfill.min_priority_to_reserve,
+            own => own,
+        };
+        let age = || self.records[entry.record].eligible.map_or(Seconds::ZERO, |eligible| self.now - eligible);
+        entry.priority() >= least_priority
+            && (backfill.min_age_to_reserve == Seconds::ZERO || age() >= backfill.min_age_to_reserve)
+    }
+
+    /// Starts the job on some of `nodes`, or else preempts for it.
+    pub(super) fn try_to_start(&mut self, entry: &Entry, nodes: &NodeSet, limit: Seconds) -> Attempt {
+        let shape = entry.terms.shape;
+        if self.shapes[shape].locked_out {
+            return Attempt::Busy;
+        }
+        let mut nodes = nodes.clone();
+        nodes.remove_all(&self.occupancy.completing);
+        // Under a limit on nodes, those that the group already uses cost it nothing, and are tried first.
+        let in_use = self.limits.nodes_in_use(entry.terms.scope, &nodes);
+        let placed =
+            in_use.and_then(|in_use| self.place_now(entry, in_use)).or_else(|| self.place_now(entry, nodes.clone()));
+        match placed {
+            Some(allocation) if self.limits.forbid(&entry.terms, &self.shapes[shape], &allocation) => Attempt::Held,
+            Some(allocation) => {
+                self.start(entry, allocation, limit);
+                Attempt::Started
+            }
+            None => self.preempt_for(entry, &nodes),
+        }
+    }
+
+    fn place_now(&mut self, entry: &Entry, mut nodes: NodeSet) -> Option<Allocation> {
+        let demand = &self.shapes[entry.terms.shape].demand;
+        if !self.reference {
+            nodes.keep_only(&self.readiness.fits(&self.site.cluster, &self.occupancy, entry.terms.shape, demand).now);
+        }
+        let states = &self.occupancy.states;
+        self.placer.place(demand, &nodes, |node| &states[node])
+    }
+
+    pub(super) fn is_under_usage_threshold(&mut self, entry: &Entry) -> bool {
+        let qos = &self.site.accounts.qos[entry.qos];
+        let threshold =
+            qos.usage_threshold.filter(|_| qos.flags.enforce_usage_threshold && self.site.policy.enforce.qos);
+        threshold
+            .zip(entry.association)
+            .is_some_and(|(threshold, association)| self.fair_share.factor(association) < threshold)
+    }
+}

@@ -1,0 +1,209 @@
+//! Slurm's controller: admission, the queue, two schedulers on their own timers, priority, limits and preemption.
+
+mod backfill;
+mod conditions;
+mod fair_share;
+mod forecast;
+mod hopefuls;
+mod lifecycle;
+mod limits;
+mod main_pass;
+mod occupancy;
+mod plan;
+mod preempt;
+mod priority;
+mod queue;
+mod readiness;
+mod reasons;
+mod record;
+mod reservations;
+mod rules;
+mod shapes;
+mod slab;
+mod submit;
+mod tally;
+mod timers;
+
+use self::conditions::Conditions;
+use self::fair_share::FairShare;
+use self::forecast::Forecaster;
+use self::limits::Limits;
+use self::occupancy::Occupancy;
+use self::plan::Plan;
+use self::priority::Priorities;
+use self::queue::Queue;
+use self::readiness::Readiness;
+use self::reasons::Reasons;
+use self::record::{Record, RecordId};
+use self::shapes::Shapes;
+use self::slab::Slab;
+use self::submit::Directory;
+use self::timers::{Depth, Timers};
+use super::{Decision, Event, Mode, Scheduler};
+use crate::alloc::Placer;
+use crate::model::{Change, Clock, IdVec, NodeId, OutageKind, Outcome, PartitionId, Seconds, SimTime, Site, Snapshot};
+
+pub struct Slurm<'a> {
+    site: &'a Site,
+    reference: bool,
+    now: SimTime,
+    timers: Timers,
+    directory: Directory<'a>,
+    shapes: Shapes<'a>,
+    records: Slab<RecordId, Record>,
+    conditions: Conditions,
+    queue: Queue,
+    priorities: Priorities<'a>,
+    fair_share: FairShare<'a>,
+    limits: Limits<'a>,
+    occupancy: Occupancy,
+    readiness: Readiness,
+    placer: Placer<'a>,
+    forecaster: Forecaster<'a>,
+    plan: Plan,
+    /// Partitions that share nodes, even through others, have the same island.
+    islands: IdVec<PartitionId, PartitionId>,
+    /// Pending and running jobs, for MaxJobCount.
+    job_count: u32,
+    reasons: Option<Reasons>,
+    decisions: Vec<Decision>,
+}
+
+impl<'a> Slurm<'a> {
+    pub fn new(site: &'a Site, clock: Clock, mode: Mode) -> Self {
+        Self {
+            site,
+            reference: mode.reference,
+            now: clock.start,
+            timers: Timers::new(site, clock),
+            directory: Directory::new(&site.accounts),
+            shapes: Shapes::new(site),
+            records: Slab::default(),
+            conditions: Conditions::default(),
+            queue: Queue::new(site, mode.reference),
+            priorities: Priorities::new(site),
+            fair_share: FairShare::new(site, clock),
+            limits: Limits::new(site),
+            occupancy: Occupancy::new(&site.cluster, clock.start),
+            readiness: Readiness::default(),
+            placer: Placer::new(&site.cluster),
+            forecaster: Forecaster::new(site, clock),
+            plan: Plan::new(site, clock),
+            islands: hopefuls::islands(site),
+            job_count: 0,
+            reasons: mode.reasons.then(Reasons::default),
+            decisions: Vec::new(),
+        }
+    }
+
+    fn begin_second(&mut self) {
+        self.timers.catch_up(self.now);
+        if self.timers.take_tick(self.now) {
+            self.tick();
+        }
+        self.wake_conditions();
+        self.timers.take_reservation_boundary(self.now, self.site);
+        if self.site.policy.version.has(Change::TimerPassFirst) {
+            self.run_timer_pass();
+        }
+    }
+
+    fn end_second(&mut self) {
+        if self.timers.take_immediate_pass() {
+            self.main_pass(Depth::Limited);
+        }
+        if !self.site.policy.version.has(Change::TimerPassFirst) {
+            self.run_timer_pass();
+        }
+        if self.timers.take_backfill(self.now) {
+            self.backfill();
+        }
+        self.review_reasons();
+    }
+
+    fn run_timer_pass(&mut self) {
+        if let Some(depth) = self.timers.take_timer_pass(self.now) {
+            self.main_pass(depth);
+        }
+    }
+
+    /// Every PriorityCalcPeriod: decay and charge usage, then recompute the priorities of pending jobs.
+    fn tick(&mut self) {
+        let tick = self.fair_share.tick(self.now);
+        self.limits.tick(self.now, &tick, self.occupancy.runs.values_mut());
+        self.stop_jobs_over_budget();
+        if !self.queue.is_empty() {
+            let (priorities, fair_share, now) = (&self.priorities, &mut self.fair_share, self.now);
+            self.queue.reprioritise(|entry| priorities.at_tick(now, entry, fair_share));
+            self.timers.note_change(now);
+        }
+    }
+
+    fn node_changed(&mut self, node: NodeId, outage: Option<OutageKind>) {
+        self.occupancy.up.set(node, outage.is_none() && self.site.cluster.nodes[node].in_service);
+        if outage == Some(OutageKind::Down) {
+            for run in self.occupancy.runs_on(node).collect::<Vec<_>>() {
+                self.stop(run, self.now, Outcome::NodeFail, true);
+            }
+        }
+        self.timers.note_event(self.now);
+        self.timers.request_pass();
+    }
+
+    /// Whether a pass can come out differently merely because time has gone by.
+    fn time_matters(&self) -> bool {
+        let policy = &self.site.policy;
+        policy.preemption.by.is_some()
+            || !self.site.reservations.is_empty()
+            || policy.backfill.min_age_to_reserve > Seconds::ZERO
+    }
+
+    /// **Quiet queue.** A main pass changes nothing if the queue is empty, or if a full pass started nothing and
+    /// nothing has happened since.
+    fn main_pass_is_futile(&self) -> bool {
+        !self.reference
+            && (self.queue.is_empty() || (self.timers.is_unchanged_since_full_pass() && !self.time_matters()))
+    }
+}
+
+impl Scheduler for Slurm<'_> {
+    fn handle(&mut self, now: SimTime, event: Event, decisions: &mut Vec<Decision>) {
+        self.now = now;
+        match event {
+            Event::SecondBegins => self.begin_second(),
+            Event::Submitted(submission) => self.submit(&submission),
+            Event::Ended { job, outcome, killed } => self.ended(job, outcome, killed),
+            Event::NodeChanged { node, outage } => self.node_changed(node, outage),
+            Event::SecondEnds => self.end_second(),
+            Event::RunEnds => self.report_pending(),
+        }
+        decisions.append(&mut self.decisions);
+    }
+
+    fn next_wake(&self) -> SimTime {
+        // The quiet queue is not slept through when idle, because the last full pass is what ends the run.
+        let may_sleep = self.main_pass_is_futile() && (self.queue.is_empty() || !self.occupancy.runs.is_empty());
+        self.timers.next_wake(self.now, may_sleep).min(self.conditions.next_wake())
+    }
+
+    fn is_settled(&self) -> bool {
+        let budget_will_return =
+            || self.fair_share.forgets() && self.queue.iter().any(|entry| self.waits_for_budget(entry));
+        self.conditions.next_wake() == SimTime::NEVER
+            && (self.queue.is_empty() || (self.timers.all_passes_have_looked(self.site) && !budget_will_return()))
+    }
+
+    fn submissions_first(&self) -> bool {
+        false
+    }
+
+    fn snapshot(&mut self, now: SimTime) -> Option<Snapshot> {
+        let mut priorities: Vec<_> = self
+            .queue
+            .iter()
+            .map(|entry| (self.records[entry.record].job, entry.partition, entry.priority()))
+            .collect();
+        priorities.sort_unstable();
+        Some(Snapshot { time: now, shares: self.fair_share.rows(), priorities })
+    }
+}

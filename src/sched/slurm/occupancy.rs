@@ -1,0 +1,182 @@
+//! The running jobs: by node, and in the order in which their limits fall due.
+
+use rustc_hash::FxHashMap;
+
+use super::limits::ScopeId;
+use super::record::Record;
+use super::slab::Slab;
+use crate::alloc::{Allocation, Grant, NodeState};
+use crate::model::{Cluster, Id, IdVec, JobId, NodeId, NodeSet, PartitionId, Seconds, SimTime, TresCounts, define_id};
+
+define_id!(RunId);
+
+pub struct Run {
+    pub record: Record,
+    pub partition: PartitionId,
+    pub scope: ScopeId,
+    pub priority: u32,
+    pub allocation: Allocation,
+    pub counts: TresCounts,
+    /// Billing times the QOS's UsageFactor.
+    pub rate: f64,
+    pub start: SimTime,
+    pub time_limit: Seconds,
+    /// When its limit falls due, which is all that backfill knows of its end.
+    pub due: SimTime,
+    /// How far the minute limits have counted it.
+    pub charged_until: SimTime,
+    /// When it has been ordered to end, and whether it may then return.
+    pub fate: Option<(SimTime, bool)>,
+}
+
+impl Run {
+    /// Of its time limit, as far as the minute limits know.
+    pub fn time_left(&self) -> Seconds {
+        (self.start + self.time_limit - self.charged_until).max(Seconds::ZERO)
+    }
+}
+
+/// Orders running jobs by due time, then job id, in one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Turn(u64);
+
+impl Turn {
+    const JOB_BITS: u32 = 25;
+    pub const NOW: Self = Self(0);
+    pub const NEVER: Self = Self(u64::MAX);
+}
+
+#[derive(Clone, Copy)]
+pub struct Lease {
+    pub turn: Turn,
+    pub run: RunId,
+    /// On one node's list, which of the job's grants this is.
+    grant: u32,
+    /// On the cluster's list, the job's node if it has only one.
+    only_node: Option<NodeId>,
+}
+
+pub struct Occupancy {
+    origin: SimTime,
+    pub states: IdVec<NodeId, NodeState>,
+    /// Neither down nor draining.
+    pub up: NodeSet,
+    /// Ending a job in this very second, and closed to new ones until it is gone.
+    pub completing: NodeSet,
+    pub runs: Slab<RunId, Run>,
+    run_of: FxHashMap<JobId, RunId>,
+    pub by_turn: Vec<Lease>,
+    on_node: IdVec<NodeId, Vec<Lease>>,
+    /// The nodes of the latest changes, as a ring, and how many changes there have been.
+    recent_changes: Vec<NodeId>,
+    pub change_count: usize,
+}
+
+impl Occupancy {
+    pub fn new(cluster: &Cluster, origin: SimTime) -> Self {
+        Self {
+            origin,
+            states: cluster.nodes.map(NodeState::empty),
+            up: cluster.nodes_where(|node| node.in_service),
+            completing: cluster.no_nodes(),
+            runs: Slab::default(),
+            run_of: FxHashMap::default(),
+            by_turn: Vec::new(),
+            on_node: cluster.nodes.map(|_| Vec::new()),
+            recent_changes: vec![NodeId::at(0); cluster.nodes.len().next_power_of_two()],
+            change_count: 0,
+        }
+    }
+
+    /// The last turn of the second `time`.
+    pub fn turn_at(&self, time: SimTime) -> Turn {
+        let second = ((time - self.origin).0 + 2).clamp(1, 1 << 38) as u64;
+        Turn((second << Turn::JOB_BITS) - 1)
+    }
+
+    pub fn due_at(&self, turn: Turn) -> SimTime {
+        self.origin + Seconds((turn.0 >> Turn::JOB_BITS) as i64 - 1)
+    }
+
+    fn turn_of(&self, run: &Run) -> Turn {
+        Turn(self.turn_at(run.due - Seconds::ONE).0 + 1 + run.record.job.index() as u64)
+    }
+
+    /// How many running jobs are due by `time`.
+    pub fn count_due_by(&self, time: SimTime) -> usize {
+        let last = self.turn_at(time);
+        self.by_turn.partition_point(|lease| lease.turn <= last)
+    }
+
+    pub fn occupy(&mut self, run: Run) -> RunId {
+        let (turn, job) = (self.turn_of(&run), run.record.job);
+        let id = self.runs.insert(run);
+        let allocation = &self.runs[id].allocation;
+        let insert =
+            |list: &mut Vec<Lease>, lease: Lease| list.insert(list.partition_point(|other| other.turn < turn), lease);
+        let lease = Lease { turn, run: id, grant: 0, only_node: (allocation.len() == 1).then(|| allocation[0].node) };
+        insert(&mut self.by_turn, lease);
+        for (position, grant) in allocation.iter().enumerate() {
+            self.states[grant.node].take(grant);
+            insert(&mut self.on_node[grant.node], Lease { grant: position as u32, ..lease });
+            note_change(&mut self.recent_changes, &mut self.change_count, grant.node);
+        }
+        self.run_of.insert(job, id);
+        id
+    }
+
+    pub fn vacate(&mut self, job: JobId) -> Option<Run> {
+        let run = self.runs.remove(self.run_of.remove(&job)?);
+        let turn = self.turn_of(&run);
+        let remove = |list: &mut Vec<Lease>| list.remove(list.partition_point(|other| other.turn < turn));
+        remove(&mut self.by_turn);
+        for grant in &run.allocation {
+            self.states[grant.node].release(grant);
+            remove(&mut self.on_node[grant.node]);
+            self.completing.remove(grant.node);
+            note_change(&mut self.recent_changes, &mut self.change_count, grant.node);
+        }
+        Some(run)
+    }
+
+    /// The run keeps its id.
+    pub fn bring_forward(&mut self, id: RunId, due: SimTime) {
+        let completing = self.completing.clone();
+        if let Some(run) = self.vacate(self.runs[id].record.job) {
+            self.occupy(Run { due: due.min(run.due), ..run });
+        }
+        self.completing = completing;
+    }
+
+    pub fn run_of(&self, job: JobId) -> Option<&Run> {
+        Some(&self.runs[*self.run_of.get(&job)?])
+    }
+
+    pub fn runs_on(&self, node: NodeId) -> impl Iterator<Item = RunId> {
+        self.on_node[node].iter().map(|lease| lease.run)
+    }
+
+    /// What each job holds on the node, soonest due first.
+    pub fn leases_on(&self, node: NodeId) -> impl Iterator<Item = (&Lease, &Grant)> {
+        self.on_node[node].iter().map(|lease| (lease, &self.runs[lease.run].allocation[lease.grant as usize]))
+    }
+
+    pub fn touches(&self, lease: &Lease, nodes: &NodeSet) -> bool {
+        match lease.only_node {
+            Some(node) => nodes.contains(node),
+            None => self.runs[lease.run].allocation.iter().any(|grant| nodes.contains(grant.node)),
+        }
+    }
+
+    /// The nodes that have changed since `change_count` had this value, if they are still remembered.
+    pub fn changed_since(&self, count: usize) -> Option<impl Iterator<Item = NodeId>> {
+        let ring = &self.recent_changes;
+        (self.change_count - count <= ring.len())
+            .then(|| (count..self.change_count).map(|change| ring[change & (ring.len() - 1)]))
+    }
+}
+
+fn note_change(ring: &mut [NodeId], count: &mut usize, node: NodeId) {
+    ring[*count & (ring.len() - 1)] = node;
+    *count += 1;
+}

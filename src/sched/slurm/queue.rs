@@ -1,0 +1,210 @@
+//! Runnable jobs in the order in which both schedulers take them.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use super::record::{RecordId, Terms};
+use super::shapes::ShapeId;
+use crate::model::{AssociationId, Id, IdVec, JobId, PartitionId, PreemptBy, QosId, Seconds, SimTime, Site};
+
+/// How many entries of a long queue are kept in order.
+const FRONT: usize = 1024;
+
+/// One job in one partition.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    /// Lower goes first: a reservation, then a higher tier, then a higher priority.
+    standing: u64,
+    /// Then an earlier submission, a lower job id, and the order of the job's own list.
+    arrival: (SimTime, JobId, u16),
+    pub record: RecordId,
+    pub partition: PartitionId,
+    pub qos: QosId,
+    pub terms: Terms,
+    /// The limit that backfill plans with: `--time-min` if there is one.
+    pub backfill_limit: Seconds,
+    /// The inputs of priority, kept here so that a tick need not visit the records.
+    pub association: Option<AssociationId>,
+    pub accrues_from: SimTime,
+    pub steady_priority: f64,
+}
+
+impl Entry {
+    pub fn priority(&self) -> u32 {
+        !(self.standing as u32)
+    }
+
+    pub fn with_priority(mut self, priority: u32) -> Self {
+        self.standing = self.standing >> 32 << 32 | u64::from(!priority);
+        self
+    }
+
+    fn key(&self) -> (u64, (SimTime, JobId, u16)) {
+        (self.standing, self.arrival)
+    }
+
+    /// At priority 0 until [`Self::with_priority`].
+    pub fn new(site: &Site, id: RecordId, record: &super::Record, choice: usize, steady_priority: f64) -> Self {
+        let super::record::Choice { terms, partition, .. } = record.choices[choice];
+        let tier = site.partitions[partition].priority_tier;
+        let no_reserve = site.accounts.qos[record.qos].flags.no_reserve && site.policy.preemption.by.is_some();
+        let shortest = if no_reserve { Some(Seconds::MINUTE) } else { record.time_min };
+        Self {
+            backfill_limit: shortest.map_or(terms.planned_limit(), |shortest| shortest.min(terms.planned_limit())),
+            standing: u64::from(terms.reservation.is_none()) << 48 | u64::from(!tier) << 32 | u64::from(u32::MAX),
+            arrival: (record.submit, record.job, choice as u16),
+            record: id,
+            partition,
+            qos: record.qos,
+            terms,
+            association: record.association,
+            accrues_from: record.accrues_from.unwrap_or(SimTime::NEVER),
+            steady_priority,
+        }
+    }
+}
+
+/// **Sorted front.** Passes seldom go deep, so only the best entries are kept in order. The rest, which all rank
+/// behind them, are sorted when a pass reaches them.
+pub struct Queue {
+    front: VecDeque<Entry>,
+    back: Vec<Entry>,
+    front_size: usize,
+    /// For each shape at the back, a time limit that no entry there is below.
+    shortest_at_back: FxHashMap<ShapeId, Seconds>,
+    in_partition: IdVec<PartitionId, u32>,
+    partitions_in_use: usize,
+    /// Under `preempt/qos`, the QOS that each may preempt.
+    preempts: Option<IdVec<QosId, Vec<QosId>>>,
+    needs_promotion: bool,
+}
+
+impl Queue {
+    pub fn new(site: &Site, reference: bool) -> Self {
+        let by_qos = site.policy.preemption.by == Some(PreemptBy::Qos);
+        Self {
+            front: VecDeque::new(),
+            back: Vec::new(),
+            front_size: if reference || by_qos { usize::MAX / 2 } else { FRONT },
+            shortest_at_back: FxHashMap::default(),
+            in_partition: site.partitions.map(|_| 0),
+            partitions_in_use: 0,
+            preempts: by_qos.then(|| site.accounts.qos.map(|qos| qos.preempts.clone())),
+            needs_promotion: false,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.partitions_in_use == 0
+    }
+
+    pub fn partitions_in_use(&self) -> usize {
+        self.partitions_in_use
+    }
+
+    /// In no particular order.
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.front.iter().chain(&self.back)
+    }
+
+    /// The entries that are in order, from rank 0.
+    pub fn sorted_front(&mut self) -> &VecDeque<Entry> {
+        self.get(self.front_size.min(FRONT) / 2);
+        &self.front
+    }
+
+    pub fn shortest_at_back(&self) -> impl Iterator<Item = (ShapeId, Seconds)> {
+        let shapes = self.shortest_at_back.iter().filter(|_| !self.back.is_empty());
+        shapes.map(|(&shape, &limit)| (shape, limit))
+    }
+
+    pub fn get(&mut self, rank: usize) -> Option<Entry> {
+        if self.needs_promotion {
+            self.promote_preemptors();
+        }
+        while rank >= self.front.len() && !self.back.is_empty() {
+            let rest = self.back.len().saturating_sub(self.front_size.max(self.front.len()));
+            self.back.select_nth_unstable_by_key(rest, |entry| std::cmp::Reverse(entry.key()));
+            self.back[rest..].sort_unstable_by_key(Entry::key);
+            self.front.extend(self.back.drain(rest..));
+        }
+        self.front.get(rank).copied()
+    }
+
+    pub fn insert(&mut self, entry: Entry) {
+        self.partitions_in_use += usize::from(self.in_partition[entry.partition] == 0);
+        self.in_partition[entry.partition] += 1;
+        if self.preempts.is_some() {
+            self.front.push_back(entry);
+            self.needs_promotion = true;
+            return;
+        }
+        let rank = self.front.partition_point(|other| other.key() < entry.key());
+        if rank == self.front.len() && !self.back.is_empty() {
+            self.push_back(entry);
+        } else {
+            self.front.insert(rank, entry);
+            self.trim_front();
+        }
+    }
+
+    fn push_back(&mut self, entry: Entry) {
+        if self.back.is_empty() {
+            self.shortest_at_back.clear();
+        }
+        let shortest = self.shortest_at_back.entry(entry.terms.shape).or_insert(Seconds::UNLIMITED);
+        *shortest = entry.backfill_limit.min(*shortest);
+        self.back.push(entry);
+    }
+
+    fn trim_front(&mut self) {
+        if self.front.len() > 2 * self.front_size {
+            self.front.split_off(self.front_size).into_iter().for_each(|entry| self.push_back(entry));
+        }
+    }
+
+    /// Removes one entry of the record, and returns it.
+    pub fn remove(&mut self, record: RecordId) -> Option<Entry> {
+        let entry = match self.front.iter().position(|entry| entry.record == record) {
+            Some(rank) => self.front.remove(rank)?,
+            None => self.back.swap_remove(self.back.iter().rposition(|entry| entry.record == record)?),
+        };
+        self.in_partition[entry.partition] -= 1;
+        self.partitions_in_use -= usize::from(self.in_partition[entry.partition] == 0);
+        self.needs_promotion = self.preempts.is_some();
+        Some(entry)
+    }
+
+    pub fn reprioritise(&mut self, mut priority_of: impl FnMut(&Entry) -> u32) {
+        let mut update = |entry: &mut Entry| *entry = entry.with_priority(priority_of(entry));
+        self.front.iter_mut().for_each(&mut update);
+        self.front.make_contiguous().sort_by_key(Entry::key);
+        self.needs_promotion = self.preempts.is_some();
+        let Some(last) = self.front.back().map(Entry::key).filter(|_| !self.back.is_empty()) else {
+            return self.back.iter_mut().for_each(update);
+        };
+        let mut best_at_back = last;
+        for entry in &mut self.back {
+            update(entry);
+            best_at_back = best_at_back.min(entry.key());
+        }
+        let still_ahead = self.front.partition_point(|entry| entry.key() <= best_at_back);
+        self.front.split_off(still_ahead).into_iter().for_each(|entry| self.push_back(entry));
+    }
+
+    /// An entry goes ahead of the first that it could preempt, whatever their priorities.
+    fn promote_preemptors(&mut self) {
+        self.needs_promotion = false;
+        let Some(preempts) = &self.preempts else { return };
+        self.front.make_contiguous().sort_by_key(Entry::key);
+        let mut first_of = vec![usize::MAX; preempts.len()];
+        for entry in std::mem::take(&mut self.front) {
+            let rank =
+                preempts[entry.qos].iter().map(|victim| first_of[victim.index()]).fold(self.front.len(), usize::min);
+            self.front.insert(rank, entry);
+            first_of.iter_mut().filter(|first| (rank..usize::MAX).contains(*first)).for_each(|first| *first += 1);
+            first_of[entry.qos.index()] = first_of[entry.qos.index()].min(rank);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! What the controller keeps of a job.
+
+use smallvec::SmallVec;
+
+use super::limits::ScopeId;
+use super::shapes::ShapeId;
+use crate::model::{
+    AssociationId, Dependency, Filing, JobId, PartitionId, QosId, Reason, ReservationId, Seconds, SimTime, UserId,
+    define_id,
+};
+
+define_id!(RecordId);
+
+/// A pending job, or the unstarted tasks of an array, which wait as one.
+#[derive(Clone, Debug)]
+pub struct Record {
+    /// The next task to start.
+    pub job: JobId,
+    /// Zero once all have started, until the pass is over.
+    pub tasks: u32,
+    /// The array's first task.
+    pub array: Option<JobId>,
+    pub user: UserId,
+    pub association: Option<AssociationId>,
+    pub qos: QosId,
+    /// In the order in which Slurm tries them: higher tier first, then as listed.
+    pub choices: SmallVec<[Choice; 1]>,
+    pub submit: SimTime,
+    pub nice: i32,
+    /// Under `priority/basic`.
+    pub basic_priority: u32,
+    pub time_min: Option<Seconds>,
+    pub may_requeue: bool,
+    pub requeues: u32,
+    pub held: Option<Reason>,
+    pub begin: Option<SimTime>,
+    pub deadline: Option<SimTime>,
+    /// `None` once it is satisfied.
+    pub dependency: Option<Box<Dependency>>,
+    pub kill_if_never_satisfied: bool,
+    pub eligible: Option<SimTime>,
+    /// `None` while it gains no age.
+    pub accrues_from: Option<SimTime>,
+    /// Its entries in the queue.
+    pub entries: u32,
+    pub last_preempted: SimTime,
+}
+
+/// One partition, and perhaps reservation, that a job could run in.
+#[derive(Clone, Copy, Debug)]
+pub struct Choice {
+    pub terms: Terms,
+    pub partition: PartitionId,
+    /// A partition limit that it breaks, and so waits on for ever.
+    pub barred: Option<Reason>,
+}
+
+/// All that decides whether and where a job can start, other than its place in the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Terms {
+    pub shape: ShapeId,
+    pub scope: ScopeId,
+    pub limit: Seconds,
+    pub reservation: Option<ReservationId>,
+}
+
+impl Terms {
+    /// Slurm plans an unlimited job as one of 365 days.
+    pub fn planned_limit(&self) -> Seconds {
+        if self.limit == Seconds::UNLIMITED { Seconds::YEAR } else { self.limit }
+    }
+}
+
+impl Record {
+    pub fn filing(&self, partition: PartitionId) -> Filing {
+        Filing { partition, association: self.association, qos: self.qos }
+    }
+
+    /// The scope whose submit and accrue counts it is in while pending.
+    pub fn pending_scope(&self) -> ScopeId {
+        self.choices[0].terms.scope
+    }
+
+    /// The last second at which it could start and still meet its deadline.
+    pub fn last_start(&self) -> Option<SimTime> {
+        Some(self.deadline? - self.time_min.unwrap_or(self.choices[0].terms.planned_limit()))
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = JobId> + use<> {
+        JobId::each(&(self.job..self.job.plus(self.tasks)))
+    }
+
+    pub fn open_choices(&self) -> impl Iterator<Item = &Choice> {
+        self.choices.iter().filter(|choice| choice.barred.is_none())
+    }
+}

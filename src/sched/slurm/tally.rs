@@ -1,0 +1,71 @@
+//! What a group of jobs holds and has used, for the limits on that group.
+
+use rustc_hash::FxHashMap;
+
+use super::occupancy::Run;
+use crate::model::{NodeId, Seconds};
+
+#[derive(Default)]
+pub struct Tally {
+    /// Pending and running.
+    pub submitted: u64,
+    pub running: u64,
+    pub accruing: u64,
+    /// By TRES, as are the next two.
+    pub held: Vec<u64>,
+    /// What running jobs would still use if all ran to their limits.
+    pub seconds_ahead: Vec<f64>,
+    pub seconds_used: Vec<f64>,
+    pub wall_seconds_used: f64,
+    /// A node counts once however many jobs share it. Kept only under a limit on nodes.
+    pub jobs_on_node: Option<FxHashMap<NodeId, u32>>,
+    pub decays: bool,
+}
+
+impl Tally {
+    pub fn new(tres_count: usize, decays: bool) -> Self {
+        Self {
+            held: vec![0; tres_count],
+            seconds_ahead: vec![0.0; tres_count],
+            seconds_used: vec![0.0; tres_count],
+            decays,
+            ..Self::default()
+        }
+    }
+
+    pub fn add(&mut self, run: &Run) {
+        self.running += 1;
+        self.held.iter_mut().zip(&run.counts.0).for_each(|(held, count)| *held = held.wrapping_add(*count));
+        if let Some(jobs_on_node) = &mut self.jobs_on_node {
+            run.allocation.iter().for_each(|grant| *jobs_on_node.entry(grant.node).or_default() += 1);
+        }
+    }
+
+    pub fn remove(&mut self, run: &Run) {
+        self.running -= 1;
+        self.held.iter_mut().zip(&run.counts.0).for_each(|(held, count)| *held = held.wrapping_sub(*count));
+        if let Some(jobs_on_node) = &mut self.jobs_on_node {
+            run.allocation.iter().for_each(|grant| *jobs_on_node.entry(grant.node).or_default() -= 1);
+            jobs_on_node.retain(|_, jobs| *jobs > 0);
+        }
+        if self.running == 0 {
+            self.seconds_ahead.fill(0.0);
+        }
+    }
+
+    /// A negative span takes time away.
+    pub fn add_ahead(&mut self, run: &Run, span: Seconds, factor: f64) {
+        let amounts = self.seconds_ahead.iter_mut().zip(&run.counts.0);
+        amounts.for_each(|(ahead, &count)| *ahead = (*ahead + count as f64 * span.0 as f64 * factor).max(0.0));
+    }
+
+    pub fn add_used(&mut self, run: &Run, seconds: f64) {
+        self.seconds_used.iter_mut().zip(&run.counts.0).for_each(|(used, &count)| *used += count as f64 * seconds);
+        self.wall_seconds_used += seconds;
+    }
+
+    pub fn scale_used(&mut self, factor: f64) {
+        self.seconds_used.iter_mut().for_each(|used| *used *= factor);
+        self.wall_seconds_used *= factor;
+    }
+}

@@ -1,0 +1,73 @@
+//! What an allocation counts as: its TRES and its billing (tres.html).
+
+use crate::alloc::Grant;
+use crate::model::{BillingRule, Partition, Site, Tres, TresCounts};
+
+/// The count of every TRES in `grants`. Typed GRES count only where `typed(name)` says so, because limits are checked
+/// against the types requested, while usage is counted by the types received.
+pub fn count(
+    site: &Site,
+    partition: &Partition,
+    grants: &[Grant],
+    typed: impl Fn(&str, &str) -> bool,
+) -> (TresCounts, f64) {
+    let total = |tres: &Tres| match tres {
+        Tres::Gres { name, kind: Some(kind) } if !typed(name, kind) => 0,
+        _ => grants.iter().fold(0u64, |sum, grant| sum.saturating_add(amount(site, grant, tres))),
+    };
+    let mut counts = TresCounts(site.tres.0.iter().map(total).collect());
+    let billing = billing(site, partition, &counts);
+    counts.set_billing(billing as u64);
+    (counts, billing)
+}
+
+fn amount(site: &Site, grant: &Grant, tres: &Tres) -> u64 {
+    let node = &site.cluster.nodes[grant.node];
+    match tres {
+        Tres::Cpu => grant.cpus.into(),
+        Tres::Memory => grant.memory.0,
+        Tres::Node => 1,
+        Tres::Billing => 0,
+        Tres::Gres { name, kind } => {
+            let is_kind = |found: &str| kind.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case(found));
+            let device_is_kind = |device: usize| is_kind(&site.cluster.gpu_types[node.devices[device].gpu_type].name);
+            if name == "gpu" {
+                grant.devices.iter().filter(|&device| device_is_kind(device)).count() as u64
+            } else if node.sharing.is_some_and(|sharing| sharing.kind.name() == name) {
+                grant
+                    .shares
+                    .iter()
+                    .filter(|(device, _)| device_is_kind(*device))
+                    .map(|&(_, units)| u64::from(units))
+                    .sum()
+            } else {
+                let is_it =
+                    |position: usize| node.counted[position].name == *name && is_kind(&node.counted[position].kind);
+                grant.counted.iter().filter(|(position, _)| is_it(*position)).map(|(_, amount)| amount).sum()
+            }
+        }
+    }
+}
+
+/// With its fraction, which fair-share keeps.
+pub fn billing(site: &Site, partition: &Partition, counts: &TresCounts) -> f64 {
+    if partition.billing_weights.is_empty() {
+        return counts.cpus() as f64;
+    }
+    let (mut largest, mut sum) = (0.0, 0.0);
+    for &(tres, weight) in &partition.billing_weights {
+        let term = counts.of(tres) as f64 * weight;
+        match (site.policy.priority.billing, &site.tres.0[tres]) {
+            (_, Tres::Billing) => {}
+            (BillingRule::Sum, _) | (BillingRule::MaxTresGres, Tres::Gres { .. }) => sum += term,
+            _ => largest = term.max(largest),
+        }
+    }
+    sum + largest
+}
+
+/// Every TRES that the partition's nodes have.
+pub fn capacity(site: &Site, partition: &Partition) -> TresCounts {
+    let everything: Vec<_> = partition.nodes.iter().map(|id| Grant::everything(id, &site.cluster.nodes[id])).collect();
+    count(site, partition, &everything, |_, _| true).0
+}

@@ -1,0 +1,107 @@
+//! What must hold on any input, checked on seeded random ones. A failure names its seed.
+
+use std::collections::BTreeMap;
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rayon::prelude::*;
+
+use crate::random_site::{CPUS, MEMORY_MIB, RandomSite, SHARDS_PER_CARD};
+use crate::support::{Desk, Row, number};
+
+/// `GRESIM_SEEDS=5000 cargo test --release properties` searches further.
+fn seeds(default: u64) -> impl ParallelIterator<Item = u64> {
+    (0..std::env::var("GRESIM_SEEDS").map_or(default, |seeds| seeds.parse().unwrap())).into_par_iter()
+}
+
+fn desk_with(site: &RandomSite) -> Desk {
+    let desk = Desk::new();
+    desk.write("site.toml", &site.scenario).write("jobs.txt", &site.jobs);
+    desk
+}
+
+fn assert_reference_agrees(desk: &Desk, arguments: &str, seed: u64) {
+    let (fast, plain) = (desk.run(arguments), desk.run(&format!("{arguments} --reference")));
+    let first = fast.values().zip(plain.values()).filter(|(fast, plain)| fast != plain).min_by_key(|(_, plain)| plain["start"].parse::<i64>().ok());
+    assert!(first.is_none(), "seed {seed}: {first:?}");
+    assert!(fast.values().any(|job| !job["start"].is_empty()), "seed {seed}: nothing started");
+}
+
+#[test]
+fn the_shortcuts_change_no_result() {
+    seeds(150).for_each(|seed| assert_reference_agrees(&desk_with(&RandomSite::new(seed, true, 70)), "site.toml --trace jobs.txt", seed));
+}
+
+#[test]
+fn the_shortcuts_change_no_result_when_the_queue_outgrows_its_sorted_front() {
+    (0..2u64).into_par_iter().for_each(|seed| {
+        let mut dice = ChaCha8Rng::seed_from_u64(seed);
+        let job = |number: u32| {
+            let (user, run_time, gpus, limit) = (dice.random_range(0..9), dice.random_range(5..90), dice.random_range(1..=4), dice.random_range(2..30));
+            format!("{} u{user} {run_time} -J j{number} --gres=gpu:{gpus} -t {limit} --mem=1G\n", number / 10)
+        };
+        let site = "PriorityWeightFairshare = 900\nPriorityWeightAge = 90000\nSchedulerParameters = 'bf_max_job_test=40,bf_window=20'\n\
+            nodes.n = { count = 12, cores = 8, memory = '8G', cards = [{ model = 'l4', count = 4 }] }";
+        let desk = desk_with(&RandomSite { scenario: site.into(), jobs: (0..3000).map(job).collect() });
+        assert_reference_agrees(&desk, "site.toml --trace jobs.txt --no-report", seed);
+    });
+}
+
+#[test]
+fn easy_on_a_pool_of_processors_equals_easy_by_trial_placement() {
+    seeds(10).for_each(|seed| {
+        let mut dice = ChaCha8Rng::seed_from_u64(seed);
+        let job = |id: u32| {
+            let (run_time, size, estimate) = (dice.random_range(1..200), dice.random_range(1..=16), dice.random_range(1..30) * 10);
+            format!("{id} {} -1 {run_time} {size} -1 -1 {size} {estimate}\n", id / 2 * 50)
+        };
+        let desk = Desk::new();
+        desk.write("log.swf", format!("; MaxProcs: 16\n{}", (0..400).map(job).collect::<String>()));
+        assert_reference_agrees(&desk, "--trace log.swf --policy easy --no-report", seed);
+    });
+}
+
+fn devices(job: &Row) -> Vec<(&str, &str)> {
+    let nodes = job["gpus"].split(';').filter_map(|node| node.split_once(':'));
+    nodes.flat_map(|(node, indexes)| indexes.split(',').map(move |index| (node, index))).collect()
+}
+
+/// At each start, adds up what every job running then holds.
+fn assert_nothing_is_held_twice(started: &[&Row], seed: u64) {
+    for time in started.iter().map(|job| number(job, "start")) {
+        let running: Vec<_> = started.iter().filter(|job| (number(job, "start")..number(job, "end")).contains(&time)).collect();
+        let mut shards = BTreeMap::<_, i64>::new();
+        for job in &running {
+            let units = Some(number(job, "shares")).filter(|&units| units > 0).unwrap_or(SHARDS_PER_CARD);
+            devices(job).into_iter().for_each(|device| *shards.entry(device).or_default() += units);
+        }
+        assert!(shards.values().all(|&units| units <= SHARDS_PER_CARD), "seed {seed} at {time}: {shards:?}");
+        // jobs.csv has job totals, so each job's nodes must hold all the jobs that lie within them.
+        for nodes in running.iter().map(|job| job["nodes"].split(',').collect::<Vec<_>>()) {
+            let within = || running.iter().filter(|job| job["nodes"].split(',').all(|node| nodes.contains(&node)));
+            for (column, each) in [("cpus", CPUS), ("memory_mib", MEMORY_MIB)] {
+                assert!(within().map(|job| number(job, column)).sum::<i64>() <= each * nodes.len() as i64, "seed {seed} at {time}: {column} on {nodes:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn no_device_core_or_byte_is_held_twice_and_gpu_seconds_add_up() {
+    seeds(60).for_each(|seed| {
+        let desk = desk_with(&RandomSite::new(seed + 1_000_000, false, 70));
+        let jobs = desk.run(&format!("site.toml --trace jobs.txt --no-report --policy {}", ["slurm", "slurm", "easy", "fcfs"][seed as usize % 4]));
+        let started: Vec<_> = jobs.values().filter(|job| !job["start"].is_empty()).collect();
+        assert!(started.iter().all(|job| ["submit", "eligible", "start", "end"].map(|column| number(job, column)).is_sorted()), "seed {seed}");
+        assert_nothing_is_held_twice(&started, seed);
+        let card_seconds = |job: &&Row| {
+            let part = |(node, _): (&str, &str)| match number(job, "shares") {
+                0 => if node == "m1" { 1.0 / 3.0 } else { 1.0 },
+                units => units as f64 / SHARDS_PER_CARD as f64,
+            };
+            devices(job).into_iter().map(part).sum::<f64>() * (number(job, "end") - number(job, "start")) as f64
+        };
+        let reported = desk.summary()["hardware"]["card_hours_allocated"].as_f64().unwrap() * 3600.0;
+        assert!((started.iter().map(card_seconds).sum::<f64>() - reported).abs() < 1e-3, "seed {seed}");
+    });
+}
