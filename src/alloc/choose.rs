@@ -65,7 +65,7 @@ impl Lack {
     }
 }
 
-/// Fills `chosen` from `offers`, which are in node order. With `busy`, those nodes are preferred.
+/// Fills `chosen`, in the order taken, from `offers`, which are in node order. With `busy`, those nodes are preferred.
 pub(super) fn choose(
     cluster: &Cluster,
     demand: &Demand,
@@ -98,14 +98,15 @@ pub(super) fn choose(
         }
         (_, Some(busy)) => take_by(&|offer| u64::from(!busy.contains(offer.node)), &mut lack),
         (Strategy::LeastLoaded, _) => {
-            let load =
-                |offer: &Offer| u64::MAX - (u64::from(offer.cpus) << 32) / u64::from(cluster.nodes[offer.node].cpus());
+            let load = |offer: &Offer| {
+                u64::MAX - (u64::from(offer.free_cpus) << 32) / u64::from(cluster.nodes[offer.node].cpus())
+            };
             take_by(&load, &mut lack);
         }
         (Strategy::FromTheEnd, _) => take_by(&|offer| u64::MAX - offer.node.index() as u64, &mut lack),
         (Strategy::BestFit, _) => best_fit(offers, &is_required, &mut lack, chosen),
     }
-    chosen.sort_by_key(|offer| offer.node);
+
     lack.is_met()
 }
 

@@ -1,39 +1,61 @@
 //! Turns chosen nodes into tasks, cores, memory and devices.
 
-use smallvec::smallvec;
+use smallvec::{SmallVec, smallvec};
 
 use super::devices::{pick_counted, pick_gpus, pick_other_gpus, pick_shares, usable_gpus};
 use super::node_state::SocketCores;
 use super::offer::Offer;
 use super::{Allocation, Demand, GpuCount, Grant, NodeState, Tenancy};
-use crate::model::{Cluster, Memory, MiB, Node, NodeId};
+use crate::model::{Cluster, DeviceSet, Memory, MiB, Node, NodeId};
 
-/// Each node gets one task, and one GPU under `--gpus`. The rest fill the nodes in order.
+/// Each node gets one task, and the rest fill the nodes in the order in which they were chosen.
 pub(super) fn grants<'s>(
     cluster: &Cluster,
     demand: &Demand,
     chosen: &[Offer],
     state_of: impl Fn(NodeId) -> &'s NodeState,
 ) -> Allocation {
-    let node_count = chosen.len() as u32;
-    let mut spare_tasks = demand.tasks.map(|tasks| tasks.saturating_sub(node_count));
-    let mut spare_gpus = demand.gpus_per_job().unwrap_or(0).saturating_sub(node_count);
-    let deal = |spare: &mut u32, most: u32| {
-        let extra = (*spare).min(most - 1);
-        *spare -= extra;
-        1 + extra
-    };
-    let grant = |offer: &Offer| {
-        let tasks = spare_tasks.as_mut().map_or(demand.least_tasks(), |spare| deal(spare, offer.tasks));
+    let mut spare_tasks = demand.tasks.map(|tasks| tasks.saturating_sub(chosen.len() as u32));
+    let deal = |offer: Offer| {
+        let tasks = spare_tasks.as_mut().map_or(demand.least_tasks(), |spare| 1 + take_from(spare, offer.tasks - 1));
         let gpus = match demand.gpus.as_ref().map(|gpus| gpus.count) {
             None => 0,
-            Some(GpuCount::PerJob(_)) => deal(&mut spare_gpus, offer.gpus),
+            Some(GpuCount::PerJob(_)) => 1,
             Some(GpuCount::PerNode(count)) => count,
             Some(GpuCount::PerTask(each)) => each * tasks,
         };
-        grant_on(demand, &cluster.nodes[offer.node], state_of(offer.node), offer, tasks, gpus)
+        (offer, tasks, gpus)
     };
-    chosen.iter().map(grant).collect()
+    let mut parts: SmallVec<[_; 1]> = chosen.iter().copied().map(deal).collect();
+    parts.sort_by_key(|(offer, ..)| offer.node);
+    // Under `--gpus` each node has one so far. Those beside the job's cores follow, then any, both in node order.
+    let mut spare_gpus = demand.gpus_per_job().unwrap_or(0).saturating_sub(chosen.len() as u32);
+    for near_only in [true, false] {
+        for (offer, tasks, gpus) in &mut parts {
+            if spare_gpus > 0 {
+                let (node, state) = (&cluster.nodes[offer.node], state_of(offer.node));
+                let most = if near_only { gpus_beside_cores(demand, node, state, offer, *tasks) } else { offer.gpus };
+                *gpus += take_from(&mut spare_gpus, most.min(offer.gpus).saturating_sub(*gpus));
+            }
+        }
+    }
+    let grant = |(offer, tasks, gpus): &(Offer, u32, u32)| {
+        grant_on(demand, &cluster.nodes[offer.node], state_of(offer.node), offer, *tasks, *gpus)
+    };
+    parts.iter().map(grant).collect()
+}
+
+fn take_from(spare: &mut u32, most: u32) -> u32 {
+    let taken = most.min(*spare);
+    *spare -= taken;
+    taken
+}
+
+fn gpus_beside_cores(demand: &Demand, node: &Node, state: &NodeState, offer: &Offer, tasks: u32) -> u32 {
+    let cores = pick_cores(demand, node, state, offer.sockets, demand.cpus_for(tasks, 1).div_ceil(node.cpus_per_core));
+    let own_sockets = node.layout.by_socket.iter().zip(cores).filter(|&(_, cores)| cores > 0);
+    let near = own_sockets.fold(DeviceSet::NONE, |near, (&devices, _)| near.with(devices));
+    usable_gpus(demand, node, state).unwrap_or_default().shared_with(near).len()
 }
 
 fn grant_on(demand: &Demand, node: &Node, state: &NodeState, offer: &Offer, tasks: u32, gpus: u32) -> Grant {

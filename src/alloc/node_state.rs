@@ -81,6 +81,17 @@ impl Clone for NodeState {
             ..*self
         }
     }
+
+    fn clone_from(&mut self, other: &Self) {
+        self.free_cores.clear();
+        self.free_cores.extend(other.free_cores.iter().copied());
+        self.shares_used.clone_from(&other.shares_used);
+        self.counted_free.clone_from(&other.counted_free);
+        self.capped_cpus.clone_from(&other.capped_cpus);
+        (self.free_cpus, self.free_memory, self.idle_devices) =
+            (other.free_cpus, other.free_memory, other.idle_devices);
+        (self.jobs, self.sole_user) = (other.jobs, other.sole_user);
+    }
 }
 
 impl NodeState {

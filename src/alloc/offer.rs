@@ -10,6 +10,7 @@ pub(super) struct Offer {
     pub rank: Rank,
     /// The figure that best fit compares.
     pub cpus: u32,
+    pub free_cpus: u32,
     pub tasks: u32,
     pub gpus: u32,
     /// Free CPUs and GPUs together. The poorest nodes are dropped first when a choice fails.
@@ -111,5 +112,5 @@ pub(super) fn offer(demand: &Demand, id: NodeId, node: &Node, state: &NodeState,
         None => tasks * demand.cpus_per_task,
     };
     let rank = Rank { weight: node.weight, near_gpus: std::cmp::Reverse(near_gpus.min(wanted_gpus)) };
-    Some(Offer { node: id, rank, cpus: offered, tasks, gpus, wealth, sockets })
+    Some(Offer { node: id, rank, cpus: offered, free_cpus: state.free_cpus, tasks, gpus, wealth, sockets })
 }

@@ -14,6 +14,7 @@ pub struct Placer<'a> {
     has_affinity: bool,
     offers: Vec<Offer>,
     chosen: Vec<Offer>,
+    chosen_nodes: Vec<NodeId>,
 }
 
 impl<'a> Placer<'a> {
@@ -22,7 +23,7 @@ impl<'a> Placer<'a> {
         weights.sort_unstable();
         weights.dedup();
         let has_affinity = cluster.nodes.iter().any(|node| !node.layout.by_socket.is_empty());
-        Self { cluster, weights, has_affinity, offers: Vec::new(), chosen: Vec::new() }
+        Self { cluster, weights, has_affinity, offers: Vec::new(), chosen: Vec::new(), chosen_nodes: Vec::new() }
     }
 
     pub fn cluster(&self) -> &'a Cluster {
@@ -47,14 +48,26 @@ impl<'a> Placer<'a> {
         state_of: impl Fn(NodeId) -> &'s NodeState + Copy,
         busy: Option<&NodeSet>,
     ) -> bool {
-        if demand.alike.is_empty() {
-            return self.choose_lightest(demand, nodes, state_of, busy);
-        }
-        demand.alike.iter().any(|alike| self.choose_lightest(demand, &nodes.shared_with(alike), state_of, busy))
+        let found = if demand.alike.is_empty() {
+            self.choose_lightest(demand, nodes, state_of, busy)
+        } else {
+            demand.alike.iter().any(|alike| self.choose_lightest(demand, &nodes.shared_with(alike), state_of, busy))
+        };
+        self.chosen_nodes.clear();
+        self.chosen_nodes.extend(self.chosen.iter().map(|offer| offer.node));
+        found
+    }
+
+    /// Chooses `nodes`, which is one node that has room, if that alone settles it. Otherwise [`Self::choose`] must.
+    pub fn choose_only(&mut self, demand: &Demand, nodes: &NodeSet) -> bool {
+        let may_span = demand.nodes.max > 1 && (demand.tasks.is_some() || demand.gpus_per_job().is_some());
+        self.chosen_nodes.clear();
+        self.chosen_nodes.extend(nodes.iter());
+        demand.nodes.min == 1 && !may_span && demand.required.is_none() && !self.has_affinity
     }
 
     pub fn chosen(&self) -> impl Iterator<Item = NodeId> + Clone {
-        self.chosen.iter().map(|offer| offer.node)
+        self.chosen_nodes.iter().copied()
     }
 
     /// Tries the nodes of lowest Weight alone, then adds heavier ones a weight at a time.

@@ -215,9 +215,10 @@ impl<W: World> Engine<'_, W> {
             }
             Decision::Quirk(quirk) => *self.ledger.quirks.entry(quirk).or_default() += 1,
             Decision::Start(launch) => self.start(launch),
-            Decision::Stop { job, at, outcome } => {
+            Decision::Stop { job, at, overdue_after, outcome } => {
                 if let Some(running) = self.running.get_mut(&job).filter(|running| at <= running.kill_at) {
                     (running.kill_at, running.outcome_if_killed) = (at, outcome);
+                    running.limit_at = running.limit_at.min(overdue_after);
                     self.world.stop(job, at);
                 }
             }

@@ -171,16 +171,21 @@ impl Host<'_> {
         for (holding, loan) in self.holdings.iter().zip(loans) {
             let (devices, sockets) = (loan.devices, &self.site.cluster.nodes[holding.node].layout.by_socket);
             let at = |position: u32| devices.iter().cycle().nth(position as usize % devices.len().max(1) as usize);
+            // A map or mask uses the numbers that the step sees: the node's indexes, or positions under a cgroup.
+            let named = |number: u32| match self.site.policy.constrain_devices {
+                true => devices.iter().nth(number as usize),
+                false => Some(number as usize).filter(|&index| devices.contains(index)),
+            };
             let visible = |task: u32| match &bind {
                 GpuBind::None => devices,
                 GpuBind::Closest => {
                     let near = sockets.get(task as usize % sockets.len().max(1)).map(|near| near.shared_with(devices));
                     near.filter(|near| !near.is_empty()).unwrap_or(devices)
                 }
-                GpuBind::Map(positions) => at(positions[task as usize % positions.len()]).into_iter().collect(),
-                GpuBind::Mask(masks) => (0..devices.len())
+                GpuBind::Map(numbers) => named(numbers[task as usize % numbers.len()]).or(at(0)).into_iter().collect(),
+                GpuBind::Mask(masks) => (0..u128::BITS)
                     .filter(|bit| masks[task as usize % masks.len()] >> bit & 1 == 1)
-                    .filter_map(at)
+                    .filter_map(named)
                     .collect(),
                 GpuBind::Single(each) => at(task / each).into_iter().collect(),
                 GpuBind::PerTask(each) => (0..devices.len().min(*each))

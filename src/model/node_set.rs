@@ -67,6 +67,19 @@ impl NodeSet {
         self.words.iter_mut().zip(&other.words).for_each(|(ours, theirs)| *ours &= !theirs);
     }
 
+    /// Removes those members of `among` that fail the test.
+    pub fn retain_among(&mut self, among: &Self, mut keep: impl FnMut(NodeId) -> bool) {
+        for (place, (word, among)) in self.words.iter_mut().zip(&among.words).enumerate() {
+            let (mut bits, mut dropped) = (*word & among, 0);
+            while bits != 0 {
+                let bit = bits.trailing_zeros();
+                dropped |= u64::from(!keep(NodeId::at(place * 64 + bit as usize))) << bit;
+                bits &= bits - 1;
+            }
+            *word &= !dropped;
+        }
+    }
+
     pub fn shared_with(&self, other: &Self) -> Self {
         let mut shared = self.clone();
         shared.keep_only(other);

@@ -120,7 +120,6 @@ pub struct Step {
     pub gpu_bind: Option<GpuBind>,
 }
 
-/// Positions count within the step's devices on the node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum GpuBind {
     None,

@@ -41,6 +41,11 @@ pub enum Change {
     TimersStartAtOnce,
     /// ReqTRES counts the memory of DefMemPerGPU, not a whole node's.
     RequestCountsMemPerGpu,
+    /// A job that lists a partition with DefMemPerGPU still gets DefMemPerCPU in the others, not a whole node's memory.
+    /// The old behaviour was recorded on 22.05; when it ended is assumed, as it is for the next.
+    MemoryDefaultPerPartition,
+    /// A requeued job is billed for its new allocation, not its first.
+    BillingAfreshOnRequeue,
     /// The two [`Quirk`]s exist.
     Quirks,
 }
@@ -67,7 +72,12 @@ impl SlurmVersion {
             GpusFollowCoreShare | RequestCountsCpusPerGpu => release(24, 5),
             PlanEndRoundsUp | ForecastWithinSlot => release(24, 11),
             StartFromChosenNodes | MaxTresGres => release(25, 5),
-            FirstFitForOneNode | TimersStartAtOnce | RequestCountsMemPerGpu | Quirks => release(26, 5),
+            FirstFitForOneNode
+            | TimersStartAtOnce
+            | RequestCountsMemPerGpu
+            | MemoryDefaultPerPartition
+            | BillingAfreshOnRequeue
+            | Quirks => release(26, 5),
         }
     }
 

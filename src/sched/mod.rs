@@ -76,10 +76,11 @@ pub enum Decision {
         reason: Reason,
     },
     Start(Launch),
-    /// Ends a running job at `at`, unless it ends before.
+    /// Ends a running job at `at`, unless it ends before. If it exits after `overdue_after`, it has timed out.
     Stop {
         job: JobId,
         at: SimTime,
+        overdue_after: SimTime,
         outcome: Outcome,
     },
     /// Puts a job that has just ended back in the queue.

@@ -5,17 +5,17 @@ use crate::alloc::{
     Tenancy,
 };
 use crate::model::{
-    Binding, Change, Cluster, Exclusive, GresRequest, GresScope, IdVec, Memory, MiB, NodeId, NodeRange, NodeSet,
-    PartitionId, Quirk, Reason, Resources, ShareKind, Site, UserId,
+    Binding, Change, Cluster, Exclusive, GresRequest, GresScope, IdVec, JobDefaults, Memory, MiB, NodeId, NodeRange,
+    NodeSet, PartitionId, Quirk, Reason, Resources, ShareKind, Site, UserId,
 };
 
-/// `default_cpus_per_gpu` is an argument because a job that lists several partitions may not get this one's own.
+/// `defaults` is an argument because a job that lists several partitions may not get this one's own.
 pub fn demand(
     site: &Site,
     partition_id: PartitionId,
     resources: &Resources,
     user: UserId,
-    default_cpus_per_gpu: Option<u32>,
+    defaults: JobDefaults,
 ) -> Result<Demand, Reason> {
     let (cluster, policy, partition) = (&site.cluster, &site.policy, &site.partitions[partition_id]);
     refuse_conflicts(resources)?;
@@ -27,10 +27,9 @@ pub fn demand(
 
     let first_gpus = gpus.pop();
     let has_gpus = first_gpus.is_some();
-    let default_cpus_per_gpu = default_cpus_per_gpu.filter(|_| resources.cpus_per_task.is_none());
+    let default_cpus_per_gpu = defaults.cpus_per_gpu.filter(|_| resources.cpus_per_task.is_none());
     let cpus_per_gpu = resources.cpus_per_gpu.or(default_cpus_per_gpu).filter(|&cpus| has_gpus && cpus > 0);
-    let default_memory =
-        partition.defaults.memory_per_gpu.filter(|_| has_gpus).map(Memory::PerGpu).or(partition.defaults.memory);
+    let default_memory = defaults.memory_per_gpu.filter(|_| has_gpus).map(Memory::PerGpu).or(defaults.memory);
     let binding = resources.binding.or(policy.selection.enforce_binding.then_some(Binding::Enforce));
     let serial = nodes.min == 1 && tasks.unwrap_or(1) == 1 && resources.cpus_per_task.unwrap_or(1) == 1;
     let mut demand = Demand {
@@ -75,7 +74,7 @@ pub fn demand(
         required,
     };
     add_other_gres(site, resources, &mut demand)?;
-    if let Some(Memory::PerCpu(most)) = partition.defaults.max_memory {
+    if let Some(Memory::PerCpu(most)) = defaults.max_memory {
         raise_cpus_for_memory(&mut demand, most);
     }
     Ok(demand)

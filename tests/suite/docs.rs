@@ -1,1 +1,52 @@
+//! Every gresim command and every scenario that the manual shows is run.
 
+use std::fs;
+
+use crate::support::{Desk, repository};
+
+/// The text of each fenced block in this language.
+fn blocks(language: &str) -> Vec<String> {
+    let pages = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let mut pages: Vec<_> =
+        pages.chain(["README.md", "traces/README.md"].map(|name| repository().join(name))).collect();
+    pages.sort();
+    let texts = pages
+        .iter()
+        .filter(|page| page.extension().is_some_and(|ending| ending == "md"))
+        .map(|page| fs::read_to_string(page).unwrap());
+    let fenced = |text: String| {
+        text.split("```")
+            .skip(1)
+            .step_by(2)
+            .filter_map(|block| block.strip_prefix(language).map(String::from))
+            .collect::<Vec<_>>()
+    };
+    texts.flat_map(fenced).collect()
+}
+
+fn checkout() -> Desk {
+    let desk = Desk::new();
+    desk.copy(&repository().join("scenarios"), "scenarios").copy(&repository().join("traces"), "traces");
+    desk
+}
+
+#[test]
+fn the_commands_in_the_manual_and_in_the_help_work() {
+    let desk = checkout();
+    let text = [blocks("sh").concat(), desk.succeed("run --help").0, desk.succeed("generate --help").0].concat();
+    let commands: Vec<_> = text
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("gresim ").or(line.strip_prefix("cargo run --release -- ")))
+        .collect();
+    assert!(commands.len() > 10);
+    commands.into_iter().for_each(|command| drop(desk.succeed(command)));
+}
+
+#[test]
+fn the_scenarios_in_the_manual_run() {
+    let (desk, scenarios) = (checkout(), blocks("toml"));
+    assert!(scenarios.len() > 3);
+    for scenario in scenarios {
+        desk.write("scenarios/example.toml", scenario).run("scenarios/example.toml --set duration=2w --set runs=1");
+    }
+}

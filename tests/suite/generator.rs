@@ -52,13 +52,18 @@ fn the_course_opens_thirty_notebooks_within_the_hour_every_tuesday() {
 fn research_arrives_in_bursts_where_poisson_work_would_not() {
     let daily_dispersion = |jobs: Vec<Row>| {
         let mut counts = [0.0_f64; 26 * 7];
-        jobs.iter().filter(|job| job["user"].starts_with("students")).for_each(|job| counts[number(job, "submit") as usize / 86_400] += 1.0);
+        jobs.iter()
+            .filter(|job| job["user"].starts_with("students"))
+            .for_each(|job| counts[number(job, "submit") as usize / 86_400] += 1.0);
         let mean = counts.iter().sum::<f64>() / counts.len() as f64;
         counts.iter().map(|count| (count - mean).powi(2)).sum::<f64>() / counts.len() as f64 / mean
     };
     let desk = lab();
     assert!(daily_dispersion(generated(&desk, "")) > 4.0);
-    assert!((0.7..1.4).contains(&daily_dispersion(generated(&desk, "--set \"users.students={preset='poisson', count=16}\""))));
+    assert!(
+        (0.7..1.4)
+            .contains(&daily_dispersion(generated(&desk, "--set \"users.students={preset='poisson', count=16}\"")))
+    );
 }
 
 #[test]

@@ -22,14 +22,20 @@ fn desk_with(site: &RandomSite) -> Desk {
 
 fn assert_reference_agrees(desk: &Desk, arguments: &str, seed: u64) {
     let (fast, plain) = (desk.run(arguments), desk.run(&format!("{arguments} --reference")));
-    let first = fast.values().zip(plain.values()).filter(|(fast, plain)| fast != plain).min_by_key(|(_, plain)| plain["start"].parse::<i64>().ok());
+    let first = fast
+        .values()
+        .zip(plain.values())
+        .filter(|(fast, plain)| fast != plain)
+        .min_by_key(|(_, plain)| plain["start"].parse::<i64>().ok());
     assert!(first.is_none(), "seed {seed}: {first:?}");
     assert!(fast.values().any(|job| !job["start"].is_empty()), "seed {seed}: nothing started");
 }
 
 #[test]
 fn the_shortcuts_change_no_result() {
-    seeds(150).for_each(|seed| assert_reference_agrees(&desk_with(&RandomSite::new(seed, true, 70)), "site.toml --trace jobs.txt", seed));
+    seeds(150).for_each(|seed| {
+        assert_reference_agrees(&desk_with(&RandomSite::new(seed, true, 70)), "site.toml --trace jobs.txt", seed)
+    });
 }
 
 #[test]
@@ -52,7 +58,8 @@ fn easy_on_a_pool_of_processors_equals_easy_by_trial_placement() {
     seeds(10).for_each(|seed| {
         let mut dice = ChaCha8Rng::seed_from_u64(seed);
         let job = |id: u32| {
-            let (run_time, size, estimate) = (dice.random_range(1..200), dice.random_range(1..=16), dice.random_range(1..30) * 10);
+            let (run_time, size, estimate) =
+                (dice.random_range(1..200), dice.random_range(1..=16), dice.random_range(1..30) * 10);
             format!("{id} {} -1 {run_time} {size} -1 -1 {size} {estimate}\n", id / 2 * 50)
         };
         let desk = Desk::new();
@@ -69,7 +76,8 @@ fn devices(job: &Row) -> Vec<(&str, &str)> {
 /// At each start, adds up what every job running then holds.
 fn assert_nothing_is_held_twice(started: &[&Row], seed: u64) {
     for time in started.iter().map(|job| number(job, "start")) {
-        let running: Vec<_> = started.iter().filter(|job| (number(job, "start")..number(job, "end")).contains(&time)).collect();
+        let running: Vec<_> =
+            started.iter().filter(|job| (number(job, "start")..number(job, "end")).contains(&time)).collect();
         let mut shards = BTreeMap::<_, i64>::new();
         for job in &running {
             let units = Some(number(job, "shares")).filter(|&units| units > 0).unwrap_or(SHARDS_PER_CARD);
@@ -80,7 +88,10 @@ fn assert_nothing_is_held_twice(started: &[&Row], seed: u64) {
         for nodes in running.iter().map(|job| job["nodes"].split(',').collect::<Vec<_>>()) {
             let within = || running.iter().filter(|job| job["nodes"].split(',').all(|node| nodes.contains(&node)));
             for (column, each) in [("cpus", CPUS), ("memory_mib", MEMORY_MIB)] {
-                assert!(within().map(|job| number(job, column)).sum::<i64>() <= each * nodes.len() as i64, "seed {seed} at {time}: {column} on {nodes:?}");
+                assert!(
+                    within().map(|job| number(job, column)).sum::<i64>() <= each * nodes.len() as i64,
+                    "seed {seed} at {time}: {column} on {nodes:?}"
+                );
             }
         }
     }
@@ -90,13 +101,27 @@ fn assert_nothing_is_held_twice(started: &[&Row], seed: u64) {
 fn no_device_core_or_byte_is_held_twice_and_gpu_seconds_add_up() {
     seeds(60).for_each(|seed| {
         let desk = desk_with(&RandomSite::new(seed + 1_000_000, false, 70));
-        let jobs = desk.run(&format!("site.toml --trace jobs.txt --no-report --policy {}", ["slurm", "slurm", "easy", "fcfs"][seed as usize % 4]));
+        let jobs = desk.run(&format!(
+            "site.toml --trace jobs.txt --no-report --policy {}",
+            ["slurm", "slurm", "easy", "fcfs"][seed as usize % 4]
+        ));
         let started: Vec<_> = jobs.values().filter(|job| !job["start"].is_empty()).collect();
-        assert!(started.iter().all(|job| ["submit", "eligible", "start", "end"].map(|column| number(job, column)).is_sorted()), "seed {seed}");
+        assert!(
+            started
+                .iter()
+                .all(|job| ["submit", "eligible", "start", "end"].map(|column| number(job, column)).is_sorted()),
+            "seed {seed}"
+        );
         assert_nothing_is_held_twice(&started, seed);
         let card_seconds = |job: &&Row| {
             let part = |(node, _): (&str, &str)| match number(job, "shares") {
-                0 => if node == "m1" { 1.0 / 3.0 } else { 1.0 },
+                0 => {
+                    if node == "m1" {
+                        1.0 / 3.0
+                    } else {
+                        1.0
+                    }
+                }
                 units => units as f64 / SHARDS_PER_CARD as f64,
             };
             devices(job).into_iter().map(part).sum::<f64>() * (number(job, "end") - number(job, "start")) as f64

@@ -43,13 +43,19 @@ impl RandomSite {
         let mut scenario = policy(&mut dice, evictions) + &hardware(&mut dice);
         if has_reservation {
             let flags = dice.pick("HOURLY|MAGNETIC|FLEX|MAINT|HOURLY,MAGNETIC");
-            scenario += &format!("[reservation.class]\nStartTime = '10m'\nDuration = 15\nNodes = 'h1'\nUsers = 'u1'\nFlags = '{flags}'\n");
+            scenario += &format!(
+                "[reservation.class]\nStartTime = '10m'\nDuration = 15\nNodes = 'h1'\nUsers = 'u1'\nFlags = '{flags}'\n"
+            );
         }
         for _ in 0..dice.up_to(3) - 1 {
             let (node, from, state) = (dice.pick("h1|h2|r1"), dice.up_to(40), dice.pick("drain|down"));
-            scenario += &format!("[[outage]]\nnodes = '{node}'\nfrom = '{from}m'\nuntil = '{}m'\nstate = '{state}'\n", from + dice.up_to(20));
+            scenario += &format!(
+                "[[outage]]\nnodes = '{node}'\nfrom = '{from}m'\nuntil = '{}m'\nstate = '{state}'\n",
+                from + dice.up_to(20)
+            );
         }
-        scenario += dice.maybe(0.2, "[[submit_rule]]\nwhen = { gpus = 'untyped', max_gpus = 1 }\ngpu_type = 'h200_nvl'\n");
+        scenario +=
+            dice.maybe(0.2, "[[submit_rule]]\nwhen = { gpus = 'untyped', max_gpus = 1 }\ngpu_type = 'h200_nvl'\n");
         Self { scenario, jobs: jobs(&mut dice, has_reservation, job_count) }
     }
 }
@@ -90,7 +96,11 @@ fn policy(dice: &mut Dice, evictions: bool) -> String {
 
 fn hardware(dice: &mut Dice) -> String {
     let node = format!("sockets = 2\nmemory = {MEMORY_MIB}\n");
-    let cores = if dice.chance(0.3) { format!("cores = {}\nthreads_per_core = 2", CPUS / 2) } else { format!("cores = {CPUS}") };
+    let cores = if dice.chance(0.3) {
+        format!("cores = {}\nthreads_per_core = 2", CPUS / 2)
+    } else {
+        format!("cores = {CPUS}")
+    };
     let cards = dice.pick("{ model = 'h200_nvl', count = 4 }|{ model = 'h200_nvl', count = 2, socket = 0 }, { model = 'h200_nvl', count = 2, socket = 1 }");
     format!(
         "[nodes.h]\n{node}{cores}\ncount = {}\nfeatures = 'big'\ncards = [{cards}]\n\
@@ -116,15 +126,29 @@ fn jobs(dice: &mut Dice, has_reservation: bool, count: u32) -> String {
             _ if dice.chance(fancy) => dice.pick("--gpus=6|-N2 --gpus=3|-n5 --gpus-per-task=1|-N1-2 --gres=gpu:2|-n20|--gres=gpu:1 --exclusive|-N2 --gres=gpu:4"),
             _ => dice.pick("--gres=gpu:1|--gres=gpu:1 -c6|--gres=gpu:2 -n1|--gres=gpu:4|--gres=gpu:h200_nvl:3 --cpus-per-gpu=2"),
         };
-        let extra = dice.maybe(fancy, "--mem=40000|-w h1|-x h2|-C big|--nice=900|--time-min=2|--gres-flags=enforce-binding|--spread-job|--hold");
+        let extra = dice.maybe(
+            fancy,
+            "--mem=40000|-w h1|-x h2|-C big|--nice=900|--time-min=2|--gres-flags=enforce-binding|--spread-job|--hold",
+        );
         let mut link = dice.maybe(linked, "--array=1-4|--array=0-5%2|--begin=now+200|--deadline=now+1800").to_owned();
         if number > 0 && dice.chance(linked) {
-            link += &format!(" --dependency={}:j{}", dice.pick("after|afterok|afterany|afternotok|aftercorr"), dice.up_to(number) - 1);
+            link += &format!(
+                " --dependency={}:j{}",
+                dice.pick("after|afterok|afterany|afternotok|aftercorr"),
+                dice.up_to(number) - 1
+            );
         }
         let (user, limit) = (dice.up_to(5), dice.pick("2|5|10|30|60"));
         let reservation = dice.maybe(if has_reservation && user == 1 { 0.4 } else { 0.0 }, "--reservation=class");
-        let (submit, run_time, qos) = (number * 2400 / count + dice.up_to(3) - 1, dice.up_to(limit.parse::<u32>().unwrap() * 25 + 100), dice.maybe(0.2, "-q high"));
-        format!("{submit} u{user} {run_time} --job-name=j{number} -A a{} -t {limit} {partition} {size} {extra} {link} {qos} {reservation}\n", user % 2)
+        let (submit, run_time, qos) = (
+            number * 2400 / count + dice.up_to(3) - 1,
+            dice.up_to(limit.parse::<u32>().unwrap() * 25 + 100),
+            dice.maybe(0.2, "-q high"),
+        );
+        format!(
+            "{submit} u{user} {run_time} --job-name=j{number} -A a{} -t {limit} {partition} {size} {extra} {link} {qos} {reservation}\n",
+            user % 2
+        )
     };
     (0..count).map(job).collect()
 }

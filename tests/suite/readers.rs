@@ -1,1 +1,100 @@
+//! Files as people really save them give the result of clean ones.
 
+use std::io::Write;
+
+use crate::support::{Desk, by_name, number, read_rows, repository};
+
+fn site() -> Desk {
+    let desk = Desk::new();
+    desk.copy(&repository().join("traces/site"), ".");
+    desk
+}
+
+#[test]
+fn sacct_reads_alike_after_windows_a_spreadsheet_or_gzip() {
+    let desk = site();
+    let (clean, expected) = (desk.read("sacct.txt"), desk.run("--slurm . --trace sacct.txt"));
+    let quoted =
+        |separator| clean.lines().map(|line| format!("\"{}\"\r\n", line.replace('|', separator))).collect::<String>();
+    let (header, rows) = clean.split_once('\n').unwrap();
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(clean.as_bytes()).unwrap();
+    let variants: [Vec<u8>; 7] = [
+        quoted("\",\"").into(),
+        format!("Jobs of December\r\n\r\n{};;;\r\n", quoted("\";\"")).into(),
+        format!("\u{feff}{}\n\n{rows}", header.to_lowercase()).replace('|', "\t").into(),
+        clean.replace('\n', "|\n").replace("25T", "25 ").into(),
+        format!("{clean}{clean}").into(),
+        [0xfeff].into_iter().chain(clean.encode_utf16()).flat_map(u16::to_le_bytes).collect(),
+        gzip.finish().unwrap(),
+    ];
+    for (number, variant) in variants.iter().enumerate() {
+        assert!(desk.write("variant", variant).run("--slurm . --trace variant") == expected, "variant {number}");
+    }
+}
+
+#[test]
+fn a_replay_of_slurms_own_sacct_output_starts_jobs_when_slurm_did() {
+    for case in ["backfill", "mig", "shards", "fairshare-tree", "defaults-stranding"] {
+        let (desk, folder) = (Desk::new(), repository().join("tests/oracle/cases/22.05").join(case));
+        let ours = desk.copy(&folder, ".").run("--slurm . --trace sacct.txt");
+        assert_eq!(desk.summary()["slurm_version"], "22.05", "the version comes from config.txt");
+        for (name, real) in
+            by_name(read_rows(&folder.join("expected.csv"))).iter().filter(|(_, job)| !job["start"].is_empty())
+        {
+            let wait = |job| number(job, "start") - number(job, "submit");
+            assert!(
+                (wait(real) - wait(&ours[name])).abs() <= 4 && real["gpus"] == ours[name]["gpus"],
+                "{case}: {name}"
+            );
+        }
+    }
+}
+
+#[test]
+fn every_row_of_sacct_is_used_or_counted() {
+    let desk = site();
+    let rows = "JobID|JobName|User|Submit|Start|End|State|AllocTRES|Constraints\n\
+        7_1|a|b|alice|1000|1000|1060|FAILED|cpu=2,gres/gpu=2,gres/gpu:rtx_pro_6000=2,mem=4G,node=1|\n\
+        7_1.batch|batch||1000|1000|1060|FAILED|cpu=2|\n7_[2-9]|a|alice|1000|Unknown|Unknown|PENDING||\n\
+        8|c|bob|1000|None|1050|CANCELLED by 0||\n";
+    let jobs = desk.write("rows.txt", rows).run("--slurm . --trace rows.txt");
+    assert_eq!([&jobs["a|b_1"]["id"], &jobs["a|b_1"]["gpus"], &jobs["a|b_1"]["outcome"]], ["7_1", "r1:0,1", "failed"]);
+    assert_eq!(
+        desk.summary()["trace_rows"],
+        serde_json::json!({ "used": 1, "left_out": { "steps": 1, "that never started": 2 } })
+    );
+}
+
+#[test]
+fn slurm_conf_has_defaults_continuations_includes_and_old_keys() {
+    let desk = Desk::new();
+    let conf = "ClusterName=Lab\r\nControlMachine=head\r\ninclude /etc/slurm/%c-nodes.conf\r\nTopologyPlugin=topology/tree\r\n\
+        PartitionName=DEFAULT MaxTime=10 Nodes=ALL\r\npartitionname = gpu default=yes \\ # the only one\r\n  Priority=3\r\n";
+    desk.write("slurm.conf", conf)
+        .write("lab-nodes.conf", "NodeName=DEFAULT CPUs=8 RealMemory=4k\nNodeName=n[10,2] Gres=gpu:2,shard:5");
+    desk.write("jobs.txt", "0 u 9 -J first --gres=shard:3 --mem=4G\n0 u 9 -J long -t 11");
+    let jobs = desk.run("--slurm . --trace jobs.txt");
+    assert_eq!([&jobs["first"]["gpus"], &jobs["long"]["reason"]], ["n2:1", "PartitionTimeLimit"]);
+    assert!(desk.summary()["warnings"].to_string().contains("slurm.conf:4: TopologyPlugin is not modelled"));
+    assert_eq!(
+        desk.run("--slurm . --trace jobs.txt --set partition.DEFAULT.MaxTime=20")["long"]["outcome"],
+        "completed"
+    );
+}
+
+#[test]
+fn a_scenario_can_start_from_a_slurm_folder_and_add_nodes_with_a_card_of_its_own() {
+    let desk = site();
+    desk.write(
+        "cards.toml",
+        "[cards.b300]\nmemory_gb = 288\nmig.half = { slices = 1, slots = 1, starts = [0, 1], max = 2 }",
+    );
+    desk.write(
+        "more.toml",
+        "extends = 'cards.toml'\nslurm = '.'\ntrace = 'own.csv'\npartition.gpu_rtx.Nodes = 'r[1-2],new'\n\
+        nodes.new = { cores = 64, memory = '1T', cards = [{ model = 'b300', mig = { half = 2 } }] }",
+    );
+    let jobs = desk.write("own.csv", "Name;User;Submit;Run time;GRES\nmine;alice;0;60;gpu:half:2\n").run("more.toml");
+    assert_eq!(jobs["mine"]["gpus"], "new1:0,1");
+}

@@ -12,7 +12,11 @@ pub fn repository() -> &'static Path {
 }
 
 pub fn read_rows(path: &Path) -> Vec<Row> {
-    csv::Reader::from_path(path).unwrap_or_else(|error| panic!("{}: {error}", path.display())).deserialize().map(Result::unwrap).collect()
+    csv::Reader::from_path(path)
+        .unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+        .deserialize()
+        .map(Result::unwrap)
+        .collect()
 }
 
 pub fn by_name(rows: Vec<Row>) -> BTreeMap<String, Row> {
@@ -48,13 +52,21 @@ impl Desk {
     pub fn copy(&self, folder: &Path, to: &str) -> &Self {
         for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
             let name = format!("{to}/{}", entry.file_name().display());
-            if entry.path().is_dir() { self.copy(&entry.path(), &name) } else { self.write(&name, fs::read(entry.path()).unwrap()) };
+            if entry.path().is_dir() {
+                self.copy(&entry.path(), &name)
+            } else {
+                self.write(&name, fs::read(entry.path()).unwrap())
+            };
         }
         self
     }
 
     pub fn gresim(&self, arguments: &str) -> Output {
-        Command::new(env!("CARGO_BIN_EXE_gresim")).args(shlex::split(arguments).unwrap()).current_dir(self.0.path()).output().unwrap()
+        Command::new(env!("CARGO_BIN_EXE_gresim"))
+            .args(shlex::split(arguments).unwrap())
+            .current_dir(self.0.path())
+            .output()
+            .unwrap()
     }
 
     /// Standard output and standard error of a command that must succeed.

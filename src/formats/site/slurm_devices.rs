@@ -129,7 +129,9 @@ impl GresConf {
         for entry in declared.iter().filter(|entry| entry.name != "gpu") {
             match ShareKind::named(&entry.name) {
                 Some(_) if entry.count > MOST_SHARES => {
-                    return Err(gres.problem(format!("a node can have at most {MOST_SHARES} shares"), "lower the count"));
+                    return Err(
+                        gres.problem(format!("a node can have at most {MOST_SHARES} shares"), "lower the count")
+                    );
                 }
                 Some(kind) => self.deal_shares(node, kind, entry, &gpus),
                 None => node.counted.push(entry.clone()),

@@ -83,8 +83,8 @@ impl<'a, M: Machine> Classic<'a, M> {
         let mut refusal = Reason::InvalidPartition;
         let named = request.partitions.iter().filter_map(|name| site.partition_named(name));
         for partition in named.chain(site.default_partition.filter(|_| request.partitions.is_empty())) {
-            let cpus_per_gpu = site.partitions[partition].defaults.cpus_per_gpu;
-            let demand = resolve::demand(site, partition, &request.resources, submission.ask.user, cpus_per_gpu)?;
+            let defaults = site.partitions[partition].defaults;
+            let demand = resolve::demand(site, partition, &request.resources, submission.ask.user, defaults)?;
             let in_service = site.cluster.nodes_where(|node| node.in_service).shared_with(&demand.allowed);
             let states = &self.empty.states;
             if crate::alloc::Placer::new(&site.cluster).choose(&demand, &in_service, |node| &states[node], None) {
@@ -232,7 +232,12 @@ impl<M: Machine> Scheduler for Classic<'_, M> {
                 let on_node = |job: &JobId| self.held[job].1.iter().any(|grant| grant.node == node);
                 let lost = self.running.iter().map(|running| running.job).filter(on_node);
                 let lost = lost.filter(|_| outage == Some(OutageKind::Down));
-                decisions.extend(lost.map(|job| Decision::Stop { job, at: now, outcome: Outcome::NodeFail }));
+                decisions.extend(lost.map(|job| Decision::Stop {
+                    job,
+                    at: now,
+                    overdue_after: SimTime::NEVER,
+                    outcome: Outcome::NodeFail,
+                }));
                 if outage.is_none() {
                     self.pass(now, decisions);
                 }

@@ -102,7 +102,10 @@ impl Slurm<'_> {
                     return pass.started;
                 }
                 match self.try_entry(&entry, &mut pass) {
-                    Tried::Started => pass.started += 1,
+                    Tried::Started => {
+                        pass.started += 1;
+                        pass.hopefuls.iter_mut().for_each(|hopefuls| self.strike_after_start(hopefuls));
+                    }
                     Tried::Planned => plans += 1,
                     Tried::Passed => break,
                     Tried::EndOfPass => return pass.started,
@@ -143,7 +146,7 @@ impl Slurm<'_> {
         let (now, policy) = (self.now, &self.site.policy);
         let held = self.limit_in_the_way(&entry.terms);
         if matches!(held, Some((Stage::BeforeChoice, _)))
-            || self.is_under_usage_threshold(entry)
+            || self.is_under_usage_threshold(entry.qos, entry.association)
             || !self.is_within_caps(entry, pass)
         {
             return Tried::Passed;
@@ -190,7 +193,7 @@ impl Slurm<'_> {
                     pass.started += 1;
                     return Tried::EndOfPass;
                 }
-                match self.start_in_gap(entry, &nodes, pass) {
+                match self.start_in_gap(entry, &nodes) {
                     Attempt::Started => return Tried::Started,
                     Attempt::Held if !policy.main.limits_block => return Tried::Passed,
                     Attempt::Held | Attempt::Busy => {}
@@ -250,7 +253,7 @@ impl Slurm<'_> {
     }
 
     /// A `--time-min` job is lengthened towards `--time`, up to the first planned use of its nodes.
-    fn start_in_gap(&mut self, entry: &Entry, nodes: &NodeSet, pass: &mut Pass) -> Attempt {
+    fn start_in_gap(&mut self, entry: &Entry, nodes: &NodeSet) -> Attempt {
         let mut limit = entry.terms.limit;
         let mut nodes = nodes.clone();
         if self.records[entry.record].time_min.is_some() {
@@ -272,7 +275,6 @@ impl Slurm<'_> {
         {
             let slots = self.plan.slots_for(self.now, run.due - self.now);
             self.plan.promise(run.allocation.iter().map(|grant| grant.node), &slots);
-            pass.hopefuls.iter_mut().for_each(|hopefuls| hopefuls.strike(&self.plan, self.now, slots.start));
         }
         attempt
     }

@@ -9,6 +9,8 @@ use crate::model::{Change, Clock, IdVec, NodeId, NodeSet, Seconds, SimTime, Site
 /// The first batch takes jobs that end within this of each other.
 const FIRST_WINDOW: Seconds = Seconds(30);
 
+const FEW_NODES: u32 = 6;
+
 pub struct Question<'a> {
     pub demand: &'a Demand,
     pub nodes: &'a NodeSet,
@@ -63,7 +65,7 @@ impl<'a> Forecaster<'a> {
             .filter(|&turn| turn >= first_chance)
             .find(|&turn| self.fits(occupancy, question, turn, question.victims))?;
         let last = if version.has(Change::StartFromChosenNodes) {
-            let leases = self.chosen().flat_map(|node| occupancy.leases_on(node).map(|(lease, _)| lease));
+            let leases = self.chosen().flat_map(|node| occupancy.leases_on(node));
             let awaited =
                 leases.filter(|lease| lease.turn <= released && question.victims.binary_search(&lease.run).is_err());
             awaited.map(|lease| lease.turn).max().unwrap_or(released)
@@ -102,15 +104,18 @@ impl<'a> Forecaster<'a> {
     fn fits(&mut self, occupancy: &Occupancy, question: &Question, released: Turn, victims: &[RunId]) -> bool {
         let mut nodes = question.nodes.clone();
         if let Some(turns) = question.turns {
-            question.nodes.iter().filter(|&node| turns[node] > released).for_each(|node| nodes.remove(node));
+            nodes.retain_among(question.nodes, |node| turns[node] <= released);
+        }
+        // **No choice.** If one node has room, and that is all that the job needs, no trial can add anything.
+        if question.turns.is_some() && nodes.len() == 1 && self.placer.choose_only(question.demand, &nodes) {
+            return true;
         }
         for node in nodes.iter() {
             let state = &mut self.trial[node];
             state.clone_from(&occupancy.states[node]);
-            let leases =
-                occupancy.leases_on(node).take_while(|(lease, _)| lease.turn <= released || !victims.is_empty());
-            let gone = leases.filter(|(lease, _)| lease.turn <= released || victims.binary_search(&lease.run).is_ok());
-            gone.for_each(|(_, grant)| state.release(grant));
+            let leases = occupancy.leases_on(node).take_while(|lease| lease.turn <= released || !victims.is_empty());
+            let gone = leases.filter(|lease| lease.turn <= released || victims.binary_search(&lease.run).is_ok());
+            gone.for_each(|lease| state.release(occupancy.grant(lease)));
         }
         let busy = (self.site.policy.backfill.prefer_busy_nodes && released > Turn::NOW).then(|| {
             NodeSet::of(occupancy.states.len(), nodes.iter().filter(|&node| occupancy.states[node].is_busy()))
@@ -137,19 +142,33 @@ impl Batches<'_> {
         self.occupancy.touches(lease, self.question.nodes) && self.question.victims.binary_search(&lease.run).is_err()
     }
 
+    /// The first released job at or after `from`. For a few nodes, their own lists are the shorter search.
+    fn next_released(&self, from: usize) -> Option<usize> {
+        let Self { occupancy, question, .. } = self;
+        if question.turns.is_none() || question.nodes.len() > FEW_NODES || from >= self.beyond {
+            return (from..self.beyond).find(|&position| self.is_released(position));
+        }
+        let (rest, earliest) = (&occupancy.by_turn[from..self.beyond], occupancy.by_turn[from].turn);
+        let next = question
+            .nodes
+            .iter()
+            .filter_map(|node| occupancy.leases_on(node).map(|lease| lease.turn).find(|&turn| turn >= earliest))
+            .min()?;
+        Some(from + rest.partition_point(|lease| lease.turn < next)).filter(|&position| position < self.beyond)
+    }
+
     /// Releases one more batch, and tells the turn of its last job.
     fn release(&mut self, linear_step: Option<Seconds>) -> Option<Turn> {
         let leases = &self.occupancy.by_turn;
         let due = |position: usize| self.occupancy.due_at(leases[position].turn);
-        let first = (self.next..self.beyond).find(|&position| self.is_released(position))?;
+        let first = self.next_released(self.next)?;
         let start = || ((due(first) + Seconds::ONE).ceil(self.epoch, FIRST_WINDOW), FIRST_WINDOW);
         let (origin, mut window) = self.horizon.unwrap_or_else(start);
         // The batch ends with the first released job whose successor in the list is due after the window.
         let in_window = self.occupancy.turn_at(origin + window);
         let last_in_window = first + leases[first + 1..self.beyond].partition_point(|lease| lease.turn <= in_window);
-        let last = (last_in_window..self.beyond)
-            .chain((first..last_in_window).rev())
-            .find(|&position| self.is_released(position))?;
+        let last_before = || (first..last_in_window).rev().find(|&position| self.is_released(position));
+        let last = self.next_released(last_in_window).or_else(last_before)?;
         self.next = last + 1;
         let looked_at = if self.next < self.beyond { due(self.next) - origin } else { Seconds::ZERO };
         window = match linear_step {

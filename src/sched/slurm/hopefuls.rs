@@ -70,6 +70,14 @@ impl Slurm<'_> {
         hopefuls
     }
 
+    /// A start takes room that other hopefuls counted on.
+    pub(super) fn strike_after_start(&mut self, hopefuls: &mut Hopefuls) {
+        if self.site.policy.preemption.by.is_none() {
+            hopefuls.0.iter_mut().for_each(|hopeful| hopeful.nodes.keep_only(&self.nodes_with_room(hopeful.shape)));
+        }
+        hopefuls.strike(&self.plan, self.now, SimTime::LONG_AGO);
+    }
+
     fn nodes_with_room(&mut self, shape: ShapeId) -> NodeSet {
         let fits = self.readiness.fits(&self.site.cluster, &self.occupancy, shape, &self.shapes[shape].demand);
         fits.now.shared_with(&self.occupancy.up)

@@ -6,7 +6,7 @@ use super::occupancy::{Run, RunId};
 use super::queue::Entry;
 use super::record::{Record, RecordId};
 use crate::alloc::Allocation;
-use crate::model::{JobId, Outcome, Quirk, Reason, Seconds, SimTime};
+use crate::model::{Change, JobId, Outcome, Quirk, Reason, Seconds, SimTime};
 use crate::sched::{Decision, Launch, usage};
 
 impl Slurm<'_> {
@@ -110,7 +110,7 @@ impl Slurm<'_> {
         let (site, now) = (self.site, self.now);
         let partition = &site.partitions[entry.partition];
         let pending = &mut self.records[entry.record];
-        let record = Record { tasks: 1, entries: 0, ..pending.clone() };
+        let mut record = Record { tasks: 1, entries: 0, ..pending.clone() };
         pending.job = pending.job.plus(1);
         pending.tasks -= 1;
         self.conditions.stirred.push(entry.record);
@@ -126,7 +126,11 @@ impl Slurm<'_> {
         {
             self.decisions.push(Decision::Quirk(Quirk::BindingOverAllocation));
         }
-        let (counts, billing) = usage::count(site, partition, &allocation, |_, _| true);
+        let (mut counts, mut billing) = usage::count(site, partition, &allocation, |_, _| true);
+        if !site.policy.version.has(Change::BillingAfreshOnRequeue) {
+            billing = *record.first_billing.get_or_insert(billing);
+            counts.set_billing(billing as u64);
+        }
         let eligible = record.eligible.unwrap_or(now);
         // A job that waited only for the next pass has no reason in Slurm either.
         let waited = now - record.submit > site.policy.main.batch_delay || record.requeues > 0;
@@ -167,7 +171,9 @@ impl Slurm<'_> {
         let run = &mut self.occupancy.runs[id];
         if run.fate.is_none_or(|(earlier, _)| at < earlier) {
             run.fate = Some((at, may_return));
-            self.decisions.push(Decision::Stop { job: run.record.job, at, outcome });
+            // The end of a grace time acts as a time limit.
+            let overdue_after = if outcome == Outcome::Preempted { run.due } else { SimTime::NEVER };
+            self.decisions.push(Decision::Stop { job: run.record.job, at, overdue_after, outcome });
             if at <= self.now {
                 run.allocation.iter().for_each(|grant| self.occupancy.completing.insert(grant.node));
             }
@@ -234,7 +240,10 @@ impl Slurm<'_> {
             let record = &self.records[id];
             let queued =
                 record.open_choices().next().map(|choice| self.holdup(&choice.terms).unwrap_or(Reason::Resources));
-            let reason = obstacle.or(queued).or(record.choices[0].barred).unwrap_or(Reason::Priority);
+            let (qos, association) = (record.qos, record.association);
+            let too_low = self.is_under_usage_threshold(qos, association).then_some(Reason::QOSUsageThreshold);
+            let record = &self.records[id];
+            let reason = obstacle.or(too_low).or(queued).or(record.choices[0].barred).unwrap_or(Reason::Priority);
             self.decisions.extend(record.jobs().map(|job| Decision::StillPending {
                 job,
                 eligible: record.eligible,

@@ -5,7 +5,7 @@ use super::limits::Stage;
 use super::queue::Entry;
 use super::timers::Depth;
 use crate::alloc::Allocation;
-use crate::model::{IdVec, NodeSet, PartitionId, ReservationId, Seconds};
+use crate::model::{AssociationId, IdVec, NodeSet, PartitionId, QosId, ReservationId, Seconds};
 
 pub(super) enum Attempt {
     Started,
@@ -80,7 +80,7 @@ impl Slurm<'_> {
         let nodes_left = site.partitions[entry.partition].nodes.shared_with(&blocks.open_nodes).len();
         let too_few_left = nodes_left < self.shapes[terms.shape].demand.nodes.min;
         let must_block = match held {
-            _ if self.is_under_usage_threshold(entry) => false,
+            _ if self.is_under_usage_threshold(entry.qos, entry.association) => false,
             Some((Stage::BeforeChoice, _)) => site.policy.main.limits_block,
             _ if too_few_left => true,
             Some(_) => site.policy.main.limits_block,
@@ -158,12 +158,12 @@ impl Slurm<'_> {
         self.placer.place(demand, &nodes, |node| &states[node])
     }
 
-    pub(super) fn is_under_usage_threshold(&mut self, entry: &Entry) -> bool {
-        let qos = &self.site.accounts.qos[entry.qos];
+    pub(super) fn is_under_usage_threshold(&mut self, qos: QosId, association: Option<AssociationId>) -> bool {
+        let qos = &self.site.accounts.qos[qos];
         let threshold =
             qos.usage_threshold.filter(|_| qos.flags.enforce_usage_threshold && self.site.policy.enforce.qos);
         threshold
-            .zip(entry.association)
+            .zip(association)
             .is_some_and(|(threshold, association)| self.fair_share.factor(association) < threshold)
     }
 }

@@ -115,10 +115,11 @@ impl<'a> Slurm<'a> {
         if !self.site.policy.version.has(Change::TimerPassFirst) {
             self.run_timer_pass();
         }
-        if self.timers.take_backfill(self.now) {
+        let backfills = self.timers.take_backfill(self.now);
+        if backfills {
             self.backfill();
         }
-        self.review_reasons();
+        self.review_reasons(backfills);
     }
 
     fn run_timer_pass(&mut self) {
@@ -130,6 +131,8 @@ impl<'a> Slurm<'a> {
     /// Every PriorityCalcPeriod: decay and charge usage, then recompute the priorities of pending jobs.
     fn tick(&mut self) {
         let tick = self.fair_share.tick(self.now);
+        let (runs, pending) = (self.occupancy.runs.entries(), self.records.entries());
+        self.fair_share.fix_classic_factors(&tick, runs.map(|(_, run)| run), pending.map(|(_, record)| record));
         self.limits.tick(self.now, &tick, self.occupancy.runs.values_mut());
         self.stop_jobs_over_budget();
         if !self.queue.is_empty() {

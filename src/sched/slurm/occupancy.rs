@@ -156,9 +156,14 @@ impl Occupancy {
         self.on_node[node].iter().map(|lease| lease.run)
     }
 
-    /// What each job holds on the node, soonest due first.
-    pub fn leases_on(&self, node: NodeId) -> impl Iterator<Item = (&Lease, &Grant)> {
-        self.on_node[node].iter().map(|lease| (lease, &self.runs[lease.run].allocation[lease.grant as usize]))
+    /// Soonest due first.
+    pub fn leases_on(&self, node: NodeId) -> impl Iterator<Item = &Lease> {
+        self.on_node[node].iter()
+    }
+
+    /// What the job of a lease from [`Self::leases_on`] holds on that node.
+    pub fn grant(&self, lease: &Lease) -> &Grant {
+        &self.runs[lease.run].allocation[lease.grant as usize]
     }
 
     pub fn touches(&self, lease: &Lease, nodes: &NodeSet) -> bool {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 
 use crate::model::{Change, Clock, IdVec, NodeId, NodeSet, Seconds, SimTime, Site};
 
@@ -13,7 +14,7 @@ pub struct Plan {
     end_rounds_up: bool,
     span: Range<SimTime>,
     /// Each node's promised stretches in order, those that touch being joined.
-    promised: IdVec<NodeId, Vec<Range<SimTime>>>,
+    promised: IdVec<NodeId, SmallVec<[Range<SimTime>; 3]>>,
     planned: NodeSet,
     /// Slurm cuts its table of slots at each, and stops when there are too many.
     boundaries: FxHashSet<SimTime>,
@@ -27,7 +28,7 @@ impl Plan {
             window: site.policy.backfill.window,
             end_rounds_up: site.policy.version.has(Change::PlanEndRoundsUp),
             span: clock.start..clock.start,
-            promised: site.cluster.nodes.map(|_| Vec::new()),
+            promised: site.cluster.nodes.map(|_| SmallVec::new()),
             planned: site.cluster.no_nodes(),
             boundaries: FxHashSet::default(),
         }
@@ -68,13 +69,13 @@ impl Plan {
     /// others comes free.
     pub fn keep_free(&self, start: SimTime, limit: Seconds, nodes: &mut NodeSet) -> SimTime {
         let mut next_free = SimTime::NEVER;
-        for node in nodes.shared_with(&self.planned).iter() {
+        nodes.retain_among(&self.planned, |node| {
             let next = self.promised[node].iter().find(|stretch| stretch.end > start);
-            if let Some(stretch) = next.filter(|stretch| stretch.start <= start + limit) {
-                nodes.remove(node);
-                next_free = next_free.min(stretch.end);
-            }
-        }
+            let busy_until =
+                next.filter(|stretch| stretch.start <= start + limit).map_or(SimTime::NEVER, |stretch| stretch.end);
+            next_free = next_free.min(busy_until);
+            busy_until == SimTime::NEVER
+        });
         if next_free < self.span.end { next_free } else { SimTime::NEVER }
     }
 

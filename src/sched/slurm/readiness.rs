@@ -62,11 +62,11 @@ impl Fits {
                 Turn::NOW
             } else {
                 let mut state = occupancy.states[node].clone();
-                let enough = occupancy.leases_on(node).find(|(_, grant)| {
-                    state.release(grant);
+                let enough = occupancy.leases_on(node).find(|lease| {
+                    state.release(occupancy.grant(lease));
                     has_room(demand, &cluster.nodes[node], &state)
                 });
-                enough.map_or(Turn::NEVER, |(lease, _)| lease.turn)
+                enough.map_or(Turn::NEVER, |lease| lease.turn)
             };
         }
         self.stale.clear();

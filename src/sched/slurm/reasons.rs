@@ -140,13 +140,17 @@ impl Slurm<'_> {
         self.limit_in_the_way(terms).map(|(_, reason)| reason).or_else(lacks_nodes)
     }
 
-    pub(super) fn review_reasons(&mut self) {
+    /// A limit stays a job's reason until a pass reaches the job again, which behind a blocked job only backfill does.
+    pub(super) fn review_reasons(&mut self, after_backfill: bool) {
         let now = self.now;
-        let Some(mut reasons) = self.reasons.take_if(|reasons| reasons.seen_revision != self.timers.revision) else {
+        let Some(mut reasons) =
+            self.reasons.take_if(|reasons| after_backfill || reasons.seen_revision != self.timers.revision)
+        else {
             return;
         };
         reasons.seen_revision = self.timers.revision;
         reasons.credit_heads(now);
+        let has_backfill = self.site.policy.backfill.interval.is_some();
         let mut headless = SmallVec::<[_; 8]>::new();
         for group in reasons.groups.values_mut() {
             let mut reason = None;
@@ -157,7 +161,12 @@ impl Slurm<'_> {
                     headless.push(partition);
                 }
             }
-            if group.log.current.map(|(current, _)| current) != reason {
+            let current = group.log.current.map(|(current, _)| current);
+            let lingers = matches!(current, Some(Reason::Limit(..)))
+                && reason == Some(Reason::Priority)
+                && !after_backfill
+                && has_backfill;
+            if current != reason && !lingers {
                 group.log.switch(now, reason);
             }
         }
@@ -168,6 +177,9 @@ impl Slurm<'_> {
                 // A job that names its nodes blocks only those, so the next job is a head as well.
                 if self.shapes[entry.terms.shape].demand.required.is_none() {
                     headless.retain(|partition| *partition != entry.partition);
+                }
+                if let Some(group) = reasons.waiters[entry.record.index()].group {
+                    reasons.groups[group].log.switch(now, Some(Reason::Priority));
                 }
                 if !reasons.heads.contains(&entry.record) {
                     reasons.heads.push(entry.record);

@@ -32,6 +32,8 @@ pub struct Record {
     pub time_min: Option<Seconds>,
     pub may_requeue: bool,
     pub requeues: u32,
+    /// Of its first run.
+    pub first_billing: Option<f64>,
     pub held: Option<Reason>,
     pub begin: Option<SimTime>,
     pub deadline: Option<SimTime>,

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use crate::alloc::{Demand, Grant, Tenancy};
 use crate::model::{
-    Change, IdVec, Memory, NodeSet, PartitionId, Quirk, Reason, Request, RequestId, Resources, Site, TresCounts,
-    UserId, define_id,
+    Change, GresRequest, IdVec, Memory, NodeSet, PartitionId, Quirk, Reason, Request, RequestId, Resources, Site,
+    TresCounts, UserId, define_id,
 };
 use crate::sched::resolve::{self, EmptyCluster};
 use crate::sched::usage;
@@ -107,13 +107,18 @@ impl<'a> Shapes<'a> {
             partitions.push(site.default_partition.ok_or(Reason::InvalidPartition)?);
         }
         partitions.sort_by_key(|&partition| std::cmp::Reverse(site.partitions[partition].priority_tier));
+        let loses_memory_default = !site.policy.version.has(Change::MemoryDefaultPerPartition)
+            && resources.gres.iter().any(GresRequest::is_gpu)
+            && partitions.iter().any(|&partition| site.partitions[partition].defaults.memory_per_gpu.is_some());
         let mut first_default = None;
         let mut shapes = Vec::new();
         for partition in partitions {
             let own = site.partitions[partition].defaults.cpus_per_gpu;
             first_default = first_default.or(own);
-            let default = if site.policy.version.has(Change::Quirks) { own } else { first_default };
-            let demand = resolve::demand(site, partition, resources, user, default)?;
+            let mut defaults = site.partitions[partition].defaults;
+            defaults.cpus_per_gpu = if site.policy.version.has(Change::Quirks) { own } else { first_default };
+            defaults.memory = defaults.memory.filter(|_| !loses_memory_default);
+            let demand = resolve::demand(site, partition, resources, user, defaults)?;
             let by_default = demand.cpus_per_gpu.is_some() && resources.cpus_per_gpu.is_none();
             let locked_out =
                 by_default && own < first_default && site.policy.quirks.contains(&Quirk::DefCpuPerGpuLockout);

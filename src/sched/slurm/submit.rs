@@ -118,6 +118,7 @@ impl Slurm<'_> {
             time_min: request.time_min.map(Seconds::round_up_to_minutes),
             may_requeue: request.requeue.unwrap_or(policy.requeue_by_default),
             requeues: 0,
+            first_billing: None,
             held: request.hold.then_some(Reason::JobHeldUser),
             begin: conditions.and_then(|conditions| conditions.begin),
             deadline: conditions.and_then(|conditions| conditions.deadline),

@@ -12,6 +12,8 @@ pub(super) struct Classic {
     effective_usage: PerAssociation<f64>,
     /// A user's factor is fixed when first needed after a tick.
     factors: PerAssociation<Option<f64>>,
+    /// sshare fixes it too. Those are kept apart here, so that looking changes no result.
+    shown: PerAssociation<Option<f64>>,
 }
 
 impl Classic {
@@ -29,6 +31,7 @@ impl Classic {
             shares,
             effective_usage: all.map(|_| 0.0),
             factors: all.map(|_| None),
+            shown: all.map(|_| None),
         }
     }
 
@@ -37,6 +40,12 @@ impl Classic {
             self.effective_usage[id] = self.effective(tree, usage, id);
         }
         self.factors.fill(None);
+        self.shown.fill(None);
+    }
+
+    pub fn show(&mut self, tree: &ShareTree, usage: &PerAssociation<f64>, user: AssociationId) -> f64 {
+        let factor = self.factors[user].or(self.shown[user]).unwrap_or_else(|| self.factor(tree, usage, user));
+        *self.shown[user].insert(factor)
     }
 
     pub fn remembered(&self, user: AssociationId) -> Option<f64> {

@@ -7,6 +7,7 @@ use chrono::{DateTime, Datelike};
 use rustc_hash::FxHashMap;
 
 use super::occupancy::Run;
+use super::record::Record;
 use crate::model::{
     Accounts, AssociationId, Clock, FairShareFormula, IdVec, JobId, Priority, Seconds, ShareRow, SimTime, Site,
     UsageReset,
@@ -224,6 +225,37 @@ impl<'a> FairShare<'a> {
         self.factors[user]
     }
 
+    /// Slurm's tick goes through the jobs by id, charging those that run and fixing the classic factor of those that
+    /// wait. So a waiting user's factor misses the charges of later jobs. Call this just after [`Self::tick`].
+    pub fn fix_classic_factors<'r>(
+        &mut self,
+        tick: &Tick,
+        runs: impl Iterator<Item = &'r Run>,
+        pending: impl Iterator<Item = &'r Record>,
+    ) {
+        if self.settings.formula == FairShareFormula::FairTree {
+            return;
+        }
+        let charged = |run: &Run| {
+            let (association, rate) = self.rate_of(run)?;
+            Some((run.record.job, association, Some(self.charge(rate, tick.elapsed.min(self.last_tick - run.start)))))
+        };
+        let mut jobs: Vec<_> = runs
+            .filter_map(charged)
+            .chain(pending.filter_map(|record| Some((record.job, record.association?, None))))
+            .collect();
+        jobs.sort_unstable_by_key(|&(job, ..)| job);
+        let mut usage = self.usage_now();
+        for (_, association, charge) in jobs.into_iter().rev() {
+            match charge {
+                Some(charge) => {
+                    self.tree.accounts.lineage(association).for_each(|id| usage[id] = (usage[id] - charge).max(0.0))
+                }
+                None => _ = self.classic.remember(association, self.classic.factor(&self.tree, &usage, association)),
+            }
+        }
+    }
+
     fn classic_factor(&self, user: AssociationId) -> f64 {
         self.classic.factor(&self.tree, &self.usage_now(), user)
     }
@@ -234,8 +266,7 @@ impl<'a> FairShare<'a> {
             usage: usage[id],
             factor: association.user.as_ref().map(|_| match self.settings.formula {
                 FairShareFormula::FairTree => self.factor(id),
-                // Looking must not fix the factor earlier than the run itself would.
-                _ => self.classic.remembered(id).unwrap_or_else(|| self.classic_factor(id)),
+                _ => self.classic.show(&self.tree, &usage, id),
             }),
         };
         accounts.associations.entries().map(row).collect()
