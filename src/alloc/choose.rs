@@ -93,7 +93,9 @@ pub(super) fn choose(
             lack.take_in_order(others.clone().min_by_key(|offer| offer.rank.weight).into_iter(), chosen);
         }
         (Strategy::Spread, _) => {
-            lack.wanted_nodes = lack.allowed_nodes;
+            if demand.tasks.is_some() {
+                lack.wanted_nodes = lack.allowed_nodes;
+            }
             take_by(&|_| 0, &mut lack);
         }
         (_, Some(busy)) => take_by(&|offer| u64::from(!busy.contains(offer.node)), &mut lack),

@@ -65,11 +65,11 @@ impl Card {
     }
 
     pub fn compute_slices(&self) -> u32 {
-        self.mig.iter().map(|profile| profile.compute_slices).max().unwrap_or(0)
+        self.mig.iter().map(|profile| profile.compute_slices * profile.max_count).max().unwrap_or(0)
     }
 
     pub fn memory_slots(&self) -> u32 {
-        self.mig.iter().map(|profile| profile.slots).max().unwrap_or(0)
+        self.mig.iter().flat_map(|profile| profile.starts.iter().map(|start| start + profile.slots)).max().unwrap_or(0)
     }
 
     /// A first slot for each instance such that none overlap, if the card can hold them all.

@@ -41,7 +41,7 @@ pub enum Change {
     TimersStartAtOnce,
     /// ReqTRES counts the memory of DefMemPerGPU, not a whole node's.
     RequestCountsMemPerGpu,
-    /// A job that lists a partition with DefMemPerGPU still gets DefMemPerCPU in the others, not a whole node's memory.
+    /// If a job's last listed partition has DefMemPerGPU, it still gets DefMemPerCPU in the others, not a node's memory.
     /// The old behaviour was recorded on 22.05; when it ended is assumed, as it is for the next.
     MemoryDefaultPerPartition,
     /// A requeued job is billed for its new allocation, not its first.

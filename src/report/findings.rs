@@ -14,7 +14,7 @@ pub fn headline(Results { runs, .. }: Results) -> Vec<String> {
         return vec![format!("None of the {} started.", counted(first.jobs["total"], "job"))];
     }
     let mut sentences = vec![format!(
-        "{} of {of_what} time was allocated. Half of the jobs started within {}, and 95% within {}.",
+        "{} of {of_what} time was allocated. The median wait was {}, and the 95th percentile {}.",
         percent(share),
         wait(runs.estimate(|figures| figures.wait_seconds.p50)),
         wait(runs.estimate(|figures| figures.wait_seconds.p95)),
@@ -25,7 +25,7 @@ pub fn headline(Results { runs, .. }: Results) -> Vec<String> {
         .iter()
         .filter_map(|own| Some((own.size, p95_of(own.size)?)))
         .max_by(|a, b| a.1.mean.total_cmp(&b.1.mean));
-    let mean = format!("The mean wait was {}.", wait(runs.estimate(|figures| figures.wait_seconds.mean)));
+    let mean = format!("The mean was {}.", wait(runs.estimate(|figures| figures.wait_seconds.mean)));
     sentences.push(match slowest.filter(|(_, p95)| p95.mean >= 60.0 && first.sizes.len() > 1) {
         Some((size, p95)) => format!("{mean} Jobs with {size} waited longest: p95 {}.", wait(Some(p95))),
         None => mean,

@@ -35,7 +35,7 @@ fn scaled(estimate: Option<Estimate>, scale: f64, decimals: usize, unit: &str) -
     };
     match estimate {
         None => ABSENT.into(),
-        Some(Estimate { mean, margin: Some(margin) }) if margin > 0.0 => {
+        Some(Estimate { mean, margin: Some(margin) }) if write(margin) != write(0.0) => {
             format!("{} ± {}{unit}", write(mean), write(margin))
         }
         Some(Estimate { mean, .. }) => format!("{}{unit}", write(mean)),
@@ -43,6 +43,9 @@ fn scaled(estimate: Option<Estimate>, scale: f64, decimals: usize, unit: &str) -
 }
 
 pub fn wait(estimate: Option<Estimate>) -> String {
+    if estimate.is_some_and(|estimate| estimate.margin.is_some_and(|margin| estimate.mean + margin < 60.0)) {
+        return "under 1 min".into();
+    }
     let seconds = estimate.map_or(0.0, |estimate| estimate.mean);
     let (scale, unit) = time_unit(seconds);
     scaled(estimate, scale, usize::from(scale > 1.0 && seconds / scale < 10.0), &format!(" {unit}"))

@@ -32,7 +32,7 @@ fn billing_follows_the_example_of_the_tres_manual() {
 #[test]
 fn usage_decays_by_slurms_own_constant() {
     // Billing 10 from second 100 to 1000, with d = 1 - 0.693 / 604800 and a tick every 300 s.
-    let (desk, jobs) = play("", "99 u 900 -J job -c 10", "--priorities-at 300,600,900,1000,1200");
+    let (desk, jobs) = play("", "100 u 900 -J job -c 10", "--priorities-at 300,600,900,1000,1200");
     assert_eq!(number(&jobs["job"], "start"), 100);
     let usage: Vec<f64> = desk
         .rows("shares.csv")

@@ -80,10 +80,13 @@ pub(super) fn policy(top: &mut Fields, tres: &mut TresNames, notes: &mut Notes) 
         top.parse("SchedulerType", |text| word(text, &[("sched/backfill", true), ("sched/builtin", false)]))?;
     let enforce = Words::checked(
         top.get("AccountingStorageEnforce"),
-        "all associations limits nojobs nosteps qos safe wckeys none 0 1 2",
+        "all associations limits nojobs nosteps qos safe wckeys none 0 1 2 limit association",
     )?;
     let safe = enforce.has("safe") || enforce.has("all");
-    let (limits, qos) = (safe || enforce.has("limits") || enforce.has("2"), enforce.has("qos") || enforce.has("all"));
+    let (limits, qos) = (
+        safe || ["limits", "limit", "2"].iter().any(|word| enforce.has(word)),
+        enforce.has("qos") || enforce.has("all"),
+    );
     let partition_limits = |text: &str| {
         use EnforcePartitionLimits::*;
         word(
@@ -110,7 +113,9 @@ pub(super) fn policy(top: &mut Fields, tres: &mut TresNames, notes: &mut Notes) 
         priority: priority(top, version, tres, notes)?,
         preemption: preemption(top, &parameters, pause, notes)?,
         enforce: Enforce {
-            associations: limits || qos || ["associations", "wckeys", "1"].iter().any(|word| enforce.has(word)),
+            associations: limits
+                || qos
+                || ["associations", "association", "wckeys", "1"].iter().any(|word| enforce.has(word)),
             limits,
             qos,
             safe,

@@ -219,7 +219,7 @@ fn share_out_cards(devices: &mut [Device], hardware: &Hardware) {
             .fold((0, 0), |(slices, slots), one| (slices + one.compute_slices, slots + one.slots));
         for device in devices.iter_mut() {
             if let Some(profile) = profile_of(device) {
-                let cards = slices.div_ceil(card.compute_slices()).max(slots.div_ceil(card.memory_slots()));
+                let cards = slices.div_ceil(card.compute_slices()).max(slots.div_ceil(card.memory_slots().max(1)));
                 device.card_share = f64::from(profile.compute_slices * cards) / f64::from(slices);
             }
         }

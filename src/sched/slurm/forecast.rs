@@ -23,6 +23,14 @@ pub struct Question<'a> {
     pub turns: Option<&'a IdVec<NodeId, Turn>>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Forecast {
+    Starts(SimTime),
+    /// Too few nodes have room by the end of the slot.
+    TooEarly,
+    NotInSlot,
+}
+
 pub struct Forecaster<'a> {
     site: &'a Site,
     epoch: SimTime,
@@ -42,14 +50,22 @@ impl<'a> Forecaster<'a> {
         self.placer.chosen()
     }
 
-    /// `None` if the job cannot start by the end of the slot.
-    pub fn earliest_start(&mut self, occupancy: &Occupancy, question: &Question) -> Option<SimTime> {
-        let (version, slot) = (self.site.policy.version, &question.slot);
+    pub fn earliest_start(&mut self, occupancy: &Occupancy, question: &Question) -> Forecast {
         // **Too early.** No test can succeed before enough nodes have room.
         let first_chance = question.turns.map_or(Turn::NOW, |turns| self.first_chance(question, turns));
-        if first_chance > occupancy.turn_at(slot.end) {
-            return None;
+        if first_chance > occupancy.turn_at(question.slot.end) {
+            return Forecast::TooEarly;
         }
+        self.release_until_it_fits(occupancy, question, first_chance).map_or(Forecast::NotInSlot, Forecast::Starts)
+    }
+
+    fn release_until_it_fits(
+        &mut self,
+        occupancy: &Occupancy,
+        question: &Question,
+        first_chance: Turn,
+    ) -> Option<SimTime> {
+        let (version, slot) = (self.site.policy.version, &question.slot);
         let within_slot = version.has(Change::ForecastWithinSlot);
         let by_start = if within_slot && slot.start > question.now { occupancy.turn_at(slot.start) } else { Turn::NOW };
         if first_chance <= by_start

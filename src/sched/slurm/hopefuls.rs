@@ -48,9 +48,17 @@ impl Slurm<'_> {
     pub(super) fn hopefuls(&mut self) -> Hopefuls {
         let mut hopefuls = Hopefuls::default();
         let preemption = self.site.policy.preemption.by.is_some();
-        let mut no_room = None;
-        for rank in 0..self.queue.sorted_front().len() {
+        let (mut no_room, mut previous) = (None, None);
+        let reach = self.furthest_reach();
+        for rank in 0..reach.unwrap_or(self.queue.sorted_front().len()) {
             let Some(entry) = self.queue.get(rank).filter(|entry| no_room != Some(entry.terms.shape)) else { continue };
+            // The jobs of a batch are neighbours, and what holds for one holds for the next.
+            let likeness = (entry.terms, entry.backfill_limit);
+            if let Some((_, hopeful)) = previous.filter(|&(last, _)| last == likeness && !preemption) {
+                Option::into_iter(hopeful).for_each(|place: usize| hopefuls.0[place].rank = rank);
+                continue;
+            }
+            previous = Some((likeness, None));
             let mut nodes = self.nodes_with_room(entry.terms.shape);
             if preemption {
                 self.add_preemptable_nodes(&entry, &mut nodes);
@@ -59,10 +67,11 @@ impl Slurm<'_> {
                 no_room = Some(entry.terms.shape).filter(|_| !preemption);
             } else if self.limit_in_the_way(&entry.terms).is_none() {
                 self.add_hopeful(&mut hopefuls, entry.terms.shape, entry.backfill_limit, rank, nodes);
+                previous = Some((likeness, hopefuls.0.iter().position(|hopeful| hopeful.rank == rank)));
             }
         }
         // The unsorted back of the queue is taken at its most hopeful.
-        for (shape, limit) in self.queue.shortest_at_back().collect::<Vec<_>>() {
+        for (shape, limit) in self.queue.shortest_at_back().filter(|_| reach.is_none()).collect::<Vec<_>>() {
             let nodes =
                 if preemption { self.shapes[shape].demand.allowed.clone() } else { self.nodes_with_room(shape) };
             self.add_hopeful(&mut hopefuls, shape, limit, usize::MAX, nodes);

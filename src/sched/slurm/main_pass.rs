@@ -49,7 +49,8 @@ impl Slurm<'_> {
             // **All blocked.** Once every partition with a queue is blocked, the rest would only be skipped.
             let all_blocked = blocks.partition_count == self.queue.partitions_in_use() && site.reservations.is_empty();
             let Some(entry) = self.queue.get(rank).filter(|_| self.reference || !all_blocked) else { return };
-            while self.offers_task(entry.record) {
+            // Only a start in this pass can have left an entry without a task.
+            while started == 0 || self.offers_task(entry.record) {
                 if let Some(most) = main.partition_depth {
                     seen_in_partition[entry.partition] += 1;
                     if seen_in_partition[entry.partition] > most {

@@ -13,6 +13,7 @@ mod plan;
 mod preempt;
 mod priority;
 mod queue;
+mod reach;
 mod readiness;
 mod reasons;
 mod record;

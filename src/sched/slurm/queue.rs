@@ -119,7 +119,16 @@ impl Queue {
         shapes.map(|(&shape, &limit)| (shape, limit))
     }
 
+    #[inline]
     pub fn get(&mut self, rank: usize) -> Option<Entry> {
+        if self.needs_promotion || rank >= self.front.len() {
+            self.sort_up_to(rank);
+        }
+        self.front.get(rank).copied()
+    }
+
+    #[inline(never)]
+    fn sort_up_to(&mut self, rank: usize) {
         if self.needs_promotion {
             self.promote_preemptors();
         }
@@ -129,7 +138,6 @@ impl Queue {
             self.back[rest..].sort_unstable_by_key(Entry::key);
             self.front.extend(self.back.drain(rest..));
         }
-        self.front.get(rank).copied()
     }
 
     pub fn insert(&mut self, entry: Entry) {

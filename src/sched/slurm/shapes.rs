@@ -106,10 +106,11 @@ impl<'a> Shapes<'a> {
         if partitions.is_empty() {
             partitions.push(site.default_partition.ok_or(Reason::InvalidPartition)?);
         }
+        let last_listed = partitions.last().copied();
         partitions.sort_by_key(|&partition| std::cmp::Reverse(site.partitions[partition].priority_tier));
         let loses_memory_default = !site.policy.version.has(Change::MemoryDefaultPerPartition)
             && resources.gres.iter().any(GresRequest::is_gpu)
-            && partitions.iter().any(|&partition| site.partitions[partition].defaults.memory_per_gpu.is_some());
+            && last_listed.is_some_and(|last| site.partitions[last].defaults.memory_per_gpu.is_some());
         let mut first_default = None;
         let mut shapes = Vec::new();
         for partition in partitions {

@@ -134,6 +134,10 @@ impl<'a> Limits<'a> {
         )
     }
 
+    pub fn counts_running_jobs(&self, scope: ScopeId) -> bool {
+        self.scopes[scope].to_start.iter().any(|check| check.stage() == Stage::BeforeChoice && check.tally.is_some())
+    }
+
     pub fn add_submitted(&mut self, scope: ScopeId, jobs: i64) {
         self.update(scope, |tally| tally.submitted = tally.submitted.saturating_add_signed(jobs));
     }
