@@ -59,6 +59,7 @@ pub struct GpuDemand {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::enum_variant_names, reason = "they are named as sbatch's options are")]
 pub enum GpuCount {
     PerJob(u32),
     PerNode(u32),

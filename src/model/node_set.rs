@@ -51,10 +51,6 @@ impl NodeSet {
         self.words.iter().map(|word| word.count_ones()).sum()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.words.iter().all(|&word| word == 0)
-    }
-
     pub fn add_all(&mut self, other: &Self) {
         self.words.iter_mut().zip(&other.words).for_each(|(ours, theirs)| *ours |= theirs);
     }
@@ -84,6 +80,10 @@ impl NodeSet {
         let mut shared = self.clone();
         shared.keep_only(other);
         shared
+    }
+
+    pub fn count_shared(&self, other: &Self) -> u32 {
+        self.words.iter().zip(&other.words).map(|(ours, theirs)| (ours & theirs).count_ones()).sum()
     }
 
     pub fn meets(&self, other: &Self) -> bool {

@@ -51,6 +51,7 @@ impl NodeRange {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::enum_variant_names, reason = "they are named as sbatch's options are")]
 pub enum Memory {
     /// Zero means all of each node.
     PerNode(MiB),

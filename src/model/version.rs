@@ -41,10 +41,8 @@ pub enum Change {
     TimersStartAtOnce,
     /// ReqTRES counts the memory of DefMemPerGPU, not a whole node's.
     RequestCountsMemPerGpu,
-    /// If a job's last listed partition has DefMemPerGPU, it still gets DefMemPerCPU in the others, not a node's memory.
-    /// The old behaviour was recorded on 22.05; when it ended is assumed, as it is for the next.
-    MemoryDefaultPerPartition,
-    /// A requeued job is billed for its new allocation, not its first.
+    /// A requeued job is billed for its new allocation, not its first. The old behaviour was recorded on 22.05;
+    /// that it ends with 26.05 is assumed.
     BillingAfreshOnRequeue,
     /// The two [`Quirk`]s exist.
     Quirks,
@@ -72,12 +70,9 @@ impl SlurmVersion {
             GpusFollowCoreShare | RequestCountsCpusPerGpu => release(24, 5),
             PlanEndRoundsUp | ForecastWithinSlot => release(24, 11),
             StartFromChosenNodes | MaxTresGres => release(25, 5),
-            FirstFitForOneNode
-            | TimersStartAtOnce
-            | RequestCountsMemPerGpu
-            | MemoryDefaultPerPartition
-            | BillingAfreshOnRequeue
-            | Quirks => release(26, 5),
+            FirstFitForOneNode | TimersStartAtOnce | RequestCountsMemPerGpu | BillingAfreshOnRequeue | Quirks => {
+                release(26, 5)
+            }
         }
     }
 

@@ -36,6 +36,7 @@ struct Section {
     table: Option<Table>,
 }
 
+type AccountFigure<'a> = &'a dyn Fn(&AccountFigures) -> Option<f64>;
 type Built<T> = Result<T, Box<dyn Error>>;
 
 pub fn page(results: Results) -> Built<String> {
@@ -129,7 +130,7 @@ fn wait_section(title: &'static str, note: String, rows: &[Bars], table: Table) 
     })
 }
 
-fn by_account(results: Results, figures: &[&dyn Fn(&AccountFigures) -> Option<f64>]) -> Vec<Bars> {
+fn by_account(results: Results, figures: &[AccountFigure]) -> Vec<Bars> {
     let row = |first: &AccountFigures| Bars {
         label: account_label(&first.account),
         values: figures.iter().map(|figure| results.runs.estimate_for(&first.account, figure)).collect(),

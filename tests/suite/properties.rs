@@ -68,6 +68,11 @@ fn easy_on_a_pool_of_processors_equals_easy_by_trial_placement() {
     });
 }
 
+/// Shards on each of the job's cards. Zero if it holds them whole.
+fn shards_each(job: &Row) -> i64 {
+    number(job, "shares") / job["nodes"].split(',').count() as i64
+}
+
 fn devices(job: &Row) -> Vec<(&str, &str)> {
     let nodes = job["gpus"].split(';').filter_map(|node| node.split_once(':'));
     nodes.flat_map(|(node, indexes)| indexes.split(',').map(move |index| (node, index))).collect()
@@ -80,7 +85,7 @@ fn assert_nothing_is_held_twice(started: &[&Row], seed: u64) {
             started.iter().filter(|job| (number(job, "start")..number(job, "end")).contains(&time)).collect();
         let mut shards = BTreeMap::<_, i64>::new();
         for job in &running {
-            let units = Some(number(job, "shares")).filter(|&units| units > 0).unwrap_or(SHARDS_PER_CARD);
+            let units = Some(shards_each(job)).filter(|&units| units > 0).unwrap_or(SHARDS_PER_CARD);
             devices(job).into_iter().for_each(|device| *shards.entry(device).or_default() += units);
         }
         assert!(shards.values().all(|&units| units <= SHARDS_PER_CARD), "seed {seed} at {time}: {shards:?}");
@@ -114,7 +119,7 @@ fn no_device_core_or_byte_is_held_twice_and_gpu_seconds_add_up() {
         );
         assert_nothing_is_held_twice(&started, seed);
         let card_seconds = |job: &&Row| {
-            let part = |(node, _): (&str, &str)| match number(job, "shares") {
+            let part = |(node, _): (&str, &str)| match shards_each(job) {
                 0 => {
                     if node == "m1" {
                         1.0 / 3.0

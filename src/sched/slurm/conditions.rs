@@ -72,10 +72,6 @@ impl Conditions {
         named.all(|named| self.phases.get(named.jobs.start.index()).is_some_and(|&phase| phase != Phase::Refused))
     }
 
-    pub fn has_throttle(&self, record: &Record) -> bool {
-        record.array.is_some_and(|array| self.throttles.contains_key(&array))
-    }
-
     pub fn is_throttled(&self, record: &Record) -> bool {
         record.array.and_then(|array| self.throttles.get(&array)).is_some_and(|throttle| throttle.free_places == 0)
     }

@@ -1,6 +1,8 @@
 //! **Only starts matter.** Backfill keeps nothing between passes, so a pass may end as soon as no job is left that
 //! could start in it. A job can start only on nodes that have room now and that no plan takes within its limit.
 
+use std::ops::RangeInclusive;
+
 use super::Slurm;
 use super::plan::Plan;
 use super::queue::Entry;
@@ -12,6 +14,7 @@ struct Hopeful {
     shape: ShapeId,
     limit: Seconds,
     island: PartitionId,
+    first_rank: usize,
     /// Of the last such entry.
     rank: usize,
     nodes: NodeSet,
@@ -46,37 +49,48 @@ impl Hopefuls {
 
 impl Slurm<'_> {
     pub(super) fn hopefuls(&mut self) -> Hopefuls {
-        let mut hopefuls = Hopefuls::default();
         let preemption = self.site.policy.preemption.by.is_some();
-        let (mut no_room, mut previous) = (None, None);
-        let reach = self.furthest_reach();
-        for rank in 0..reach.unwrap_or(self.queue.sorted_front().len()) {
-            let Some(entry) = self.queue.get(rank).filter(|entry| no_room != Some(entry.terms.shape)) else { continue };
-            // The jobs of a batch are neighbours, and what holds for one holds for the next.
-            let likeness = (entry.terms, entry.backfill_limit);
-            if let Some((_, hopeful)) = previous.filter(|&(last, _)| last == likeness && !preemption) {
-                Option::into_iter(hopeful).for_each(|place: usize| hopefuls.0[place].rank = rank);
-                continue;
-            }
-            previous = Some((likeness, None));
-            let mut nodes = self.nodes_with_room(entry.terms.shape);
-            if preemption {
-                self.add_preemptable_nodes(&entry, &mut nodes);
-            }
-            if nodes.is_empty() {
-                no_room = Some(entry.terms.shape).filter(|_| !preemption);
-            } else if self.limit_in_the_way(&entry.terms).is_none() {
-                self.add_hopeful(&mut hopefuls, entry.terms.shape, entry.backfill_limit, rank, nodes);
-                previous = Some((likeness, hopefuls.0.iter().position(|hopeful| hopeful.rank == rank)));
+        let mut with_room: Vec<_> = self.queue.shapes().map(|shape| (shape, NodeSet::default())).collect();
+        with_room.retain_mut(|(shape, nodes)| {
+            *nodes = self.nodes_with_room(*shape);
+            preemption || nodes.len() >= self.shapes[*shape].demand.nodes.min
+        });
+        with_room.sort_unstable_by_key(|&(shape, _)| shape);
+        let room_for = |shape| Some(&with_room[with_room.binary_search_by_key(&shape, |&(known, _)| known).ok()?].1);
+        let mut hopefuls = Hopefuls::default();
+        if with_room.is_empty() {
+            return hopefuls;
+        }
+        let mut rank = 0;
+        self.queue.sorted_front();
+        // The jobs of a batch are neighbours, and what holds for one holds for the next, unless priority lets it preempt.
+        let alike = |a: &Entry, b: &Entry| (a.terms, a.backfill_limit) == (b.terms, b.backfill_limit) && !preemption;
+        for batch in self.queue.front().flat_map(|entries| entries.chunk_by(alike)) {
+            let (entry, ranks) = (&batch[0], rank..=rank + batch.len() - 1);
+            rank += batch.len();
+            if let Some(nodes) = room_for(entry.terms.shape).filter(|_| self.limit_in_the_way(&entry.terms).is_none()) {
+                let mut nodes = nodes.clone();
+                self.add_preemptable_nodes(entry, &mut nodes);
+                self.add_hopeful(&mut hopefuls, entry.terms.shape, entry.backfill_limit, ranks, nodes);
             }
         }
         // The unsorted back of the queue is taken at its most hopeful.
-        for (shape, limit) in self.queue.shortest_at_back().filter(|_| reach.is_none()).collect::<Vec<_>>() {
-            let nodes =
-                if preemption { self.shapes[shape].demand.allowed.clone() } else { self.nodes_with_room(shape) };
-            self.add_hopeful(&mut hopefuls, shape, limit, usize::MAX, nodes);
+        for (shape, limit) in self.queue.shortest_at_back() {
+            if let Some(nodes) = if preemption { Some(&self.shapes[shape].demand.allowed) } else { room_for(shape) } {
+                self.add_hopeful(&mut hopefuls, shape, limit, rank..=usize::MAX, nodes.clone());
+            }
         }
         hopefuls
+    }
+
+    /// Valid only before the pass has started a job.
+    pub(super) fn strike_out_of_reach(&mut self, hopefuls: &mut Hopefuls) {
+        if hopefuls.any_from(self.site.policy.backfill.max_tests as usize)
+            && let Some(reach) = self.furthest_reach()
+        {
+            hopefuls.0.retain(|hopeful| hopeful.first_rank < reach);
+            hopefuls.0.iter_mut().for_each(|hopeful| hopeful.rank = hopeful.rank.min(reach - 1));
+        }
     }
 
     /// A start takes room that other hopefuls counted on.
@@ -98,7 +112,15 @@ impl Slurm<'_> {
         grants.filter(|grant| allowed.contains(grant.node)).for_each(|grant| nodes.insert(grant.node));
     }
 
-    fn add_hopeful(&self, hopefuls: &mut Hopefuls, shape: ShapeId, limit: Seconds, rank: usize, nodes: NodeSet) {
+    fn add_hopeful(
+        &self,
+        hopefuls: &mut Hopefuls,
+        shape: ShapeId,
+        limit: Seconds,
+        ranks: RangeInclusive<usize>,
+        nodes: NodeSet,
+    ) {
+        let (first_rank, rank) = ranks.into_inner();
         let nodes_needed = self.shapes[shape].demand.nodes.min;
         match hopefuls.0.iter_mut().find(|known| (known.shape, known.limit) == (shape, limit)) {
             Some(known) => {
@@ -107,7 +129,15 @@ impl Slurm<'_> {
             }
             None if nodes.len() >= nodes_needed => {
                 let island = self.islands[self.shapes[shape].partition];
-                hopefuls.0.push(Hopeful { shape, limit, island, rank, nodes, nodes_needed: nodes_needed as usize });
+                hopefuls.0.push(Hopeful {
+                    shape,
+                    limit,
+                    island,
+                    first_rank,
+                    rank,
+                    nodes,
+                    nodes_needed: nodes_needed as usize,
+                });
             }
             None => {}
         }

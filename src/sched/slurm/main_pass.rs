@@ -78,7 +78,7 @@ impl Slurm<'_> {
     fn start_or_block(&mut self, entry: &Entry, blocks: &mut Blocks) -> bool {
         let (site, terms) = (self.site, &entry.terms);
         let held = self.limit_in_the_way(terms);
-        let nodes_left = site.partitions[entry.partition].nodes.shared_with(&blocks.open_nodes).len();
+        let nodes_left = site.partitions[entry.partition].nodes.count_shared(&blocks.open_nodes);
         let too_few_left = nodes_left < self.shapes[terms.shape].demand.nodes.min;
         let must_block = match held {
             _ if self.is_under_usage_threshold(entry.qos, entry.association) => false,

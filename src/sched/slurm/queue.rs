@@ -22,6 +22,8 @@ pub struct Entry {
     pub partition: PartitionId,
     pub qos: QosId,
     pub terms: Terms,
+    /// Its job is no array task and has no other entry, so nothing else in a pass can start or throttle it.
+    pub is_lone: bool,
     /// The limit that backfill plans with: `--time-min` if there is one.
     pub backfill_limit: Seconds,
     /// The inputs of priority, kept here so that a tick need not visit the records.
@@ -55,6 +57,7 @@ impl Entry {
             standing: u64::from(terms.reservation.is_none()) << 48 | u64::from(!tier) << 32 | u64::from(u32::MAX),
             arrival: (record.submit, record.job, choice as u16),
             record: id,
+            is_lone: record.array.is_none() && record.choices.len() == 1,
             partition,
             qos: record.qos,
             terms,
@@ -73,6 +76,7 @@ pub struct Queue {
     front_size: usize,
     /// For each shape at the back, a time limit that no entry there is below.
     shortest_at_back: FxHashMap<ShapeId, Seconds>,
+    of_shape: FxHashMap<ShapeId, u32>,
     in_partition: IdVec<PartitionId, u32>,
     partitions_in_use: usize,
     /// Under `preempt/qos`, the QOS that each may preempt.
@@ -88,6 +92,7 @@ impl Queue {
             back: Vec::new(),
             front_size: if reference || by_qos { usize::MAX / 2 } else { FRONT },
             shortest_at_back: FxHashMap::default(),
+            of_shape: FxHashMap::default(),
             in_partition: site.partitions.map(|_| 0),
             partitions_in_use: 0,
             preempts: by_qos.then(|| site.accounts.qos.map(|qos| qos.preempts.clone())),
@@ -112,6 +117,16 @@ impl Queue {
     pub fn sorted_front(&mut self) -> &VecDeque<Entry> {
         self.get(self.front_size.min(FRONT) / 2);
         &self.front
+    }
+
+    /// The sorted front as it stands, in two parts.
+    pub fn front(&self) -> impl Iterator<Item = &[Entry]> {
+        <[_; 2]>::from(self.front.as_slices()).into_iter()
+    }
+
+    /// The shapes that some entry has, in no particular order.
+    pub fn shapes(&self) -> impl Iterator<Item = ShapeId> {
+        self.of_shape.keys().copied()
     }
 
     pub fn shortest_at_back(&self) -> impl Iterator<Item = (ShapeId, Seconds)> {
@@ -143,6 +158,7 @@ impl Queue {
     pub fn insert(&mut self, entry: Entry) {
         self.partitions_in_use += usize::from(self.in_partition[entry.partition] == 0);
         self.in_partition[entry.partition] += 1;
+        *self.of_shape.entry(entry.terms.shape).or_default() += 1;
         if self.preempts.is_some() {
             self.front.push_back(entry);
             self.needs_promotion = true;
@@ -179,6 +195,9 @@ impl Queue {
             None => self.back.swap_remove(self.back.iter().rposition(|entry| entry.record == record)?),
         };
         self.in_partition[entry.partition] -= 1;
+        if let Some(others @ 1..) = self.of_shape.remove(&entry.terms.shape).map(|count| count - 1) {
+            self.of_shape.insert(entry.terms.shape, others);
+        }
         self.partitions_in_use -= usize::from(self.in_partition[entry.partition] == 0);
         self.needs_promotion = self.preempts.is_some();
         Some(entry)

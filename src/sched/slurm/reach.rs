@@ -14,22 +14,15 @@ impl Slurm<'_> {
     /// A rank that backfill cannot reach, if the queue is deep enough for one to be proved.
     pub(super) fn furthest_reach(&mut self) -> Option<usize> {
         let (site, settings) = (self.site, self.site.policy.backfill);
-        let caps = [
-            settings.max_per_user,
-            settings.max_per_association,
-            settings.max_per_partition,
-            settings.max_per_user_and_partition,
-        ];
-        let is_plain = caps == [None; 4]
+
+        let is_plain = !settings.has_caps()
             && !settings.plan_running_jobs
             && site.policy.preemption.by.is_none()
             && site.reservations.is_empty();
-        let front = self.queue.sorted_front();
-        if !is_plain || front.len() <= settings.max_tests as usize {
+        if !is_plain {
             return None;
         }
-        let entries: Vec<Entry> = front.iter().take(2 * settings.max_tests as usize).copied().collect();
-        let mut sure_below: FxHashMap<_, _> = entries.iter().map(|entry| (entry.terms.shape, Seconds::ZERO)).collect();
+        let mut sure_below: FxHashMap<_, _> = self.queue.shapes().map(|shape| (shape, Seconds::ZERO)).collect();
         let mut first_room = site.cluster.nodes.map(|_| Turn::NEVER);
         for &shape in sure_below.keys() {
             let demand = &self.shapes[shape].demand;
@@ -54,17 +47,24 @@ impl Slurm<'_> {
                 *limit = *unplanned_until.select_nth_unstable(place).1 - self.now - settings.resolution;
             }
         }
-        let is_sure =
-            |entry: &Entry| entry.backfill_limit < sure_below[&entry.terms.shape] && self.is_sure_to_be_tried(entry);
-        let mut sure_ranks = entries.iter().enumerate().filter(|(_, entry)| is_sure(entry)).map(|(rank, _)| rank);
-        Some(sure_ranks.nth(settings.max_tests as usize - 1)? + 1)
+        let alike =
+            |a: &Entry, b: &Entry| (a.terms, a.backfill_limit, a.is_lone) == (b.terms, b.backfill_limit, b.is_lone);
+        let (mut rank, mut uncounted) = (0, settings.max_tests as usize);
+        for batch in self.queue.front().flat_map(|entries| entries.chunk_by(alike)) {
+            if batch[0].backfill_limit < sure_below[&batch[0].terms.shape] && self.is_sure_to_be_tried(&batch[0]) {
+                if batch.len() >= uncounted {
+                    return Some(rank + uncounted);
+                }
+                uncounted -= batch.len();
+            }
+            rank += batch.len();
+        }
+        None
     }
 
     /// Whether nothing that happens earlier in the pass can keep the entry from being tried.
     fn is_sure_to_be_tried(&self, entry: &Entry) -> bool {
-        let record = &self.records[entry.record];
-        record.entries == 1
-            && !self.conditions.has_throttle(record)
+        entry.is_lone
             && self.site.accounts.qos[entry.qos].usage_threshold.is_none()
             && !self.limits.counts_running_jobs(entry.terms.scope)
             && !matches!(self.limit_in_the_way(&entry.terms), Some((Stage::BeforeChoice, _)))

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use crate::alloc::{Demand, Grant, Tenancy};
 use crate::model::{
-    Change, GresRequest, IdVec, Memory, NodeSet, PartitionId, Quirk, Reason, Request, RequestId, Resources, Site,
-    TresCounts, UserId, define_id,
+    Change, IdVec, Memory, NodeSet, PartitionId, Quirk, Reason, Request, RequestId, Resources, Site, TresCounts,
+    UserId, define_id,
 };
 use crate::sched::resolve::{self, EmptyCluster};
 use crate::sched::usage;
@@ -106,11 +106,7 @@ impl<'a> Shapes<'a> {
         if partitions.is_empty() {
             partitions.push(site.default_partition.ok_or(Reason::InvalidPartition)?);
         }
-        let last_listed = partitions.last().copied();
         partitions.sort_by_key(|&partition| std::cmp::Reverse(site.partitions[partition].priority_tier));
-        let loses_memory_default = !site.policy.version.has(Change::MemoryDefaultPerPartition)
-            && resources.gres.iter().any(GresRequest::is_gpu)
-            && last_listed.is_some_and(|last| site.partitions[last].defaults.memory_per_gpu.is_some());
         let mut first_default = None;
         let mut shapes = Vec::new();
         for partition in partitions {
@@ -118,7 +114,6 @@ impl<'a> Shapes<'a> {
             first_default = first_default.or(own);
             let mut defaults = site.partitions[partition].defaults;
             defaults.cpus_per_gpu = if site.policy.version.has(Change::Quirks) { own } else { first_default };
-            defaults.memory = defaults.memory.filter(|_| !loses_memory_default);
             let demand = resolve::demand(site, partition, resources, user, defaults)?;
             let by_default = demand.cpus_per_gpu.is_some() && resources.cpus_per_gpu.is_none();
             let locked_out =

@@ -3,6 +3,7 @@
 mod check;
 mod scope;
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
@@ -28,6 +29,9 @@ define_id!(
     TallyId,
 );
 
+/// The first limit in a job's way, if any.
+type Verdict = Option<(Stage, Reason)>;
+
 pub struct Limits<'a> {
     site: &'a Site,
     scopes: IdVec<ScopeId, Scope>,
@@ -40,6 +44,8 @@ pub struct Limits<'a> {
     awaiting_accrual: BTreeSet<(JobId, RecordId)>,
     accruing: BTreeSet<RecordId>,
     accrual_freed: bool,
+    /// The jobs of a batch are asked about one after another. Any change to a tally clears this.
+    last_verdict: Cell<Option<(Terms, Verdict)>>,
 }
 
 impl<'a> Limits<'a> {
@@ -67,10 +73,12 @@ impl<'a> Limits<'a> {
             awaiting_accrual: BTreeSet::new(),
             accruing: BTreeSet::new(),
             accrual_freed: false,
+            last_verdict: Cell::new(None),
         }
     }
 
     fn update(&mut self, scope: ScopeId, mut change: impl FnMut(&mut Tally)) {
+        self.last_verdict.set(None);
         self.scopes[scope].tallies.iter().for_each(|&tally| change(&mut self.tallies[tally]));
     }
 
@@ -177,6 +185,7 @@ impl<'a> Limits<'a> {
 
     pub fn tick<'r>(&mut self, now: SimTime, tick: &Tick, runs: impl Iterator<Item = &'r mut Run>) {
         if self.counts_minutes {
+            self.last_verdict.set(None);
             let kept = if tick.reset { 0.0 } else { tick.decay.over(tick.elapsed) };
             self.tallies.iter_mut().filter(|tally| tally.decays || tick.reset).for_each(|tally| tally.scale_used(kept));
             runs.for_each(|run| self.charge(now, run, tick.decay));
@@ -238,8 +247,14 @@ impl<'a> Limits<'a> {
 }
 
 impl Slurm<'_> {
-    pub(super) fn limit_in_the_way(&self, terms: &Terms) -> Option<(Stage, Reason)> {
-        self.limits.first_broken(terms, &self.shapes[terms.shape]).map(|check| (check.stage(), check.reason))
+    pub(super) fn limit_in_the_way(&self, terms: &Terms) -> Verdict {
+        if let Some((_, verdict)) = self.limits.last_verdict.get().filter(|(last, _)| last == terms) {
+            return verdict;
+        }
+        let verdict =
+            self.limits.first_broken(terms, &self.shapes[terms.shape]).map(|check| (check.stage(), check.reason));
+        self.limits.last_verdict.set(Some((*terms, verdict)));
+        verdict
     }
 
     /// Whether only past usage, which decay or a reset will clear, keeps the entry from starting.

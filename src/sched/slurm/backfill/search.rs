@@ -1,41 +1,17 @@
-//! The backfill scheduler: conservative, over whole nodes, and from scratch in every pass (sched_config.html).
+//! Backfill's search for one job's slot: start it now, plan it for later, or pass it over.
 
-use rustc_hash::FxHashMap;
+use std::ops::Range;
 
-use super::Slurm;
-use super::forecast::{Forecast, Question};
-use super::hopefuls::Hopefuls;
-use super::limits::Stage;
-use super::main_pass::Attempt;
-use super::queue::Entry;
-use super::record::RecordId;
-use super::shapes::ShapeId;
+use super::{Capped, Pass, Tried};
 use crate::alloc::Tenancy;
-use crate::model::{AssociationId, NodeSet, PartitionId, Seconds, SimTime, UserId};
-
-/// What a `bf_max_job_*` cap, or the like, counts.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Capped {
-    User(UserId),
-    Association(AssociationId),
-    Partition(PartitionId),
-    UserInPartition(UserId, PartitionId),
-    PlansInPartition(PartitionId),
-    PlansOf(RecordId),
-}
-
-#[derive(Default)]
-struct Pass {
-    /// `None` if every entry is to be tried.
-    hopefuls: Option<Hopefuls>,
-    skips_islands: bool,
-    /// While islands are skipped, the most plans that a full pass could have made, or could still make, beyond those made.
-    plans_unmade: u64,
-    last_search: Option<(Search, Tried)>,
-    tested: u32,
-    started: u32,
-    counts: FxHashMap<Capped, u32>,
-}
+use crate::model::{NodeSet, Seconds, SimTime};
+use crate::sched::slurm::Slurm;
+use crate::sched::slurm::forecast::{Forecast, Question};
+use crate::sched::slurm::limits::Stage;
+use crate::sched::slurm::main_pass::Attempt;
+use crate::sched::slurm::occupancy::RunId;
+use crate::sched::slurm::queue::Entry;
+use crate::sched::slurm::shapes::ShapeId;
 
 /// All that the search for a slot depends on, other than the plan.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +25,7 @@ struct Likeness {
 /// **Like the last.** If the job before was alike and got no plan, this one fares the same. If it got one, that plan
 /// lies after every slot that had too few nodes or no room in time, so all but the last of those fail again.
 #[derive(Clone, Copy)]
-struct Search {
+pub(super) struct Search {
     likeness: Likeness,
     may_start: bool,
     /// Towards `bf_max_job_test`.
@@ -58,127 +34,8 @@ struct Search {
     resume_from: SimTime,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Tried {
-    Started,
-    Planned,
-    Passed,
-    EndOfPass,
-    /// A job would start, but a full pass might not have reached it.
-    InDoubt,
-}
-
 impl Slurm<'_> {
-    pub(super) fn backfill(&mut self) {
-        if self.reference {
-            self.run_pass(Pass::default());
-        } else if !self.queue.is_empty() {
-            self.run_shortened_pass();
-        }
-        self.settle_records();
-    }
-
-    /// **Other islands.** Plans on nodes that no hopeful could use matter only by counting towards the pass's limits,
-    /// and reaching a limit only prevents starts. So they are skipped. If a job is then about to start while the
-    /// skipped ones could have filled the table of slots, the pass begins again in full.
-    fn run_shortened_pass(&mut self) {
-        let settings = self.site.policy.backfill;
-        let hopefuls = self.hopefuls();
-        let Some(last_rank) = hopefuls.last_rank() else { return };
-        let caps = [settings.max_per_user, settings.max_per_association];
-        let islands_are_apart = caps == [None; 2] && !settings.one_plan_per_job && !settings.plan_running_jobs;
-        let mut pass = Pass { hopefuls: Some(hopefuls), ..Pass::default() };
-        if islands_are_apart && last_rank < settings.max_tests as usize {
-            let mut most_tests = 0;
-            for rank in 0..=last_rank {
-                let Some(entry) = self.queue.get(rank) else { break };
-                let tasks = u64::from(self.records[entry.record].tasks);
-                most_tests += tasks;
-                pass.plans_unmade += if self.can_only_be_passed(&entry) { 0 } else { tasks };
-            }
-            if most_tests <= settings.max_tests.into() {
-                if self.run_pass(Pass { skips_islands: true, ..pass }) != Tried::InDoubt {
-                    return;
-                }
-                pass = Pass { hopefuls: Some(self.hopefuls()), ..Pass::default() };
-            }
-        }
-        self.run_pass(pass);
-    }
-
-    /// A limit that holds a job goes on holding it for the rest of the pass.
-    fn can_only_be_passed(&self, entry: &Entry) -> bool {
-        !self.site.policy.main.limits_block && self.limit_in_the_way(&entry.terms).is_some()
-    }
-
-    fn run_pass(&mut self, mut pass: Pass) -> Tried {
-        let settings = self.site.policy.backfill;
-        self.plan.begin(self.now);
-        if settings.plan_running_jobs {
-            self.plan_exclusive_runs();
-        }
-        for rank in 0.. {
-            let Some(entry) = self.queue.get(rank) else { break };
-            if let Some(hopefuls) = &pass.hopefuls {
-                if !hopefuls.any_from(rank) {
-                    break;
-                }
-                if pass.skips_islands && !hopefuls.any_on(self.islands[entry.partition], rank) {
-                    continue;
-                }
-            }
-            let mut plans = 0;
-            while self.offers_task(entry.record)
-                && plans < self.records[entry.record].tasks.min(settings.max_array_plans.max(1))
-            {
-                if pass.tested >= settings.max_tests || settings.max_starts.is_some_and(|most| pass.started >= most) {
-                    return Tried::EndOfPass;
-                }
-                match self.try_entry(&entry, &mut pass) {
-                    Tried::Started => {
-                        pass.started += 1;
-                        pass.hopefuls.iter_mut().for_each(|hopefuls| self.strike_after_start(hopefuls));
-                    }
-                    Tried::Planned => {
-                        plans += 1;
-                        pass.plans_unmade = pass.plans_unmade.saturating_sub(1);
-                    }
-                    Tried::Passed => break,
-                    end @ (Tried::EndOfPass | Tried::InDoubt) => return end,
-                }
-            }
-        }
-        Tried::EndOfPass
-    }
-
-    fn plan_exclusive_runs(&mut self) {
-        for (_, run) in self.occupancy.runs.entries() {
-            let mut choices = run.record.choices.iter().filter(|choice| choice.partition == run.partition);
-            if choices.any(|choice| self.shapes[choice.terms.shape].demand.tenancy == Tenancy::WholeNode)
-                && !self.is_preemptable(run)
-            {
-                let slots = self.plan.slots_for(self.now, run.due - self.now);
-                self.plan.promise(run.allocation.iter().map(|grant| grant.node), &slots);
-            }
-        }
-    }
-
-    fn is_within_caps(&self, entry: &Entry, pass: &mut Pass) -> bool {
-        let (settings, user) = (&self.site.policy.backfill, self.records[entry.record].user);
-        let caps = [
-            settings.max_per_user_and_partition.map(|most| (Capped::UserInPartition(user, entry.partition), most)),
-            settings.max_per_partition.map(|most| (Capped::Partition(entry.partition), most)),
-            settings.max_per_association.zip(entry.association).map(|(most, id)| (Capped::Association(id), most)),
-            settings.max_per_user.map(|most| (Capped::User(user), most)),
-        ];
-        let within = caps.iter().flatten().all(|(key, most)| pass.counts.get(key).is_none_or(|count| count < most));
-        if within {
-            caps.iter().flatten().for_each(|&(key, _)| *pass.counts.entry(key).or_default() += 1);
-        }
-        within
-    }
-
-    fn try_entry(&mut self, entry: &Entry, pass: &mut Pass) -> Tried {
+    pub(super) fn try_entry(&mut self, entry: &Entry, pass: &mut Pass) -> Tried {
         let held = self.limit_in_the_way(&entry.terms);
         let is_stopped = matches!(held, Some((Stage::BeforeChoice, _)))
             || self.is_under_usage_threshold(entry.qos, entry.association);
@@ -290,8 +147,7 @@ impl Slurm<'_> {
     /// `None` if the job did not start, and is to keep the nodes that were chosen for it.
     fn start_now(&mut self, entry: &Entry, nodes: &NodeSet, pass: &Pass) -> Option<Tried> {
         let policy = &self.site.policy;
-        let most_slots = u64::from(self.plan.slot_count()) + 2 * pass.plans_unmade;
-        if pass.skips_islands && pass.started == 0 && most_slots >= policy.backfill.max_slots.into() {
+        if pass.skips_islands && pass.started == 0 && !self.limits_are_out_of_reach(pass) {
             return Some(Tried::InDoubt);
         }
         match self.start_in_gap(entry, nodes) {
@@ -321,13 +177,7 @@ impl Slurm<'_> {
         }
     }
 
-    fn forecast(
-        &mut self,
-        entry: &Entry,
-        nodes: &NodeSet,
-        slot: std::ops::Range<SimTime>,
-        victims: &[super::occupancy::RunId],
-    ) -> Forecast {
+    fn forecast(&mut self, entry: &Entry, nodes: &NodeSet, slot: Range<SimTime>, victims: &[RunId]) -> Forecast {
         let (cluster, occupancy, demand) =
             (&self.site.cluster, &self.occupancy, &self.shapes[entry.terms.shape].demand);
         let turns = (!self.reference && victims.is_empty()).then(|| {
