@@ -28,6 +28,8 @@ struct Pass {
     /// `None` if every entry is to be tried.
     hopefuls: Option<Hopefuls>,
     skips_islands: bool,
+    /// The ranks of the entries skipped so far.
+    put_off: Vec<usize>,
     plans: u64,
     last_search: Option<(Search, Tried)>,
     tested: u32,
@@ -56,25 +58,29 @@ impl Slurm<'_> {
     }
 
     /// **Other islands.** Plans on nodes that no hopeful could use matter only by counting towards the pass's limits,
-    /// and reaching a limit only prevents starts. So they are skipped. If a job is then about to start while the
-    /// skipped ones could have ended the pass, the pass begins again in full.
+    /// and reaching a limit only prevents starts. So they are put off until a job is about to start, and made then
+    /// only if they could have ended the pass.
     fn run_shortened_pass(&mut self) {
-        let settings = self.site.policy.backfill;
-        let mut hopefuls = self.hopefuls();
+        let (settings, hopefuls) = (self.site.policy.backfill, self.hopefuls());
         if hopefuls.last_rank().is_none() {
             return;
         }
-        let has_caps_across = settings.max_per_user.or(settings.max_per_association).is_some();
-        if !has_caps_across && !settings.one_plan_per_job && !settings.plan_running_jobs {
-            if self.run_pass(Pass { hopefuls: Some(hopefuls), skips_islands: true, ..Pass::default() })
-                != Tried::InDoubt
-            {
-                return;
-            }
-            hopefuls = self.hopefuls();
+        let skips_islands = !settings.has_caps() && !settings.one_plan_per_job && !settings.plan_running_jobs;
+        if self.run_pass(Pass { hopefuls: Some(hopefuls), skips_islands, ..Pass::default() }) == Tried::InDoubt {
+            let hopefuls = Some(self.hopefuls());
+            self.run_pass(Pass { hopefuls, ..Pass::default() });
         }
-        self.strike_out_of_reach(&mut hopefuls);
-        self.run_pass(Pass { hopefuls: Some(hopefuls), ..Pass::default() });
+    }
+
+    /// Makes the plans that were put off. `None` if the pass goes on. It is in doubt if the table of slots is now full,
+    /// since whether that ended the pass depends on the order in which it filled.
+    fn catch_up(&mut self, pass: &mut Pass) -> Option<Tried> {
+        pass.skips_islands = false;
+        let ended = std::mem::take(&mut pass.put_off).into_iter().find_map(|rank| {
+            let entry = self.queue.get(rank)?;
+            self.try_tasks(&entry, pass)
+        });
+        if self.plan.slot_count() >= self.site.policy.backfill.max_slots { Some(Tried::InDoubt) } else { ended }
     }
 
     /// Before the first start of a pass that skips islands: whether a full pass would get to every hopeful left.
@@ -106,42 +112,56 @@ impl Slurm<'_> {
         for rank in 0.. {
             let Some(entry) = self.queue.get(rank) else { break };
             if let Some(hopefuls) = &mut pass.hopefuls {
-                if pass.skips_islands && pass.started == 0 && rank == settings.max_tests as usize {
+                if pass.started == 0 && rank == settings.max_tests as usize / 2 {
                     self.strike_out_of_reach(hopefuls);
                 }
                 if !hopefuls.any_from(rank) {
                     break;
                 }
                 if pass.skips_islands && !hopefuls.any_on(self.islands[entry.partition], rank) {
+                    pass.put_off.push(rank);
                     continue;
                 }
             }
-            let mut plans = 0;
-            while entry.is_lone
-                || (self.offers_task(entry.record)
-                    && plans < self.records[entry.record].tasks.min(settings.max_array_plans.max(1)))
-            {
-                if pass.tested >= settings.max_tests || settings.max_starts.is_some_and(|most| pass.started >= most) {
-                    return Tried::EndOfPass;
-                }
-                match self.try_entry(&entry, &mut pass) {
-                    Tried::Started => {
-                        pass.started += 1;
-                        pass.hopefuls.iter_mut().for_each(|hopefuls| self.strike_after_start(hopefuls));
-                    }
-                    Tried::Planned => {
-                        plans += 1;
-                        pass.plans += 1;
-                    }
-                    Tried::Passed => break,
-                    end @ (Tried::EndOfPass | Tried::InDoubt) => return end,
-                }
-                if entry.is_lone {
-                    break;
-                }
+            if let Some(end) = self.try_tasks(&entry, &mut pass) {
+                return end;
             }
         }
         Tried::EndOfPass
+    }
+
+    /// Tries the entry's job, or the tasks of its array in turn. `None` if the pass goes on.
+    fn try_tasks(&mut self, entry: &Entry, pass: &mut Pass) -> Option<Tried> {
+        let settings = &self.site.policy.backfill;
+        let mut plans = 0;
+        while entry.is_lone
+            || (self.offers_task(entry.record)
+                && plans < self.records[entry.record].tasks.min(settings.max_array_plans.max(1)))
+        {
+            if pass.tested >= settings.max_tests || settings.max_starts.is_some_and(|most| pass.started >= most) {
+                return Some(Tried::EndOfPass);
+            }
+            match self.try_entry(entry, pass) {
+                Tried::Started => {
+                    pass.started += 1;
+                    pass.hopefuls.iter_mut().for_each(|hopefuls| self.strike_after_start(hopefuls));
+                }
+                Tried::Planned => {
+                    plans += 1;
+                    pass.plans += 1;
+                }
+                Tried::Passed => break,
+                Tried::EndOfPass => return Some(Tried::EndOfPass),
+                Tried::InDoubt => match self.catch_up(pass) {
+                    None => continue,
+                    end => return end,
+                },
+            }
+            if entry.is_lone {
+                break;
+            }
+        }
+        None
     }
 
     fn plan_exclusive_runs(&mut self) {

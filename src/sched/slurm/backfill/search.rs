@@ -44,9 +44,7 @@ impl Slurm<'_> {
         }
         let is_futile =
             self.shapes[entry.terms.shape].locked_out || (held.is_some() && !self.site.policy.main.limits_block);
-        if is_futile && pass.skips_islands {
-            return Tried::Passed;
-        }
+
         let likeness = Likeness {
             shape: entry.terms.shape,
             limit: entry.backfill_limit,
@@ -72,7 +70,7 @@ impl Slurm<'_> {
             }
             _ => self.search(entry, &mut search, pass),
         };
-        pass.tested += u32::from(search.counted);
+        pass.tested += u32::from(search.counted && tried != Tried::InDoubt);
         let is_plain = !self.reference && self.site.policy.preemption.by.is_none() && self.site.reservations.is_empty();
         let got_to_start = search.resume_from == SimTime::NEVER;
         pass.last_search = (is_plain && !got_to_start).then_some((search, tried));
