@@ -2,8 +2,8 @@
 
 use super::choose::choose;
 use super::grant::grants;
-use super::offer::{Offer, offer};
-use super::{Allocation, Demand, NodeState};
+use super::offer::{Offer, fixed_offer, offer};
+use super::{Allocation, Demand, NodeState, Strategy};
 use crate::model::{Cluster, NodeId, NodeSet};
 
 /// Keeps its buffers between calls, since a long run places jobs many millions of times.
@@ -58,12 +58,24 @@ impl<'a> Placer<'a> {
         found
     }
 
-    /// Chooses `nodes`, which is one node that has room, if that alone settles it. Otherwise [`Self::choose`] must.
-    pub fn choose_only(&mut self, demand: &Demand, nodes: &NodeSet) -> bool {
-        let may_span = demand.nodes.max > 1 && (demand.tasks.is_some() || demand.gpus_per_job().is_some());
+    /// Chooses among `nodes`, which all have room, if their states cannot matter. Otherwise [`Self::choose`] must.
+    pub fn choose_without_states(&mut self, demand: &Demand, nodes: &NodeSet) -> bool {
+        if demand.required.is_some() || self.has_affinity {
+            return false;
+        }
         self.chosen_nodes.clear();
-        self.chosen_nodes.extend(nodes.iter());
-        demand.nodes.min == 1 && !may_span && demand.required.is_none() && !self.has_affinity
+        let may_span = demand.nodes.max > 1 && (demand.tasks.is_some() || demand.gpus_per_job().is_some());
+        if demand.nodes.min == 1 && !may_span && nodes.len() == 1 {
+            self.chosen_nodes.extend(nodes.iter());
+            return true;
+        }
+        let is_plain = demand.alike.is_empty() && self.weights.len() == 1 && demand.strategy != Strategy::LeastLoaded;
+        let Some(offer) = fixed_offer(demand).filter(|_| is_plain) else { return false };
+        self.offers.clear();
+        self.offers.extend(nodes.iter().map(|id| offer(id, &self.cluster.nodes[id])));
+        let found = choose(self.cluster, demand, &self.offers, None, &mut self.chosen);
+        self.chosen_nodes.extend(self.chosen.iter().map(|offer| offer.node));
+        found
     }
 
     pub fn chosen(&self) -> impl Iterator<Item = NodeId> + Clone {

@@ -50,7 +50,7 @@ impl Notes {
 }
 
 fn check_format(text: &str, newest: i64) -> Parsed<()> {
-    match values::whole(text, 1..=i64::MAX)? {
+    match values::whole(text, 1..=9999)? {
         version if version > newest => Err(Fault::new(
             format!("format {version} is from a newer gresim; this one reads up to {newest}"),
             "upgrade gresim",

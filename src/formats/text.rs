@@ -20,13 +20,17 @@ struct Bounded<R> {
     most: u64,
     total: u64,
     line_so_far: usize,
+    returns_end_lines: bool,
 }
 
 impl<R: Read> Read for Bounded<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         self.total += count as u64;
-        let since_break = buffer[..count].iter().rev().position(|byte| matches!(byte, b'\n' | b'\r'));
+        if self.returns_end_lines {
+            buffer[..count].iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        }
+        let since_break = buffer[..count].iter().rev().position(|&byte| byte == b'\n');
         self.line_so_far = since_break.unwrap_or(self.line_so_far + count);
         if self.total > self.most {
             return Err(io::Error::other(format!("it holds more than {} MiB of text", self.most / MIB)));
@@ -47,8 +51,13 @@ pub fn open(path: &Path, most_bytes: u64) -> Loaded<Box<dyn Read>> {
         let mut file = BufReader::new(File::open(path)?);
         let is_gzip = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
         let bytes: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-        let inner = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-        Ok(Box::new(Bounded { inner, most: most_bytes, total: 0, line_so_far: 0 }))
+        let mut decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        let mut head = Vec::new();
+        decoded.by_ref().take(1 << 16).read_to_end(&mut head)?;
+        // A carriage return alone, as a spreadsheet on a Mac may write, ends a line too.
+        let returns_end_lines = !head.contains(&b'\n');
+        let inner = io::Cursor::new(head).chain(decoded);
+        Ok(Box::new(Bounded { inner, most: most_bytes, total: 0, line_so_far: 0, returns_end_lines }))
     };
     open().map_err(|error| unreadable(&Origin::file(path), &error))
 }

@@ -2,6 +2,7 @@
 
 use super::Results;
 use super::units::{amount, counted, duration, percent, thousands, wait};
+use crate::formats::Input;
 use crate::model::{Outcome, Quirk, SchedulerKind, Workload};
 
 pub fn headline(Results { runs, .. }: Results) -> Vec<String> {
@@ -14,9 +15,10 @@ pub fn headline(Results { runs, .. }: Results) -> Vec<String> {
         return vec![format!("None of the {} started.", counted(first.jobs["total"], "job"))];
     }
     let mut sentences = vec![format!(
-        "{} of {of_what} time was allocated. The median wait was {}, and the 95th percentile {}.",
+        "{} of {of_what} time was allocated. Waits: median {}, mean {}, p95 {}.",
         percent(share),
         wait(runs.estimate(|figures| figures.wait_seconds.p50)),
+        wait(runs.estimate(|figures| figures.wait_seconds.mean)),
         wait(runs.estimate(|figures| figures.wait_seconds.p95)),
     )];
     let p95_of = |size| runs.estimate(|figures| figures.sizes.iter().find(|own| own.size == size)?.wait_seconds.p95);
@@ -25,11 +27,8 @@ pub fn headline(Results { runs, .. }: Results) -> Vec<String> {
         .iter()
         .filter_map(|own| Some((own.size, p95_of(own.size)?)))
         .max_by(|a, b| a.1.mean.total_cmp(&b.1.mean));
-    let mean = format!("The mean was {}.", wait(runs.estimate(|figures| figures.wait_seconds.mean)));
-    sentences.push(match slowest.filter(|(_, p95)| p95.mean >= 60.0 && first.sizes.len() > 1) {
-        Some((size, p95)) => format!("{mean} Jobs with {size} waited longest: p95 {}.", wait(Some(p95))),
-        None => mean,
-    });
+    let slowest = slowest.filter(|(_, p95)| p95.mean >= 60.0 && first.sizes.len() > 1);
+    sentences.extend(slowest.map(|(size, p95)| format!("Jobs with {size} waited longest: p95 {}.", wait(Some(p95)))));
     sentences
 }
 
@@ -117,4 +116,8 @@ pub fn assumptions(Results { input, runs }: Results) -> Vec<String> {
         sentences.push(format!("Used {} of the trace. Left out: {}.", counted(rows.used, "row"), left_out.join(", ")));
     }
     sentences
+}
+
+pub fn warnings(input: &Input) -> Vec<String> {
+    input.notes.warnings.iter().map(|warning| format!("{}: {}", warning.origin, warning.fault.cause)).collect()
 }

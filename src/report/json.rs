@@ -44,11 +44,6 @@ pub fn summary_json(Results { input, runs }: Results) -> serde_json::Result<Stri
             ("card_share_allocated", runs.estimate(|figures| figures.hardware.card_share_allocated)),
         ]),
         trace_rows: input.rows.as_ref(),
-        warnings: input
-            .notes
-            .warnings
-            .iter()
-            .map(|warning| format!("{}: {}", warning.origin, warning.fault.cause))
-            .collect(),
+        warnings: super::findings::warnings(input),
     })
 }

@@ -60,12 +60,7 @@ pub fn page(results: Results) -> Built<String> {
         outcomes: findings::outcomes(results),
         sections,
         assumptions: findings::assumptions(results),
-        warnings: input
-            .notes
-            .warnings
-            .iter()
-            .map(|warning| format!("{}: {}", warning.origin, warning.fault.cause))
-            .collect(),
+        warnings: findings::warnings(input),
     };
     Ok(page.render()?)
 }

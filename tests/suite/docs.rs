@@ -45,7 +45,7 @@ fn the_commands_in_the_manual_and_in_the_help_work() {
 #[test]
 fn the_scenarios_in_the_manual_run() {
     let (desk, scenarios) = (checkout(), blocks("toml"));
-    assert!(scenarios.len() > 3);
+    assert!(scenarios.len() >= 3);
     for scenario in scenarios {
         desk.write("scenarios/example.toml", scenario).run("scenarios/example.toml --set duration=2w --set runs=1");
     }

@@ -53,6 +53,12 @@ pub fn read_dump(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
         }
         Ok(())
     })?;
+    if accounts.len() == 1 && accounts[0].entries().is_empty() {
+        return Err(file.problem(
+            "it defines no account or user",
+            "export it again with: sacctmgr dump CLUSTER file=accounts.cfg",
+        ));
+    }
     Ok(Setting::table("", vec![Setting::table("account", accounts, &file), qos], &file))
 }
 

@@ -75,7 +75,8 @@ pub fn read(source: Source, header: &Header, notes: &mut Notes) -> Loaded<TraceF
         }
         let cell = |column: Option<usize>| unguard(column.and_then(|column| row.get(column)).unwrap_or_default());
         let optional = |column| Some(cell(column)).filter(|text| !text.is_empty());
-        optional(format).map_or(Ok(()), |version| check_format(version, FORMAT))?;
+        optional(format)
+            .map_or(Ok(()), |version| check_format(version, FORMAT).map_err(|fault| fault.within("format")))?;
         let given = as_options.iter().map(|&(column, _)| Some(column)).chain([options]);
         let key: String = given.flat_map(|column| [cell(column), "\n"]).collect();
         if !templates.contains_key(&key) {

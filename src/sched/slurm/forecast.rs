@@ -122,8 +122,9 @@ impl<'a> Forecaster<'a> {
         if let Some(turns) = question.turns {
             nodes.retain_among(question.nodes, |node| turns[node] <= released);
         }
-        // **No choice.** If one node has room, and that is all that the job needs, no trial can add anything.
-        if question.turns.is_some() && nodes.len() == 1 && self.placer.choose_only(question.demand, &nodes) {
+        // **No trial.** If only one node has room, or all that do would offer the same, their states decide nothing.
+        let prefers_busy = self.site.policy.backfill.prefer_busy_nodes && released > Turn::NOW;
+        if question.turns.is_some() && !prefers_busy && self.placer.choose_without_states(question.demand, &nodes) {
             return true;
         }
         for node in nodes.iter() {
@@ -133,7 +134,7 @@ impl<'a> Forecaster<'a> {
             let gone = leases.filter(|lease| lease.turn <= released || victims.binary_search(&lease.run).is_ok());
             gone.for_each(|lease| state.release(occupancy.grant(lease)));
         }
-        let busy = (self.site.policy.backfill.prefer_busy_nodes && released > Turn::NOW).then(|| {
+        let busy = prefers_busy.then(|| {
             NodeSet::of(occupancy.states.len(), nodes.iter().filter(|&node| occupancy.states[node].is_busy()))
         });
         let trial = &self.trial;
@@ -153,6 +154,7 @@ struct Batches<'a> {
 }
 
 impl Batches<'_> {
+    #[inline(always)]
     fn is_released(&self, position: usize) -> bool {
         let lease = &self.occupancy.by_turn[position];
         self.occupancy.touches(lease, self.question.nodes) && self.question.victims.binary_search(&lease.run).is_err()

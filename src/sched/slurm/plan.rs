@@ -15,6 +15,8 @@ pub struct Plan {
     span: Range<SimTime>,
     /// Each node's promised stretches in order, those that touch being joined.
     promised: IdVec<NodeId, SmallVec<[Range<SimTime>; 3]>>,
+    /// The first of them again, which is nearly always the one that is asked about.
+    first: IdVec<NodeId, Range<SimTime>>,
     planned: NodeSet,
     /// Slurm cuts its table of slots at each, and stops when there are too many.
     boundaries: FxHashSet<SimTime>,
@@ -29,6 +31,7 @@ impl Plan {
             end_rounds_up: site.policy.version.has(Change::PlanEndRoundsUp),
             span: clock.start..clock.start,
             promised: site.cluster.nodes.map(|_| SmallVec::new()),
+            first: site.cluster.nodes.map(|_| clock.start..clock.start),
             planned: site.cluster.no_nodes(),
             boundaries: FxHashSet::default(),
         }
@@ -70,9 +73,10 @@ impl Plan {
     pub fn keep_free(&self, start: SimTime, limit: Seconds, nodes: &mut NodeSet) -> SimTime {
         let mut next_free = SimTime::NEVER;
         nodes.retain_among(&self.planned, |node| {
-            let next = self.promised[node].iter().find(|stretch| stretch.end > start);
-            let busy_until =
-                next.filter(|stretch| stretch.start <= start + limit).map_or(SimTime::NEVER, |stretch| stretch.end);
+            let (first, never) = (&self.first[node], SimTime::NEVER..SimTime::NEVER);
+            let later = || self.promised[node].iter().find(|stretch| stretch.end > start).unwrap_or(&never);
+            let next = if first.end > start { first } else { later() };
+            let busy_until = std::hint::select_unpredictable(next.start <= start + limit, next.end, SimTime::NEVER);
             next_free = next_free.min(busy_until);
             busy_until == SimTime::NEVER
         });
@@ -102,6 +106,7 @@ impl Plan {
                 stretches[first] = stretches[first].start.min(slots.start)..stretches[beyond - 1].end.max(slots.end);
                 stretches.drain(first + 1..beyond);
             }
+            self.first[node] = stretches[0].clone();
         }
     }
 }
