@@ -1,5 +1,6 @@
 //! Gathers files and flags into one tree of settings, and that into a Scenario.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use rustc_hash::FxHashSet;
 use super::settings::{Fields, Setting};
 use super::site::{self, Member};
 use super::traces::{self, RowCounts, SwfHeader, TraceFile};
-use super::values::{count, span};
+use super::values::{self, count, span};
 use super::{Fault, Loaded, Notes, Origin, check_format, people, slurm, text, toml_settings};
 use crate::model::{Clock, GENERATED_EPOCH, Scenario, Seconds, Trace, Workload};
 
@@ -46,6 +47,7 @@ pub fn load(sources: &Sources) -> Loaded<Input> {
         tree.put(Setting::text("trace", &path.to_string_lossy(), &Origin::file(&path)));
     }
     tree.entries_mut().iter_mut().filter(|section| section.is("partition")).for_each(Setting::spread_default);
+    infer_qos(&mut tree, file.as_ref().map(|file| &file.trace), &mut notes);
     let resolved = toml_settings::write(&tree);
     let is_pool =
         file.as_ref().and_then(|file| file.swf).map_or(Ok(false), |header| add_swf_machine(&mut tree, header))?;
@@ -163,6 +165,35 @@ fn add_swf_machine(tree: &mut Setting, header: SwfHeader) -> Loaded<bool> {
         }
     }
     Ok(is_plain)
+}
+
+/// Where no file defines any QOS, each that the settings or the trace name is taken to exist, with no limits.
+fn infer_qos(tree: &mut Setting, trace: Option<&Trace>, notes: &mut Notes) {
+    if tree.section("qos").iter().any(|qos| !qos.inherited) {
+        return;
+    }
+    let accounts = tree.section("account").iter().flat_map(|account| account.section("user").iter().chain([account]));
+    let lists =
+        accounts.chain(tree.section("partition")).flat_map(|owner| ["QOS", "DefaultQOS"].map(|key| owner.get(key)));
+    let lists = lists.flatten().filter_map(|list| list.as_text().ok());
+    let asked = trace.iter().flat_map(|trace| trace.requests.iter()).filter_map(|request| request.qos.clone());
+    let mut names = BTreeSet::new();
+    for list in lists.chain(asked) {
+        names.extend(values::list(&list).map(|name| name.trim_start_matches(['+', '-']).to_lowercase()));
+    }
+    names.retain(|name| {
+        !["normal", "n/a"].contains(&name.as_str()) && tree.get("qos").and_then(|all| all.get(name)).is_none()
+    });
+    if !names.is_empty() {
+        let origin = tree.origin.clone();
+        let cause = "no QOS is defined, so those that are named have no limits and no priority";
+        notes.warn(origin.problem(cause, "export them with: sacctmgr -P show qos > qos.txt"));
+        tree.put(Setting::table(
+            "qos",
+            names.iter().map(|name| Setting::table(name, Vec::new(), &origin)).collect(),
+            &origin,
+        ));
+    }
 }
 
 fn members_of(trace: &Trace) -> Vec<Member> {

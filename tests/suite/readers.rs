@@ -98,3 +98,25 @@ fn a_scenario_can_start_from_a_slurm_folder_and_add_nodes_with_a_card_of_its_own
     let jobs = desk.write("own.csv", "Name;User;Submit;Run time;GRES\nmine;alice;0;60;gpu:half:2\n").run("more.toml");
     assert_eq!(jobs["mine"]["gpus"], "new1:0,1");
 }
+
+#[test]
+fn a_folder_without_accounts_or_qos_takes_them_from_the_trace_and_says_so() {
+    let desk = site();
+    for missing in ["qos.txt", "accounts.cfg"] {
+        std::fs::remove_file(desk.path(missing)).unwrap();
+        let jobs = desk.run("--slurm . --trace sacct.txt");
+        assert!(jobs.values().all(|job| job["outcome"] == "completed"), "without {missing}");
+        assert_eq!([&jobs["chem_short"]["account"], &jobs["chem_short"]["qos"]], ["gpu_chem.prj", "gpu_short"]);
+        assert!(desk.summary()["warnings"].to_string().contains("no QOS is defined"));
+    }
+}
+
+#[test]
+fn a_carriage_return_alone_ends_a_line() {
+    let desk = site();
+    let expected = desk.run("--slurm . --trace sacct.txt");
+    for name in ["slurm.conf", "accounts.cfg", "qos.txt", "sacct.txt"] {
+        desk.write(name, desk.read(name).replace('\n', "\r"));
+    }
+    assert!(desk.run("--slurm . --trace sacct.txt") == expected);
+}

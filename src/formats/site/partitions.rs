@@ -111,17 +111,7 @@ fn partition(
     let time = |text: &str| if text.eq_ignore_ascii_case("NONE") { Ok(None) } else { slurm_minutes(text).map(Some) };
     let qos_setting =
         fields.get("QOS").filter(|setting| setting.as_text().is_ok_and(|name| !["", "N/A"].contains(&name.as_str())));
-    let qos =
-        match qos_setting.map(|setting| setting.parse(|name| qos_id(context.qos, name))).transpose() {
-            Err(problem) if context.qos.len() == 1 => {
-                notes.warn(problem.origin.problem(
-                    "no QOS is defined, so this partition's has no limits",
-                    "add qos.txt: sacctmgr -P show qos",
-                ));
-                None
-            }
-            qos => qos?,
-        };
+    let qos = qos_setting.map(|setting| setting.parse(|name| qos_id(context.qos, name))).transpose()?;
     let weights = fields.get("TRESBillingWeights");
     let billing_weights = weights.map(|setting| tres.weights(setting)).transpose()?.unwrap_or_default();
     if let Some(setting) = weights.filter(|_| billing_weights.iter().any(|&(_, weight)| weight < 0.0)) {

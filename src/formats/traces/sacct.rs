@@ -111,6 +111,10 @@ pub fn read(source: Source, header: &Header, notes: &mut Notes) -> Loaded<TraceF
         let is_same = (&later.id, later.submit, later.start) == (&kept.id, kept.submit, kept.start);
         is_same.then(|| rows.leave_out("repeated")).is_some()
     });
+    if attempts.iter().any(|attempt| attempt.id.contains('+')) {
+        let cause = "heterogeneous jobs are not modelled: their parts start apart, and so sooner than in Slurm";
+        notes.warn(heading.problem(cause, "allow for this when you read the result"));
+    }
     join_arrays(&mut attempts);
     let start = attempts.first().map_or(SimTime::default(), |first| first.submit);
     rows.used = attempts.len() as u64;
