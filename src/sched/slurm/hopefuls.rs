@@ -62,7 +62,7 @@ impl Slurm<'_> {
             return hopefuls;
         }
         let mut rank = 0;
-        self.queue.sorted_front();
+        self.queue.fill_front();
         // The jobs of a batch are neighbours, and what holds for one holds for the next, unless priority lets it preempt.
         let alike = |a: &Entry, b: &Entry| (a.terms, a.backfill_limit) == (b.terms, b.backfill_limit) && !preemption;
         for batch in self.queue.front().flat_map(|entries| entries.chunk_by(alike)) {

@@ -113,10 +113,9 @@ impl Queue {
         self.front.iter().chain(&self.back)
     }
 
-    /// The entries that are in order, from rank 0.
-    pub fn sorted_front(&mut self) -> &VecDeque<Entry> {
+    /// Refills [`Self::front`] from the back, if it has run low.
+    pub fn fill_front(&mut self) {
         self.get(self.front_size.min(FRONT) / 2);
-        &self.front
     }
 
     /// The sorted front as it stands, in two parts.
