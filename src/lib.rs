@@ -19,6 +19,8 @@ mod formats;
 
 mod study;
 
+mod live;
+
 mod report;
 
 mod cli;

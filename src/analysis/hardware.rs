@@ -55,15 +55,11 @@ pub(super) fn type_names(cluster: &Cluster) -> (Vec<&str>, IdVec<GpuTypeId, usiz
 pub(super) fn parts<'a>(cluster: &'a Cluster, held: &Holding) -> impl Iterator<Item = (&'a Device, f64)> + use<'a> {
     let node = &cluster.nodes[held.node];
     let devices = held.devices.iter().map(|index| &node.devices[index]);
-    let part = if held.shares == 0 {
-        1.0
-    } else {
-        f64::from(held.shares) / devices.clone().map(|device| f64::from(device.shares)).sum::<f64>()
-    };
+    let part = cluster.part_held(held);
     devices.map(move |device| (device, part))
 }
 
-fn hours_within(window: &Range<SimTime>, start: SimTime, end: SimTime) -> f64 {
+pub(super) fn hours_within(window: &Range<SimTime>, start: SimTime, end: SimTime) -> f64 {
     (end.min(window.end) - start.max(window.start)).max(Seconds::ZERO).hours()
 }
 

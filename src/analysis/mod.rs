@@ -1,8 +1,11 @@
 //! From a Ledger to figures: waits, use of the hardware, and shares.
 
+mod energy;
 mod estimate;
 mod hardware;
+mod live;
 mod shares;
+mod speeds;
 mod timeline;
 mod waits;
 
@@ -11,12 +14,15 @@ use std::ops::Range;
 
 use serde::Serialize;
 
+pub use self::energy::Energy;
 pub use self::estimate::Estimate;
 pub use self::hardware::HardwareUse;
+pub use self::live::LiveFigures;
 pub use self::shares::AccountFigures;
+pub use self::speeds::SpeedRow;
 pub use self::timeline::Timeline;
 pub use self::waits::{SizeFigures, Waits};
-use crate::model::{Outcome, Reason, Run, SimTime};
+use crate::model::{Failure, Outcome, Reason, Run, SimTime};
 
 /// The figures of one run, as `summary.json` holds them.
 #[derive(Clone, Debug, Serialize)]
@@ -26,6 +32,9 @@ pub struct Figures {
     pub wait_seconds: Waits,
     pub mean_bounded_slowdown: Option<f64>,
     pub hardware: HardwareUse,
+    pub card_energy: Option<Energy>,
+    /// Jobs that failed for the devices that they were given, by cause.
+    pub device_failures: BTreeMap<&'static str, u64>,
     /// Those with most billing first.
     pub accounts: Vec<AccountFigures>,
     pub sizes: Vec<SizeFigures>,
@@ -49,11 +58,15 @@ impl Figures {
         }
         let mut by_name = BTreeMap::new();
         never_ran.into_iter().for_each(|(reason, jobs)| *by_name.entry(reason.to_string()).or_default() += jobs);
+        let failed_by =
+            |failure| waits::last_attempts(run).filter(|attempt| attempt.failure == Some(failure)).count() as u64;
         Self {
             jobs: counts.into_iter().chain([("total", run.ledger.jobs.len() as u64)]).collect(),
             wait_seconds: Waits::of(waits::last_attempts(run).map(|attempt| attempt.wait().0 as f64).collect()),
             mean_bounded_slowdown: waits::mean_bounded_slowdown(run),
             hardware: HardwareUse::of(run, window),
+            card_energy: Energy::of(run, window),
+            device_failures: Failure::ALL.map(|failure| (failure.name(), failed_by(failure))).into(),
             accounts: shares::by_account(run),
             sizes: waits::by_size(run),
             never_ran: by_name,

@@ -28,7 +28,7 @@ pub fn generate(args: &Args) -> Loaded<String> {
             .problem("this scenario replays a trace", "remove `trace`, and add a [users] table"));
     };
     let trace = study::trace_for(&input.scenario, 0).map_err(|error| too_many_jobs(&input, &error))?;
-    let out = args.out.clone().unwrap_or_else(|| default_folder(&input));
+    let out = args.out.clone().unwrap_or_else(|| default_folder(&input, ""));
     let is_file = out.extension().is_some_and(|ending| ["csv", "gz", "parquet"].iter().any(|known| ending == *known));
     let path = if is_file { out } else { out.join("trace.csv") };
     formats::write_trace(&path, &trace)?;

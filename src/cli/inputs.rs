@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{ArgGroup, Args};
 
 use crate::formats::{self, Input, Loaded, Origin, Problem, Sources};
-use crate::model::Trace;
+use crate::model::{SchedulerKind, Trace};
 use crate::workload::TooManyJobs;
 
 #[derive(Args)]
@@ -22,6 +22,50 @@ pub struct Common {
     /// Print the result as one JSON object
     #[arg(long)]
     pub json: bool,
+}
+
+/// What to run, and on what.
+#[derive(Args)]
+#[command(group(ArgGroup::new("jobs").required(true).multiple(true).args(["scenario", "trace"])))]
+pub struct Work {
+    /// A scenario file
+    scenario: Option<PathBuf>,
+    /// A folder with slurm.conf and, if the site has them, gres.conf, cgroup.conf, accounts.cfg and qos.txt
+    #[arg(long, value_name = "DIR")]
+    slurm: Option<PathBuf>,
+    /// Jobs to replay: sacct output, SWF, a job list, or gresim's own CSV or Parquet. It may be gzipped
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Speeds that `live calibrate` measured. It may be given more than once
+    #[arg(long, value_name = "FILE")]
+    calibration: Vec<PathBuf>,
+    /// The scheduler [default: slurm, or easy for an SWF log alone]
+    #[arg(long, ignore_case = true, value_parser = SchedulerKind::NAMED.map(|(name, _)| name))]
+    policy: Option<String>,
+    /// The release to behave as, from 22.05 to 26.05 [default: that of the folder's config.txt, or 26.05]
+    #[arg(long, value_name = "YY.MM", value_parser = release)]
+    slurm_version: Option<String>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+fn release(text: &str) -> Result<String, String> {
+    formats::slurm_version(text).map(|_| text.into()).map_err(|fault| fault.fix)
+}
+
+impl Work {
+    /// `machine` is the hardware for settings that define none.
+    pub fn load(&self, machine: Option<&str>) -> Loaded<Input> {
+        let sources = Sources {
+            scenario: self.scenario.as_deref(),
+            slurm: self.slurm.as_deref(),
+            trace: self.trace.as_deref(),
+            calibrations: &self.calibration,
+            machine,
+            overrides: Vec::new(),
+        };
+        self.common.load(sources, &[("policy", self.policy.clone()), ("slurm_version", self.slurm_version.clone())])
+    }
 }
 
 fn assignment(text: &str) -> Result<String, &'static str> {
@@ -48,11 +92,14 @@ impl Common {
     }
 }
 
-/// `results/NAME`, where a name cannot lead out of that folder.
-pub fn default_folder(input: &Input) -> PathBuf {
-    let name =
-        input.scenario.name.replace(|character: char| !character.is_alphanumeric() && !"-_.".contains(character), "_");
-    PathBuf::from("results").join(Some(name.trim_matches('.')).filter(|name| !name.is_empty()).unwrap_or("run"))
+/// A name that cannot lead out of its folder.
+pub fn as_file_name(name: &str) -> String {
+    let name = name.replace(|character: char| !character.is_alphanumeric() && !"-_.".contains(character), "_");
+    Some(name.trim_matches('.')).filter(|name| !name.is_empty()).unwrap_or("run").into()
+}
+
+pub fn default_folder(input: &Input, suffix: &str) -> PathBuf {
+    PathBuf::from("results").join(as_file_name(&input.scenario.name) + suffix)
 }
 
 pub fn too_many_jobs(input: &Input, error: &TooManyJobs) -> Problem {

@@ -2,6 +2,8 @@
 
 mod generate;
 mod inputs;
+mod live;
+mod results;
 mod run;
 
 use std::io::{ErrorKind, Write};
@@ -27,14 +29,21 @@ enum Command {
     /// Write the trace that a scenario's groups of users would submit
     #[command(after_help = generate::EXAMPLES)]
     Generate(generate::Args),
+    /// Use this machine's real GPUs: list them, run jobs on them, or measure them
+    #[command(subcommand)]
+    Live(live::Command),
 }
 
 /// Runs the command in the process's arguments. The exit code is 0 when done, 1 for wrong input and 2 for wrong usage.
 pub fn main() -> ExitCode {
-    let result = match Cli::parse().command {
-        Command::Run(args) => run::run(&args),
-        Command::Generate(args) => generate::generate(&args),
-    };
+    match Cli::parse().command {
+        Command::Run(args) => finish(run::run(&args)),
+        Command::Generate(args) => finish(generate::generate(&args)),
+        Command::Live(command) => live::dispatch(command),
+    }
+}
+
+fn finish(result: Loaded<String>) -> ExitCode {
     match result.and_then(|text| print(&text)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(problem) => {

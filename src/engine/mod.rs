@@ -1,11 +1,14 @@
 //! The life of a job, from submission to its row in the Ledger, over a World that supplies time and job ends.
 
+mod seating;
+mod sharing;
 mod simulated;
 mod steps;
 mod world;
 
 use rustc_hash::FxHashMap;
 
+pub use self::seating::Seating;
 pub use self::simulated::SimulatedWorld;
 pub use self::world::{End, World};
 use crate::model::{
@@ -170,7 +173,7 @@ impl<W: World> Engine<'_, W> {
     /// Tells whether there were any.
     fn end_jobs(&mut self) -> bool {
         let mut any = false;
-        while let Some(End { job, exit }) = self.world.next_end(self.now) {
+        while let Some(End { job, exit, failure, busy }) = self.world.next_end(self.now) {
             let Some(running) = self.running.remove(&job) else { continue };
             let outcome = match exit {
                 None => running.outcome_if_killed,
@@ -178,7 +181,7 @@ impl<W: World> Engine<'_, W> {
                 Some(outcome) => outcome,
             };
             let attempt = &mut self.ledger.attempts[running.attempt];
-            (attempt.end, attempt.outcome) = (self.now, outcome);
+            (attempt.end, attempt.outcome, attempt.failure, attempt.busy) = (self.now, outcome, failure, busy);
             self.ledger.jobs[job].outcome = outcome;
             self.ledger.span.end = self.now;
             self.tell(Event::Ended { job, outcome, killed: exit.is_none() });
@@ -232,8 +235,17 @@ impl<W: World> Engine<'_, W> {
         ledger.holdings.extend_from_slice(&holdings);
         let outcome = Outcome::Running;
         let held = first..ledger.holdings.len() as u32;
-        let attempt =
-            ledger.attempts.push(Attempt { job, eligible, start: now, end: now, outcome, billing, holdings: held });
+        let attempt = ledger.attempts.push(Attempt {
+            job,
+            eligible,
+            start: now,
+            end: now,
+            outcome,
+            billing,
+            holdings: held,
+            failure: None,
+            busy: None,
+        });
         ledger.jobs[job] = JobFate {
             outcome,
             reason: waited_on,

@@ -5,14 +5,28 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
+use super::seating::{Changes, Seating};
+use super::sharing::Progress;
 use super::{End, World};
-use crate::model::{Holding, JobId, SimTime, Trace};
+use crate::model::{Failure, Holding, JobId, Outcome, Seconds, SimTime, Site, Trace};
 
 struct Working {
     /// Counts starts, and so orders the ends of one second.
     serial: u32,
     done_at: SimTime,
     kill_at: SimTime,
+    failure: Option<Failure>,
+    /// Only for a job whose speed follows its devices.
+    paced: Option<Box<Paced>>,
+}
+
+/// The work that a job had left at `since`, and how it has been going from then.
+struct Paced {
+    start: SimTime,
+    since: SimTime,
+    work_left: f64,
+    busy_seconds: f64,
+    progress: Progress,
 }
 
 impl Working {
@@ -21,8 +35,23 @@ impl Working {
     }
 }
 
+impl Paced {
+    fn catch_up(&mut self, now: SimTime) {
+        let elapsed = (now - self.since).0.max(0) as f64;
+        self.work_left = (self.work_left - elapsed / self.progress.slowdown).max(0.0);
+        self.busy_seconds += elapsed * self.progress.busy;
+        self.since = self.since.max(now);
+    }
+
+    fn done_at(&self) -> SimTime {
+        self.since + Seconds((self.work_left * self.progress.slowdown).round() as i64).min(Seconds::LONGEST)
+    }
+}
+
 pub struct SimulatedWorld<'a> {
     trace: &'a Trace,
+    seating: Seating<'a>,
+    start_delay: Seconds,
     working: FxHashMap<JobId, Working>,
     /// An end that has been superseded is dropped when it surfaces.
     ends: BinaryHeap<Reverse<(SimTime, u32, JobId)>>,
@@ -30,8 +59,20 @@ pub struct SimulatedWorld<'a> {
 }
 
 impl<'a> SimulatedWorld<'a> {
-    pub fn new(trace: &'a Trace) -> Self {
-        Self { trace, working: FxHashMap::default(), ends: BinaryHeap::new(), starts: 0 }
+    pub fn new(site: &'a Site, trace: &'a Trace) -> Self {
+        Self {
+            trace,
+            seating: Seating::new(site, trace),
+            start_delay: Seconds::ZERO,
+            working: FxHashMap::default(),
+            ends: BinaryHeap::new(),
+            starts: 0,
+        }
+    }
+
+    /// Jobs with a class begin their work only this long after they start.
+    pub fn with_start_delay(self, start_delay: Seconds) -> Self {
+        Self { start_delay, ..self }
     }
 
     fn first_end(&mut self) -> Option<(SimTime, JobId)> {
@@ -43,14 +84,32 @@ impl<'a> SimulatedWorld<'a> {
             self.ends.pop();
         }
     }
+
+    fn change_pace(&mut self, now: SimTime, changes: Changes) {
+        for (job, progress) in changes {
+            let Some(working) = self.working.get_mut(&job) else { continue };
+            let (since, work_left) = (now + self.start_delay, self.trace.jobs[job].work.run_time.0 as f64);
+            let paced = working
+                .paced
+                .get_or_insert_with(|| Box::new(Paced { start: now, since, work_left, busy_seconds: 0.0, progress }));
+            paced.catch_up(now);
+            paced.progress = progress;
+            working.done_at = paced.done_at();
+            self.ends.push(working.event(job));
+        }
+    }
 }
 
 impl World for SimulatedWorld<'_> {
-    fn start(&mut self, now: SimTime, job: JobId, _: &[Holding], kill_at: SimTime) {
+    fn start(&mut self, now: SimTime, job: JobId, holdings: &[Holding], kill_at: SimTime) {
         self.starts += 1;
-        let working = Working { serial: self.starts, done_at: now + self.trace.jobs[job].work.run_time, kill_at };
+        let seated = self.seating.seat(job, holdings);
+        let failure = seated.as_ref().err().copied();
+        let run_time = if failure.is_some() { Seconds::ONE } else { self.trace.jobs[job].work.run_time };
+        let working = Working { serial: self.starts, done_at: now + run_time, kill_at, failure, paced: None };
         self.ends.push(working.event(job));
         self.working.insert(job, working);
+        self.change_pace(now, seated.unwrap_or_default());
     }
 
     fn stop(&mut self, job: JobId, at: SimTime) {
@@ -68,7 +127,14 @@ impl World for SimulatedWorld<'_> {
         self.ends.peek().filter(|Reverse((time, ..))| *time <= now)?;
         let (_, job) = self.first_end().filter(|&(time, _)| time <= now)?;
         self.ends.pop();
-        let working = self.working.remove(&job)?;
-        Some(End { job, exit: (working.done_at <= working.kill_at).then(|| self.trace.jobs[job].work.exit) })
+        let Working { done_at, kill_at, failure, paced, .. } = self.working.remove(&job)?;
+        let busy = paced.map(|mut paced| {
+            let changes = self.seating.unseat(job);
+            self.change_pace(now, changes);
+            paced.catch_up(now);
+            (paced.busy_seconds / (now - paced.start).0.max(1) as f64) as f32
+        });
+        let exit = if failure.is_some() { Outcome::Failed } else { self.trace.jobs[job].work.exit };
+        Some(End { job, exit: (done_at <= kill_at).then_some(exit), failure, busy: busy.or(failure.map(|_| 0.0)) })
     }
 }

@@ -1,11 +1,14 @@
 //! What the engine needs of the place where jobs run.
 
-use crate::model::{Holding, JobId, Outcome, SimTime};
+use crate::model::{Failure, Holding, JobId, Outcome, SimTime};
 
 pub struct End {
     pub job: JobId,
     /// How it exited by itself. `None` if it was killed.
     pub exit: Option<Outcome>,
+    pub failure: Option<Failure>,
+    /// The mean share of its devices' time that went to its kernels, if that is known.
+    pub busy: Option<f32>,
 }
 
 /// Holds the work that jobs have left, which no scheduler sees.

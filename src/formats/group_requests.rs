@@ -20,7 +20,7 @@ struct Target {
     memory_each: MiB,
 }
 
-pub(super) fn sizes(fields: &mut Fields, site: &Site) -> Loaded<Vec<JobSize>> {
+pub(super) fn sizes(fields: &mut Fields, site: &Site, class: Option<&JobClass>) -> Loaded<Vec<JobSize>> {
     let mut options = fields.parse("options", JobOptions::parse_line)?.unwrap_or_default();
     let partition = |name: &str| {
         let unknown =
@@ -39,9 +39,14 @@ pub(super) fn sizes(fields: &mut Fields, site: &Site) -> Loaded<Vec<JobSize>> {
     let (base, counts) = (options.request, gpu_counts(fields.get("gpus"))?);
     let shares = fields.parse("shards", |text| count(text, 1..=100_000))?;
     let all = targets(site, &base);
-    let wanted = fields
-        .parse("device", |text| values::list(text).map(|name| pick(site, &all, name)).collect::<Parsed<Vec<_>>>())?;
-    let chosen = wanted.map_or_else(|| pick(site, &all, "card").unwrap_or_default(), |picks| picks.concat());
+    let serves = |target: &Target, gpus: u32| {
+        class.is_none_or(|class| class.failure_on(&site.cluster, target.gpu_type, target.shared, gpus).is_none())
+    };
+    // People avoid the devices on which their work fails, as long as they have another choice.
+    let serving: Vec<_> = all.iter().copied().filter(|target| serves(target, 1)).collect();
+    let pick = |name: &str| pick(site, &serving, name).or_else(|_| pick(site, &all, name));
+    let wanted = fields.parse("device", |text| values::list(text).map(pick).collect::<Parsed<Vec<_>>>())?;
+    let chosen = wanted.map_or_else(|| pick("card").unwrap_or_default(), |picks| picks.concat());
 
     let mut sizes = Vec::new();
     for &(gpus, weight) in &counts {
@@ -50,6 +55,10 @@ pub(super) fn sizes(fields: &mut Fields, site: &Site) -> Loaded<Vec<JobSize>> {
                 base.partitions.first().and_then(|name| site.partition_named(name)).or(site.default_partition);
             sizes.push(JobSize { max_time: max_time(site, partition, &base), request: base.clone(), gpus, weight });
             continue;
+        }
+        let mut chosen = chosen.clone();
+        if chosen.iter().any(|target| serves(target, gpus)) {
+            chosen.retain(|target| serves(target, gpus));
         }
         // Nobody asks for more than the cluster has. A job stays on one node where a type allows that.
         let gpus = gpus.min(chosen.iter().map(|target| target.total).max().unwrap_or(0));

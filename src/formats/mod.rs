@@ -1,7 +1,10 @@
 //! Files to model and back: scenario TOML, Slurm folders, traces and run folders.
 
+mod calibration;
+mod classes;
 mod group_requests;
 mod hostlist;
+pub mod live_results;
 mod output;
 mod parquet;
 mod people;
@@ -21,10 +24,11 @@ mod values;
 
 use std::path::{Path, PathBuf};
 
+pub use self::calibration::CalibrationFile;
 pub use self::output::{Manifest, RunFolder, write_trace};
 pub use self::problem::{Fault, Loaded, Origin, Parsed, Problem, printable, quoted};
-pub use self::scenario::{Input, Sources, load};
-pub use self::site::slurm_version;
+pub use self::scenario::{Input, Sources, load, load_site};
+pub use self::site::{built_in_cards, slurm_version};
 pub use self::traces::RowCounts;
 
 /// What reading leaves behind besides the model.
@@ -47,6 +51,11 @@ impl Notes {
             self.files.push(path.into());
         }
     }
+}
+
+/// For a flag's value.
+pub fn number(text: &str, range: std::ops::RangeInclusive<f64>) -> Result<f64, String> {
+    values::real(text, range).map_err(|fault| fault.fix)
 }
 
 fn check_format(text: &str, newest: i64) -> Parsed<()> {

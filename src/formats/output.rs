@@ -60,14 +60,14 @@ fn sha256(path: &Path) -> io::Result<String> {
     Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
-fn unwritable(path: &Path, error: &dyn std::fmt::Display) -> Problem {
+pub(super) fn unwritable(path: &Path, error: &dyn std::fmt::Display) -> Problem {
     Origin::file(path).problem(
         format!("cannot be written: {error}"),
         "check the path, its permissions and the free space, or give another --out",
     )
 }
 
-fn not_ours(path: &Path) -> Problem {
+pub(super) fn not_ours(path: &Path) -> Problem {
     Origin::file(path).problem("this file exists, and gresim did not write it", "move it away, or give another --out")
 }
 
@@ -117,6 +117,15 @@ impl RunFolder {
         Ok(())
     }
 
+    pub fn add_copy(&mut self, name: &'static str, mut content: impl Read) -> Loaded<()> {
+        self.staged.push((name, stage(&self.claim(name)?, |file| io::copy(&mut content, file).map(drop))?));
+        Ok(())
+    }
+
+    pub fn try_out(&self) -> Loaded<()> {
+        try_out(&self.path.join(MANIFEST))
+    }
+
     /// As CSV or Parquet, by the name's ending.
     pub fn add_table(&mut self, name: &'static str, fill: impl FnOnce(&mut dyn Sheet) -> io::Result<()>) -> Loaded<()> {
         self.staged.push((name, stage(&self.claim(name)?, |file| write_table(name, file, fill))?));
@@ -159,10 +168,17 @@ pub fn write_trace(path: &Path, trace: &Trace) -> Loaded<()> {
             if parquet::is_parquet(path) { parquet::as_table(path) } else { Source::open(path, text::LARGEST_TRACE) };
         earlier
             .ok()
-            .filter(|source| source.head.starts_with(traces::COLUMNS.join(",").as_bytes()))
+            .filter(|source| source.head.starts_with(traces::COLUMNS[..traces::FIRST_COLUMNS].join(",").as_bytes()))
             .ok_or_else(|| not_ours(path))?;
     }
-    let file =
-        stage(path, |file| write_table(&path.to_string_lossy(), file, |sheet| traces::write_rows(trace, sheet)))?;
-    file.persist(path).map(drop).map_err(|error| unwritable(path, &error))
+    replace(path, |file| write_table(&path.to_string_lossy(), file, |sheet| traces::write_rows(trace, sheet)))
+}
+
+pub(super) fn replace(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Loaded<()> {
+    stage(path, write)?.persist(path).map(drop).map_err(|error| unwritable(path, &error))
+}
+
+/// Finds out, before work that cannot be repeated cheaply, whether a file could be written there.
+pub(super) fn try_out(path: &Path) -> Loaded<()> {
+    stage(path, |_| Ok(())).map(drop)
 }

@@ -7,7 +7,7 @@ use chrono::{NaiveTime, Timelike, Weekday};
 use super::settings::{Fields, Setting, Value};
 use super::site::{self, Member};
 use super::values::{self, count, real, span, word};
-use super::{Fault, Loaded, Origin, Parsed, group_requests, toml_settings};
+use super::{Fault, Loaded, Origin, Parsed, classes, group_requests, toml_settings};
 use crate::model::{Access, Group, Reservation, Rhythm, Seconds, SimTime, Site, member_name};
 
 const MOST_USERS: u32 = 100_000;
@@ -63,12 +63,20 @@ fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -
     let share = |text: &str| real(text, 0.0..=1.0);
     let spread =
         |text: &str| if text.eq_ignore_ascii_case("exponential") { Ok(None) } else { real(text, 0.0..=5.0).map(Some) };
+    let class = fields.parse("class", |name| match name.eq_ignore_ascii_case("none") {
+        true => Ok(None),
+        false => classes::class_named(site, name).map(Some),
+    })?;
+    // A preset's class needs to know on which card the run times are meant.
+    let is_wanted = top.get("run_times_on").is_some() || setting.get("class").is_some_and(|class| !class.inherited);
+    let class = class.flatten().filter(|_| is_wanted).map(|class| &site.classes[class]);
     let mut group = Group {
+        class: class.map(|class| class.name.clone()),
         name: setting.key.clone(),
         count,
         account,
         rhythm: Rhythm::Poisson { per_week: 0.0 },
-        sizes: group_requests::sizes(&mut fields, site)?,
+        sizes: group_requests::sizes(&mut fields, site, class)?,
         median_run_time: fields.parse("run_time", at_least_a_second)?.unwrap_or(Seconds::HOUR),
         run_time_spread: fields.parse("run_time_spread", spread)?.unwrap_or(Some(1.0)),
         time_limit: fields.parse("time_limit", at_least_a_second)?,

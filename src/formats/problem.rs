@@ -82,7 +82,7 @@ impl Fault {
 
 /// An error, or a warning if the run goes on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
-#[error("{origin}: {}\n  fix: {}", fault.cause, fault.fix)]
+#[error("{origin}: {}{}{}", fault.cause, if fault.fix.is_empty() { "" } else { "\n  fix: " }, fault.fix)]
 pub struct Problem {
     pub origin: Origin,
     pub fault: Fault,

@@ -4,15 +4,23 @@ use std::fmt::Write;
 use std::io;
 
 use super::sheet::{Cell, Sheet};
-use crate::model::{IdVec, JobId, Run, SchedulerKind, SimTime};
+use crate::model::{Cluster, Failure, Holding, IdVec, JobId, Run, SchedulerKind, SimTime};
 
-fn time(time: Option<SimTime>) -> Cell<'static> {
+pub(super) fn time(time: Option<SimTime>) -> Cell<'static> {
     Cell::Whole(time.map(|time| time.0))
 }
 
 fn push_indexes(text: &mut String, indexes: impl Iterator<Item = usize>) {
     for (place, index) in indexes.enumerate() {
         text.extend([if place > 0 { "," } else { "" }, itoa::Buffer::new().format(index)]);
+    }
+}
+
+/// As `n1:0,1;n2:3`.
+pub(super) fn push_devices(text: &mut String, cluster: &Cluster, holdings: &[Holding]) {
+    for held in holdings.iter().filter(|held| !held.devices.is_empty()) {
+        text.extend([if text.is_empty() { "" } else { ";" }, &cluster.nodes[held.node].name, ":"]);
+        push_indexes(text, held.devices.iter());
     }
 }
 
@@ -38,6 +46,8 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
         "memory_mib",
         "shares",
         "attempts",
+        "class",
+        "failure",
     ])?;
     let mut attempts: IdVec<JobId, u32> = ledger.jobs.map(|_| 0);
     ledger.attempts.iter().for_each(|attempt| attempts[attempt.job] += 1);
@@ -50,11 +60,8 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
         for holding in holdings {
             let name = site.cluster.nodes[holding.node].name.as_str();
             nodes.extend([if nodes.is_empty() { "" } else { "," }, name]);
-            if !holding.devices.is_empty() {
-                gpus.extend([if gpus.is_empty() { "" } else { ";" }, name, ":"]);
-                push_indexes(&mut gpus, holding.devices.iter());
-            }
         }
+        push_devices(&mut gpus, &site.cluster, holdings);
         fate.reason.map_or(Ok(()), |why| write!(reason, "{why}")).map_err(io::Error::other)?;
         let partition = match fate.filing.filter(|_| attempt.is_some() || request.partitions.len() < 2) {
             Some(filing) => site.partitions[filing.partition].name.as_str(),
@@ -71,9 +78,8 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
             .filing
             .filter(|_| site.policy.scheduler == SchedulerKind::Slurm)
             .map(|filing| site.accounts.qos[filing.qos].name.as_str());
-        let total = |part: fn(&crate::model::Holding) -> u64| {
-            Cell::Whole(attempt.map(|_| holdings.iter().map(part).sum::<u64>() as i64))
-        };
+        let total =
+            |part: fn(&Holding) -> u64| Cell::Whole(attempt.map(|_| holdings.iter().map(part).sum::<u64>() as i64));
         sheet.row(&[
             Cell::Text(&trace.id_of(id)),
             Cell::Text(trace.name_of(id)),
@@ -94,6 +100,8 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
             total(|holding| holding.memory.0),
             total(|holding| holding.shares.into()),
             Cell::number(attempts[id]),
+            Cell::Text(job.work.class.map_or("", |class| &trace.classes[class])),
+            Cell::Text(attempt.and_then(|attempt| attempt.failure).map_or("", Failure::name)),
         ])?;
     }
     Ok(())

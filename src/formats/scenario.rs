@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::settings::{Fields, Setting};
+use super::settings::{Fields, Setting, Value};
 use super::site::{self, Member};
 use super::traces::{self, RowCounts, SwfHeader, TraceFile};
 use super::values::{self, count, span};
-use super::{Fault, Loaded, Notes, Origin, check_format, people, slurm, text, toml_settings};
-use crate::model::{Clock, GENERATED_EPOCH, Scenario, Seconds, Trace, Workload};
+use super::{Fault, Loaded, Notes, Origin, calibration, check_format, classes, people, slurm, text, toml_settings};
+use crate::model::{Clock, GENERATED_EPOCH, Scenario, Seconds, Site, Trace, Workload};
 
 const FORMAT: i64 = 1;
 const DEEPEST_EXTENSION: usize = 16;
@@ -23,6 +23,9 @@ pub struct Sources<'a> {
     pub slurm: Option<&'a Path>,
     pub scenario: Option<&'a Path>,
     pub trace: Option<&'a Path>,
+    pub calibrations: &'a [PathBuf],
+    /// Hardware, as the text of a scenario, for settings that define no node.
+    pub machine: Option<&'a str>,
     /// Each `KEY=VALUE`, with the flag that gave it.
     pub overrides: Vec<(String, Origin)>,
 }
@@ -46,6 +49,12 @@ pub fn load(sources: &Sources) -> Loaded<Input> {
     if let Some(path) = path.and_then(|path| std::path::absolute(path).ok()) {
         tree.put(Setting::text("trace", &path.to_string_lossy(), &Origin::file(&path)));
     }
+    if let Some(files) = paths_of(&tree, "calibration", |file| {
+        let path = file.as_text()?;
+        Ok(std::path::absolute(&path).unwrap_or(path.into()))
+    })? {
+        tree.put(files);
+    }
     tree.entries_mut().iter_mut().filter(|section| section.is("partition")).for_each(Setting::spread_default);
     infer_qos(&mut tree, file.as_ref().map(|file| &file.trace), &mut notes);
     let resolved = toml_settings::write(&tree);
@@ -55,6 +64,22 @@ pub fn load(sources: &Sources) -> Loaded<Input> {
     let mut scenario = resolve(&tree, file, &mut notes)?;
     scenario.site.is_processor_pool = is_pool;
     Ok(Input { scenario, resolved, rows, notes })
+}
+
+/// Hardware and policy alone.
+pub fn load_site(sources: &Sources) -> Loaded<Site> {
+    let mut notes = Notes::default();
+    let mut tree = gather(sources, &mut notes)?;
+    tree.entries_mut().iter_mut().filter(|section| section.is("partition")).for_each(Setting::spread_default);
+    infer_qos(&mut tree, None, &mut notes);
+    site::resolve(&mut Fields::of(&tree)?, Clock::default(), &[], &mut notes)
+}
+
+/// The list of paths under `key`, each as `resolve` gives it.
+fn paths_of(table: &Setting, key: &str, resolve: impl Fn(&Setting) -> Loaded<PathBuf>) -> Loaded<Option<Setting>> {
+    let Some(list) = table.get(key) else { return Ok(None) };
+    let path = |item: &Setting| Ok(Setting::text(key, &resolve(item)?.to_string_lossy(), &item.origin));
+    Ok(Some(Setting::new(key, Value::List(list.items().iter().map(path).collect::<Loaded<_>>()?), &list.origin)))
 }
 
 fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
@@ -80,6 +105,20 @@ fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
     }
     if let Some(path) = sources.trace {
         tree.put(Setting::text("trace", &path.to_string_lossy(), &Origin::named("--trace")));
+    }
+    if !sources.calibrations.is_empty() {
+        let (flag, mut files) = (Origin::named("--calibration"), Vec::new());
+        files.extend(tree.get("calibration").into_iter().flat_map(Setting::items).cloned());
+        files.extend(
+            sources.calibrations.iter().map(|path| Setting::text("calibration", &path.to_string_lossy(), &flag)),
+        );
+        tree.put(Setting::new("calibration", Value::List(files), &flag));
+    }
+    if let Some(machine) = sources.machine.filter(|_| tree.get("nodes").or(tree.get("NodeName")).is_none()) {
+        let mut base = toml_settings::parse(machine, &Origin::named("this machine"))?;
+        base.origin = tree.origin.clone();
+        base.merge(tree);
+        tree = base;
     }
     for (assignment, origin) in &sources.overrides {
         let no_value =
@@ -111,9 +150,7 @@ fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, n
     *files_read += 1;
     let mut tree = Setting::table("", Vec::new(), &own.origin);
     let extends = own.take("extends");
-    for base in
-        extends.iter().flat_map(|one| if one.entries().is_empty() { std::slice::from_ref(one) } else { one.entries() })
-    {
+    for base in extends.iter().flat_map(Setting::items) {
         let target = beside(base)?;
         if target.canonicalize().is_ok_and(|target| open.contains(&target))
             || open.len() > DEEPEST_EXTENSION
@@ -133,6 +170,9 @@ fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, n
     }
     if let Some(trace) = own.take("trace") {
         own.put(Setting::text("trace", &beside(&trace)?.to_string_lossy(), &trace.origin));
+    }
+    if let Some(files) = paths_of(&own, "calibration", beside)? {
+        own.put(files);
     }
     tree.merge(own);
     Ok(tree)
@@ -227,7 +267,13 @@ fn resolve(tree: &Setting, file: Option<TraceFile>, notes: &mut Notes) -> Loaded
     site::finish(top, notes)?;
     let groups = people::groups(tree, &mut site, duration)?;
     let workload = match file {
-        Some(file) => {
+        Some(mut file) => {
+            for (name, origin) in file.trace.classes.iter().zip(&file.class_lines) {
+                if let Err(Fault { cause, fix }) = classes::class_named(&site, name) {
+                    notes.warn(origin.problem(format!("{cause}, so such jobs keep their run times"), fix));
+                }
+            }
+            classes::claim_jobs(tree.section("class"), &site, &mut file.trace)?;
             if let Some(users) = tree.get("users") {
                 notes.warn(users.problem(
                     "the trace is replayed in place of these groups",
@@ -243,5 +289,9 @@ fn resolve(tree: &Setting, file: Option<TraceFile>, notes: &mut Notes) -> Loaded
         }
         None => Workload::Generate { groups, duration, runs },
     };
-    Ok(Scenario { name, site, workload, seed })
+    let scenario = Scenario { name, site, workload, seed };
+    if let Some(files) = tree.get("calibration") {
+        calibration::warn_of_unused(files, &scenario.site, &scenario.classes_used(), notes);
+    }
+    Ok(scenario)
 }

@@ -21,8 +21,8 @@ pub enum Value {
 }
 
 /// Tables whose keys are names that users choose.
-const NAMED_SECTIONS: [&str; 10] =
-    ["partition", "qos", "account", "user", "nodes", "users", "cards", "reservation", "NodeName", "NodeSet"];
+const NAMED_SECTIONS: [&str; 11] =
+    ["partition", "qos", "account", "user", "nodes", "users", "cards", "class", "reservation", "NodeName", "NodeSet"];
 
 impl Setting {
     pub fn text(key: &str, text: &str, origin: &Origin) -> Self {
@@ -47,6 +47,11 @@ impl Setting {
             Value::Table(entries) | Value::List(entries) => entries,
             Value::Text(_) => &[],
         }
+    }
+
+    /// The items of a list. Anything else is a list of one.
+    pub fn items(&self) -> &[Self] {
+        if let Value::List(items) = &self.value { items } else { std::slice::from_ref(self) }
     }
 
     /// Turns text into an empty table.
@@ -144,7 +149,8 @@ impl Setting {
                 // Only `--set` itself may have made a section in which new names are still welcome.
                 let is_open = entries.iter().all(|entry| entry.inherited)
                     && ["qos", "account", "cards"].contains(&section.as_str());
-                let is_built_in = ["DEFAULT", "normal", "root"].contains(&key) || section == "cards";
+                let is_built_in =
+                    ["DEFAULT", "normal", "root"].contains(&key) || ["cards", "class"].contains(&section.as_str());
                 if holds_names && !is_open && !is_built_in {
                     return Err(Fault::unknown(&section, key, entries.iter().map(|entry| entry.key.as_str())));
                 }

@@ -1,7 +1,10 @@
 //! Card models, and the MIG layouts that they can hold.
 
+use super::MeasuredCard;
+
 /// How far a figure can be trusted, from least to most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Basis {
     Assumed,
     Datasheet,
@@ -11,6 +14,10 @@ pub enum Basis {
 impl Basis {
     pub const NAMED: [(&'static str, Self); 3] =
         [("assumed", Self::Assumed), ("datasheet", Self::Datasheet), ("measured", Self::Measured)];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMED[self as usize].0
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,8 +41,12 @@ pub struct Card {
     /// Dense BF16, or FP16 on cards without it.
     pub tensor_tflops: Option<Figure>,
     pub max_watts: Option<Figure>,
+    pub idle_watts: Option<Figure>,
+    /// Streaming multiprocessors with MIG off.
+    pub sms: Option<u32>,
     /// Empty if the card has no MIG.
     pub mig: Vec<MigProfile>,
+    pub measured: Vec<MeasuredCard>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +57,9 @@ pub struct MigProfile {
     pub slots: u32,
     pub starts: Vec<u32>,
     pub max_count: u32,
+    pub sms: Option<u32>,
+    /// Less than its name says.
+    pub usable_gib: Option<f64>,
 }
 
 impl MigProfile {
@@ -70,6 +84,12 @@ impl Card {
 
     pub fn memory_slots(&self) -> u32 {
         self.mig.iter().flat_map(|profile| profile.starts.iter().map(|start| start + profile.slots)).max().unwrap_or(0)
+    }
+
+    /// By streaming multiprocessors where they are known, since they do not follow the slices.
+    pub fn share_of_cores(&self, profile: &MigProfile) -> f64 {
+        let (part, whole) = profile.sms.zip(self.sms).unwrap_or((profile.compute_slices, self.compute_slices()));
+        (f64::from(part) / f64::from(whole)).min(1.0)
     }
 
     /// A first slot for each instance such that none overlap, if the card can hold them all.

@@ -1,6 +1,6 @@
 //! The hardware: nodes and their identified devices.
 
-use super::{Card, CardId, DeviceSet, GpuTypeId, IdVec, MigProfile, NodeId, NodeSet};
+use super::{Card, CardId, DeviceSet, GpuTypeId, Holding, IdVec, MigProfile, NodeId, NodeSet};
 
 /// Memory in MiB, as Slurm counts it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -67,6 +67,8 @@ pub struct Device {
     pub links: Vec<u8>,
     /// Shards or MPS units.
     pub shares: u32,
+    /// The N of `/dev/nvidiaN`, if gres.conf names its file.
+    pub minor_number: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -153,6 +155,30 @@ impl Cluster {
 
     pub fn devices(&self) -> impl Iterator<Item = &Device> {
         self.nodes.iter().flat_map(|node| &node.devices)
+    }
+
+    /// A card's "GB" are GiB to within a percent.
+    pub fn gpu_memory(&self, gpu_type: GpuTypeId) -> Option<MiB> {
+        let kind = &self.gpu_types[gpu_type];
+        let card = &self.cards[kind.card?];
+        let by_slots = |profile: &MigProfile| f64::from(profile.slots) / f64::from(card.memory_slots());
+        let whole = card.memory_gb.as_ref().map(|figure| figure.value);
+        let gib = match &kind.profile {
+            Some(profile) => profile.usable_gib.or_else(|| Some(whole? * by_slots(profile))),
+            None => whole.filter(|_| !kind.is_slice),
+        };
+        gib.map(|gib| MiB((gib * 1024.0) as u64))
+    }
+
+    /// `None` if the devices are held whole.
+    pub fn sharing_of(&self, held: &Holding) -> Option<ShareKind> {
+        self.nodes[held.node].sharing.filter(|_| held.shares > 0).map(|sharing| sharing.kind)
+    }
+
+    /// How much of each of its devices a holding has.
+    pub fn part_held(&self, held: &Holding) -> f64 {
+        let units = |index: usize| f64::from(self.nodes[held.node].devices[index].shares);
+        if held.shares == 0 { 1.0 } else { f64::from(held.shares) / held.devices.iter().map(units).sum::<f64>() }
     }
 }
 

@@ -39,6 +39,9 @@ define_id!(
     NodeId,
     GpuTypeId,
     CardId,
+    ClassId,
+    /// A class as a trace spells it. The site may not know it.
+    ClassNameId,
     PartitionId,
     QosId,
     AssociationId,

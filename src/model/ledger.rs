@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::{
-    AssociationId, AttemptId, DeviceSet, IdVec, JobId, MiB, NodeId, PartitionId, QosId, Quirk, Reason, Seconds, SimTime,
+    AssociationId, AttemptId, DeviceSet, Failure, IdVec, JobId, MiB, NodeId, PartitionId, QosId, Quirk, Reason,
+    Seconds, SimTime,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,6 +86,9 @@ pub struct Attempt {
     /// Before Slurm truncates it.
     pub billing: f64,
     pub holdings: Range<u32>,
+    pub failure: Option<Failure>,
+    /// The mean share of its devices' time that went to its kernels, if that is known.
+    pub busy: Option<f32>,
 }
 
 /// What an attempt held on one node.

@@ -9,6 +9,7 @@ pub struct Group {
     pub name: String,
     pub count: u32,
     pub account: String,
+    pub class: Option<String>,
     pub rhythm: Rhythm,
     /// Each burst of work picks one.
     pub sizes: Vec<JobSize>,

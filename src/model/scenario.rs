@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Accounts, Cluster, Group, IdVec, JobId, Ledger, Outage, Partition, PartitionId, Policy, Reservation, ReservationId,
-    Seconds, SubmitRule, Trace, TresTable,
+    Accounts, ClassId, ClassNameId, Cluster, Group, IdVec, JobClass, JobId, Ledger, Outage, Partition, PartitionId,
+    Policy, Reservation, ReservationId, Seconds, SubmitRule, Trace, TresTable,
 };
 
 #[derive(Clone, Debug)]
@@ -27,6 +27,7 @@ pub struct Site {
     pub submit_rules: Vec<SubmitRule>,
     pub reservations: IdVec<ReservationId, Reservation>,
     pub outages: Vec<Outage>,
+    pub classes: IdVec<ClassId, JobClass>,
     /// One node, always up, whose jobs ask only for a number of processors: the machine of an SWF log.
     pub is_processor_pool: bool,
 }
@@ -42,9 +43,33 @@ pub enum Workload {
     },
 }
 
+impl Scenario {
+    pub fn classes_used(&self) -> Vec<&JobClass> {
+        let names: Vec<_> = match &self.workload {
+            Workload::Replay(trace) => {
+                let mut used = trace.classes.map(|_| false);
+                trace.jobs.iter().filter_map(|job| job.work.class).for_each(|class| used[class] = true);
+                trace.classes.entries().filter(|&(id, _)| used[id]).map(|(_, name)| name).collect()
+            }
+            Workload::Generate { groups, .. } => groups.iter().filter_map(|group| group.class.as_ref()).collect(),
+        };
+        let ids: std::collections::BTreeSet<_> = names.iter().filter_map(|name| self.site.class_named(name)).collect();
+        ids.into_iter().map(|id| &self.site.classes[id]).collect()
+    }
+}
+
 impl Site {
     pub fn partition_named(&self, name: &str) -> Option<PartitionId> {
         self.partitions.id_where(|partition| partition.name == name)
+    }
+
+    pub fn class_named(&self, name: &str) -> Option<ClassId> {
+        // From the end, so that a scenario's own class comes before a built-in one of nearly the same name.
+        self.classes.ids().rfind(|&id| self.classes[id].name.eq_ignore_ascii_case(name))
+    }
+
+    pub fn classes_of(&self, trace: &Trace) -> IdVec<ClassNameId, Option<ClassId>> {
+        trace.classes.map(|name| self.class_named(name))
     }
 }
 

@@ -6,7 +6,9 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{AccountNameId, Clock, Id, IdVec, JobId, Outcome, Request, RequestId, Seconds, SimTime, Step, UserId};
+use super::{
+    AccountNameId, ClassNameId, Clock, Id, IdVec, JobId, Outcome, Request, RequestId, Seconds, SimTime, Step, UserId,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
@@ -15,6 +17,7 @@ pub struct Trace {
     pub requests: IdVec<RequestId, Request>,
     pub users: IdVec<UserId, String>,
     pub accounts: IdVec<AccountNameId, String>,
+    pub classes: IdVec<ClassNameId, String>,
     pub steps: Vec<(JobId, Step)>,
     pub clock: Clock,
     /// Ids and names end to end, since a million small strings would double the memory.
@@ -46,6 +49,14 @@ pub struct Work {
     pub run_time: Seconds,
     /// How it ends if nothing stops it.
     pub exit: Outcome,
+    /// With one, `run_time` is what it would take on the class's reference card.
+    pub class: Option<ClassNameId>,
+}
+
+impl Work {
+    pub fn fixed(run_time: Seconds, exit: Outcome) -> Self {
+        Self { run_time, exit, class: None }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -137,6 +148,7 @@ pub struct TraceBuilder {
     requests: FxHashMap<Request, RequestId>,
     users: FxHashMap<String, UserId>,
     accounts: FxHashMap<String, AccountNameId>,
+    classes: FxHashMap<String, ClassNameId>,
 }
 
 fn intern<I: Id, T>(ids: &mut FxHashMap<T::Owned, I>, items: &mut IdVec<I, T::Owned>, item: &T) -> I
@@ -157,6 +169,10 @@ impl TraceBuilder {
 
     pub fn account(&mut self, name: &str) -> AccountNameId {
         intern(&mut self.accounts, &mut self.trace.accounts, name)
+    }
+
+    pub fn class(&mut self, name: &str) -> ClassNameId {
+        intern(&mut self.classes, &mut self.trace.classes, name)
     }
 
     /// `None` once the trace is full.

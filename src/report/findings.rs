@@ -2,8 +2,9 @@
 
 use super::Results;
 use super::units::{amount, counted, duration, percent, thousands, wait};
+use crate::analysis::SpeedRow;
 use crate::formats::Input;
-use crate::model::{Outcome, Quirk, SchedulerKind, Workload};
+use crate::model::{Failure, Outcome, Quirk, SchedulerKind, Workload};
 
 pub fn headline(Results { runs, .. }: Results) -> Vec<String> {
     let first = runs.first();
@@ -50,6 +51,15 @@ pub fn outcomes(Results { runs, .. }: Results) -> Vec<String> {
             if reasons.len() > 3 { " and others" } else { "" }
         ));
     }
+    let causes = [
+        "for lack of GPU memory",
+        "because MIG instances carry no multi-GPU job",
+        "on a device that their class rules out",
+    ];
+    for (failure, cause) in Failure::ALL.into_iter().zip(causes) {
+        let jobs = first.device_failures[failure.name()];
+        sentences.extend((jobs > 0).then(|| format!("{} failed {cause}.", counted(jobs, "job"))));
+    }
     let lost = [
         ("preemption", runs.estimate(|figures| Some(figures.hardware.card_hours_lost_to_preemption))),
         ("node failures", runs.estimate(|figures| Some(figures.hardware.card_hours_lost_to_node_failure))),
@@ -75,6 +85,18 @@ pub fn outcomes(Results { runs, .. }: Results) -> Vec<String> {
     sentences
 }
 
+pub fn energy(Results { runs, live, .. }: Results) -> Option<String> {
+    let first = runs.first().card_energy.filter(|_| live.is_none())?;
+    let least = amount(runs.estimate(|figures| Some(figures.card_energy?.least_kwh)));
+    let most = amount(runs.estimate(|figures| Some(figures.card_energy?.most_kwh)));
+    Some(match first.most_kwh > first.least_kwh {
+        true => format!(
+            "The cards alone draw from {least} to {most} kWh, as jobs with no class leave them idle or keep them busy."
+        ),
+        false => format!("The cards alone draw {least} kWh."),
+    })
+}
+
 pub fn hardware(Results { runs, .. }: Results) -> String {
     let hardware = &runs.first().hardware;
     let nodes = format!("{} with {}", counted(hardware.nodes as u64, "node"), counted(hardware.cpus, "CPU"));
@@ -87,7 +109,7 @@ pub fn hardware(Results { runs, .. }: Results) -> String {
     }
 }
 
-pub fn assumptions(Results { input, runs }: Results) -> Vec<String> {
+pub fn assumptions(Results { input, runs, live }: Results) -> Vec<String> {
     let (scenario, policy) = (&input.scenario, &input.scenario.site.policy);
     let scheduler = match policy.scheduler {
         SchedulerKind::Slurm if policy.version.is_recorded() => format!("Slurm {}", policy.version),
@@ -99,9 +121,8 @@ pub fn assumptions(Results { input, runs }: Results) -> Vec<String> {
     };
     let period = duration((runs.window.end - runs.window.start).0 as f64);
     let mut sentences = vec![match scenario.workload {
-        Workload::Replay(_) => {
-            format!("One replay of {period} under {scheduler}, from an empty cluster. Run times are as recorded.")
-        }
+        _ if live.is_some() => format!("One live run of {period} under {scheduler}."),
+        Workload::Replay(_) => format!("One replay of {period} under {scheduler}, from an empty cluster."),
         Workload::Generate { runs: 1, .. } => format!(
             "One run of {period} under {scheduler}, with seed {}. Set runs above 1 for intervals.",
             scenario.seed
@@ -110,6 +131,8 @@ pub fn assumptions(Results { input, runs }: Results) -> Vec<String> {
             format!("{runs} runs of {period} under {scheduler}, from seed {}; ± is a 95% interval.", scenario.seed)
         }
     }];
+    sentences.extend(live.map(super::live::setting));
+    sentences.extend(super::speeds::sentence(scenario, &SpeedRow::all(scenario)));
     if let Some(rows) = input.rows.as_ref().filter(|rows| !rows.left_out.is_empty()) {
         let left_out: Vec<_> =
             rows.left_out.iter().map(|(reason, rows)| format!("{} {reason}", thousands(*rows))).collect();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Results;
-use crate::analysis::{Estimate, Figures};
+use crate::analysis::{Estimate, Figures, LiveFigures, SpeedRow};
 use crate::formats::RowCounts;
 use crate::model::SchedulerKind;
 
@@ -23,11 +23,14 @@ struct Summary<'a> {
     figures: &'a Figures,
     runs: usize,
     over_runs: BTreeMap<&'static str, Option<Estimate>>,
+    speeds: Vec<SpeedRow<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    live: Option<&'a LiveFigures<'a>>,
     trace_rows: Option<&'a RowCounts>,
     warnings: Vec<String>,
 }
 
-pub fn summary_json(Results { input, runs }: Results) -> serde_json::Result<String> {
+pub fn summary_json(Results { input, runs, live }: Results) -> serde_json::Result<String> {
     let policy = &input.scenario.site.policy;
     serde_json::to_string_pretty(&Summary {
         format: FORMAT,
@@ -43,6 +46,8 @@ pub fn summary_json(Results { input, runs }: Results) -> serde_json::Result<Stri
             ("wait_p95", runs.estimate(|figures| figures.wait_seconds.p95)),
             ("card_share_allocated", runs.estimate(|figures| figures.hardware.card_share_allocated)),
         ]),
+        speeds: SpeedRow::all(&input.scenario),
+        live,
         trace_rows: input.rows.as_ref(),
         warnings: super::findings::warnings(input),
     })

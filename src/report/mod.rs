@@ -3,7 +3,9 @@
 mod charts;
 mod findings;
 mod json;
+pub mod live;
 mod page;
+mod speeds;
 mod tables;
 mod terminal;
 mod units;
@@ -12,7 +14,9 @@ pub use self::json::summary_json;
 pub use self::page::page;
 pub use self::terminal::summary;
 pub use self::units::{counted, duration};
+use crate::analysis::LiveFigures;
 use crate::formats::Input;
+use crate::model::Run;
 use crate::study::Runs;
 
 /// What was asked, and what came of it.
@@ -20,4 +24,12 @@ use crate::study::Runs;
 pub struct Results<'a> {
     pub input: &'a Input,
     pub runs: &'a Runs,
+    /// If the one run was live.
+    pub live: Option<&'a LiveFigures<'a>>,
+}
+
+impl<'a> Results<'a> {
+    pub fn first_run(self) -> Run<'a> {
+        Run { site: &self.input.scenario.site, trace: &self.runs.trace, ledger: &self.runs.ledger }
+    }
 }

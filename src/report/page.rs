@@ -8,8 +8,7 @@ use super::charts::{self, Bars};
 use super::tables::{self, Table, account_label};
 use super::units::{counted, duration, time_unit};
 use super::{Results, findings};
-use crate::analysis::{AccountFigures, Timeline, Waits};
-use crate::model::Run;
+use crate::analysis::{AccountFigures, SpeedRow, Timeline, Waits};
 
 const MOST_CHARTED_ACCOUNTS: usize = 15;
 const MOST_CHARTED_TYPES: usize = 12;
@@ -36,27 +35,37 @@ struct Section {
     table: Option<Table>,
 }
 
+impl Section {
+    fn of_table(title: &'static str, note: String, table: Table) -> Option<Self> {
+        (!table.rows.is_empty()).then(|| Self { title, note, legend: &[], charts: Vec::new(), table: Some(table) })
+    }
+}
+
 type AccountFigure<'a> = &'a dyn Fn(&AccountFigures) -> Option<f64>;
 type Built<T> = Result<T, Box<dyn Error>>;
 
 pub fn page(results: Results) -> Built<String> {
-    let Results { input, runs } = results;
-    let timeline =
-        Timeline::of(Run { site: &input.scenario.site, trace: &runs.trace, ledger: &runs.ledger }, &runs.window);
-    let mut sections = vec![in_use(results, &timeline)?, queue(results, &timeline)?];
+    let Results { input, runs, live } = results;
+    let timeline = Timeline::of(results.first_run(), &runs.window);
+    let mut sections = Vec::new();
+    if let Some(live) = live {
+        let note = "Seconds of the trace from its first submission. comparison.csv has every job.";
+        sections.extend(Section::of_table("Live beside simulated", note.into(), super::live::jobs(results, live)));
+        let note = "Utilisation is the time in which any kernel ran, however small. Under MIG it is unknown, and energy is \
+            the whole card's. samples.csv has the readings.";
+        sections.extend(Section::of_table("The real devices", note.into(), super::live::devices(live)));
+    }
+    sections.extend([in_use(results, &timeline)?, queue(results, &timeline)?]);
     sections.extend([waits_by_account(results)?, waits_by_size(results)?, shares(results)?]);
-    let cards = tables::cards(results);
-    sections.extend((!cards.rows.is_empty()).then(|| Section {
-        title: "The cards",
-        note: "From the catalogue: datasheet figures unless marked. A job's run time does not depend on the card that it gets.".into(),
-        legend: &[],
-        charts: Vec::new(),
-        table: Some(cards),
-    }));
+    let note = "Run time is that of a job alone on the device, against its stated one. The ratios are speeds: the card \
+        against the one for which run times are stated, the slice against its card, and four jobs that take turns against one.";
+    sections.extend(Section::of_table("Speeds", note.into(), super::speeds::table(&SpeedRow::all(&input.scenario))));
+    let note = format!("Datasheet figures unless marked. {}", findings::energy(results).unwrap_or_default());
+    sections.extend(Section::of_table("The cards", note, tables::cards(results)));
     let page = Page {
         name: &input.scenario.name,
         hardware: findings::hardware(results),
-        headline: findings::headline(results),
+        headline: [live.map(super::live::headline).unwrap_or_default(), findings::headline(results)].concat(),
         outcomes: findings::outcomes(results),
         sections,
         assumptions: findings::assumptions(results),

@@ -73,6 +73,7 @@ pub fn cards(Results { input, .. }: Results) -> Table {
             &card.fp64_tflops,
             &card.fp32_tflops,
             &card.tensor_tflops,
+            &card.idle_watts,
             &card.max_watts,
         ];
         let mut sources: Vec<_> = figures.iter().filter_map(|figure| Some(figure.as_ref()?.source.as_str())).collect();
@@ -80,12 +81,22 @@ pub fn cards(Results { input, .. }: Results) -> Table {
         let write = |figure: &Option<Figure>| match figure {
             None => "-".into(),
             Some(Figure { value, basis: Basis::Datasheet, .. }) => value.to_string(),
-            Some(Figure { value, basis, .. }) => format!("{value} ({})", Basis::NAMED[*basis as usize].0),
+            Some(Figure { value, basis, .. }) => format!("{value} ({})", basis.name()),
         };
         [card.title.clone()].into_iter().chain(figures.map(write)).chain([sources.join("; ")]).collect()
     });
     Table {
-        header: vec!["Card", "GB", "GB/s", "FP64 TFLOPS", "FP32 TFLOPS", "Tensor TFLOPS", "Watts", "Source"],
+        header: vec![
+            "Card",
+            "GB",
+            "GB/s",
+            "FP64 TFLOPS",
+            "FP32 TFLOPS",
+            "Tensor TFLOPS",
+            "Idle W",
+            "Limit W",
+            "Source",
+        ],
         rows: rows.collect(),
     }
 }

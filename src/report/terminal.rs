@@ -8,18 +8,24 @@ use super::{Results, findings};
 const MOST_ACCOUNTS: usize = 6;
 const MOST_TYPES: usize = 4;
 
-/// `total` is how many rows there would be if none were left out.
-fn lines(table: Table, total: usize) -> Vec<String> {
-    let shown = table.rows.len();
+/// A table's lines, with its first column cut to `widest` characters.
+pub(super) fn grid(table: Table, widest: u16) -> Vec<String> {
+    let is_empty = table.rows.is_empty();
     let mut grid = comfy_table::Table::new();
     grid.load_style(presets::NOTHING).set_header(table.header);
     for row in table.rows {
         grid.add_row(comfy_table::Row::from(row).max_height(1).clone());
     }
-    grid.set_constraints([ColumnConstraint::UpperBoundary(Width::Fixed(26))]);
+    grid.set_constraints([ColumnConstraint::UpperBoundary(Width::Fixed(widest))]);
     grid.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    grid.lines().filter(|_| !is_empty).map(|line| format!(" {}", line.trim_end())).collect()
+}
+
+/// `total` is how many rows there would be if none were left out.
+fn lines(table: Table, total: usize) -> Vec<String> {
+    let shown = table.rows.len();
     let more = (total > shown).then(|| format!("  and {} more, in summary.json", total - shown));
-    grid.lines().filter(|_| shown > 0).map(|line| format!(" {}", line.trim_end())).chain(more).collect()
+    grid(table, 26).into_iter().chain(more).collect()
 }
 
 pub fn summary(results: Results) -> String {
@@ -27,6 +33,7 @@ pub fn summary(results: Results) -> String {
     let mut types = tables::gpu_types(results);
     types.rows.truncate(MOST_TYPES);
     let parts = [
+        results.live.map(super::live::headline).unwrap_or_default(),
         findings::headline(results),
         lines(tables::accounts(results, MOST_ACCOUNTS), first.accounts.len()),
         lines(types, first.hardware.types.len()),

@@ -37,7 +37,7 @@ pub fn run(scenario: &Scenario, options: Options, finished: &(dyn Fn() + Sync)) 
     let site = &scenario.site;
     let one = |run: u32, options: Options| {
         let trace = trace_for(scenario, run)?;
-        let ledger = engine::run(site, &trace, &mut SimulatedWorld::new(&trace), options);
+        let ledger = engine::run(site, &trace, &mut SimulatedWorld::new(site, &trace), options);
         let window = match scenario.workload {
             Workload::Replay(_) => ledger.span.clone(),
             Workload::Generate { duration, .. } => SimTime::default()..SimTime::default() + duration,

@@ -83,7 +83,7 @@ impl User<'_> {
                 let (present, burst) = (self.arrivals.chance(attendance), self.burst()?);
                 let left = (meeting.end - (meeting.start + late)).max(Seconds::MINUTE);
                 let limit = self.group.time_limit.unwrap_or(left.round_up_to_minutes());
-                let work = Work { run_time: left, exit: Outcome::Completed };
+                let work = Work::fixed(left, Outcome::Completed);
                 if present { self.submit(meeting.start + late, burst.request, limit, work) } else { Some(()) }
             }),
             Rhythm::Poisson { per_week } => {
@@ -176,7 +176,7 @@ impl User<'_> {
                 _ => (seconds, Outcome::Completed),
             };
             let run_time = Seconds(seconds.round() as i64).clamp(Seconds::ONE, Seconds::YEAR);
-            self.submit(time, burst.request, burst.time_limit, Work { run_time, exit })?;
+            self.submit(time, burst.request, burst.time_limit, Work::fixed(run_time, exit))?;
             longest = longest.max(run_time.min(burst.time_limit));
         }
         Some(longest)
@@ -187,6 +187,7 @@ impl User<'_> {
             self.submitted += 1;
             let (user, account) = (self.builder.user(&self.name), Some(self.builder.account(&self.group.account)));
             let ask = Ask { user, account, request, time_limit: Some(limit), conditions: None };
+            let work = Work { class: self.group.class.as_ref().map(|name| self.builder.class(name)), ..work };
             self.builder.push("", &format!("{}.{}", self.name, self.submitted), time, ask, work)?;
         }
         Some(())

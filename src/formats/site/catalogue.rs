@@ -5,6 +5,9 @@ use crate::formats::values::{self, count, real, word};
 use crate::formats::{Fault, Loaded, Origin, toml_settings};
 use crate::model::{Basis, Card, CardId, Figure, IdVec, MigProfile};
 
+/// What a card with no figure for it draws at rest, as a share of its limit.
+const ASSUMED_IDLE_SHARE: f64 = 0.12;
+
 pub(super) fn cards(own: Option<&Setting>) -> Loaded<IdVec<CardId, Card>> {
     let mut catalogue = toml_settings::parse(include_str!("cards.toml"), &Origin::named("the built-in catalogue"))?;
     if let Some(own) = own {
@@ -19,7 +22,11 @@ pub(super) fn cards(own: Option<&Setting>) -> Loaded<IdVec<CardId, Card>> {
     Ok(cards)
 }
 
-pub(super) fn card_named(cards: &IdVec<CardId, Card>, model: &str) -> Result<CardId, Fault> {
+pub fn built_in_cards() -> Loaded<IdVec<CardId, Card>> {
+    cards(None)
+}
+
+pub fn card_named(cards: &IdVec<CardId, Card>, model: &str) -> Result<CardId, Fault> {
     let plain = model.to_lowercase().replace(['-', ' '], "_");
     let found = cards.id_where(|card| card.model.eq_ignore_ascii_case(model) || card.model == plain);
     found.ok_or_else(|| Fault::unknown("card", model, cards.iter().map(|card| card.model.as_str())))
@@ -43,11 +50,17 @@ fn card(setting: &Setting, earlier: &IdVec<CardId, Card>) -> Loaded<Card> {
     let source = fields.text("source")?;
     let mut figure = |key| fields.get(key).map(|setting| figure(setting, source.as_deref())).transpose();
     let figures =
-        ["memory_gb", "bandwidth_gb_s", "fp64_tflops", "fp32_tflops", "tensor_tflops", "max_watts"].map(&mut figure);
-    let [memory_gb, bandwidth_gb_s, fp64_tflops, fp32_tflops, tensor_tflops, max_watts] = figures;
-    let mut mig = fields
-        .parse("mig_like", |model| card_named(earlier, model))?
-        .map_or(Vec::new(), |like| earlier[like].mig.clone());
+        ["memory_gb", "bandwidth_gb_s", "fp64_tflops", "fp32_tflops", "tensor_tflops", "max_watts", "idle_watts"]
+            .map(&mut figure);
+    let [memory_gb, bandwidth_gb_s, fp64_tflops, fp32_tflops, tensor_tflops, max_watts, idle_watts] = figures;
+    let max_watts = max_watts?;
+    let assumed_idle = |limit: &Figure| Figure {
+        value: (limit.value * ASSUMED_IDLE_SHARE).round(),
+        basis: Basis::Assumed,
+        source: limit.source.clone(),
+    };
+    let like = fields.parse("mig_like", |model| card_named(earlier, model))?.map(|like| &earlier[like]);
+    let mut mig = like.map_or(Vec::new(), |like| like.mig.clone());
     mig.extend(fields.section("mig")?.iter().map(profile).collect::<Loaded<Vec<_>>>()?);
     let card = Card {
         model: setting.key.clone(),
@@ -58,8 +71,11 @@ fn card(setting: &Setting, earlier: &IdVec<CardId, Card>) -> Loaded<Card> {
         fp64_tflops: fp64_tflops?,
         fp32_tflops: fp32_tflops?,
         tensor_tflops: tensor_tflops?,
-        max_watts: max_watts?,
+        idle_watts: idle_watts?.or(max_watts.as_ref().map(assumed_idle)),
+        max_watts,
+        sms: fields.parse("sms", |text| count(text, 1..=100_000))?.or(like.and_then(|like| like.sms)),
         mig,
+        measured: Vec::new(),
     };
     fields.finish().map(|()| card)
 }
@@ -93,6 +109,8 @@ fn profile(setting: &Setting) -> Loaded<MigProfile> {
             values::list(text).map(|start| count(start, 0..=MigProfile::MOST_SLOTS - slots)).collect()
         })?,
         max_count: fields.require("max", "2", small)?,
+        sms: fields.parse("sms", |text| count(text, 1..=100_000))?,
+        usable_gib: fields.parse("gib", |text| real(text, 1e-3..=1e6))?,
     };
     fields.finish().map(|()| profile)
 }

@@ -15,9 +15,10 @@ mod submit_rules;
 use rustc_hash::FxHashMap;
 
 pub use self::accounts::Member;
+pub use self::catalogue::{built_in_cards, card_named};
 pub use self::policy::slurm_version;
 use super::settings::{Fields, Setting};
-use super::{Fault, Loaded, Notes, Origin, Parsed, hostlist};
+use super::{Fault, Loaded, Notes, Origin, Parsed, calibration, classes, hostlist};
 use crate::model::{CardId, Clock, Cluster, GpuType, GpuTypeId, Node, NodeSet, Site, natural_order};
 
 /// `members` are the users that a workload brings, who get associations if the settings give them none.
@@ -25,6 +26,9 @@ pub fn resolve(top: &mut Fields, clock: Clock, members: &[Member], notes: &mut N
     let mut tres = limits::TresNames::new(top)?;
     let mut hardware = Hardware::default();
     hardware.cluster.cards = catalogue::cards(top.get("cards"))?;
+    if let Some(files) = top.get("calibration") {
+        calibration::load(files, &mut hardware.cluster.cards, notes)?;
+    }
     node_groups::add(top.section("nodes")?, &mut hardware)?;
     slurm_nodes::add(top, &mut hardware, notes)?;
     let (cluster, names) = hardware.finish(top)?;
@@ -34,6 +38,7 @@ pub fn resolve(top: &mut Fields, clock: Clock, members: &[Member], notes: &mut N
     let (partitions, default_partition) = partitions::partitions(top, &context, &mut tres, notes)?;
     let accounts = accounts::accounts(top.section("account")?, qos, &partitions, members, &mut tres)?;
     let mut site = Site {
+        classes: classes::classes(top, &cluster)?,
         cluster,
         policy,
         tres: tres.finish(notes),
@@ -62,6 +67,7 @@ pub fn misspelt_section(top: &Setting) -> Option<super::Problem> {
         "nodes",
         "users",
         "cards",
+        "class",
         "partition",
         "qos",
         "account",

@@ -108,6 +108,7 @@ fn add_cards(
                 sockets: socket.map_or(0, |socket| 1 << socket),
                 links: Vec::new(),
                 shares,
+                minor_number: None,
             });
             bridges.push((bridge > 1 && profile.is_none()).then(|| first + position / bridge * bridge));
         }

@@ -123,6 +123,7 @@ impl GresConf {
                 sockets: if near.count_ones() as usize == sockets { 0 } else { near },
                 links: gpu.line.iter().flat_map(|line| &line.links).map(|&links| links.max(0) as u8).collect(),
                 shares: 0,
+                minor_number: gpu.file.strip_prefix("/dev/nvidia").and_then(|number| number.parse().ok()),
             });
         }
         share_out_cards(&mut node.devices, hardware);

@@ -62,6 +62,10 @@ impl Collector {
         Rc::new(Template { request: self.builder.request(&options.request), account, options })
     }
 
+    pub fn class(&mut self, name: &str) -> ClassNameId {
+        self.builder.class(name)
+    }
+
     pub fn add(&mut self, row: &Row, template: &Rc<Template>) -> Parsed<()> {
         let options = &template.options;
         let at = |when| match when {

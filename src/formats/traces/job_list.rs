@@ -81,14 +81,13 @@ pub fn read(source: Source, path: &Path, notes: &mut Notes) -> Loaded<TraceFile>
         let template = &templates[&shared];
         let name = if name.is_empty() { template.options.name.as_deref().unwrap_or("job") } else { name };
         let submit = SimTime::default() + seconds(offset).map_err(|fault| fault.within("OFFSET"))?;
-        let work =
-            Work { run_time: seconds(run_time).map_err(|fault| fault.within("RUNTIME"))?, exit: Outcome::Completed };
+        let work = Work::fixed(seconds(run_time).map_err(|fault| fault.within("RUNTIME"))?, Outcome::Completed);
         rows.used += 1;
         collector.add(&Row { line, id: "", name, user, submit, time_limit: None, work }, template)
     })?;
     let mut trace = collector.finish(SimTime::default(), notes)?;
     add_steps(&mut trace, path, notes)?;
-    Ok(TraceFile { trace, rows, reservations: reservations(path, notes)?, swf: None })
+    Ok(TraceFile { trace, rows, reservations: reservations(path, notes)?, ..TraceFile::default() })
 }
 
 fn add_steps(trace: &mut Trace, path: &Path, notes: &mut Notes) -> Loaded<()> {

@@ -9,10 +9,10 @@ mod swf;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub use self::own::{COLUMNS, write_rows};
+pub use self::own::{COLUMNS, FIRST_COLUMNS, write_rows};
 use super::settings::Setting;
 use super::table::Source;
-use super::{Loaded, Notes, parquet, text};
+use super::{Loaded, Notes, Origin, parquet, text};
 use crate::model::Trace;
 
 /// What became of a trace's rows.
@@ -35,6 +35,8 @@ pub struct TraceFile {
     /// From the `reservations.txt` beside a job list.
     pub reservations: Vec<Setting>,
     pub swf: Option<SwfHeader>,
+    /// Where each of the trace's classes is first named.
+    pub class_lines: Vec<Origin>,
 }
 
 #[derive(Clone, Copy)]

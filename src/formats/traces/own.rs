@@ -11,10 +11,10 @@ use crate::formats::sheet::{Cell, Sheet, unguard};
 use crate::formats::table::{Header, Source};
 use crate::formats::values::{self, seconds};
 use crate::formats::{Fault, Loaded, Notes, Parsed, check_format};
-use crate::model::{Clock, GENERATED_EPOCH, Outcome, Seconds, SimTime, Trace, Work};
+use crate::model::{Clock, GENERATED_EPOCH, Id, Outcome, Seconds, SimTime, Trace, Work};
 
 const FORMAT: i64 = 1;
-pub const COLUMNS: [&str; 13] = [
+pub const COLUMNS: [&str; 14] = [
     "format",
     "id",
     "name",
@@ -28,7 +28,10 @@ pub const COLUMNS: [&str; 13] = [
     "qos",
     "gres",
     "options",
+    "class",
 ];
+/// Traces that gresim wrote before jobs had classes end with this many.
+pub const FIRST_COLUMNS: usize = 13;
 /// A submit time from here on is Unix time, and not an offset.
 const UNIX_TIMES: i64 = 1_000_000_000;
 
@@ -43,8 +46,8 @@ fn span(text: &str) -> Parsed<Seconds> {
 
 pub fn read(source: Source, header: &Header, notes: &mut Notes) -> Loaded<TraceFile> {
     let file = source.origin.clone();
-    let own = ["format", "id", "name", "user", "submit", "runtime", "timelimit", "outcome", "options"];
-    let [format, id, name, user, submit, run_time, time_limit, outcome, options] =
+    let own = ["format", "id", "name", "user", "submit", "runtime", "timelimit", "outcome", "options", "class"];
+    let [format, id, name, user, submit, run_time, time_limit, outcome, options, class] =
         own.map(|name| header.column(&[name]));
     // Any column named after an option of sbatch gives that option.
     let as_options: Vec<_> = header
@@ -64,7 +67,7 @@ pub fn read(source: Source, header: &Header, notes: &mut Notes) -> Loaded<TraceF
     }
     let (mut collector, mut rows, mut templates) =
         (Collector::new(&file, GENERATED_EPOCH), RowCounts::default(), FxHashMap::default());
-    let mut first_submit = SimTime::NEVER;
+    let (mut first_submit, mut class_lines) = (SimTime::NEVER, Vec::new());
     source.for_each_row(header, |line, row| {
         let columns = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         if row.iter().skip(columns).any(|cell| !cell.is_empty()) {
@@ -97,6 +100,10 @@ pub fn read(source: Source, header: &Header, notes: &mut Notes) -> Loaded<TraceF
         let exit = optional(outcome).map_or(Ok(Outcome::Completed), |text| {
             values::word(text, &Outcome::NAMED[..=Outcome::NodeFail as usize])
         })?;
+        let class = optional(class).map(|name| collector.class(name));
+        if class.is_some_and(|class| class.index() == class_lines.len()) {
+            class_lines.push(file.line(line));
+        }
         let template = &templates[&key];
         let row = Row {
             line,
@@ -109,13 +116,13 @@ pub fn read(source: Source, header: &Header, notes: &mut Notes) -> Loaded<TraceF
                 .transpose()
                 .map_err(|fault| fault.within("time_limit"))?
                 .filter(|limit| limit.0 > 0),
-            work: Work { run_time: span(cell(run_time)).map_err(|fault| fault.within("run_time"))?, exit },
+            work: Work { run_time: span(cell(run_time)).map_err(|fault| fault.within("run_time"))?, exit, class },
         };
         rows.used += 1;
         collector.add(&row, template)
     })?;
     let start = if collector.epoch == GENERATED_EPOCH { Clock::default().start } else { first_submit };
-    Ok(TraceFile { trace: collector.finish(start, notes)?, rows, ..TraceFile::default() })
+    Ok(TraceFile { trace: collector.finish(start, notes)?, rows, class_lines, ..TraceFile::default() })
 }
 
 /// Writes a generated trace, which has no arrays, dependencies or steps.
@@ -140,6 +147,7 @@ pub fn write_rows(trace: &Trace, sheet: &mut dyn Sheet) -> io::Result<()> {
             Cell::Text(trace.requests[job.ask.request].qos.as_deref().unwrap_or_default()),
             Cell::Text(gres),
             Cell::Text(options),
+            Cell::Text(job.work.class.map_or("", |class| &trace.classes[class])),
         ])?;
     }
     Ok(())

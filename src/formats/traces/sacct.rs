@@ -259,7 +259,7 @@ impl Reader {
             submit,
             start: start.unwrap_or(submit),
             ask,
-            work: Work { run_time, exit },
+            work: Work::fixed(run_time, exit),
         }))
     }
 }

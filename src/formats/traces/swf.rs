@@ -77,7 +77,7 @@ pub fn read(source: Source) -> Loaded<TraceFile> {
             (builder.user(known(USER).unwrap_or("unknown")), known(GROUP).map(|group| builder.account(group)));
         let ask =
             Ask { user, account, request, time_limit: Some(Seconds(estimate).min(Seconds::LONGEST)), conditions: None };
-        let work = Work { run_time: Seconds(run_time).min(Seconds::LONGEST), exit: Outcome::Completed };
+        let work = Work::fixed(Seconds(run_time).min(Seconds::LONGEST), Outcome::Completed);
         rows.used += 1;
         builder.push(fields[0], fields[0], SimTime(submit), ask, work).map(drop).ok_or_else(trace_is_full)
     })?;
@@ -85,5 +85,5 @@ pub fn read(source: Source) -> Loaded<TraceFile> {
     // Some logs count from the Unix epoch, and not from their first job.
     trace.clock.start =
         trace.jobs.first().map(|job| job.submit).filter(|&first| first.0 > Seconds::YEAR.0).unwrap_or_default();
-    Ok(TraceFile { trace, rows, reservations: Vec::new(), swf: Some(SwfHeader { processors: processors.or(nodes) }) })
+    Ok(TraceFile { trace, rows, swf: Some(SwfHeader { processors: processors.or(nodes) }), ..TraceFile::default() })
 }

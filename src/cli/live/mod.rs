@@ -1,0 +1,65 @@
+//! `gresim live`.
+
+mod calibrate;
+mod inventory;
+mod run;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use super::{complain, finish};
+use crate::formats::Loaded;
+use crate::live::{self, Machine};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List this machine's cards and MIG instances, with matching scenario, slurm.conf and gres.conf lines
+    #[command(after_help = inventory::EXAMPLES)]
+    Inventory(inventory::Args),
+    /// Play jobs as real processes on this machine's GPUs, and set the result beside a simulation
+    #[command(after_help = run::EXAMPLES)]
+    Run(Box<run::Args>),
+    /// Time built-in kernels or your own command: alone, two and four to a card, and on each MIG instance
+    #[command(after_help = calibrate::EXAMPLES)]
+    Calibrate(calibrate::Args),
+    // gresim starts itself with these two, which are no part of its interface.
+    #[command(hide = true)]
+    Shepherd { command: Vec<OsString> },
+    #[command(hide = true)]
+    Load { task: String },
+}
+
+#[derive(clap::Args)]
+struct Devices {
+    /// Use only these cards or MIG instances, by number or UUID [default: all within CUDA_VISIBLE_DEVICES]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    devices: Vec<String>,
+}
+
+impl Devices {
+    /// For a command that will run something on them.
+    fn survey(&self) -> Loaded<Machine> {
+        let machine = Machine::survey(&self.devices)?;
+        machine
+            .cautions()
+            .iter()
+            .for_each(|caution| complain(&format!("warning: {}", crate::formats::printable(caution))));
+        Ok(machine)
+    }
+}
+
+pub fn dispatch(command: Command) -> ExitCode {
+    let in_child = match command {
+        Command::Inventory(args) => return finish(inventory::inventory(&args)),
+        Command::Run(args) => return finish(run::run(&args)),
+        Command::Calibrate(args) => return finish(calibrate::calibrate(&args)),
+        Command::Shepherd { command } => live::shepherd::watch(&command).map_err(|error| error.to_string()),
+        Command::Load { task } => {
+            live::load::perform(&task).map(|text| text.is_none_or(|text| super::print(&text).is_ok()))
+        }
+    };
+    match in_child.inspect_err(|error| complain(&format!("error: {error}"))) {
+        Ok(true) => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
+    }
+}

@@ -1,0 +1,192 @@
+//! Times a load alone, two and four to a card, and on each MIG instance.
+
+use std::io::{Read, Seek};
+use std::time::{Duration, Instant, SystemTime};
+
+use statrs::statistics::Statistics;
+
+use super::crew::{Crew, Halt, Program};
+use super::load::{Kernel, Task, Timed};
+use super::machine::{Gpu, Machine};
+use crate::formats::Loaded;
+use crate::model::{MeasuredCard, Timing};
+
+const WATCH_EVERY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    Kernel(Kernel),
+    Command { class: &'a str, text: &'a str },
+}
+
+#[derive(Default)]
+pub struct Calibration {
+    pub cards: Vec<MeasuredCard>,
+    /// Each trial that gave no timing, and why.
+    pub failures: Vec<String>,
+    /// Whether some load failed even alone.
+    pub is_flawed: bool,
+    pub halt: Option<String>,
+}
+
+/// Runs processes on one device to their end, and watches the card meanwhile.
+pub(super) struct Bench<'a> {
+    crew: &'a mut Crew,
+    gpu: &'a Gpu,
+    /// The highest draw seen, and the clock then.
+    peak: Option<(f64, Option<u32>)>,
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(crew: &'a mut Crew, gpu: &'a Gpu) -> Self {
+        Self { crew, gpu, peak: None }
+    }
+
+    /// The seconds that each copy took, and what it printed if it was the built-in load.
+    pub fn run(&mut self, program: &Program, copies: u32) -> Result<Vec<(f64, String)>, String> {
+        if !self.gpu.falls_idle() {
+            self.crew.halt.get_or_insert(Halt::TakenByOthers(self.gpu.uuid.clone()));
+        }
+        let outcome = self.watch(program, copies).map_err(|error| error.to_string());
+        self.crew.stop_all();
+        outcome?.ok_or_else(|| self.crew.halt.as_ref().map(Halt::cause).unwrap_or_else(|| self.crew.last_line()))
+    }
+
+    fn watch(&mut self, program: &Program, copies: u32) -> std::io::Result<Option<Vec<(f64, String)>>> {
+        let mut children = Vec::new();
+        for copy in (0..copies).filter(|_| self.crew.halt.is_none()).collect::<Vec<_>>() {
+            let (output, began) = (tempfile::tempfile()?, Instant::now());
+            let to = Some(&output).filter(|_| matches!(program, Program::Load(_)));
+            children.push((
+                self.crew.start(program, &[self.gpu], &[("GRESIM_COPY", copy.to_string())], to)?,
+                began,
+                output,
+            ));
+        }
+        loop {
+            let exits = || children.iter().map(|(child, ..)| self.crew.exits.get(child));
+            let (any_failed, all_done) =
+                (exits().flatten().any(|exit| !exit.succeeded), exits().all(|exit| exit.is_some()));
+            match self.gpu.handle.read() {
+                Err(_) => drop(self.crew.halt.get_or_insert(Halt::Lost(self.gpu.uuid.clone()))),
+                Ok(reading) if reading.card_watts > self.peak.map(|(watts, _)| watts) => {
+                    self.peak = reading.card_watts.map(|watts| (watts, self.gpu.handle.sm_clock_mhz()));
+                }
+                Ok(_) => {}
+            }
+            if any_failed || self.crew.halt.is_some() {
+                return Ok(None);
+            } else if all_done {
+                break;
+            }
+            self.crew.listen(WATCH_EVERY);
+        }
+        let result = |(child, began, mut output): (_, Instant, std::fs::File)| {
+            let mut text = String::new();
+            output.rewind().and_then(|()| output.read_to_string(&mut text))?;
+            Ok(((self.crew.exits[&child].at - began).as_secs_f64(), text))
+        };
+        children.into_iter().map(result).collect::<std::io::Result<_>>().map(Some)
+    }
+
+    pub fn time_kernel(
+        &mut self,
+        kernel: Kernel,
+        copies: u32,
+        samples: u32,
+        each: Duration,
+    ) -> Result<Vec<Timed>, String> {
+        let meeting = tempfile::tempdir().map_err(|error| error.to_string())?;
+        let task =
+            Task::Time { kernel, samples, each, meeting: meeting.path().into(), copies, asked_at: SystemTime::now() };
+        let printed = self.run(&Program::Load(task), copies)?;
+        printed.iter().map(|(_, text)| serde_json::from_str(text).map_err(|error| error.to_string())).collect()
+    }
+
+    fn timing(mut self, subject: Subject, copies: u32, samples: u32, each: Duration) -> Result<Timing, String> {
+        let (mut rates, mut alone) = (Vec::new(), None);
+        let (load, unit) = match subject {
+            Subject::Kernel(kernel) => {
+                for timed in self.time_kernel(kernel, copies, samples, each)? {
+                    rates.extend(timed.launches_per_second.iter().map(|launches| launches * timed.work_per_launch));
+                    alone = Some(timed).filter(|_| copies == 1);
+                }
+                (kernel.name(), kernel.unit())
+            }
+            Subject::Command { class, text } => {
+                // The first run alone fills caches, and is not counted.
+                for round in u32::from(copies > 1)..=samples {
+                    let runs = self.run(&Program::Shell(text), copies)?;
+                    rates.extend(runs.iter().filter(|_| round > 0).map(|(seconds, _)| 3600.0 / seconds));
+                }
+                (class, "runs/h")
+            }
+        };
+        let rate = rates.iter().mean();
+        Ok(Timing {
+            load: load.into(),
+            profile: self.gpu.profile().map(String::from),
+            copies,
+            rate: rounded(rate),
+            unit: unit.into(),
+            spread: (rates.len() > 1).then(|| rounded(rates.iter().std_dev() / rate)),
+            samples: rates.len() as u32,
+            watts: self.peak.map(|(watts, _)| watts),
+            sm_clock_mhz: self.peak.and_then(|(_, clock)| clock),
+            start_seconds: alone.as_ref().map(|timed| rounded(timed.start_seconds)),
+            launch_microseconds: alone.map(|timed| rounded(timed.launch_microseconds)),
+        })
+    }
+}
+
+/// To five significant figures, which is more than any timing has.
+fn rounded(number: f64) -> f64 {
+    format!("{number:.4e}").parse().unwrap_or(number)
+}
+
+/// One trial runs at a time, since even MIG instances share their card's power limit. `begins` is told of each.
+pub fn calibrate(
+    machine: &Machine,
+    subjects: &[Subject],
+    samples: u32,
+    each: Duration,
+    begins: impl Fn(&str),
+) -> Loaded<Calibration> {
+    let (gpus, mut crew, mut calibration) = (machine.usable()?, Crew::new()?, Calibration::default());
+    for devices in gpus.chunk_by(|a, b| a.card_uuid == b.card_uuid) {
+        let first = devices[0];
+        let is_quiet = machine.gpus.iter().all(|gpu| gpu.card_uuid != first.card_uuid || !gpu.was_in_use());
+        let mut card = MeasuredCard {
+            name: first.card_name.clone(),
+            model: first.model.clone(),
+            uuid: first.card_uuid.clone(),
+            driver: machine.driver.clone(),
+            power_limit_watts: first.power_limit_watts,
+            idle_watts: first.handle.read().ok().and_then(|reading| reading.card_watts).filter(|_| is_quiet),
+            timings: Vec::new(),
+        };
+        for (&gpu, &subject) in devices.iter().flat_map(|gpu| subjects.iter().map(move |subject| (gpu, subject))) {
+            let name = match subject {
+                Subject::Kernel(kernel) => kernel.name(),
+                Subject::Command { class, .. } => class,
+            };
+            for &copies in if gpu.instance.is_some() { &[1][..] } else { &[1, 2, 4] } {
+                if crew.halt.is_some() {
+                    break;
+                }
+                let trial = format!("{copies} x {name} on {} ({})", gpu.title(), gpu.uuid);
+                begins(&trial);
+                match Bench::new(&mut crew, gpu).timing(subject, copies, samples, each) {
+                    Ok(timing) => card.timings.push(timing),
+                    Err(why) => {
+                        calibration.failures.push(format!("{trial} has no timing: {why}"));
+                        calibration.is_flawed |= copies == 1;
+                        break;
+                    }
+                }
+            }
+        }
+        calibration.cards.extend(Some(card).filter(|card| !card.timings.is_empty()));
+    }
+    Ok(Calibration { halt: crew.halt.as_ref().map(Halt::cause), ..calibration })
+}

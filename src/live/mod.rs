@@ -1,0 +1,28 @@
+//! Real GPUs: what this machine has, a World with a wall clock and child processes, and calibration.
+//!
+//! Nothing here places a job or ranks one. Nothing here changes a card's settings: NVML is only ever asked.
+
+mod binding;
+mod calibrate;
+mod crew;
+mod differences;
+mod launcher;
+mod lines;
+pub mod load;
+mod machine;
+mod nvml;
+mod play;
+mod sampler;
+pub mod shepherd;
+mod world;
+
+pub use self::calibrate::{Subject, calibrate};
+pub use self::differences::differences;
+pub use self::lines::Lines;
+pub use self::machine::{Gpu, Machine};
+pub use self::play::{Played, Rehearsal};
+use crate::formats::{Origin, Problem};
+
+fn machine_problem(cause: impl Into<String>, fix: impl Into<String>) -> Problem {
+    Origin::named("this machine").problem(cause, fix)
+}

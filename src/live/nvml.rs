@@ -1,0 +1,124 @@
+//! All questions put to NVML. Any of them may be refused, and then the answer is unknown, never zero.
+
+use nvml_wrapper::enum_wrappers::device::Clock;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
+
+use super::machine::{Gpu, Instance};
+use super::machine_problem;
+use crate::formats::Loaded;
+use crate::model::Reading;
+
+const MIB: u64 = 1 << 20;
+/// Far above any real count, so that a broken driver cannot hold us up.
+const MOST_HANDLES: u32 = 1024;
+
+/// A whole card, or a MIG instance and the card that it is on.
+pub struct Handle {
+    own: Device<'static>,
+    card: Option<Device<'static>>,
+}
+
+pub struct Survey {
+    pub driver: Option<String>,
+    pub gpus: Vec<Gpu>,
+    /// Cards that could not be listed, and why.
+    pub notes: Vec<String>,
+}
+
+pub fn survey() -> Loaded<Survey> {
+    let no_driver = |error: NvmlError| {
+        let why = match error {
+            NvmlError::LibloadingError(_) => "libnvidia-ml.so.1 was not found".into(),
+            other => other.to_string(),
+        };
+        machine_problem(format!("no NVIDIA driver answers ({why}); live mode needs one, and no other command does"), "")
+    };
+    // It serves until the process ends. Dropping it would panic on a library that lacks nvmlShutdown.
+    let nvml: &'static Nvml = Box::leak(Box::new(Nvml::init().map_err(no_driver)?));
+    let mut survey = Survey { driver: nvml.sys_driver_version().ok(), gpus: Vec::new(), notes: Vec::new() };
+    for index in 0..nvml.device_count().map_err(no_driver)?.min(MOST_HANDLES) {
+        match devices_of(nvml, index, &mut survey.notes) {
+            Ok(gpus) => survey.gpus.extend(gpus),
+            Err(error) => survey.notes.push(format!("Card {index} is left out: {error}.")),
+        }
+    }
+    Ok(survey)
+}
+
+fn devices_of(nvml: &'static Nvml, index: u32, notes: &mut Vec<String>) -> Result<Vec<Gpu>, NvmlError> {
+    let card = nvml.device_by_index(index)?;
+    let (card_uuid, card_name) = (card.uuid()?, card.name().unwrap_or("unknown".into()));
+    let gpu = |uuid: String, instance: Option<Instance>, handle: Handle| Gpu {
+        uuid,
+        card_index: index,
+        card_uuid: card_uuid.clone(),
+        card_name: card_name.clone(),
+        model: String::new(),
+        memory_mib: handle.own.memory_info().ok().map(|memory| memory.total / MIB),
+        power_limit_watts: card.enforced_power_limit().ok().map(watts),
+        minor_number: card.minor_number().ok(),
+        instance,
+        is_given: true,
+        other_processes: handle.processes(),
+        handle,
+    };
+    let is_cut_up = match card.mig_mode() {
+        Err(lost @ NvmlError::GpuLost) => return Err(lost),
+        mode => mode.is_ok_and(|mode| mode.current == 1),
+    };
+    if !is_cut_up {
+        return Ok(vec![gpu(card_uuid.clone(), None, Handle { own: nvml.device_by_index(index)?, card: None })]);
+    }
+    let mut gpus = Vec::new();
+    // The count is the most that could exist, and the indexes in use may have gaps.
+    for slot in 0..card.mig_device_count()?.min(MOST_HANDLES) {
+        let found = card.mig_device_by_index(slot).and_then(|own| Ok((own.uuid()?, own.name()?, own)));
+        match found {
+            Err(NvmlError::NotFound) => {}
+            Err(error) => notes.push(format!("MIG instance {slot} of card {index} is left out: {error}.")),
+            Ok((uuid, name, own)) => match Instance::named(&name) {
+                None => notes.push(format!("{uuid} is left out: gresim does not model its profile ({name}).")),
+                instance => gpus.push(gpu(uuid, instance, Handle { own, card: Some(nvml.device_by_index(index)?) })),
+            },
+        }
+    }
+    if gpus.is_empty() {
+        notes.push(format!("Card {index} ({card_name}) is in MIG mode with no instance, so it can run nothing."));
+    }
+    Ok(gpus)
+}
+
+fn watts(milliwatts: u32) -> f64 {
+    f64::from(milliwatts) / 1000.0
+}
+
+pub struct Lost;
+
+impl Handle {
+    /// Processes that compute on it. A desktop that only draws does not count.
+    pub fn processes(&self) -> Option<usize> {
+        self.own.running_compute_processes().ok().map(|processes| processes.len())
+    }
+
+    pub fn sm_clock_mhz(&self) -> Option<u32> {
+        self.card.as_ref().unwrap_or(&self.own).clock_info(Clock::SM).ok()
+    }
+
+    /// Power and energy are the whole card's: they cannot be split by MIG instance.
+    pub fn read(&self) -> Result<Reading, Lost> {
+        fn known<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, Lost> {
+            match answer {
+                Err(NvmlError::GpuLost | NvmlError::ResetRequired) => Err(Lost),
+                answer => Ok(answer.ok()),
+            }
+        }
+        let card = self.card.as_ref().unwrap_or(&self.own);
+        Ok(Reading {
+            memory_used_mib: known(self.own.memory_info())?.map(|memory| memory.used / MIB),
+            utilisation_percent: known(self.own.utilization_rates())?.map(|rates| rates.gpu),
+            card_watts: known(card.power_usage())?.map(watts),
+            card_joules: known(card.total_energy_consumption())?.map(|millijoules| millijoules as f64 / 1000.0),
+        })
+    }
+}

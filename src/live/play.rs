@@ -1,0 +1,96 @@
+//! Plays a trace on real devices, and then simulates it.
+
+use std::fs::File;
+use std::io::Seek;
+use std::sync::mpsc;
+use std::time::Instant;
+
+use super::binding::{Binding, bind};
+use super::crew::{Crew, Halt, cannot_run};
+use super::launcher::Launcher;
+use super::machine::{Gpu, Machine};
+use super::sampler;
+use super::world::{LiveWorld, WallClock};
+use crate::engine::{self, Options, SimulatedWorld};
+use crate::formats::Loaded;
+use crate::model::{Ledger, LiveDevice, LiveRecord, Seconds, Site, Trace};
+
+/// A trace whose devices have been found on this machine.
+pub struct Rehearsal<'a> {
+    site: &'a Site,
+    trace: &'a Trace,
+    driver: Option<String>,
+    /// Only those that the site uses.
+    gpus: Vec<&'a Gpu>,
+    binding: Binding,
+}
+
+pub struct Played {
+    pub live: Ledger,
+    pub record: LiveRecord,
+    /// What the jobs printed.
+    pub log: File,
+}
+
+impl<'a> Rehearsal<'a> {
+    pub fn new(site: &'a Site, trace: &'a Trace, machine: &'a Machine) -> Loaded<Self> {
+        let (usable, mut gpus) = (machine.usable()?, Vec::new());
+        let binding = bind(&site.cluster, &usable)?.map(|reals| {
+            gpus.extend(reals.iter().map(|&real| usable[real]));
+            (gpus.len() - reals.len()..gpus.len()).collect()
+        });
+        Ok(Self { site, trace, driver: machine.driver.clone(), gpus, binding })
+    }
+
+    pub fn simulate(&self, start_delay: Seconds) -> Ledger {
+        let mut world = SimulatedWorld::new(self.site, self.trace).with_start_delay(start_delay);
+        engine::run(self.site, self.trace, &mut world, Options::default())
+    }
+
+    pub fn play(&self, command: Option<&str>, speed_up: f64, options: Options) -> Loaded<Played> {
+        let (site, trace, mut crew) = (self.site, self.trace, Crew::new()?);
+        let mut launcher = Launcher::new(site, trace, &self.gpus, &self.binding, command, speed_up);
+        let start_seconds = launcher.probe(&mut crew)?;
+        // Nothing happens before the first submission, so the wall clock starts there.
+        let origin = trace.jobs.first().map_or(trace.clock.start, |job| job.submit);
+        let (clock, alarm) = (WallClock { began: Instant::now(), origin, speed_up }, crew.sender());
+        let (mut live, cut_short, samples) = std::thread::scope(|scope| {
+            let ((running, until), gpus) = (mpsc::channel(), &self.gpus);
+            let sampler = scope.spawn(move || sampler::sample(gpus, clock, &until, &alarm));
+            let mut world = LiveWorld::new(launcher, &mut crew, clock);
+            let ledger = engine::run(site, trace, &mut world, options);
+            drop(running);
+            (ledger, world.cut_short(), sampler.join().unwrap_or_default())
+        });
+        let (wall_seconds, halted_at) = (clock.began.elapsed().as_secs_f64(), clock.time_at(Instant::now()));
+        crew.stop_all();
+        for (job, outcome) in cut_short {
+            live.jobs[job].outcome = outcome;
+            live.span.end = live.span.end.max(halted_at);
+            if let Some(attempt) = live.jobs[job].attempt {
+                (live.attempts[attempt].outcome, live.attempts[attempt].end) = (outcome, live.span.end);
+            }
+        }
+        let devices = site.cluster.nodes.iter().zip(self.binding.iter()).flat_map(|(node, places)| {
+            places.iter().enumerate().map(|(index, &place)| LiveDevice {
+                node: node.name.clone(),
+                index,
+                uuid: self.gpus[place].uuid.clone(),
+                name: self.gpus[place].title(),
+                card_uuid: self.gpus[place].card_uuid.clone(),
+            })
+        });
+        let record = LiveRecord {
+            speed_up,
+            wall_seconds,
+            start_seconds,
+            driver: self.driver.clone(),
+            stopped_because: crew.halt.as_ref().map(Halt::cause),
+            devices: devices.collect(),
+            samples,
+            simulated: self.simulate(Seconds((start_seconds * speed_up).round() as i64)),
+        };
+        let log = crew.log.rewind().and_then(|()| crew.log.try_clone()).map_err(cannot_run)?;
+        Ok(Played { live, record, log })
+    }
+}

@@ -1,0 +1,218 @@
+//! How fast a class of job runs on a type of device, and how each ratio is known. docs/speed.md explains the model.
+
+use statrs::statistics::Statistics;
+
+use super::{Basis, Bound, Card, Cluster, Figure, GpuType, GpuTypeId, JobClass, Timing};
+
+/// The throughput left when jobs take turns on a card: four on an A30 got 0.20 to 0.21 each (Colfax Research, 2024).
+const THROUGHPUT_IN_TURNS: f64 = 0.82;
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub struct Ratio {
+    pub value: f64,
+    pub basis: Basis,
+    /// The cards' own names, if it was measured.
+    pub measured_on: Vec<String>,
+}
+
+/// One second of a job's stated run time, as it is spent alone on some device.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pace {
+    pub host: f64,
+    pub kernels: f64,
+    /// The part of the device that its kernels fill.
+    pub width: f64,
+    /// Whether a cap on the cores that it may use slows it.
+    pub needs_cores: bool,
+    /// Rising: a mean number of jobs taking turns, and the throughput that they then get together.
+    turns: [(f64, f64); 2],
+}
+
+impl Pace {
+    pub fn alone(&self) -> f64 {
+        self.host + self.kernels
+    }
+
+    /// How many times as long its kernels take while this many jobs, on average, take turns.
+    pub fn stretch(&self, jobs: f64) -> f64 {
+        let mut before = (1.0, 1.0);
+        for point in self.turns {
+            if jobs < point.0 {
+                return jobs / (before.1 + (point.1 - before.1) * (jobs - before.0) / (point.0 - before.0));
+            }
+            before = point;
+        }
+        jobs / before.1
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Speed {
+    /// This card over the reference card, both whole. `None` on the reference card, and where the card does not matter.
+    pub card: Option<Ratio>,
+    /// This MIG instance over its whole card.
+    pub slice: Option<Ratio>,
+    /// The throughput of four jobs that take turns, over that of one.
+    pub turns: Ratio,
+    /// What the card draws while the kernels run.
+    pub watts: Option<f64>,
+    pub pace: Pace,
+}
+
+impl Ratio {
+    fn of(value: f64, basis: Basis) -> Self {
+        Self { value, basis, measured_on: Vec::new() }
+    }
+
+    fn measured(value: f64, cards: &[&Card]) -> Self {
+        let mut measured_on: Vec<_> =
+            cards.iter().flat_map(|card| &card.measured).map(|one| one.name.clone()).collect();
+        measured_on.sort();
+        measured_on.dedup();
+        Self { value, basis: Basis::Measured, measured_on }
+    }
+}
+
+/// A ratio is measured only where one load was timed on both sides, since no kernel reaches a datasheet's rate.
+struct Comparison<'a> {
+    class: &'a JobClass,
+    card: &'a Card,
+    profile: Option<&'a str>,
+}
+
+impl Card {
+    /// The mean over all cards of this model on which it was measured.
+    fn timed(&self, load: &str, profile: Option<&str>, copies: u32, of: fn(&Timing) -> Option<f64>) -> Option<f64> {
+        let plain = |name: &'_ str| self.profile(name).map(|profile| &profile.name);
+        let timings = self.measured.iter().flat_map(|card| &card.timings).filter(|timing| {
+            (timing.load.as_str(), timing.copies) == (load, copies)
+                && timing.profile.as_deref().map(plain) == profile.map(plain)
+        });
+        Some(timings.filter_map(of).mean()).filter(|mean| mean.is_finite())
+    }
+
+    fn rate(&self, load: &str, profile: Option<&str>, copies: u32) -> Option<f64> {
+        self.timed(load, profile, copies, |timing| Some(timing.rate))
+    }
+
+    fn datasheet_rate(&self, bound: Bound) -> Option<&Figure> {
+        match bound {
+            Bound::Tensor => self.tensor_tflops.as_ref(),
+            Bound::Fp32 => self.fp32_tflops.as_ref(),
+            Bound::Fp64 => self.fp64_tflops.as_ref(),
+            Bound::Bandwidth => self.bandwidth_gb_s.as_ref(),
+            Bound::Host => None,
+        }
+    }
+}
+
+/// Whether a ratio is that of the class's own command, and so of the whole job, or that of its kernels.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    Job,
+    Kernels,
+}
+
+impl Comparison<'_> {
+    /// The first answer from the class's own command or else from the built-in kernel for its bound.
+    fn by_load<T>(&self, answer: impl Fn(&str) -> Option<T>) -> Option<(T, Scope)> {
+        let kernel = self.class.limited_by.name();
+        let own = Some(self.class.name.as_str()).filter(|name| Bound::NAMED.iter().all(|(bound, _)| bound != name));
+        let of_job = own.and_then(&answer).map(|found| (found, Scope::Job));
+        of_job.or_else(|| answer(kernel).map(|found| (found, Scope::Kernels)))
+    }
+
+    fn with_reference(&self, reference: &Card) -> Option<(Ratio, Scope)> {
+        let bound = self.class.limited_by;
+        let measured = self.by_load(|load| Some(self.card.rate(load, None, 1)? / reference.rate(load, None, 1)?));
+        Some(match (measured, self.card.datasheet_rate(bound).zip(reference.datasheet_rate(bound))) {
+            (Some((value, scope)), _) => (Ratio::measured(value, &[self.card, reference]), scope),
+            _ if bound == Bound::Host => return None,
+            (None, Some((own, other))) => {
+                (Ratio::of(own.value / other.value, own.basis.min(other.basis).min(Basis::Datasheet)), Scope::Kernels)
+            }
+            (None, None) => (Ratio::of(1.0, Basis::Assumed), Scope::Kernels),
+        })
+    }
+
+    fn with_whole_card(&self, kind: &GpuType) -> Option<(Ratio, Scope)> {
+        let profile = kind.profile.as_ref()?;
+        let share = match self.class.limited_by {
+            Bound::Bandwidth => f64::from(profile.slots) / f64::from(self.card.memory_slots()),
+            _ => self.card.share_of_cores(profile),
+        };
+        let measured =
+            self.by_load(|load| Some(self.card.rate(load, self.profile, 1)? / self.card.rate(load, None, 1)?));
+        let measured = measured.map(|(value, scope)| (Ratio::measured(value, &[self.card]), scope));
+        measured.or(Some((Ratio::of(share, Basis::Assumed), Scope::Kernels)))
+    }
+
+    /// Fits the throughput in turns so that copies of the load slow one another as they were seen to.
+    fn in_turns(&self, pace: &mut Pace) -> Option<Ratio> {
+        let slowdown = |load: &str, copies| Some(self.card.rate(load, None, 1)? / self.card.rate(load, None, copies)?);
+        let timed = |load: &str| {
+            let all: Vec<_> = [2, 4].into_iter().filter_map(|n| Some((f64::from(n), slowdown(load, n)?))).collect();
+            Some([*all.first()?, *all.last()?])
+        };
+        let (points, scope) = self.by_load(timed)?;
+        let host = if scope == Scope::Job { pace.host / pace.alone() } else { 0.0 };
+        pace.turns = points.map(|(copies, slowdown)| {
+            let on_card = slowdown.max(1.0) - host;
+            let jobs = 1.0 + (copies - 1.0) * on_card / (on_card + host);
+            (jobs, jobs * (1.0 - host) / on_card)
+        });
+        Some(Ratio::measured(pace.turns[1].1, &[self.card]))
+    }
+}
+
+impl Speed {
+    pub fn of(cluster: &Cluster, class: &JobClass, gpu_type: GpuTypeId) -> Self {
+        let kind = &cluster.gpu_types[gpu_type];
+        let mut speed = Self {
+            card: Some(Ratio::of(1.0, Basis::Assumed)).filter(|_| class.limited_by != Bound::Host),
+            slice: kind.is_slice.then(|| Ratio::of(1.0, Basis::Assumed)),
+            turns: Ratio::of(THROUGHPUT_IN_TURNS, Basis::Assumed),
+            watts: None,
+            pace: Pace {
+                host: 1.0 - class.busy,
+                kernels: class.busy,
+                width: class.fills,
+                needs_cores: !matches!(class.limited_by, Bound::Bandwidth | Bound::Host),
+                turns: [(2.0, THROUGHPUT_IN_TURNS), (4.0, THROUGHPUT_IN_TURNS)],
+            },
+        };
+        let Some(id) = kind.card else { return speed };
+        let card = &cluster.cards[id];
+        let comparison =
+            Comparison { class, card, profile: kind.profile.as_ref().map(|profile| profile.name.as_str()) };
+        let other_card = comparison.with_reference(&cluster.cards[class.reference]).filter(|_| id != class.reference);
+        speed.card = other_card.map(|(ratio, scope)| speed.pace.scale(ratio, scope));
+        speed.turns = comparison.in_turns(&mut speed.pace).unwrap_or(speed.turns);
+        if let Some((mut ratio, scope)) = comparison.with_whole_card(kind) {
+            if scope == Scope::Kernels {
+                // Kernels that do not fill the whole card lose nothing until the slice is smaller than they are.
+                speed.pace.width = (class.fills / ratio.value).min(1.0);
+                ratio.value = if class.limited_by == Bound::Host { 1.0 } else { (ratio.value / class.fills).min(1.0) };
+            }
+            speed.slice = Some(speed.pace.scale(ratio, scope));
+        }
+        let drawn = comparison.by_load(|load| card.timed(load, None, 1, |timing| timing.watts));
+        speed.watts = drawn.map(|(watts, _)| watts);
+        speed
+    }
+}
+
+impl Pace {
+    /// A whole job's ratio is put down to its kernels, for as long as they keep a tenth of its time.
+    fn scale(&mut self, ratio: Ratio, scope: Scope) -> Ratio {
+        let total = self.alone() / ratio.value;
+        self.kernels = match scope {
+            Scope::Kernels => self.kernels / ratio.value,
+            Scope::Job => (total - self.host).max(total * self.kernels.min(0.1)),
+        };
+        if scope == Scope::Job {
+            self.host = total - self.kernels;
+        }
+        ratio
+    }
+}
