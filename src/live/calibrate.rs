@@ -104,11 +104,14 @@ impl<'a> Bench<'a> {
     }
 
     fn timing(mut self, subject: Subject, copies: u32, samples: u32, each: Duration) -> Result<Timing, String> {
-        let (mut rates, mut alone) = (Vec::new(), None);
+        let (mut rates, mut overall, mut alone) = (Vec::new(), Vec::new(), None);
         let (load, unit) = match subject {
             Subject::Kernel(kernel) => {
                 for timed in self.time_kernel(kernel, copies, samples, each)? {
-                    rates.extend(timed.launches_per_second.iter().map(|launches| launches * timed.work_per_launch));
+                    rates.extend(
+                        timed.samples.iter().map(|(launches, seconds)| launches / seconds * timed.work_per_launch),
+                    );
+                    overall.push(timed.launches_per_second() * timed.work_per_launch);
                     alone = Some(timed).filter(|_| copies == 1);
                 }
                 (kernel.name(), kernel.unit())
@@ -119,10 +122,11 @@ impl<'a> Bench<'a> {
                     let runs = self.run(&Program::Shell(text), copies)?;
                     rates.extend(runs.iter().filter(|_| round > 0).map(|(seconds, _)| 3600.0 / seconds));
                 }
+                overall.push(rates.iter().harmonic_mean());
                 (class, "runs/h")
             }
         };
-        let rate = rates.iter().mean();
+        let rate = overall.iter().mean();
         Ok(Timing {
             load: load.into(),
             profile: self.gpu.profile().map(String::from),

@@ -8,7 +8,7 @@ use statrs::statistics::Statistics;
 use super::binding::Binding;
 use super::calibrate::Bench;
 use super::crew::{Crew, Program};
-use super::load::{Kernel, Part, Task};
+use super::load::{Kernel, Part, Task, Timed};
 use super::machine::Gpu;
 use super::machine_problem;
 use crate::engine::Seating;
@@ -86,7 +86,7 @@ impl<'a> Launcher<'a> {
             };
             let mut bench = Bench::new(crew, gpu);
             let timed = bench.time_kernel(kernel, 1, 1, PROBE).map_err(failed)?;
-            let launches_per_second = timed.iter().flat_map(|timed| &timed.launches_per_second).mean();
+            let launches_per_second = timed.iter().map(Timed::launches_per_second).mean();
             self.rates.insert((kind.clone(), kernel), launches_per_second);
             let parts = vec![Part { launches_per_second, kernel_seconds: 0.0, host_seconds: 0.0 }];
             let shortest = bench.run(&Program::Load(Task::Work { kernel, memory_mib: 0, parts }), 1).map_err(failed)?;

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use super::tables::Table;
-use super::units::counted;
 use crate::analysis::SpeedRow;
 use crate::formats::printable;
 use crate::model::{Basis, Ratio, Scenario};
@@ -50,9 +49,8 @@ pub fn sentence(scenario: &Scenario, rows: &[SpeedRow]) -> Option<String> {
     let with = |basis| ratios().filter(|ratio| ratio.basis == basis).count() as u64;
     let cards = listed(ratios().flat_map(|ratio| &ratio.measured_on).map(String::as_str).collect());
     Some(format!(
-        "Run times are stated for the {}. Of {}, {} measured{}{cards}, {} from datasheets, {} assumed.",
+        "Run times are for the {}. Speed ratios: {} measured{}{cards}, {} from datasheets, {} assumed.",
         listed(rows.iter().map(|row| row.run_times_on).collect()),
-        counted(ratios().count() as u64, "speed ratio"),
         with(Basis::Measured),
         if cards.is_empty() { "" } else { " on " },
         with(Basis::Datasheet),

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use crate::stand_in::TWO_CARDS;
 use crate::support::{Desk, repository};
 
 /// The text of each fenced block in this language.
@@ -25,7 +26,8 @@ fn blocks(language: &str) -> Vec<String> {
 }
 
 fn checkout() -> Desk {
-    let desk = Desk::new();
+    let desk = Desk::with_gpus(TWO_CARDS);
+    desk.copy(&repository().join("tests/hardware"), "tests/hardware");
     desk.copy(&repository().join("scenarios"), "scenarios").copy(&repository().join("traces"), "traces");
     desk
 }
@@ -33,10 +35,13 @@ fn checkout() -> Desk {
 #[test]
 fn the_commands_in_the_manual_and_in_the_help_work() {
     let desk = checkout();
-    let text = [blocks("sh").concat(), desk.succeed("run --help").0, desk.succeed("generate --help").0].concat();
+    let help = ["run", "generate", "live inventory", "live run", "live calibrate"]
+        .map(|command| desk.succeed(&format!("{command} --help")).0);
+    let text = blocks("sh").concat() + &help.concat();
     let commands: Vec<_> = text
         .lines()
         .filter_map(|line| line.trim().strip_prefix("gresim ").or(line.strip_prefix("cargo run --release -- ")))
+        .filter(|command| cfg!(target_os = "linux") || !command.contains("live") && !command.contains("calibration"))
         .collect();
     assert!(commands.len() > 10);
     commands.into_iter().for_each(|command| drop(desk.succeed(command)));

@@ -3,6 +3,8 @@
 mod bad_input;
 mod docs;
 mod generator;
+#[cfg(target_os = "linux")]
+mod live;
 mod outputs;
 mod properties;
 mod public_data;
@@ -10,4 +12,6 @@ mod random_site;
 mod readers;
 mod recordings;
 mod scheduling;
+mod speeds;
+mod stand_in;
 mod support;

@@ -1,6 +1,7 @@
 //! A scratch folder in which to run gresim, and its results as rows.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -27,15 +28,23 @@ pub fn number(row: &Row, column: &str) -> i64 {
     row[column].parse().unwrap_or_else(|_| panic!("no {column} in {row:?}"))
 }
 
-pub struct Desk(tempfile::TempDir);
+pub struct Desk {
+    folder: tempfile::TempDir,
+    variables: Vec<(&'static str, OsString)>,
+}
 
 impl Desk {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self { folder: tempfile::tempdir().unwrap(), variables: Vec::new() }
+    }
+
+    pub fn set(&mut self, variable: &'static str, value: impl Into<OsString>) -> &mut Self {
+        self.variables.push((variable, value.into()));
+        self
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
@@ -61,12 +70,21 @@ impl Desk {
         self
     }
 
+    pub fn program(&self, path: &Path) -> Command {
+        let mut command = Command::new(path);
+        command.current_dir(self.folder.path()).env_remove("CUDA_VISIBLE_DEVICES").env_remove("CUDA_DEVICE_ORDER");
+        command.envs(self.variables.iter().cloned());
+        command
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = self.program(Path::new(env!("CARGO_BIN_EXE_gresim")));
+        command.args(shlex::split(arguments).unwrap());
+        command
+    }
+
     pub fn gresim(&self, arguments: &str) -> Output {
-        Command::new(env!("CARGO_BIN_EXE_gresim"))
-            .args(shlex::split(arguments).unwrap())
-            .current_dir(self.0.path())
-            .output()
-            .unwrap()
+        self.command(arguments).output().unwrap()
     }
 
     /// Standard output and standard error of a command that must succeed.

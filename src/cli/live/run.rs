@@ -16,7 +16,7 @@ use crate::sched::Mode;
 use crate::study::{self, Runs};
 
 pub const EXAMPLES: &str = "Example:
-  gresim live run tests/hardware/mixed.toml --devices 0 --shards 4 --speed-up 60
+  gresim live run tests/hardware/mixed.toml --devices 0 --shards 4 --speed-up 100
 
 A scenario with no [nodes] runs on this machine's devices. A command sees CUDA_VISIBLE_DEVICES, GRESIM_JOB_ID,
 GRESIM_JOB_NAME, GRESIM_USER, GRESIM_CLASS and GRESIM_RUN_SECONDS.";

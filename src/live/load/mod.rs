@@ -40,10 +40,19 @@ pub struct Part {
 
 #[derive(Serialize, Deserialize)]
 pub struct Timed {
-    pub launches_per_second: Vec<f64>,
+    /// Launches, and the seconds that they took.
+    pub samples: Vec<(f64, f64)>,
     pub work_per_launch: f64,
     pub start_seconds: f64,
     pub launch_microseconds: f64,
+}
+
+impl Timed {
+    /// Over all samples together, since a starved sample is longer than the rest.
+    pub fn launches_per_second(&self) -> f64 {
+        self.samples.iter().map(|sample| sample.0).sum::<f64>()
+            / self.samples.iter().map(|sample| sample.1).sum::<f64>()
+    }
 }
 
 /// Gives what the task prints.
@@ -55,8 +64,8 @@ pub fn perform(task: &str) -> Done<Option<String>> {
             let start_seconds = asked_at.elapsed().unwrap_or_default().as_secs_f64();
             let launch_microseconds = launch_microseconds(&ready)?;
             meet(&meeting, copies).map_err(|error| format!("the copies did not all start: {error}"))?;
-            let launches_per_second = time(&ready, samples, each, copies > 1)?;
-            let timed = Timed { launches_per_second, work_per_launch: ready.work, start_seconds, launch_microseconds };
+            let samples = time(&ready, samples, each, copies > 1)?;
+            let timed = Timed { samples, work_per_launch: ready.work, start_seconds, launch_microseconds };
             serde_json::to_string(&timed).map(Some).map_err(|error| error.to_string())
         }
         Task::Work { kernel, memory_mib, parts } => {
@@ -108,20 +117,20 @@ fn batch_for(launches_per_second: f64) -> u64 {
 }
 
 /// A warm-up comes first. Among copies a last round follows, so that no counted sample has the card to itself.
-fn time(ready: &Ready, samples: u32, each: Duration, among_copies: bool) -> Done<Vec<f64>> {
-    let (mut rates, origin) = (Vec::<f64>::new(), Instant::now());
+fn time(ready: &Ready, samples: u32, each: Duration, among_copies: bool) -> Done<Vec<(f64, f64)>> {
+    let (mut rounds, origin) = (Vec::<(f64, f64)>::new(), Instant::now());
     for round in 1..=samples + 1 + u32::from(among_copies) {
         let (began, mut launches) = (Instant::now(), 0);
         while launches == 0 || origin.elapsed() < each * round {
             let so_far = (launches > 0).then(|| launches as f64 / began.elapsed().as_secs_f64());
-            let batch = rates.last().copied().or(so_far).map_or(1, batch_for);
+            let batch = rounds.last().map(|(launches, seconds)| launches / seconds).or(so_far).map_or(1, batch_for);
             ready.run(batch)?;
             launches += batch;
         }
-        rates.push(launches as f64 / began.elapsed().as_secs_f64());
+        rounds.push((launches as f64, began.elapsed().as_secs_f64()));
         ready.verify()?;
     }
-    Ok(rates.into_iter().skip(1).take(samples as usize).collect())
+    Ok(rounds.into_iter().skip(1).take(samples as usize).collect())
 }
 
 /// Alternates between a batch of kernels and a pause that stands for the host's work.
