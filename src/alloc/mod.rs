@@ -7,6 +7,7 @@
 mod choose;
 mod demand;
 mod devices;
+mod equals;
 mod grant;
 mod node_state;
 mod offer;

@@ -115,14 +115,15 @@ pub(super) fn offer(demand: &Demand, id: NodeId, node: &Node, state: &NodeState,
     Some(Offer { node: id, rank, cpus: offered, free_cpus: state.free_cpus, tasks, gpus, wealth, sockets })
 }
 
-/// The offer of any node that has room, for a demand to which all such nodes offer the same: a fixed number of GPUs,
-/// with the CPUs cut to what the job needs. Only choosing may use it, and only where no device has an affinity.
-pub(super) fn fixed_offer(demand: &Demand) -> Option<impl Fn(NodeId, &Node) -> Offer + use<>> {
-    let GpuCount::PerNode(gpus) = demand.gpus.as_ref()?.count else { return None };
-    let is_cut = demand.cpus_per_gpu.is_some() && demand.manner.offer_cut_to_cpus_per_gpu && demand.tasks.is_none();
-    let (tasks, cpus) = (demand.least_tasks(), demand.cpus_for(demand.least_tasks(), gpus));
-    (is_cut || demand.tasks_per_node.is_some()).then_some(move |id, node: &Node| {
-        let rank = Rank { weight: node.weight, near_gpus: std::cmp::Reverse(gpus) };
-        Offer { node: id, rank, cpus, free_cpus: 0, tasks, gpus, wealth: 0, sockets: 0 }
-    })
+/// Whether all nodes with room offer the demand the same: a fixed number of GPUs, with the CPUs cut to what the job
+/// needs. It holds only where no device has an affinity.
+pub(super) fn offers_are_equal(demand: &Demand) -> bool {
+    let is_cut = demand.cpus_per_gpu.is_some() && demand.manner.offer_cut_to_cpus_per_gpu;
+    matches!(demand.gpus.as_ref().map(|gpus| gpus.count), Some(GpuCount::PerNode(_)))
+        && match demand.tasks_per_node {
+            Some(each) => {
+                demand.tasks.is_none_or(|tasks| u64::from(tasks) <= u64::from(each) * u64::from(demand.nodes.min))
+            }
+            None => is_cut && demand.tasks.is_none(),
+        }
 }

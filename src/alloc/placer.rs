@@ -2,8 +2,8 @@
 
 use super::choose::choose;
 use super::grant::grants;
-use super::offer::{Offer, fixed_offer, offer};
-use super::{Allocation, Demand, NodeState, Strategy};
+use super::offer::{Offer, offer, offers_are_equal};
+use super::{Allocation, Demand, NodeState, Strategy, equals};
 use crate::model::{Cluster, NodeId, NodeSet};
 
 /// Keeps its buffers between calls, since a long run places jobs many millions of times.
@@ -64,18 +64,35 @@ impl<'a> Placer<'a> {
             return false;
         }
         self.chosen_nodes.clear();
-        let may_span = demand.nodes.max > 1 && (demand.tasks.is_some() || demand.gpus_per_job().is_some());
-        if demand.nodes.min == 1 && !may_span && nodes.len() == 1 {
-            self.chosen_nodes.extend(nodes.iter());
-            return true;
+        let is_plain = demand.alike.is_empty() && self.weights.len() == 1 && demand.strategy == Strategy::BestFit;
+        if is_plain && demand.nodes_wanted == demand.nodes.min && offers_are_equal(demand) {
+            return equals::best_fit(nodes, demand.nodes.min as usize, &mut self.chosen_nodes);
         }
-        let is_plain = demand.alike.is_empty() && self.weights.len() == 1 && demand.strategy != Strategy::LeastLoaded;
-        let Some(offer) = fixed_offer(demand).filter(|_| is_plain) else { return false };
-        self.offers.clear();
-        self.offers.extend(nodes.iter().map(|id| offer(id, &self.cluster.nodes[id])));
-        let found = choose(self.cluster, demand, &self.offers, None, &mut self.chosen);
-        self.chosen_nodes.extend(self.chosen.iter().map(|offer| offer.node));
-        found
+        let may_span = demand.nodes.max > 1 && (demand.tasks.is_some() || demand.gpus_per_job().is_some());
+        let has_no_choice = demand.nodes.min == 1 && !may_span && nodes.len() == 1;
+        self.chosen_nodes.extend(nodes.iter().take(has_no_choice.into()));
+        has_no_choice
+    }
+
+    /// As [`Self::place`], for `nodes` that all have room. Only those that are chosen need make an offer.
+    pub fn place_among_roomy<'s>(
+        &mut self,
+        demand: &Demand,
+        nodes: &NodeSet,
+        state_of: impl Fn(NodeId) -> &'s NodeState + Copy,
+    ) -> Option<Allocation> {
+        if !nodes.has_at_least(demand.nodes.min) {
+            return None;
+        } else if self.choose_without_states(demand, nodes) {
+            let offer_of = |&id: &NodeId| offer(demand, id, &self.cluster.nodes[id], state_of(id), false);
+            self.chosen.clear();
+            self.chosen.extend(self.chosen_nodes.iter().filter_map(offer_of));
+            if self.chosen.len() == self.chosen_nodes.len() && demand.tasks.is_none() && demand.gpus_per_job().is_none()
+            {
+                return Some(grants(self.cluster, demand, &self.chosen, state_of));
+            }
+        }
+        self.place(demand, nodes, state_of)
     }
 
     pub fn chosen(&self) -> impl Iterator<Item = NodeId> + Clone {

@@ -79,12 +79,14 @@ pub(super) fn by_account(run: Run) -> Vec<AccountFigures> {
     let (accounts, ledger) = (&run.site.accounts, run.ledger);
     let (mut totals, mut places) = (Vec::<Totals>::new(), FxHashMap::default());
     let mut active = accounts.associations.map(|_| false);
-    let mut place_of_job = ledger.jobs.map(|_| 0u32);
+    let (mut place_of_job, mut place_of_ids) = (ledger.jobs.map(|_| 0u32), FxHashMap::default());
     for (job, fate) in ledger.jobs.entries() {
-        let name = run.account_of(job);
-        place_of_job[job] = *places.entry(name).or_insert_with(|| {
-            totals.push(Totals { name, ..Totals::default() });
-            totals.len() as u32 - 1
+        let key = (fate.filing.and_then(|filing| filing.association), run.trace.jobs[job].ask.account);
+        place_of_job[job] = *place_of_ids.entry(key).or_insert_with(|| {
+            *places.entry(run.account_of(job)).or_insert_with_key(|&name| {
+                totals.push(Totals { name, ..Totals::default() });
+                totals.len() as u32 - 1
+            })
         });
         let own = &mut totals[place_of_job[job] as usize];
         own.jobs += 1;

@@ -71,7 +71,13 @@ pub fn run(site: &Site, trace: &Trace, world: &mut impl World, options: Options)
         outage_of: site.cluster.nodes.map(|_| None),
         running: FxHashMap::default(),
         decisions: Vec::new(),
-        ledger: Ledger { span: first_submit..first_submit, ..Ledger::default() },
+        ledger: Ledger {
+            jobs: Vec::with_capacity(trace.jobs.len()).into(),
+            attempts: Vec::with_capacity(trace.jobs.len()).into(),
+            holdings: Vec::with_capacity(trace.jobs.len()),
+            span: first_submit..first_submit,
+            ..Ledger::default()
+        },
         now: trace.clock.start - Seconds::ONE,
     };
     let mut ledger = engine.run();

@@ -55,6 +55,7 @@ pub struct SimulatedWorld<'a> {
     working: FxHashMap<JobId, Working>,
     /// An end that has been superseded is dropped when it surfaces.
     ends: BinaryHeap<Reverse<(SimTime, u32, JobId)>>,
+    any_superseded: bool,
     starts: u32,
 }
 
@@ -66,6 +67,7 @@ impl<'a> SimulatedWorld<'a> {
             start_delay: Seconds::ZERO,
             working: FxHashMap::default(),
             ends: BinaryHeap::new(),
+            any_superseded: false,
             starts: 0,
         }
     }
@@ -78,15 +80,15 @@ impl<'a> SimulatedWorld<'a> {
     fn first_end(&mut self) -> Option<(SimTime, JobId)> {
         loop {
             let event @ Reverse((time, _, job)) = *self.ends.peek()?;
-            if self.working.get(&job).is_some_and(|working| working.event(job) == event) {
+            if !self.any_superseded || self.working.get(&job).is_some_and(|working| working.event(job) == event) {
                 return Some((time, job));
             }
             self.ends.pop();
         }
     }
 
-    fn change_pace(&mut self, now: SimTime, changes: Changes) {
-        for (job, progress) in changes {
+    fn change_pace(&mut self, now: SimTime, changes: &Changes) {
+        for &(job, progress) in changes {
             let Some(working) = self.working.get_mut(&job) else { continue };
             let (since, work_left) = (now + self.start_delay, self.trace.jobs[job].work.run_time.0 as f64);
             let paced = working
@@ -96,6 +98,7 @@ impl<'a> SimulatedWorld<'a> {
             paced.progress = progress;
             working.done_at = paced.done_at();
             self.ends.push(working.event(job));
+            self.any_superseded = true;
         }
     }
 }
@@ -109,13 +112,16 @@ impl World for SimulatedWorld<'_> {
         let working = Working { serial: self.starts, done_at: now + run_time, kill_at, failure, paced: None };
         self.ends.push(working.event(job));
         self.working.insert(job, working);
-        self.change_pace(now, seated.unwrap_or_default());
+        if let Ok(changes) = &seated {
+            self.change_pace(now, changes);
+        }
     }
 
     fn stop(&mut self, job: JobId, at: SimTime) {
         if let Some(working) = self.working.get_mut(&job) {
             working.kill_at = at;
             self.ends.push(working.event(job));
+            self.any_superseded = true;
         }
     }
 
@@ -130,7 +136,7 @@ impl World for SimulatedWorld<'_> {
         let Working { done_at, kill_at, failure, paced, .. } = self.working.remove(&job)?;
         let busy = paced.map(|mut paced| {
             let changes = self.seating.unseat(job);
-            self.change_pace(now, changes);
+            self.change_pace(now, &changes);
             paced.catch_up(now);
             (paced.busy_seconds / (now - paced.start).0.max(1) as f64) as f32
         });

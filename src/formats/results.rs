@@ -1,6 +1,5 @@
 //! The tables of a run's folder. docs/outputs.md describes their columns.
 
-use std::fmt::Write;
 use std::io;
 
 use super::sheet::{Cell, Sheet};
@@ -51,18 +50,19 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
     ])?;
     let mut attempts: IdVec<JobId, u32> = ledger.jobs.map(|_| 0);
     ledger.attempts.iter().for_each(|attempt| attempts[attempt.job] += 1);
-    let [mut nodes, mut gpus, mut reason, mut listed] = [const { String::new() }; 4];
+    let [mut nodes, mut gpus, mut listed] = [const { String::new() }; 3];
+    let mut reasons = rustc_hash::FxHashMap::default();
     for (id, fate) in ledger.jobs.entries() {
         let (job, attempt) = (&trace.jobs[id], ledger.last_attempt(id));
         let (request, holdings) =
             (&trace.requests[job.ask.request], attempt.map_or(&[][..], |attempt| ledger.holdings_of(attempt)));
-        [&mut nodes, &mut gpus, &mut reason].into_iter().for_each(String::clear);
+        [&mut nodes, &mut gpus].into_iter().for_each(String::clear);
         for holding in holdings {
             let name = site.cluster.nodes[holding.node].name.as_str();
             nodes.extend([if nodes.is_empty() { "" } else { "," }, name]);
         }
         push_devices(&mut gpus, &site.cluster, holdings);
-        fate.reason.map_or(Ok(()), |why| write!(reason, "{why}")).map_err(io::Error::other)?;
+        let reason = fate.reason.map_or("", |why| reasons.entry(why).or_insert_with(|| why.to_string()));
         let partition = match fate.filing.filter(|_| attempt.is_some() || request.partitions.len() < 2) {
             Some(filing) => site.partitions[filing.partition].name.as_str(),
             None => {
@@ -95,7 +95,7 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
             Cell::Text(&nodes),
             Cell::Text(&gpus),
             Cell::Whole(attempt.map(|attempt| attempt.billing as i64)),
-            Cell::Text(&reason),
+            Cell::Text(reason),
             total(|holding| holding.cpus.into()),
             total(|holding| holding.memory.0),
             total(|holding| holding.shares.into()),

@@ -30,35 +30,60 @@ pub fn unguard(text: &str) -> &str {
     text.strip_prefix('\'').filter(|rest| needs_guard(rest)).unwrap_or(text)
 }
 
+const BUFFER_BYTES: usize = 1 << 16;
+
+/// Numbers never need quotes, so only text goes through the library's rules.
 struct CsvSheet<W: Write> {
-    writer: csv::Writer<W>,
-    record: csv::ByteRecord,
+    out: W,
+    rules: csv_core::Writer,
+    buffer: Vec<u8>,
+}
+
+impl<W: Write> CsvSheet<W> {
+    #[cold]
+    fn push_quoted(&mut self, text: &str) -> io::Result<()> {
+        let guarded = if needs_guard(text) { format!("'{text}") } else { text.into() };
+        let mut writer = csv::Writer::from_writer(&mut self.buffer);
+        writer.write_record([guarded])?;
+        writer.flush()?;
+        drop(writer);
+        self.buffer.pop();
+        Ok(())
+    }
 }
 
 impl<W: Write> Sheet for CsvSheet<W> {
     fn header(&mut self, names: &[&str]) -> io::Result<()> {
-        Ok(self.writer.write_record(names)?)
+        self.row(&names.iter().map(|name| Cell::Text(name)).collect::<Vec<_>>())
     }
 
     fn row(&mut self, cells: &[Cell]) -> io::Result<()> {
-        let (record, mut digits) = (&mut self.record, itoa::Buffer::new());
-        record.clear();
+        let mut digits = itoa::Buffer::new();
         for cell in cells {
             match *cell {
-                Cell::Text(text) if needs_guard(text) => record.push_field(format!("'{text}").as_bytes()),
-                Cell::Text(text) => record.push_field(text.as_bytes()),
-                Cell::Whole(Some(number)) => record.push_field(digits.format(number).as_bytes()),
-                Cell::Real(Some(number)) => record.push_field(format!("{number:.6}").as_bytes()),
-                Cell::Whole(None) | Cell::Real(None) => record.push_field(b""),
+                Cell::Text("") | Cell::Whole(None) | Cell::Real(None) => {}
+                Cell::Text(text) if needs_guard(text) || self.rules.should_quote(text.as_bytes()) => {
+                    self.push_quoted(text)?
+                }
+                Cell::Text(text) => self.buffer.extend_from_slice(text.as_bytes()),
+                Cell::Whole(Some(digit @ 0..10)) => self.buffer.push(b'0' + digit as u8),
+                Cell::Whole(Some(number)) => self.buffer.extend_from_slice(digits.format(number).as_bytes()),
+                Cell::Real(Some(number)) => write!(self.buffer, "{number:.6}")?,
             }
+            self.buffer.push(b',');
         }
-        Ok(self.writer.write_byte_record(record)?)
+        self.buffer.pop();
+        self.buffer.push(b'\n');
+        if self.buffer.len() >= BUFFER_BYTES {
+            self.out.write_all(&self.buffer)?;
+            self.buffer.clear();
+        }
+        Ok(())
     }
 }
 
 pub fn write_csv(out: impl Write, fill: impl FnOnce(&mut dyn Sheet) -> io::Result<()>) -> io::Result<()> {
-    let writer = csv::WriterBuilder::new().buffer_capacity(1 << 16).from_writer(out);
-    let mut sheet = CsvSheet { writer, record: csv::ByteRecord::new() };
+    let mut sheet = CsvSheet { out, rules: csv_core::Writer::new(), buffer: Vec::new() };
     fill(&mut sheet)?;
-    sheet.writer.flush()
+    sheet.out.write_all(&sheet.buffer)
 }

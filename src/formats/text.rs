@@ -77,15 +77,23 @@ pub fn for_each_line(
     origin: &Origin,
     mut each: impl FnMut(u64, &str) -> super::Parsed<()>,
 ) -> Loaded<()> {
-    let (mut reader, mut line) = (BufReader::with_capacity(1 << 16, reader), Vec::new());
-    for number in 1.. {
-        line.clear();
-        if reader.read_until(b'\n', &mut line).map_err(|error| unreadable(&origin.line(number), &error))? == 0 {
+    let (mut reader, mut block, mut number) = (BufReader::new(reader), Vec::new(), 1);
+    // Decoding many lines at once is far quicker than decoding each.
+    loop {
+        block.clear();
+        let filled =
+            reader.by_ref().take(1 << 16).read_to_end(&mut block).and_then(|_| reader.read_until(b'\n', &mut block));
+        let lines_read = || block.iter().filter(|&&byte| byte == b'\n').count() as u64;
+        filled.map_err(|error| unreadable(&origin.line(number + lines_read()), &error))?;
+        if block.is_empty() {
             break;
         }
-        let text = str::from_utf8(&line).map_or_else(|_| String::from_utf8_lossy(&line), Cow::Borrowed);
-        if !text.trim().is_empty() {
-            each(number, text.trim()).map_err(|fault| fault.at(&origin.line(number)))?;
+        let text = str::from_utf8(&block).map_or_else(|_| String::from_utf8_lossy(&block), Cow::Borrowed);
+        for line in text.lines().map(str::trim) {
+            if !line.is_empty() {
+                each(number, line).map_err(|fault| fault.at(&origin.line(number)))?;
+            }
+            number += 1;
         }
     }
     Ok(())

@@ -14,6 +14,14 @@ impl Clone for NodeSet {
     fn clone(&self) -> Self {
         Self { words: SmallVec::from_slice(&self.words) }
     }
+
+    fn clone_from(&mut self, other: &Self) {
+        if self.words.len() == other.words.len() {
+            self.words.iter_mut().zip(&other.words).for_each(|(ours, theirs)| *ours = *theirs);
+        } else {
+            *self = other.clone();
+        }
+    }
 }
 
 impl NodeSet {
@@ -51,6 +59,38 @@ impl NodeSet {
         self.words.iter().map(|word| word.count_ones()).sum()
     }
 
+    /// Quicker than counting them all.
+    pub fn has_at_least(&self, count: u32) -> bool {
+        if count == 1 { self.words.iter().any(|&word| word != 0) } else { self.len() >= count }
+    }
+
+    /// Node `64 * i + j` is bit `j` of word `i`.
+    pub fn words(&self) -> &[u64] {
+        &self.words
+    }
+
+    pub fn words_mut(&mut self) -> &mut [u64] {
+        &mut self.words
+    }
+
+    /// The indexes of each run of neighbouring members, in order.
+    pub fn runs(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
+        let (words, mut next) = (self.words(), 0);
+        let first_from = move |from: usize, flip: u64| {
+            let (mut place, mut bits) = (from / 64, (words.get(from / 64)? ^ flip) & (u64::MAX << (from % 64)));
+            while bits == 0 {
+                place += 1;
+                bits = words.get(place)? ^ flip;
+            }
+            Some(place * 64 + bits.trailing_zeros() as usize)
+        };
+        std::iter::from_fn(move || {
+            let start = first_from(next, 0)?;
+            next = first_from(start, u64::MAX).unwrap_or(words.len() * 64);
+            Some(start..next)
+        })
+    }
+
     pub fn add_all(&mut self, other: &Self) {
         self.words.iter_mut().zip(&other.words).for_each(|(ours, theirs)| *ours |= theirs);
     }
@@ -63,10 +103,9 @@ impl NodeSet {
         self.words.iter_mut().zip(&other.words).for_each(|(ours, theirs)| *ours &= !theirs);
     }
 
-    /// Removes those members of `among` that fail the test.
-    pub fn retain_among(&mut self, among: &Self, mut keep: impl FnMut(NodeId) -> bool) {
-        for (place, (word, among)) in self.words.iter_mut().zip(&among.words).enumerate() {
-            let (mut bits, mut dropped) = (*word & among, 0);
+    pub fn retain(&mut self, mut keep: impl FnMut(NodeId) -> bool) {
+        for (place, word) in self.words.iter_mut().enumerate() {
+            let (mut bits, mut dropped) = (*word, 0);
             while bits != 0 {
                 let bit = bits.trailing_zeros();
                 dropped |= u64::from(!keep(NodeId::at(place * 64 + bit as usize))) << bit;

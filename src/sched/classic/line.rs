@@ -34,7 +34,10 @@ impl Line {
         self.shortest[branch] = limit;
         while branch > 1 {
             branch /= 2;
-            self.shortest[branch] = self.shortest[2 * branch].min(self.shortest[2 * branch + 1]);
+            let shortest = self.shortest[2 * branch].min(self.shortest[2 * branch + 1]);
+            if std::mem::replace(&mut self.shortest[branch], shortest) == shortest {
+                return;
+            }
         }
     }
 
@@ -55,6 +58,10 @@ impl Line {
     }
 
     pub fn push(&mut self, waiting: Waiting) {
+        if self.is_empty() {
+            self.places.clear();
+            self.front = 0;
+        }
         if self.places.len() == self.leaves() {
             let kept: Vec<_> = self.iter().collect();
             *self = Self { shortest: vec![GONE; 4 * (kept.len() + 2).next_power_of_two()], ..Self::default() };

@@ -1,25 +1,34 @@
 //! The questions that EASY asks of the hardware, answered for any cluster and, faster, for a single pool of processors.
 
+use std::rc::Rc;
+
 use super::{Kind, Running};
 use crate::alloc::{Allocation, Grant, NodeState, Placer};
-use crate::model::{Cluster, IdVec, JobId, NodeId, NodeSet, SimTime, Site};
+use crate::model::{IdVec, NodeId, NodeSet, SimTime, Site};
+use crate::sched::usage;
+
+pub(super) struct Placement {
+    pub grants: Allocation,
+    pub cpus: u32,
+    pub billing: f64,
+}
 
 pub(super) trait Machine {
     fn free_cpus(&self) -> u64;
     fn fits(&mut self, kind: &Kind) -> bool;
     /// The job must fit.
-    fn take(&mut self, kind: &Kind) -> Allocation;
+    fn take(&mut self, kind: &mut Kind) -> Rc<Placement>;
     fn release(&mut self, grants: &[Grant]);
     fn set_up(&mut self, node: NodeId, up: bool);
     /// The *shadow time*: when `head` would fit if every job ran to its limit. Remembers what is free then.
-    fn reserve<'g>(&mut self, head: &Kind, running: &[Running], held: impl Fn(JobId) -> &'g [Grant]) -> SimTime;
+    fn reserve(&mut self, head: &Kind, running: &[Running]) -> SimTime;
     /// Whether `head` would still fit at the shadow time beside a job that starts now.
     fn leaves_room(&mut self, kind: &Kind, head: &Kind) -> bool;
     fn hold_at_shadow(&mut self, grants: &[Grant]);
 }
 
 pub(super) struct Nodes<'a> {
-    cluster: &'a Cluster,
+    site: &'a Site,
     placer: Placer<'a>,
     up: NodeSet,
     free_cpus: u64,
@@ -31,7 +40,7 @@ impl<'a> Nodes<'a> {
     pub fn new(site: &'a Site) -> Self {
         let cluster = &site.cluster;
         Self {
-            cluster,
+            site,
             placer: Placer::new(cluster),
             up: cluster.nodes_where(|node| node.in_service),
             free_cpus: cluster.nodes.iter().map(|node| u64::from(node.cpus())).sum(),
@@ -43,6 +52,12 @@ impl<'a> Nodes<'a> {
     fn place_now(&mut self, kind: &Kind) -> Option<Allocation> {
         let states = &self.now;
         self.placer.place(&kind.demand, &kind.demand.allowed.shared_with(&self.up), |node| &states[node])
+    }
+
+    fn placement(&mut self, kind: &Kind) -> Rc<Placement> {
+        let grants = self.place_now(kind).expect("the job was found to fit");
+        let (_, billing) = usage::count(self.site, &self.site.partitions[kind.partition], &grants, |_, _| true);
+        Rc::new(Placement { cpus: grants.iter().map(|grant| grant.cpus).sum(), grants, billing })
     }
 
     fn fits_at_shadow(&mut self, kind: &Kind) -> bool {
@@ -61,13 +76,11 @@ impl Machine for Nodes<'_> {
         self.placer.choose(&kind.demand, &kind.demand.allowed.shared_with(&self.up), |node| &states[node], None)
     }
 
-    fn take(&mut self, kind: &Kind) -> Allocation {
-        let allocation = self.place_now(kind).expect("the job was found to fit");
-        for grant in &allocation {
-            self.now[grant.node].take(grant);
-            self.free_cpus -= u64::from(grant.cpus);
-        }
-        allocation
+    fn take(&mut self, kind: &mut Kind) -> Rc<Placement> {
+        let placement = self.placement(kind);
+        placement.grants.iter().for_each(|grant| self.now[grant.node].take(grant));
+        self.free_cpus -= u64::from(placement.cpus);
+        placement
     }
 
     fn release(&mut self, grants: &[Grant]) {
@@ -78,13 +91,13 @@ impl Machine for Nodes<'_> {
     }
 
     fn set_up(&mut self, node: NodeId, up: bool) {
-        self.up.set(node, up && self.cluster.nodes[node].in_service);
+        self.up.set(node, up && self.site.cluster.nodes[node].in_service);
     }
 
-    fn reserve<'g>(&mut self, head: &Kind, running: &[Running], held: impl Fn(JobId) -> &'g [Grant]) -> SimTime {
+    fn reserve(&mut self, head: &Kind, running: &[Running]) -> SimTime {
         self.at_shadow.clone_from(&self.now);
         for due_together in running.chunk_by(|a, b| a.due == b.due).rev() {
-            let grants = due_together.iter().flat_map(|running| held(running.job));
+            let grants = due_together.iter().flat_map(|running| &running.placement.grants);
             let helps = grants.fold(false, |helps, grant| {
                 self.at_shadow[grant.node].release(grant);
                 helps || head.demand.allowed.contains(grant.node)
@@ -111,7 +124,7 @@ impl Machine for Nodes<'_> {
 }
 
 /// **One pool.** On the machine of an SWF log a job fits exactly when enough processors are free, so counting
-/// replaces trial placements.
+/// replaces trial placements, and all jobs of one size get the same placement.
 pub(super) struct Pool<'a> {
     nodes: Nodes<'a>,
     spare_at_shadow: i64,
@@ -132,24 +145,26 @@ impl Machine for Pool<'_> {
         u64::from(kind.least_cpus) <= self.nodes.free_cpus
     }
 
-    fn take(&mut self, kind: &Kind) -> Allocation {
-        self.nodes.take(kind)
+    fn take(&mut self, kind: &mut Kind) -> Rc<Placement> {
+        let placement = kind.usual_placement.take().unwrap_or_else(|| self.nodes.placement(kind));
+        self.nodes.free_cpus -= u64::from(placement.cpus);
+        kind.usual_placement.insert(placement).clone()
     }
 
     fn release(&mut self, grants: &[Grant]) {
-        self.nodes.release(grants);
+        self.nodes.free_cpus += grants.iter().map(|grant| u64::from(grant.cpus)).sum::<u64>();
     }
 
     fn set_up(&mut self, _: NodeId, _: bool) {}
 
-    fn reserve<'g>(&mut self, head: &Kind, running: &[Running], _: impl Fn(JobId) -> &'g [Grant]) -> SimTime {
+    fn reserve(&mut self, head: &Kind, running: &[Running]) -> SimTime {
         self.spare_at_shadow = self.nodes.free_cpus as i64 - i64::from(head.least_cpus);
         let mut shadow = SimTime::NEVER;
         for job in running.iter().rev() {
             if job.due > shadow {
                 break;
             }
-            self.spare_at_shadow += i64::from(job.cpus);
+            self.spare_at_shadow += i64::from(job.placement.cpus);
             if self.spare_at_shadow >= 0 {
                 shadow = job.due;
             }

@@ -7,14 +7,15 @@ mod line;
 mod machine;
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
 use self::line::{Line, Waiting};
-use self::machine::{Machine, Nodes, Pool};
+use self::machine::{Machine, Nodes, Placement, Pool};
 use super::resolve::{self, EmptyCluster};
-use super::{Decision, Event, Launch, Mode, Scheduler, Submission, usage};
-use crate::alloc::{Allocation, Demand};
+use super::{Decision, Event, Launch, Mode, Scheduler, Submission};
+use crate::alloc::Demand;
 use crate::model::{
     Accounts, Filing, IdVec, JobId, OutageKind, Outcome, PartitionId, Reason, RequestId, Seconds, SimTime, Site,
     UserId, define_id,
@@ -31,12 +32,14 @@ struct Kind {
     /// No placement takes fewer.
     least_cpus: u32,
     line: Line,
+    /// Kept only in a pool of processors.
+    usual_placement: Option<Rc<Placement>>,
 }
 
 struct Running {
     due: SimTime,
     job: JobId,
-    cpus: u32,
+    placement: Rc<Placement>,
 }
 
 struct Classic<'a, M> {
@@ -52,7 +55,7 @@ struct Classic<'a, M> {
     arrivals: VecDeque<(JobId, KindId)>,
     /// Latest due first.
     running: Vec<Running>,
-    held: FxHashMap<JobId, (SimTime, Allocation)>,
+    due_of: FxHashMap<JobId, SimTime>,
 }
 
 pub fn scheduler(site: &Site, backfills: bool, mode: Mode) -> Box<dyn Scheduler + '_> {
@@ -74,7 +77,7 @@ impl<'a, M: Machine> Classic<'a, M> {
             waiting_kinds: Vec::new(),
             arrivals: VecDeque::new(),
             running: Vec::new(),
-            held: FxHashMap::default(),
+            due_of: FxHashMap::default(),
         }
     }
 
@@ -89,7 +92,13 @@ impl<'a, M: Machine> Classic<'a, M> {
             let states = &self.empty.states;
             if crate::alloc::Placer::new(&site.cluster).choose(&demand, &in_service, |node| &states[node], None) {
                 let least_cpus = demand.cpus_for(demand.tasks.unwrap_or(1), demand.least_gpus());
-                return Ok(self.kinds.push(Kind { partition, demand, least_cpus, line: Line::default() }));
+                return Ok(self.kinds.push(Kind {
+                    partition,
+                    demand,
+                    least_cpus,
+                    line: Line::default(),
+                    usual_placement: None,
+                }));
             }
             refusal = Reason::BadConstraints;
         }
@@ -111,13 +120,13 @@ impl<'a, M: Machine> Classic<'a, M> {
             let kind = &mut self.kinds[id];
             let partition = &self.site.partitions[kind.partition];
             let limit = submission.ask.time_limit.or(partition.default_time).unwrap_or(partition.max_time);
+            decisions.push(Decision::Accept { job, filing: filing(kind.partition) });
             if kind.line.is_empty() {
                 let place = self.waiting_kinds.partition_point(|&other| other < (kind.least_cpus, id));
                 self.waiting_kinds.insert(place, (kind.least_cpus, id));
             }
             kind.line.push(Waiting { job, submit: now, limit });
             self.arrivals.push_back((job, id));
-            decisions.push(Decision::Accept { job, filing: filing(kind.partition) });
             if self.machine.fits(kind) {
                 self.pass(now, decisions);
             }
@@ -157,9 +166,7 @@ impl<'a, M: Machine> Classic<'a, M> {
                 if !self.machine.fits(kind) {
                     continue;
                 }
-                let held = |job| self.held[&job].1.as_slice();
-                let shadow =
-                    *shadow.get_or_insert_with(|| self.machine.reserve(&self.kinds[head], &self.running, held));
+                let shadow = *shadow.get_or_insert_with(|| self.machine.reserve(&self.kinds[head], &self.running));
                 let spares_head = self.machine.leaves_room(kind, &self.kinds[head]);
                 let longest = if spares_head { Seconds::UNLIMITED } else { shadow - now };
                 if let Some((place, waiting)) = kind.line.first_within(after, longest)
@@ -169,42 +176,42 @@ impl<'a, M: Machine> Classic<'a, M> {
                 }
             }
             let Some((job, kind, place, outlasts_shadow)) = first else { return };
-            self.start(now, kind, place, decisions);
+            let placement = self.start(now, kind, place, decisions);
             if outlasts_shadow {
-                self.machine.hold_at_shadow(&self.held[&job].1);
+                self.machine.hold_at_shadow(&placement.grants);
             }
             after = job;
         }
     }
 
-    fn start(&mut self, now: SimTime, id: KindId, place: usize, decisions: &mut Vec<Decision>) {
+    fn start(&mut self, now: SimTime, id: KindId, place: usize, decisions: &mut Vec<Decision>) -> Rc<Placement> {
         let kind = &mut self.kinds[id];
         let Waiting { job, submit, limit } = kind.line.remove(place);
         if kind.line.is_empty() {
             self.waiting_kinds.retain(|&(_, other)| other != id);
         }
-        let allocation = self.machine.take(kind);
+        let placement = self.machine.take(kind);
         let due = now + limit;
         let place = self.running.partition_point(|other| (other.due, other.job) > (due, job));
-        self.running.insert(place, Running { due, job, cpus: allocation.iter().map(|grant| grant.cpus).sum() });
-        let (_, billing) = usage::count(self.site, &self.site.partitions[kind.partition], &allocation, |_, _| true);
+        self.running.insert(place, Running { due, job, placement: placement.clone() });
         decisions.push(Decision::Start(Launch {
             job,
             filing: filing(kind.partition),
-            holdings: allocation.iter().map(|grant| grant.holding()).collect(),
-            billing,
+            holdings: placement.grants.iter().map(|grant| grant.holding()).collect(),
+            billing: placement.billing,
             eligible: submit,
             waited_on: (now > submit).then_some(Reason::Resources),
             limit_at: due,
             kill_at: due,
         }));
-        self.held.insert(job, (due, allocation));
+        self.due_of.insert(job, due);
+        placement
     }
 
     fn release(&mut self, job: JobId) {
-        if let Some((due, allocation)) = self.held.remove(&job) {
-            self.running.remove(self.running.partition_point(|other| (other.due, other.job) > (due, job)));
-            self.machine.release(&allocation);
+        if let Some(due) = self.due_of.remove(&job) {
+            let ended = self.running.remove(self.running.partition_point(|other| (other.due, other.job) > (due, job)));
+            self.machine.release(&ended.placement.grants);
         }
     }
 }
@@ -229,8 +236,8 @@ impl<M: Machine> Scheduler for Classic<'_, M> {
             }
             Event::NodeChanged { node, outage } => {
                 self.machine.set_up(node, outage.is_none());
-                let on_node = |job: &JobId| self.held[job].1.iter().any(|grant| grant.node == node);
-                let lost = self.running.iter().map(|running| running.job).filter(on_node);
+                let on_node = |running: &&Running| running.placement.grants.iter().any(|grant| grant.node == node);
+                let lost = self.running.iter().filter(on_node).map(|running| running.job);
                 let lost = lost.filter(|_| outage == Some(OutageKind::Down));
                 decisions.extend(lost.map(|job| Decision::Stop {
                     job,

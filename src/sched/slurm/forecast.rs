@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 
-use super::occupancy::{Occupancy, RunId, Turn};
+use super::occupancy::{Lease, Occupancy, RunId, Turn};
+use super::turns::Turns;
 use crate::alloc::{Demand, NodeState, Placer};
 use crate::model::{Change, Clock, IdVec, NodeId, NodeSet, Seconds, SimTime, Site};
 
 /// The first batch takes jobs that end within this of each other.
 const FIRST_WINDOW: Seconds = Seconds(30);
 
-const FEW_NODES: u32 = 6;
+const FEW_NODES: u32 = 7;
+const FEW_JOBS: usize = 24;
 
 pub struct Question<'a> {
     pub demand: &'a Demand,
@@ -20,7 +22,7 @@ pub struct Question<'a> {
     /// Jobs that it may preempt, by rising id. They count as gone.
     pub victims: &'a [RunId],
     /// From [`super::readiness`], unless the plain way is wanted.
-    pub turns: Option<&'a IdVec<NodeId, Turn>>,
+    pub turns: Option<&'a Turns>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,12 +39,23 @@ pub struct Forecaster<'a> {
     placer: Placer<'a>,
     trial: IdVec<NodeId, NodeState>,
     turns: Vec<Turn>,
+    with_room: NodeSet,
+    /// The last running job that the last forecast counted as gone.
+    pub released: Turn,
 }
 
 impl<'a> Forecaster<'a> {
     pub fn new(site: &'a Site, clock: Clock) -> Self {
         let trial = site.cluster.nodes.map(NodeState::empty);
-        Self { site, epoch: clock.epoch, placer: Placer::new(&site.cluster), trial, turns: Vec::new() }
+        Self {
+            site,
+            epoch: clock.epoch,
+            placer: Placer::new(&site.cluster),
+            trial,
+            turns: Vec::new(),
+            with_room: site.cluster.no_nodes(),
+            released: Turn::NOW,
+        }
     }
 
     /// The nodes of the last forecast that succeeded.
@@ -52,34 +65,40 @@ impl<'a> Forecaster<'a> {
 
     pub fn earliest_start(&mut self, occupancy: &Occupancy, question: &Question) -> Forecast {
         // **Too early.** No test can succeed before enough nodes have room.
-        let first_chance = question.turns.map_or(Turn::NOW, |turns| self.first_chance(question, turns));
-        if first_chance > occupancy.turn_at(question.slot.end) {
+        let slot_end = occupancy.turn_at(question.slot.end);
+        if question.slot.end < SimTime::NEVER && !self.has_enough_room(question, slot_end) {
             return Forecast::TooEarly;
         }
-        self.release_until_it_fits(occupancy, question, first_chance).map_or(Forecast::NotInSlot, Forecast::Starts)
+        self.release_until_it_fits(occupancy, question).map_or(Forecast::NotInSlot, Forecast::Starts)
     }
 
-    fn release_until_it_fits(
-        &mut self,
-        occupancy: &Occupancy,
-        question: &Question,
-        first_chance: Turn,
-    ) -> Option<SimTime> {
+    /// Leaves in `with_room` the nodes that may have room once the jobs up to `released` are gone.
+    fn has_enough_room(&mut self, question: &Question, released: Turn) -> bool {
+        self.with_room.clone_from(question.nodes);
+        question.turns.inspect(|turns| turns.keep_by(released, &mut self.with_room));
+        self.with_room.has_at_least(question.demand.nodes.min)
+    }
+
+    fn release_until_it_fits(&mut self, occupancy: &Occupancy, question: &Question) -> Option<SimTime> {
         let (version, slot) = (self.site.policy.version, &question.slot);
         let within_slot = version.has(Change::ForecastWithinSlot);
         let by_start = if within_slot && slot.start > question.now { occupancy.turn_at(slot.start) } else { Turn::NOW };
-        if first_chance <= by_start
-            && (self.fits(occupancy, question, by_start, &[])
-                || (!question.victims.is_empty() && self.fits(occupancy, question, by_start, question.victims)))
+        self.released = by_start;
+        if self.fits(occupancy, question, by_start, &[])
+            || (!question.victims.is_empty() && self.fits(occupancy, question, by_start, question.victims))
         {
             return Some(slot.start);
         }
-        let first = if by_start == Turn::NOW { 0 } else { occupancy.count_due_by(slot.start) };
-        let beyond = if within_slot { occupancy.count_due_by(slot.end) } else { occupancy.by_turn.len() };
-        let mut batches = Batches { occupancy, question, next: first, beyond, horizon: None, epoch: self.epoch };
+        self.released = Turn::NEVER;
+        let first_chance = question.turns.map_or(Turn::NOW, |turns| self.first_chance(question, turns));
+        let last_turn = if within_slot { occupancy.turn_at(slot.end) } else { Turn::NEVER };
+        let rest = &occupancy.by_turn[count_up_to(&occupancy.by_turn, by_start)..];
+        let rest = if slot.end < SimTime::NEVER { &rest[..count_up_to(rest, last_turn)] } else { rest };
+        let mut batches = Batches { occupancy, question, rest, horizon: None, epoch: self.epoch };
         let released = std::iter::from_fn(|| batches.release(self.site.policy.backfill.linear_window))
             .filter(|&turn| turn >= first_chance)
             .find(|&turn| self.fits(occupancy, question, turn, question.victims))?;
+        self.released = released;
         let last = if version.has(Change::StartFromChosenNodes) {
             let leases = self.chosen().flat_map(|node| occupancy.leases_on(node));
             let awaited =
@@ -91,13 +110,13 @@ impl<'a> Forecaster<'a> {
         Some(self.expected_end(occupancy, last, question.now).max(slot.start)).filter(|&start| start <= slot.end)
     }
 
-    fn first_chance(&mut self, question: &Question, turns: &IdVec<NodeId, Turn>) -> Turn {
-        let turns = question.nodes.iter().map(|node| turns[node]);
+    fn first_chance(&mut self, question: &Question, turns: &Turns) -> Turn {
         if question.demand.nodes.min == 1 {
-            return turns.min().unwrap_or(Turn::NEVER);
+            self.with_room.clone_from(question.nodes);
+            return turns.first(&mut self.with_room);
         }
         self.turns.clear();
-        self.turns.extend(turns);
+        self.turns.extend(question.nodes.iter().map(|node| turns[node]));
         let place = question.demand.nodes.min as usize - 1;
         if place < self.turns.len() { *self.turns.select_nth_unstable(place).1 } else { Turn::NEVER }
     }
@@ -118,13 +137,13 @@ impl<'a> Forecaster<'a> {
 
     /// Whether the job fits once all jobs up to `released`, and the `victims`, are gone.
     fn fits(&mut self, occupancy: &Occupancy, question: &Question, released: Turn, victims: &[RunId]) -> bool {
-        let mut nodes = question.nodes.clone();
-        if let Some(turns) = question.turns {
-            nodes.retain_among(question.nodes, |node| turns[node] <= released);
+        if !self.has_enough_room(question, released) {
+            return false;
         }
+        let nodes = &self.with_room;
         // **No trial.** If only one node has room, or all that do would offer the same, their states decide nothing.
         let prefers_busy = self.site.policy.backfill.prefer_busy_nodes && released > Turn::NOW;
-        if question.turns.is_some() && !prefers_busy && self.placer.choose_without_states(question.demand, &nodes) {
+        if question.turns.is_some() && !prefers_busy && self.placer.choose_without_states(question.demand, nodes) {
             return true;
         }
         for node in nodes.iter() {
@@ -138,7 +157,7 @@ impl<'a> Forecaster<'a> {
             NodeSet::of(occupancy.states.len(), nodes.iter().filter(|&node| occupancy.states[node].is_busy()))
         });
         let trial = &self.trial;
-        self.placer.choose(question.demand, &nodes, |node| &trial[node], busy.as_ref())
+        self.placer.choose(question.demand, nodes, |node| &trial[node], busy.as_ref())
     }
 }
 
@@ -146,49 +165,62 @@ impl<'a> Forecaster<'a> {
 struct Batches<'a> {
     occupancy: &'a Occupancy,
     question: &'a Question<'a>,
-    next: usize,
-    beyond: usize,
+    /// From the next job to the last that is due within the slot.
+    rest: &'a [Lease],
     /// The instant that windows count from, and the present window.
     horizon: Option<(SimTime, Seconds)>,
     epoch: SimTime,
 }
 
+/// How many leases have their turn by `last`. It looks near the front first, where the answer mostly is.
+fn count_up_to(leases: &[Lease], last: Turn) -> usize {
+    const NEAR: usize = 8;
+    match leases.get(NEAR) {
+        Some(lease) if lease.turn <= last => NEAR + leases[NEAR..].partition_point(|lease| lease.turn <= last),
+        _ => leases.iter().take(NEAR).filter(|lease| lease.turn <= last).count(),
+    }
+}
+
 impl Batches<'_> {
     #[inline(always)]
-    fn is_released(&self, position: usize) -> bool {
-        let lease = &self.occupancy.by_turn[position];
-        self.occupancy.touches(lease, self.question.nodes) && self.question.victims.binary_search(&lease.run).is_err()
+    fn is_released(&self, lease: &Lease) -> bool {
+        let Question { nodes, victims, .. } = self.question;
+        self.occupancy.touches(lease, nodes) && (victims.is_empty() || victims.binary_search(&lease.run).is_err())
     }
 
-    /// The first released job at or after `from`. For a few nodes, their own lists are the shorter search.
+    /// The first released job at or after `from`. Past a few jobs, the lists of a few nodes are the shorter search.
+    #[inline(always)]
     fn next_released(&self, from: usize) -> Option<usize> {
-        let Self { occupancy, question, .. } = self;
-        if question.turns.is_none() || question.nodes.len() > FEW_NODES || from >= self.beyond {
-            return (from..self.beyond).find(|&position| self.is_released(position));
+        let (Self { occupancy, question, .. }, rest) = (self, &self.rest[from..]);
+        let (near, far) = rest.split_at(rest.len().min(FEW_JOBS));
+        if let found @ Some(_) = near.iter().position(|lease| self.is_released(lease)) {
+            return found.map(|place| from + place);
         }
-        let (rest, earliest) = (&occupancy.by_turn[from..self.beyond], occupancy.by_turn[from].turn);
-        let next = question
-            .nodes
-            .iter()
-            .filter_map(|node| occupancy.leases_on(node).map(|lease| lease.turn).find(|&turn| turn >= earliest))
-            .min()?;
-        Some(from + rest.partition_point(|lease| lease.turn < next)).filter(|&position| position < self.beyond)
+        let earliest = far.first()?.turn;
+        let place = if question.turns.is_none() || question.nodes.has_at_least(FEW_NODES) {
+            far.iter().position(|lease| self.is_released(lease))?
+        } else {
+            let next_on = |node| occupancy.leases_on(node).map(|lease| lease.turn).find(|&turn| turn >= earliest);
+            let next = question.nodes.iter().filter_map(next_on).min()?;
+            far.binary_search_by_key(&next, |lease| lease.turn).ok()?
+        };
+        Some(from + near.len() + place)
     }
 
     /// Releases one more batch, and tells the turn of its last job.
     fn release(&mut self, linear_step: Option<Seconds>) -> Option<Turn> {
-        let leases = &self.occupancy.by_turn;
-        let due = |position: usize| self.occupancy.due_at(leases[position].turn);
-        let first = self.next_released(self.next)?;
-        let start = || ((due(first) + Seconds::ONE).ceil(self.epoch, FIRST_WINDOW), FIRST_WINDOW);
+        let leases = self.rest;
+        let due = |lease: &Lease| self.occupancy.due_at(lease.turn);
+        let first = self.next_released(0)?;
+        let start = || ((due(&leases[first]) + Seconds::ONE).ceil(self.epoch, FIRST_WINDOW), FIRST_WINDOW);
         let (origin, mut window) = self.horizon.unwrap_or_else(start);
         // The batch ends with the first released job whose successor in the list is due after the window.
-        let in_window = self.occupancy.turn_at(origin + window);
-        let last_in_window = first + leases[first + 1..self.beyond].partition_point(|lease| lease.turn <= in_window);
-        let last_before = || (first..last_in_window).rev().find(|&position| self.is_released(position));
-        let last = self.next_released(last_in_window).or_else(last_before)?;
-        self.next = last + 1;
-        let looked_at = if self.next < self.beyond { due(self.next) - origin } else { Seconds::ZERO };
+        let last_in_window = first + count_up_to(&leases[first + 1..], self.occupancy.turn_at(origin + window));
+        let last_before = || leases[..last_in_window].iter().rposition(|lease| self.is_released(lease));
+        let last =
+            if last_in_window == first { first } else { self.next_released(last_in_window).or_else(last_before)? };
+        self.rest = &leases[last + 1..];
+        let looked_at = self.rest.first().map_or(Seconds::ZERO, |next| due(next) - origin);
         window = match linear_step {
             Some(step) => window + step * (((looked_at - window).0 + step.0 - 1) / step.0).max(1),
             None => std::iter::successors(Some(window * 2), |&window| Some(window * 2))

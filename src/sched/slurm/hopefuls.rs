@@ -101,7 +101,7 @@ impl Slurm<'_> {
         hopefuls.strike(&self.plan, self.now, SimTime::LONG_AGO);
     }
 
-    fn nodes_with_room(&mut self, shape: ShapeId) -> NodeSet {
+    pub(super) fn nodes_with_room(&mut self, shape: ShapeId) -> NodeSet {
         let fits = self.readiness.fits(&self.site.cluster, &self.occupancy, shape, &self.shapes[shape].demand);
         fits.now.shared_with(&self.occupancy.up)
     }

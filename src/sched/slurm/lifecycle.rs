@@ -51,6 +51,7 @@ impl Slurm<'_> {
     }
 
     fn enqueue(&mut self, id: RecordId) {
+        self.update_priorities();
         let record = &mut self.records[id];
         if record.accrues_from.is_none() && self.limits.try_to_accrue(id, record) {
             record.accrues_from = Some(self.now);

@@ -1,11 +1,14 @@
 //! The main scheduler: strict priority order, with no look ahead (sched_config.html).
 
+use smallvec::{SmallVec, smallvec};
+
 use super::Slurm;
 use super::limits::Stage;
 use super::queue::Entry;
+use super::record::Terms;
 use super::timers::Depth;
 use crate::alloc::Allocation;
-use crate::model::{AssociationId, IdVec, NodeSet, PartitionId, QosId, ReservationId, Seconds};
+use crate::model::{AssociationId, Id, IdVec, NodeSet, PartitionId, QosId, ReservationId, Seconds};
 
 pub(super) enum Attempt {
     Started,
@@ -17,20 +20,24 @@ pub(super) enum Attempt {
 /// What jobs that could not start have closed to those behind them.
 struct Blocks {
     open_nodes: NodeSet,
-    partitions: IdVec<PartitionId, bool>,
+    partitions: SmallVec<[bool; 16]>,
     partition_count: usize,
     reservations: Vec<ReservationId>,
+    /// Of the last job, if it could neither start nor block. A job like it fares the same.
+    passed: Option<Terms>,
 }
 
 impl Slurm<'_> {
     pub(super) fn main_pass(&mut self, depth: Depth) {
         let futile = self.main_pass_is_futile();
         if depth == Depth::Full {
-            self.timers.note_full_pass();
+            self.timers.note_full_pass(futile && !self.queue.is_empty());
         }
         if !futile {
+            self.update_priorities();
             self.walk_queue(depth);
             self.settle_records();
+            self.note_if_stuck();
         }
     }
 
@@ -38,19 +45,22 @@ impl Slurm<'_> {
         let (site, main) = (self.site, self.site.policy.main);
         let mut blocks = Blocks {
             open_nodes: self.occupancy.up.clone(),
-            partitions: site.partitions.map(|_| false),
+            partitions: smallvec![false; site.partitions.len()],
             partition_count: 0,
             reservations: Vec::new(),
+            passed: None,
         };
         let mut seen_in_partition: IdVec<PartitionId, u32> =
             main.partition_depth.map_or_else(IdVec::default, |_| site.partitions.map(|_| 0));
         let (mut seen, mut started) = (0, 0);
         for rank in 0.. {
             // **All blocked.** Once every partition with a queue is blocked, the rest would only be skipped.
-            let all_blocked = blocks.partition_count == self.queue.partitions_in_use() && site.reservations.is_empty();
+            let all_blocked =
+                blocks.partition_count == self.queue.partitions_in_use() && !self.queue.has_reserved_jobs();
             let Some(entry) = self.queue.get(rank).filter(|_| self.reference || !all_blocked) else { return };
-            // Only a start in this pass can have left an entry without a task.
-            while started == 0 || self.offers_task(entry.record) {
+            // Only a start of its own job or array in this pass can have left an entry without a task.
+            let mut is_fresh = started == 0 || entry.is_lone;
+            while std::mem::take(&mut is_fresh) || self.offers_task(entry.record) {
                 if let Some(most) = main.partition_depth {
                     seen_in_partition[entry.partition] += 1;
                     if seen_in_partition[entry.partition] > most {
@@ -65,9 +75,9 @@ impl Slurm<'_> {
                 seen += 1;
                 let blocked = match entry.terms.reservation {
                     Some(reservation) => blocks.reservations.contains(&reservation),
-                    None => blocks.partitions[entry.partition],
+                    None => blocks.partitions[entry.partition.index()],
                 };
-                if blocked || !self.start_or_block(&entry, &mut blocks) {
+                if blocked || blocks.passed == Some(entry.terms) || !self.start_or_block(&entry, &mut blocks) {
                     break;
                 }
                 started += 1;
@@ -78,6 +88,7 @@ impl Slurm<'_> {
     fn start_or_block(&mut self, entry: &Entry, blocks: &mut Blocks) -> bool {
         let (site, terms) = (self.site, &entry.terms);
         let held = self.limit_in_the_way(terms);
+        blocks.passed = None;
         let nodes_left = site.partitions[entry.partition].nodes.count_shared(&blocks.open_nodes);
         let too_few_left = nodes_left < self.shapes[terms.shape].demand.nodes.min;
         let must_block = match held {
@@ -87,6 +98,7 @@ impl Slurm<'_> {
             Some(_) => site.policy.main.limits_block,
             None => {
                 let mut nodes = self.shapes[terms.shape].demand.allowed.shared_with(&blocks.open_nodes);
+                self.timers.quiet_until = self.timers.quiet_until.min(self.last_start_before_reservation(terms));
                 if self.apply_reservations(terms, self.now, terms.planned_limit(), &mut nodes).starts > self.now {
                     return false;
                 }
@@ -99,6 +111,8 @@ impl Slurm<'_> {
         };
         if must_block && self.has_standing_to_reserve(entry) {
             self.block(entry, blocks);
+        } else if !must_block && held.is_some() && !self.reference {
+            blocks.passed = Some(*terms);
         }
         false
     }
@@ -109,7 +123,7 @@ impl Slurm<'_> {
             (Some(reservation), _) => blocks.reservations.push(reservation),
             (None, Some(required)) if required.len() >= demand.nodes.min => blocks.open_nodes.remove_all(required),
             (None, _) => {
-                blocks.partitions[entry.partition] = true;
+                blocks.partitions[entry.partition.index()] = true;
                 blocks.partition_count += 1;
                 blocks.open_nodes.remove_all(&self.site.partitions[entry.partition].nodes);
             }
@@ -152,11 +166,12 @@ impl Slurm<'_> {
 
     fn place_now(&mut self, entry: &Entry, mut nodes: NodeSet) -> Option<Allocation> {
         let demand = &self.shapes[entry.terms.shape].demand;
-        if !self.reference {
-            nodes.keep_only(&self.readiness.fits(&self.site.cluster, &self.occupancy, entry.terms.shape, demand).now);
-        }
         let states = &self.occupancy.states;
-        self.placer.place(demand, &nodes, |node| &states[node])
+        if self.reference {
+            return self.placer.place(demand, &nodes, |node| &states[node]);
+        }
+        nodes.keep_only(&self.readiness.fits(&self.site.cluster, &self.occupancy, entry.terms.shape, demand).now);
+        self.placer.place_among_roomy(demand, &nodes, |node| &states[node])
     }
 
     pub(super) fn is_under_usage_threshold(&mut self, qos: QosId, association: Option<AssociationId>) -> bool {

@@ -5,6 +5,7 @@ mod conditions;
 mod fair_share;
 mod forecast;
 mod hopefuls;
+mod lanes;
 mod lifecycle;
 mod limits;
 mod main_pass;
@@ -21,10 +22,13 @@ mod reservations;
 mod rules;
 mod shapes;
 mod slab;
+mod stuck;
 mod submit;
 mod tally;
 mod timers;
+mod turns;
 
+use self::backfill::Trails;
 use self::conditions::Conditions;
 use self::fair_share::FairShare;
 use self::forecast::Forecaster;
@@ -42,7 +46,9 @@ use self::submit::Directory;
 use self::timers::{Depth, Timers};
 use super::{Decision, Event, Mode, Scheduler};
 use crate::alloc::Placer;
-use crate::model::{Change, Clock, IdVec, NodeId, OutageKind, Outcome, PartitionId, Seconds, SimTime, Site, Snapshot};
+use crate::model::{
+    Change, Clock, FairShareFormula, IdVec, NodeId, OutageKind, Outcome, PartitionId, Seconds, SimTime, Site, Snapshot,
+};
 
 pub struct Slurm<'a> {
     site: &'a Site,
@@ -55,6 +61,8 @@ pub struct Slurm<'a> {
     conditions: Conditions,
     queue: Queue,
     priorities: Priorities<'a>,
+    /// Whether the queue has yet to get the priorities of the last tick.
+    priorities_are_old: bool,
     fair_share: FairShare<'a>,
     limits: Limits<'a>,
     occupancy: Occupancy,
@@ -62,6 +70,7 @@ pub struct Slurm<'a> {
     placer: Placer<'a>,
     forecaster: Forecaster<'a>,
     plan: Plan,
+    trails: Trails,
     /// Partitions that share nodes, even through others, have the same island.
     islands: IdVec<PartitionId, PartitionId>,
     /// Pending and running jobs, for MaxJobCount.
@@ -83,6 +92,7 @@ impl<'a> Slurm<'a> {
             conditions: Conditions::default(),
             queue: Queue::new(site, mode.reference),
             priorities: Priorities::new(site),
+            priorities_are_old: false,
             fair_share: FairShare::new(site, clock),
             limits: Limits::new(site),
             occupancy: Occupancy::new(&site.cluster, clock.start),
@@ -90,6 +100,7 @@ impl<'a> Slurm<'a> {
             placer: Placer::new(&site.cluster),
             forecaster: Forecaster::new(site, clock),
             plan: Plan::new(site, clock),
+            trails: Trails::default(),
             islands: hopefuls::islands(site),
             job_count: 0,
             reasons: mode.reasons.then(Reasons::default),
@@ -136,10 +147,24 @@ impl<'a> Slurm<'a> {
         self.fair_share.fix_classic_factors(&tick, runs.map(|(_, run)| run), pending.map(|(_, record)| record));
         self.limits.tick(self.now, &tick, self.occupancy.runs.values_mut());
         self.stop_jobs_over_budget();
+        self.timers.is_stuck &= !self.limits.counts_minutes;
         if !self.queue.is_empty() {
-            let (priorities, fair_share, now) = (&self.priorities, &mut self.fair_share, self.now);
-            self.queue.reprioritise(|entry| priorities.at_tick(now, entry, fair_share));
-            self.timers.note_change(now);
+            self.timers.note_change(self.now);
+            self.priorities_are_old = true;
+            let settings = &self.site.policy.priority;
+            let has_memory = settings.flags.increase_only || settings.formula != FairShareFormula::FairTree;
+            if self.reference || has_memory || self.reasons.is_some() {
+                self.update_priorities();
+            }
+        }
+    }
+
+    /// **Priorities on demand.** Under Fair Tree a tick's priorities follow from that tick alone, so they are worked
+    /// out only if something looks at the queue before the next.
+    fn update_priorities(&mut self) {
+        if std::mem::take(&mut self.priorities_are_old) {
+            let (priorities, fair_share) = (&self.priorities, &mut self.fair_share);
+            self.queue.reprioritise(|entry| priorities.at_tick(fair_share.last_tick(), entry, fair_share));
         }
     }
 
@@ -157,16 +182,16 @@ impl<'a> Slurm<'a> {
     /// Whether a pass can come out differently merely because time has gone by.
     fn time_matters(&self) -> bool {
         let policy = &self.site.policy;
-        policy.preemption.by.is_some()
-            || !self.site.reservations.is_empty()
-            || policy.backfill.min_age_to_reserve > Seconds::ZERO
+        policy.preemption.by.is_some() || policy.backfill.min_age_to_reserve > Seconds::ZERO
     }
 
     /// **Quiet queue.** A main pass changes nothing if the queue is empty, or if a full pass started nothing and
     /// nothing has happened since.
     fn main_pass_is_futile(&self) -> bool {
         !self.reference
-            && (self.queue.is_empty() || (self.timers.is_unchanged_since_full_pass() && !self.time_matters()))
+            && (self.queue.is_empty()
+                || self.timers.is_stuck
+                || (self.timers.is_unchanged_since_full_pass(self.now) && !self.time_matters()))
     }
 }
 
@@ -202,6 +227,7 @@ impl Scheduler for Slurm<'_> {
     }
 
     fn snapshot(&mut self, now: SimTime) -> Option<Snapshot> {
+        self.update_priorities();
         let mut priorities: Vec<_> = self
             .queue
             .iter()

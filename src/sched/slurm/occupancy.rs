@@ -44,6 +44,16 @@ impl Turn {
     const JOB_BITS: u32 = 25;
     pub const NOW: Self = Self(0);
     pub const NEVER: Self = Self(u64::MAX);
+
+    /// Rises with the turn. Those some 68 years on all have the last.
+    pub fn second(self) -> i32 {
+        (self.0 >> Self::JOB_BITS).min(i32::MAX as u64) as i32
+    }
+
+    /// Whether no later turn has the same [`Self::second`].
+    pub fn ends_its_second(self) -> bool {
+        self == Self::NOW || (self.0.trailing_ones() >= Self::JOB_BITS && self.second() < i32::MAX)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -52,8 +62,9 @@ pub struct Lease {
     pub run: RunId,
     /// On one node's list, which of the job's grants this is.
     grant: u32,
-    /// On the cluster's list, the job's node if it has only one.
-    only_node: Option<NodeId>,
+    /// The job's nodes as one word of a [`NodeSet`]. Zero if they do not lie within one.
+    word: u32,
+    nodes: u64,
 }
 
 pub struct Occupancy {
@@ -102,19 +113,16 @@ impl Occupancy {
         Turn(self.turn_at(run.due - Seconds::ONE).0 + 1 + run.record.job.index() as u64)
     }
 
-    /// How many running jobs are due by `time`.
-    pub fn count_due_by(&self, time: SimTime) -> usize {
-        let last = self.turn_at(time);
-        self.by_turn.partition_point(|lease| lease.turn <= last)
-    }
-
     pub fn occupy(&mut self, run: Run) -> RunId {
         let (turn, job) = (self.turn_of(&run), run.record.job);
         let id = self.runs.insert(run);
         let allocation = &self.runs[id].allocation;
         let insert =
             |list: &mut Vec<Lease>, lease: Lease| list.insert(list.partition_point(|other| other.turn < turn), lease);
-        let lease = Lease { turn, run: id, grant: 0, only_node: (allocation.len() == 1).then(|| allocation[0].node) };
+        let word = allocation.first().map_or(0, |grant| grant.node.index() / 64);
+        let bits =
+            allocation.iter().map(|grant| (grant.node.index() / 64 == word).then(|| 1 << (grant.node.index() % 64)));
+        let lease = Lease { turn, run: id, grant: 0, word: word as u32, nodes: bits.sum::<Option<u64>>().unwrap_or(0) };
         insert(&mut self.by_turn, lease);
         for (position, grant) in allocation.iter().enumerate() {
             self.states[grant.node].take(grant);
@@ -166,10 +174,11 @@ impl Occupancy {
         &self.runs[lease.run].allocation[lease.grant as usize]
     }
 
+    #[inline(always)]
     pub fn touches(&self, lease: &Lease, nodes: &NodeSet) -> bool {
-        match lease.only_node {
-            Some(node) => nodes.contains(node),
-            None => self.runs[lease.run].allocation.iter().any(|grant| nodes.contains(grant.node)),
+        match lease.nodes {
+            0 => self.runs[lease.run].allocation.iter().any(|grant| nodes.contains(grant.node)),
+            own => own & nodes.words()[lease.word as usize] != 0,
         }
     }
 

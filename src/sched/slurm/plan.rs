@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
-use smallvec::SmallVec;
 
-use crate::model::{Change, Clock, IdVec, NodeId, NodeSet, Seconds, SimTime, Site};
+use super::lanes::{self, Lanes, WIDTH};
+use crate::model::{Change, Clock, Id, IdVec, NodeId, NodeSet, Seconds, SimTime, Site};
 
 pub struct Plan {
     epoch: SimTime,
@@ -14,10 +14,11 @@ pub struct Plan {
     end_rounds_up: bool,
     span: Range<SimTime>,
     /// Each node's promised stretches in order, those that touch being joined.
-    promised: IdVec<NodeId, SmallVec<[Range<SimTime>; 3]>>,
-    /// The first of them again, which is nearly always the one that is asked about.
-    first: IdVec<NodeId, Range<SimTime>>,
+    promised: IdVec<NodeId, Vec<Range<SimTime>>>,
+    lanes: Vec<Lanes>,
     planned: NodeSet,
+    /// In the order made. One that lasts to the end of the plan never ends.
+    pub promises: Vec<(NodeId, Range<SimTime>)>,
     /// Slurm cuts its table of slots at each, and stops when there are too many.
     boundaries: FxHashSet<SimTime>,
 }
@@ -30,18 +31,23 @@ impl Plan {
             window: site.policy.backfill.window,
             end_rounds_up: site.policy.version.has(Change::PlanEndRoundsUp),
             span: clock.start..clock.start,
-            promised: site.cluster.nodes.map(|_| SmallVec::new()),
-            first: site.cluster.nodes.map(|_| clock.start..clock.start),
+            promised: site.cluster.nodes.map(|_| Vec::new()),
+            lanes: vec![Lanes::UNPLANNED; site.cluster.nodes.len().div_ceil(WIDTH)],
             planned: site.cluster.no_nodes(),
+            promises: Vec::new(),
             boundaries: FxHashSet::default(),
         }
     }
 
     pub fn begin(&mut self, now: SimTime) {
         self.span = now.floor(self.epoch, self.resolution)..(now + self.window).floor(self.epoch, self.resolution);
-        self.planned.iter().for_each(|node| self.promised[node].clear());
+        for node in self.planned.iter() {
+            self.promised[node].clear();
+            self.lanes[node.index() / WIDTH].set(node.index() % WIDTH, 0, lanes::NEVER..lanes::NEVER);
+        }
         self.planned.clear();
         self.boundaries.clear();
+        self.promises.clear();
     }
 
     pub fn end(&self) -> SimTime {
@@ -72,15 +78,45 @@ impl Plan {
     /// others comes free.
     pub fn keep_free(&self, start: SimTime, limit: Seconds, nodes: &mut NodeSet) -> SimTime {
         let mut next_free = SimTime::NEVER;
-        nodes.retain_among(&self.planned, |node| {
-            let (first, never) = (&self.first[node], SimTime::NEVER..SimTime::NEVER);
-            let later = || self.promised[node].iter().find(|stretch| stretch.end > start).unwrap_or(&never);
-            let next = if first.end > start { first } else { later() };
-            let busy_until = std::hint::select_unpredictable(next.start <= start + limit, next.end, SimTime::NEVER);
-            next_free = next_free.min(busy_until);
-            busy_until == SimTime::NEVER
+        nodes.retain(|node| {
+            let next = self.promised[node].iter().find(|stretch| stretch.end > start);
+            let in_the_way = next.filter(|next| next.start <= start + limit);
+            in_the_way.inspect(|stretch| next_free = next_free.min(stretch.end)).is_none()
         });
         if next_free < self.span.end { next_free } else { SimTime::NEVER }
+    }
+
+    /// The same as [`Self::keep_free`].
+    pub fn keep_free_by_lanes(&mut self, start: SimTime, limit: Seconds, nodes: &mut NodeSet) -> SimTime {
+        let origin = self.span.start;
+        let offset = |time: SimTime| (time - origin).0.min(i64::from(lanes::NEVER) - 1) as i32;
+        let (from, until, mut next_free) = (offset(start), offset(start + limit), lanes::NEVER);
+        let words = nodes.words_mut().iter_mut().zip(self.planned.words()).zip(self.lanes.chunks_mut(64 / WIDTH));
+        for (place, ((word, planned), pair)) in
+            words.enumerate().filter(|(_, ((word, planned), _))| **word & **planned != 0)
+        {
+            for (half, lanes) in pair.iter_mut().enumerate() {
+                let among = ((*word & planned) >> (half * WIDTH)) as u32;
+                if among == 0 {
+                    continue;
+                }
+                let mut outdated = lanes.outdated(from) & among;
+                while outdated != 0 {
+                    let lane = outdated.trailing_zeros() as usize;
+                    let stretches = self.promised[NodeId::at(place * 64 + half * WIDTH + lane)].as_slice();
+                    let over = stretches.iter().filter(|stretch| stretch.end <= start).count();
+                    let next = stretches
+                        .get(over)
+                        .map_or(lanes::NEVER..lanes::NEVER, |next| offset(next.start)..offset(next.end));
+                    lanes.set(lane, stretches[..over].last().map_or(0, |before| offset(before.end)), next);
+                    outdated &= outdated - 1;
+                }
+                let (promised, first_end) = lanes.promised_by(until, among);
+                *word &= !(u64::from(promised) << (half * WIDTH));
+                next_free = next_free.min(first_end);
+            }
+        }
+        Some(origin + Seconds(next_free.into())).filter(|&time| time < self.span.end).unwrap_or(SimTime::NEVER)
     }
 
     pub fn is_promised(&self, node: NodeId, slots: &Range<SimTime>) -> bool {
@@ -97,16 +133,23 @@ impl Plan {
         );
         for node in nodes {
             self.planned.insert(node);
+            self.promises.push((node, slots.start..if slots.end < self.span.end { slots.end } else { SimTime::NEVER }));
             let stretches = &mut self.promised[node];
-            let first = stretches.partition_point(|stretch| stretch.end < slots.start);
-            let beyond = stretches.partition_point(|stretch| stretch.start <= slots.end);
-            if first == beyond {
-                stretches.insert(first, slots.clone());
-            } else {
-                stretches[first] = stretches[first].start.min(slots.start)..stretches[beyond - 1].end.max(slots.end);
-                stretches.drain(first + 1..beyond);
+            let first = stretches.iter().filter(|stretch| stretch.end < slots.start).count();
+            let touching = stretches[first..].iter().take_while(|stretch| stretch.start <= slots.end).count();
+            match touching {
+                0 if first == stretches.len() => stretches.push(slots.clone()),
+                0 => stretches.insert(first, slots.clone()),
+                _ => {
+                    stretches[first] =
+                        stretches[first].start.min(slots.start)..stretches[first + touching - 1].end.max(slots.end)
+                }
             }
-            self.first[node] = stretches[0].clone();
+            if touching > 1 {
+                stretches.drain(first + 1..first + touching);
+            }
+            // No time is both before and after this, so the lane is looked up again.
+            self.lanes[node.index() / WIDTH].set(node.index() % WIDTH, lanes::NEVER, 0..0);
         }
     }
 }

@@ -79,6 +79,7 @@ pub struct Queue {
     of_shape: FxHashMap<ShapeId, u32>,
     in_partition: IdVec<PartitionId, u32>,
     partitions_in_use: usize,
+    with_reservation: usize,
     /// Under `preempt/qos`, the QOS that each may preempt.
     preempts: Option<IdVec<QosId, Vec<QosId>>>,
     needs_promotion: bool,
@@ -95,6 +96,7 @@ impl Queue {
             of_shape: FxHashMap::default(),
             in_partition: site.partitions.map(|_| 0),
             partitions_in_use: 0,
+            with_reservation: 0,
             preempts: by_qos.then(|| site.accounts.qos.map(|qos| qos.preempts.clone())),
             needs_promotion: false,
         }
@@ -102,6 +104,19 @@ impl Queue {
 
     pub fn is_empty(&self) -> bool {
         self.partitions_in_use == 0
+    }
+
+    pub fn has_reserved_jobs(&self) -> bool {
+        self.with_reservation > 0
+    }
+
+    pub fn len(&self) -> usize {
+        self.front.len() + self.back.len()
+    }
+
+    /// For each place below [`Self::len`], another entry.
+    pub fn in_any_order(&self, place: usize) -> Entry {
+        *self.front.get(place).unwrap_or_else(|| &self.back[place - self.front.len()])
     }
 
     pub fn partitions_in_use(&self) -> usize {
@@ -157,6 +172,7 @@ impl Queue {
     pub fn insert(&mut self, entry: Entry) {
         self.partitions_in_use += usize::from(self.in_partition[entry.partition] == 0);
         self.in_partition[entry.partition] += 1;
+        self.with_reservation += usize::from(entry.terms.reservation.is_some());
         *self.of_shape.entry(entry.terms.shape).or_default() += 1;
         if self.preempts.is_some() {
             self.front.push_back(entry);
@@ -194,6 +210,7 @@ impl Queue {
             None => self.back.swap_remove(self.back.iter().rposition(|entry| entry.record == record)?),
         };
         self.in_partition[entry.partition] -= 1;
+        self.with_reservation -= usize::from(entry.terms.reservation.is_some());
         if let Some(others @ 1..) = self.of_shape.remove(&entry.terms.shape).map(|count| count - 1) {
             self.of_shape.insert(entry.terms.shape, others);
         }

@@ -26,7 +26,7 @@ impl Slurm<'_> {
         let mut first_room = site.cluster.nodes.map(|_| Turn::NEVER);
         for &shape in sure_below.keys() {
             let demand = &self.shapes[shape].demand;
-            let turns = self.readiness.fits(&site.cluster, &self.occupancy, shape, demand).turns(
+            let turns = self.readiness.fits(&site.cluster, &self.occupancy, shape, demand).update_turns(
                 &site.cluster,
                 &self.occupancy,
                 demand,

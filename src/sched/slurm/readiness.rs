@@ -3,8 +3,9 @@
 
 use super::occupancy::{Occupancy, Turn};
 use super::shapes::ShapeId;
+use super::turns::Turns;
 use crate::alloc::{Demand, has_room};
-use crate::model::{Cluster, Id, IdVec, NodeId, NodeSet};
+use crate::model::{Cluster, Id, NodeId, NodeSet};
 
 /// Past this many remembered (shape, node) pairs, all are forgotten.
 const MOST_PAIRS: usize = 4_000_000;
@@ -12,7 +13,7 @@ const MOST_PAIRS: usize = 4_000_000;
 pub struct Fits {
     pub now: NodeSet,
     /// Valid outside `stale`.
-    turns: IdVec<NodeId, Turn>,
+    turns: Turns,
     stale: NodeSet,
     seen_changes: usize,
 }
@@ -36,7 +37,7 @@ impl Readiness {
         let is_new = slot.is_none();
         let fits = slot.get_or_insert_with(|| Fits {
             now: cluster.no_nodes(),
-            turns: cluster.nodes.map(|_| Turn::NEVER),
+            turns: Turns::never(cluster.nodes.len()),
             stale: cluster.no_nodes(),
             seen_changes: 0,
         });
@@ -52,13 +53,18 @@ impl Readiness {
         }
         fits
     }
+
+    /// As [`Fits::update_turns`] left them.
+    pub fn turns(&self, shape: ShapeId) -> Option<&Turns> {
+        Some(&self.shapes.get(shape.index())?.as_ref()?.turns)
+    }
 }
 
 impl Fits {
     /// For each allowed node, the last job that must end before the shape has room there.
-    pub fn turns(&mut self, cluster: &Cluster, occupancy: &Occupancy, demand: &Demand) -> &IdVec<NodeId, Turn> {
+    pub fn update_turns(&mut self, cluster: &Cluster, occupancy: &Occupancy, demand: &Demand) -> &Turns {
         for node in self.stale.iter() {
-            self.turns[node] = if self.now.contains(node) {
+            let turn = if self.now.contains(node) {
                 Turn::NOW
             } else {
                 let mut state = occupancy.states[node].clone();
@@ -68,6 +74,7 @@ impl Fits {
                 });
                 enough.map_or(Turn::NEVER, |lease| lease.turn)
             };
+            self.turns.set(node, turn);
         }
         self.stale.clear();
         &self.turns

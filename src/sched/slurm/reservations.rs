@@ -48,6 +48,7 @@ impl Slurm<'_> {
     }
 
     /// Leaves in `nodes` those that a job may use for `limit` from `start`.
+    #[inline]
     pub(super) fn apply_reservations(
         &self,
         terms: &Terms,
@@ -69,6 +70,14 @@ impl Slurm<'_> {
             }
         }
         times
+    }
+
+    /// The last second in which the job could start and end before a reservation that is not yet in its way.
+    pub(super) fn last_start_before_reservation(&self, terms: &Terms) -> SimTime {
+        let fixed = self.site.reservations.iter().filter(|reservation| reservation.floats_ahead.is_none());
+        let last_starts =
+            fixed.filter_map(|other| Some(other.occurrence(self.now, self.now)?.start - terms.planned_limit()));
+        last_starts.filter(|&last| last >= self.now).min().unwrap_or(SimTime::NEVER)
     }
 
     /// When the reservation in which a job starts now will end.

@@ -29,6 +29,10 @@ pub struct Timers {
     /// Of anything that can let a job start, other than ticks and repeating reservations.
     last_event: SimTime,
     changed_since_full_pass: bool,
+    /// Until then no reservation comes into the way of a job that the last full pass tried.
+    pub quiet_until: SimTime,
+    /// Whether no job can start until something happens. Any event clears it.
+    pub is_stuck: bool,
     /// Counts up with every change, so that an observer can tell whether to look again.
     pub revision: u64,
 }
@@ -54,6 +58,8 @@ impl Timers {
             last_change: origin,
             last_event: origin,
             changed_since_full_pass: true,
+            quiet_until: SimTime::NEVER,
+            is_stuck: false,
             revision: 0,
         }
     }
@@ -66,6 +72,7 @@ impl Timers {
     /// The queue has changed in a way that wakes neither scheduler, as when a begin time arrives.
     pub fn note_quiet_event(&mut self, now: SimTime) {
         self.last_event = now;
+        self.is_stuck = false;
         self.changed_since_full_pass = true;
         self.revision += 1;
     }
@@ -78,6 +85,7 @@ impl Timers {
 
     pub fn note_event(&mut self, now: SimTime) {
         self.last_event = now;
+        self.is_stuck = false;
         self.note_change(now);
     }
 
@@ -117,6 +125,7 @@ impl Timers {
     pub fn take_reservation_boundary(&mut self, now: SimTime, site: &Site) {
         if now >= self.next_reservation_boundary {
             self.next_reservation_boundary = next_boundary(site, now);
+            self.is_stuck = false;
             self.note_change(now);
         }
     }
@@ -144,12 +153,15 @@ impl Timers {
     }
 
     /// Called before a full pass, so that its own starts count as changes.
-    pub fn note_full_pass(&mut self) {
+    pub fn note_full_pass(&mut self, is_skipped: bool) {
         self.changed_since_full_pass = false;
+        if !is_skipped {
+            self.quiet_until = SimTime::NEVER;
+        }
     }
 
-    pub fn is_unchanged_since_full_pass(&self) -> bool {
-        !self.changed_since_full_pass
+    pub fn is_unchanged_since_full_pass(&self, now: SimTime) -> bool {
+        !self.changed_since_full_pass && now <= self.quiet_until
     }
 
     /// Backfill sleeps, then runs as soon as something has changed in or since the second of its last pass.
@@ -170,7 +182,8 @@ impl Timers {
     pub fn next_wake(&self, now: SimTime, may_sleep: bool) -> SimTime {
         let main = match self.pass_requested {
             true => self.next_full_pass.min(self.next_requested_pass()),
-            false if may_sleep => SimTime::NEVER,
+            false if may_sleep && (self.is_stuck || self.quiet_until == SimTime::NEVER) => SimTime::NEVER,
+            false if may_sleep => self.next_full_pass.max(self.quiet_until + Seconds::ONE),
             false => self.next_full_pass,
         };
         main.min(self.next_tick).min(self.next_backfill()).min(self.next_reservation_boundary).max(now + Seconds::ONE)

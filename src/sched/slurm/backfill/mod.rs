@@ -1,10 +1,12 @@
 //! The backfill scheduler: conservative, over whole nodes, and from scratch in every pass (sched_config.html).
 
 mod search;
+mod trail;
 
 use rustc_hash::FxHashMap;
 
-use self::search::Search;
+use self::search::Likeness;
+pub use self::trail::Trails;
 use super::Slurm;
 use super::hopefuls::Hopefuls;
 use super::queue::Entry;
@@ -31,7 +33,8 @@ struct Pass {
     /// The ranks of the entries skipped so far.
     put_off: Vec<usize>,
     plans: u64,
-    last_search: Option<(Search, Tried)>,
+    /// The last job, if it was passed over, and whether it counted as tested.
+    last_passed: Option<(Likeness, bool)>,
     tested: u32,
     started: u32,
     counts: FxHashMap<Capped, u32>,
@@ -51,7 +54,8 @@ impl Slurm<'_> {
     pub(super) fn backfill(&mut self) {
         if self.reference {
             self.run_pass(Pass::default());
-        } else if !self.queue.is_empty() {
+        } else if !self.queue.is_empty() && !self.timers.is_stuck {
+            self.update_priorities();
             self.run_shortened_pass();
         }
         self.settle_records();
@@ -106,6 +110,7 @@ impl Slurm<'_> {
     fn run_pass(&mut self, mut pass: Pass) -> Tried {
         let settings = self.site.policy.backfill;
         self.plan.begin(self.now);
+        self.trails.forget();
         if settings.plan_running_jobs {
             self.plan_exclusive_runs();
         }
@@ -144,6 +149,7 @@ impl Slurm<'_> {
             match self.try_entry(entry, pass) {
                 Tried::Started => {
                     pass.started += 1;
+                    self.trails.forget();
                     pass.hopefuls.iter_mut().for_each(|hopefuls| self.strike_after_start(hopefuls));
                 }
                 Tried::Planned => {

@@ -1,7 +1,6 @@
 //! Backfill's search for one job's slot: start it now, plan it for later, or pass it over.
 
-use std::ops::Range;
-
+use super::trail::{Seeker, Step};
 use super::{Capped, Pass, Tried};
 use crate::alloc::Tenancy;
 use crate::model::{NodeSet, Seconds, SimTime};
@@ -9,29 +8,25 @@ use crate::sched::slurm::Slurm;
 use crate::sched::slurm::forecast::{Forecast, Question};
 use crate::sched::slurm::limits::Stage;
 use crate::sched::slurm::main_pass::Attempt;
-use crate::sched::slurm::occupancy::RunId;
 use crate::sched::slurm::queue::Entry;
 use crate::sched::slurm::shapes::ShapeId;
 
 /// All that the search for a slot depends on, other than the plan.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Likeness {
+pub(super) struct Likeness {
     shape: ShapeId,
     limit: Seconds,
     is_futile: bool,
     may_reserve: bool,
 }
 
-/// **Like the last.** If the job before was alike and got no plan, this one fares the same. If it got one, that plan
-/// lies after every slot that had too few nodes or no room in time, so all but the last of those fail again.
-#[derive(Clone, Copy)]
-pub(super) struct Search {
+struct Search {
     likeness: Likeness,
     may_start: bool,
     /// Towards `bf_max_job_test`.
     counted: bool,
-    /// The last such slot. [`SimTime::NEVER`] if the job got as far as starting, which teaches nothing about the next.
-    resume_from: SimTime,
+    tried_to_start: bool,
+    trail: Option<usize>,
 }
 
 impl Slurm<'_> {
@@ -51,67 +46,83 @@ impl Slurm<'_> {
             is_futile,
             may_reserve: self.may_reserve(entry, pass),
         };
-        let mut search = Search { likeness, may_start: held.is_none(), counted: false, resume_from: self.now };
-        let tried = match pass.last_search.take().filter(|(last, _)| last.likeness == likeness) {
-            Some((last, Tried::Passed)) => {
-                search = last;
-                Tried::Passed
-            }
-            Some((last, _)) if last.resume_from > self.now => {
-                search.resume_from = last.resume_from;
-                match self.search(entry, &mut search, pass) {
-                    // A slot that was passed over may have had enough nodes to count.
-                    Tried::Passed if !search.counted => {
-                        search.resume_from = self.now;
-                        self.search(entry, &mut search, pass)
-                    }
-                    tried => tried,
-                }
-            }
-            _ => self.search(entry, &mut search, pass),
-        };
+        // **Like the last.** If the job before was alike and was passed over, nothing has changed for this one.
+        if let Some((_, counted)) = pass.last_passed.filter(|&(last, _)| last == likeness) {
+            pass.tested += u32::from(counted);
+            return Tried::Passed;
+        }
+        let mut search =
+            Search { likeness, may_start: held.is_none(), counted: false, tried_to_start: false, trail: None };
+        let tried = self.search(entry, &mut search, pass);
+        search.trail.inspect(|&trail| self.trails.get(trail).end());
         pass.tested += u32::from(search.counted && tried != Tried::InDoubt);
-        let is_plain = !self.reference && self.site.policy.preemption.by.is_none() && self.site.reservations.is_empty();
-        let got_to_start = search.resume_from == SimTime::NEVER;
-        pass.last_search = (is_plain && !got_to_start).then_some((search, tried));
+        let holds_for_next = self.are_searches_alike() && tried == Tried::Passed && !search.tried_to_start;
+        pass.last_passed = holds_for_next.then_some((likeness, search.counted));
         tried
+    }
+
+    /// Whether a search depends only on its [`Likeness`] and the plan.
+    fn are_searches_alike(&self) -> bool {
+        !self.reference && self.site.policy.preemption.by.is_none() && self.site.reservations.is_empty()
     }
 
     /// Tries slot after slot until the job starts, is planned, or has nowhere left to go.
     fn search(&mut self, entry: &Entry, search: &mut Search, pass: &mut Pass) -> Tried {
-        let (now, policy, Likeness { limit, is_futile, may_reserve, .. }) =
+        let (now, policy, Likeness { shape, limit, is_futile, may_reserve }) =
             (self.now, &self.site.policy, search.likeness);
-        let demand = &self.shapes[entry.terms.shape].demand;
+        let (cluster, demand) = (&self.site.cluster, &self.shapes[shape].demand);
         let (usable, nodes_needed, required) =
             (demand.allowed.shared_with(&self.occupancy.up), demand.nodes.min, demand.required.clone());
         let victims = self.preemptable(entry, &usable);
-        let (mut from, mut all_were_hopeless) = (search.resume_from, true);
+        let knows_turns = !self.reference && victims.is_empty() && !is_futile;
+        if knows_turns {
+            self.readiness.fits(cluster, &self.occupancy, shape, demand).update_turns(cluster, &self.occupancy, demand);
+        }
+        let has_trail =
+            knows_turns && may_reserve && required.is_none() && self.plan.slot_count() < policy.backfill.max_slots;
+        search.trail = (has_trail && self.are_searches_alike())
+            .then(|| self.trails.begin(shape, limit, &usable, &self.plan.promises));
+        let (mut from, mut nodes) = (now, usable.clone());
         loop {
-            let mut nodes = usable.clone();
+            if let Some((trail, turns)) = search.trail.zip(self.readiness.turns(shape)) {
+                let seeker =
+                    Seeker { limit, nodes_needed, words: usable.words().len(), occupancy: &self.occupancy, turns };
+                let (to, counts) = self.trails.get(trail).follow(from, &seeker);
+                (from, search.counted) = (to, search.counted || counts);
+            }
+            nodes.clone_from(&usable);
             let reserved = self.apply_reservations(&entry.terms, from, limit, &mut nodes);
             if reserved.starts > now + policy.backfill.window {
                 return Tried::Passed;
             }
             from = reserved.starts;
-            let mut next = self.plan.keep_free(from, limit, &mut nodes);
+            let mut next = match self.reference {
+                true => self.plan.keep_free(from, limit, &mut nodes),
+                false => self.plan.keep_free_by_lanes(from, limit, &mut nodes),
+            };
             if reserved.first_end + Seconds::ONE < self.plan.end() {
                 next = next.min(reserved.first_end + Seconds::ONE);
             }
             let mut forecast = Forecast::TooEarly;
             // Only an entry that finds enough unplanned nodes counts towards bf_max_job_test.
-            if nodes.len() >= nodes_needed && required.as_ref().is_none_or(|required| required.is_within(&nodes)) {
+            let counts =
+                nodes.has_at_least(nodes_needed) && required.as_ref().is_none_or(|required| required.is_within(&nodes));
+            if counts {
                 search.counted = true;
                 if is_futile {
                     return Tried::Passed;
                 }
-                forecast = self.forecast(entry, &nodes, from..next, &victims);
+                let (demand, turns) = (&self.shapes[shape].demand, self.readiness.turns(shape).filter(|_| knows_turns));
+                let question = Question { demand, nodes: &nodes, now, slot: from..next, victims: &victims, turns };
+                forecast = self.forecaster.earliest_start(&self.occupancy, &question);
             }
-            all_were_hopeless &= forecast == Forecast::TooEarly;
-            search.resume_from = if all_were_hopeless { from } else { search.resume_from };
+            let released = (forecast != Forecast::TooEarly).then_some(self.forecaster.released);
+            let failed = Step { from, next, to: next, released, counts };
             let Forecast::Starts(mut start) = forecast else {
                 if next == SimTime::NEVER || !may_reserve {
                     return Tried::Passed;
                 }
+                search.trail.inspect(|&trail| self.trails.get(trail).record(failed, &nodes));
                 from = next;
                 continue;
             };
@@ -119,7 +130,7 @@ impl Slurm<'_> {
                 start = now + Seconds::ONE;
             }
             if start == now {
-                search.resume_from = SimTime::NEVER;
+                search.tried_to_start = true;
                 if let Some(tried) = search.may_start.then(|| self.start_now(entry, &nodes, pass)).flatten() {
                     return tried;
                 }
@@ -132,6 +143,7 @@ impl Slurm<'_> {
             }
             let slots = self.plan.slots_for(start, limit);
             if start > from && self.forecaster.chosen().any(|node| self.plan.is_promised(node, &slots)) {
+                search.trail.inspect(|&trail| self.trails.get(trail).record(Step { to: start, ..failed }, &nodes));
                 from = start;
                 continue;
             }
@@ -173,15 +185,6 @@ impl Slurm<'_> {
                 *pass.counts.entry(key).or_default() += 1;
             }
         }
-    }
-
-    fn forecast(&mut self, entry: &Entry, nodes: &NodeSet, slot: Range<SimTime>, victims: &[RunId]) -> Forecast {
-        let (cluster, occupancy, demand) =
-            (&self.site.cluster, &self.occupancy, &self.shapes[entry.terms.shape].demand);
-        let turns = (!self.reference && victims.is_empty()).then(|| {
-            self.readiness.fits(cluster, occupancy, entry.terms.shape, demand).turns(cluster, occupancy, demand)
-        });
-        self.forecaster.earliest_start(occupancy, &Question { demand, nodes, now: self.now, slot, victims, turns })
     }
 
     /// A `--time-min` job is lengthened towards `--time`, up to the first planned use of its nodes.

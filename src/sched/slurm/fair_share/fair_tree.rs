@@ -47,9 +47,12 @@ impl Ranking {
             };
         }
         let level = &self.level_factor;
-        siblings.sort_by(|&a, &b| {
-            level[b].total_cmp(&level[a]).then(self.is_user[b].cmp(&self.is_user[a])).then(a.cmp(&b))
-        });
+        let order = |&a: &AssociationId, &b: &AssociationId| {
+            level[b].total_cmp(&level[a]).then_with(|| self.is_user[b].cmp(&self.is_user[a]).then(a.cmp(&b)))
+        };
+        if !siblings.is_sorted_by(|a, b| order(a, b).is_le()) {
+            siblings.sort_by(order);
+        }
         for (position, &id) in siblings.iter().enumerate() {
             if position > 0 {
                 tied = self.level_factor[id] == self.level_factor[siblings[position - 1]];

@@ -94,6 +94,10 @@ pub struct FairShare<'a> {
     ended: PerAssociation<f64>,
     /// Of jobs that were running at the last tick and still are.
     steady_rate: PerAssociation<u128>,
+    /// The same again, since a tick would spend most of its time converting them.
+    steady_rate_as_real: PerAssociation<f64>,
+    /// [`Decay::over`] one period.
+    kept_each_period: f64,
     started_since_tick: FxHashMap<JobId, (AssociationId, u128, SimTime)>,
     factors: PerAssociation<f64>,
     ranking: fair_tree::Ranking,
@@ -116,6 +120,8 @@ impl<'a> FairShare<'a> {
             charged: (0..=settings.calc_period.0.min(3600) + 1).map(|span| decay.charged(Seconds(span))).collect(),
             last_tick: clock.start,
             steady_rate: site.accounts.associations.map(|_| 0),
+            steady_rate_as_real: zeros.clone(),
+            kept_each_period: decay.over(settings.calc_period),
             started_since_tick: FxHashMap::default(),
             ranking: fair_tree::Ranking::new(&tree),
             ranked: false,
@@ -140,6 +146,10 @@ impl<'a> FairShare<'a> {
         rate as f64 / RATE_UNIT * self.charged.get(span.0 as usize).copied().unwrap_or_else(|| self.decay.charged(span))
     }
 
+    fn set_steady_rate(&mut self, association: AssociationId, rate: u128) {
+        (self.steady_rate[association], self.steady_rate_as_real[association]) = (rate, rate as f64);
+    }
+
     fn rate_of(&self, run: &Run) -> Option<(AssociationId, u128)> {
         Some((run.record.association.filter(|_| self.settings.multifactor)?, (run.rate.min(1e18) * RATE_UNIT) as u128))
     }
@@ -154,7 +164,7 @@ impl<'a> FairShare<'a> {
     pub fn job_ended(&mut self, now: SimTime, run: &Run) -> Option<Decay> {
         if let Some((association, rate)) = self.rate_of(run) {
             if self.started_since_tick.remove(&run.record.job).is_none() {
-                self.steady_rate[association] -= rate;
+                self.set_steady_rate(association, self.steady_rate[association] - rate);
             }
             self.ended[association] += self.charge(rate, now - run.start.max(self.last_tick));
         }
@@ -175,17 +185,20 @@ impl<'a> FairShare<'a> {
             let usage = self.usage_now();
             self.classic.update_accounts(&self.tree, &usage);
         }
-        let (kept, per_unit) = (self.decay.over(elapsed), self.charge(1, elapsed));
-        for ((usage, ended), &rate) in self.usage.iter_mut().zip(self.ended.iter_mut()).zip(self.steady_rate.iter()) {
+        let kept = if elapsed == self.settings.calc_period { self.kept_each_period } else { self.decay.over(elapsed) };
+        let (per_unit, rates) = (self.charge(1, elapsed), self.steady_rate_as_real.iter());
+        for ((usage, ended), rate) in self.usage.iter_mut().zip(self.ended.iter_mut()).zip(rates) {
             let decayed = (*usage + std::mem::take(ended)) * kept;
-            *usage =
-                if decayed < FORGOTTEN { 0.0 } else { decayed } + if rate == 0 { 0.0 } else { rate as f64 * per_unit };
+            *usage = if decayed < FORGOTTEN { 0.0 } else { decayed } + rate * per_unit;
         }
-        let mut started: Vec<_> = self.started_since_tick.drain().map(|(_, started)| started).collect();
+        let mut started = Vec::new();
+        if !self.started_since_tick.is_empty() {
+            started.extend(self.started_since_tick.drain().map(|(_, started)| started));
+        }
         started.sort_unstable();
         for (association, rate, start) in started {
             self.usage[association] += self.charge(rate, now - start);
-            self.steady_rate[association] += rate;
+            self.set_steady_rate(association, self.steady_rate[association] + rate);
         }
         self.last_tick = now;
         self.ranked = false;

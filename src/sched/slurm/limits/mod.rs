@@ -39,7 +39,7 @@ pub struct Limits<'a> {
     tallies: IdVec<TallyId, Tally>,
     tally_ids: FxHashMap<TallyKey, TallyId>,
     /// Whether any limit is on minutes, which few sites need counted.
-    counts_minutes: bool,
+    pub counts_minutes: bool,
     /// Jobs that wait for a place under an accrue limit, oldest first, and those that hold one.
     awaiting_accrual: BTreeSet<(JobId, RecordId)>,
     accruing: BTreeSet<RecordId>,
