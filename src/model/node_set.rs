@@ -1,32 +1,56 @@
 //! Sets of nodes, and of one node's devices, as bits.
 
-use smallvec::{SmallVec, smallvec};
-
 use super::{Id, NodeId};
 
+const FEW: usize = 2;
+
 /// Every set that meets another must have been made for the same number of nodes.
-#[derive(Debug, Default, PartialEq, Eq, Hash)]
-pub struct NodeSet {
-    words: SmallVec<[u64; 4]>,
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct NodeSet(Words);
+
+/// A small cluster's sets need no allocation, and their operations no loop.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Words {
+    Few([u64; FEW]),
+    Many(Box<[u64]>),
+}
+
+impl Default for NodeSet {
+    fn default() -> Self {
+        Self::none(0)
+    }
 }
 
 impl Clone for NodeSet {
+    #[inline]
     fn clone(&self) -> Self {
-        Self { words: SmallVec::from_slice(&self.words) }
+        Self(self.0.clone())
     }
 
+    #[inline]
     fn clone_from(&mut self, other: &Self) {
-        if self.words.len() == other.words.len() {
-            self.words.iter_mut().zip(&other.words).for_each(|(ours, theirs)| *ours = *theirs);
-        } else {
-            *self = other.clone();
+        match (&mut self.0, &other.0) {
+            (Words::Few(ours), Words::Few(theirs)) => *ours = *theirs,
+            (Words::Many(ours), Words::Many(theirs)) => ours.clone_from(theirs),
+            _ => *self = other.clone(),
         }
     }
 }
 
 impl NodeSet {
     pub fn none(node_count: usize) -> Self {
-        Self { words: smallvec![0; node_count.div_ceil(64)] }
+        let words = node_count.div_ceil(64);
+        Self(if words <= FEW { Words::Few([0; FEW]) } else { Words::Many(vec![0; words].into()) })
+    }
+
+    #[inline(always)]
+    fn combine(&mut self, other: &Self, rule: impl Fn(u64, u64) -> u64) {
+        match (&mut self.0, &other.0) {
+            (Words::Few(ours), Words::Few(theirs)) => {
+                *ours = std::array::from_fn(|word| rule(ours[word], theirs[word]))
+            }
+            _ => self.words_mut().iter_mut().zip(other.words()).for_each(|(ours, theirs)| *ours = rule(*ours, *theirs)),
+        }
     }
 
     pub fn of(node_count: usize, nodes: impl IntoIterator<Item = NodeId>) -> Self {
@@ -36,11 +60,11 @@ impl NodeSet {
     }
 
     pub fn insert(&mut self, node: NodeId) {
-        self.words[node.index() / 64] |= 1 << (node.index() % 64);
+        self.words_mut()[node.index() / 64] |= 1 << (node.index() % 64);
     }
 
     pub fn remove(&mut self, node: NodeId) {
-        self.words[node.index() / 64] &= !(1 << (node.index() % 64));
+        self.words_mut()[node.index() / 64] &= !(1 << (node.index() % 64));
     }
 
     pub fn set(&mut self, node: NodeId, member: bool) {
@@ -48,29 +72,36 @@ impl NodeSet {
     }
 
     pub fn clear(&mut self) {
-        self.words.fill(0);
+        self.words_mut().fill(0);
     }
 
     pub fn contains(&self, node: NodeId) -> bool {
-        self.words[node.index() / 64] >> (node.index() % 64) & 1 == 1
+        self.words()[node.index() / 64] >> (node.index() % 64) & 1 == 1
     }
 
     pub fn len(&self) -> u32 {
-        self.words.iter().map(|word| word.count_ones()).sum()
+        self.words().iter().map(|word| word.count_ones()).sum()
     }
 
     /// Quicker than counting them all.
+    #[inline]
     pub fn has_at_least(&self, count: u32) -> bool {
-        if count == 1 { self.words.iter().any(|&word| word != 0) } else { self.len() >= count }
+        if count == 1 { self.words().iter().any(|&word| word != 0) } else { self.len() >= count }
     }
 
     /// Node `64 * i + j` is bit `j` of word `i`.
     pub fn words(&self) -> &[u64] {
-        &self.words
+        match &self.0 {
+            Words::Few(words) => words,
+            Words::Many(words) => words,
+        }
     }
 
     pub fn words_mut(&mut self) -> &mut [u64] {
-        &mut self.words
+        match &mut self.0 {
+            Words::Few(words) => words,
+            Words::Many(words) => words,
+        }
     }
 
     /// The indexes of each run of neighbouring members, in order.
@@ -92,19 +123,19 @@ impl NodeSet {
     }
 
     pub fn add_all(&mut self, other: &Self) {
-        self.words.iter_mut().zip(&other.words).for_each(|(ours, theirs)| *ours |= theirs);
+        self.combine(other, |ours, theirs| ours | theirs);
     }
 
     pub fn keep_only(&mut self, other: &Self) {
-        self.words.iter_mut().zip(&other.words).for_each(|(ours, theirs)| *ours &= theirs);
+        self.combine(other, |ours, theirs| ours & theirs);
     }
 
     pub fn remove_all(&mut self, other: &Self) {
-        self.words.iter_mut().zip(&other.words).for_each(|(ours, theirs)| *ours &= !theirs);
+        self.combine(other, |ours, theirs| ours & !theirs);
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(NodeId) -> bool) {
-        for (place, word) in self.words.iter_mut().enumerate() {
+        for (place, word) in self.words_mut().iter_mut().enumerate() {
             let (mut bits, mut dropped) = (*word, 0);
             while bits != 0 {
                 let bit = bits.trailing_zeros();
@@ -115,27 +146,29 @@ impl NodeSet {
         }
     }
 
+    #[inline]
     pub fn shared_with(&self, other: &Self) -> Self {
         let mut shared = self.clone();
         shared.keep_only(other);
         shared
     }
 
-    pub fn count_shared(&self, other: &Self) -> u32 {
-        self.words.iter().zip(&other.words).map(|(ours, theirs)| (ours & theirs).count_ones()).sum()
+    pub fn shares_at_least(&self, other: &Self, count: u32) -> bool {
+        let shared = || self.words().iter().zip(other.words()).map(|(ours, theirs)| (ours & theirs).count_ones());
+        if count == 1 { self.meets(other) } else { shared().sum::<u32>() >= count }
     }
 
     pub fn meets(&self, other: &Self) -> bool {
-        self.words.iter().zip(&other.words).any(|(ours, theirs)| ours & theirs != 0)
+        self.words().iter().zip(other.words()).any(|(ours, theirs)| ours & theirs != 0)
     }
 
     pub fn is_within(&self, other: &Self) -> bool {
-        self.words.iter().zip(&other.words).all(|(ours, theirs)| ours & !theirs == 0)
+        self.words().iter().zip(other.words()).all(|(ours, theirs)| ours & !theirs == 0)
     }
 
     /// In node order.
     pub fn iter(&self) -> Members<'_> {
-        Members { words: &self.words, next_word: 0, bits: 0 }
+        Members { words: self.words(), next_word: 0, bits: 0 }
     }
 }
 

@@ -31,7 +31,9 @@ fn amount(site: &Site, grant: &Grant, tres: &Tres) -> u64 {
         Tres::Gres { name, kind } => {
             let is_kind = |found: &str| kind.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case(found));
             let device_is_kind = |device: usize| is_kind(&site.cluster.gpu_types[node.devices[device].gpu_type].name);
-            if name == "gpu" {
+            if name == "gpu" && kind.is_none() {
+                grant.devices.len().into()
+            } else if name == "gpu" {
                 grant.devices.iter().filter(|&device| device_is_kind(device)).count() as u64
             } else if node.sharing.is_some_and(|sharing| sharing.kind.name() == name) {
                 grant

@@ -4,10 +4,9 @@
 use std::ops::RangeInclusive;
 
 use super::Slurm;
-use super::plan::Plan;
 use super::queue::Entry;
 use super::shapes::ShapeId;
-use crate::model::{IdVec, NodeSet, PartitionId, Seconds, SimTime, Site};
+use crate::model::{IdVec, NodeId, NodeSet, PartitionId, Seconds, SimTime, Site};
 
 /// Entries of one shape and limit that might start now.
 struct Hopeful {
@@ -18,7 +17,7 @@ struct Hopeful {
     /// Of the last such entry.
     rank: usize,
     nodes: NodeSet,
-    nodes_needed: usize,
+    nodes_needed: u32,
 }
 
 #[derive(Default)]
@@ -38,12 +37,15 @@ impl Hopefuls {
     }
 
     /// Strikes those that a new plan, which begins at `planned_from`, has left too few nodes.
-    pub fn strike(&mut self, plan: &Plan, now: SimTime, planned_from: SimTime) {
-        self.0.retain(|hopeful| {
-            let until = now + hopeful.limit;
-            let mut free = hopeful.nodes.iter().filter(|&node| plan.first_promise(node) > until);
-            planned_from > until || free.nth(hopeful.nodes_needed - 1).is_some()
-        });
+    pub fn strike(&mut self, planned: impl Iterator<Item = NodeId> + Clone, now: SimTime, planned_from: SimTime) {
+        let mut any_lost = false;
+        for hopeful in self.0.iter_mut().filter(|hopeful| planned_from <= now + hopeful.limit) {
+            planned.clone().for_each(|node| hopeful.nodes.remove(node));
+            any_lost |= !hopeful.nodes.has_at_least(hopeful.nodes_needed);
+        }
+        if any_lost {
+            self.0.retain(|hopeful| hopeful.nodes.has_at_least(hopeful.nodes_needed));
+        }
     }
 }
 
@@ -98,7 +100,10 @@ impl Slurm<'_> {
         if self.site.policy.preemption.by.is_none() {
             hopefuls.0.iter_mut().for_each(|hopeful| hopeful.nodes.keep_only(&self.nodes_with_room(hopeful.shape)));
         }
-        hopefuls.strike(&self.plan, self.now, SimTime::LONG_AGO);
+        hopefuls.0.retain_mut(|hopeful| {
+            hopeful.nodes.retain(|node| self.plan.first_promise(node) > self.now + hopeful.limit);
+            hopeful.nodes.has_at_least(hopeful.nodes_needed)
+        });
     }
 
     pub(super) fn nodes_with_room(&mut self, shape: ShapeId) -> NodeSet {
@@ -129,15 +134,7 @@ impl Slurm<'_> {
             }
             None if nodes.len() >= nodes_needed => {
                 let island = self.islands[self.shapes[shape].partition];
-                hopefuls.0.push(Hopeful {
-                    shape,
-                    limit,
-                    island,
-                    first_rank,
-                    rank,
-                    nodes,
-                    nodes_needed: nodes_needed as usize,
-                });
+                hopefuls.0.push(Hopeful { shape, limit, island, first_rank, rank, nodes, nodes_needed });
             }
             None => {}
         }

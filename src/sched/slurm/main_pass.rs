@@ -21,7 +21,6 @@ pub(super) enum Attempt {
 struct Blocks {
     open_nodes: NodeSet,
     partitions: SmallVec<[bool; 16]>,
-    partition_count: usize,
     reservations: Vec<ReservationId>,
     /// Of the last job, if it could neither start nor block. A job like it fares the same.
     passed: Option<Terms>,
@@ -46,18 +45,32 @@ impl Slurm<'_> {
         let mut blocks = Blocks {
             open_nodes: self.occupancy.up.clone(),
             partitions: smallvec![false; site.partitions.len()],
-            partition_count: 0,
             reservations: Vec::new(),
             passed: None,
         };
         let mut seen_in_partition: IdVec<PartitionId, u32> =
             main.partition_depth.map_or_else(IdVec::default, |_| site.partitions.map(|_| 0));
+        let mut unblocked_seen: SmallVec<[u32; 16]> = smallvec![0; site.partitions.len()];
         let (mut seen, mut started) = (0, 0);
-        for rank in 0.. {
-            // **All blocked.** Once every partition with a queue is blocked, the rest would only be skipped.
-            let all_blocked =
-                blocks.partition_count == self.queue.partitions_in_use() && !self.queue.has_reserved_jobs();
-            let Some(entry) = self.queue.get(rank).filter(|_| self.reference || !all_blocked) else { return };
+        let mut next_rank = 0;
+        loop {
+            if !self.reference && !self.queue.has_reserved_jobs() {
+                // **All blocked.** Jobs of a blocked partition only count towards the depth, and at last none else is left.
+                if self.queue.in_partitions().all(|(partition, jobs)| {
+                    blocks.partitions[partition.index()] || unblocked_seen[partition.index()] == jobs
+                }) {
+                    return;
+                }
+                if main.partition_depth.is_none() {
+                    let skipped = self
+                        .queue
+                        .count_from(next_rank, |entry| entry.is_lone && blocks.partitions[entry.partition.index()]);
+                    (next_rank, seen) = (next_rank + skipped, seen + skipped as u32);
+                }
+            }
+            let Some(entry) = self.queue.get(next_rank) else { return };
+            next_rank += 1;
+            unblocked_seen[entry.partition.index()] += 1;
             // Only a start of its own job or array in this pass can have left an entry without a task.
             let mut is_fresh = started == 0 || entry.is_lone;
             while std::mem::take(&mut is_fresh) || self.offers_task(entry.record) {
@@ -89,8 +102,8 @@ impl Slurm<'_> {
         let (site, terms) = (self.site, &entry.terms);
         let held = self.limit_in_the_way(terms);
         blocks.passed = None;
-        let nodes_left = site.partitions[entry.partition].nodes.count_shared(&blocks.open_nodes);
-        let too_few_left = nodes_left < self.shapes[terms.shape].demand.nodes.min;
+        let (partition, needed) = (&site.partitions[entry.partition], self.shapes[terms.shape].demand.nodes.min);
+        let too_few_left = !partition.nodes.shares_at_least(&blocks.open_nodes, needed);
         let must_block = match held {
             _ if self.is_under_usage_threshold(entry.qos, entry.association) => false,
             Some((Stage::BeforeChoice, _)) => site.policy.main.limits_block,
@@ -124,7 +137,6 @@ impl Slurm<'_> {
             (None, Some(required)) if required.len() >= demand.nodes.min => blocks.open_nodes.remove_all(required),
             (None, _) => {
                 blocks.partitions[entry.partition.index()] = true;
-                blocks.partition_count += 1;
                 blocks.open_nodes.remove_all(&self.site.partitions[entry.partition].nodes);
             }
         }

@@ -78,7 +78,6 @@ pub struct Queue {
     shortest_at_back: FxHashMap<ShapeId, Seconds>,
     of_shape: FxHashMap<ShapeId, u32>,
     in_partition: IdVec<PartitionId, u32>,
-    partitions_in_use: usize,
     with_reservation: usize,
     /// Under `preempt/qos`, the QOS that each may preempt.
     preempts: Option<IdVec<QosId, Vec<QosId>>>,
@@ -95,7 +94,6 @@ impl Queue {
             shortest_at_back: FxHashMap::default(),
             of_shape: FxHashMap::default(),
             in_partition: site.partitions.map(|_| 0),
-            partitions_in_use: 0,
             with_reservation: 0,
             preempts: by_qos.then(|| site.accounts.qos.map(|qos| qos.preempts.clone())),
             needs_promotion: false,
@@ -103,7 +101,7 @@ impl Queue {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.partitions_in_use == 0
+        self.len() == 0
     }
 
     pub fn has_reserved_jobs(&self) -> bool {
@@ -119,8 +117,15 @@ impl Queue {
         *self.front.get(place).unwrap_or_else(|| &self.back[place - self.front.len()])
     }
 
-    pub fn partitions_in_use(&self) -> usize {
-        self.partitions_in_use
+    /// How many entries each partition has.
+    pub fn in_partitions(&self) -> impl Iterator<Item = (PartitionId, u32)> {
+        self.in_partition.entries().map(|(partition, &entries)| (partition, entries))
+    }
+
+    /// How many entries in a row, from `rank`, pass the test, as far as they are in order.
+    pub fn count_from(&self, rank: usize, test: impl Fn(&Entry) -> bool) -> usize {
+        let from = if self.needs_promotion { self.front.len() } else { rank.min(self.front.len()) };
+        self.front.range(from..).take_while(|entry| test(entry)).count()
     }
 
     /// In no particular order.
@@ -170,7 +175,6 @@ impl Queue {
     }
 
     pub fn insert(&mut self, entry: Entry) {
-        self.partitions_in_use += usize::from(self.in_partition[entry.partition] == 0);
         self.in_partition[entry.partition] += 1;
         self.with_reservation += usize::from(entry.terms.reservation.is_some());
         *self.of_shape.entry(entry.terms.shape).or_default() += 1;
@@ -214,13 +218,21 @@ impl Queue {
         if let Some(others @ 1..) = self.of_shape.remove(&entry.terms.shape).map(|count| count - 1) {
             self.of_shape.insert(entry.terms.shape, others);
         }
-        self.partitions_in_use -= usize::from(self.in_partition[entry.partition] == 0);
         self.needs_promotion = self.preempts.is_some();
         Some(entry)
     }
 
     pub fn reprioritise(&mut self, mut priority_of: impl FnMut(&Entry) -> u32) {
-        let mut update = |entry: &mut Entry| *entry = entry.with_priority(priority_of(entry));
+        // The jobs of a batch are neighbours, and have one priority.
+        let mut last: Option<(Entry, u32)> = None;
+        let mut update = |entry: &mut Entry| {
+            let inputs = |entry: &Entry| (entry.standing, entry.association, entry.accrues_from, entry.steady_priority);
+            let priority = match &last {
+                Some((other, priority)) if inputs(other) == inputs(entry) => *priority,
+                _ => last.insert((*entry, priority_of(entry))).1,
+            };
+            entry.standing = entry.with_priority(priority).standing;
+        };
         self.front.iter_mut().for_each(&mut update);
         self.front.make_contiguous().sort_by_key(Entry::key);
         self.needs_promotion = self.preempts.is_some();

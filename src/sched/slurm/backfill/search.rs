@@ -148,7 +148,9 @@ impl Slurm<'_> {
                 continue;
             }
             self.plan.promise(self.forecaster.chosen(), &slots);
-            pass.hopefuls.iter_mut().for_each(|hopefuls| hopefuls.strike(&self.plan, now, slots.start));
+            if let Some(hopefuls) = pass.hopefuls.as_mut().filter(|_| slots.start < self.plan.end()) {
+                hopefuls.strike(self.forecaster.chosen(), now, slots.start);
+            }
             self.count_plan(entry, pass);
             return Tried::Planned;
         }

@@ -9,6 +9,8 @@ pub(super) struct Ranking {
     is_user: PerAssociation<bool>,
     usage: PerAssociation<f64>,
     level_factor: PerAssociation<f64>,
+    /// The factor of each rank.
+    factor_of: Vec<f64>,
     users: u32,
     rank: u32,
     next_rank: u32,
@@ -17,11 +19,13 @@ pub(super) struct Ranking {
 impl Ranking {
     pub fn new(tree: &ShareTree) -> Self {
         let is_user = tree.accounts.associations.map(|association| association.user.is_some());
+        let users = is_user.iter().filter(|&&is_user| is_user).count() as u32;
         Self {
             order: tree.children.clone(),
             usage: is_user.map(|_| 0.0),
             level_factor: is_user.map(|_| 0.0),
-            users: is_user.iter().filter(|&&is_user| is_user).count() as u32,
+            factor_of: (0..=users).map(|rank| f64::from(rank) / f64::from(users)).collect(),
+            users,
             rank: 0,
             next_rank: 0,
             is_user,
@@ -59,7 +63,7 @@ impl Ranking {
             }
             if self.is_user[id] {
                 self.rank = if tied { self.rank } else { self.next_rank };
-                factors[id] = f64::from(self.rank) / f64::from(self.users);
+                factors[id] = self.factor_of[self.rank as usize];
                 self.next_rank -= 1;
             } else {
                 self.walk(tree, id, tied, factors);
