@@ -44,13 +44,15 @@ impl<'a> CalibrationFile<'a> {
 
 /// Gives the catalogue's cards what the files in `setting` measured on them.
 pub fn load(setting: &Setting, cards: &mut IdVec<CardId, Card>, notes: &mut Notes) -> Loaded<()> {
+    let mut meanings = std::collections::BTreeMap::new();
     for path in setting.items() {
         let path = path.as_text()?;
         let file = toml_settings::parse(&text::read(Path::new(&path))?, &Origin::file(Path::new(&path)))?;
         notes.used(Path::new(&path));
         let mut fields = Fields::of(&file)?;
         fields.require("format", "1", |text| check_format(text, FORMAT))?;
-        fields.ignore(&["gresim", "measured_at", "command"]);
+        fields.ignore(&["gresim", "measured_at"]);
+        let command = fields.text("command")?;
         let entries = fields.list("card")?;
         if entries.is_empty() {
             return Err(
@@ -60,6 +62,15 @@ pub fn load(setting: &Setting, cards: &mut IdVec<CardId, Card>, notes: &mut Note
         fields.finish()?;
         for entry in entries {
             let measured = card(entry)?;
+            for (timing, setting) in
+                measured.timings.iter().zip(entry.get("timing").into_iter().flat_map(Setting::items))
+            {
+                let meaning = (timing.unit.to_lowercase(), command.clone());
+                if *meanings.entry(timing.load.clone()).or_insert_with(|| meaning.clone()) != meaning {
+                    let cause = format!("{} was timed before with another unit or command", quoted(&timing.load));
+                    return Err(setting.problem(cause, "time the same command everywhere, or leave one file out"));
+                }
+            }
             match card_named(cards, &measured.model) {
                 Ok(id) => adopt(&mut cards[id], measured),
                 Err(_) => notes.warn(entry.problem(
@@ -95,6 +106,9 @@ fn card(setting: &Setting) -> Loaded<MeasuredCard> {
         idle_watts: fields.parse("idle_watts", watts)?,
         timings: fields.list("timing")?.iter().map(timing).collect::<Loaded<_>>()?,
     };
+    if card.idle_watts.zip(card.power_limit_watts).is_some_and(|(idle, limit)| idle > limit) {
+        return Err(setting.problem("idle_watts is above power_limit_watts", "mend or remove one of the two"));
+    }
     fields.finish().map(|()| card)
 }
 
@@ -106,7 +120,7 @@ fn timing(setting: &Setting) -> Loaded<Timing> {
         profile: fields.text("profile")?,
         copies: fields.parse("copies", |text| count(text, 1..=4))?.unwrap_or(1),
         rate: fields.require("rate", "50.0", |text| real(text, 1e-9..=1e9))?,
-        unit: fields.text("unit")?.unwrap_or_default(),
+        unit: fields.require("unit", "\"TFLOPS\"", |text| Ok(text.to_owned()))?,
         spread: fields.parse("spread", amount)?,
         samples: fields.parse("samples", |text| count(text, 1..=u32::MAX))?.unwrap_or(1),
         watts: fields.parse("watts", amount)?,
@@ -124,10 +138,13 @@ pub fn warn_of_unused(setting: &Setting, site: &Site, used: &[&JobClass], notes:
         let fix = "set run_times_on, or give jobs a class";
         return notes.warn(setting.problem("no job has a class, so no run time follows the measurements", fix));
     }
-    let is_known = |load: &str| site.class_named(load).is_some() || Bound::NAMED.iter().any(|(name, _)| *name == load);
+    let is_known = |load: &str| match load.strip_prefix(Timing::CLASS_PREFIX) {
+        Some(class) => site.class_named(class).is_some(),
+        None => Bound::NAMED.iter().any(|(name, _)| *name == load),
+    };
     let timings = cluster.cards.iter().flat_map(|card| &card.measured).flat_map(|card| &card.timings);
     for timing in timings.filter(|timing| !is_known(&timing.load)) {
-        let cause = format!("no class is named {}, so its timings are not used", quoted(&timing.load));
+        let cause = format!("{} names no kernel or class, so its timings are not used", quoted(&timing.load));
         notes.warn(setting.problem(cause, "add a [class.NAME] table of that name"));
     }
     for (id, kind) in cluster.gpu_types.entries() {

@@ -3,7 +3,7 @@
 use super::settings::{Fields, Setting};
 use super::site::card_named;
 use super::values::{self, boolean, names, real, word};
-use super::{Fault, Loaded, Origin, Parsed, toml_settings};
+use super::{Fault, Loaded, Notes, Origin, Parsed, toml_settings};
 use crate::model::*;
 
 const DEFAULT_REFERENCE: &str = "h200_nvl";
@@ -73,7 +73,7 @@ pub fn class_named(site: &Site, name: &str) -> Parsed<ClassId> {
 }
 
 /// Gives each job that names no class the first whose `when` it meets.
-pub fn claim_jobs(section: &[Setting], site: &Site, trace: &mut Trace) -> Loaded<()> {
+pub fn claim_jobs(section: &[Setting], site: &Site, trace: &mut Trace, notes: &mut Notes) -> Loaded<()> {
     for (class, when) in section.iter().filter_map(|class| Some((class, class.get("when")?))) {
         let mut fields = Fields::of(when)?;
         let [users, accounts, partitions, qos, prefixes] =
@@ -98,6 +98,12 @@ pub fn claim_jobs(section: &[Setting], site: &Site, trace: &mut Trace) -> Loaded
             {
                 trace.jobs[job].work.class.get_or_insert(id);
             }
+        }
+        if trace.jobs.iter().all(|job| job.work.class != Some(id)) {
+            let cause = format!("class {} is given to no job", super::quoted(&class.key));
+            notes.warn(
+                when.problem(cause, "check the names against the trace; a job keeps the first class that it gets"),
+            );
         }
     }
     Ok(())

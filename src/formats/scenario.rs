@@ -273,7 +273,7 @@ fn resolve(tree: &Setting, file: Option<TraceFile>, notes: &mut Notes) -> Loaded
                     notes.warn(origin.problem(format!("{cause}, so such jobs keep their run times"), fix));
                 }
             }
-            classes::claim_jobs(tree.section("class"), &site, &mut file.trace)?;
+            classes::claim_jobs(tree.section("class"), &site, &mut file.trace, notes)?;
             if let Some(users) = tree.get("users") {
                 notes.warn(users.problem(
                     "the trace is replayed in place of these groups",

@@ -44,12 +44,20 @@ impl<'a> Bench<'a> {
 
     /// The seconds that each copy took, and what it printed if it was the built-in load.
     pub fn run(&mut self, program: &Program, copies: u32) -> Result<Vec<(f64, String)>, String> {
-        if !self.gpu.falls_idle() {
-            self.crew.halt.get_or_insert(Halt::TakenByOthers(self.gpu.uuid.clone()));
-        }
+        self.halt_unless(self.gpu.falls_idle());
         let outcome = self.watch(program, copies).map_err(|error| error.to_string());
         self.crew.stop_all();
-        outcome?.ok_or_else(|| self.crew.halt.as_ref().map(Halt::cause).unwrap_or_else(|| self.crew.last_line()))
+        self.halt_unless(self.crew.halt.is_some() || self.gpu.falls_idle());
+        outcome?
+            .filter(|_| self.crew.halt.is_none())
+            .ok_or_else(|| self.crew.halt.as_ref().map(Halt::cause).unwrap_or_else(|| self.crew.last_line()))
+    }
+
+    /// A timing that a stranger may have disturbed is worth nothing.
+    fn halt_unless(&mut self, is_ours_alone: bool) {
+        if !is_ours_alone {
+            self.crew.halt.get_or_insert(Halt::TakenByOthers(self.gpu.uuid.clone()));
+        }
     }
 
     fn watch(&mut self, program: &Program, copies: u32) -> std::io::Result<Option<Vec<(f64, String)>>> {
@@ -74,6 +82,9 @@ impl<'a> Bench<'a> {
                 }
                 Ok(_) => {}
             }
+            // A user's command may start any number of processes.
+            let most = if matches!(program, Program::Load(_)) { copies as usize } else { usize::MAX };
+            self.halt_unless(self.gpu.handle.processes().is_none_or(|processes| processes <= most));
             if any_failed || self.crew.halt.is_some() {
                 return Ok(None);
             } else if all_done {
@@ -114,7 +125,7 @@ impl<'a> Bench<'a> {
                     overall.push(timed.launches_per_second() * timed.work_per_launch);
                     alone = Some(timed).filter(|_| copies == 1);
                 }
-                (kernel.name(), kernel.unit())
+                (kernel.name().into(), kernel.unit())
             }
             Subject::Command { class, text } => {
                 // The first run alone fills caches, and is not counted.
@@ -123,12 +134,12 @@ impl<'a> Bench<'a> {
                     rates.extend(runs.iter().filter(|_| round > 0).map(|(seconds, _)| 3600.0 / seconds));
                 }
                 overall.push(rates.iter().harmonic_mean());
-                (class, "runs/h")
+                (Timing::load_of_class(class), "runs/h")
             }
         };
         let rate = overall.iter().mean();
         Ok(Timing {
-            load: load.into(),
+            load,
             profile: self.gpu.profile().map(String::from),
             copies,
             rate: rounded(rate),

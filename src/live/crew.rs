@@ -79,7 +79,7 @@ impl Crew {
     pub fn new() -> Loaded<Self> {
         let (sender, news) = mpsc::channel();
         let on_signal = sender.clone();
-        ctrlc::set_handler(move || drop(on_signal.send(News::Halt(Halt::Interrupted)))).map_err(cannot_run)?;
+        super::signals::on_stop(move || drop(on_signal.send(News::Halt(Halt::Interrupted)))).map_err(cannot_run)?;
         let log = tempfile::Builder::new().append(true).tempfile().map_err(cannot_run)?.into_file();
         Ok(Self { sender, news, alive: BTreeMap::new(), exits: BTreeMap::new(), halt: None, log, started: 0 })
     }
@@ -115,7 +115,11 @@ impl Crew {
         self.started += 1;
         let (id, sender, input) = (ChildId(self.started), self.sender(), child.stdin.take());
         std::thread::Builder::new().spawn(move || {
-            let succeeded = child.wait().is_ok_and(|status| status.success());
+            let code = child.wait().ok().and_then(|status| status.code());
+            if code.is_none() {
+                super::shepherd::kill_flock(&child);
+            }
+            let succeeded = code == Some(0);
             sender.send(News::Exited(id, Exit { at: Instant::now(), succeeded }))
         })?;
         self.alive.insert(id, input);

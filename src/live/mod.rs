@@ -14,6 +14,7 @@ mod nvml;
 mod play;
 mod sampler;
 pub mod shepherd;
+mod signals;
 mod world;
 
 pub use self::calibrate::{Subject, calibrate};

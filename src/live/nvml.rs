@@ -96,9 +96,22 @@ fn watts(milliwatts: u32) -> f64 {
 pub struct Lost;
 
 impl Handle {
-    /// Processes that compute on it. A desktop that only draws does not count.
+    /// Processes that compute on it. A desktop that only draws does not count, nor does an MPS server with no client.
     pub fn processes(&self) -> Option<usize> {
-        self.own.running_compute_processes().ok().map(|processes| processes.len())
+        let is_server =
+            |pid| self.own.nvml().sys_process_name(pid, 256).is_ok_and(|name| name.contains("nvidia-cuda-mps"));
+        let all = self
+            .own
+            .running_compute_processes()
+            .ok()?
+            .into_iter()
+            .chain(self.own.mps_running_compute_processes().unwrap_or_default());
+        Some(
+            all.map(|process| process.pid)
+                .filter(|&pid| !is_server(pid))
+                .collect::<std::collections::BTreeSet<_>>()
+                .len(),
+        )
     }
 
     pub fn sm_clock_mhz(&self) -> Option<u32> {

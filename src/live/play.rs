@@ -9,8 +9,8 @@ use super::binding::{Binding, bind};
 use super::crew::{Crew, Halt, cannot_run};
 use super::launcher::Launcher;
 use super::machine::{Gpu, Machine};
-use super::sampler;
 use super::world::{LiveWorld, WallClock};
+use super::{machine_problem, sampler};
 use crate::engine::{self, Options, SimulatedWorld};
 use crate::formats::Loaded;
 use crate::model::{Ledger, LiveDevice, LiveRecord, Seconds, Site, Trace};
@@ -50,7 +50,10 @@ impl<'a> Rehearsal<'a> {
     pub fn play(&self, command: Option<&str>, speed_up: f64, options: Options) -> Loaded<Played> {
         let (site, trace, mut crew) = (self.site, self.trace, Crew::new()?);
         let mut launcher = Launcher::new(site, trace, &self.gpus, &self.binding, command, speed_up);
-        let start_seconds = launcher.probe(&mut crew)?;
+        let start_seconds = launcher.probe(&mut crew).map_err(|problem| match &crew.halt {
+            Some(halt) => machine_problem(format!("no job was started: {}", halt.cause()), "run it again"),
+            None => problem,
+        })?;
         // Nothing happens before the first submission, so the wall clock starts there.
         let origin = trace.jobs.first().map_or(trace.clock.start, |job| job.submit);
         let (clock, alarm) = (WallClock { began: Instant::now(), origin, speed_up }, crew.sender());

@@ -36,7 +36,7 @@ pub fn watch(command: &[OsString]) -> io::Result<bool> {
     process::set_child_subreaper(Some(process::getpid()))?;
     let (sender, news) = mpsc::channel();
     let (on_signal, on_close) = (sender.clone(), sender.clone());
-    ctrlc::set_handler(move || drop(on_signal.send(News::Stop))).map_err(io::Error::other)?;
+    super::signals::on_stop(move || drop(on_signal.send(News::Stop)))?;
     let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let child = process::Pid::from_child(&Command::new(program).args(arguments).stdin(Stdio::null()).spawn()?);
     std::thread::spawn(move || {
@@ -83,4 +83,11 @@ fn descendants() -> Vec<sysinfo::Pid> {
     let parent = |pid: &Pid| all.get(pid)?.parent();
     let is_ours = |pid: &Pid| std::iter::successors(parent(pid), parent).take(all.len()).any(|elder| elder == own);
     all.keys().copied().filter(is_ours).collect()
+}
+
+/// For a shepherd that was itself killed. Its process group holds all of the job that did not leave it on purpose.
+pub(super) fn kill_flock(_shepherd: &std::process::Child) {
+    #[cfg(target_os = "linux")]
+    rustix::process::kill_process_group(rustix::process::Pid::from_child(_shepherd), rustix::process::Signal::KILL)
+        .ok();
 }

@@ -17,7 +17,7 @@ pub struct MeasuredCard {
 /// The speed of one load, on a whole card or on one of its MIG instances.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Timing {
-    /// A built-in kernel, or the class that a user's command stands for.
+    /// A built-in kernel, or `class:NAME` for a user's command.
     pub load: String,
     pub profile: Option<String>,
     /// How many ran at once.
@@ -35,4 +35,12 @@ pub struct Timing {
     pub start_seconds: Option<f64>,
     /// Launching a kernel that does nothing, and waiting for it.
     pub launch_microseconds: Option<f64>,
+}
+
+impl Timing {
+    pub const CLASS_PREFIX: &'static str = "class:";
+
+    pub fn load_of_class(name: &str) -> String {
+        format!("{}{}", Self::CLASS_PREFIX, name.to_lowercase())
+    }
 }

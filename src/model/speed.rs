@@ -117,8 +117,7 @@ impl Comparison<'_> {
     /// The first answer from the class's own command or else from the built-in kernel for its bound.
     fn by_load<T>(&self, answer: impl Fn(&str) -> Option<T>) -> Option<(T, Scope)> {
         let kernel = self.class.limited_by.name();
-        let own = Some(self.class.name.as_str()).filter(|name| Bound::NAMED.iter().all(|(bound, _)| bound != name));
-        let of_job = own.and_then(&answer).map(|found| (found, Scope::Job));
+        let of_job = answer(&Timing::load_of_class(&self.class.name)).map(|found| (found, Scope::Job));
         of_job.or_else(|| answer(kernel).map(|found| (found, Scope::Kernels)))
     }
 

@@ -97,7 +97,8 @@ pub(super) fn headline(live: &LiveFigures) -> Vec<String> {
         live.same_devices,
         live.same_outcome
     );
-    stopped.chain(ends).chain(Some(placement).filter(|_| live.jobs_compared > 0)).collect()
+    let advice = (live.same_outcome < live.jobs_compared).then(|| "output.log has what the jobs printed.".into());
+    stopped.chain(ends).chain(Some(placement).filter(|_| live.jobs_compared > 0)).chain(advice).collect()
 }
 
 pub(super) fn setting(live: &LiveFigures) -> String {

@@ -2,7 +2,7 @@
 //!
 //! It describes the machine in the file that STAND_IN_GPUS names, which it reads again at every call. A line is
 //! `NAME|UUID|MiB|flags`. One with a flag `slot=N` is a MIG instance of the card above it. The other flags are `mig`,
-//! `busy`, `lost`, `forbidden` and `no-power`.
+//! `busy`, `mps-server`, `lost`, `forbidden` and `no-power`.
 #![allow(non_snake_case)]
 
 use std::ffi::c_char;
@@ -73,6 +73,9 @@ export! {
     #[cfg(not(old_driver))]
     fn nvmlShutdown() { 0 }
     fn nvmlSystemGetDriverVersion(out: *mut c_char, _length: u32) { text("0.0-stand-in", out) }
+    fn nvmlSystemGetProcessName(_pid: u32, out: *mut c_char, _length: u32) {
+        text(if lines().iter().any(|line| line.has("mps-server")) { "/usr/bin/nvidia-cuda-mps-server" } else { "python" }, out)
+    }
     fn nvmlDeviceGetCount_v2(out: &mut u32) { (*out = cards().len() as u32, 0).1 }
     fn nvmlDeviceGetHandleByIndex_v2(index: u32, out: &mut usize) {
         let handle = cards()[index as usize];
@@ -102,7 +105,7 @@ export! {
         answer(handle, out, |line| of_a_card(line, milliseconds * WATTS))
     }
     fn nvmlDeviceGetComputeRunningProcesses_v3(handle: usize, count: &mut u32, list: *mut u8) {
-        let status = answer(handle, count, |line| Ok(line.has("busy").into()));
+        let status = answer(handle, count, |line| Ok((line.has("busy") || line.has("mps-server")).into()));
         if status == 0 && *count > 0 && list.is_null() { TOO_SMALL } else { status }
     }
     fn nvmlDeviceGetMigMode(handle: usize, current: &mut u32, _pending: &mut u32) {

@@ -210,6 +210,26 @@ fn even_a_killed_gresim_leaves_no_process() {
 }
 
 #[test]
+fn an_idle_mps_server_is_no_stranger() {
+    let desk = Desk::with_gpus("NVIDIA H200 NVL|GPU-aaaa|143771|mps-server");
+    assert_eq!(column(&inventory(&desk, ""), "other_processes"), json!([0]));
+}
+
+#[test]
+fn a_stranger_spoils_only_the_timing_that_it_meets_and_no_earlier_calibration() {
+    let desk = Desk::with_gpus(TWO_CARDS);
+    desk.succeed("live calibrate --class fp64 --samples 1 --command true --out c.toml");
+    let whole = desk.read("c.toml");
+    let intruder = "[ $GRESIM_COPY != 1 ] || sed -i s/143771./\\&busy/ gpus";
+    desk.write("job.sh", intruder).refuse("live calibrate --class fp64 --samples 1 --command 'sh job.sh' --out c.toml");
+    assert_eq!((desk.read("c.toml"), desk.read("c.partial.toml").matches("[[card.timing]]").count()), (whole, 1));
+    desk.write("s.toml", [FIFO, NODE].concat()).write("jobs.csv", "submit,run_time\n0,1\n");
+    assert!(
+        desk.refuse("run s.toml --calibration c.toml --calibration c.partial.toml").contains("another unit or command")
+    );
+}
+
+#[test]
 fn a_wrong_kernel_reports_no_speed() {
     for kernel in ["fp32", "fp64", "tensor", "bandwidth"] {
         let mut desk = Desk::with_gpus(TWO_CARDS);

@@ -53,6 +53,37 @@ fn the_shortcuts_change_no_result_when_the_queue_outgrows_its_sorted_front() {
     });
 }
 
+/// Batches of like jobs on alike nodes, with no reservation or preemption, are where backfill skips most.
+#[test]
+fn the_shortcuts_change_no_result_for_batches_on_many_alike_nodes() {
+    seeds(12).for_each(|seed| {
+        let mut dice = ChaCha8Rng::seed_from_u64(seed);
+        let (nodes, version) = ([9, 37, 70, 131][seed as usize % 4], ["26.05", "26.05", "22.05"][seed as usize % 3]);
+        let (window, resolution, tests) = (dice.random_range(20..90), dice.random_range(1..5) * 30, dice.random_range(30..200));
+        let scenario = format!(
+            "slurm_version = '{version}'\nPriorityWeightFairshare = 900\nPriorityWeightAge = 9000\nAccountingStorageEnforce = 'limits'
+            SchedulerParameters = 'bf_max_job_test={tests},bf_window={window},bf_resolution={resolution}'
+            qos.normal.MaxTRESPerUser = 'gres/gpu={nodes}'
+            nodes.a = {{ count = {nodes}, cores = 8, memory = '8G', cards = [{{ model = 'l4', count = 4 }}] }}
+            nodes.b = {{ count = 3, cores = 8, memory = '8G', cards = [{{ model = 'l4', count = 4 }}] }}
+            partition.DEFAULT = {{ DefCpuPerGPU = 1, DefMemPerCPU = 100 }}
+            partition.a.Nodes = 'a'\npartition.b.Nodes = 'b'"
+        );
+        let (mut jobs, mut number) = (String::new(), 0);
+        while number < 150 + 3 * nodes {
+            let (submit, user, limit) = (number * 900 / (150 + 3 * nodes), dice.random_range(0..9), dice.random_range(1..8) * 5);
+            let (partition, gpus) = (if dice.random_bool(0.85) { "a" } else { "b" }, dice.random_range(1..=4));
+            let more = ["", "", "", "-N 2", "-N 3", "--cpus-per-gpu=2"][dice.random_range(0..6)];
+            for _ in 0..dice.random_range(1..12) {
+                let run_time = dice.random_range(5..limit * 60);
+                jobs += &format!("{submit} u{user} {run_time} -J j{number} -p {partition} --gres=gpu:{gpus} -t {limit} {more}\n");
+                number += 1;
+            }
+        }
+        assert_reference_agrees(&desk_with(&RandomSite { scenario, jobs }), "site.toml --trace jobs.txt --no-report", seed);
+    });
+}
+
 #[test]
 fn easy_on_a_pool_of_processors_equals_easy_by_trial_placement() {
     seeds(10).for_each(|seed| {

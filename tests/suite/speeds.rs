@@ -122,6 +122,7 @@ fn a_calibration_replaces_the_datasheets_ratio_and_the_report_names_its_cards() 
         assert_near(speed(&jobs[name]), expected, 1e-4);
     }
     assert!(desk.read("out/report.html").contains("0.10, measured on Example H200 and Example RTX"));
+    assert!(desk.succeed("run s.toml --set class.x.when.user=nobody").1.contains("is given to no job"));
     let (_, warnings) = desk.succeed("run out/scenario.toml --set run_times_on=a30 --out again");
     assert!(warnings.contains("their ratio is not measured") && desk.read("again/report.html").contains("assumed"));
     desk.write("calibration-1.toml", desk.read("calibration-1.toml").replace("format = 1", "format = 2"));

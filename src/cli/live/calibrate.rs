@@ -9,7 +9,6 @@ use crate::cli::{complain, print};
 use crate::formats::{self, CalibrationFile, Loaded, Origin};
 use crate::live::load::Kernel;
 use crate::live::{self, Subject};
-use crate::model::Bound;
 use crate::report;
 
 pub const EXAMPLES: &str = "Examples:
@@ -25,7 +24,7 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", requires = "class")]
     command: Option<String>,
     /// The job class that the command stands for
-    #[arg(long, value_name = "NAME", requires = "command", value_parser = class)]
+    #[arg(long, value_name = "NAME", requires = "command", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     class: Option<String>,
     /// How many samples make each timing
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1000))]
@@ -41,15 +40,6 @@ pub struct Args {
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
-}
-
-fn class(name: &str) -> Result<String, &'static str> {
-    let is_kernel = Bound::NAMED.iter().any(|(kernel, _)| kernel.eq_ignore_ascii_case(name));
-    if is_kernel || name.is_empty() {
-        Err("choose a name that is not a built-in kernel's")
-    } else {
-        Ok(name.to_lowercase())
-    }
 }
 
 pub fn calibrate(args: &Args) -> Loaded<String> {
@@ -75,6 +65,9 @@ pub fn calibrate(args: &Args) -> Loaded<String> {
         return Err(incomplete("nothing could be timed, and no file was written".into()));
     }
     let file = CalibrationFile::new(&calibration.cards, args.command.as_deref());
+    let shortfall = calibration.halt.or(calibration.is_flawed.then(|| "a load failed".into()));
+    // Part of a calibration never takes the place of an earlier one.
+    let path = if shortfall.is_some() && path.exists() { path.with_extension("partial.toml") } else { path };
     file.write(&path)?;
     let text = match args.json {
         true => format!("{:#}", serde_json::json!(file)),
@@ -84,7 +77,7 @@ pub fn calibrate(args: &Args) -> Loaded<String> {
             path.display()
         ),
     };
-    match calibration.halt.or(calibration.is_flawed.then(|| "a load failed".into())) {
+    match shortfall {
         Some(why) => print(&text).and(Err(incomplete(format!("{why}; {} has the timings so far", path.display())))),
         None => Ok(text),
     }
