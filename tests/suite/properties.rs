@@ -60,9 +60,10 @@ fn the_shortcuts_change_no_result_for_batches_on_many_alike_nodes() {
         let mut dice = ChaCha8Rng::seed_from_u64(seed);
         let (nodes, version) = ([9, 37, 70, 131][seed as usize % 4], ["26.05", "26.05", "22.05"][seed as usize % 3]);
         let (window, resolution, tests) = (dice.random_range(20..90), dice.random_range(1..5) * 30, dice.random_range(30..200));
+        let slots = if dice.random_bool(0.5) { format!(",bf_node_space_size={}", dice.random_range(4..40)) } else { String::new() };
         let scenario = format!(
             "slurm_version = '{version}'\nPriorityWeightFairshare = 900\nPriorityWeightAge = 9000\nAccountingStorageEnforce = 'limits'
-            SchedulerParameters = 'bf_max_job_test={tests},bf_window={window},bf_resolution={resolution}'
+            SchedulerParameters = 'bf_max_job_test={tests},bf_window={window},bf_resolution={resolution}{slots}'
             qos.normal.MaxTRESPerUser = 'gres/gpu={nodes}'
             nodes.a = {{ count = {nodes}, cores = 8, memory = '8G', cards = [{{ model = 'l4', count = 4 }}] }}
             nodes.b = {{ count = 3, cores = 8, memory = '8G', cards = [{{ model = 'l4', count = 4 }}] }}

@@ -65,11 +65,11 @@ impl<'a> Forecaster<'a> {
 
     pub fn earliest_start(&mut self, occupancy: &Occupancy, question: &Question) -> Forecast {
         // **Too early.** No test can succeed before enough nodes have room.
-        let slot_end = occupancy.turn_at(question.slot.end);
-        if question.slot.end < SimTime::NEVER && !self.has_enough_room(question, slot_end) {
+        let first_chance = question.turns.map_or(Turn::NOW, |turns| self.first_chance(question, turns));
+        if first_chance > occupancy.turn_at(question.slot.end) {
             return Forecast::TooEarly;
         }
-        self.release_until_it_fits(occupancy, question).map_or(Forecast::NotInSlot, Forecast::Starts)
+        self.release_until_it_fits(occupancy, question, first_chance).map_or(Forecast::NotInSlot, Forecast::Starts)
     }
 
     /// Leaves in `with_room` the nodes that may have room once the jobs up to `released` are gone.
@@ -79,22 +79,27 @@ impl<'a> Forecaster<'a> {
         self.with_room.has_at_least(question.demand.nodes.min)
     }
 
-    fn release_until_it_fits(&mut self, occupancy: &Occupancy, question: &Question) -> Option<SimTime> {
+    fn release_until_it_fits(
+        &mut self,
+        occupancy: &Occupancy,
+        question: &Question,
+        first_chance: Turn,
+    ) -> Option<SimTime> {
         let (version, slot) = (self.site.policy.version, &question.slot);
         let within_slot = version.has(Change::ForecastWithinSlot);
         let by_start = if within_slot && slot.start > question.now { occupancy.turn_at(slot.start) } else { Turn::NOW };
         self.released = by_start;
-        if self.fits(occupancy, question, by_start, &[])
+        if (first_chance <= by_start && self.fits(occupancy, question, by_start, &[]))
             || (!question.victims.is_empty() && self.fits(occupancy, question, by_start, question.victims))
         {
             return Some(slot.start);
         }
         self.released = Turn::NEVER;
-        let first_chance = question.turns.map_or(Turn::NOW, |turns| self.first_chance(question, turns));
         let last_turn = if within_slot { occupancy.turn_at(slot.end) } else { Turn::NEVER };
         let rest = &occupancy.by_turn[count_up_to(&occupancy.by_turn, by_start)..];
         let rest = if slot.end < SimTime::NEVER { &rest[..count_up_to(rest, last_turn)] } else { rest };
-        let mut batches = Batches { occupancy, question, rest, horizon: None, epoch: self.epoch };
+        let mut batches =
+            Batches { occupancy, question, words: question.nodes.words(), rest, horizon: None, epoch: self.epoch };
         let released = std::iter::from_fn(|| batches.release(self.site.policy.backfill.linear_window))
             .filter(|&turn| turn >= first_chance)
             .find(|&turn| self.fits(occupancy, question, turn, question.victims))?;
@@ -112,8 +117,7 @@ impl<'a> Forecaster<'a> {
 
     fn first_chance(&mut self, question: &Question, turns: &Turns) -> Turn {
         if question.demand.nodes.min == 1 {
-            self.with_room.clone_from(question.nodes);
-            return turns.first(&mut self.with_room);
+            return turns.earliest(question.nodes);
         }
         self.turns.clear();
         self.turns.extend(question.nodes.iter().map(|node| turns[node]));
@@ -165,6 +169,7 @@ impl<'a> Forecaster<'a> {
 struct Batches<'a> {
     occupancy: &'a Occupancy,
     question: &'a Question<'a>,
+    words: &'a [u64],
     /// From the next job to the last that is due within the slot.
     rest: &'a [Lease],
     /// The instant that windows count from, and the present window.
@@ -184,8 +189,17 @@ fn count_up_to(leases: &[Lease], last: Turn) -> usize {
 impl Batches<'_> {
     #[inline(always)]
     fn is_released(&self, lease: &Lease) -> bool {
-        let Question { nodes, victims, .. } = self.question;
-        self.occupancy.touches(lease, nodes) && (victims.is_empty() || victims.binary_search(&lease.run).is_err())
+        self.occupancy.touches(lease, self.words) && self.question.victims.binary_search(&lease.run).is_err()
+    }
+
+    #[inline(always)]
+    fn first_released(&self, leases: &[Lease]) -> Option<usize> {
+        for (place, lease) in leases.iter().enumerate() {
+            if self.is_released(lease) {
+                return Some(place);
+            }
+        }
+        None
     }
 
     /// The first released job at or after `from`. Past a few jobs, the lists of a few nodes are the shorter search.
@@ -193,12 +207,12 @@ impl Batches<'_> {
     fn next_released(&self, from: usize) -> Option<usize> {
         let (Self { occupancy, question, .. }, rest) = (self, &self.rest[from..]);
         let (near, far) = rest.split_at(rest.len().min(FEW_JOBS));
-        if let found @ Some(_) = near.iter().position(|lease| self.is_released(lease)) {
-            return found.map(|place| from + place);
+        if let Some(place) = self.first_released(near) {
+            return Some(from + place);
         }
         let earliest = far.first()?.turn;
         let place = if question.turns.is_none() || question.nodes.has_at_least(FEW_NODES) {
-            far.iter().position(|lease| self.is_released(lease))?
+            self.first_released(far)?
         } else {
             let next_on = |node| occupancy.leases_on(node).map(|lease| lease.turn).find(|&turn| turn >= earliest);
             let next = question.nodes.iter().filter_map(next_on).min()?;

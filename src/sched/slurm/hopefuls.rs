@@ -24,10 +24,6 @@ struct Hopeful {
 pub struct Hopefuls(Vec<Hopeful>);
 
 impl Hopefuls {
-    pub fn last_rank(&self) -> Option<usize> {
-        self.0.iter().map(|hopeful| hopeful.rank).max()
-    }
-
     pub fn any_from(&self, rank: usize) -> bool {
         self.0.iter().any(|hopeful| hopeful.rank >= rank)
     }

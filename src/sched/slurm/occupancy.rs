@@ -50,6 +50,11 @@ impl Turn {
         (self.0 >> Self::JOB_BITS).min(i32::MAX as u64) as i32
     }
 
+    /// The first turn with this [`Self::second`].
+    pub fn first_of(second: i32) -> Self {
+        Self((second as u64) << Self::JOB_BITS)
+    }
+
     /// Whether no later turn has the same [`Self::second`].
     pub fn ends_its_second(self) -> bool {
         self == Self::NOW || (self.0.trailing_ones() >= Self::JOB_BITS && self.second() < i32::MAX)
@@ -77,6 +82,7 @@ pub struct Occupancy {
     pub runs: Slab<RunId, Run>,
     run_of: FxHashMap<JobId, RunId>,
     pub by_turn: Vec<Lease>,
+    hidden: Vec<Lease>,
     on_node: IdVec<NodeId, Vec<Lease>>,
     /// The nodes of the latest changes, as a ring, and how many changes there have been.
     recent_changes: Vec<NodeId>,
@@ -93,6 +99,7 @@ impl Occupancy {
             runs: Slab::default(),
             run_of: FxHashMap::default(),
             by_turn: Vec::new(),
+            hidden: Vec::new(),
             on_node: cluster.nodes.map(|_| Vec::new()),
             recent_changes: vec![NodeId::at(0); cluster.nodes.len().next_power_of_two()],
             change_count: 0,
@@ -156,6 +163,18 @@ impl Occupancy {
         self.completing = completing;
     }
 
+    /// Takes a job off the cluster's list, but not off its nodes, until [`Self::show`].
+    pub fn hide(&mut self, job: JobId) {
+        let turn = self.turn_of(&self.runs[self.run_of[&job]]);
+        self.hidden.push(self.by_turn.remove(self.by_turn.partition_point(|other| other.turn < turn)));
+    }
+
+    pub fn show(&mut self, job: JobId) {
+        for lease in self.hidden.extract_if(.., |lease| lease.run == self.run_of[&job]) {
+            self.by_turn.insert(self.by_turn.partition_point(|other| other.turn < lease.turn), lease);
+        }
+    }
+
     pub fn run_of(&self, job: JobId) -> Option<&Run> {
         Some(&self.runs[*self.run_of.get(&job)?])
     }
@@ -174,12 +193,18 @@ impl Occupancy {
         &self.runs[lease.run].allocation[lease.grant as usize]
     }
 
+    /// `words` are those of a [`NodeSet`].
     #[inline(always)]
-    pub fn touches(&self, lease: &Lease, nodes: &NodeSet) -> bool {
-        match lease.nodes {
-            0 => self.runs[lease.run].allocation.iter().any(|grant| nodes.contains(grant.node)),
-            own => own & nodes.words()[lease.word as usize] != 0,
-        }
+    pub fn touches(&self, lease: &Lease, words: &[u64]) -> bool {
+        lease.nodes & words[lease.word as usize] != 0 || (lease.nodes == 0 && self.spans_and_touches(lease, words))
+    }
+
+    #[cold]
+    fn spans_and_touches(&self, lease: &Lease, words: &[u64]) -> bool {
+        self.runs[lease.run]
+            .allocation
+            .iter()
+            .any(|grant| words[grant.node.index() / 64] >> (grant.node.index() % 64) & 1 == 1)
     }
 
     /// The nodes that have changed since `change_count` had this value, if they are still remembered.

@@ -21,6 +21,12 @@ pub struct Plan {
     pub promises: Vec<(NodeId, Range<SimTime>)>,
     /// Slurm cuts its table of slots at each, and stops when there are too many.
     boundaries: FxHashSet<SimTime>,
+    /// How many of `cuts` are among the boundaries, which are counted only once there could be too many.
+    cuts_counted: usize,
+    /// The slots of each promise, with the rank of the entry that got it.
+    cuts: Vec<(usize, [SimTime; 2])>,
+    /// The last entry in the queue to ask for a slot, with how many cuts had been made by then.
+    last_wish: (usize, usize),
 }
 
 impl Plan {
@@ -36,6 +42,9 @@ impl Plan {
             planned: site.cluster.no_nodes(),
             promises: Vec::new(),
             boundaries: FxHashSet::default(),
+            cuts_counted: 0,
+            cuts: Vec::new(),
+            last_wish: (0, 0),
         }
     }
 
@@ -48,14 +57,38 @@ impl Plan {
         self.planned.clear();
         self.boundaries.clear();
         self.promises.clear();
+        self.cuts.clear();
+        (self.cuts_counted, self.last_wish) = (0, (0, 0));
     }
 
     pub fn end(&self) -> SimTime {
         self.span.end
     }
 
-    pub fn slot_count(&self) -> u32 {
-        1 + self.boundaries.len() as u32
+    /// Whether the table has at least so many slots.
+    #[inline]
+    pub fn has_slots(&mut self, count: u32) -> bool {
+        let most = 1 + self.boundaries.len() + 2 * (self.cuts.len() - self.cuts_counted);
+        most >= count as usize && {
+            let new = self.cuts[std::mem::replace(&mut self.cuts_counted, self.cuts.len())..].iter();
+            self.boundaries
+                .extend(new.flat_map(|(_, ends)| ends).filter(|&&time| self.span.start < time && time < self.span.end));
+            1 + self.boundaries.len() >= count as usize
+        }
+    }
+
+    pub fn note_wish(&mut self, rank: usize) {
+        self.last_wish = self.last_wish.max((rank, self.cuts.len()));
+    }
+
+    /// Whether some entry would have found the table full, had all been planned in the order of the queue.
+    pub fn overflowed(&mut self, most_slots: u32) -> bool {
+        self.has_slots(most_slots) && {
+            let earlier = self.cuts.iter().enumerate().filter(|&(made, &(rank, _))| (rank, made) < self.last_wish);
+            let times =
+                earlier.flat_map(|(_, (_, ends))| ends).filter(|&&time| self.span.start < time && time < self.span.end);
+            1 + times.collect::<FxHashSet<_>>().len() >= most_slots as usize
+        }
     }
 
     /// The slots that a job would take, at least one.
@@ -123,14 +156,12 @@ impl Plan {
         self.promised[node].iter().any(|stretch| stretch.start < slots.end && slots.start < stretch.end)
     }
 
-    pub fn promise(&mut self, nodes: impl Iterator<Item = NodeId>, slots: &Range<SimTime>) {
+    pub fn promise(&mut self, nodes: impl Iterator<Item = NodeId>, slots: &Range<SimTime>, rank: usize) {
         let slots = slots.start..slots.end.min(self.span.end);
         if slots.is_empty() {
             return;
         }
-        self.boundaries.extend(
-            [slots.start, slots.end].into_iter().filter(|&time| self.span.start < time && time < self.span.end),
-        );
+        self.cuts.push((rank, [slots.start, slots.end]));
         for node in nodes {
             self.planned.insert(node);
             self.promises.push((node, slots.start..if slots.end < self.span.end { slots.end } else { SimTime::NEVER }));

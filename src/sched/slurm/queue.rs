@@ -33,6 +33,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn first_job(&self) -> JobId {
+        self.arrival.1
+    }
+
     pub fn priority(&self) -> u32 {
         !(self.standing as u32)
     }
@@ -153,7 +157,7 @@ impl Queue {
         shapes.map(|(&shape, &limit)| (shape, limit))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, rank: usize) -> Option<Entry> {
         if self.needs_promotion || rank >= self.front.len() {
             self.sort_up_to(rank);

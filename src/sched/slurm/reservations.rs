@@ -48,7 +48,7 @@ impl Slurm<'_> {
     }
 
     /// Leaves in `nodes` those that a job may use for `limit` from `start`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn apply_reservations(
         &self,
         terms: &Terms,

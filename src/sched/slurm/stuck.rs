@@ -6,7 +6,7 @@ use super::Slurm;
 use super::queue::Entry;
 
 /// A longer queue is seldom stuck, and costs more to look through than the passes would.
-const LONGEST_QUEUE: usize = 256;
+const LONGEST_QUEUE: usize = 96;
 
 impl Slurm<'_> {
     pub(super) fn note_if_stuck(&mut self) {

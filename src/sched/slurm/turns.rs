@@ -49,12 +49,16 @@ impl Turns {
         }
     }
 
-    /// The first turn among `nodes`, which it uses up.
-    pub fn first(&self, nodes: &mut NodeSet) -> Turn {
-        let halves = nodes.words().iter().flat_map(|&word| [word as u32, (word >> WIDTH) as u32]);
-        let least =
-            halves.zip(&self.seconds).filter(|&(among, _)| among != 0).map(|(among, own)| lanes::least(own, among));
-        self.keep_by_second(least.min().unwrap_or(lanes::NEVER), nodes);
-        nodes.iter().map(|node| self.exact[node]).min().unwrap_or(Turn::NEVER)
+    /// No turn among `nodes` is earlier, and one is in the same second.
+    pub fn earliest(&self, nodes: &NodeSet) -> Turn {
+        let mut least = lanes::NEVER;
+        for (&word, pair) in nodes.words().iter().zip(self.seconds.chunks_exact(2)) {
+            for (among, own) in
+                [word as u32, (word >> WIDTH) as u32].into_iter().zip(pair).filter(|&(among, _)| among != 0)
+            {
+                least = least.min(lanes::least(own, among));
+            }
+        }
+        Turn::first_of(least)
     }
 }

@@ -6,7 +6,7 @@ use crate::alloc::Tenancy;
 use crate::model::{NodeSet, Seconds, SimTime};
 use crate::sched::slurm::Slurm;
 use crate::sched::slurm::forecast::{Forecast, Question};
-use crate::sched::slurm::limits::Stage;
+use crate::sched::slurm::limits::{Stage, Verdict};
 use crate::sched::slurm::main_pass::Attempt;
 use crate::sched::slurm::queue::Entry;
 use crate::sched::slurm::shapes::ShapeId;
@@ -30,8 +30,7 @@ struct Search {
 }
 
 impl Slurm<'_> {
-    pub(super) fn try_entry(&mut self, entry: &Entry, pass: &mut Pass) -> Tried {
-        let held = self.limit_in_the_way(&entry.terms);
+    pub(super) fn try_entry(&mut self, entry: &Entry, held: Verdict, pass: &mut Pass) -> Tried {
         let is_stopped = matches!(held, Some((Stage::BeforeChoice, _)))
             || self.is_under_usage_threshold(entry.qos, entry.association);
         if is_stopped || !self.is_within_caps(entry, pass) {
@@ -51,8 +50,13 @@ impl Slurm<'_> {
             pass.tested += u32::from(counted);
             return Tried::Passed;
         }
-        let mut search =
-            Search { likeness, may_start: held.is_none(), counted: false, tried_to_start: false, trail: None };
+        let mut search = Search {
+            likeness,
+            may_start: held.is_none() && !pass.is_catching_up,
+            counted: false,
+            tried_to_start: false,
+            trail: None,
+        };
         let tried = self.search(entry, &mut search, pass);
         search.trail.inspect(|&trail| self.trails.get(trail).end());
         pass.tested += u32::from(search.counted && tried != Tried::InDoubt);
@@ -78,8 +82,8 @@ impl Slurm<'_> {
         if knows_turns {
             self.readiness.fits(cluster, &self.occupancy, shape, demand).update_turns(cluster, &self.occupancy, demand);
         }
-        let has_trail =
-            knows_turns && may_reserve && required.is_none() && self.plan.slot_count() < policy.backfill.max_slots;
+        let is_full = self.plan.has_slots(policy.backfill.max_slots);
+        let has_trail = knows_turns && may_reserve && required.is_none() && !is_full;
         search.trail = (has_trail && self.are_searches_alike())
             .then(|| self.trails.begin(shape, limit, &usable, &self.plan.promises));
         let (mut from, mut nodes) = (now, usable.clone());
@@ -87,7 +91,10 @@ impl Slurm<'_> {
             if let Some((trail, turns)) = search.trail.zip(self.readiness.turns(shape)) {
                 let seeker =
                     Seeker { limit, nodes_needed, words: usable.words().len(), occupancy: &self.occupancy, turns };
-                let (to, counts) = self.trails.get(trail).follow(from, &seeker);
+                let (to, counts, wished) = self.trails.get(trail).follow(from, &seeker);
+                if wished {
+                    self.plan.note_wish(pass.rank);
+                }
                 (from, search.counted) = (to, search.counted || counts);
             }
             nodes.clone_from(&usable);
@@ -117,7 +124,7 @@ impl Slurm<'_> {
                 forecast = self.forecaster.earliest_start(&self.occupancy, &question);
             }
             let released = (forecast != Forecast::TooEarly).then_some(self.forecaster.released);
-            let failed = Step { from, next, to: next, released, counts };
+            let failed = Step { from, next, to: next, released, counts, wished: false };
             let Forecast::Starts(mut start) = forecast else {
                 if next == SimTime::NEVER || !may_reserve {
                     return Tried::Passed;
@@ -138,16 +145,20 @@ impl Slurm<'_> {
             if !may_reserve || start > now + policy.backfill.window {
                 return Tried::Passed;
             }
-            if self.plan.slot_count() >= policy.backfill.max_slots {
+            // The slots of later entries are in the table already when an earlier one catches up.
+            if is_full && !pass.is_catching_up {
                 return Tried::EndOfPass;
             }
+            self.plan.note_wish(pass.rank);
             let slots = self.plan.slots_for(start, limit);
             if start > from && self.forecaster.chosen().any(|node| self.plan.is_promised(node, &slots)) {
-                search.trail.inspect(|&trail| self.trails.get(trail).record(Step { to: start, ..failed }, &nodes));
+                search.trail.inspect(|&trail| {
+                    self.trails.get(trail).record(Step { to: start, wished: true, ..failed }, &nodes)
+                });
                 from = start;
                 continue;
             }
-            self.plan.promise(self.forecaster.chosen(), &slots);
+            self.plan.promise(self.forecaster.chosen(), &slots, pass.rank);
             if let Some(hopefuls) = pass.hopefuls.as_mut().filter(|_| slots.start < self.plan.end()) {
                 hopefuls.strike(self.forecaster.chosen(), now, slots.start);
             }
@@ -157,12 +168,12 @@ impl Slurm<'_> {
     }
 
     /// `None` if the job did not start, and is to keep the nodes that were chosen for it.
-    fn start_now(&mut self, entry: &Entry, nodes: &NodeSet, pass: &Pass) -> Option<Tried> {
+    fn start_now(&mut self, entry: &Entry, nodes: &NodeSet, pass: &mut Pass) -> Option<Tried> {
         let policy = &self.site.policy;
-        if pass.skips_islands && pass.started == 0 && !self.limits_are_out_of_reach(pass) {
+        if !self.is_surely_reached(pass) {
             return Some(Tried::InDoubt);
         }
-        match self.start_in_gap(entry, nodes) {
+        match self.start_in_gap(entry, nodes, pass.rank) {
             Attempt::Started => Some(Tried::Started),
             Attempt::Held if !policy.main.limits_block => Some(Tried::Passed),
             Attempt::Held | Attempt::Busy => None,
@@ -190,7 +201,7 @@ impl Slurm<'_> {
     }
 
     /// A `--time-min` job is lengthened towards `--time`, up to the first planned use of its nodes.
-    fn start_in_gap(&mut self, entry: &Entry, nodes: &NodeSet) -> Attempt {
+    fn start_in_gap(&mut self, entry: &Entry, nodes: &NodeSet, rank: usize) -> Attempt {
         let mut limit = entry.terms.limit;
         let mut nodes = nodes.clone();
         if self.records[entry.record].time_min.is_some() {
@@ -211,7 +222,7 @@ impl Slurm<'_> {
             self.occupancy.run_of(job).filter(|_| self.shapes[entry.terms.shape].demand.tenancy == Tenancy::WholeNode)
         {
             let slots = self.plan.slots_for(self.now, run.due - self.now);
-            self.plan.promise(run.allocation.iter().map(|grant| grant.node), &slots);
+            self.plan.promise(run.allocation.iter().map(|grant| grant.node), &slots, rank);
         }
         attempt
     }

@@ -24,6 +24,8 @@ pub struct Step {
     pub released: Option<Turn>,
     /// Whether it had enough unplanned nodes to count towards `bf_max_job_test`.
     pub counts: bool,
+    /// Whether it got as far as asking for a slot in the table.
+    pub wished: bool,
 }
 
 #[derive(Default)]
@@ -94,18 +96,18 @@ impl Trails {
 }
 
 impl Trail {
-    /// Follows the steps that still hold. Tells where they lead, and whether one of them counts.
-    pub fn follow(&mut self, mut from: SimTime, seeker: &Seeker) -> (SimTime, bool) {
-        let mut counts = false;
+    /// Follows the steps that still hold. Tells where they lead, and whether one of them counts, and one wished.
+    pub fn follow(&mut self, mut from: SimTime, seeker: &Seeker) -> (SimTime, bool, bool) {
+        let (mut counts, mut wished) = (false, false);
         while let Some(step) = self.steps.get_mut(self.place).filter(|step| step.from == from) {
             let free = &mut self.free[self.place * seeker.words..][..seeker.words];
             if !self.news.iter().all(|(node, slots)| step.outlasts(*node, slots, free, seeker)) {
                 break;
             }
-            (from, counts) = (step.to, counts || step.counts);
+            (from, counts, wished) = (step.to, counts || step.counts, wished || step.wished);
             self.place += 1;
         }
-        (from, counts)
+        (from, counts, wished)
     }
 
     /// Puts a step that was just tried in the place of the next. The rest stay if it leads where that one did.

@@ -30,7 +30,7 @@ define_id!(
 );
 
 /// The first limit in a job's way, if any.
-type Verdict = Option<(Stage, Reason)>;
+pub type Verdict = Option<(Stage, Reason)>;
 
 pub struct Limits<'a> {
     site: &'a Site,
