@@ -17,6 +17,8 @@ mod analysis;
 
 mod formats;
 
+mod host;
+
 mod study;
 
 mod live;

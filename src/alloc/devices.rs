@@ -95,7 +95,7 @@ fn free_units(node: &Node, state: &NodeState, device: usize) -> u32 {
     if held_whole { 0 } else { node.devices[device].shares - state.shares_used[device] }
 }
 
-fn devices_with_units(shares: &ShareDemand, node: &Node, state: &NodeState, units: u32) -> DeviceSet {
+pub(super) fn devices_with_units(shares: &ShareDemand, node: &Node, state: &NodeState, units: u32) -> DeviceSet {
     let Some(sharing) = node.sharing.filter(|sharing| sharing.kind == shares.kind) else { return DeviceSet::NONE };
     let mut devices = shares.types.on(node);
     if sharing.one_device_at_a_time

@@ -12,8 +12,10 @@ mod grant;
 mod node_state;
 mod offer;
 mod placer;
+mod shortage;
 
 pub use demand::*;
 pub use node_state::{Allocation, Grant, NodeState};
 pub use offer::has_room;
 pub use placer::Placer;
+pub use shortage::shortage;

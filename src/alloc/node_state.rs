@@ -113,6 +113,10 @@ impl NodeState {
         self.jobs > 0
     }
 
+    pub fn has_idle_device(&self) -> bool {
+        !self.idle_devices.is_empty()
+    }
+
     pub fn take(&mut self, grant: &Grant) {
         debug_assert!(grant.devices.without(self.idle_devices).is_empty(), "a device is held twice");
         self.free_cores.iter_mut().zip(&grant.cores).for_each(|(free, cores)| *free -= cores);

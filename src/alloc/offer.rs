@@ -26,16 +26,19 @@ pub(super) struct Rank {
     near_gpus: std::cmp::Reverse<u32>,
 }
 
+pub(super) fn may_join(demand: &Demand, state: &NodeState) -> bool {
+    match demand.tenancy {
+        Tenancy::Shared => state.sole_user.is_none(),
+        Tenancy::WholeNode => !state.is_busy(),
+        Tenancy::OnlyUser(user) => !state.is_busy() || state.sole_user == Some(user),
+    }
+}
+
 /// The CPUs and GPUs that the job could use here, if that covers its least share of a node.
 fn room(demand: &Demand, node: &Node, state: &NodeState) -> Option<(u32, u32)> {
     let least_gpus = demand.least_gpus();
     let mut gpus = usable_gpus(demand, node, state)?.len();
-    let may_join = match demand.tenancy {
-        Tenancy::Shared => state.sole_user.is_none(),
-        Tenancy::WholeNode => !state.is_busy(),
-        Tenancy::OnlyUser(user) => !state.is_busy() || state.sole_user == Some(user),
-    };
-    if gpus < least_gpus || !may_join {
+    if gpus < least_gpus || !may_join(demand, state) {
         return None;
     }
     let whole_cores = |cpus: u32| if node.cpus_per_core == 1 { cpus } else { cpus - cpus % node.cpus_per_core };

@@ -1,8 +1,13 @@
 //! From a Ledger to figures: waits, use of the hardware, and shares.
 
+mod agreement;
+mod causes;
 mod energy;
 mod estimate;
+mod evidence;
+mod gpu_hours;
 mod hardware;
+pub mod lints;
 mod live;
 mod shares;
 mod speeds;
@@ -14,13 +19,17 @@ use std::ops::Range;
 
 use serde::Serialize;
 
+pub use self::agreement::{Agreement, WaitPair};
+pub use self::causes::{CauseFigures, WaitCauses};
 pub use self::energy::Energy;
 pub use self::estimate::Estimate;
+pub use self::evidence::{Absence, Cap, Evidence, Measure};
+pub use self::gpu_hours::GpuHours;
 pub use self::hardware::HardwareUse;
 pub use self::live::LiveFigures;
 pub use self::shares::AccountFigures;
 pub use self::speeds::SpeedRow;
-pub use self::timeline::Timeline;
+pub use self::timeline::{DeviceTimeline, Timeline};
 pub use self::waits::{SizeFigures, Waits};
 use crate::model::{Failure, Outcome, Reason, Run, SimTime};
 
@@ -29,7 +38,12 @@ use crate::model::{Failure, Outcome, Reason, Run, SimTime};
 pub struct Figures {
     /// `total`, and a count for each outcome.
     pub jobs: BTreeMap<&'static str, u64>,
+    /// What the figures below cover, on the trace's clock.
+    pub period: CountedPeriod,
     pub wait_seconds: Waits,
+    /// This and `gpu_hours` are worked out only for a report.
+    pub wait_causes: Option<WaitCauses>,
+    pub gpu_hours: Option<GpuHours>,
     pub mean_bounded_slowdown: Option<f64>,
     pub hardware: HardwareUse,
     pub card_energy: Option<Energy>,
@@ -45,9 +59,15 @@ pub struct Figures {
     pub quirks: BTreeMap<&'static str, u64>,
 }
 
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct CountedPeriod {
+    pub from: i64,
+    pub until: i64,
+}
+
 impl Figures {
-    /// Use of the hardware is measured within `window`. Waits are those of all jobs that started.
-    pub fn of(run: Run, window: &Range<SimTime>) -> Self {
+    /// Use of the hardware is measured within `window`. Waits are those of the jobs submitted within it.
+    pub fn of(run: Run, window: &Range<SimTime>, in_detail: bool) -> Self {
         let mut counts = Outcome::NAMED.map(|(name, _)| (name, 0));
         let mut never_ran = rustc_hash::FxHashMap::<Reason, u64>::default();
         for fate in run.ledger.jobs.iter() {
@@ -58,17 +78,25 @@ impl Figures {
         }
         let mut by_name = BTreeMap::new();
         never_ran.into_iter().for_each(|(reason, jobs)| *by_name.entry(reason.to_string()).or_default() += jobs);
-        let failed_by =
-            |failure| waits::last_attempts(run).filter(|attempt| attempt.failure == Some(failure)).count() as u64;
+        let failed_by = |failure| {
+            run.ledger
+                .jobs
+                .ids()
+                .filter(|&job| run.ledger.last_attempt(job).is_some_and(|last| last.failure == Some(failure)))
+                .count() as u64
+        };
         Self {
             jobs: counts.into_iter().chain([("total", run.ledger.jobs.len() as u64)]).collect(),
-            wait_seconds: Waits::of(waits::last_attempts(run).map(|attempt| attempt.wait().0 as f64).collect()),
-            mean_bounded_slowdown: waits::mean_bounded_slowdown(run),
+            period: CountedPeriod { from: window.start.0, until: window.end.0 },
+            wait_causes: WaitCauses::of(run, window),
+            gpu_hours: in_detail.then(|| GpuHours::of(run, window)).flatten(),
+            wait_seconds: Waits::of(waits::last_attempts(run, window).map(|attempt| attempt.wait().0 as f64).collect()),
+            mean_bounded_slowdown: waits::mean_bounded_slowdown(run, window),
             hardware: HardwareUse::of(run, window),
             card_energy: Energy::of(run, window),
             device_failures: Failure::ALL.map(|failure| (failure.name(), failed_by(failure))).into(),
-            accounts: shares::by_account(run),
-            sizes: waits::by_size(run),
+            accounts: shares::by_account(run, window),
+            sizes: waits::by_size(run, window),
             never_ran: by_name,
             steps_not_started: run.ledger.steps.iter().filter(|step| step.tasks.is_empty()).count(),
             quirks: run.ledger.quirks.iter().map(|(quirk, &jobs)| (quirk.name(), jobs)).collect(),

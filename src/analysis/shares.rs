@@ -1,5 +1,7 @@
 //! Each account's waits, and the share that it was promised beside the share that it received.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -75,11 +77,12 @@ fn promised(accounts: &Accounts, mut active: IdVec<AssociationId, bool>) -> IdVe
     parts
 }
 
-pub(super) fn by_account(run: Run) -> Vec<AccountFigures> {
+pub(super) fn by_account(run: Run, window: &Range<SimTime>) -> Vec<AccountFigures> {
     let (accounts, ledger) = (&run.site.accounts, run.ledger);
     let (mut totals, mut places) = (Vec::<Totals>::new(), FxHashMap::default());
     let mut active = accounts.associations.map(|_| false);
     let (mut place_of_job, mut place_of_ids) = (ledger.jobs.map(|_| 0u32), FxHashMap::default());
+    let counted = run.trace.submitted_within(window);
     for (job, fate) in ledger.jobs.entries() {
         let key = (fate.filing.and_then(|filing| filing.association), run.trace.jobs[job].ask.account);
         place_of_job[job] = *place_of_ids.entry(key).or_insert_with(|| {
@@ -89,17 +92,20 @@ pub(super) fn by_account(run: Run) -> Vec<AccountFigures> {
             })
         });
         let own = &mut totals[place_of_job[job] as usize];
-        own.jobs += 1;
-        own.never_ran += u64::from(matches!(fate.outcome, Outcome::Rejected | Outcome::Pending));
-        own.waits.extend(ledger.last_attempt(job).map(|attempt| attempt.wait().0 as f64));
+        if counted.contains(&job) {
+            own.jobs += 1;
+            own.never_ran += u64::from(matches!(fate.outcome, Outcome::Rejected | Outcome::Pending));
+            own.waits.extend(ledger.last_attempt(job).map(|attempt| attempt.wait().0 as f64));
+        }
         fate.filing.and_then(|filing| filing.association).inspect(|&association| active[association] = true);
     }
     let contention = Contention::of(run);
     for attempt in ledger.attempts.iter() {
         let own = &mut totals[place_of_job[attempt.job] as usize];
-        own.billing += attempt.billing * attempt.elapsed().0 as f64;
+        let [start, end] = [attempt.start, attempt.end].map(|time| time.clamp(window.start, window.end));
+        own.billing += attempt.billing * (end - start).0 as f64;
         own.contested_billing +=
-            attempt.billing * (contention.total_until(attempt.end) - contention.total_until(attempt.start)).0 as f64;
+            attempt.billing * (contention.total_until(end) - contention.total_until(start)).0 as f64;
     }
     for (id, part) in promised(accounts, active.clone()).entries().filter(|&(id, _)| active[id]) {
         *totals[places[accounts.associations[id].account.as_str()] as usize].promised.get_or_insert(0.0) += part;

@@ -26,16 +26,28 @@ pub struct Common {
 
 /// What to run, and on what.
 #[derive(Args)]
-#[command(group(ArgGroup::new("jobs").required(true).multiple(true).args(["scenario", "trace"])))]
+#[command(group(ArgGroup::new("input").required(true).multiple(true).args(["scenario", "slurm", "trace"])))]
 pub struct Work {
     /// A scenario file
     scenario: Option<PathBuf>,
-    /// A folder with slurm.conf and, if the site has them, gres.conf, cgroup.conf, accounts.cfg and qos.txt
+    /// A snapshot, or a folder with slurm.conf and, if the site has them, gres.conf, cgroup.conf, accounts.cfg and qos.txt
     #[arg(long, value_name = "DIR")]
     slurm: Option<PathBuf>,
-    /// Jobs to replay: sacct output, SWF, a job list, or gresim's own CSV or Parquet. It may be gzipped
+    /// Jobs to replay: sacct output, SWF, a job list, or gresim's own CSV or Parquet. It may be gzipped [default: the Slurm folder's sacct.txt]
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// The fields, in order, of sacct output that has no header
+    #[arg(long, value_name = "LIST")]
+    fields: Option<String>,
+    /// The zone of times that name none, such as Europe/Oslo [default: UTC]
+    #[arg(long, value_name = "ZONE")]
+    timezone: Option<String>,
+    /// Count jobs submitted from this date. With sacct output, start from the jobs and usage of that moment
+    #[arg(long, value_name = "DATE")]
+    from: Option<String>,
+    /// Count jobs submitted up to this date [default: the last submission]
+    #[arg(long, value_name = "DATE")]
+    until: Option<String>,
     /// Speeds that `live calibrate` measured. It may be given more than once
     #[arg(long, value_name = "FILE")]
     calibration: Vec<PathBuf>,
@@ -56,15 +68,34 @@ fn release(text: &str) -> Result<String, String> {
 impl Work {
     /// `machine` is the hardware for settings that define none.
     pub fn load(&self, machine: Option<&str>) -> Loaded<Input> {
+        self.load_over(Sources { machine, ..Sources::default() })
+    }
+
+    /// A Slurm folder's own `sacct.txt` is the trace if nothing else gives any work.
+    pub fn load_over(&self, base: Sources) -> Loaded<Input> {
+        let own_trace = self
+            .slurm
+            .as_ref()
+            .map(|folder| folder.join("sacct.txt"))
+            .filter(|path| path.is_file() && self.scenario.is_none());
         let sources = Sources {
             scenario: self.scenario.as_deref(),
             slurm: self.slurm.as_deref(),
-            trace: self.trace.as_deref(),
+            trace: self.trace.as_deref().or(own_trace.as_deref()),
             calibrations: &self.calibration,
-            machine,
-            overrides: Vec::new(),
+            ..base
         };
-        self.common.load(sources, &[("policy", self.policy.clone()), ("slurm_version", self.slurm_version.clone())])
+        self.common.load(
+            sources,
+            &[
+                ("policy", self.policy.clone()),
+                ("slurm_version", self.slurm_version.clone()),
+                ("fields", self.fields.clone()),
+                ("timezone", self.timezone.clone()),
+                ("from", self.from.clone()),
+                ("until", self.until.clone()),
+            ],
+        )
     }
 }
 
@@ -72,13 +103,17 @@ fn assignment(text: &str) -> Result<String, &'static str> {
     if text.contains('=') { Ok(text.into()) } else { Err("write it as KEY=VALUE") }
 }
 
+pub fn use_threads(threads: Option<u16>) {
+    if let Some(threads) = threads {
+        // It fails only if the pool is running already, and the number of threads changes no result.
+        rayon::ThreadPoolBuilder::new().num_threads(threads.into()).build_global().ok();
+    }
+}
+
 impl Common {
     /// Loads the input and prints its warnings. `flags` are settings that have a flag of their own.
     pub fn load(&self, mut sources: Sources, flags: &[(&str, Option<String>)]) -> Loaded<Input> {
-        if let Some(threads) = self.threads {
-            // It fails only if the pool is running already, and the number of threads changes no result.
-            rayon::ThreadPoolBuilder::new().num_threads(threads.into()).build_global().ok();
-        }
+        use_threads(self.threads);
         let origin = |flag: &str| Origin::named(&formats::printable(flag));
         sources.overrides.extend(self.set.iter().map(|text| (text.clone(), origin(&format!("--set {text}")))));
         for (key, value) in flags.iter().chain(&[("seed", self.seed.map(|seed| seed.to_string()))]) {
@@ -87,7 +122,13 @@ impl Common {
             );
         }
         let input = formats::load(&sources)?;
-        input.notes.warnings.iter().for_each(|warning| super::complain(&format!("warning: {warning}")));
+        // `check` lists them itself, and a second load with additions has no new ones.
+        input
+            .notes
+            .warnings
+            .iter()
+            .filter(|_| !sources.is_lenient && sources.additions.is_none())
+            .for_each(|warning| super::complain(&format!("warning: {warning}")));
         Ok(input)
     }
 }

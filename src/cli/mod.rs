@@ -1,17 +1,21 @@
 //! The command line: load, run, write, and an exit code.
 
+mod check;
+mod explain;
 mod generate;
 mod inputs;
 mod live;
 mod results;
 mod run;
+mod snapshot;
+mod validate;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::formats::{Loaded, Origin};
+use crate::formats::{Loaded, Origin, printable};
 
 /// Simulates shared GPU clusters: Slurm's scheduling and fair-share, MIG and shards
 #[derive(Parser)]
@@ -26,6 +30,18 @@ enum Command {
     /// Simulate a scenario, or replay a trace on a site's own Slurm files
     #[command(after_help = run::EXAMPLES)]
     Run(run::Args),
+    /// On a login node, export a site's settings and history with read-only Slurm commands
+    #[command(after_help = snapshot::EXAMPLES)]
+    Snapshot(snapshot::Args),
+    /// List the hardware, what is modelled, what requests are billed, and mistakes in the settings
+    #[command(after_help = check::EXAMPLES)]
+    Check(check::Args),
+    /// Replay a recorded trace, set simulated beside recorded, and say what the twin can be trusted for
+    #[command(after_help = validate::EXAMPLES)]
+    Validate(validate::Args),
+    /// Say why one job of a run waited, and what would have started it sooner
+    #[command(after_help = explain::EXAMPLES)]
+    Explain(explain::Args),
     /// Write the trace that a scenario's groups of users would submit
     #[command(after_help = generate::EXAMPLES)]
     Generate(generate::Args),
@@ -38,6 +54,10 @@ enum Command {
 pub fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Run(args) => finish(run::run(&args)),
+        Command::Snapshot(args) => finish(snapshot::snapshot(&args)),
+        Command::Check(args) => finish(check::check(&args)),
+        Command::Validate(args) => finish(validate::validate(&args)),
+        Command::Explain(args) => finish(explain::explain(&args)),
         Command::Generate(args) => finish(generate::generate(&args)),
         Command::Live(command) => live::dispatch(command),
     }
@@ -61,6 +81,11 @@ fn print(text: &str) -> Loaded<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Users' text as one word of a command that they may paste.
+fn as_word(text: &str) -> String {
+    shlex::try_quote(&printable(text)).unwrap_or_default().into_owned()
 }
 
 fn complain(text: &str) {

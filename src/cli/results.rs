@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
+use super::as_word;
 use crate::formats::{Loaded, Manifest, Origin, RunFolder, results};
+use crate::model::{JobId, Seconds};
 use crate::report::{self, Results};
 
 pub struct Writer<'a> {
@@ -15,7 +17,12 @@ impl<'a> Writer<'a> {
     /// `others` are the files that the caller will add.
     pub fn open(out: &'a Path, with_page: bool, others: &[&'static str]) -> Loaded<Self> {
         let page = with_page.then_some("report.html");
-        let names = [&["jobs.csv", "summary.json", "scenario.toml"], page.as_slice(), others].concat();
+        let names = [
+            &["jobs.csv", "summary.json", "scenario.toml"][..],
+            if with_page { &["report.html", "causes.csv"] } else { &[] },
+            others,
+        ]
+        .concat();
         Ok(Self { folder: RunFolder::open(out, &names)?, out, page })
     }
 
@@ -32,11 +39,28 @@ impl<'a> Writer<'a> {
         if !run.trace.steps.is_empty() {
             folder.add_table("steps.csv", |sheet| results::steps(run, sheet))?;
         }
+        if !run.ledger.delay_ranges.is_empty() {
+            folder.add_table("causes.csv", |sheet| results::causes(run, sheet))?;
+        }
         if let Some(name) = page {
             folder.add_text(name, &report::page(results).map_err(|error| unwritten(&error))?)?;
         }
         folder.commit(Manifest::new(input.scenario.seed, &input.notes.files))?;
         let to_open = out.join(page.unwrap_or("jobs.csv"));
-        Ok(if as_json { json } else { format!("{}\nOpen {}", report::summary(results), to_open.display()) })
+        let counted = JobId::each(&run.trace.submitted_within(&results.runs.window));
+        let longest = counted.filter_map(|job| run.ledger.last_attempt(job)).max_by_key(|attempt| attempt.wait());
+        let hint =
+            longest.filter(|attempt| attempt.wait() > Seconds::MINUTE && results.live.is_none()).map(|attempt| {
+                format!(
+                    "The longest wait: gresim explain {} {}\n",
+                    as_word(&out.to_string_lossy()),
+                    as_word(&run.trace.id_of(attempt.job))
+                )
+            });
+        Ok(if as_json {
+            json
+        } else {
+            format!("{}\n{}Open {}", report::summary(results), hint.unwrap_or_default(), to_open.display())
+        })
     }
 }

@@ -80,7 +80,8 @@ fn simulate(args: &Args, input: &Input) -> Loaded<Runs> {
     snapshots_at.sort();
     let jobs_submitted = |jobs: usize| advance(jobs as u64);
     let options = Options {
-        mode: Mode { reference: args.reference, reasons: !args.no_report },
+        mode: Mode { reference: args.reference, reasons: !args.no_report, watch: None },
+        stop_at: None,
         snapshots_at: &snapshots_at,
         progress: matches!(input.scenario.workload, Workload::Replay(_)).then_some(&jobs_submitted),
     };

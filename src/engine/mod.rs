@@ -12,7 +12,7 @@ pub use self::seating::Seating;
 pub use self::simulated::SimulatedWorld;
 pub use self::world::{End, World};
 use crate::model::{
-    Attempt, AttemptId, IdVec, JobFate, JobId, Ledger, NodeId, OutageKind, Outcome, Seconds, SimTime, Site, Trace,
+    Attempt, AttemptId, Id, IdVec, JobFate, JobId, Ledger, NodeId, OutageKind, Outcome, Seconds, SimTime, Site, Trace,
 };
 use crate::sched::{self, Decision, Event, Launch, Mode, Scheduler};
 use crate::workload::Replay;
@@ -22,6 +22,8 @@ pub struct Options<'a> {
     pub mode: Mode,
     /// When to note shares and priorities, in rising order.
     pub snapshots_at: &'a [SimTime],
+    /// The run is cut off after this second.
+    pub stop_at: Option<SimTime>,
     /// Told now and then how many jobs have been submitted.
     pub progress: Option<&'a (dyn Fn(usize) + Sync)>,
 }
@@ -89,6 +91,9 @@ impl<W: World> Engine<'_, W> {
     fn run(mut self) -> Ledger {
         while let Some(limit) = self.next_known_time() {
             let Some(now) = self.world.advance(limit) else { break };
+            if self.options.stop_at.is_some_and(|last| now > last) {
+                break;
+            }
             self.now = now;
             self.play_second();
         }
@@ -223,6 +228,15 @@ impl<W: World> Engine<'_, W> {
                 jobs[job] = JobFate { outcome: Outcome::Pending, eligible: None, attempt: None, ..jobs[job] }
             }
             Decision::Quirk(quirk) => *self.ledger.quirks.entry(quirk).or_default() += 1,
+            Decision::Delayed { job, delays } => {
+                let Ledger { delays: all, delay_ranges: ranges, .. } = &mut self.ledger;
+                while ranges.len() <= job.index() {
+                    ranges.push(0..0);
+                }
+                ranges[job] = all.len() as u32..(all.len() + delays.len()) as u32;
+                all.extend(delays);
+            }
+            Decision::Sighted(sighting) => self.ledger.sightings.push(sighting),
             Decision::Start(launch) => self.start(launch),
             Decision::Stop { job, at, overdue_after, outcome } => {
                 if let Some(running) = self.running.get_mut(&job).filter(|running| at <= running.kill_at) {

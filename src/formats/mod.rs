@@ -2,13 +2,18 @@
 
 mod calibration;
 mod classes;
+mod dates;
+mod earlier_run;
 mod group_requests;
 mod hostlist;
+mod input;
 pub mod live_results;
+mod notes;
 mod output;
 mod parquet;
 mod people;
 mod problem;
+mod replay;
 pub mod results;
 mod sbatch;
 mod scenario;
@@ -16,42 +21,26 @@ mod settings;
 mod sheet;
 mod site;
 mod slurm;
+pub mod snapshot;
 mod table;
 mod text;
 mod toml_settings;
 mod traces;
+mod validation;
 mod values;
 
-use std::path::{Path, PathBuf};
-
 pub use self::calibration::CalibrationFile;
+pub use self::dates::Dates;
+pub use self::earlier_run::EarlierRun;
+pub use self::input::Input;
+pub use self::notes::{Notes, Standing};
 pub use self::output::{Manifest, RunFolder, write_trace};
 pub use self::problem::{Fault, Loaded, Origin, Parsed, Problem, printable, quoted};
-pub use self::scenario::{Input, Sources, load, load_site};
+pub use self::sbatch::write_all_options;
+pub use self::scenario::{Sources, load, load_site};
 pub use self::site::{built_in_cards, slurm_version};
-pub use self::traces::RowCounts;
-
-/// What reading leaves behind besides the model.
-#[derive(Debug, Default)]
-pub struct Notes {
-    pub warnings: Vec<Problem>,
-    pub files: Vec<PathBuf>,
-}
-
-impl Notes {
-    /// A setting that many nodes or partitions repeat is warned of once.
-    fn warn(&mut self, warning: Problem) {
-        if self.warnings.iter().all(|earlier| earlier.fault != warning.fault) {
-            self.warnings.push(warning);
-        }
-    }
-
-    fn used(&mut self, path: &Path) {
-        if !self.files.iter().any(|known| known == path) {
-            self.files.push(path.into());
-        }
-    }
-}
+pub use self::traces::{EXPORT, RowCounts};
+pub use self::validation::{Additions, comparison, recorded_nodes};
 
 /// For a flag's value.
 pub fn number(text: &str, range: std::ops::RangeInclusive<f64>) -> Result<f64, String> {

@@ -50,6 +50,30 @@ impl Manifest {
             files: Vec::new(),
         }
     }
+
+    pub fn read(folder: &Path) -> Loaded<Self> {
+        let path = folder.join(MANIFEST);
+        let manifest = fs::read(&path).ok().and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
+        let not_a_run =
+            || Origin::file(folder).problem("this is not the folder of a run", "give the --out folder of gresim run");
+        let manifest = manifest.filter(|manifest| !manifest.gresim.is_empty()).ok_or_else(not_a_run)?;
+        check_format(&manifest.format.max(1).to_string(), FORMAT).map_err(|fault| fault.at(&Origin::file(&path)))?;
+        Ok(manifest)
+    }
+
+    /// An input that is gone is missed only if `scenario.toml` still needs it.
+    pub fn check_inputs(&self) -> Loaded<()> {
+        let has_changed = |input: &&InputFile| {
+            sha256(Path::new(&input.path)).ok().zip(input.sha256.as_ref()).is_some_and(|(now, then)| now != *then)
+        };
+        match self.inputs.iter().filter(|input| Path::new(&input.path).is_file()).find(has_changed) {
+            Some(input) => {
+                Err(Origin::named(&input.path)
+                    .problem("this input has changed since the run", "put it back, or run again"))
+            }
+            None => Ok(()),
+        }
+    }
 }
 
 fn sha256(path: &Path) -> io::Result<String> {

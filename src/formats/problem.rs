@@ -25,6 +25,14 @@ impl Origin {
         Self { source: self.source.clone(), line }
     }
 
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    pub fn line_number(&self) -> u64 {
+        self.line
+    }
+
     pub fn problem(&self, cause: impl Into<String>, fix: impl Into<String>) -> Problem {
         Fault::new(cause, fix).at(self)
     }

@@ -107,6 +107,27 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
     Ok(())
 }
 
+/// A row for each job and cause. A job's rows with `is_wait` 1 add up to its wait.
+pub fn causes(Run { trace, ledger, .. }: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
+    sheet.header(&["id", "name", "cause", "limit", "seconds", "is_wait"])?;
+    let mut names = rustc_hash::FxHashMap::default();
+    for job in ledger.jobs.ids() {
+        for delay in ledger.delays_of(job) {
+            sheet.row(&[
+                Cell::Text(&trace.id_of(job)),
+                Cell::Text(trace.name_of(job)),
+                Cell::Text(delay.cause.name()),
+                Cell::Text(
+                    delay.cause.limit().map_or("", |limit| names.entry(limit).or_insert_with(|| limit.to_string())),
+                ),
+                Cell::number(delay.length.0),
+                Cell::number(delay.is_wait),
+            ])?;
+        }
+    }
+    Ok(())
+}
+
 pub fn steps(Run { site, trace, ledger }: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
     sheet.header(&["name", "step", "task", "node", "start", "end", "gpus", "cuda_visible_devices"])?;
     for run in &ledger.steps {

@@ -8,10 +8,13 @@ use rustc_hash::FxHashSet;
 
 use super::settings::{Fields, Setting, Value};
 use super::site::{self, Member};
-use super::traces::{self, RowCounts, SwfHeader, TraceFile};
+use super::traces::{self, SwfHeader, TraceFile};
 use super::values::{self, count, span};
-use super::{Fault, Loaded, Notes, Origin, calibration, check_format, classes, people, slurm, text, toml_settings};
-use crate::model::{Clock, GENERATED_EPOCH, Scenario, Seconds, Site, Trace, Workload};
+use super::{
+    Additions, Fault, Input, Loaded, Notes, Origin, calibration, check_format, classes, people, replay, slurm, text,
+    toml_settings,
+};
+use crate::model::{Clock, GENERATED_EPOCH, RecordedShares, Scenario, Seconds, Site, Trace, Workload};
 
 const FORMAT: i64 = 1;
 const DEEPEST_EXTENSION: usize = 16;
@@ -28,21 +31,20 @@ pub struct Sources<'a> {
     pub machine: Option<&'a str>,
     /// Each `KEY=VALUE`, with the flag that gave it.
     pub overrides: Vec<(String, Origin)>,
-}
-
-pub struct Input {
-    pub scenario: Scenario,
-    /// All settings in one scenario file, from which the run can be repeated.
-    pub resolved: String,
-    pub rows: Option<RowCounts>,
-    pub notes: Notes,
+    /// Whether to accept settings with no node, no work or an impossible MIG layout, in order to check them.
+    pub is_lenient: bool,
+    pub additions: Option<&'a Additions>,
 }
 
 pub fn load(sources: &Sources) -> Loaded<Input> {
-    let mut notes = Notes::default();
+    let mut notes = Notes { is_lenient: sources.is_lenient, ..Notes::default() };
     let mut tree = gather(sources, &mut notes)?;
     let path = tree.get("trace").map(Setting::as_text).transpose()?;
-    let mut file = path.as_ref().map(|path| traces::read(Path::new(path), &mut notes)).transpose()?;
+    let mut file = path
+        .as_ref()
+        .map(Path::new)
+        .map(|path| traces::read(path, &replay::reading(&tree, path, &mut notes)?, &mut notes))
+        .transpose()?;
     if let Some(file) = file.as_mut().filter(|file| !file.reservations.is_empty()) {
         tree.put(Setting::table("reservation", std::mem::take(&mut file.reservations), &tree.origin.clone()));
     }
@@ -61,9 +63,9 @@ pub fn load(sources: &Sources) -> Loaded<Input> {
     let is_pool =
         file.as_ref().and_then(|file| file.swf).map_or(Ok(false), |header| add_swf_machine(&mut tree, header))?;
     let rows = file.as_ref().map(|file| file.rows.clone());
-    let mut scenario = resolve(&tree, file, &mut notes)?;
+    let (mut scenario, recorded_shares) = resolve(&tree, file, &mut notes)?;
     scenario.site.is_processor_pool = is_pool;
-    Ok(Input { scenario, resolved, rows, notes })
+    Ok(Input { scenario, resolved, rows, notes, recorded_shares, dates: replay::dates(&tree)?, written: tree })
 }
 
 /// Hardware and policy alone.
@@ -72,7 +74,7 @@ pub fn load_site(sources: &Sources) -> Loaded<Site> {
     let mut tree = gather(sources, &mut notes)?;
     tree.entries_mut().iter_mut().filter(|section| section.is("partition")).for_each(Setting::spread_default);
     infer_qos(&mut tree, None, &mut notes);
-    site::resolve(&mut Fields::of(&tree)?, Clock::default(), &[], &mut notes)
+    site::resolve(&mut Fields::of(&tree)?, (Clock::default(), replay::dates(&tree)?), &[], &mut notes)
 }
 
 /// The list of paths under `key`, each as `resolve` gives it.
@@ -130,6 +132,7 @@ fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
         tree.set(key.trim(), toml_settings::parse_value(value.trim(), origin)?, origin)
             .map_err(|fault| fault.at(origin))?;
     }
+    sources.additions.inspect(|additions| additions.add_to(&mut tree));
     Ok(tree)
 }
 
@@ -171,6 +174,10 @@ fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, n
     if let Some(trace) = own.take("trace") {
         own.put(Setting::text("trace", &beside(&trace)?.to_string_lossy(), &trace.origin));
     }
+    if let Some(folder) = own.take("history") {
+        let whole = std::path::absolute(path.with_file_name(folder.as_text()?)).unwrap_or_default();
+        own.put(Setting::text("history", &whole.to_string_lossy(), &folder.origin));
+    }
     if let Some(files) = paths_of(&own, "calibration", beside)? {
         own.put(files);
     }
@@ -188,10 +195,11 @@ fn add_swf_machine(tree: &mut Setting, header: SwfHeader) -> Loaded<bool> {
         origin.line(1).problem("the header does not give the machine's size", "add a line such as `; MaxProcs: 128`")
     };
     let cores = header.processors.ok_or_else(no_size)?.to_string();
-    let is_plain = tree
-        .entries()
-        .iter()
-        .all(|entry| ["format", "name", "trace", "policy", "seed", "slurm_version"].iter().any(|key| entry.is(key)));
+    let is_plain = tree.entries().iter().all(|entry| {
+        ["format", "name", "trace", "policy", "seed", "slurm_version", "from", "until", "warmup"]
+            .iter()
+            .any(|key| entry.is(key))
+    });
     let node = [("Sockets", "1"), ("CoresPerSocket", &cores)].map(|(key, value)| Setting::text(key, value, &origin));
     tree.put(Setting::table("NodeName", vec![Setting::table("machine", node.into(), &origin)], &origin));
     for (key, value) in [
@@ -238,7 +246,14 @@ fn infer_qos(tree: &mut Setting, trace: Option<&Trace>, notes: &mut Notes) {
 
 fn members_of(trace: &Trace) -> Vec<Member> {
     let mut seen = FxHashSet::default();
-    let firsts = trace.jobs.iter().map(|job| (job.ask.user, job.ask.account)).filter(|pair| seen.insert(*pair));
+    let earlier = trace.recording.iter().flat_map(|recording| &recording.earlier).map(|(ask, _)| ask);
+    let firsts = trace
+        .jobs
+        .iter()
+        .map(|job| &job.ask)
+        .chain(earlier)
+        .map(|ask| (ask.user, ask.account))
+        .filter(|pair| seen.insert(*pair));
     let member = |(user, account): (_, Option<_>)| Member {
         user: trace.users[user].clone(),
         account: account.map(|account| trace.accounts[account].clone()),
@@ -247,7 +262,7 @@ fn members_of(trace: &Trace) -> Vec<Member> {
     firsts.map(member).collect()
 }
 
-fn resolve(tree: &Setting, file: Option<TraceFile>, notes: &mut Notes) -> Loaded<Scenario> {
+fn resolve(tree: &Setting, mut file: Option<TraceFile>, notes: &mut Notes) -> Loaded<(Scenario, Vec<RecordedShares>)> {
     let mut top = Fields::of(tree)?;
     top.ignore(&["format", "trace", "extends", "slurm"]);
     let name = top.text("name")?.unwrap_or_default();
@@ -261,11 +276,13 @@ fn resolve(tree: &Setting, file: Option<TraceFile>, notes: &mut Notes) -> Loaded
     let mut members = people::members(top.section("users")?)?;
     members.extend(file.iter().flat_map(|file| members_of(&file.trace)));
     let clock = file.as_ref().map_or(Clock { epoch: GENERATED_EPOCH, ..Clock::default() }, |file| file.trace.clock);
-    let site = site::resolve(&mut top, clock, &members, notes);
+    let period = replay::period(&mut top, clock, file.as_ref().map(|file| &file.trace))?;
+    let site = site::resolve(&mut top, (clock, replay::dates(tree)?), &members, notes);
     // A misspelt heading, such as [node.big], is the likelier cause of whatever is then found missing.
     let mut site = site.map_err(|problem| site::misspelt_section(tree).unwrap_or(problem))?;
     site::finish(top, notes)?;
-    let groups = people::groups(tree, &mut site, duration)?;
+    let groups = people::groups(tree, &mut site, (period.warmup + duration).min(Seconds::LONGEST))?;
+    let recorded_shares = replay::add_past(tree, &mut site, file.as_mut(), notes)?;
     let workload = match file {
         Some(mut file) => {
             for (name, origin) in file.trace.classes.iter().zip(&file.class_lines) {
@@ -282,16 +299,16 @@ fn resolve(tree: &Setting, file: Option<TraceFile>, notes: &mut Notes) -> Loaded
             }
             Workload::Replay(Arc::new(file.trace))
         }
-        None if groups.is_empty() => {
+        None if groups.is_empty() && !notes.is_lenient => {
             return Err(tree
                 .origin
                 .problem("there is no work to simulate", "add a [users] table, or give --trace FILE"));
         }
         None => Workload::Generate { groups, duration, runs },
     };
-    let scenario = Scenario { name, site, workload, seed };
+    let scenario = Scenario { name, site, workload, seed, period };
     if let Some(files) = tree.get("calibration") {
         calibration::warn_of_unused(files, &scenario.site, &scenario.classes_used(), notes);
     }
-    Ok(scenario)
+    Ok((scenario, recorded_shares))
 }

@@ -26,6 +26,8 @@ enum Cut {
     },
     /// Where each column begins, from the dashes under the header.
     Columns(Vec<usize>),
+    /// sacct's `--delimiter` with several characters.
+    AtText(String),
 }
 
 #[derive(Clone)]
@@ -50,8 +52,21 @@ impl Header {
         names.iter().find_map(|name| self.names.iter().position(|own| own == name))
     }
 
-    pub fn separator(&self) -> Option<char> {
-        if let Cut::At { separator, quoting: false } = self.cut { Some(separator.into()) } else { None }
+    pub fn separator(&self) -> Option<String> {
+        match &self.cut {
+            Cut::At { separator, .. } => Some(char::from(*separator).into()),
+            Cut::AtText(text) => Some(text.clone()),
+            Cut::Columns(_) => None,
+        }
+    }
+
+    fn new(titles: Vec<String>, line: u64, body: (usize, u64), cut: Cut) -> Self {
+        Self { names: titles.iter().map(|title| fold(title)).collect(), titles, line, body, cut }
+    }
+
+    /// For rows that come from elsewhere than a text table.
+    pub fn of_titles(titles: &str) -> Self {
+        Self::new(titles.split(',').map(String::from).collect(), 1, (0, 0), Cut::Columns(Vec::new()))
     }
 }
 
@@ -77,13 +92,7 @@ impl Source {
         for (index, bytes) in lines.iter().enumerate() {
             offset += bytes.len();
             let (line, text) = (index as u64 + 1, String::from_utf8_lossy(bytes));
-            let header = |titles: Vec<String>, body, cut| Header {
-                names: titles.iter().map(|title| fold(title)).collect(),
-                titles,
-                line,
-                body,
-                cut,
-            };
+            let header = |titles, body, cut| Header::new(titles, line, body, cut);
             let dashes = lines
                 .get(index + 1)
                 .filter(|next| next.starts_with(b"--") && next.iter().all(|byte| b"- \r\n".contains(byte)));
@@ -102,10 +111,37 @@ impl Source {
                 // sacct and sacctmgr quote nothing, so a quote between bars is just a character.
                 header(titles, (offset, line), Cut::At { separator, quoting: separator != b'|' || text.contains('"') })
             });
-            let found = fixed.into_iter().chain(separated).filter(|header| !text.starts_with('#') && is_header(header));
+            let between_titles = text.trim().split(char::is_alphanumeric).find(|run| !run.is_empty());
+            let unusual = between_titles
+                .filter(|run| {
+                    !run.contains(['"', ' ', '_']) && !matches!(run.as_bytes(), [one] if SEPARATORS.contains(one))
+                })
+                .map(|run| {
+                    header(text.trim().split(run).map(String::from).collect(), (offset, line), Cut::AtText(run.into()))
+                });
+            let found = fixed
+                .into_iter()
+                .chain(unusual)
+                .chain(separated)
+                .filter(|header| !text.starts_with('#') && is_header(header));
             if let Some(header) = found.min_by_key(|header| std::cmp::Reverse(header.titles.len())) {
                 return Some(header);
             }
+        }
+        None
+    }
+
+    /// A header for a file that has none, with the separator that gives its first row as many cells.
+    pub fn header_of(&self, titles: Vec<String>) -> Option<Header> {
+        let head = String::from_utf8_lossy(&self.head);
+        let (mut offset, lines) = (0, self.head.split_inclusive(|&byte| byte == b'\n'));
+        for (line, (bytes, text)) in (0..).zip(lines.zip(head.lines())).take(TITLE_LINES) {
+            let cuts = |separator: &u8| text.split(char::from(*separator)).count() >= titles.len();
+            if let Some(separator) = SEPARATORS.into_iter().find(cuts) {
+                let quoting = separator != b'|' || text.starts_with('"');
+                return Some(Header::new(titles, line + 1, (offset, line), Cut::At { separator, quoting }));
+            }
+            offset += bytes.len();
         }
         None
     }
@@ -130,6 +166,7 @@ impl Source {
             let mut row = StringRecord::from_byte_record_lossy(bytes);
             match &header.cut {
                 Cut::Columns(starts) if row.len() == 1 => row = cut_columns(&row[0], starts),
+                Cut::AtText(text) => row = row.as_slice().split(text.as_str()).map(str::trim).collect(),
                 _ if row.iter().any(|cell| cell.len() != cell.trim().len()) => row.trim(),
                 _ => {}
             }

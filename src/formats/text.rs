@@ -21,6 +21,8 @@ struct Bounded<R> {
     total: u64,
     line_so_far: usize,
     returns_end_lines: bool,
+    /// JSON may be all on one line.
+    is_json: bool,
 }
 
 impl<R: Read> Read for Bounded<R> {
@@ -35,7 +37,7 @@ impl<R: Read> Read for Bounded<R> {
         if self.total > self.most {
             return Err(io::Error::other(format!("it holds more than {} MiB of text", self.most / MIB)));
         }
-        if self.line_so_far > LONGEST_LINE {
+        if self.line_so_far > LONGEST_LINE && !self.is_json {
             return Err(io::Error::other("a line is longer than 1 MiB"));
         }
         Ok(count)
@@ -56,8 +58,9 @@ pub fn open(path: &Path, most_bytes: u64) -> Loaded<Box<dyn Read>> {
         decoded.by_ref().take(1 << 16).read_to_end(&mut head)?;
         // A carriage return alone, as a spreadsheet on a Mac may write, ends a line too.
         let returns_end_lines = !head.contains(&b'\n');
+        let is_json = head.trim_ascii_start().starts_with(b"{");
         let inner = io::Cursor::new(head).chain(decoded);
-        Ok(Box::new(Bounded { inner, most: most_bytes, total: 0, line_so_far: 0, returns_end_lines }))
+        Ok(Box::new(Bounded { inner, most: most_bytes, total: 0, line_so_far: 0, returns_end_lines, is_json }))
     };
     open().map_err(|error| unreadable(&Origin::file(path), &error))
 }

@@ -48,6 +48,7 @@ define_id!(
     ReservationId,
     TresId,
     AttemptId,
+    NodeListId,
 );
 
 #[derive(Clone, Debug, PartialEq)]

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::{
-    AssociationId, AttemptId, DeviceSet, Failure, IdVec, JobId, MiB, NodeId, PartitionId, QosId, Quirk, Reason,
-    Seconds, SimTime,
+    AssociationId, AttemptId, Delay, DeviceSet, Failure, IdVec, JobId, MiB, NodeId, PartitionId, QosId, Quirk, Reason,
+    Seconds, Sighting, SimTime,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,6 +52,11 @@ pub struct Ledger {
     /// How many jobs met each quirk.
     pub quirks: BTreeMap<Quirk, u64>,
     pub snapshots: Vec<Snapshot>,
+    /// Empty unless causes were asked for.
+    pub delays: Vec<Delay>,
+    /// For each job, those of its last attempt, or of its time in the queue so far.
+    pub delay_ranges: IdVec<JobId, Range<u32>>,
+    pub sightings: Vec<Sighting>,
     /// From the first submission to the last submission or end.
     pub span: Range<SimTime>,
 }
@@ -148,6 +153,11 @@ impl Attempt {
 impl Ledger {
     pub fn holdings_of(&self, attempt: &Attempt) -> &[Holding] {
         &self.holdings[attempt.holdings.start as usize..attempt.holdings.end as usize]
+    }
+
+    pub fn delays_of(&self, job: JobId) -> &[Delay] {
+        let range = self.delay_ranges.get(super::Id::index(job));
+        range.map_or(&[], |range| &self.delays[range.start as usize..range.end as usize])
     }
 
     pub fn last_attempt(&self, job: JobId) -> Option<&Attempt> {

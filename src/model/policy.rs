@@ -1,5 +1,7 @@
 //! The cluster-wide settings of slurm.conf that change who starts when and where.
 
+use chrono::{DateTime, Datelike};
+
 use super::{Quirk, Seconds, SlurmVersion, TresWeights};
 
 #[derive(Clone, Debug)]
@@ -110,6 +112,28 @@ pub struct Priority {
     pub billing: BillingRule,
     pub favor_small: bool,
     pub flags: PriorityFlags,
+}
+
+impl Priority {
+    /// The part of usage that is left after a second. Slurm uses this literal, not ln 2.
+    pub fn kept_each_second(&self) -> f64 {
+        if self.half_life.0 > 0 { 1.0 - 0.693 / self.half_life.0 as f64 } else { 1.0 }
+    }
+}
+
+impl UsageReset {
+    /// A number that changes at each reset, which comes at midnight on the trace's clock.
+    pub fn period_at(self, unix: Seconds) -> i64 {
+        let date = DateTime::from_timestamp(unix.0, 0).unwrap_or_default().date_naive();
+        let (day, month) = (i64::from(date.num_days_from_ce()), i64::from(date.year()) * 12 + i64::from(date.month0()));
+        match self {
+            Self::Daily => day,
+            Self::Weekly => day - i64::from(date.weekday().num_days_from_sunday()),
+            Self::Monthly => month,
+            Self::Quarterly => month / 3,
+            Self::Yearly => month / 12,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -43,6 +43,8 @@ pub enum Reason {
     MaxArraySize,
     MaxJobCount,
     SubmitRule,
+    /// The recording has it cancelled by then.
+    Withdrawn,
     Limit(LimitOwner, LimitKind, TresKind),
 }
 

@@ -38,6 +38,20 @@ pub struct Resources {
     pub use_min_nodes: bool,
 }
 
+impl Resources {
+    /// The least number of GPUs that it names, with no site to place it on.
+    pub fn gpus(&self) -> u64 {
+        let times = |scope| match scope {
+            GresScope::Job => 1,
+            GresScope::Node | GresScope::Socket => self.nodes.map_or(1, |nodes| nodes.min),
+            GresScope::Task => self.tasks.unwrap_or(1),
+        };
+        let counts =
+            self.gres.iter().filter(|gres| gres.is_gpu()).map(|gres| gres.count.saturating_mul(times(gres.per).into()));
+        counts.fold(0, u64::saturating_add)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct NodeRange {
     pub min: u32,

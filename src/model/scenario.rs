@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Accounts, ClassId, ClassNameId, Cluster, Group, IdVec, JobClass, JobId, Ledger, Outage, Partition, PartitionId,
-    Policy, Reservation, ReservationId, Seconds, SubmitRule, Trace, TresTable,
+    PastUsage, Policy, Reservation, ReservationId, Seconds, SimTime, SubmitRule, Trace, TresTable,
 };
 
 #[derive(Clone, Debug)]
@@ -13,6 +13,27 @@ pub struct Scenario {
     pub site: Site,
     pub workload: Workload,
     pub seed: u64,
+    pub period: Period,
+}
+
+/// The part of a run that its statistics cover, as far as the settings fix it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Period {
+    pub from: Option<SimTime>,
+    /// Simulated after `from`, and not counted.
+    pub warmup: Seconds,
+    pub until: Option<SimTime>,
+}
+
+impl Period {
+    /// A trace with less than a day of submissions is mostly drain, so it is counted to its `last_end`.
+    pub fn of_replay(self, trace: &Trace, last_end: SimTime) -> std::ops::Range<SimTime> {
+        let submit = |job: Option<&super::Job>| job.map_or(trace.clock.start, |job| job.submit);
+        let (first, last) = (submit(trace.jobs.first()), submit(trace.jobs.last()));
+        let start = self.from.unwrap_or(first).max(first) + self.warmup;
+        let end = self.until.unwrap_or(if last - start >= Seconds::DAY { last } else { last_end });
+        start..end.min(last_end).max(start)
+    }
 }
 
 /// Hardware, policy and accounts.
@@ -28,6 +49,7 @@ pub struct Site {
     pub reservations: IdVec<ReservationId, Reservation>,
     pub outages: Vec<Outage>,
     pub classes: IdVec<ClassId, JobClass>,
+    pub past_usage: Option<PastUsage>,
     /// One node, always up, whose jobs ask only for a number of processors: the machine of an SWF log.
     pub is_processor_pool: bool,
 }

@@ -7,7 +7,8 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::{
-    AccountNameId, ClassNameId, Clock, Id, IdVec, JobId, Outcome, Request, RequestId, Seconds, SimTime, Step, UserId,
+    AccountNameId, ClassNameId, Clock, Id, IdVec, Inheritance, JobId, Outcome, Recording, Request, RequestId, Seconds,
+    SimTime, Step, UserId,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -20,6 +21,7 @@ pub struct Trace {
     pub classes: IdVec<ClassNameId, String>,
     pub steps: Vec<(JobId, Step)>,
     pub clock: Clock,
+    pub recording: Option<Recording>,
     /// Ids and names end to end, since a million small strings would double the memory.
     labels: String,
 }
@@ -65,6 +67,7 @@ pub struct Conditions {
     pub begin: Option<SimTime>,
     pub deadline: Option<SimTime>,
     pub dependency: Option<Dependency>,
+    pub inheritance: Option<Box<Inheritance>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -135,6 +138,12 @@ impl Trace {
         }
     }
 
+    /// The jobs submitted within a period, at either of its ends included.
+    pub fn submitted_within(&self, period: &Range<SimTime>) -> Range<JobId> {
+        let first = self.jobs.partition_point(|job| job.submit < period.start);
+        JobId::at(first)..JobId::at(self.jobs.partition_point(|job| job.submit <= period.end).max(first))
+    }
+
     pub fn name_of(&self, job: JobId) -> &str {
         let label = self.jobs[job].label;
         &self.labels[label.start as usize + usize::from(label.id_len)..][..label.name_len.into()]
@@ -161,6 +170,11 @@ where
 impl TraceBuilder {
     pub fn request(&mut self, request: &Request) -> RequestId {
         intern(&mut self.requests, &mut self.trace.requests, request)
+    }
+
+    /// Under an id of its own, so that it can be changed later.
+    pub fn separate_request(&mut self, request: Request) -> RequestId {
+        self.trace.requests.push(request)
     }
 
     pub fn user(&mut self, name: &str) -> UserId {

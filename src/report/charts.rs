@@ -14,7 +14,7 @@ const COLOURS: [RGBColor; 3] = [RGBColor(0, 114, 178), RGBColor(230, 159, 0), RG
 const INK: RGBColor = RGBColor(60, 66, 74);
 const GRID: RGBColor = RGBColor(226, 229, 233);
 const WIDTH: u32 = 860;
-const LONGEST_LABEL: usize = 20;
+const LONGEST_LABEL: usize = 27;
 
 fn font() -> TextStyle<'static> {
     ("sans-serif", 16).into_font().color(&INK)
@@ -41,11 +41,17 @@ fn tick(value: &f64) -> String {
 
 /// One mean for each `bin`, under a line at `capacity` if there is one.
 pub fn over_time(means: &[f64], bin: Seconds, capacity: Option<f64>, unit: &str) -> Drawn {
+    compared_over_time(means, &[], bin, capacity, unit)
+}
+
+/// With `others` as lines over the area of `means`, so that they differ on grey paper too.
+pub fn compared_over_time(means: &[f64], others: &[&[f64]], bin: Seconds, capacity: Option<f64>, unit: &str) -> Drawn {
     let length = (bin.0 * means.len().max(1) as i64) as f64;
     let (scale, time_name) = time_unit(length);
     let (step, end) = (bin.0 as f64 / scale, length / scale);
-    let top = means.iter().copied().fold(capacity.unwrap_or(1.0), f64::max) * 1.08;
-    svg(190, |area| {
+    let top =
+        means.iter().chain(others.iter().copied().flatten()).copied().fold(capacity.unwrap_or(1.0), f64::max) * 1.08;
+    svg(if others.is_empty() { 190 } else { 280 }, |area| {
         let mut chart = ChartBuilder::on(area)
             .margin(8)
             .margin_right(18)
@@ -70,10 +76,23 @@ pub fn over_time(means: &[f64], bin: Seconds, capacity: Option<f64>, unit: &str)
             .enumerate()
             .flat_map(|(place, &mean)| [(place as f64 * step, mean), ((place + 1) as f64 * step, mean)]);
         let colour = COLOURS[usize::from(capacity.is_none())];
-        chart.draw_series(AreaSeries::new(steps, 0.0, colour.mix(0.75)))?;
+        chart.draw_series(AreaSeries::new(steps, 0.0, colour.mix(if others.is_empty() { 0.75 } else { 0.45 })))?;
+        for (other, colour) in others.iter().zip(&COLOURS[1..]) {
+            let points = other.iter().enumerate().map(|(place, &mean)| ((place as f64 + 0.5) * step, mean));
+            chart.draw_series(LineSeries::new(points, colour.stroke_width(2)))?;
+        }
         chart.draw_series(capacity.map(|level| PathElement::new([(0.0, level), (end, level)], INK)))?;
         Ok(())
     })
+}
+
+/// Each series with its colour, for the page.
+pub fn legend(names: &[&'static str]) -> Vec<(String, &'static str)> {
+    COLOURS
+        .iter()
+        .map(|RGBColor(red, green, blue)| format!("#{red:02x}{green:02x}{blue:02x}"))
+        .zip(names.iter().copied())
+        .collect()
 }
 
 pub struct Bars {
@@ -98,7 +117,7 @@ pub fn bars(rows: &[Bars], scale: f64, unit: &str) -> Drawn {
     svg(56 + (count * (12 * series + 12)) as u32, |area| {
         let mut chart = ChartBuilder::on(area)
             .margin(8)
-            .margin_left(170)
+            .margin_left(230)
             .margin_right(18)
             .x_label_area_size(40)
             .build_cartesian_2d(0.0..right, count as f64..0.0)?;

@@ -1,12 +1,14 @@
 //! The answer in sentences, and what was assumed on the way to it.
 
+use std::ops::Range;
+
 use super::Results;
-use super::units::{amount, counted, duration, percent, thousands, wait};
+use super::units::{amount, counted, duration, moment, percent, thousands, wait};
 use crate::analysis::SpeedRow;
 use crate::formats::Input;
-use crate::model::{Failure, Outcome, Quirk, SchedulerKind, Workload};
+use crate::model::{Failure, Inheritance, Outcome, Quirk, SchedulerKind, Seconds, SimTime, Trace, Workload};
 
-pub fn headline(Results { runs, .. }: Results) -> Vec<String> {
+pub fn headline(results @ Results { runs, .. }: Results) -> Vec<String> {
     let first = runs.first();
     let (share, of_what) = match first.hardware.installed_cards {
         0 => (runs.estimate(|figures| figures.hardware.cpu_share_allocated), "CPU"),
@@ -22,6 +24,8 @@ pub fn headline(Results { runs, .. }: Results) -> Vec<String> {
         wait(runs.estimate(|figures| figures.wait_seconds.mean)),
         wait(runs.estimate(|figures| figures.wait_seconds.p95)),
     )];
+    sentences.extend(super::causes::capacity_or_policy(results));
+    sentences.extend(super::causes::card_time(results));
     let p95_of = |size| runs.estimate(|figures| figures.sizes.iter().find(|own| own.size == size)?.wait_seconds.p95);
     let slowest = first
         .sizes
@@ -122,7 +126,7 @@ pub fn assumptions(Results { input, runs, live }: Results) -> Vec<String> {
     let period = duration((runs.window.end - runs.window.start).0 as f64);
     let mut sentences = vec![match scenario.workload {
         _ if live.is_some() => format!("One live run of {period} under {scheduler}."),
-        Workload::Replay(_) => format!("One replay of {period} under {scheduler}, from an empty cluster."),
+        Workload::Replay(_) => format!("One replay of {period} under {scheduler}."),
         Workload::Generate { runs: 1, .. } => format!(
             "One run of {period} under {scheduler}, with seed {}. Set runs above 1 for intervals.",
             scenario.seed
@@ -131,14 +135,57 @@ pub fn assumptions(Results { input, runs, live }: Results) -> Vec<String> {
             format!("{runs} runs of {period} under {scheduler}, from seed {}; ± is a 95% interval.", scenario.seed)
         }
     }];
+    sentences.extend(live.is_none().then(|| counted_period(input, &runs.trace, &runs.window)));
     sentences.extend(live.map(super::live::setting));
     sentences.extend(super::speeds::sentence(scenario, &SpeedRow::all(scenario)));
-    if let Some(rows) = input.rows.as_ref().filter(|rows| !rows.left_out.is_empty()) {
-        let left_out: Vec<_> =
-            rows.left_out.iter().map(|(reason, rows)| format!("{} {reason}", thousands(*rows))).collect();
-        sentences.push(format!("Used {} of the trace. Left out: {}.", counted(rows.used, "row"), left_out.join(", ")));
-    }
+    sentences.extend(rows_used(input));
     sentences
+}
+
+/// What the run starts from, and what its figures leave out.
+pub fn counted_period(input: &Input, trace: &Trace, window: &Range<SimTime>) -> String {
+    let (scenario, warm_start) = (&input.scenario, trace.recording.as_ref().and_then(|recording| recording.warm_start));
+    let usage = if scenario.site.past_usage.is_some() { "past usage" } else { "no past usage" };
+    let inherited = |wanted: fn(&Inheritance) -> bool| {
+        trace
+            .jobs
+            .iter()
+            .filter_map(|job| job.ask.conditions.as_ref()?.inheritance.as_deref())
+            .filter(|own| wanted(own))
+            .count() as u64
+    };
+    let start = match warm_start {
+        Some(time) => format!(
+            "It starts at {} with {} running, {} queued and {usage}.",
+            moment(input, time),
+            counted(inherited(|own| own.running_on.is_some()), "job"),
+            thousands(inherited(|own| own.running_on.is_none() && own.queued_since.is_some()))
+        ),
+        None => format!("It starts empty, with {usage}."),
+    };
+    let before = trace.jobs.partition_point(|job| job.submit < window.start) as u64;
+    let drains = trace.jobs.last().is_some_and(|last| last.submit >= window.end)
+        || matches!(scenario.workload, Workload::Generate { .. });
+    let warm_up = match scenario.period.warmup {
+        _ if before == 0 => None,
+        Seconds::ZERO => Some(format!("the {} before that", counted(before, "job"))),
+        length => Some(format!("a warm-up of {}", duration(length.0 as f64))),
+    };
+    let end = match scenario.workload {
+        Workload::Replay(_) => format!("the drain after {}", moment(input, window.end)),
+        Workload::Generate { .. } => "the final drain".into(),
+    };
+    match warm_up.into_iter().chain(drains.then_some(end)).collect::<Vec<_>>()[..] {
+        [] => format!("{start} It is short, so all of it counts."),
+        ref parts => format!("{start} The figures leave out {}.", parts.join(" and ")),
+    }
+}
+
+pub fn rows_used(input: &Input) -> Option<String> {
+    let rows = input.rows.as_ref().filter(|rows| !rows.left_out.is_empty())?;
+    let left_out: Vec<_> =
+        rows.left_out.iter().map(|(reason, rows)| format!("{} {reason}", thousands(*rows))).collect();
+    Some(format!("Used {} of the trace. Left out: {}.", counted(rows.used, "row"), left_out.join(", ")))
 }
 
 pub fn warnings(input: &Input) -> Vec<String> {

@@ -1,14 +1,20 @@
 //! Figures for people and for scripts: the terminal summary, one HTML page, and JSON.
 
+mod causes;
 mod charts;
+pub mod check;
+mod device_map;
+pub mod explain;
 mod findings;
 mod json;
+mod layout;
 pub mod live;
 mod page;
 mod speeds;
 mod tables;
 mod terminal;
 mod units;
+pub mod validate;
 
 pub use self::json::summary_json;
 pub use self::page::page;

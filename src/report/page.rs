@@ -1,48 +1,20 @@
-//! `report.html`: one page that needs no script and no network.
-
-use std::error::Error;
+//! The sections of a run's `report.html`.
 
 use askama::Template;
 
 use super::charts::{self, Bars};
+use super::layout::{Built, Page, Section};
 use super::tables::{self, Table, account_label};
-use super::units::{counted, duration, time_unit};
-use super::{Results, findings};
-use crate::analysis::{AccountFigures, SpeedRow, Timeline, Waits};
+use super::units::{counted, duration, exactly, time_unit};
+use super::{Results, causes, device_map, findings};
+use crate::analysis::{AccountFigures, DeviceTimeline, SpeedRow, Timeline, Waits};
 
 const MOST_CHARTED_ACCOUNTS: usize = 15;
 const MOST_CHARTED_TYPES: usize = 12;
+const MOST_CHARTED_CAUSES: usize = 10;
 const MOST_LISTED_ACCOUNTS: usize = 200;
 
-#[derive(Template)]
-#[template(path = "report.html")]
-struct Page<'a> {
-    name: &'a str,
-    hardware: String,
-    headline: Vec<String>,
-    outcomes: Vec<String>,
-    sections: Vec<Section>,
-    assumptions: Vec<String>,
-    warnings: Vec<String>,
-}
-
-struct Section {
-    title: &'static str,
-    note: String,
-    legend: &'static [&'static str],
-    /// Each with its caption.
-    charts: Vec<(String, String)>,
-    table: Option<Table>,
-}
-
-impl Section {
-    fn of_table(title: &'static str, note: String, table: Table) -> Option<Self> {
-        (!table.rows.is_empty()).then(|| Self { title, note, legend: &[], charts: Vec::new(), table: Some(table) })
-    }
-}
-
 type AccountFigure<'a> = &'a dyn Fn(&AccountFigures) -> Option<f64>;
-type Built<T> = Result<T, Box<dyn Error>>;
 
 pub fn page(results: Results) -> Built<String> {
     let Results { input, runs, live } = results;
@@ -55,7 +27,10 @@ pub fn page(results: Results) -> Built<String> {
             the whole card's. samples.csv has the readings.";
         sections.extend(Section::of_table("The real devices", note.into(), super::live::devices(live)));
     }
-    sections.extend([in_use(results, &timeline)?, queue(results, &timeline)?]);
+    sections.extend([why_jobs_waited(results)?, where_hours_went(results)?].into_iter().flatten());
+    sections.push(in_use(results, &timeline)?);
+    sections.extend(each_device(results)?);
+    sections.push(queue(results, &timeline)?);
     sections.extend([waits_by_account(results)?, waits_by_size(results)?, shares(results)?]);
     let note = "Run time is that of a job alone on the device, against its stated one. The ratios are speeds: the card \
         against the one for which run times are stated, the slice against its card, and four jobs that take turns against one.";
@@ -74,12 +49,76 @@ pub fn page(results: Results) -> Built<String> {
     Ok(page.render()?)
 }
 
-fn means_over(results: Results, timeline: &Timeline) -> String {
-    format!(
-        "Means over {}{}.",
+fn in_first_run(results: Results) -> &'static str {
+    if results.runs.figures.len() > 1 { ", in the first run" } else { "" }
+}
+
+fn why_jobs_waited(results: Results) -> Built<Option<Section>> {
+    let Some(all) = results.runs.first().wait_causes.as_ref().filter(|all| !all.causes.is_empty()) else {
+        return Ok(None);
+    };
+    let rows = all
+        .causes
+        .iter()
+        .take(MOST_CHARTED_CAUSES)
+        .map(|row| Bars { label: causes::label(row.of), values: vec![exactly(row.share)] });
+    let note = format!(
+        "Every second from eligible to start{}. More hardware helps where nothing was free, and priority only decides who waits then. \
+        causes.csv has each job, and gresim explain tells the story of one.",
+        in_first_run(results)
+    );
+    let chart = charts::bars(&rows.collect::<Vec<_>>(), 0.01, "share of all waiting (%)")?;
+    Ok(Some(Section {
+        table: Some(causes::causes_table(&all.causes)),
+        ..Section::of_chart("Why jobs waited", note, chart)
+    }))
+}
+
+fn where_hours_went(results: Results) -> Built<Option<Section>> {
+    let rows: Vec<_> = causes::gpu_hours(results)
+        .into_iter()
+        .map(|(name, _, part)| Bars { label: name.into(), values: vec![part] })
+        .collect();
+    if rows.is_empty() {
+        return Ok(None);
+    }
+    let note = format!(
+        "Busy comes from a job's class or from sacct's gpuutil, which Slurm never has for MIG. A stranded card is unallocated on a node \
+        without the cores or memory for a usual GPU job. {}",
+        causes::gpu_memory(results).unwrap_or_default()
+    );
+    let chart = charts::bars(&rows, 0.01, "share of installed card time (%)")?;
+    Ok(Some(Section {
+        table: Some(causes::gpu_hours_table(results)),
+        ..Section::of_chart("Where the GPU-hours went", note, chart)
+    }))
+}
+
+fn each_device(results: Results) -> Built<Option<Section>> {
+    let run = results.first_run();
+    let timeline = DeviceTimeline::of(run, &results.runs.window);
+    if timeline.rows.is_empty() {
+        return Ok(None);
+    }
+    let row = if timeline.devices_per_row > 1 {
+        format!("{} neighbouring devices", timeline.devices_per_row)
+    } else {
+        "a card or MIG instance".into()
+    };
+    let note = format!(
+        "A row is {row}, and a cell {}{}. Partly means from a quarter to three quarters of it.",
         duration(timeline.bin.0 as f64),
-        if results.runs.figures.len() > 1 { ", in the first run" } else { "" }
-    )
+        in_first_run(results)
+    );
+    let legend = device_map::LEGEND.map(|(colour, name)| (colour.into(), name)).into();
+    Ok(Some(Section {
+        legend,
+        ..Section::of_chart("Each device", note, device_map::draw(&timeline, &run.site.cluster)?)
+    }))
+}
+
+fn means_over(results: Results, timeline: &Timeline) -> String {
+    format!("Means over {}{}.", duration(timeline.bin.0 as f64), in_first_run(results))
 }
 
 fn in_use(results: Results, timeline: &Timeline) -> Built<Section> {
@@ -90,7 +129,7 @@ fn in_use(results: Results, timeline: &Timeline) -> Built<Section> {
         return Ok(Section {
             title: "CPUs in use",
             note,
-            legend: &[],
+            legend: Vec::new(),
             charts: vec![(String::new(), chart)],
             table: None,
         });
@@ -107,14 +146,20 @@ fn in_use(results: Results, timeline: &Timeline) -> Built<Section> {
         let caption = format!("{}: {}", kind.name, counted(kind.devices as u64, "device"));
         charts.push((caption, charts::over_time(means, timeline.bin, Some(kind.devices as f64), "in use")?));
     }
-    Ok(Section { title: "GPUs in use, by type", note, legend: &[], charts, table: Some(tables::gpu_types(results)) })
+    Ok(Section {
+        title: "GPUs in use, by type",
+        note,
+        legend: Vec::new(),
+        charts,
+        table: Some(tables::gpu_types(results)),
+    })
 }
 
 fn queue(results: Results, timeline: &Timeline) -> Built<Section> {
     Ok(Section {
         title: "Queue length",
         note: format!("Jobs that were eligible and had not started. {}", means_over(results, timeline)),
-        legend: &[],
+        legend: Vec::new(),
         charts: vec![(String::new(), charts::over_time(&timeline.queue, timeline.bin, None, "jobs waiting")?)],
         table: None,
     })
@@ -128,7 +173,7 @@ fn wait_section(title: &'static str, note: String, rows: &[Bars], table: Table) 
     Ok(Section {
         title,
         note,
-        legend: &["median", "mean", "95th percentile"],
+        legend: charts::legend(&["median", "mean", "95th percentile"]),
         charts: vec![(String::new(), chart)],
         table: Some(table),
     })
@@ -183,7 +228,7 @@ fn shares(results: Results) -> Built<Section> {
     Ok(Section {
         title: "Share promised and received",
         note: format!("{note}{}", which_accounts(results)),
-        legend: &["promised", "received over the whole run", "received while jobs waited"],
+        legend: charts::legend(&["promised", "received over the whole run", "received while jobs waited"]),
         charts: vec![(String::new(), charts::bars(&rows, 0.01, "share of billing (%)")?)],
         table: None,
     })

@@ -4,7 +4,9 @@ use comfy_table::{CellAlignment, ColumnConstraint, Width, presets};
 
 use super::tables::{self, Table};
 use super::{Results, findings};
+use crate::formats::printable;
 
+const WIDTH: usize = 100;
 const MOST_ACCOUNTS: usize = 6;
 const MOST_TYPES: usize = 4;
 
@@ -28,6 +30,18 @@ fn lines(table: Table, total: usize) -> Vec<String> {
     grid(table, 26).into_iter().chain(more).collect()
 }
 
+/// Sentences are broken to fit. A table's lines, which begin with a blank, stay whole.
+pub(super) fn wrapped(lines: Vec<String>) -> String {
+    let fit = |line: String| if line.starts_with(' ') { line } else { hanging("", "", &line) };
+    lines.into_iter().map(fit).collect::<Vec<_>>().join("\n")
+}
+
+/// Breaks only at blanks, so that paths and options can be copied.
+pub(super) fn hanging(first: &str, others: &str, text: &str) -> String {
+    let options = textwrap::Options::new(WIDTH).initial_indent(first).subsequent_indent(others).break_words(false);
+    textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation))
+}
+
 pub fn summary(results: Results) -> String {
     let first = results.runs.first();
     let mut types = tables::gpu_types(results);
@@ -41,5 +55,5 @@ pub fn summary(results: Results) -> String {
         vec!["Received is the share of billing while jobs were waiting, if any were.".into()],
         findings::assumptions(results),
     ];
-    parts.concat().join("\n")
+    wrapped(parts.concat())
 }

@@ -1,6 +1,8 @@
 //! Numbers in units that suit them, each with its interval where it has one.
 
 use crate::analysis::Estimate;
+use crate::formats::{Dates, Input};
+use crate::model::{Seconds, SimTime, Workload};
 
 const ABSENT: &str = "-";
 
@@ -68,4 +70,44 @@ pub fn amount(estimate: Option<Estimate>) -> String {
         ),
         "",
     )
+}
+
+pub fn exactly(mean: f64) -> Option<Estimate> {
+    Some(Estimate { mean, margin: None })
+}
+
+pub fn share(part: f64) -> String {
+    percent(exactly(part))
+}
+
+pub fn seconds(seconds: Option<f64>) -> String {
+    seconds.map_or(ABSENT.into(), duration)
+}
+
+/// In its two largest units, as `9 h 40 min`.
+pub fn span(Seconds(seconds): Seconds) -> String {
+    let parts = [(seconds / 86_400, "d"), (seconds / 3600 % 24, "h"), (seconds / 60 % 60, "min"), (seconds % 60, "s")];
+    let first = parts.iter().position(|&(count, _)| count > 0).unwrap_or(3);
+    let shown = parts[first..].iter().take(2).enumerate().filter(|&(place, &(count, _))| place == 0 || count > 0);
+    shown.map(|(_, (count, unit))| format!("{count} {unit}")).collect::<Vec<_>>().join(" ")
+}
+
+/// A date for recorded jobs, and otherwise the day and time on the trace's own clock.
+pub fn moment(input: &Input, time: SimTime) -> String {
+    match &input.scenario.workload {
+        Workload::Replay(trace) if trace.recording.is_some() => input.dates.write(time.0, "%Y-%m-%d %H:%M:%S"),
+        _ if time.0 > 1 << 29 => input.dates.write(time.0, "%Y-%m-%d %H:%M:%S"),
+        _ => format!("day {} {}", time.0.div_euclid(86_400) + 1, Dates::default().write(time.0, "%H:%M:%S")),
+    }
+}
+
+/// The first few, and how many more.
+pub fn some_of(items: impl ExactSizeIterator<Item = String>, most: usize) -> String {
+    let more = items.len().saturating_sub(most);
+    let mut shown: Vec<_> = items.take(most).collect();
+    shown.extend((more > 0).then(|| format!("{} more", thousands(more as u64))));
+    match shown.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
+        _ => shown.concat(),
+    }
 }

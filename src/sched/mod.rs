@@ -4,24 +4,30 @@
 //! and says when it next wants waking. It sees what a job asks for, never how long the job will run.
 
 mod classic;
+mod directory;
+mod quote;
 mod resolve;
 mod slurm;
 mod usage;
 
 use smallvec::SmallVec;
 
+pub use self::directory::Directory;
+pub use self::quote::{Quote, Quoter};
 use crate::model::{
-    Ask, Clock, Dependency, Filing, Holding, JobId, NodeId, OutageKind, Outcome, Quirk, Reason, Request, SchedulerKind,
-    SimTime, Site, Snapshot,
+    Ask, Clock, Delay, Dependency, Filing, Holding, JobId, NodeId, OutageKind, Outcome, Quirk, Reason, Request,
+    SchedulerKind, Sighting, SimTime, Site, Snapshot,
 };
 
-/// How to schedule. Neither setting changes a start.
+/// How to schedule. No setting changes a start.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mode {
     /// Run every pass in the plainest way, with no shortcut.
     pub reference: bool,
-    /// Work out what each job waited on longest.
+    /// Give every second of every wait a cause.
     pub reasons: bool,
+    /// With `reasons`, report on this job whenever its cause changes.
+    pub watch: Option<JobId>,
 }
 
 /// One job, or all tasks of an array, whose ids follow `job`.
@@ -97,6 +103,12 @@ pub enum Decision {
         reason: Reason,
     },
     Quirk(Quirk),
+    /// Comes with a job's start or cancellation, and at the end of the run.
+    Delayed {
+        job: JobId,
+        delays: SmallVec<[Delay; 4]>,
+    },
+    Sighted(Sighting),
 }
 
 #[derive(Debug)]

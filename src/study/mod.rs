@@ -1,5 +1,8 @@
 //! Many runs to one answer. A generated workload is run on several seeds in parallel, so that its figures carry intervals.
 
+pub mod explain;
+pub mod validate;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -7,7 +10,7 @@ use rayon::prelude::*;
 
 use crate::analysis::{AccountFigures, Estimate, Figures};
 use crate::engine::{self, Options, SimulatedWorld};
-use crate::model::{Ledger, Scenario, SimTime, Trace, Workload};
+use crate::model::{Ledger, Scenario, Seconds, SimTime, Trace, Workload};
 use crate::sched::Mode;
 use crate::workload::{TooManyJobs, generate};
 
@@ -15,7 +18,7 @@ pub struct Runs {
     /// Of the first run, which is the one kept in full.
     pub trace: Arc<Trace>,
     pub ledger: Ledger,
-    /// The period that figures of use cover: the scenario's duration, or from a trace's first submission to its last end.
+    /// The period that figures of use cover: after any warm-up, and before the final drain.
     pub window: Range<SimTime>,
     /// One for each seed, the first run's first.
     pub figures: Vec<Figures>,
@@ -26,23 +29,29 @@ pub fn trace_for(scenario: &Scenario, run: u32) -> Result<Arc<Trace>, TooManyJob
     match &scenario.workload {
         Workload::Replay(trace) => Ok(trace.clone()),
         // A large stride keeps the runs of seed 1 apart from those of seed 2.
-        Workload::Generate { groups, duration, .. } => {
-            generate(groups, *duration, scenario.seed.wrapping_add(u64::from(run) << 40)).map(Arc::new)
-        }
+        Workload::Generate { groups, duration, .. } => generate(
+            groups,
+            (scenario.period.warmup + *duration).min(Seconds::LONGEST),
+            scenario.seed.wrapping_add(u64::from(run) << 40),
+        )
+        .map(Arc::new),
     }
 }
 
 /// `finished` is told of each run as it ends.
 pub fn run(scenario: &Scenario, options: Options, finished: &(dyn Fn() + Sync)) -> Result<Runs, TooManyJobs> {
-    let site = &scenario.site;
+    let (site, in_detail) = (&scenario.site, options.mode.reasons);
     let one = |run: u32, options: Options| {
         let trace = trace_for(scenario, run)?;
         let ledger = engine::run(site, &trace, &mut SimulatedWorld::new(site, &trace), options);
         let window = match scenario.workload {
-            Workload::Replay(_) => ledger.span.clone(),
-            Workload::Generate { duration, .. } => SimTime::default()..SimTime::default() + duration,
+            Workload::Replay(_) => scenario.period.of_replay(&trace, ledger.span.end),
+            Workload::Generate { duration, .. } => {
+                let start = SimTime::default() + scenario.period.warmup;
+                start..start + duration
+            }
         };
-        let figures = vec![Figures::of(crate::model::Run { site, trace: &trace, ledger: &ledger }, &window)];
+        let figures = vec![Figures::of(crate::model::Run { site, trace: &trace, ledger: &ledger }, &window, in_detail)];
         finished();
         Ok(Runs { trace, ledger, window, figures })
     };

@@ -2,7 +2,9 @@
 
 mod draws;
 mod generate;
+mod past;
 mod replay;
 
+pub use self::past::past_usage;
 pub use generate::{TooManyJobs, generate};
 pub use replay::Replay;

@@ -61,14 +61,14 @@ pub fn run(args: &Args) -> Loaded<String> {
         counted(trace.jobs.len() as u64, "job"),
         duration((span.end - span.start).0 as f64 / args.speed_up)
     ));
-    let options = Options { mode: Mode { reference: false, reasons: !args.no_report }, ..Options::default() };
+    let options = Options { mode: Mode { reasons: !args.no_report, ..Mode::default() }, ..Options::default() };
     let Played { live, record, log } = rehearsal.play(args.command.as_deref(), args.speed_up, options)?;
 
     let run = Run { site, trace: &trace, ledger: &live };
     writer.folder.add_table("comparison.csv", |sheet| live_results::comparison(run, &record, sheet))?;
     writer.folder.add_table("samples.csv", |sheet| live_results::samples(&record, sheet))?;
     writer.folder.add_copy("output.log", log)?;
-    let (figures, agreement) = (vec![Figures::of(run, &live.span)], LiveFigures::of(&live, &record));
+    let (figures, agreement) = (vec![Figures::of(run, &live.span, !args.no_report)], LiveFigures::of(&live, &record));
     let runs = Runs { trace: trace.clone(), window: live.span.clone(), ledger: live, figures };
     let text = writer.finish(Results { input: &input, runs: &runs, live: Some(&agreement) }, args.work.common.json)?;
     match &record.stopped_because {

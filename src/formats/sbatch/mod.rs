@@ -2,11 +2,13 @@
 
 mod constraint;
 mod lists;
+mod typed;
 mod write;
 
 pub use self::constraint::constraint;
-pub use self::lists::{ArraySpec, DependencyKind, DependencySpec, gres_list};
-pub use self::write::{write_gres, write_other_options};
+pub use self::lists::{ArraySpec, DependencyKind, DependencySpec, array, gres_list};
+pub use self::typed::push_scheduling_options;
+pub use self::write::{write_all_options, write_gres, write_other_options};
 use super::values::{self, count, memory, slurm_time, word};
 use super::{Fault, Parsed, hostlist};
 use crate::model::*;

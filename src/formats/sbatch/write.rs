@@ -1,7 +1,7 @@
 //! A Request as the options that would make it.
 
 use crate::formats::values::write_slurm_time;
-use crate::model::{Binding, Exclusive, GresRequest, GresScope, Memory, Request};
+use crate::model::{Binding, Exclusive, GresRequest, GresScope, Memory, Request, Seconds};
 
 fn at_scope(request: &Request, scope: GresScope) -> Option<String> {
     let item = |gres: &GresRequest| {
@@ -15,6 +15,18 @@ fn at_scope(request: &Request, scope: GresScope) -> Option<String> {
 /// The value of `--gres`.
 pub fn write_gres(request: &Request) -> String {
     at_scope(request, GresScope::Node).unwrap_or_default()
+}
+
+/// One option to each word.
+pub fn write_all_options(request: &Request, time_limit: Option<Seconds>) -> Vec<String> {
+    let own = [
+        ("partition", request.partitions.join(",")),
+        ("qos", request.qos.clone().unwrap_or_default()),
+        ("gres", write_gres(request)),
+        ("time", time_limit.map(write_slurm_time).unwrap_or_default()),
+    ];
+    let own = own.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("--{name}={value}"));
+    own.chain(shlex::split(&write_other_options(request)).unwrap_or_default()).collect()
 }
 
 /// Everything but the partition, the QOS and `--gres`.

@@ -8,7 +8,7 @@ use crate::formats::settings::{Fields, Setting};
 use crate::formats::values::{self, count, is_unlimited, real, slurm_time};
 use crate::formats::{Fault, Loaded, Notes, Origin, Parsed};
 use crate::model::{
-    Accounts, Association, AssociationId, IdVec, Partition, PartitionId, Qos, QosFlags, QosId, Seconds,
+    Accounts, Association, AssociationId, Enforce, IdVec, Partition, PartitionId, Qos, QosFlags, QosId, Seconds,
 };
 
 const DEEPEST_TREE: usize = 64;
@@ -151,6 +151,31 @@ pub(super) fn accounts(
         }
     }
     Ok(tree.accounts)
+}
+
+/// Limits for a user in every account. They hold even where Slurm enforces none, and then no other limit does.
+pub(super) fn add_caps(
+    caps: &[Setting],
+    accounts: &mut Accounts,
+    enforce: &mut Enforce,
+    tres: &mut TresNames,
+) -> Loaded<()> {
+    if !caps.is_empty() && !std::mem::replace(&mut enforce.limits, true) {
+        accounts.qos.iter_mut().for_each(|qos| qos.limits.clear());
+        accounts.associations.iter_mut().for_each(|association| association.limits.clear());
+    }
+    for cap in caps {
+        let mut fields = Fields::of(cap)?;
+        let user = fields.require("user", "\"alice\"", |name| Ok(name.to_owned()))?;
+        let added = tres.without_warning(|tres| limits(&mut fields, false, tres))?;
+        fields.finish()?;
+        for association in accounts.associations.iter_mut().filter(|own| own.user.as_ref() == Some(&user)) {
+            association.limits.retain(|own| added.iter().all(|new| (new.kind, new.tres) != (own.kind, own.tres)));
+            association.limits.extend(&added);
+            association.limits.sort();
+        }
+    }
+    Ok(())
 }
 
 impl Tree<'_> {

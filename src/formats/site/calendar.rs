@@ -3,13 +3,13 @@
 use super::{NodeNames, keys};
 use crate::formats::settings::{Fields, Setting};
 use crate::formats::values::{self, count, word};
-use crate::formats::{Fault, Loaded, Notes, Parsed};
+use crate::formats::{Dates, Fault, Loaded, Notes, Parsed};
 use crate::model::*;
 
 /// A date, or a span from the start of the run.
-fn time(text: &str, clock: Clock) -> Parsed<SimTime> {
+fn time(text: &str, (clock, dates): (Clock, Dates)) -> Parsed<SimTime> {
     let is_date = text.matches(['-', '/']).count() >= 2;
-    if is_date { Ok(clock.epoch + Seconds(values::instant(text)?)) } else { Ok(clock.start + values::span(text)?) }
+    if is_date { Ok(clock.epoch + Seconds(dates.instant(text)?)) } else { Ok(clock.start + values::span(text)?) }
 }
 
 /// A list whose entries all start with `-` names those who are kept out.
@@ -22,7 +22,7 @@ pub(super) fn reservations(
     section: &[Setting],
     site: &Site,
     names: &NodeNames,
-    clock: Clock,
+    clock: (Clock, Dates),
     notes: &mut Notes,
 ) -> Loaded<IdVec<ReservationId, Reservation>> {
     let mut reservations = IdVec::<_, Reservation>::default();
@@ -70,7 +70,7 @@ pub(super) fn reservations(
             accounts: fields.parse_any(&["Accounts", "Account"], access)?.unwrap_or_default(),
             flexible: flags.contains(&Flag::Flex),
             magnetic: flags.contains(&Flag::Magnetic),
-            floats_ahead: flags.contains(&Flag::TimeFloat).then(|| start - clock.start),
+            floats_ahead: flags.contains(&Flag::TimeFloat).then(|| start - clock.0.start),
         });
         fields.finish()?;
     }
@@ -130,7 +130,12 @@ const FLAGS: [(&str, Flag); 19] = [
     ("NO_HOLD_JOBS_AFTER", Flag::Unsupported),
 ];
 
-pub(super) fn outages(list: &[Setting], cluster: &Cluster, names: &NodeNames, clock: Clock) -> Loaded<Vec<Outage>> {
+pub(super) fn outages(
+    list: &[Setting],
+    cluster: &Cluster,
+    names: &NodeNames,
+    clock: (Clock, Dates),
+) -> Loaded<Vec<Outage>> {
     let outage = |setting: &Setting| {
         let mut fields = Fields::of(setting)?;
         let nodes = fields.require("nodes", "\"big1\"", |text| names.nodes(cluster, text))?;

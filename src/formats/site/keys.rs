@@ -1,7 +1,7 @@
 //! The keys of slurm.conf that the model does not read: those that cannot change a result, and those that can.
 
-use crate::formats::settings::{Fields, Setting};
-use crate::formats::{Loaded, Notes};
+use crate::formats::settings::{Fields, Setting, Value};
+use crate::formats::{Loaded, Notes, Standing};
 
 pub struct Keys {
     /// Separated by blanks. A `*` stands for any ending.
@@ -79,7 +79,36 @@ fn is_switched_off(setting: &Setting) -> bool {
     ["", "none", "default", "flat", "0", "-1", "no", "all", "infinite", "unlimited"].contains(&last_word)
 }
 
+/// Those that the model reads.
+const MODELLED: &str = "AuthInfo ConstrainDevices DefCpuPerGPU DefMemPer* DependencyParameters EnforcePartLimits \
+    FairShareDampeningFactor JobRequeue KillWait MaxArraySize MaxBatchRequeue MaxJobCount MaxMemPer* MessageTimeout OverTimeLimit \
+    PreemptExemptTime PreemptMode PreemptParameters PreemptType PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall \
+    PriorityFlags PriorityMaxAge PriorityType PriorityUsageResetPeriod PriorityWeight* ResvOverRun SchedulerParameters \
+    SchedulerType SelectType SelectTypeParameters";
+
+pub fn is_cluster_key(setting: &Setting) -> bool {
+    CLUSTER
+        .unsupported
+        .iter()
+        .map(|(names, _)| *names)
+        .chain([MODELLED, CLUSTER.irrelevant])
+        .any(|names| lists(names, setting))
+}
+
+/// Lists the keys of gres.conf, of a QOS or of an association, all of which have been read by now.
+pub fn list_all(table: &Setting, notes: &mut Notes) {
+    const IRRELEVANT: &str = "AdminLevel AutoDetect Classification Comment Coordinator DefaultWCKey Description ID MaxTRESRunMins Organization WCKeys";
+    for entry in table.entries() {
+        match entry.value {
+            Value::Text(_) if lists(IRRELEVANT, entry) => notes.list(entry, Standing::Irrelevant, None),
+            Value::Text(_) => notes.list(entry, Standing::Modelled, None),
+            _ => list_all(entry, notes),
+        }
+    }
+}
+
 pub fn unsupported(setting: &Setting, what: &str, effect: &str, notes: &mut Notes) {
+    notes.list(setting, Standing::Unsupported, Some(format!("{what} is not modelled: {effect}")));
     notes.warn(
         setting.origin.problem(format!("{what} is not modelled: {effect}"), "allow for this when you read the result"),
     );
@@ -87,6 +116,14 @@ pub fn unsupported(setting: &Setting, what: &str, effect: &str, notes: &mut Note
 
 /// Warns of each unread key that could change the result, and refuses any that Slurm does not know.
 pub fn finish(mut fields: Fields, keys: Keys, notes: &mut Notes) -> Loaded<()> {
+    const OUR_OWN: &str = "format name trace history controller_start exported";
+    let unread: Vec<_> = fields.unread().collect();
+    for entry in
+        fields.table.entries().iter().filter(|entry| matches!(entry.value, Value::Text(_)) && !lists(OUR_OWN, entry))
+    {
+        let is_read = !unread.iter().any(|other| std::ptr::eq(*other, entry));
+        notes.list(entry, if is_read { Standing::Modelled } else { Standing::Irrelevant }, None);
+    }
     for setting in fields.unread().filter(|setting| !is_switched_off(setting)) {
         if let Some((_, effect)) = keys.unsupported.iter().find(|(names, _)| lists(names, setting)) {
             unsupported(setting, &setting.key, effect, notes);

@@ -83,12 +83,22 @@ impl TresNames {
         })
     }
 
+    /// For settings that are gresim's own, and need no AccountingStorageTRES.
+    pub fn without_warning<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        let (known, result) = (self.untracked.len(), read(self));
+        self.untracked.truncate(known);
+        result
+    }
+
     pub fn finish(self, notes: &mut Notes) -> TresTable {
         for (name, origin) in self.untracked {
             let cause = format!(
                 "{name} is not in AccountingStorageTRES, without which Slurm cannot count it; it is counted here"
             );
-            notes.warn(origin.problem(cause, format!("add {} to AccountingStorageTRES", name.to_lowercase())));
+            notes.warn_of_mistake(
+                "L3",
+                origin.problem(cause, format!("add {} to AccountingStorageTRES", name.to_lowercase())),
+            );
         }
         self.table
     }

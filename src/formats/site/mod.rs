@@ -3,7 +3,7 @@
 mod accounts;
 mod calendar;
 mod catalogue;
-mod keys;
+pub mod keys;
 mod limits;
 mod node_groups;
 mod partitions;
@@ -18,25 +18,31 @@ pub use self::accounts::Member;
 pub use self::catalogue::{built_in_cards, card_named};
 pub use self::policy::slurm_version;
 use super::settings::{Fields, Setting};
-use super::{Fault, Loaded, Notes, Origin, Parsed, calibration, classes, hostlist};
+use super::{Dates, Fault, Loaded, Notes, Origin, Parsed, calibration, classes, hostlist};
 use crate::model::{CardId, Clock, Cluster, GpuType, GpuTypeId, Node, NodeSet, Site, natural_order};
 
 /// `members` are the users that a workload brings, who get associations if the settings give them none.
-pub fn resolve(top: &mut Fields, clock: Clock, members: &[Member], notes: &mut Notes) -> Loaded<Site> {
+pub fn resolve(
+    top: &mut Fields,
+    (clock, dates): (Clock, Dates),
+    members: &[Member],
+    notes: &mut Notes,
+) -> Loaded<Site> {
     let mut tres = limits::TresNames::new(top)?;
     let mut hardware = Hardware::default();
     hardware.cluster.cards = catalogue::cards(top.get("cards"))?;
     if let Some(files) = top.get("calibration") {
         calibration::load(files, &mut hardware.cluster.cards, notes)?;
     }
-    node_groups::add(top.section("nodes")?, &mut hardware)?;
+    node_groups::add(top.section("nodes")?, &mut hardware, notes)?;
     slurm_nodes::add(top, &mut hardware, notes)?;
-    let (cluster, names) = hardware.finish(top)?;
-    let policy = policy::policy(top, &mut tres, notes)?;
+    let (cluster, names) = hardware.finish(top, notes)?;
+    let mut policy = policy::policy(top, &mut tres, notes)?;
     let qos = accounts::qos_table(top.section("qos")?, &mut tres, notes)?;
     let context = partitions::Context { cluster: &cluster, names: &names, policy: &policy, qos: &qos };
     let (partitions, default_partition) = partitions::partitions(top, &context, &mut tres, notes)?;
-    let accounts = accounts::accounts(top.section("account")?, qos, &partitions, members, &mut tres)?;
+    let mut accounts = accounts::accounts(top.section("account")?, qos, &partitions, members, &mut tres)?;
+    accounts::add_caps(top.list("cap")?, &mut accounts, &mut policy.enforce, &mut tres)?;
     let mut site = Site {
         classes: classes::classes(top, &cluster)?,
         cluster,
@@ -48,11 +54,16 @@ pub fn resolve(top: &mut Fields, clock: Clock, members: &[Member], notes: &mut N
         submit_rules: Vec::new(),
         reservations: Default::default(),
         outages: Vec::new(),
+        past_usage: None,
         is_processor_pool: false,
     };
     site.submit_rules = submit_rules::rules(top.list("submit_rule")?, &site)?;
-    site.reservations = calendar::reservations(top.section("reservation")?, &site, &names, clock, notes)?;
-    site.outages = calendar::outages(top.list("outage")?, &site.cluster, &names, clock)?;
+    site.reservations = calendar::reservations(top.section("reservation")?, &site, &names, (clock, dates), notes)?;
+    site.outages = calendar::outages(top.list("outage")?, &site.cluster, &names, (clock, dates))?;
+    ["gres", "qos", "account"]
+        .iter()
+        .filter_map(|key| top.table.get(key))
+        .for_each(|table| keys::list_all(table, notes));
     Ok(site)
 }
 
@@ -73,6 +84,7 @@ pub fn misspelt_section(top: &Setting) -> Option<super::Problem> {
         "account",
         "reservation",
         "outage",
+        "cap",
         "submit_rule",
         "quirks",
         "NodeName",
@@ -117,16 +129,16 @@ impl Hardware {
         Ok(())
     }
 
-    fn finish(mut self, top: &mut Fields) -> Loaded<(Cluster, NodeNames)> {
+    fn finish(mut self, top: &mut Fields, notes: &Notes) -> Loaded<(Cluster, NodeNames)> {
         self.nodes.sort_by(|(a, _), (b, _)| natural_order(&a.name, &b.name));
         if let Some([_, (node, origin)]) = self.nodes.windows(2).find(|pair| pair[0].0.name == pair[1].0.name) {
             return Err(origin.problem(format!("node {} is defined twice", node.name), "give each node one definition"));
         }
-        if self.nodes.is_empty() {
-            return Err(top
-                .table
-                .origin
-                .problem("no node is defined", "add a [nodes.NAME] table, or NodeName lines in slurm.conf"));
+        if self.nodes.is_empty() && !notes.is_lenient {
+            return Err(top.table.origin.problem(
+                "no node is defined",
+                "add a [nodes.NAME] table, NodeName lines in slurm.conf, or `scontrol show nodes` as nodes.txt",
+            ));
         }
         self.cluster.nodes = self.nodes.into_iter().map(|(node, _)| node).collect();
         top.ignore(&["NodeSet"]);

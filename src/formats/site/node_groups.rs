@@ -4,7 +4,7 @@ use super::Hardware;
 use super::catalogue::card_named;
 use crate::formats::settings::{Fields, Setting};
 use crate::formats::values::{self, count};
-use crate::formats::{Fault, Loaded, hostlist};
+use crate::formats::{Fault, Loaded, Notes, hostlist};
 use crate::model::{Card, Device, DeviceLayout, DeviceSet, MigProfile, Node, ShareKind, Sharing};
 
 /// Group `big` has nodes big1, big2 and so on.
@@ -13,7 +13,7 @@ pub(super) fn node_names(group: &Setting) -> Loaded<impl Iterator<Item = String>
     Ok((1..=nodes).map(|number| format!("{}{number}", group.key)))
 }
 
-pub(super) fn add(groups: &[Setting], hardware: &mut Hardware) -> Loaded<()> {
+pub(super) fn add(groups: &[Setting], hardware: &mut Hardware, notes: &mut Notes) -> Loaded<()> {
     for group in groups {
         if group.key.is_empty()
             || group.key.contains(|character: char| character.is_whitespace() || ",:;[]".contains(character))
@@ -44,7 +44,7 @@ pub(super) fn add(groups: &[Setting], hardware: &mut Hardware) -> Loaded<()> {
         };
         let mut bridges = Vec::new();
         for cards in fields.list("cards")? {
-            add_cards(cards, &mut node, &mut bridges, hardware)?;
+            add_cards(cards, &mut node, &mut bridges, hardware, notes)?;
         }
         fields.finish()?;
         if bridges.iter().any(Option::is_some) {
@@ -66,6 +66,7 @@ fn add_cards(
     node: &mut Node,
     bridges: &mut Vec<Option<usize>>,
     hardware: &mut Hardware,
+    notes: &mut Notes,
 ) -> Loaded<()> {
     let mut fields = Fields::of(setting)?;
     let id = fields.require("model", "\"h200_nvl\"", |model| card_named(&hardware.cluster.cards, model))?;
@@ -88,7 +89,10 @@ fn add_cards(
             shares = units;
         }
     }
-    let instances = fields.get("mig").map(|layout| mig_instances(layout, &card)).transpose()?.unwrap_or_default();
+    let instances = match fields.get("mig").map(|layout| mig_instances(layout, &card)) {
+        Some(Err(problem)) => notes.refuse("L18", problem).map(|()| Vec::new())?,
+        layout => layout.and_then(Result::ok).unwrap_or_default(),
+    };
     fields.finish()?;
     let slices: u32 = instances.iter().map(|(_, profile)| profile.compute_slices).sum();
     let mut parts: Vec<_> = instances

@@ -4,7 +4,7 @@ use super::keys::unsupported;
 use super::limits::TresNames;
 use crate::formats::settings::{Fields, Setting};
 use crate::formats::values::{self, boolean, slurm_integer, slurm_minutes, word};
-use crate::formats::{Fault, Loaded, Notes, Parsed};
+use crate::formats::{Fault, Loaded, Notes, Parsed, Standing};
 use crate::model::*;
 
 /// `22.05`, or a full version such as `22.05.8`. One outside the modelled range becomes the nearest within it.
@@ -174,6 +174,8 @@ fn scheduler_parameters(top: &mut Fields, notes: &mut Notes) -> Loaded<Words> {
     let words = Words::of(setting)?;
     for (setting, word) in setting.into_iter().flat_map(|setting| words.0.iter().map(move |word| (setting, word))) {
         if let Some(fault) = Words(vec![word.clone()]).stranger(KNOWN) {
+            let option = Setting::text(word.split('=').next().unwrap_or(word), "", &setting.origin);
+            notes.list(&option, Standing::Unsupported, Some(format!("{word} is not modelled, or is a misspelling")));
             notes.warn(
                 setting
                     .problem(format!("{word} is not modelled, or is a misspelling that Slurm also ignores"), fault.fix),
@@ -253,10 +255,13 @@ fn priority(top: &mut Fields, version: SlurmVersion, tres: &mut TresNames, notes
     let flags_setting = top.get("PriorityFlags");
     let flags = Words::checked(flags_setting, known)?;
     if let Some(setting) = flags_setting.filter(|_| flags.has("max_tres_gres") && !version.has(Change::MaxTresGres)) {
-        notes.warn(setting.problem(
-            format!("Slurm {version} has no MAX_TRES_GRES, which is simulated all the same"),
-            "use 25.05 or later",
-        ));
+        notes.warn_of_mistake(
+            "L19",
+            setting.problem(
+                format!("Slurm {version} has no MAX_TRES_GRES, which is simulated all the same"),
+                "use 25.05 or later",
+            ),
+        );
     }
     let has_database = top.text("AccountingStorageType")?.is_none_or(|plugin| plugin.ends_with("slurmdbd"));
     let mut weight = |key| Ok(f64::from(top.parse(key, slurm_integer)?.unwrap_or(0)));

@@ -6,7 +6,7 @@ use super::Hardware;
 use super::catalogue::card_for_type;
 use crate::formats::settings::{Fields, Setting};
 use crate::formats::values::{self, gres_count};
-use crate::formats::{Fault, Loaded, Notes, Parsed, hostlist};
+use crate::formats::{Fault, Loaded, Notes, Origin, Parsed, hostlist};
 use crate::model::{CountedGres, Device, DeviceLayout, DeviceSet, Node, ShareKind, Sharing, natural_order};
 
 const MOST_SHARES: u64 = 1 << 24;
@@ -20,11 +20,14 @@ struct Line {
     cores: Vec<u32>,
     links: Vec<i64>,
     flags: Vec<String>,
+    origin: Origin,
 }
 
 #[derive(Default)]
 pub(super) struct GresConf {
     lines: Vec<Line>,
+    /// Whether any line has `AutoDetect`.
+    detects: bool,
     for_all: Vec<usize>,
     for_node: FxHashMap<String, Vec<usize>>,
 }
@@ -63,12 +66,33 @@ fn mig_profile(kind: &str) -> Option<&str> {
         .filter(|profile| profile.starts_with(|digit: char| digit.is_ascii_digit()) && profile.contains("gb"))
 }
 
+impl Line {
+    fn check_cores(&self, per_socket: u32, all: u32, notes: &mut Notes) {
+        let on_socket = |core: &u32| self.cores.iter().filter(|other| *other / per_socket == core / per_socket).count();
+        let cause = match self.cores.iter().max() {
+            Some(last) if *last >= all => format!("Cores names core {last}, and slurm.conf gives the node {all}"),
+            _ if self
+                .cores
+                .first()
+                .into_iter()
+                .chain(self.cores.last())
+                .any(|core| on_socket(core) < per_socket as usize) =>
+            {
+                format!("Cores covers part of a socket of {per_socket} cores")
+            }
+            _ => return,
+        };
+        let fix = "list all cores of the GPU's socket, counting cores from 0 and not threads";
+        notes.mistake("L17", self.origin.problem(format!("{cause}: Slurm drains the node or binds jobs wrongly"), fix));
+    }
+}
+
 impl GresConf {
     pub fn read(settings: &[Setting]) -> Loaded<Self> {
         let mut conf = Self::default();
         for setting in settings {
             let mut fields = Fields::of(setting)?;
-            fields.ignore(&["AutoDetect"]);
+            conf.detects |= fields.text("AutoDetect")?.is_some_and(|how| !how.eq_ignore_ascii_case("off"));
             let (nodes, name) = (fields.parse("NodeName", hostlist::expand)?, fields.text("Name")?);
             let first_of_many =
                 fields.parse("MultipleFiles", hostlist::expand)?.map(|files| files.into_iter().take(1).collect());
@@ -84,6 +108,7 @@ impl GresConf {
                     })?
                     .unwrap_or_default(),
                 flags: fields.parse("Flags", |text| values::names(&text.to_lowercase()))?.unwrap_or_default(),
+                origin: setting.origin.clone(),
             };
             fields.finish()?;
             match nodes {
@@ -114,6 +139,7 @@ impl GresConf {
         let gpus = self.gpus(&node.name, &declared, gres, notes)?;
         let (sockets, all_cores) = (node.socket_cores.len(), cores_per_socket * node.socket_cores.len() as u32);
         for gpu in &gpus {
+            gpu.line.inspect(|line| line.check_cores(cores_per_socket, all_cores, notes));
             let cores = gpu.line.iter().flat_map(|line| &line.cores);
             let near = cores.fold(0u64, |near, core| near | 1 << (core % all_cores / cores_per_socket));
             let (profile, cards) = (mig_profile(gpu.kind), &hardware.cluster.cards);
@@ -127,6 +153,9 @@ impl GresConf {
             });
         }
         share_out_cards(&mut node.devices, hardware);
+        if let Some(fault) = misplaced_slices(&node.devices, hardware) {
+            notes.mistake("L18", gres.blame(fault));
+        }
         for entry in declared.iter().filter(|entry| entry.name != "gpu") {
             match ShareKind::named(&entry.name) {
                 Some(_) if entry.count > MOST_SHARES => {
@@ -176,10 +205,14 @@ impl GresConf {
             }
         }
         if had_lines && !(agrees && listed.is_empty()) {
-            notes.warn(gres.problem(
-                "gres.conf lists other GPUs for these nodes; the counts here are used",
-                "make the two files agree",
+            notes.warn_of_mistake("L17", gres.problem(
+                "gres.conf lists other GPUs for these nodes, and Slurm drains a node that has too few; the counts here are used",
+                "make the two files agree on the number and type of GPUs",
             ));
+        } else if !agrees && !self.detects && self.lines.iter().any(|line| line.name == "gpu" && !line.files.is_empty())
+        {
+            let cause = format!("gres.conf has no GPU for {node}, so Slurm would drain that node");
+            notes.mistake("L17", gres.problem(cause, "add its lines to gres.conf, or AutoDetect=nvml"));
         }
         gpus.sort_by_key(|&(order, _)| order);
         Ok(gpus.into_iter().map(|(_, gpu)| gpu).collect())
@@ -225,4 +258,28 @@ fn share_out_cards(devices: &mut [Device], hardware: &Hardware) {
             }
         }
     }
+}
+
+/// A profile that the card lacks, or slices of one device file that do not fit on one card.
+fn misplaced_slices(devices: &[Device], hardware: &Hardware) -> Option<Fault> {
+    let cluster = &hardware.cluster;
+    let fix = "compare with `nvidia-smi mig -lgip`, and choose a layout that the card can hold";
+    for device in devices {
+        let kind = &cluster.gpu_types[device.gpu_type];
+        let Some(card) = kind.card.filter(|_| kind.is_slice).map(|card| &cluster.cards[card]) else { continue };
+        let on_same_card =
+            devices.iter().filter(|other| device.minor_number.is_some() && other.minor_number == device.minor_number);
+        let profiles: Vec<_> =
+            on_same_card.filter_map(|other| cluster.gpu_types[other.gpu_type].profile.as_ref()).collect();
+        if kind.profile.is_none() {
+            return Some(Fault::new(
+                format!("the {} has no MIG profile for {}, so no such slice can be made", card.title, kind.name),
+                fix,
+            ));
+        } else if card.place(&profiles).is_none() {
+            let names: Vec<_> = profiles.iter().map(|profile| profile.name.as_str()).collect();
+            return Some(Fault::new(format!("{} cannot be placed on one {}", names.join(" + "), card.title), fix));
+        }
+    }
+    None
 }

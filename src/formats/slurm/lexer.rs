@@ -73,7 +73,8 @@ impl Lexer<'_> {
             origin
                 .problem(format!("the included file {} is missing", written.display()), "copy it into the Slurm folder")
         };
-        let path = places.into_iter().flatten().find(|path| path.is_file()).ok_or_else(missing)?;
+        let found = places.into_iter().flatten().find(|path| path.is_file());
+        let path = found.or_else(|| self.renamed(&written, origin)).ok_or_else(missing)?;
         if self.open_files.contains(&path) || self.open_files.len() > DEEPEST_INCLUDE || self.files_read > MOST_INCLUDES
         {
             let cause = format!(
@@ -82,6 +83,22 @@ impl Lexer<'_> {
             return Err(origin.problem(cause, "remove this Include"));
         }
         self.read(&path)
+    }
+
+    /// The file with the shortest name that begins as the missing one's does.
+    fn renamed(&mut self, missing: &Path, origin: &Origin) -> Option<PathBuf> {
+        let stem = missing.file_stem()?.to_str()?;
+        let all = std::fs::read_dir(Path::new(".").join(self.folder))
+            .ok()?
+            .flatten()
+            .filter_map(|entry| entry.file_name().into_string().ok());
+        let like_it = all.filter(|name| name.starts_with(stem) && Path::new(name).extension() == missing.extension());
+        let name = like_it
+            .filter(|name| !self.notes.files.contains(&self.folder.join(name)))
+            .min_by_key(|name| (name.len(), name.clone()))?;
+        let cause = format!("the included file {} is missing, and {name} is read in its place", missing.display());
+        self.notes.warn(origin.problem(cause, "check that it is the right one, and correct the Include"));
+        Some(self.folder.join(name))
     }
 }
 

@@ -1,25 +1,48 @@
 //! Reads a Slurm folder into settings, keeping Slurm's own keys and each line's origin.
 
 mod conf;
+pub mod history;
+pub mod json;
 mod lexer;
 mod sacctmgr;
+mod scontrol;
 
 use std::path::Path;
 
 pub use self::lexer::pairs;
 use super::settings::{Setting, Value};
-use super::{Loaded, Notes, Origin, text};
+use super::{Loaded, Notes, Origin};
 
 pub fn read_folder(folder: &Path, notes: &mut Notes) -> Loaded<Setting> {
     let folder = if folder.is_file() { folder.parent().unwrap_or(folder) } else { folder };
-    let main = folder.join("slurm.conf");
-    if !main.is_file() {
-        return Err(
-            Origin::file(&main).problem("there is no such file", "give --slurm the folder that holds slurm.conf")
-        );
-    }
-    let mut site = conf::slurm_conf(&lexer::read(&main, notes)?)?;
     let present = |name: &str| Some(folder.join(name)).filter(|path| path.is_file());
+    let saved = |name: &str| present(&format!("{name}.txt")).or(present(&format!("{name}.json")));
+    let config = present("config.txt").map(|path| scontrol::config(&path, notes)).transpose()?.unwrap_or_default();
+    let mut site = Setting::table("", Vec::new(), &Origin::file(folder));
+    match present("slurm.conf") {
+        Some(path) => site = conf::slurm_conf(&lexer::read(&path, notes)?)?,
+        None if config.is_empty() && saved("nodes").or(saved("partitions")).is_none() => {
+            let fix = "give --slurm a folder with slurm.conf, or with the config.txt, nodes.txt and partitions.txt of gresim snapshot";
+            return Err(Origin::file(&folder.join("slurm.conf")).problem("there is no such file", fix));
+        }
+        None => {
+            scontrol::cluster_settings(&config).into_iter().for_each(|setting| site.put(setting));
+            for name in ["config", "partitions"].into_iter().filter(|name| saved(name).is_none()) {
+                let cause = format!("there is neither slurm.conf nor {name}.txt, so defaults stand in");
+                notes.warn(site.origin.problem(cause, format!("export it with: scontrol -a show {name} > {name}.txt")));
+            }
+        }
+    }
+    // Nodes that register at run time are in no slurm.conf.
+    if let Some(path) = saved("nodes").filter(|_| site.get("NodeName").is_none()) {
+        let nodes = scontrol::nodes(&scontrol::records(&path, "NodeName", notes)?, present("events.txt").is_none());
+        site.put(Setting::table("NodeName", nodes, &Origin::file(&path)));
+    }
+    if let Some(path) = saved("partitions").filter(|_| site.get("partition").is_none()) {
+        let records = scontrol::records(&path, "PartitionName", notes)?;
+        let partitions = scontrol::partitions(&records, site.section("NodeName"), notes)?;
+        site.put(Setting::table("partition", partitions, &Origin::file(&path)));
+    }
     if let Some(path) = present("gres.conf") {
         let lines = lexer::read(&path, notes)?.into_iter().map(|line| Setting::table("gres", line.pairs, &line.origin));
         site.put(Setting::new("gres", Value::List(lines.collect()), &Origin::file(&path)));
@@ -41,15 +64,17 @@ pub fn read_folder(folder: &Path, notes: &mut Notes) -> Loaded<Setting> {
     if let Some(path) = present("qos.txt") {
         site.put(sacctmgr::read_qos(&path, notes)?);
     }
-    if let Some(path) = present("config.txt") {
-        notes.used(&path);
-        for (line, text) in (1..).zip(text::read(&path)?.lines()) {
-            if let Some((_, version)) =
-                text.split_once('=').filter(|(key, _)| key.trim().eq_ignore_ascii_case("SLURM_VERSION"))
-            {
-                site.put(Setting::text("slurm_version", version.trim(), &Origin::file(&path).line(line)));
-            }
-        }
+    for (theirs, ours) in
+        [("SLURM_VERSION", "slurm_version"), ("BOOT_TIME", "controller_start"), (scontrol::AS_OF, "exported")]
+    {
+        config
+            .iter()
+            .filter(|setting| setting.is(theirs))
+            .for_each(|setting| site.put(Setting { key: ours.into(), ..setting.clone() }));
+    }
+    if history::FILES.iter().any(|name| present(name).is_some()) {
+        let whole = std::path::absolute(folder).unwrap_or(folder.into());
+        site.put(Setting::text("history", &whole.to_string_lossy(), &Origin::file(folder)));
     }
     Ok(site)
 }

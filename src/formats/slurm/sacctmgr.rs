@@ -21,6 +21,11 @@ pub fn read_dump(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
         }
         let origin = file.line(number);
         let fix = "each line is Cluster, Parent, Account, User or QOS, then ` - 'name'`, as sacctmgr dump writes it";
+        if ["add ", "create ", "modify ", "remove ", "delete "].iter().any(|verb| line.to_lowercase().starts_with(verb))
+        {
+            let fix = "export the result of these commands with: sacctmgr dump CLUSTER file=accounts.cfg";
+            return Err(Fault::new("this file holds commands for sacctmgr, not its dump", fix));
+        }
         let (kind, rest) = line.split_once('-').ok_or_else(|| Fault::not_a("a line of a sacctmgr dump", line, fix))?;
         let (name, mut fields) = fields(rest.trim(), &origin)?;
         match kind.trim().to_lowercase().as_str() {
@@ -109,6 +114,10 @@ pub fn read_qos(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
         if row.iter().skip(header.titles.len()).any(|cell| !cell.is_empty()) {
             return Err(Fault::new("this row has more cells than the header", "export it with: sacctmgr -P show qos"));
         }
+        if let Some(cell) = row.iter().find(|cell| cell.ends_with('+') && header.separator().is_none()) {
+            let cause = format!("{} was cut short to fit its column", crate::formats::quoted(cell));
+            return Err(Fault::new(cause, "export it with: sacctmgr -P show qos"));
+        }
         let cells = header.titles.iter().zip(row).filter(|(title, cell)| !cell.is_empty() && !title.is_empty());
         let cells = cells.map(|(title, cell)| Setting::text(&title.replace([' ', '_'], ""), cell, &file.line(line)));
         let mut qos = Setting::table("", cells.collect(), &file.line(line));
@@ -121,5 +130,22 @@ pub fn read_qos(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
         }
         Ok(())
     })?;
+    drop_absent_victims(&mut section, notes);
     Ok(section)
+}
+
+/// An extract can name a QOS that it does not hold. No job can have that one, so none is preempted for it.
+fn drop_absent_victims(section: &mut Setting, notes: &mut Notes) {
+    let names: Vec<_> = section.entries().iter().map(|qos| qos.key.to_lowercase()).chain(["normal".into()]).collect();
+    for victims in section.entries_mut().iter_mut().flat_map(Setting::entries_mut).filter(|entry| entry.is("Preempt")) {
+        let text = victims.as_text().unwrap_or_default();
+        let (present, absent): (Vec<_>, Vec<_>) =
+            crate::formats::values::list(&text).partition(|name| names.contains(&name.to_lowercase()));
+        if let Some(name) = absent.first() {
+            notes.warn(
+                victims.problem(format!("the QOS {name} is not in this file"), "export all with: sacctmgr -P show qos"),
+            );
+            *victims = Setting::text(&victims.key, &present.join(","), &victims.origin);
+        }
+    }
 }

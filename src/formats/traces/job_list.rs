@@ -55,12 +55,18 @@ fn for_each_row_beside(
     })
 }
 
+/// The Unix time from which offsets count.
+pub fn controller_start(list: &Path, notes: &mut Notes) -> Loaded<Option<SimTime>> {
+    let mut start = None;
+    for_each_row_beside(list, "t0.txt", notes, |_, line| {
+        values::instant(line).map(|unix| start = Some(SimTime(unix)))
+    })?;
+    Ok(start)
+}
+
 pub fn read(source: Source, path: &Path, notes: &mut Notes) -> Loaded<TraceFile> {
     let file = source.origin.clone();
-    let mut collector = Collector::new(&file, SimTime::default());
-    for_each_row_beside(path, "t0.txt", notes, |_, line| {
-        values::instant(line).map(|unix| collector.epoch = SimTime(-unix))
-    })?;
+    let mut collector = Collector::new(&file, SimTime(-controller_start(path, notes)?.unwrap_or_default().0));
     let mut rows = RowCounts::default();
     // Most lines differ only in the job's name, so the other options are parsed once.
     let (mut templates, mut shared) = (FxHashMap::default(), String::new());
@@ -114,9 +120,15 @@ fn add_steps(trace: &mut Trace, path: &Path, notes: &mut Notes) -> Loaded<()> {
     })
 }
 
-fn reservations(path: &Path, notes: &mut Notes) -> Loaded<Vec<Setting>> {
-    let mut reservations = Vec::new();
+pub fn reservations(path: &Path, notes: &mut Notes) -> Loaded<Vec<Setting>> {
+    let (mut reservations, mut is_from_scontrol) = (Vec::new(), false);
     for_each_row_beside(path, "reservations.txt", notes, |origin, line| {
+        // A Slurm folder has a file of the same name, which goes with its recorded history.
+        is_from_scontrol |=
+            reservations.is_empty() && (line.starts_with("ReservationName=") || line.starts_with("No reservations"));
+        if is_from_scontrol {
+            return Ok(());
+        }
         let ([start, end], options) = leading(line, "START END scontrol-options")?;
         let mut reservation = Setting::table("", slurm::pairs(options, origin)?, origin);
         for (key, offset) in [("StartTime", start), ("EndTime", end)] {

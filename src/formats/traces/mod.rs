@@ -10,10 +10,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 pub use self::own::{COLUMNS, FIRST_COLUMNS, write_rows};
+pub use self::sacct::{EXPORT, refine_requests};
+use super::dates::Dates;
 use super::settings::Setting;
 use super::table::Source;
-use super::{Loaded, Notes, Origin, parquet, text};
-use crate::model::Trace;
+use super::{Fault, Loaded, Notes, Origin, parquet, text};
+use crate::model::{JobId, SimTime, Trace};
 
 /// What became of a trace's rows.
 #[derive(Clone, Debug, Default, serde::Serialize)]
@@ -37,6 +39,25 @@ pub struct TraceFile {
     pub swf: Option<SwfHeader>,
     /// Where each of the trace's classes is first named.
     pub class_lines: Vec<Origin>,
+    typed: Vec<sacct::Typed>,
+    /// Recorded attempts that must not be requeued.
+    once_only: Vec<JobId>,
+}
+
+/// How to read sacct's output.
+#[derive(Default)]
+pub struct Reading {
+    /// The fields of a file with no header.
+    pub fields: Option<Vec<String>>,
+    pub dates: Dates,
+    /// When the replay takes over from the recording.
+    pub from: Option<SimTime>,
+    /// When the controller came up.
+    pub boot: Option<SimTime>,
+    /// Whether jobs that never started take their place in the queue.
+    pub unstarted: bool,
+    /// False for a scheduler that lets every job start as soon as it is submitted.
+    pub has_begin_times: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -44,7 +65,7 @@ pub struct SwfHeader {
     pub processors: Option<u32>,
 }
 
-pub fn read(path: &Path, notes: &mut Notes) -> Loaded<TraceFile> {
+pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFile> {
     notes.used(path);
     let source =
         if parquet::is_parquet(path) { parquet::as_table(path)? } else { Source::open(path, text::LARGEST_TRACE)? };
@@ -59,10 +80,23 @@ pub fn read(path: &Path, notes: &mut Notes) -> Loaded<TraceFile> {
     let is_job_list = first_row.is_empty()
         || job_list::is_row(first_row)
         || head.lines().any(|line| job_list::is_row(line) && line.contains(" -"));
-    let file = if let Some(header) = source.find_header(own::is_header) {
+    let mut file = if first_row.starts_with('{') {
+        sacct::read_json(source, reading, notes)?
+    } else if let Some(header) = source.find_header(own::is_header) {
         own::read(source, &header, notes)?
     } else if let Some(header) = source.find_header(sacct::is_header) {
-        sacct::read(source, &header, notes)?
+        sacct::read(source, &header, reading, notes)?
+    } else if let Some(fields) = &reading.fields {
+        let cause = format!(
+            "--fields names {} fields, and no row here has that many between bars, tabs or commas",
+            fields.len()
+        );
+        let header = source.header_of(fields.clone());
+        let header =
+            header.ok_or_else(|| origin.line(1).problem(cause, "give the list that followed sacct -P -n -o"))?;
+        sacct::read(source, &header, reading, notes)?
+    } else if let Some(fault) = other_output(&head) {
+        return Err(fault.at(&origin.line(1)));
     } else if is_swf {
         swf::read(source)?
     } else if is_job_list {
@@ -74,6 +108,17 @@ pub fn read(path: &Path, notes: &mut Notes) -> Loaded<TraceFile> {
         );
         return Err(origin.line(1).problem("this is no kind of trace that gresim knows, or it lacks its header", fix));
     };
+    if file.trace.recording.is_some() {
+        let t0 = job_list::controller_start(path, notes)?;
+        let clock = &mut file.trace.clock;
+        // Timers drift, so only a recent start tells when they fire.
+        let boot =
+            t0.or(reading.boot).filter(|&boot| boot <= clock.start && clock.start - boot < crate::model::Seconds::DAY);
+        clock.start = boot.unwrap_or(clock.start);
+        if t0.is_some() && boot.is_some() {
+            file.reservations = job_list::reservations(path, notes)?;
+        }
+    }
     let jobs = &file.trace.jobs;
     match jobs.last() {
         None => {
@@ -89,4 +134,26 @@ pub fn read(path: &Path, notes: &mut Notes) -> Loaded<TraceFile> {
         }
         Some(_) => Ok(file),
     }
+}
+
+/// Other things that Slurm prints, which are easily taken for a trace.
+fn other_output(head: &str) -> Option<Fault> {
+    let first = head.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'))?;
+    let (what, name) = match first {
+        _ if first.starts_with("NodeName=") => ("nodes", "nodes.txt"),
+        _ if first.starts_with("PartitionName=") => ("partitions", "partitions.txt"),
+        _ if first.starts_with("Configuration data") => ("Slurm's configuration", "config.txt"),
+        _ if first.contains("RawUsage") => ("the output of sshare", "sshare.txt"),
+        _ if first.starts_with("Name") && first.contains("Priority") => ("a table of QOS", "qos.txt"),
+        _ if first.starts_with("Cluster -") || head.contains("add account") => ("accounts", "accounts.cfg"),
+        _ if first.starts_with(|digit: char| digit.is_ascii_digit()) && first.matches('|').count() > 2 => {
+            let fix = "name its fields, in order, as in --fields JobID,User,Submit,Start,End,AllocTRES";
+            return Some(Fault::new("this looks like sacct's output, and it lacks its header", fix));
+        }
+        _ => return None,
+    };
+    Some(Fault::new(
+        format!("this file holds {what}, not jobs"),
+        format!("such a file goes in the Slurm folder, as {name}"),
+    ))
 }

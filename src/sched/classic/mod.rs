@@ -3,6 +3,7 @@
 //! One queue in order of submission, with a pass after each event. Priorities, limits, dependencies and reservations
 //! play no part, and a job goes to the first partition on its list that could hold it.
 
+mod causes;
 mod line;
 mod machine;
 
@@ -11,13 +12,14 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use self::causes::Causes;
 use self::line::{Line, Waiting};
 use self::machine::{Machine, Nodes, Placement, Pool};
 use super::resolve::{self, EmptyCluster};
 use super::{Decision, Event, Launch, Mode, Scheduler, Submission};
 use crate::alloc::Demand;
 use crate::model::{
-    Accounts, Filing, IdVec, JobId, OutageKind, Outcome, PartitionId, Reason, RequestId, Seconds, SimTime, Site,
+    Accounts, Cause, Filing, IdVec, JobId, OutageKind, Outcome, PartitionId, Reason, RequestId, Seconds, SimTime, Site,
     UserId, define_id,
 };
 
@@ -56,17 +58,18 @@ struct Classic<'a, M> {
     /// Latest due first.
     running: Vec<Running>,
     due_of: FxHashMap<JobId, SimTime>,
+    causes: Option<Causes>,
 }
 
 pub fn scheduler(site: &Site, backfills: bool, mode: Mode) -> Box<dyn Scheduler + '_> {
     match Pool::of(site).filter(|_| !mode.reference) {
-        Some(pool) => Box::new(Classic::new(site, backfills, pool)),
-        None => Box::new(Classic::new(site, backfills, Nodes::new(site))),
+        Some(pool) => Box::new(Classic::new(site, backfills, pool, mode)),
+        None => Box::new(Classic::new(site, backfills, Nodes::new(site), mode)),
     }
 }
 
 impl<'a, M: Machine> Classic<'a, M> {
-    fn new(site: &'a Site, backfills: bool, machine: M) -> Self {
+    fn new(site: &'a Site, backfills: bool, machine: M, mode: Mode) -> Self {
         Self {
             site,
             backfills,
@@ -78,6 +81,7 @@ impl<'a, M: Machine> Classic<'a, M> {
             arrivals: VecDeque::new(),
             running: Vec::new(),
             due_of: FxHashMap::default(),
+            causes: mode.reasons.then(Causes::default),
         }
     }
 
@@ -127,6 +131,7 @@ impl<'a, M: Machine> Classic<'a, M> {
             }
             kind.line.push(Waiting { job, submit: now, limit });
             self.arrivals.push_back((job, id));
+            self.causes.iter_mut().for_each(|causes| causes.submitted(job, id));
             if self.machine.fits(kind) {
                 self.pass(now, decisions);
             }
@@ -205,7 +210,26 @@ impl<'a, M: Machine> Classic<'a, M> {
             kill_at: due,
         }));
         self.due_of.insert(job, due);
+        self.report_delays(job, id, now - submit, decisions);
         placement
+    }
+
+    fn report_delays(&mut self, job: JobId, kind: KindId, wait: Seconds, decisions: &mut Vec<Decision>) {
+        let Some(causes) = &mut self.causes else { return };
+        let demand = &self.kinds[kind].demand;
+        let at_head =
+            if demand.gpus.is_some() || demand.shares.is_some() { Cause::NoFreeCard } else { Cause::NoFreeCores };
+        let with_room = if self.backfills { Cause::BackfillReservation } else { Cause::NotReached };
+        decisions.push(Decision::Delayed { job, delays: causes.delays(job, kind, wait, [at_head, with_room]) });
+    }
+
+    fn review_causes(&mut self) {
+        let Some(mut causes) = self.causes.take() else { return };
+        let (head, free_cpus) = (self.head(), self.machine.free_cpus());
+        let small = self.waiting_kinds.iter().take_while(|(cpus, _)| u64::from(*cpus) <= free_cpus);
+        let fitting = small.map(|&(_, id)| id).filter(|&id| Some(id) != head && self.machine.fits(&self.kinds[id]));
+        causes.note_queue(self.arrivals.front().map(|&(job, _)| job), fitting.collect());
+        self.causes = Some(causes);
     }
 
     fn release(&mut self, job: JobId) {
@@ -225,6 +249,7 @@ impl<M: Machine> Scheduler for Classic<'_, M> {
         match event {
             // A job that runs to its limit is known to end, so its room is free before any event of that second.
             Event::SecondBegins => {
+                self.causes.iter_mut().for_each(|causes| causes.catch_up(now));
                 while let Some(job) = self.running.last().filter(|next| next.due <= now).map(|next| next.job) {
                     self.release(job);
                 }
@@ -249,14 +274,14 @@ impl<M: Machine> Scheduler for Classic<'_, M> {
                     self.pass(now, decisions);
                 }
             }
-            Event::SecondEnds => {}
+            Event::SecondEnds => self.review_causes(),
             Event::RunEnds => {
-                let waiting = self.kinds.iter().flat_map(|kind| kind.line.iter());
-                decisions.extend(waiting.map(|Waiting { job, submit, .. }| Decision::StillPending {
-                    job,
-                    eligible: Some(submit),
-                    reason: Reason::Resources,
-                }));
+                let waiting =
+                    self.kinds.entries().flat_map(|(id, kind)| kind.line.iter().map(move |waiting| (id, waiting)));
+                for (id, Waiting { job, submit, .. }) in waiting.collect::<Vec<_>>() {
+                    decisions.push(Decision::StillPending { job, eligible: Some(submit), reason: Reason::Resources });
+                    self.report_delays(job, id, now - submit, decisions);
+                }
             }
         }
     }

@@ -66,6 +66,14 @@ impl Conditions {
         }
     }
 
+    pub fn is_pending(&self, job: JobId) -> bool {
+        self.phases.get(job.index()) == Some(&Phase::Pending)
+    }
+
+    pub fn is_over(&self, job: JobId) -> bool {
+        !matches!(self.phases[job], Phase::Pending | Phase::Running)
+    }
+
     /// Whether the jobs that a dependency names were all accepted before now.
     pub fn knows_all(&self, dependency: &Dependency) -> bool {
         let mut named = dependency.prerequisites.iter().filter(|prerequisite| prerequisite.after != After::Namesake);
@@ -174,11 +182,11 @@ impl Slurm<'_> {
     }
 
     pub(super) fn add_record(&mut self, record: Record) {
-        let last_start = record.last_start();
+        let alarms = [record.last_start().map(|last| last + Seconds::ONE), record.withdrawn_at()];
         let id = self.records.insert(record);
         self.conditions.track(id, &self.records[id]);
-        if let Some(last_start) = last_start.filter(|&time| time >= self.now) {
-            self.conditions.set_alarm(last_start + Seconds::ONE, id);
+        for time in alarms.into_iter().flatten().filter(|&time| time > self.now) {
+            self.conditions.set_alarm(time, id);
         }
     }
 

@@ -48,6 +48,7 @@ impl Lanes {
     #[inline(never)]
     pub fn promised_by(&self, until: i32, among: u32) -> (u32, i32) {
         let (mut promised, mut first_end) = (0, NEVER);
+        #[expect(clippy::needless_range_loop, reason = "several arrays go by lane, and this form vectorises")]
         for lane in 0..WIDTH {
             let bit = BITS[lane] & among & all_if(self.start[lane] <= until);
             promised |= bit;

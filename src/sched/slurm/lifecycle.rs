@@ -35,15 +35,22 @@ impl Slurm<'_> {
         if record.last_start().is_some_and(|last| last < now) {
             return self.cancel(id, Reason::DeadLine);
         }
+        if record.withdrawn_at().is_some_and(|time| time <= now) {
+            return self.cancel(id, Reason::Withdrawn);
+        }
         if obstacle == Some(Reason::DependencyNeverSatisfied) && record.kill_if_never_satisfied {
             return self.cancel(id, Reason::DependencyNeverSatisfied);
         }
         record.eligible = obstacle.is_none().then(|| record.eligible.unwrap_or(now));
+        if obstacle.is_none() && self.inherit(id) {
+            return;
+        }
+        let record = &self.records[id];
         let barred = record.choices[0].barred.filter(|_| record.open_choices().next().is_none());
         match obstacle.or(barred) {
             Some(reason) => {
                 self.dequeue(id);
-                self.reasons.iter_mut().for_each(|reasons| reasons.set_aside(now, id, reason));
+                self.reasons.iter_mut().for_each(|reasons| reasons.logs.set_aside(now, id, reason, obstacle.is_none()));
             }
             None if record.entries == 0 => self.enqueue(id),
             None => {}
@@ -61,7 +68,7 @@ impl Slurm<'_> {
             self.queue.insert(self.priorities.entry(id, record, choice, shape, &mut self.fair_share));
         }
         record.entries = record.open_choices().count() as u32;
-        self.reasons.iter_mut().for_each(|reasons| reasons.enqueue(self.now, id, record));
+        self.reasons.iter_mut().for_each(|reasons| reasons.logs.enqueue(self.now, id, record));
         self.timers.note_quiet_event(self.now);
     }
 
@@ -85,10 +92,11 @@ impl Slurm<'_> {
         self.dequeue(id);
         let record = self.records.remove(id);
         self.limits.stop_accruing(id, &record);
-        self.reasons.iter_mut().for_each(|reasons| reasons.forget(self.now, id));
+        self.reasons.iter_mut().for_each(|reasons| reasons.logs.forget(self.now, id));
     }
 
     fn cancel(&mut self, id: RecordId, reason: Reason) {
+        self.report_delays(id, self.records[id].tasks);
         let record = &self.records[id];
         for job in record.jobs() {
             self.conditions.note_phase(self.now, job, Phase::Failed);
@@ -110,6 +118,7 @@ impl Slurm<'_> {
     pub(super) fn start(&mut self, entry: &Entry, allocation: Allocation, limit: Seconds) {
         let (site, now) = (self.site, self.now);
         let partition = &site.partitions[entry.partition];
+        let longest = self.report_delays(entry.record, 1);
         let pending = &mut self.records[entry.record];
         let mut record = Record { tasks: 1, entries: 0, ..pending.clone() };
         pending.job = pending.job.plus(1);
@@ -135,14 +144,13 @@ impl Slurm<'_> {
         let eligible = record.eligible.unwrap_or(now);
         // A job that waited only for the next pass has no reason in Slurm either.
         let waited = now - record.submit > site.policy.main.batch_delay || record.requeues > 0;
-        let waited_on = self.reasons.as_mut().filter(|_| waited).and_then(|reasons| reasons.longest(now, entry.record));
         self.decisions.push(Decision::Start(Launch {
             job: record.job,
             filing: record.filing(entry.partition),
             holdings: allocation.iter().map(|grant| grant.holding()).collect(),
             billing,
             eligible,
-            waited_on,
+            waited_on: longest.filter(|_| waited),
             limit_at,
             kill_at: self.timers.limit_check_from(limit_at),
         }));
@@ -236,6 +244,7 @@ impl Slurm<'_> {
     pub(super) fn report_pending(&mut self) {
         let ids: Vec<_> = self.records.entries().map(|(id, _)| id).collect();
         for id in ids {
+            self.report_delays(id, self.records[id].tasks);
             let record = &mut self.records[id];
             let obstacle = self.conditions.obstacle(self.now, id, record);
             let record = &self.records[id];

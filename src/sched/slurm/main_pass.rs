@@ -167,7 +167,9 @@ impl Slurm<'_> {
         let placed =
             in_use.and_then(|in_use| self.place_now(entry, in_use)).or_else(|| self.place_now(entry, nodes.clone()));
         match placed {
-            Some(allocation) if self.limits.forbid(&entry.terms, &self.shapes[shape], &allocation) => Attempt::Held,
+            Some(allocation) if self.limits.forbidding(&entry.terms, &self.shapes[shape], &allocation).is_some() => {
+                Attempt::Held
+            }
             Some(allocation) => {
                 self.start(entry, allocation, limit);
                 Attempt::Started

@@ -1,13 +1,16 @@
 //! Slurm's controller: admission, the queue, two schedulers on their own timers, priority, limits and preemption.
 
 mod backfill;
+mod causes;
 mod conditions;
 mod fair_share;
 mod forecast;
 mod hopefuls;
+mod inherit;
 mod lanes;
 mod lifecycle;
 mod limits;
+mod logs;
 mod main_pass;
 mod occupancy;
 mod plan;
@@ -27,6 +30,7 @@ mod submit;
 mod tally;
 mod timers;
 mod turns;
+mod watch;
 
 use self::backfill::Trails;
 use self::conditions::Conditions;
@@ -42,9 +46,9 @@ use self::reasons::Reasons;
 use self::record::{Record, RecordId};
 use self::shapes::Shapes;
 use self::slab::Slab;
-use self::submit::Directory;
 use self::timers::{Depth, Timers};
-use super::{Decision, Event, Mode, Scheduler};
+use self::watch::Watch;
+use super::{Decision, Directory, Event, Mode, Scheduler};
 use crate::alloc::Placer;
 use crate::model::{
     Change, Clock, FairShareFormula, IdVec, NodeId, OutageKind, Outcome, PartitionId, Seconds, SimTime, Site, Snapshot,
@@ -76,6 +80,7 @@ pub struct Slurm<'a> {
     /// Pending and running jobs, for MaxJobCount.
     job_count: u32,
     reasons: Option<Reasons>,
+    watch: Option<Watch>,
     decisions: Vec<Decision>,
 }
 
@@ -103,13 +108,15 @@ impl<'a> Slurm<'a> {
             trails: Trails::default(),
             islands: hopefuls::islands(site),
             job_count: 0,
-            reasons: mode.reasons.then(Reasons::default),
+            reasons: mode.reasons.then(|| Reasons::new(&site.cluster)),
+            watch: mode.watch.map(Watch::new),
             decisions: Vec::new(),
         }
     }
 
     fn begin_second(&mut self) {
         self.timers.catch_up(self.now);
+        self.fair_share.inherit(self.now);
         if self.timers.take_tick(self.now) {
             self.tick();
         }
@@ -132,6 +139,7 @@ impl<'a> Slurm<'a> {
             self.backfill();
         }
         self.review_reasons(backfills);
+        self.look_at_watched_job();
     }
 
     fn run_timer_pass(&mut self) {
@@ -170,6 +178,7 @@ impl<'a> Slurm<'a> {
 
     fn node_changed(&mut self, node: NodeId, outage: Option<OutageKind>) {
         self.occupancy.up.set(node, outage.is_none() && self.site.cluster.nodes[node].in_service);
+        self.reasons.iter_mut().for_each(|reasons| reasons.rooms.forget());
         if outage == Some(OutageKind::Down) {
             for run in self.occupancy.runs_on(node).collect::<Vec<_>>() {
                 self.stop(run, self.now, Outcome::NodeFail, true);

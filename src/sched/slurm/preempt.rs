@@ -56,7 +56,7 @@ impl Slurm<'_> {
     /// The preemptor owns nothing afterwards: it starts in a later pass, if no job gets there first.
     pub(super) fn preempt_for(&mut self, entry: &Entry, nodes: &NodeSet) -> Attempt {
         let Some((victims, allocation)) = self.choose_victims(entry, nodes) else { return Attempt::Busy };
-        if self.limits.forbid(&entry.terms, &self.shapes[entry.terms.shape], &allocation) {
+        if self.limits.forbidding(&entry.terms, &self.shapes[entry.terms.shape], &allocation).is_some() {
             return Attempt::Held;
         }
         let (now, record) = (self.now, &mut self.records[entry.record]);

@@ -81,15 +81,40 @@ impl<'a> Priorities<'a> {
     }
 
     fn sum(&self, now: SimTime, entry: &Entry, steady_part: f64, fair_share: &mut FairShare) -> u32 {
+        let [age, share] = self.moving_terms(now, entry, fair_share);
+        ((age + share + steady_part) as u32).max(1)
+    }
+
+    /// The weighted factors, as `sprio` shows them. None under `priority/basic`.
+    pub fn factors(
+        &self,
+        record: &Record,
+        entry: &Entry,
+        shape: &Shape,
+        fair_share: &mut FairShare,
+    ) -> Vec<(&'static str, f64)> {
+        let names = ["age", "fair-share", "association", "job size", "partition", "QOS", "TRES", "nice"];
+        let (tick, limit) = (fair_share.last_tick(), entry.terms.limit);
+        let cpus = if tick > record.submit { shape.expected.cpus() } else { shape.asked.cpus() };
+        let terms =
+            self.moving_terms(tick, entry, fair_share).into_iter().chain(self.steady_terms(record, shape, limit, cpus));
+        names.into_iter().zip(terms).filter(|_| self.site.policy.priority.multifactor).collect()
+    }
+
+    fn moving_terms(&self, now: SimTime, entry: &Entry, fair_share: &mut FairShare) -> [f64; 2] {
         let settings = &self.site.policy.priority;
         let age = ((now - entry.accrues_from).0 as f64 / settings.max_age.0.max(1) as f64).clamp(0.0, 1.0);
         let share =
             entry.association.filter(|_| settings.weights.fair_share != 0.0).map_or(0.0, |id| fair_share.factor(id));
-        ((settings.weights.age * age + settings.weights.fair_share * share + steady_part) as u32).max(1)
+        [settings.weights.age * age, settings.weights.fair_share * share]
+    }
+
+    fn steady_part(&self, record: &Record, shape: &Shape, limit: Seconds, cpus: u64) -> f64 {
+        self.steady_terms(record, shape, limit, cpus).iter().sum()
     }
 
     /// The terms that neither age nor usage changes.
-    fn steady_part(&self, record: &Record, shape: &Shape, limit: Seconds, cpus: u64) -> f64 {
+    fn steady_terms(&self, record: &Record, shape: &Shape, limit: Seconds, cpus: u64) -> [f64; 6] {
         let (site, weights) = (self.site, &self.site.policy.priority.weights);
         let [largest_association, largest_partition, largest_qos] = self.largest;
         let association = record.association.map_or(0, |id| site.accounts.associations[id].priority);
@@ -98,12 +123,14 @@ impl<'a> Priorities<'a> {
             0 => 0.0,
             total => shape.asked.of(tres) as f64 / total as f64 * weight,
         };
-        weights.association * (f64::from(association) / largest_association)
-            + weights.job_size * self.size_factor(&shape.demand, limit, cpus as f64)
-            + weights.partition * (f64::from(site.partitions[shape.partition].priority_job_factor) / largest_partition)
-            + weights.qos * (f64::from(site.accounts.qos[record.qos].priority) / largest_qos)
-            + weights.tres.iter().map(tres_term).sum::<f64>()
-            - f64::from(record.nice)
+        [
+            weights.association * (f64::from(association) / largest_association),
+            weights.job_size * self.size_factor(&shape.demand, limit, cpus as f64),
+            weights.partition * (f64::from(site.partitions[shape.partition].priority_job_factor) / largest_partition),
+            weights.qos * (f64::from(site.accounts.qos[record.qos].priority) / largest_qos),
+            weights.tres.iter().map(tres_term).sum::<f64>(),
+            -f64::from(record.nice),
+        ]
     }
 
     fn size_factor(&self, demand: &Demand, limit: Seconds, cpus: f64) -> f64 {

@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 use super::limits::ScopeId;
 use super::shapes::ShapeId;
 use crate::model::{
-    AssociationId, Dependency, Filing, JobId, PartitionId, QosId, Reason, ReservationId, Seconds, SimTime, UserId,
-    define_id,
+    AssociationId, Dependency, Filing, Inheritance, JobId, PartitionId, QosId, Reason, ReservationId, Seconds, SimTime,
+    UserId, define_id,
 };
 
 define_id!(RecordId);
@@ -39,6 +39,7 @@ pub struct Record {
     pub deadline: Option<SimTime>,
     /// `None` once it is satisfied.
     pub dependency: Option<Box<Dependency>>,
+    pub inheritance: Option<Box<Inheritance>>,
     pub kill_if_never_satisfied: bool,
     pub eligible: Option<SimTime>,
     /// `None` while it gains no age.
@@ -86,6 +87,10 @@ impl Record {
     /// The last second at which it could start and still meet its deadline.
     pub fn last_start(&self) -> Option<SimTime> {
         Some(self.deadline? - self.time_min.unwrap_or(self.choices[0].terms.planned_limit()))
+    }
+
+    pub fn withdrawn_at(&self) -> Option<SimTime> {
+        self.inheritance.as_ref()?.withdrawn_at
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = JobId> + use<> {

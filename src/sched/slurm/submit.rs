@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::record::{Choice, Record, Terms};
@@ -13,34 +12,6 @@ use crate::model::{
     Seconds, SimTime,
 };
 use crate::sched::{Decision, Submission};
-
-/// Each user's associations.
-pub struct Directory<'a> {
-    accounts: &'a Accounts,
-    by_user: FxHashMap<&'a str, SmallVec<[AssociationId; 2]>>,
-}
-
-impl<'a> Directory<'a> {
-    pub fn new(accounts: &'a Accounts) -> Self {
-        let mut by_user = FxHashMap::<_, SmallVec<_>>::default();
-        for (id, association) in accounts.associations.entries() {
-            association.user.iter().for_each(|user| by_user.entry(user.as_str()).or_default().push(id));
-        }
-        Self { accounts, by_user }
-    }
-
-    /// The association for the job's partition is preferred to the general one.
-    fn find(&self, user: &str, account: Option<&str>, partition: PartitionId) -> Option<AssociationId> {
-        let all = &self.accounts.associations;
-        let in_account = self.by_user.get(user)?.iter().copied().filter(|&id| match account {
-            Some(account) => all[id].account.eq_ignore_ascii_case(account),
-            None => all[id].is_default,
-        });
-        in_account
-            .filter(|&id| all[id].partition.is_none_or(|own| own == partition))
-            .max_by_key(|&id| all[id].partition)
-    }
-}
 
 /// Who submits a job, once that is settled.
 #[derive(Clone, Copy)]
@@ -123,6 +94,7 @@ impl Slurm<'_> {
             begin: conditions.and_then(|conditions| conditions.begin),
             deadline: conditions.and_then(|conditions| conditions.deadline),
             dependency: dependency.map(Box::new),
+            inheritance: conditions.and_then(|conditions| conditions.inheritance.clone()),
             kill_if_never_satisfied: request.kill_on_invalid_dependency.unwrap_or(policy.kill_invalid_dependents),
             eligible: None,
             accrues_from: policy.priority.flags.accrue_always.then_some(self.now),
@@ -139,7 +111,7 @@ impl Slurm<'_> {
         partition: PartitionId,
     ) -> Result<Standing, Reason> {
         let (accounts, enforce) = (&self.site.accounts, self.site.policy.enforce);
-        let association = self.directory.find(user, account, partition);
+        let association = self.directory.find(user, account, Some(partition));
         if association.is_none() && enforce.associations {
             return Err(Reason::InvalidAccount);
         }

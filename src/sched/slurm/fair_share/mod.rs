@@ -3,14 +3,13 @@
 mod classic;
 mod fair_tree;
 
-use chrono::{DateTime, Datelike};
 use rustc_hash::FxHashMap;
 
 use super::occupancy::Run;
 use super::record::Record;
 use crate::model::{
-    Accounts, AssociationId, Clock, FairShareFormula, IdVec, JobId, Priority, Seconds, ShareRow, SimTime, Site,
-    UsageReset,
+    Accounts, AssociationId, Clock, FairShareFormula, IdVec, JobId, PastUsage, Priority, Seconds, ShareRow, SimTime,
+    Site,
 };
 
 type PerAssociation<T> = IdVec<AssociationId, T>;
@@ -84,6 +83,7 @@ pub struct FairShare<'a> {
     settings: &'a Priority,
     tree: ShareTree<'a>,
     epoch: SimTime,
+    past_usage: Option<&'a PastUsage>,
     decay: Decay,
     /// [`Decay::charged`] for each span up to a period.
     charged: Vec<f64>,
@@ -108,14 +108,12 @@ pub struct FairShare<'a> {
 impl<'a> FairShare<'a> {
     pub fn new(site: &'a Site, clock: Clock) -> Self {
         let (settings, tree) = (&site.policy.priority, ShareTree::new(&site.accounts));
-        // Slurm uses this literal, not ln 2.
-        let decay = Decay {
-            per_second: if settings.half_life.0 > 0 { 1.0 - 0.693 / settings.half_life.0 as f64 } else { 1.0 },
-        };
+        let decay = Decay { per_second: settings.kept_each_second() };
         let zeros = site.accounts.associations.map(|_| 0.0);
         Self {
             settings,
             epoch: clock.epoch,
+            past_usage: site.past_usage.as_ref().filter(|_| settings.multifactor),
             decay,
             charged: (0..=settings.calc_period.0.min(3600) + 1).map(|span| decay.charged(Seconds(span))).collect(),
             last_tick: clock.start,
@@ -176,7 +174,7 @@ impl<'a> FairShare<'a> {
         let reset = self
             .settings
             .usage_reset
-            .is_some_and(|every| self.period_of(every, now) != self.period_of(every, self.last_tick));
+            .is_some_and(|every| every.period_at(now - self.epoch) != every.period_at(self.last_tick - self.epoch));
         if reset {
             self.usage.fill(0.0);
             self.ended.fill(0.0);
@@ -205,16 +203,15 @@ impl<'a> FairShare<'a> {
         Tick { reset, decay: self.decay, elapsed }
     }
 
-    /// A number that changes at each reset, which comes at midnight on the trace's clock.
-    fn period_of(&self, every: UsageReset, time: SimTime) -> i64 {
-        let date = DateTime::from_timestamp((time - self.epoch).0, 0).unwrap_or_default().date_naive();
-        let (day, month) = (i64::from(date.num_days_from_ce()), i64::from(date.year()) * 12 + i64::from(date.month0()));
-        match every {
-            UsageReset::Daily => day,
-            UsageReset::Weekly => day - i64::from(date.weekday().num_days_from_sunday()),
-            UsageReset::Monthly => month,
-            UsageReset::Quarterly => month / 3,
-            UsageReset::Yearly => month / 12,
+    /// Takes in usage from before the run, once its time has come.
+    pub fn inherit(&mut self, now: SimTime) {
+        if let Some(past) = self.past_usage.take_if(|past| past.at <= now) {
+            past.of_users.iter().for_each(|&(user, usage)| self.usage[user] += usage);
+            self.ranked = false;
+            if self.settings.formula != FairShareFormula::FairTree {
+                let usage = self.usage_now();
+                self.classic.update_accounts(&self.tree, &usage);
+            }
         }
     }
 

@@ -118,14 +118,18 @@ impl<'a> Limits<'a> {
         self.scopes[terms.scope].to_start.iter().find(|check| !check.passes(&candidate, self.tally_of(check)))
     }
 
-    /// Whether a limit forbids this very placement.
-    pub fn forbid(&self, terms: &Terms, shape: &Shape, grants: &[Grant]) -> bool {
-        let checks = &self.scopes[terms.scope].to_start;
-        !checks.is_empty() && {
-            let counts = shape.count_for_limits(self.site, grants);
-            let candidate = Candidate { grants: Some(grants), ..self.candidate(terms, &counts) };
-            checks.iter().any(|check| !check.passes(&candidate, self.tally_of(check)))
-        }
+    /// The limit that forbids this very placement, if any.
+    pub fn forbidding(&self, terms: &Terms, shape: &Shape, grants: &[Grant]) -> Option<Reason> {
+        let checks = Some(&self.scopes[terms.scope].to_start).filter(|checks| !checks.is_empty())?;
+        let counts = shape.count_for_limits(self.site, grants);
+        let candidate = Candidate { grants: Some(grants), ..self.candidate(terms, &counts) };
+        checks.iter().find(|check| !check.passes(&candidate, self.tally_of(check))).map(|check| check.reason)
+    }
+
+    /// Whether the jobs of `other` count towards the limit that gives those of `scope` this reason.
+    pub fn counts_in(&self, scope: ScopeId, reason: Reason, other: ScopeId) -> bool {
+        let checks = self.scopes[scope].to_start.iter().filter(|check| check.reason == reason);
+        checks.filter_map(|check| check.tally).any(|tally| self.scopes[other].tallies.contains(&tally))
     }
 
     /// Those of `nodes` that already count towards one of the scope's limits on nodes, if it has any.

@@ -1,0 +1,156 @@
+//! Defaults that strand cards, and MIG: L13, L14, L18, L22 and L23.
+
+use super::billing::types_in;
+use super::{Jobs, Linter, Place, at};
+use crate::model::{Exclusive, GpuFilter, LimitKind, Memory, Partition, PartitionId, Qos, Tres};
+
+impl<'a> Linter<'a> {
+    pub(super) fn hardware(&mut self) {
+        for (id, partition) in self.site.partitions.entries() {
+            if partition.exclusive != Some(Exclusive::Node) && !self.site.policy.selection.whole_nodes {
+                self.defaults(id, partition);
+                self.cpu_jobs_on_gpu_nodes(id, partition);
+            }
+            self.cards_beside_slices(id, partition);
+        }
+        self.slices();
+    }
+
+    fn has_rule_for(&self, gpus: GpuFilter) -> bool {
+        self.site.submit_rules.iter().any(|rule| rule.when.gpus == Some(gpus))
+    }
+
+    fn defaults(&mut self, id: PartitionId, partition: &'a Partition) {
+        let (defaults, name, tracks_memory) =
+            (partition.defaults, &partition.name, self.site.policy.selection.tracks_memory);
+        if tracks_memory && defaults.memory.is_none() && defaults.memory_per_gpu.is_none() && partition.nodes.len() > 0
+        {
+            let message = format!(
+                "memory is scheduled and {name} has no default for it, so a job without --mem takes a whole node's"
+            );
+            self.add("L13", at(&["partition", name]), message, "set DefMemPerCPU, or DefMemPerGPU", |jobs| {
+                jobs.partition == id
+            });
+        }
+        let (memory_key, memory) = match (defaults.memory_per_gpu, defaults.memory) {
+            (Some(each), _) => ("DefMemPerGPU", each.0),
+            (None, Some(Memory::PerCpu(each))) => ("DefMemPerCPU", each.times(defaults.cpus_per_gpu.unwrap_or(1)).0),
+            (None, Some(Memory::PerNode(each))) => ("DefMemPerNode", each.0),
+            _ => ("", 0),
+        };
+        type Installed = fn(&crate::model::Node) -> u64;
+        let needs: [(_, u64, _, Installed); 2] = [
+            ("DefCpuPerGPU", defaults.cpus_per_gpu.unwrap_or(0).into(), "CPUs", |node| node.cpus().into()),
+            (memory_key, if tracks_memory { memory } else { 0 }, "MiB", |node| node.memory.0),
+        ];
+        for (key, each, unit, installed) in needs {
+            let Some(node) = self
+                .gpu_nodes_of(partition)
+                .find(|node| each.saturating_mul(node.devices.len() as u64) > installed(node))
+            else {
+                continue;
+            };
+            let (gpus, has) = (node.devices.len() as u64, installed(node));
+            let message = format!(
+                "in {name} a GPU comes with {each} {unit} by default, and {} has {has} for {gpus} GPUs, so {} of them can be stranded",
+                node.name,
+                gpus - has / each
+            );
+            let place = self.own_or_above(partition, key).1;
+            self.add(
+                "L13",
+                place,
+                message,
+                format!("lower {key}, to give a GPU at most {} {unit}", has / gpus),
+                |jobs| jobs.partition == id,
+            );
+        }
+    }
+
+    fn cpu_jobs_on_gpu_nodes(&mut self, id: PartitionId, partition: &'a Partition) {
+        let site = self.site;
+        let requires_gres = |qos: &Qos| {
+            let least = qos.limits.iter().filter(|limit| limit.kind == LimitKind::MinTresPerJob && limit.value > 0);
+            least.filter_map(|limit| limit.tres).any(|tres| matches!(site.tres.0[tres], Tres::Gres { .. }))
+        };
+        let mut allowed =
+            site.accounts.qos.iter().filter(|qos| partition.allowed_qos.admits([qos.name.as_str()].into_iter()));
+        let is_guarded =
+            partition.qos.is_some_and(|qos| requires_gres(&site.accounts.qos[qos])) || allowed.all(requires_gres);
+        let open = self
+            .gpu_nodes_of(partition)
+            .find(|node| partition.max_cpus_per_node.is_none_or(|most| most >= node.cpus()));
+        if let Some(node) = open.filter(|_| !is_guarded && !self.has_rule_for(GpuFilter::None)) {
+            let unless = if (self.written)(&["JobSubmitPlugins"]).is_some() {
+                ", unless the submit plugin stops them"
+            } else {
+                ""
+            };
+            let message = format!(
+                "jobs without a GPU can take every core of {} through {}, and strand its GPUs{unless}",
+                node.name, partition.name
+            );
+            let fix =
+                "give the partition a QOS with MinTRESPerJob=gres/gpu=1, and CPU work a partition with MaxCPUsPerNode";
+            self.add("L14", at(&["partition", &partition.name]), message, fix, |jobs| jobs.partition == id);
+        }
+    }
+
+    fn cards_beside_slices(&mut self, id: PartitionId, partition: &Partition) {
+        let (all, types) = (&self.site.cluster.gpu_types, types_in(self.site, partition));
+        let slice = types.iter().map(|&kind| &all[kind]).find(|kind| kind.is_slice);
+        if let Some(slice) =
+            slice.filter(|_| types.iter().any(|&kind| !all[kind].is_slice) && !self.has_rule_for(GpuFilter::Untyped))
+        {
+            let message = format!(
+                "{} has both whole cards and MIG slices, so --gres=gpu:1 may get a {}",
+                partition.name, slice.name
+            );
+            let fix = "put the slices in a partition of their own, or make a submit plugin add the type";
+            self.add("L22", at(&["partition", &partition.name]), message, fix, |jobs| {
+                jobs.partition == id && !jobs.names_its_type
+            });
+        }
+    }
+
+    fn slices(&mut self) {
+        let cluster = &self.site.cluster;
+        let node_with =
+            |kind| cluster.nodes.iter().find(|node| node.layout.by_type.iter().any(|(own, _)| *own == kind));
+        let mut cards_seen = Vec::new();
+        for (id, kind) in cluster.gpu_types.entries().filter(|(_, kind)| kind.is_slice) {
+            let Some(node) = node_with(id) else { continue };
+            let takes_several = |jobs: &Jobs| jobs.gpu_type == Some(id) && jobs.has_several_devices;
+            if self.load.is_some_and(|load| load.gpu_hours(takes_several) > 0.0) {
+                let message = format!(
+                    "jobs hold several {} slices at once, which cannot work together as several cards can",
+                    kind.name
+                );
+                self.add(
+                    "L18",
+                    Place::Node(node.name.clone()),
+                    message,
+                    "have them ask for one larger slice, or for whole cards",
+                    takes_several,
+                );
+            }
+            let Some(card) = kind.card.filter(|card| !cards_seen.contains(card)) else { continue };
+            cards_seen.push(card);
+            let title = &cluster.cards[card].title;
+            if title.contains("RTX PRO 6000") && ["Workstation", "Max-Q"].iter().any(|edition| title.contains(edition))
+            {
+                let message = format!(
+                    "the {title} offers MIG only once its display mode is switched to compute, which turns off its display outputs"
+                );
+                let on_card = |jobs: &Jobs| jobs.gpu_type.is_some_and(|own| cluster.gpu_types[own].card == Some(card));
+                self.add(
+                    "L23",
+                    Place::Node(node.name.clone()),
+                    message,
+                    "switch it with NVIDIA's displaymodeselector first, or use the Server Edition",
+                    on_card,
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! The limits of QOS and associations: L6, L7, L8, L15 and L21.
+
+use super::{Jobs, Linter, Place, at};
+use crate::model::{
+    Accounts, AssociationId, Counted, EnforcePartitionLimits, Limit, LimitKind, QosId, Reason, Seconds, Site, Tres,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Owner {
+    Qos(QosId),
+    Association(AssociationId),
+}
+
+impl Owner {
+    pub fn all_with_limits(accounts: &Accounts) -> impl Iterator<Item = (Self, &[Limit])> {
+        let qos = accounts.qos.entries().map(|(id, qos)| (Self::Qos(id), &qos.limits[..]));
+        let associations = accounts.associations.entries().map(|(id, own)| (Self::Association(id), &own.limits[..]));
+        qos.chain(associations).filter(|(_, limits)| !limits.is_empty())
+    }
+
+    pub fn name(self, site: &Site) -> String {
+        match self {
+            Self::Qos(id) => format!("QOS {}", site.accounts.qos[id].name),
+            Self::Association(id) => {
+                let own = &site.accounts.associations[id];
+                own.user
+                    .as_ref()
+                    .map_or(format!("account {}", own.account), |user| format!("user {user} in {}", own.account))
+            }
+        }
+    }
+
+    pub fn place(self, site: &Site) -> Place {
+        match self {
+            Self::Qos(id) => at(&["qos", &site.accounts.qos[id].name]),
+            Self::Association(id) => {
+                let own = &site.accounts.associations[id];
+                let suffix =
+                    own.partition.map_or(String::new(), |partition| format!(":{}", site.partitions[partition].name));
+                own.user.as_ref().map_or(at(&["account", &own.account]), |user| {
+                    at(&["account", &own.account, "user", &format!("{user}{suffix}")])
+                })
+            }
+        }
+    }
+
+    pub fn covers(self, site: &Site, jobs: &Jobs) -> bool {
+        match self {
+            Self::Qos(id) => jobs.qos == id || site.partitions[jobs.partition].qos == Some(id),
+            Self::Association(id) => {
+                jobs.association.is_some_and(|own| site.accounts.lineage(own).any(|above| above == id))
+            }
+        }
+    }
+}
+
+/// As sacctmgr spells it.
+pub(super) fn describe(site: &Site, limit: &Limit) -> String {
+    let key = format!("{:?}", limit.kind).replace("Tres", "TRES");
+    let tres = limit.tres.map(|tres| match &site.tres.0[tres] {
+        Tres::Gres { name, kind: Some(kind) } => format!("gres/{name}:{kind}="),
+        Tres::Gres { name, kind: None } => format!("gres/{name}="),
+        Tres::Memory => "mem=".into(),
+        other => format!("{other:?}=").to_lowercase(),
+    });
+    format!("{key}={}{}", tres.unwrap_or_default(), limit.value)
+}
+
+/// The name and type of the GRES that a limit caps.
+fn capped_gres<'a>(site: &'a Site, limit: &Limit) -> Option<(&'a str, Option<&'a str>)> {
+    let Tres::Gres { name, kind } = &site.tres.0[limit.tres.filter(|_| limit.kind != LimitKind::MinTresPerJob)?] else {
+        return None;
+    };
+    Some((name, kind.as_deref()))
+}
+
+impl Linter<'_> {
+    pub(super) fn limits(&mut self) {
+        let site = self.site;
+        let owners: Vec<_> = Owner::all_with_limits(&site.accounts).collect();
+        if let Some((owner, limits)) = owners.first().filter(|_| !site.policy.enforce.limits) {
+            let message = format!(
+                "limits are set, such as {} on {}, but AccountingStorageEnforce lacks `limits`, so Slurm ignores them all",
+                describe(site, &limits[0]),
+                owner.name(site)
+            );
+            let fix = "set AccountingStorageEnforce=associations,limits,qos, and restart slurmctld";
+            self.add("L6", at(&["AccountingStorageEnforce"]), message, fix, |jobs| {
+                owners.iter().any(|(owner, _)| owner.covers(site, jobs))
+            });
+        }
+        for &(owner, limits) in &owners {
+            self.gpu_caps(owner, limits);
+            self.hidden_limits(owner, limits);
+            self.pends_on_limit(owner, limits);
+        }
+        self.shared_pools();
+        self.pends_on_partition();
+    }
+
+    fn gpu_caps(&mut self, owner: Owner, limits: &[Limit]) {
+        let (site, cluster) = (self.site, &self.site.cluster);
+        let has_beside = |limit: &Limit, name| {
+            limits.iter().any(|other| other.kind == limit.kind && capped_gres(site, other) == Some((name, None)))
+        };
+        let is_typed =
+            |limit: &&Limit| matches!(capped_gres(site, limit), Some(("gpu", Some(_)))) && !has_beside(limit, "gpu");
+        if let Some(limit) = limits.iter().find(is_typed) {
+            let message = format!(
+                "{} has {} and no limit on gres/gpu, so a job that names no GPU type escapes it",
+                owner.name(site),
+                describe(site, limit)
+            );
+            let fix = "add gres/gpu to the same limit, or make a submit plugin require the type";
+            self.add("L7", owner.place(site), message, fix, |jobs| owner.covers(site, jobs) && !jobs.names_its_type);
+        }
+        let Some(limit) = limits.iter().find(|limit| capped_gres(site, limit) == Some(("gpu", None))) else { return };
+        // A partition's QOS reaches only that partition's nodes.
+        let own_partitions: Vec<_> =
+            site.partitions.iter().filter(|partition| partition.qos.map(Owner::Qos) == Some(owner)).collect();
+        let nodes = || {
+            cluster
+                .nodes
+                .entries()
+                .filter(|&(id, _)| own_partitions.is_empty() || own_partitions.iter().any(|own| own.nodes.contains(id)))
+                .map(|(_, node)| node)
+        };
+        let cap = format!("{} on {}", describe(site, limit), owner.name(site));
+        if nodes().flat_map(|node| &node.layout.by_type).any(|&(kind, _)| cluster.gpu_types[kind].is_slice) {
+            let is_slice = |jobs: &Jobs| jobs.gpu_type.is_some_and(|kind| cluster.gpu_types[kind].is_slice);
+            let (message, fix) =
+                (format!("{cap} counts each MIG slice as a whole card"), "cap billing, with a weight for each type");
+            self.add("L21", owner.place(site), message, fix, |jobs| owner.covers(site, jobs) && is_slice(jobs));
+        }
+        if let Some(shares) =
+            nodes().filter_map(|node| Some(node.sharing?.kind.name())).find(|shares| !has_beside(limit, shares))
+        {
+            let (message, fix) = (
+                format!("{cap} does not count gres/{shares}, by which one user can still fill every card"),
+                format!("add gres/{shares} to the same limit"),
+            );
+            self.add("L21", owner.place(site), message, fix, |jobs| owner.covers(site, jobs) && jobs.has_shares);
+        }
+    }
+
+    /// A partition's QOS hides the job's, and either hides the association.
+    fn hidden_limits(&mut self, owner: Owner, limits: &[Limit]) {
+        let (site, accounts) = (self.site, &self.site.accounts);
+        let of_partitions = || site.partitions.iter().filter_map(|partition| Some((partition, partition.qos?)));
+        let higher: Vec<QosId> = match owner {
+            Owner::Qos(id)
+                if accounts.qos[id].flags.over_partition_qos || of_partitions().any(|(_, own)| own == id) =>
+            {
+                return;
+            }
+            Owner::Qos(id) => of_partitions()
+                .filter(|(partition, _)| partition.allowed_qos.admits([accounts.qos[id].name.as_str()].into_iter()))
+                .map(|(_, qos)| qos)
+                .collect(),
+            Owner::Association(id) => of_partitions()
+                .map(|(_, qos)| qos)
+                .chain(accounts.associations[id].allowed_qos.iter().copied())
+                .collect(),
+        };
+        let hides = |limit: &Limit, qos: QosId| {
+            accounts.qos[qos]
+                .limits
+                .iter()
+                .find(|other| (other.kind, other.tres) == (limit.kind, limit.tres) && other.value != limit.value)
+        };
+        for limit in limits {
+            let Some((qos, other)) = higher.iter().find_map(|&qos| Some((Owner::Qos(qos), hides(limit, qos)?))) else {
+                continue;
+            };
+            let message = format!(
+                "{} on {} has no effect on jobs under {}, whose {} comes first",
+                describe(site, limit),
+                owner.name(site),
+                qos.name(site),
+                describe(site, other)
+            );
+            let fix = if matches!(owner, Owner::Qos(_)) {
+                "give this QOS the flag OverPartQOS, or remove one of the two"
+            } else {
+                "remove one of the two"
+            };
+            self.add("L8", owner.place(site), message, fix, |jobs| owner.covers(site, jobs) && qos.covers(site, jobs));
+        }
+    }
+
+    fn shared_pools(&mut self) {
+        let site = self.site;
+        for (id, qos) in site.accounts.qos.entries() {
+            let names: Vec<_> = site
+                .partitions
+                .iter()
+                .filter(|partition| partition.qos == Some(id))
+                .map(|partition| partition.name.as_str())
+                .collect();
+            if let (Some(limit), [first, second, ..]) =
+                (qos.limits.iter().find(|limit| limit.kind.counted() != Counted::Job), &names[..])
+            {
+                let message = format!(
+                    "{first} and {second} both have QOS {}, so their jobs count together against its {}",
+                    qos.name,
+                    describe(site, limit)
+                );
+                self.add(
+                    "L8",
+                    at(&["partition", second, "QOS"]),
+                    message,
+                    "give each partition a QOS of its own",
+                    |jobs| site.partitions[jobs.partition].qos == Some(id),
+                );
+            }
+        }
+    }
+
+    fn pends_on_limit(&mut self, owner: Owner, limits: &[Limit]) {
+        let (site, all_qos) = (self.site, &self.site.accounts.qos);
+        let denies = match owner {
+            Owner::Qos(id) => all_qos[id].flags.deny_on_limit,
+            Owner::Association(id) => {
+                site.accounts.associations[id].allowed_qos.iter().any(|&qos| all_qos[qos].flags.deny_on_limit)
+            }
+        };
+        let one_job_can_break = |limit: &&Limit| {
+            limit.kind.counted() == Counted::Job
+                || matches!(limit.kind, LimitKind::MaxTresPerUser | LimitKind::MaxTresPerAccount)
+        };
+        if let Some(limit) = limits.iter().find(one_job_can_break).filter(|_| !denies && site.policy.enforce.limits) {
+            let message = format!(
+                "a job that by itself breaks {} on {} is accepted, and pends for ever",
+                describe(site, limit),
+                owner.name(site)
+            );
+            let is_stuck =
+                |jobs: &Jobs| owner.covers(site, jobs) && matches!(jobs.pends_for_ever, Some(Reason::Limit(..)));
+            self.add("L15", owner.place(site), message, "give the QOS the flag DenyOnLimit", is_stuck);
+        }
+    }
+
+    fn pends_on_partition(&mut self) {
+        let site = self.site;
+        let limited = site
+            .partitions
+            .iter()
+            .find(|own| own.max_time < Seconds::UNLIMITED || own.max_nodes < u32::MAX || own.min_nodes > 1);
+        if let Some(partition) = limited.filter(|_| site.policy.enforce_partition_limits == EnforcePartitionLimits::No)
+        {
+            let message = format!(
+                "under EnforcePartLimits=NO, a job too long or too large for a partition such as {} is accepted, and pends for ever",
+                partition.name
+            );
+            let is_stuck = |jobs: &Jobs| {
+                matches!(
+                    jobs.pends_for_ever,
+                    Some(Reason::PartitionTimeLimit | Reason::PartitionNodeLimit | Reason::PartitionConfig)
+                )
+            };
+            let place = self.own_or_above(partition, "EnforcePartLimits").1;
+            self.add("L15", place, message, "set EnforcePartLimits=ALL", is_stuck);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What reading leaves behind besides the model.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::settings::Setting;
+use super::{Loaded, Origin, Problem};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Standing {
+    Irrelevant,
+    Modelled,
+    Unsupported,
+}
+
+#[derive(Debug)]
+pub struct Listed {
+    pub key: String,
+    pub standing: Standing,
+    pub origin: Origin,
+    /// How the result may differ, if it is unsupported.
+    pub effect: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Notes {
+    pub warnings: Vec<Problem>,
+    pub files: Vec<PathBuf>,
+    /// Each key that the files set, by its lower case.
+    pub keys: BTreeMap<String, Listed>,
+    /// Those of `check`'s findings that show only in the text, each with its code.
+    pub mistakes: Vec<(&'static str, Problem)>,
+    /// Whether to read on past what no run could start from, as `check` does.
+    pub is_lenient: bool,
+}
+
+impl Notes {
+    /// A setting that many nodes or partitions repeat is warned of once.
+    pub(super) fn warn(&mut self, warning: Problem) {
+        if self.warnings.iter().all(|earlier| earlier.fault != warning.fault) {
+            self.warnings.push(warning);
+        }
+    }
+
+    pub(super) fn used(&mut self, path: &Path) {
+        if !self.files.iter().any(|known| known == path) {
+            self.files.push(path.into());
+        }
+    }
+
+    /// The nodes of one line share their mistakes.
+    pub(super) fn mistake(&mut self, code: &'static str, problem: Problem) {
+        if self
+            .mistakes
+            .iter()
+            .rev()
+            .take(8)
+            .all(|(known, earlier)| (*known, &earlier.origin) != (code, &problem.origin) || code == "L3")
+        {
+            self.mistakes.push((code, problem));
+        }
+    }
+
+    /// A mistake that makes the model differ from Slurm, and that every run therefore warns of.
+    pub(super) fn warn_of_mistake(&mut self, code: &'static str, problem: Problem) {
+        self.warn(problem.clone());
+        self.mistake(code, problem);
+    }
+
+    /// A mistake that stops a run.
+    pub(super) fn refuse(&mut self, code: &'static str, problem: Problem) -> Loaded<()> {
+        self.mistake(code, problem.clone());
+        if self.is_lenient { Ok(()) } else { Err(problem) }
+    }
+
+    pub(super) fn list(&mut self, setting: &Setting, standing: Standing, effect: Option<String>) {
+        let folded = setting.key.to_lowercase();
+        if self.keys.get(&folded).is_none_or(|known| known.standing < standing) {
+            self.keys
+                .insert(folded, Listed { key: setting.key.clone(), standing, origin: setting.origin.clone(), effect });
+        }
+    }
+}

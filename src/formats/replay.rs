@@ -1,0 +1,127 @@
+//! The settings that say how a trace is read and which part of a run counts, and the past that a run starts from.
+
+use std::path::{Path, PathBuf};
+
+use super::settings::{Fields, Setting};
+use super::slurm::history;
+use super::traces::{self, Reading, TraceFile};
+use super::values::{self, boolean, span};
+use super::{Dates, Loaded, Notes, Origin};
+use crate::model::{Clock, LimitKind, Period, RecordedShares, Seconds, SimTime, Site, Trace};
+use crate::workload;
+
+pub fn dates(tree: &Setting) -> Loaded<Dates> {
+    Ok(tree.get("timezone").map(|zone| zone.parse(Dates::in_zone)).transpose()?.unwrap_or_default())
+}
+
+fn history_folder(tree: &Setting) -> Loaded<Option<PathBuf>> {
+    Ok(tree.get("history").map(Setting::as_text).transpose()?.map(PathBuf::from))
+}
+
+fn instant(tree: &Setting, key: &str, dates: Dates) -> Loaded<Option<SimTime>> {
+    tree.get(key).map(|setting| setting.parse(|text| dates.instant(text).map(SimTime))).transpose()
+}
+
+pub fn reading(tree: &Setting, trace: &Path, notes: &mut Notes) -> Loaded<Reading> {
+    let (mut top, dates) = (Fields::of(tree)?, dates(tree)?);
+    let is_its_own = |folder: &PathBuf| {
+        folder.join("sacct.txt").canonicalize().is_ok_and(|own| trace.canonicalize().is_ok_and(|trace| trace == own))
+    };
+    let of_snapshot = history_folder(tree)?.filter(is_its_own).map(|folder| history::snapshot_start(&folder, notes));
+    // sacct takes a width after a field's name, as in JobName%40.
+    let fields = |text: &str| {
+        Ok(text
+            .split([',', '|', ' '])
+            .filter_map(|field| field.split('%').next())
+            .filter(|name| !name.is_empty())
+            .map(String::from)
+            .collect())
+    };
+    Ok(Reading {
+        fields: top.parse("fields", fields)?,
+        dates,
+        from: instant(tree, "from", dates)?.or(of_snapshot.transpose()?.flatten()),
+        // It only sets the phase of timers, so a site's own time format is no reason to stop.
+        boot: instant(tree, "controller_start", dates).ok().flatten(),
+        unstarted: top.parse("replay_unstarted", boolean)?.unwrap_or(false),
+        has_begin_times: top.text("policy")?.is_none_or(|policy| policy.eq_ignore_ascii_case("slurm")),
+    })
+}
+
+pub fn period(top: &mut Fields, clock: Clock, trace: Option<&Trace>) -> Loaded<Period> {
+    top.ignore(&["fields", "timezone", "replay_unstarted", "history", "controller_start", "exported"]);
+    let dates = dates(top.table)?;
+    let time = |text: &str| match values::whole(text, 0..=1 << 33) {
+        Ok(on_the_traces_clock) => Ok(SimTime(on_the_traces_clock)),
+        Err(_) => dates.instant(text).map(|unix| clock.epoch + Seconds(unix)),
+    };
+    let warm_start = trace.and_then(|trace| trace.recording.as_ref()?.warm_start);
+    let period = Period {
+        from: top.parse("from", time)?.or(warm_start),
+        warmup: top.parse("warmup", span)?.unwrap_or_default(),
+        until: top.parse("until", time)?,
+    };
+    let blamed = ["until", "warmup", "from"].into_iter().find_map(|key| top.table.get(key));
+    match (trace, blamed) {
+        (Some(trace), Some(setting)) if trace.submitted_within(&period.of_replay(trace, SimTime::NEVER)).is_empty() => {
+            Err(setting.problem(
+                "no job was submitted in the period that is left to count",
+                "check from, until and warmup against the trace",
+            ))
+        }
+        (None, _) => match top.table.get("from").or(top.table.get("until")) {
+            Some(setting) => {
+                Err(setting.problem("it applies only to a trace", "for generated work, set duration and warmup"))
+            }
+            None => Ok(period),
+        },
+        _ => Ok(period),
+    }
+}
+
+/// Gives the site its recorded reservations, outages and usage. Tells what `sshare` showed.
+pub fn add_past(
+    tree: &Setting,
+    site: &mut Site,
+    mut file: Option<&mut TraceFile>,
+    notes: &mut Notes,
+) -> Loaded<Vec<RecordedShares>> {
+    let (folder, dates) = (history_folder(tree)?, dates(tree)?);
+    if let Some(setting) = tree.get("history").filter(|_| folder.as_ref().is_some_and(|folder| !folder.is_dir())) {
+        notes.warn(
+            setting
+                .problem("this folder is gone, and with it past usage, reservations and outages", "correct the path"),
+        );
+    }
+    if let Some(file) = file.as_deref_mut().filter(|file| file.trace.recording.is_some()) {
+        if let Some(folder) = &folder {
+            history::add_outages(folder, site, file.trace.clock, dates, notes)?;
+            history::add_reservations(folder, site, &file.trace, dates, notes)?;
+        }
+        traces::refine_requests(file, site, &tree.get("trace").unwrap_or(tree).origin, notes);
+    }
+    let trace = file.map(|file| &file.trace);
+    let mut shares = folder
+        .as_ref()
+        .map(|folder| history::shares(folder, site, trace, dates, notes))
+        .transpose()?
+        .unwrap_or_default();
+    if let Some((trace, recording)) = trace.and_then(|trace| Some((trace, trace.recording.as_ref()?))) {
+        // A table with no time was most likely saved along with the configuration.
+        let plausible = trace.clock.start..recording.ends + Seconds::WEEK;
+        let exported = instant(tree, "exported", dates).ok().flatten().filter(|time| plausible.contains(time));
+        shares.iter_mut().for_each(|table| table.time = table.time.or(exported));
+    }
+    site.past_usage = workload::past_usage(site, trace, &shares);
+    let accounts = &site.accounts;
+    let mut limits =
+        accounts.qos.iter().flat_map(|qos| &qos.limits).chain(accounts.associations.iter().flat_map(|own| &own.limits));
+    if site.past_usage.is_some()
+        && limits.any(|limit| matches!(limit.kind, LimitKind::GrpTresMins | LimitKind::GrpWall))
+    {
+        let cause = "past usage counts towards fair-share, but budgets (GrpTRESMins, GrpWall) start unspent";
+        let origin = folder.map_or(tree.origin.clone(), |folder| Origin::file(&folder));
+        notes.warn(origin.problem(cause, "lower them by what had been spent, with --set"));
+    }
+    Ok(shares)
+}

@@ -1,0 +1,97 @@
+//! Names replaced by keyed hashes, so that one key gives one pseudonym in every file and every snapshot.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use hmac::{Hmac, KeyInit, Mac};
+use rustc_hash::FxHashSet;
+use sha2::Sha256;
+
+use super::Rows;
+use crate::formats::table::fold;
+use crate::formats::{Loaded, Origin};
+
+pub struct Pseudonyms {
+    keyed: Hmac<Sha256>,
+    /// Users and accounts, after whom partitions and QOS are often named.
+    people: FxHashSet<String>,
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn create_key(path: &Path) -> io::Result<()> {
+    let mut random = [0; 32];
+    fs::File::open("/dev/urandom")?.read_exact(&mut random)?;
+    path.parent().map(fs::create_dir_all).transpose()?;
+    writeln!(OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?, "{}", hex(&random))
+}
+
+impl Pseudonyms {
+    /// Makes the key file if there is none.
+    pub fn with_key(path: &Path) -> Loaded<Self> {
+        let problem = |cause: String| {
+            Origin::file(path).problem(cause, "give --pseudonyms another key file, or the path for a new one")
+        };
+        let key = if path.exists() { Ok(()) } else { create_key(path) }.and_then(|()| fs::read(path));
+        let key = key.map_err(|error| problem(format!("the key cannot be read or made: {error}")))?;
+        let keyed = Hmac::new_from_slice(key.trim_ascii()).ok().filter(|_| !key.trim_ascii().is_empty());
+        Ok(Self { keyed: keyed.ok_or_else(|| problem("the key is empty".into()))?, people: FxHashSet::default() })
+    }
+
+    pub fn note_people<'a>(&mut self, names: impl Iterator<Item = &'a str>) {
+        self.people.extend(names.map(str::to_lowercase));
+    }
+
+    fn of(&self, kind: &str, name: &str) -> String {
+        let hash = self.keyed.clone().chain_update(format!("{kind} {name}")).finalize().into_bytes();
+        format!("{kind}-{}", hex(&hash[..6]))
+    }
+
+    /// `key` is a column's title, or a key of scontrol.
+    pub fn replace(&self, key: &str, value: &str) -> String {
+        let kind = match fold(key).as_str() {
+            "jobname" if !value.is_empty() => return self.of("job", value),
+            "submitline" => {
+                let option = |word: &str| {
+                    word.split_once('=')
+                        .map_or(word.into(), |(name, value)| format!("{name}={}", self.replace(name, value)))
+                };
+                return value.split(' ').map(option).collect::<Vec<_>>().join(" ");
+            }
+            "user" | "users" => "user",
+            "account" | "accounts" | "parname" | "parentname" | "defacct" | "allowaccounts" | "denyaccounts" => {
+                "account"
+            }
+            "groups" | "allowgroups" => "group",
+            "reservation" | "reservationname" => "reservation",
+            "partition" | "partitions" | "partitionname" | "alternate" | "qos" | "defqos" | "allowqos" | "denyqos"
+            | "name" | "preempt" => "name",
+            _ => return value.into(),
+        };
+        let one = |item: &str| {
+            let name = item.trim_start_matches([' ', '+', '-']);
+            let is_kept = ["", "root", "ALL", "(null)", "N/A", "normal"].contains(&name)
+                || (kind == "name" && !self.people.contains(&name.to_lowercase()));
+            if is_kept {
+                item.into()
+            } else {
+                format!("{}{}", &item[..item.len() - name.len()], self.of(kind, &name.to_lowercase()))
+            }
+        };
+        value.split(',').map(one).collect::<Vec<String>>().join(",")
+    }
+
+    pub(super) fn replace_in(&self, table: &mut Rows) {
+        // Under one title, sacctmgr lists the names of QOS and those of reservations.
+        let are_reservations = table.column("timestart").is_some();
+        for row in &mut table.rows {
+            for (title, cell) in table.titles.iter().zip(row) {
+                *cell = self.replace(if title == "Name" && are_reservations { "Reservation" } else { title }, cell);
+            }
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! sacct's fields, under their own names and under those that sites give them in exports from Slurm's database.
+
+use crate::formats::table::Header;
+use crate::formats::{Loaded, Notes, Origin};
+
+pub const EXPORT: &str = "sacct -a -D -X -P -S START -E END -o \
+    JobID,JobName,User,Account,Partition,QOS,Submit,Eligible,Start,End,Elapsed,Timelimit,State,ReqTRES,AllocTRES,NodeList,Constraints";
+
+const ID: [&str; 3] = ["jobid", "jobidraw", "jobuniqueid"];
+
+pub fn is_header(header: &Header) -> bool {
+    header.column(&ID).is_some() && header.names.len() > 1
+}
+
+macro_rules! columns {
+    ($($field:ident: $names:expr),+ $(,)?) => {
+        #[derive(Clone, Copy)]
+        pub(super) struct Columns { $(pub $field: Option<usize>),+ }
+
+        impl Columns {
+            fn find(header: &Header) -> Self {
+                Self { $($field: header.column(&$names)),+ }
+            }
+        }
+    };
+}
+
+columns! {
+    id: ID, name: ["jobname", "name"], user: ["user", "uid"], account: ["account", "accountid"],
+    partition: ["partition", "partitionid", "partitionidx"], qos: ["qos"], submit: ["submit", "submittime"],
+    eligible: ["eligible", "eligibletime"], start: ["start", "starttime"], end: ["end", "endtime"], elapsed: ["elapsed"],
+    elapsed_seconds: ["elapsedraw", "elapsedtime", "runtime"], limit: ["timelimit", "timelimitraw", "timelimitr"],
+    limit_seconds: ["wallclockreq"], state: ["state"], exit_code: ["exitcode"], asked: ["reqtres"], held: ["alloctres"],
+    gres: ["reqgres", "allocgres"], gpus: ["gpusreq"], cpus: ["alloccpus", "ncpus", "reqcpus", "processorsreq"],
+    memory: ["reqmem", "reqmemtotal", "memreq"], nodes: ["nnodes", "allocnodes", "reqnodes", "nodesreq"],
+    node_list: ["nodelist"], constraints: ["constraints"], reservation: ["reservation"], submit_line: ["submitline"],
+    usage: ["tresusageintot", "tresusageinave", "tresusageinmax"], usage_in_all: ["tresusageintot"], tasks: ["ntasks"],
+}
+
+impl Columns {
+    /// Refuses an export that cannot be replayed, and warns of each field whose lack changes the result.
+    pub fn of(header: &Header, heading: &Origin, notes: &mut Notes) -> Loaded<Self> {
+        let (own, fix) = (Self::find(header), format!("export with: {EXPORT}"));
+        let run_time = own.elapsed.or(own.elapsed_seconds).or(own.start.and(own.end));
+        let gpus = own.held.or(own.asked).or(own.gres).or(own.gpus);
+        let needed = [
+            (own.submit, "Submit"),
+            (run_time, "Start and End, or Elapsed"),
+            (gpus.or(own.cpus).or(own.nodes), "AllocTRES"),
+        ];
+        let missing: Vec<_> = needed.iter().filter(|(column, _)| column.is_none()).map(|(_, field)| *field).collect();
+        if !missing.is_empty() {
+            return Err(heading.problem(format!("a replay needs the field {}", missing.join("; and ")), fix));
+        }
+        for (column, cause) in [
+            (own.user, "there is no User field, so all jobs count as one user's"),
+            (own.limit.or(own.limit_seconds), "there is no Timelimit field, so jobs get their partition's default"),
+            (gpus, "there is no AllocTRES field, so no job asks for a GPU"),
+        ] {
+            column.is_none().then(|| notes.warn(heading.problem(cause, &fix)));
+        }
+        Ok(own)
+    }
+}

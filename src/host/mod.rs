@@ -1,0 +1,7 @@
+//! Runs the site's own Slurm commands. All of them only read, and any user may run them.
+
+mod commands;
+mod snapshot;
+
+pub use self::commands::Export;
+pub use self::snapshot::{FILES, take};

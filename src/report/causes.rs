@@ -1,0 +1,125 @@
+//! Why jobs waited and where the GPU-hours went, in sentences and tables.
+
+use super::Results;
+use super::tables::Table;
+use super::units::{amount, duration, percent, share, thousands};
+use crate::analysis::{CauseFigures, Estimate, GpuHours};
+use crate::model::Cause;
+
+/// Waits this short are the scheduler's own rhythm.
+const NEGLIGIBLE_MEAN_WAIT: f64 = 30.0;
+
+pub fn label(cause: Cause) -> String {
+    match cause {
+        Cause::Limit(limit) => return limit.to_string(),
+        Cause::Dependency => "a dependency",
+        Cause::Deferred => "a hold or begin time",
+        Cause::Reservation => "a reservation",
+        Cause::NodesDown => "nodes down",
+        Cause::Priority => "priority, with nothing free",
+        Cause::NoFreeCard => "no free card",
+        Cause::NoFreeCores => "no free cores",
+        Cause::StrandedByCores => "cards stranded by cores",
+        Cause::StrandedByMemory => "cards stranded by memory",
+        Cause::Fragmentation => "fragmentation",
+        Cause::BackfillReservation => "a backfill reservation",
+        Cause::NotReached => "the next scheduler pass",
+        Cause::BeforeReplay => "before the replay",
+    }
+    .into()
+}
+
+pub fn capacity_or_policy(Results { runs, .. }: Results) -> Option<String> {
+    let first = runs.first();
+    let all = first.wait_causes.as_ref().filter(|all| !all.causes.is_empty())?;
+    let is_policy = |row: &&CauseFigures| {
+        matches!(row.of, Cause::Limit(_) | Cause::Reservation | Cause::BackfillReservation | Cause::NotReached)
+    };
+    let rule = all.causes.iter().find(is_policy).map_or(String::new(), |row| format!(" (mostly {})", label(row.of)));
+    let answer = match () {
+        _ if first.wait_seconds.mean? < NEGLIGIBLE_MEAN_WAIT && all.causes[0].of == Cause::NotReached => {
+            return Some(
+                "Neither capacity nor policy held jobs back: they waited mostly for the scheduler's next pass.".into(),
+            );
+        }
+        _ if all.capacity >= 2.0 / 3.0 => "Capacity causes most of the waiting",
+        _ if all.policy >= 2.0 / 3.0 => "Policy causes most of the waiting, not capacity",
+        _ if all.stranding >= 0.5 => "The shape of requests causes most of the waiting",
+        _ => "The waiting has more than one cause",
+    };
+    let parts = [
+        (all.capacity, "nothing was free".into()),
+        (all.policy, format!("a rule held the job back{rule}")),
+        (all.stranding, "free cards were stranded or scattered".into()),
+    ];
+    let parts: Vec<_> = parts
+        .into_iter()
+        .filter(|(part, _)| *part >= 0.005)
+        .map(|(part, what): (_, String)| format!("for {} {what}", share(part)))
+        .collect();
+    Some(format!("{answer}: {}.", parts.join(", ")))
+}
+
+type Heading = (&'static str, fn(&GpuHours) -> f64);
+
+const HEADINGS: [Heading; 7] = [
+    ("busy", |hours| hours.busy),
+    ("allocated but idle", |hours| hours.allocated_idle),
+    ("allocated, use unknown", |hours| hours.allocated_unknown),
+    ("stranded", |hours| hours.stranded),
+    ("held for a reservation", |hours| hours.reserved),
+    ("down", |hours| hours.down),
+    ("free", |hours| hours.free),
+];
+
+/// Each heading with its card-hours and its share of capacity. Where no use is known, none is shown as zero.
+pub fn gpu_hours(Results { runs, .. }: Results) -> Vec<(&'static str, Option<Estimate>, Option<Estimate>)> {
+    let Some(first) = runs.first().gpu_hours.filter(|hours| hours.capacity > 0.0) else { return Vec::new() };
+    let (any_known, any_unknown) = (first.busy + first.allocated_idle > 0.0, first.allocated_unknown > 0.0);
+    let shown = HEADINGS
+        .into_iter()
+        .zip([any_known, any_known, any_unknown, true, true, true, true])
+        .filter(|(_, shown)| *shown);
+    let row = |((name, hours), _): (Heading, _)| {
+        let all = runs.estimate(|figures| figures.gpu_hours.as_ref().map(hours));
+        (name, all, runs.estimate(|figures| figures.gpu_hours.as_ref().map(|own| hours(own) / own.capacity)))
+    };
+    shown.map(row).collect()
+}
+
+pub fn card_time(results: Results) -> Option<String> {
+    let rows = gpu_hours(results).into_iter().filter_map(|(name, _, part)| Some((name, part?.mean)));
+    let parts: Vec<_> = rows
+        .filter(|&(_, part)| part >= 0.0005)
+        .map(|(name, part)| format!("{} {}", share(part), name.replace(", use unknown", " (use unknown)")))
+        .collect();
+    (!parts.is_empty()).then(|| format!("Card time: {}.", parts.join(", ")))
+}
+
+pub fn gpu_memory(Results { runs, .. }: Results) -> Option<String> {
+    let hours = runs.first().gpu_hours.filter(|hours| hours.with_recorded_memory > 0.0)?;
+    Some(format!(
+        "Of the card-hours with recorded GPU memory, {} went to jobs that held at most a quarter of it, and might fit a slice.",
+        share(hours.within_a_quarter_of_memory / hours.with_recorded_memory)
+    ))
+}
+
+pub fn gpu_hours_table(results: Results) -> Table {
+    let mut rows: Vec<_> = gpu_hours(results)
+        .into_iter()
+        .map(|(name, hours, part)| vec![name.into(), amount(hours), percent(part)])
+        .collect();
+    let capacity = results.runs.estimate(|figures| Some(figures.gpu_hours?.capacity));
+    rows.extend((!rows.is_empty()).then(|| vec!["installed".into(), amount(capacity), "100%".into()]));
+    Table { header: vec!["Where", "Card-hours", "Share"], rows }
+}
+
+pub fn causes_table(causes: &[CauseFigures]) -> Table {
+    let row = |row: &CauseFigures| {
+        vec![label(row.of), thousands(row.jobs), duration(row.seconds as f64 / row.jobs as f64), share(row.share)]
+    };
+    Table {
+        header: vec!["Cause", "Jobs", "Mean for those", "Share of waiting"],
+        rows: causes.iter().map(row).collect(),
+    }
+}

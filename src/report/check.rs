@@ -1,0 +1,265 @@
+//! What `check` found, for the terminal and as JSON.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::findings;
+use super::tables::Table;
+use super::terminal::{grid, hanging, wrapped};
+use super::units::{amount, counted, exactly, some_of, span, thousands};
+use crate::analysis::lints::{self, Bill, Load, Place};
+use crate::formats::{Input, Origin, Standing, printable};
+use crate::model::{NodeSet, Seconds, Site, Workload};
+
+const MOST_OF_A_CODE: usize = 3;
+const MOST_ROWS: usize = 20;
+
+#[derive(Serialize)]
+pub struct Finding {
+    code: &'static str,
+    file: String,
+    /// Zero for a file as a whole.
+    line: u64,
+    message: String,
+    fix: String,
+    gpu_hours: Option<f64>,
+    #[serde(skip)]
+    origin: Origin,
+}
+
+pub struct Check<'a> {
+    input: &'a Input,
+    /// By code.
+    pub findings: Vec<Finding>,
+    bills: Vec<Bill>,
+}
+
+fn devices_on(site: &Site, nodes: &NodeSet) -> usize {
+    nodes.iter().map(|node| site.cluster.nodes[node].devices.len()).sum()
+}
+
+impl<'a> Check<'a> {
+    pub fn of(input: &'a Input, load: Option<&Load>) -> Self {
+        let site = &input.scenario.site;
+        let finding = |code, origin: &Origin, message, fix, gpu_hours| Finding {
+            code,
+            file: origin.source().into(),
+            line: origin.line_number(),
+            message,
+            fix,
+            gpu_hours,
+            origin: origin.clone(),
+        };
+        let in_model = lints::find(site, &|path| input.written(path).0, load).into_iter().map(|found| {
+            let origin = match &found.place {
+                Place::Setting(path) => input.written(&path.iter().map(String::as_str).collect::<Vec<_>>()).1,
+                Place::Node(name) => input.node_origin(name),
+            };
+            finding(found.code, origin, found.message, found.fix, found.gpu_hours)
+        });
+        let in_text = input.notes.mistakes.iter().map(|(code, problem)| {
+            finding(
+                code,
+                &problem.origin,
+                problem.fault.cause.clone(),
+                problem.fault.fix.clone(),
+                load.map(|load| load.gpu_hours(|jobs| input.bears_on(&problem.origin, jobs))),
+            )
+        });
+        let mut findings: Vec<_> = in_model.chain(in_text).collect();
+        findings.sort_by_key(|finding| (finding.code.len(), finding.code));
+        Self { input, findings, bills: lints::typical_bills(site) }
+    }
+
+    fn keys(&self, standing: Standing) -> Vec<&'a str> {
+        self.input
+            .notes
+            .keys
+            .values()
+            .filter(|listed| listed.standing == standing)
+            .map(|listed| listed.key.as_str())
+            .collect()
+    }
+
+    /// Devices by type, with `gpu` for those that have none.
+    fn gpu_types(&self) -> BTreeMap<&'a str, usize> {
+        let (cluster, mut types) = (&self.input.scenario.site.cluster, BTreeMap::new());
+        for device in cluster.devices() {
+            let name = cluster.gpu_types[device.gpu_type].name.as_str();
+            *types.entry(if name.is_empty() { "gpu" } else { name }).or_default() += 1;
+        }
+        types
+    }
+
+    fn shares(&self) -> BTreeMap<&'static str, u64> {
+        let mut shares = BTreeMap::new();
+        for (node, sharing) in
+            self.input.scenario.site.cluster.nodes.iter().filter_map(|node| Some((node, node.sharing?)))
+        {
+            *shares.entry(sharing.kind.name()).or_default() +=
+                node.devices.iter().map(|device| u64::from(device.shares)).sum::<u64>();
+        }
+        shares
+    }
+
+    fn cpus(&self) -> u64 {
+        self.input.scenario.site.cluster.nodes.iter().map(|node| u64::from(node.cpus())).sum()
+    }
+
+    /// Its jobs, those of them with GPUs, and their GPUs.
+    fn trace(&self) -> Option<[u64; 3]> {
+        let Workload::Replay(trace) = &self.input.scenario.workload else { return None };
+        let gpus =
+            trace.jobs.iter().map(|job| trace.requests[job.ask.request].resources.gpus()).filter(|&gpus| gpus > 0);
+        Some([trace.jobs.len() as u64, gpus.clone().count() as u64, gpus.fold(0, u64::saturating_add)])
+    }
+
+    /// Those that are listed as neither findings nor unsupported settings.
+    fn other_warnings(&self) -> impl Iterator<Item = &'a crate::formats::Problem> + use<'a> {
+        let notes = &self.input.notes;
+        let is_listed = |warning: &&crate::formats::Problem| {
+            notes.mistakes.iter().any(|(_, mistake)| mistake == *warning)
+                || notes
+                    .keys
+                    .values()
+                    .any(|listed| listed.effect.as_ref().is_some_and(|effect| warning.fault.cause.contains(effect)))
+        };
+        notes.warnings.iter().filter(move |warning| !is_listed(warning))
+    }
+
+    pub fn json(&self) -> String {
+        let (site, notes) = (&self.input.scenario.site, &self.input.notes);
+        let partitions = site
+            .partitions
+            .iter()
+            .map(|own| json!({ "name": own.name, "nodes": own.nodes.len(), "gpus": devices_on(site, &own.nodes) }));
+        let settings = notes.keys.values().map(|listed| {
+            json!({ "key": listed.key, "standing": listed.standing, "file": listed.origin.source(), "line": listed.origin.line_number(), "effect": listed.effect })
+        });
+        let all = json!({
+            "format": 1,
+            "slurm_version": site.policy.version.to_string(),
+            "nodes": site.cluster.nodes.len(),
+            "cpus": self.cpus(),
+            "gpus": site.cluster.devices().count(),
+            "gpu_types": self.gpu_types(),
+            "shares": self.shares(),
+            "partitions": site.partitions.iter().map(|partition| &partition.name).collect::<Vec<_>>(),
+            "partition_sizes": partitions.collect::<Vec<_>>(),
+            "qos": site.accounts.qos.iter().map(|qos| &qos.name).collect::<Vec<_>>(),
+            "modelled": self.keys(Standing::Modelled),
+            "irrelevant": self.keys(Standing::Irrelevant),
+            "unsupported": self.keys(Standing::Unsupported),
+            "settings": settings.collect::<Vec<_>>(),
+            "bills": self.bills,
+            "findings": self.findings,
+            "trace": self.trace().map(|[jobs, with_gpus, gpus]| json!({ "jobs": jobs, "jobs_with_gpus": with_gpus, "gpus": gpus })),
+            "trace_rows": self.input.rows,
+            "warnings": findings::warnings(self.input),
+        });
+        format!("{all:#}")
+    }
+
+    pub fn text(&self) -> String {
+        let (input, site) = (self.input, &self.input.scenario.site);
+        let unsupported: Vec<_> =
+            input.notes.keys.values().filter(|listed| listed.standing == Standing::Unsupported).collect();
+        let mut lines = vec![format!(
+            "{} has {}, {} and {} in {}. As Slurm {}: {}, {} that cannot be modelled.",
+            input.scenario.name,
+            counted(site.cluster.nodes.len() as u64, "node"),
+            counted(self.cpus(), "CPU"),
+            counted(site.cluster.devices().count() as u64, "GPU"),
+            counted(site.partitions.len() as u64, "partition"),
+            site.policy.version,
+            counted(self.findings.len() as u64, "finding"),
+            counted(unsupported.len() as u64, "setting"),
+        )];
+        lines.extend(site.cluster.nodes.is_empty().then(|| {
+            "No node is defined. If nodes register at run time, save `scontrol show nodes` as nodes.txt.".into()
+        }));
+        for same in self.findings.chunk_by(|a, b| a.code == b.code) {
+            lines.push(String::new());
+            for Finding { code, message, fix, gpu_hours, origin, .. } in same.iter().take(MOST_OF_A_CODE) {
+                let affected = gpu_hours.map_or(String::new(), |hours| {
+                    format!(" It bears on {} GPU-hours of the trace.", amount(exactly(hours)))
+                });
+                lines.push(hanging(&format!(" {code:<4}"), "     ", &format!("{origin}: {message}.{affected}")));
+                lines.push(hanging("     fix: ", "          ", fix));
+            }
+            lines.extend(
+                (same.len() > MOST_OF_A_CODE)
+                    .then(|| format!("     and {} more, in --json", same.len() - MOST_OF_A_CODE)),
+            );
+        }
+        lines.extend(self.inventory());
+        lines.push(String::new());
+        for listed in unsupported {
+            lines.push(format!("Unsupported: {}: {}.", listed.origin, listed.effect.as_deref().unwrap_or_default()));
+        }
+        for (title, standing) in [("Modelled", Standing::Modelled), ("Irrelevant to scheduling", Standing::Irrelevant)]
+        {
+            let keys = self.keys(standing);
+            lines.extend((!keys.is_empty()).then(|| format!("{title}: {}.", keys.join(", "))));
+        }
+        lines.extend(self.trace().map(|[jobs, with_gpus, gpus]| {
+            format!(
+                "The trace has {}, of which {} ask for {}.",
+                counted(jobs, "job"),
+                thousands(with_gpus),
+                counted(gpus, "GPU")
+            )
+        }));
+        lines.extend(findings::rows_used(input));
+        lines.extend(
+            self.other_warnings().map(|warning| {
+                format!("Note: {}: {}. Fix: {}", warning.origin, warning.fault.cause, warning.fault.fix)
+            }),
+        );
+        wrapped(lines)
+    }
+
+    fn inventory(&self) -> Vec<String> {
+        let site = &self.input.scenario.site;
+        let limit = |time: Seconds| if time == Seconds::UNLIMITED { "none".into() } else { span(time) };
+        let partitions = site.partitions.iter().map(|own| {
+            vec![
+                printable(&own.name),
+                thousands(own.nodes.len().into()),
+                thousands(devices_on(site, &own.nodes) as u64),
+                limit(own.max_time),
+            ]
+        });
+        let bills = self.bills.iter().map(|bill| {
+            let billing = ((bill.billing * 1000.0).round() / 1000.0).to_string();
+            vec![
+                printable(&bill.partition),
+                printable(&bill.request),
+                thousands(bill.cpus),
+                amount(exactly(bill.memory_mib as f64 / 1024.0)),
+                billing,
+            ]
+        });
+        let gres: Vec<_> =
+            self.gpu_types().into_iter().map(|(name, count)| (name, count as u64)).chain(self.shares()).collect();
+        let mut lines = vec![String::new()];
+        lines.extend((!gres.is_empty()).then(|| {
+            format!(
+                "GRES: {}.",
+                some_of(gres.iter().map(|(name, count)| format!("{} {name}", thousands(*count))), MOST_ROWS)
+            )
+        }));
+        for (header, mut rows) in [
+            (vec!["Partition", "Nodes", "GPUs", "Time limit"], partitions.collect::<Vec<_>>()),
+            (vec!["Partition", "With its defaults, a request for", "CPUs", "GiB", "Is billed"], bills.collect()),
+        ] {
+            let more = rows.len().saturating_sub(MOST_ROWS);
+            rows.truncate(MOST_ROWS);
+            lines.extend(grid(Table { header, rows }, 30));
+            lines.extend((more > 0).then(|| format!("  and {more} more, in --json")));
+        }
+        lines
+    }
+}

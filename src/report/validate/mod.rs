@@ -1,0 +1,94 @@
+//! What `validate` found: a verdict, the figures behind it, and where twin and recording part.
+
+mod page;
+mod verdict;
+
+use serde_json::json;
+
+pub use self::page::page;
+use super::findings;
+use super::tables::{Table, account_label};
+use super::terminal::{grid, hanging, wrapped};
+use super::units::{seconds, thousands};
+use crate::analysis::{Agreement, Evidence, WaitPair};
+use crate::formats::Input;
+use crate::model::{Recording, Run};
+use crate::study::validate::Replay;
+
+const MOST_IN_TERMINAL: usize = 5;
+
+#[derive(Clone, Copy)]
+pub struct Validation<'a> {
+    pub input: &'a Input,
+    pub run: Run<'a>,
+    pub recording: &'a Recording,
+    pub plain: &'a Replay,
+    pub evidence: Option<&'a Evidence>,
+    /// With the caps and outages of the evidence.
+    pub adjusted: Option<&'a Agreement>,
+}
+
+fn waits<'a>(title: &'static str, pairs: impl Iterator<Item = &'a WaitPair>) -> Table {
+    let row = |WaitPair { name, recorded, simulated }: &WaitPair| {
+        let both = |a, b| format!("{} / {}", seconds(a), seconds(b));
+        vec![
+            account_label(name),
+            thousands(recorded.jobs as u64),
+            both(recorded.mean, simulated.mean),
+            both(recorded.p50, simulated.p50),
+            both(recorded.p95, simulated.p95),
+        ]
+    };
+    Table { header: vec![title, "Jobs", "Mean wait", "Median", "p95"], rows: pairs.map(row).collect() }
+}
+
+impl Validation<'_> {
+    fn assumptions(self) -> Vec<String> {
+        let period = findings::counted_period(self.input, self.run.trace, &self.plain.window);
+        let replay = format!("One replay under Slurm {}. {period}", self.run.site.policy.version);
+        [replay].into_iter().chain(findings::rows_used(self.input)).collect()
+    }
+
+    pub fn text(self) -> String {
+        let own = &self.plain.agreement;
+        let mut lines = verdict::sentences(own);
+        lines.push("Each cell is recorded / simulated.".into());
+        let kinds = [("partition", &own.partitions), ("account", &own.accounts), ("size", &own.sizes)];
+        let groups = kinds.into_iter().filter(|(_, pairs)| pairs.len() > 1).flat_map(|(kind, pairs)| {
+            let shown = pairs.iter().take(if kind == "size" { usize::MAX } else { MOST_IN_TERMINAL });
+            shown.map(move |pair| WaitPair {
+                name: if kind == "size" { pair.name.clone() } else { format!("{kind} {}", pair.name) },
+                ..pair.clone()
+            })
+        });
+        let rows: Vec<_> = [own.wait_seconds.clone()].into_iter().chain(groups).collect();
+        lines.extend(grid(waits("", rows.iter()), 28));
+        let leads = verdict::leads(self);
+        lines.extend((!leads.is_empty()).then(|| "Where they part:".into()));
+        lines.extend(leads.iter().map(|lead| hanging("  - ", "    ", lead)));
+        lines.extend(self.adjusted.map(verdict::adjusted));
+        lines.extend(self.assumptions());
+        wrapped(lines)
+    }
+
+    pub fn json(self) -> String {
+        let cluster = &self.run.site.cluster;
+        let evidence = self.evidence.map(|evidence| {
+            let outages = evidence.absences.iter().map(|absence| {
+                let nodes: Vec<_> = absence.nodes.iter().map(|&node| &cluster.nodes[node].name).collect();
+                json!({ "nodes": nodes, "are_named": absence.are_named, "from": absence.during.start.0, "until": absence.during.end.0 })
+            });
+            json!({ "caps": evidence.caps, "outages": outages.collect::<Vec<_>>(), "waited_for_own_job": evidence.waited_for_own_job })
+        });
+        let mut all = json!(self.plain.agreement);
+        all["format"] = 1.into();
+        all["period"] = json!({ "from": self.plain.window.start.0, "until": self.plain.window.end.0 });
+        all["sentences"] = json!(verdict::sentences(&self.plain.agreement));
+        all["leads"] = json!(verdict::leads(self));
+        all["evidence"] = json!(evidence);
+        all["adjusted"] = json!(self.adjusted);
+        all["trace_rows"] = json!(self.input.rows);
+        all["warnings"] = json!(findings::warnings(self.input));
+        format!("{all:#}")
+    }
+}

@@ -1,0 +1,176 @@
+//! What the twin can be trusted for, and the likely causes of what it gets wrong.
+
+use super::Validation;
+use crate::analysis::{Absence, Agreement, Cap, Evidence, Measure, WaitPair};
+use crate::formats::{EXPORT, Standing};
+use crate::model::Seconds;
+use crate::report::units::{counted, moment, seconds, share, some_of, span, thousands};
+
+const MOST_NAMED: usize = 3;
+
+fn trust(own: &Agreement) -> String {
+    let verdict = own.verdict;
+    let uses = [
+        ("when single jobs start", Some(verdict.single_jobs)),
+        ("how long waits are", verdict.length_of_waits),
+        ("which jobs wait longest", verdict.who_waits),
+        ("how much hardware is in use", Some(verdict.use_of_hardware)),
+        ("fair-share", verdict.fair_share),
+    ];
+    let those = |wanted| {
+        let names: Vec<_> =
+            uses.iter().filter(|(_, holds)| *holds == Some(wanted)).map(|(name, _)| name.to_string()).collect();
+        some_of(names.into_iter(), uses.len())
+    };
+    match (those(true), those(false)) {
+        (yes, no) if no.is_empty() => format!("The twin agrees with the recording. Trust it for {yes}."),
+        (yes, _) if yes.is_empty() => "The twin does not agree with the recording. Do not trust it yet.".into(),
+        (yes, no) => {
+            format!("The twin agrees in part. Trust it for {yes}, but not for {}.", no.replace(" and ", " or "))
+        }
+    }
+}
+
+fn figures(own: &Agreement) -> String {
+    let WaitPair { recorded, simulated, .. } = &own.wait_seconds;
+    let off = match recorded.mean.zip(simulated.mean).filter(|&(recorded, _)| recorded > own.tolerance_seconds as f64) {
+        Some((recorded, simulated)) if (simulated / recorded - 1.0).abs() >= 0.005 => {
+            format!(
+                " ({} {})",
+                share((simulated / recorded - 1.0).abs()),
+                if simulated < recorded { "low" } else { "high" }
+            )
+        }
+        _ => String::new(),
+    };
+    let correlation = own.rank_correlation.map_or(String::new(), |rho| format!(", rank correlation {rho:.2}"));
+    format!(
+        "Mean wait {} simulated against {} recorded{off}{correlation}.",
+        seconds(simulated.mean),
+        seconds(recorded.mean)
+    )
+}
+
+pub fn sentences(own: &Agreement) -> Vec<String> {
+    let ran = own.wait_seconds.recorded.jobs as u64 + own.only_recorded.values().sum::<u64>();
+    let fair_share = own
+        .fair_share_error
+        .map_or(String::new(), |error| format!(" Fair-share factors differ from sshare's by {error:.2} on average."));
+    let details = format!(
+        "{} of {} start within {} s and 5% of their wait. {} in use differ by {} of those installed.{fair_share}",
+        thousands(own.starts_alike),
+        counted(ran, "job"),
+        own.tolerance_seconds,
+        own.in_use.unit,
+        share(own.in_use.error)
+    );
+    let untested = own
+        .verdict
+        .length_of_waits
+        .is_none()
+        .then(|| "No job had to wait, so this recording cannot test waits.".into());
+    [trust(own), figures(own), details].into_iter().chain(untested).collect()
+}
+
+pub fn adjusted(own: &Agreement) -> String {
+    format!(
+        "With those caps and outages, which twin.toml holds for further studies: {} {} They come from this same recording, so ask the site whether they are true.",
+        figures(own),
+        trust(own)
+    )
+}
+
+pub fn describe_cap(cap: &Cap) -> String {
+    counted(cap.most, if cap.measure == Measure::Jobs { "running job" } else { "GPU" })
+}
+
+pub fn describe_nodes(all: Validation, absence: &Absence) -> String {
+    let names = absence.nodes.iter().map(|&node| all.run.site.cluster.nodes[node].name.clone());
+    if absence.are_named { some_of(names, MOST_NAMED) } else { counted(absence.nodes.len() as u64, "node") }
+}
+
+pub fn leads(all: Validation) -> Vec<String> {
+    let (own, mut leads) = (&all.plain.agreement, Vec::new());
+    if !own.only_recorded.is_empty() {
+        let reasons = own.only_recorded.iter().map(|(reason, jobs)| format!("{} {reason}", thousands(*jobs)));
+        leads.push(format!(
+            "Jobs that ran and that the twin refuses or never starts: {}. The settings have changed since, or these jobs had an exception.",
+            some_of(reasons, MOST_NAMED)
+        ));
+    }
+    let Some(evidence) = all.evidence else { return leads };
+    leads.extend(from_evidence(all, evidence));
+    let gap = |pair: &WaitPair| pair.recorded.total() - pair.simulated.total();
+    let (whole, mut users) = (gap(&own.wait_seconds), own.users.iter().collect::<Vec<_>>());
+    users.sort_by(|a, b| (gap(b) * whole.signum()).total_cmp(&(gap(a) * whole.signum())));
+    let most: f64 = users.iter().take(MOST_NAMED).map(|user| gap(user) / whole).sum();
+    if own.verdict.length_of_waits == Some(false) && users.len() > 3 * MOST_NAMED && (0.33..=1.0).contains(&most) {
+        let names = some_of(users[..MOST_NAMED].iter().map(|user| user.name.clone()), MOST_NAMED);
+        leads.push(format!(
+            "The jobs of {MOST_NAMED} of the {} users ({names}) make {} of the difference in mean wait.",
+            users.len(),
+            share(most)
+        ));
+    }
+    if !all.recording.has_eligible {
+        leads.push(format!(
+            "The trace has no Eligible, so recorded waits include holds and dependencies: {} of the waiting ended just as another job of the same user did, with room to spare. Export with: {EXPORT}",
+            share(evidence.waited_for_own_job)
+        ));
+    }
+    let site = all.run.site;
+    if site.past_usage.is_none()
+        && site.policy.priority.weights.fair_share > 0.0
+        && own.verdict.who_waits == Some(false)
+    {
+        leads.push("Fair-share starts with no past usage. Export four half-lives more, and give --from.".into());
+    }
+    let unsupported: Vec<_> = all
+        .input
+        .notes
+        .keys
+        .values()
+        .filter(|listed| listed.standing == Standing::Unsupported)
+        .map(|listed| listed.key.clone())
+        .collect();
+    leads.extend(
+        (!unsupported.is_empty())
+            .then(|| format!("Not modelled: {}.", some_of(unsupported.into_iter(), 2 * MOST_NAMED))),
+    );
+    if leads.is_empty() && own.verdict.length_of_waits == Some(false) {
+        leads.push("The recording shows no outage or cap. Check that the settings, and the nodes, are those of the recorded period.".into());
+    }
+    leads
+}
+
+fn from_evidence(all: Validation, Evidence { caps, absences, .. }: &Evidence) -> Vec<String> {
+    let mut longest: Vec<_> = absences.iter().collect();
+    longest.sort_by_key(|absence| {
+        std::cmp::Reverse((absence.during.end - absence.during.start).0 * absence.nodes.len() as i64)
+    });
+    let node_time = longest.iter().fold(Seconds::ZERO, |sum, absence| {
+        sum + (absence.during.end - absence.during.start) * absence.nodes.len() as i64
+    });
+    let outages = longest.iter().map(|absence| {
+        format!(
+            "{} for {} from {}",
+            describe_nodes(all, absence),
+            span(absence.during.end - absence.during.start),
+            moment(all.input, absence.during.start)
+        )
+    });
+    let outages = format!(
+        "Nodes were evidently down for {:.0} node-hours, running nothing while jobs waited: {}.",
+        node_time.hours(),
+        some_of(outages, MOST_NAMED)
+    );
+    let users = some_of(caps.iter().map(|cap| format!("{} at {}", cap.user, describe_cap(cap))), MOST_NAMED);
+    let capped = format!(
+        "Users evidently had caps, or chained their jobs, since their work waited beside free nodes until their own ended: {users}."
+    );
+    [(absences.is_empty(), outages), (caps.is_empty(), capped)]
+        .into_iter()
+        .filter(|(is_empty, _)| !is_empty)
+        .map(|(_, lead)| lead)
+        .collect()
+}

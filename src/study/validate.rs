@@ -1,0 +1,41 @@
+//! A replay, set beside what was recorded.
+
+use std::ops::Range;
+
+use crate::analysis::{Agreement, Evidence};
+use crate::engine::{self, Options, SimulatedWorld};
+use crate::formats::{self, Input};
+use crate::model::{Ledger, Recording, Run, SimTime, Trace};
+use crate::sched::Mode;
+
+pub struct Replay {
+    pub ledger: Ledger,
+    pub window: Range<SimTime>,
+    pub agreement: Agreement,
+}
+
+pub fn replay(input: &Input, trace: &Trace, recording: &Recording, reference: bool) -> Replay {
+    let site = &input.scenario.site;
+    // A table from the start of the replay is its input, and would agree for nothing.
+    let is_later = |time: SimTime| time > recording.warm_start.unwrap_or(trace.clock.start);
+    let shares =
+        input.recorded_shares.iter().filter(|table| table.time.is_some_and(is_later)).max_by_key(|table| table.time);
+    let snapshots_at: Vec<_> = shares.and_then(|table| table.time).into_iter().collect();
+    let options = Options {
+        mode: Mode { reference, reasons: true, watch: None },
+        snapshots_at: &snapshots_at,
+        ..Options::default()
+    };
+    let ledger = engine::run(site, trace, &mut SimulatedWorld::new(site, trace), options);
+    let window = input.scenario.period.of_replay(trace, ledger.span.end.max(recording.ends));
+    let agreement = Agreement::of(Run { site, trace, ledger: &ledger }, recording, &window, shares);
+    Replay { ledger, window, agreement }
+}
+
+impl Replay {
+    /// Where starts agree, there is nothing left to explain.
+    pub fn evidence(&self, run: Run, recording: &Recording) -> Option<Evidence> {
+        let nodes = || formats::recorded_nodes(recording, &run.site.cluster);
+        (!self.agreement.verdict.single_jobs).then(|| Evidence::of(run, recording, &nodes(), &self.window))
+    }
+}
