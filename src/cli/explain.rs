@@ -10,7 +10,7 @@ use crate::study::{self, explain};
 
 pub const EXAMPLES: &str = "Example:
   gresim run --slurm traces/site --out results/site
-  gresim explain results/site 20";
+  gresim explain results/site 8";
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use rustc_hash::FxHashSet;
+
 use super::settings::{Fields, Setting};
 use super::slurm::history;
 use super::traces::{self, Reading, TraceFile};
 use super::values::{self, boolean, span};
 use super::{Dates, Loaded, Notes, Origin};
-use crate::model::{Clock, LimitKind, Period, RecordedShares, Seconds, SimTime, Site, Trace};
+use crate::model::{Clock, JobId, LimitKind, Period, RecordedShares, Seconds, SimTime, Site, Trace};
 use crate::workload;
 
 pub fn dates(tree: &Setting) -> Loaded<Dates> {
@@ -49,7 +51,7 @@ pub fn reading(tree: &Setting, trace: &Path, notes: &mut Notes) -> Loaded<Readin
 }
 
 pub fn period(top: &mut Fields, clock: Clock, trace: Option<&Trace>) -> Loaded<Period> {
-    top.ignore(&["fields", "timezone", "replay_unstarted", "history", "controller_start", "exported"]);
+    top.ignore(&["fields", "timezone", "replay_unstarted", "history", "controller_start", "exported", "exempt_jobs"]);
     let dates = dates(top.table)?;
     let time = |text: &str| match values::whole(text, 0..=1 << 33) {
         Ok(on_the_traces_clock) => Ok(SimTime(on_the_traces_clock)),
@@ -100,6 +102,9 @@ pub fn add_past(
         }
         traces::refine_requests(file, site, &tree.get("trace").unwrap_or(tree).origin, notes);
     }
+    if let Some((setting, file)) = tree.get("exempt_jobs").zip(file.as_deref_mut()) {
+        exempt(setting, &mut file.trace)?;
+    }
     let trace = file.map(|file| &file.trace);
     let mut shares = folder
         .as_ref()
@@ -124,4 +129,17 @@ pub fn add_past(
         notes.warn(origin.problem(cause, "lower them by what had been spent, with --set"));
     }
     Ok(shares)
+}
+
+fn exempt(setting: &Setting, trace: &mut Trace) -> Loaded<()> {
+    let text = setting.as_text()?;
+    let ids: FxHashSet<_> = values::list(&text).collect();
+    let named: Vec<JobId> = trace.jobs.ids().filter(|&job| ids.contains(&*trace.id_of(job))).collect();
+    if named.is_empty() && !ids.is_empty() {
+        return Err(setting.problem("the trace has no job with any of these ids", "correct them, or remove this"));
+    }
+    for job in named {
+        trace.jobs[job].ask.conditions.get_or_insert_default().inheritance.get_or_insert_default().is_exempt = true;
+    }
+    Ok(())
 }

@@ -40,9 +40,11 @@ impl Additions {
             Measure::Jobs => table(&[("user", &cap.user), ("GrpJobs", &cap.most.to_string())]),
             Measure::Gpus => table(&[("user", &cap.user), ("GrpTRES", &format!("gres/gpu={}", cap.most))]),
         });
-        let lists = [("outage", outages.collect::<Vec<_>>()), ("cap", caps.collect())]
-            .into_iter()
-            .filter(|(_, list)| !list.is_empty());
+        let exceptions = evidence.exceptions.iter().map(|id| Setting::text("", id, &origin));
+        let lists =
+            [("outage", outages.collect::<Vec<_>>()), ("cap", caps.collect()), ("exempt_jobs", exceptions.collect())]
+                .into_iter()
+                .filter(|(_, list)| !list.is_empty());
         let settings: Vec<_> = lists.map(|(key, list)| Setting::new(key, Value::List(list), &origin)).collect();
         (!settings.is_empty()).then_some(Self(settings))
     }

@@ -49,6 +49,8 @@ pub struct Inheritance {
     pub running_on: Option<Vec<String>>,
     /// Its user cancelled it then, while it was pending.
     pub withdrawn_at: Option<SimTime>,
+    /// An administrator let it pass the limits of its QOS, association and partition.
+    pub is_exempt: bool,
 }
 
 /// Fair-share usage from before a run, in billing-seconds.
@@ -56,6 +58,8 @@ pub struct Inheritance {
 pub struct PastUsage {
     pub at: SimTime,
     pub of_users: Vec<(AssociationId, f64)>,
+    /// The time of the `sshare` that some of it comes from.
+    pub worked_back_from: Option<SimTime>,
 }
 
 /// What `sshare` printed for one user in one account.

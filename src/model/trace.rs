@@ -112,6 +112,10 @@ pub struct Label {
 }
 
 impl Ask {
+    pub fn is_exempt(&self) -> bool {
+        self.conditions.as_ref().and_then(|conditions| conditions.inheritance.as_ref()).is_some_and(|own| own.is_exempt)
+    }
+
     pub fn array(&self) -> Option<ArrayTask> {
         self.conditions.as_ref()?.array
     }

@@ -2,9 +2,12 @@
 
 use super::Results;
 use super::tables::Table;
-use super::units::{amount, duration, percent, share, thousands};
+use super::units::{amount, duration, percent, share, span, thousands};
 use crate::analysis::{CauseFigures, Estimate, GpuHours};
-use crate::model::Cause;
+use crate::formats::printable;
+use crate::model::{Attempt, Cause, JobId, Run, Seconds};
+
+const LONGEST_NAME: usize = 48;
 
 /// Waits this short are the scheduler's own rhythm.
 const NEGLIGIBLE_MEAN_WAIT: f64 = 30.0;
@@ -121,5 +124,27 @@ pub fn causes_table(causes: &[CauseFigures]) -> Table {
     Table {
         header: vec!["Cause", "Jobs", "Mean for those", "Share of waiting"],
         rows: causes.iter().map(row).collect(),
+    }
+}
+
+pub fn longest_waits(results: Results, most: usize) -> Table {
+    let Run { trace, ledger, .. } = results.first_run();
+    let counted = JobId::each(&trace.submitted_within(&results.runs.window));
+    let mut longest: Vec<_> =
+        counted.filter_map(|job| ledger.last_attempt(job)).filter(|attempt| attempt.wait() > Seconds::ZERO).collect();
+    longest.sort_by_key(|attempt| std::cmp::Reverse(attempt.wait()));
+    let row = |attempt: &&Attempt| {
+        let (job, waits) = (attempt.job, ledger.delays_of(attempt.job).iter().filter(|delay| delay.is_wait));
+        let cause = waits.max_by_key(|delay| delay.length).map_or(String::new(), |most| label(most.cause));
+        let names = [&trace.id_of(job), trace.name_of(job), &trace.users[trace.jobs[job].ask.user]];
+        names
+            .map(|name| printable(name).chars().take(LONGEST_NAME).collect())
+            .into_iter()
+            .chain([span(attempt.wait()), cause])
+            .collect()
+    };
+    Table {
+        header: vec!["Job", "Name", "User", "Wait", "Main cause"],
+        rows: longest.iter().take(most).map(row).collect(),
     }
 }

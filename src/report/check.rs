@@ -167,7 +167,7 @@ impl<'a> Check<'a> {
         let unsupported: Vec<_> =
             input.notes.keys.values().filter(|listed| listed.standing == Standing::Unsupported).collect();
         let mut lines = vec![format!(
-            "{} has {}, {} and {} in {}. As Slurm {}: {}, {} that cannot be modelled.",
+            "{} has {}, {} and {} in {}. As Slurm {}: {}, {} not modelled.",
             input.scenario.name,
             counted(site.cluster.nodes.len() as u64, "node"),
             counted(self.cpus(), "CPU"),
@@ -183,9 +183,8 @@ impl<'a> Check<'a> {
         for same in self.findings.chunk_by(|a, b| a.code == b.code) {
             lines.push(String::new());
             for Finding { code, message, fix, gpu_hours, origin, .. } in same.iter().take(MOST_OF_A_CODE) {
-                let affected = gpu_hours.map_or(String::new(), |hours| {
-                    format!(" It bears on {} GPU-hours of the trace.", amount(exactly(hours)))
-                });
+                let affected = gpu_hours
+                    .map_or(String::new(), |hours| format!(" GPU-hours affected: {}.", amount(exactly(hours))));
                 lines.push(hanging(&format!(" {code:<4}"), "     ", &format!("{origin}: {message}.{affected}")));
                 lines.push(hanging("     fix: ", "          ", fix));
             }

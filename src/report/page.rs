@@ -12,6 +12,7 @@ use crate::analysis::{AccountFigures, DeviceTimeline, SpeedRow, Timeline, Waits}
 const MOST_CHARTED_ACCOUNTS: usize = 15;
 const MOST_CHARTED_TYPES: usize = 12;
 const MOST_CHARTED_CAUSES: usize = 10;
+const LONGEST_WAITS_LISTED: usize = 8;
 const MOST_LISTED_ACCOUNTS: usize = 200;
 
 type AccountFigure<'a> = &'a dyn Fn(&AccountFigures) -> Option<f64>;
@@ -32,6 +33,8 @@ pub fn page(results: Results) -> Built<String> {
     sections.extend(each_device(results)?);
     sections.push(queue(results, &timeline)?);
     sections.extend([waits_by_account(results)?, waits_by_size(results)?, shares(results)?]);
+    let note = format!("For the story of one{}: gresim explain RUN_DIR JOB", in_first_run(results));
+    sections.extend(Section::of_table("The longest waits", note, causes::longest_waits(results, LONGEST_WAITS_LISTED)));
     let note = "Run time is that of a job alone on the device, against its stated one. The ratios are speeds: the card \
         against the one for which run times are stated, the slice against its card, and four jobs that take turns against one.";
     sections.extend(Section::of_table("Speeds", note.into(), super::speeds::table(&SpeedRow::all(&input.scenario))));

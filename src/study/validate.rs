@@ -16,8 +16,9 @@ pub struct Replay {
 
 pub fn replay(input: &Input, trace: &Trace, recording: &Recording, reference: bool) -> Replay {
     let site = &input.scenario.site;
-    // A table from the start of the replay is its input, and would agree for nothing.
-    let is_later = |time: SimTime| time > recording.warm_start.unwrap_or(trace.clock.start);
+    // A table from before the replay, or one that its usage was worked back from, would agree for nothing.
+    let source = site.past_usage.as_ref().and_then(|past| past.worked_back_from);
+    let is_later = |time: SimTime| time > recording.warm_start.unwrap_or(trace.clock.start) && Some(time) != source;
     let shares =
         input.recorded_shares.iter().filter(|table| table.time.is_some_and(is_later)).max_by_key(|table| table.time);
     let snapshots_at: Vec<_> = shares.and_then(|table| table.time).into_iter().collect();

@@ -1,6 +1,9 @@
 //! Tests that use the binary as a person would. They share one executable, which links once.
 
 mod bad_input;
+mod browser;
+mod causes;
+mod check;
 mod docs;
 mod generator;
 #[cfg(target_os = "linux")]
@@ -11,7 +14,11 @@ mod public_data;
 mod random_site;
 mod readers;
 mod recordings;
+mod sacct;
 mod scheduling;
+#[cfg(unix)]
+mod snapshot;
 mod speeds;
 mod stand_in;
 mod support;
+mod validate;

@@ -47,7 +47,7 @@ fn the_summary_fits_one_screen_and_json_is_one_object() {
     let (json, _) = desk.succeed(&format!("run {SHORT_LAB} --json"));
     assert_eq!(json, desk.read("results/lab/summary.json"));
     let page = desk.read("results/lab/report.html");
-    assert!(page.matches("<svg").count() == 7 && !page.contains("<script") && !page.contains("src="));
+    assert!(page.matches("<svg").count() == 10 && !page.contains("<script") && !page.contains("src="));
 }
 
 #[test]

@@ -167,3 +167,37 @@ fn no_device_core_or_byte_is_held_twice_and_gpu_seconds_add_up() {
         assert!((started.iter().map(card_seconds).sum::<f64>() - reported).abs() < 1e-3, "seed {seed}");
     });
 }
+
+#[test]
+fn causes_add_up_to_each_wait_and_gpu_hours_to_capacity_and_watching_changes_no_start() {
+    seeds(80).for_each(|seed| {
+        let desk = desk_with(&RandomSite::new(seed + 2_000_000, true, 70));
+        let arguments = format!(
+            "site.toml --trace jobs.txt --policy {}",
+            ["slurm", "slurm", "slurm", "easy", "fcfs"][seed as usize % 5]
+        );
+        let (unobserved, jobs) = (desk.run(&format!("{arguments} --no-report")), desk.run(&arguments));
+        let mut seconds = BTreeMap::<_, i64>::new();
+        for row in desk.rows("causes.csv") {
+            assert!(number(&row, "seconds") > 0, "seed {seed}: {row:?}");
+            *seconds.entry((row["name"].clone(), number(&row, "is_wait"))).or_default() += number(&row, "seconds");
+        }
+        for (name, job) in jobs.iter().filter(|(_, job)| !job["start"].is_empty()) {
+            let total = |is_wait| seconds.get(&(name.clone(), is_wait)).copied().unwrap_or(0);
+            assert_eq!(total(1), number(job, "start") - number(job, "eligible"), "seed {seed}: {job:?}");
+            assert!(
+                job["attempts"] != "1" || total(0) == number(job, "eligible") - number(job, "submit"),
+                "seed {seed}: {job:?}"
+            );
+            assert_eq!(
+                (&job["start"], &job["gpus"]),
+                (&unobserved[name]["start"], &unobserved[name]["gpus"]),
+                "seed {seed}"
+            );
+        }
+        let hours = &desk.summary()["gpu_hours"];
+        let parts = ["busy", "allocated_idle", "allocated_unknown", "stranded", "reserved", "down", "free"];
+        let total: f64 = parts.iter().map(|part| hours[part].as_f64().unwrap()).sum();
+        assert!((total - hours["capacity"].as_f64().unwrap()).abs() < 1e-6, "seed {seed}: {hours}");
+    });
+}

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::support::{Desk, Row, number};
+use crate::support::{Desk, Row, number, repository};
 
 fn data(name: &str) -> PathBuf {
     PathBuf::from(std::env::var("GRESIM_DATA").expect("set GRESIM_DATA")).join(name)
@@ -55,11 +55,99 @@ fn real_sites_load_with_their_own_totals() {
         ("shine", 5, 38),
         ("quarkylab", 1, 1),
         ("turaga-lab", 8, 64),
+        ("hfcluster", 1, 8),
+        ("tennessee-icl", 0, 0),
     ] {
-        let desk = Desk::new();
-        desk.write("jobs.txt", "0 u 60 -J job")
-            .run(&format!("--slurm '{}' --trace jobs.txt", data("slurm").join(site).display()));
-        let hardware = &desk.summary()["hardware"];
-        assert_eq!([&hardware["nodes"], &hardware["schedulable_devices"]], [nodes, gpus], "{site}");
+        let found = Desk::new().json(&format!("check --slurm '{}'", data("slurm").join(site).display()));
+        assert_eq!([&found["nodes"], &found["gpus"]], [nodes, gpus], "{site}");
     }
+}
+
+#[test]
+#[ignore = "needs GRESIM_DATA"]
+fn real_exports_are_read_row_by_row_or_refused_with_their_cause() {
+    let fox = "--fields JobID,JobIDRaw,User,Account,State,Start,End,AveCPU,AveDiskRead,AveDiskWrite,AveRSS,AveVMSize,ElapsedRaw,\
+        ExitCode,Layout,MaxRSS,MaxVMSize,MinCPU,ReqCPUS,ReqMem,ReqNodes,Reservation,Submit,Suspended,SystemCPU,TimelimitRaw,UserCPU,\
+        NodeList,Partition,AllocTRES,Priority,JobName";
+    let buffalo = "--fields JobID,JobIDRaw,Cluster,Partition,QOS,Account,Group,GID,User,UID,Submit,Eligible,Start,End,Elapsed,\
+        ExitCode,State,NNodes,NCPUS,ReqCPUS,ReqMem,ReqTRES,AllocTRES,Timelimit,NodeList,JobName";
+    let (desk, check) = (Desk::new(), |name: &str| format!("check --trace '{}'", data("sacct").join(name).display()));
+    for (name, flags, rows, jobs_with_gpus) in [
+        ("fox-noheader.txt", fox, 301, 65),
+        ("buffalo-arrays-noheader.txt", buffalo, 10, 1),
+        ("aalto-reqgres-2019.txt", "", 5, 0),
+        ("eagle-comma.csv", "", 1000, 4),
+        ("graham-comma-quoted.csv", "", 1272, 1272),
+        ("meta-invalid-utf8.txt", "", 11, 2),
+        ("meta-multiline-delimiter.txt", "", 6, 2),
+        ("mila-sacct-23.11.json", "", 1, 1),
+    ] {
+        let found = desk.json(&format!("{} {flags}", check(name)));
+        let left_out: u64 =
+            found["trace_rows"]["left_out"].as_object().unwrap().values().filter_map(|rows| rows.as_u64()).sum();
+        assert_eq!(found["trace_rows"]["used"].as_u64().unwrap() + left_out, rows, "{name}");
+        assert_eq!(found["trace"]["jobs_with_gpus"], jobs_with_gpus, "{name}");
+        assert!((flags != fox || found["trace"]["gpus"] == 83) && (!name.ends_with(".csv") || left_out == 0), "{name}");
+    }
+    for (name, cause) in
+        [("beluga-parsable.txt", "Submit"), ("fixed-width.txt", "Submit"), ("meta-all-fields-2020.txt", "steps")]
+    {
+        assert!(desk.refuse(&check(name)).contains(cause), "{name}");
+    }
+}
+
+#[test]
+#[ignore = "needs GRESIM_DATA"]
+fn real_output_of_scontrol_and_sacctmgr_stands_in_for_a_sites_files() {
+    let folder = |files: &[(&str, &str)]| {
+        let desk = Desk::new();
+        desk.write("config.txt", std::fs::read(data("sacct/meta-scontrol-config.txt")).unwrap());
+        files
+            .iter()
+            .for_each(|(name, source)| _ = desk.write(name, std::fs::read(data("sacct").join(source)).unwrap()));
+        desk
+    };
+    for (files, nodes, gpus, partitions) in [
+        (&[("nodes.txt", "mila-scontrol-nodes.txt"), ("qos.txt", "meta-sacctmgr-qos.txt")][..], 2, 16, 1),
+        (
+            &[("nodes.txt", "cpu-site-scontrol-nodes-oneline.txt"), ("partitions.txt", "meta-scontrol-partitions.txt")],
+            35,
+            0,
+            8,
+        ),
+        (
+            &[("nodes.json", "talapas-rest-nodes.json"), ("partitions.json", "talapas-rest-partitions.json")],
+            12,
+            16 + 63,
+            5,
+        ),
+        (&[("partitions.txt", "owens-scontrol-partitions.txt")], 0, 0, 15),
+    ] {
+        let found = folder(files).json("check --slurm .");
+        assert_eq!(
+            (&found["nodes"], &found["gpus"], found["partitions"].as_array().unwrap().len()),
+            (&nodes.into(), &gpus.into(), partitions)
+        );
+    }
+    for (name, source, cause) in [
+        ("qos.txt", "ulhpc-sacctmgr-qos-fixed.txt", "cut short"),
+        ("accounts.cfg", "buffalo-sacctmgr-commands.txt", "commands for sacctmgr"),
+        ("sshare.txt", "diku-sshare-fixed.txt", "Account, User and RawUsage"),
+    ] {
+        assert!(folder(&[(name, source)]).refuse("check --slurm .").contains(cause), "{source}");
+    }
+}
+
+#[test]
+#[ignore = "needs GRESIM_DATA"]
+fn lonestar6_has_the_february_that_its_source_describes() {
+    let (site, log) = (repository().join("traces/lonestar6.toml"), data("traces/tacc-lonestar6-a100/ls6-a100.log"));
+    let found = Desk::new().json(&format!("validate '{}' --trace '{}'", site.display(), log.display()));
+    let (recorded, adjusted) = (&found["adjusted"]["wait_seconds"]["recorded"], &found["adjusted"]);
+    assert!(
+        recorded["jobs"] == 4159 && (recorded["mean"].as_f64().unwrap() / 3600.0 - 9.37).abs() < 0.005,
+        "{recorded}"
+    );
+    // That of plain EASY with the same limits.
+    assert!(found["rank_correlation"].as_f64() > Some(0.46) && adjusted["rank_correlation"].as_f64() > Some(0.46));
 }

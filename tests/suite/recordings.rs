@@ -18,11 +18,11 @@ fn folders_in(folder: &Path) -> Vec<PathBuf> {
     folders
 }
 
-fn cases() -> Vec<PathBuf> {
+pub fn cases() -> Vec<PathBuf> {
     folders_in(&repository().join("tests/oracle/cases")).iter().flat_map(|version| folders_in(version)).collect()
 }
 
-fn is_mix(case: &Path) -> bool {
+pub fn is_mix(case: &Path) -> bool {
     case.file_name().unwrap().to_string_lossy().starts_with("mix-")
 }
 

@@ -110,6 +110,10 @@ impl Desk {
         by_name(self.rows("jobs.csv"))
     }
 
+    pub fn json(&self, arguments: &str) -> serde_json::Value {
+        serde_json::from_str(&self.succeed(&format!("{arguments} --json")).0).unwrap()
+    }
+
     pub fn rows(&self, name: &str) -> Vec<Row> {
         read_rows(&self.path("out").join(name))
     }

@@ -8,7 +8,9 @@ use std::ops::Range;
 
 pub use self::caps::{Cap, Measure};
 pub use self::outages::Absence;
-use crate::model::{Cause, IdVec, JobId, NodeId, NodeListId, PartitionId, Recording, Run, Seconds, SimTime, UserId};
+use crate::model::{
+    Cause, IdVec, JobId, NodeId, NodeListId, Outcome, PartitionId, Reason, Recording, Run, Seconds, SimTime, UserId,
+};
 use crate::sched::Quoter;
 
 /// A job that starts this soon after another's end is taken to have waited for it.
@@ -18,6 +20,8 @@ const REAL_WAIT: Seconds = Seconds(600);
 pub struct Evidence {
     pub caps: Vec<Cap>,
     pub absences: Vec<Absence>,
+    /// The ids of the few jobs that ran although the stated limits would never let them.
+    pub exceptions: Vec<String>,
     /// The share of recorded waiting in jobs that started as soon as another of their user's ended, with room to spare.
     pub waited_for_own_job: f64,
 }
@@ -165,6 +169,22 @@ impl Evidence {
         let all_waiting: i64 =
             jobs.iter().filter(|job| job.eligible >= window.start).map(|job| (job.start - job.eligible).0).sum();
         let absences = outages::find(site, &jobs, &witnesses, &pools, nodes, window);
-        Self { caps, absences, waited_for_own_job: followed as f64 / all_waiting.max(1) as f64 }
+        let is_forbidden = |&job: &JobId| {
+            let fate = ledger.jobs[job];
+            let by_limit = matches!(
+                fate.reason,
+                Some(Reason::Limit(..) | Reason::PartitionTimeLimit | Reason::PartitionNodeLimit)
+            );
+            by_limit
+                && matches!(fate.outcome, Outcome::Pending | Outcome::Rejected)
+                && recording.jobs[job].start.is_some()
+        };
+        let mut exceptions: Vec<_> =
+            trace.jobs.ids().filter(is_forbidden).map(|job| trace.id_of(job).into_owned()).collect();
+        // More than a few are no exceptions, but a sign that the limit was another then.
+        if exceptions.len() * 50 > jobs.len() {
+            exceptions.clear();
+        }
+        Self { caps, absences, exceptions, waited_for_own_job: followed as f64 / all_waiting.max(1) as f64 }
     }
 }

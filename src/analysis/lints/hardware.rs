@@ -23,7 +23,9 @@ impl<'a> Linter<'a> {
     fn defaults(&mut self, id: PartitionId, partition: &'a Partition) {
         let (defaults, name, tracks_memory) =
             (partition.defaults, &partition.name, self.site.policy.selection.tracks_memory);
-        if tracks_memory && defaults.memory.is_none() && defaults.memory_per_gpu.is_none() && partition.nodes.len() > 0
+        if tracks_memory
+            && defaults.memory.is_none()
+            && self.nodes_of(partition).any(|node| node.devices.is_empty() || defaults.memory_per_gpu.is_none())
         {
             let message = format!(
                 "memory is scheduled and {name} has no default for it, so a job without --mem takes a whole node's"

@@ -23,7 +23,11 @@ impl Linter<'_> {
             );
             self.add(
                 "L9",
-                at(&["PriorityWeightQOS"]),
+                if (self.written)(&["PriorityWeightQOS"]).is_some() {
+                    at(&["PriorityWeightQOS"])
+                } else {
+                    at(&["qos", &qos.name])
+                },
                 message,
                 "set PriorityWeightQOS, under priority/multifactor",
                 |_| true,

@@ -14,7 +14,7 @@ use crate::report::units::{duration, exactly, moment, span, thousands, time_unit
 
 const MOST_CHARTED: usize = 15;
 const MOST_LISTED: usize = 100;
-const SERIES: [&str; 3] = ["recorded", "simulated", "simulated with evident caps and outages"];
+const SERIES: [&str; 3] = ["recorded", "simulated", "simulated with what the recording shows"];
 
 pub fn page(all: Validation) -> Built<String> {
     let (own, in_use) = (&all.plain.agreement, &all.plain.agreement.in_use);

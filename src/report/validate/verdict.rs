@@ -2,7 +2,7 @@
 
 use super::Validation;
 use crate::analysis::{Absence, Agreement, Cap, Evidence, Measure, WaitPair};
-use crate::formats::{EXPORT, Standing};
+use crate::formats::Standing;
 use crate::model::Seconds;
 use crate::report::units::{counted, moment, seconds, share, some_of, span, thousands};
 
@@ -74,7 +74,7 @@ pub fn sentences(own: &Agreement) -> Vec<String> {
 
 pub fn adjusted(own: &Agreement) -> String {
     format!(
-        "With those caps and outages, which twin.toml holds for further studies: {} {} They come from this same recording, so ask the site whether they are true.",
+        "twin.toml adds what the recording shows, for further studies. With that: {} {} The additions come from this same recording, so check that they are true.",
         figures(own),
         trust(own)
     )
@@ -114,7 +114,7 @@ pub fn leads(all: Validation) -> Vec<String> {
     }
     if !all.recording.has_eligible {
         leads.push(format!(
-            "The trace has no Eligible, so recorded waits include holds and dependencies: {} of the waiting ended just as another job of the same user did, with room to spare. Export with: {EXPORT}",
+            "The trace has no Eligible, so recorded waits include holds and dependencies: {} of the waiting ended just as another job of the same user did, with room to spare. A snapshot has that field.",
             share(evidence.waited_for_own_job)
         ));
     }

@@ -143,14 +143,21 @@ impl Slurm<'_> {
         if (partition.root_only && submission.user != "root") || (needs_reservation && request.reservation.is_none()) {
             return Err(Reason::AccessDenied);
         }
-        let scope = self.limits.scope(submission.ask.user, standing.association, standing.qos, partition.qos);
+        let is_exempt = submission.ask.is_exempt();
+        let scope = self.limits.scope((!is_exempt).then_some((
+            submission.ask.user,
+            standing.association,
+            standing.qos,
+            partition.qos,
+        )));
         let implied = || self.limits.implied_time_limit(scope, &self.shapes[shape].asked).min(partition.max_time);
         let limit = submission.ask.time_limit.or(partition.default_time).unwrap_or_else(implied).round_up_to_minutes();
         let mut terms = Terms { shape, scope, limit, reservation: None };
         if request.time_min.is_some_and(|least| least <= partition.max_time) {
             terms.limit = limit.min(partition.max_time);
         }
-        let broken = self.broken_partition_limit(standing, &terms);
+        let broken =
+            if is_exempt { self.shapes[shape].too_large } else { self.broken_partition_limit(standing, &terms) };
         match broken {
             Some(reason) if self.site.policy.enforce_partition_limits != EnforcePartitionLimits::No => Err(reason),
             _ => Ok(Choice {

@@ -22,7 +22,10 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
         notes.warn(heading.problem(cause, "allow for this when you read the result"));
     }
     let mut fates = RowFates { reasons: vec!["repeated"; rows.used as usize], rows };
-    drop_repeats(&mut attempts, &labels);
+    if !drop_repeats(&mut attempts, &labels) {
+        let cause = "jobs that ran side by side share an id, as array tasks do in some exports, so no row is taken for a repeat";
+        notes.warn(heading.problem(cause, "if exports overlap here, remove the repeated rows first"));
+    }
     let times = attempts.iter().flat_map(|attempt| [attempt.submit, attempt.recorded.end]);
     let ends = times.filter(|&time| time < SimTime::NEVER).max().unwrap_or_default();
     let first_submit = attempts.first().map_or(SimTime::NEVER, |first| first.submit);
@@ -101,7 +104,8 @@ impl RowFates {
 }
 
 /// Overlapping exports show one attempt several times, each further on. The furthest is kept.
-fn drop_repeats(attempts: &mut Vec<Attempt>, labels: &str) {
+/// Tells whether ids tell attempts apart, without which none is dropped.
+fn drop_repeats(attempts: &mut Vec<Attempt>, labels: &str) -> bool {
     let id = |attempt: &Attempt| &labels[attempt.id.clone()];
     let progress = |Attempt { recorded, work, .. }: &Attempt| {
         (
@@ -115,11 +119,17 @@ fn drop_repeats(attempts: &mut Vec<Attempt>, labels: &str) {
         (a.submit, a.numbers).cmp(&(b.submit, b.numbers)).then_with(|| (id(a), progress(a)).cmp(&(id(b), progress(b))))
     };
     attempts.sort_by(order);
-    attempts.dedup_by(|later, kept| {
+    let is_same = |later: &Attempt, kept: &Attempt| {
         later.submit == kept.submit
             && later.recorded.start.is_none_or(|start| Some(start) == kept.recorded.start)
             && id(later) == id(kept)
-    });
+    };
+    let ends_twice =
+        |[a, b]: &[Attempt; 2]| is_same(b, a) && a.is_over && b.is_over && a.recorded.end != b.recorded.end;
+    // A spoilt row or two is no reason to count overlapping exports twice.
+    let are_distinct = attempts.array_windows().filter(|pair| ends_twice(pair)).count() * 20 <= attempts.len();
+    attempts.dedup_by(|later, kept| are_distinct && is_same(later, kept));
+    are_distinct
 }
 
 /// sacct's `-S` keeps only jobs that had not ended by then. So in a long trace a few early jobs, none of which ends for

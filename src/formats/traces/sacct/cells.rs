@@ -59,7 +59,11 @@ impl Mender {
     fn read(&mut self, line: u64, row: &StringRecord, reader: &mut Reader) -> Parsed<()> {
         let is_text = |column: usize| self.free_text.contains(&column);
         match &self.separator {
-            _ if row.len() >= self.width && row.iter().skip(self.width).all(str::is_empty) => reader.add(row),
+            _ if (self.width..=self.full_width).contains(&row.len())
+                && row.iter().skip(self.width).all(str::is_empty) =>
+            {
+                reader.add(row)
+            }
             _ if row.len() < self.width && is_text(self.width - 1) && !reader.begins_like_a_job(row) => {
                 reader.rows.leave_out("further lines of a field");
                 Ok(())

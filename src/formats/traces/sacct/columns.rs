@@ -45,17 +45,17 @@ impl Columns {
         let gpus = own.held.or(own.asked).or(own.gres).or(own.gpus);
         let needed = [
             (own.submit, "Submit"),
-            (run_time, "Start and End, or Elapsed"),
+            (run_time, "Elapsed (or Start and End)"),
             (gpus.or(own.cpus).or(own.nodes), "AllocTRES"),
         ];
         let missing: Vec<_> = needed.iter().filter(|(column, _)| column.is_none()).map(|(_, field)| *field).collect();
         if !missing.is_empty() {
-            return Err(heading.problem(format!("a replay needs the field {}", missing.join("; and ")), fix));
+            return Err(heading.problem(format!("a replay needs the field {}", missing.join(", the field ")), fix));
         }
         for (column, cause) in [
             (own.user, "there is no User field, so all jobs count as one user's"),
             (own.limit.or(own.limit_seconds), "there is no Timelimit field, so jobs get their partition's default"),
-            (gpus, "there is no AllocTRES field, so no job asks for a GPU"),
+            (gpus, "there is no AllocTRES field, so jobs have GPUs only where they take whole nodes"),
         ] {
             column.is_none().then(|| notes.warn(heading.problem(cause, &fix)));
         }

@@ -26,6 +26,8 @@ pub struct Attempt {
     /// Counts the rows, of which one can stand for many tasks.
     pub row: u32,
     pub submit: SimTime,
+    /// Whether the row shows it as ended.
+    pub is_over: bool,
     pub ask: Ask,
     pub work: Work,
     pub recorded: Recorded,
@@ -186,6 +188,7 @@ impl Reader {
             Some(&id) => id,
             None => *self.node_list_ids.entry(list.into()).or_insert(self.node_lists.push(list.into())),
         });
+        let is_over = end.is_some() && !never_started && !state.eq_ignore_ascii_case("RUNNING");
         let left_queue = end.filter(|_| exit != Outcome::Pending).unwrap_or(SimTime::NEVER);
         let end = start.map_or(left_queue, |start| start + run_time);
         let attempt = Attempt {
@@ -194,6 +197,7 @@ impl Reader {
             numbers: (job.split('+').next().and_then(|job| job.parse().ok()), index.parse().ok()),
             row: self.rows.used as u32,
             submit,
+            is_over,
             ask: Ask {
                 user: self.builder.user(cells.known(columns.user).unwrap_or("unknown")),
                 account: cells.known(columns.account).map(|account| self.builder.account(account)),

@@ -35,7 +35,7 @@ pub type Verdict = Option<(Stage, Reason)>;
 pub struct Limits<'a> {
     site: &'a Site,
     scopes: IdVec<ScopeId, Scope>,
-    scope_ids: FxHashMap<ScopeKey, ScopeId>,
+    scope_ids: FxHashMap<Option<ScopeKey>, ScopeId>,
     tallies: IdVec<TallyId, Tally>,
     tally_ids: FxHashMap<TallyKey, TallyId>,
     /// Whether any limit is on minutes, which few sites need counted.

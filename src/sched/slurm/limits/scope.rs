@@ -20,7 +20,7 @@ pub(super) struct Scope {
     pub time_factor: f64,
 }
 
-pub(super) type ScopeKey = (UserId, Option<AssociationId>, QosId, Option<QosId>);
+pub type ScopeKey = (UserId, Option<AssociationId>, QosId, Option<QosId>);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum TallyKey {
@@ -39,16 +39,11 @@ pub fn qos_order(site: &Site, job: QosId, partition: Option<QosId>) -> impl Iter
 }
 
 impl Limits<'_> {
-    pub fn scope(
-        &mut self,
-        user: UserId,
-        association: Option<AssociationId>,
-        qos: QosId,
-        partition_qos: Option<QosId>,
-    ) -> ScopeId {
-        let key = (user, association, qos, partition_qos);
+    /// `None` for jobs that no limit applies to.
+    pub fn scope(&mut self, key: Option<ScopeKey>) -> ScopeId {
         self.scope_ids.get(&key).copied().unwrap_or_else(|| {
-            let scope = if self.site.policy.enforce.limits { self.new_scope(key) } else { Scope::default() };
+            let scope =
+                key.filter(|_| self.site.policy.enforce.limits).map(|key| self.new_scope(key)).unwrap_or_default();
             *self.scope_ids.entry(key).or_insert(self.scopes.push(scope))
         })
     }
