@@ -18,4 +18,4 @@ pub use demand::*;
 pub use node_state::{Allocation, Grant, NodeState};
 pub use offer::has_room;
 pub use placer::Placer;
-pub use shortage::shortage;
+pub use shortage::{gpus_needed_and_free, shortage};

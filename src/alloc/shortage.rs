@@ -5,15 +5,31 @@ use super::offer::may_join;
 use super::{Demand, GpuCount, NodeState, has_room};
 use crate::model::{Cause, Cluster, IdVec, NodeId, NodeSet};
 
-/// For a demand that cannot be placed on `nodes`. Those with no device left to give may be left out.
-pub fn shortage(cluster: &Cluster, demand: &Demand, nodes: &NodeSet, states: &IdVec<NodeId, NodeState>) -> Cause {
-    let least = demand.least_gpus().max(1);
-    let needed = match (demand.gpus.as_ref().map(|gpus| gpus.count), demand.tasks) {
-        (None, _) if demand.shares.is_none() => return Cause::NoFreeCores,
+/// The GPUs that the demand needs at least, and the idle ones of its type on `nodes`.
+pub fn gpus_needed_and_free(
+    cluster: &Cluster,
+    demand: &Demand,
+    nodes: &NodeSet,
+    states: &IdVec<NodeId, NodeState>,
+) -> (u32, u32) {
+    let usable = nodes.iter().filter_map(|id| usable_gpus(demand, &cluster.nodes[id], &states[id]));
+    (devices_needed(demand), usable.map(|devices| devices.len()).sum())
+}
+
+fn devices_needed(demand: &Demand) -> u32 {
+    match (demand.gpus.as_ref().map(|gpus| gpus.count), demand.tasks) {
         (Some(GpuCount::PerJob(count)), _) => count,
         (Some(GpuCount::PerTask(each)), Some(tasks)) => each.saturating_mul(tasks),
-        _ => least.saturating_mul(demand.nodes.min),
-    };
+        _ => demand.least_gpus().max(1).saturating_mul(demand.nodes.min),
+    }
+}
+
+/// For a demand that cannot be placed on `nodes`. Those with no device left to give may be left out.
+pub fn shortage(cluster: &Cluster, demand: &Demand, nodes: &NodeSet, states: &IdVec<NodeId, NodeState>) -> Cause {
+    if demand.gpus.is_none() && demand.shares.is_none() {
+        return Cause::NoFreeCores;
+    }
+    let (least, needed) = (demand.least_gpus().max(1), devices_needed(demand));
     let (mut free, mut roomy, mut lack_cores, mut lack_memory) = (0, 0, 0, 0);
     for id in nodes.iter() {
         let (node, state) = (&cluster.nodes[id], &states[id]);

@@ -60,7 +60,7 @@ pub fn capacity_or_policy(Results { runs, .. }: Results) -> Option<String> {
         .filter(|(part, _)| *part >= 0.005)
         .map(|(part, what): (_, String)| format!("for {} {what}", share(part)))
         .collect();
-    Some(format!("{answer}: {}.", parts.join(", ")))
+    Some(format!("{answer}{}: {}.", if runs.figures.len() > 1 { " in the first run" } else { "" }, parts.join(", ")))
 }
 
 type Heading = (&'static str, fn(&GpuHours) -> f64);

@@ -51,8 +51,14 @@ pub fn story(site: &Site, trace: &Trace, job: JobId, ledger: Ledger) -> Story {
         }
         None => SimTime::NEVER,
     };
-    let ladders =
-        if must_start_by < trace.jobs[job].submit { Vec::new() } else { ladders(site, trace, job, &as_submitted) };
+    // On a slower card it runs for longer than its trace says.
+    let run_time =
+        ledger.last_attempt(job).map_or(Seconds::ZERO, |attempt| attempt.elapsed()).max(trace.jobs[job].work.run_time);
+    let ladders = if must_start_by < trace.jobs[job].submit {
+        Vec::new()
+    } else {
+        ladders(site, trace, job, &as_submitted, run_time)
+    };
     let attempts_before = ledger.attempts.iter().filter(|attempt| attempt.job == job).count().saturating_sub(1);
     let prove = |variant: &Variant| {
         let start = start_of(site, trace, job, variant, must_start_by).get(attempts_before).copied()?;
@@ -99,7 +105,7 @@ fn reductions(amount: u64) -> Vec<u64> {
 }
 
 /// Each kind of change, from the one that costs the user least, with its steps from the mildest.
-fn ladders(site: &Site, trace: &Trace, job: JobId, own: &Variant) -> Vec<Vec<Variant>> {
+fn ladders(site: &Site, trace: &Trace, job: JobId, own: &Variant, run_time: Seconds) -> Vec<Vec<Variant>> {
     let edit = |gets_less, change: &dyn Fn(&mut Request)| {
         let mut variant = Variant { gets_less, ..own.clone() };
         change(&mut variant.request);
@@ -113,7 +119,7 @@ fn ladders(site: &Site, trace: &Trace, job: JobId, own: &Variant) -> Vec<Vec<Var
         .chain(own.request.partitions.iter().filter_map(|name| site.partition_named(name)));
     let partition = listed.chain(site.default_partition).next().map(|id| &site.partitions[id]);
 
-    let needed = (trace.jobs[job].work.run_time + Seconds::ONE).round_up_to_minutes();
+    let needed = (run_time + Seconds::ONE).round_up_to_minutes();
     let limit =
         own.time_limit.or(partition.map(|own| own.default_time.unwrap_or(own.max_time))).unwrap_or(Seconds::UNLIMITED);
     let round = [2880, 1440, 720, 480, 240, 120, 60, 30, 10].map(|minutes| Seconds::MINUTE * minutes);

@@ -8,6 +8,9 @@ const SITE: &str = "AccountingStorageEnforce = 'limits'\nAccountingStorageTRES =
     SchedulerParameters = 'bf_interval=1,bf_resolution=1,batch_sched_delay=0'
     nodes.n = { count = 2, cores = 8, memory = '8G', cards = [{ model = 'l4', count = 4 }] }\n";
 
+/// A job starts at the next pass of a scheduler, and the jobs before it at theirs. Together that adds at most this.
+const A_PASS: i64 = 4;
+
 fn played(settings: &str, jobs: &str) -> Desk {
     let desk = Desk::new();
     desk.write("site.toml", format!("{SITE}{settings}")).write("jobs.txt", jobs).run("site.toml --trace jobs.txt");
@@ -45,10 +48,23 @@ fn each_cause_is_told_from_the_others() {
             "reservation.r = { StartTime = '300s', EndTime = '600s', Nodes = 'n', Users = 'c' }",
             String::new(),
         ),
-        ("nodes_down", "outage = [{ nodes = 'n', from = '1s', until = '600s' }]", String::new()),
+        (
+            "nodes_down",
+            "nodes.m = { cores = 8, memory = '8G' }\npartition.p = { Nodes = 'n', Default = 'YES' }\noutage = [{ nodes = 'n', from = '1s', until = '600s' }]",
+            String::new(),
+        ),
     ] {
         let causes = causes_of_x(&played(settings, &format!("{x}{before}")));
-        assert!(causes.get(cause).is_some_and(|seconds| (498..=500).contains(seconds)), "{cause}: {causes:?}");
+        assert!(causes.get(cause).is_some_and(|seconds| (seconds - 500).abs() <= A_PASS), "{cause}: {causes:?}");
+    }
+}
+
+#[test]
+fn idle_cards_explain_only_as_many_waits_as_they_could_end() {
+    let ahead = "0 a 600 -J cores -N 2 -c 8 -t 10\n50 c 1 -J first -t 1 -N 2 --gres=gpu:3\n";
+    for (gpus, cause) in [(2, "stranded_by_cores"), (3, "priority")] {
+        let causes = causes_of_x(&played("", &format!("{ahead}100 b 60 -J x -t 1 --gres=gpu:{gpus}")));
+        assert!(causes.get(cause).is_some_and(|seconds| (seconds - 500).abs() <= A_PASS), "{cause}: {causes:?}");
     }
 }
 
@@ -57,7 +73,7 @@ fn time_before_a_job_is_eligible_has_a_cause_but_is_no_wait() {
     let desk = played("", "0 a 600 -J first -t 10\n100 a 60 -J x -t 5 --dependency=afterok:first");
     let rows = desk.rows("causes.csv");
     let row = rows.iter().find(|row| row["cause"] == "dependency").unwrap();
-    assert_eq!((number(row, "seconds"), number(row, "is_wait")), (500, 0));
+    assert!((number(row, "seconds") - 500).abs() <= A_PASS && row["is_wait"] == "0", "{row:?}");
     assert_eq!(desk.json("explain out x")["stretches"][0]["in_the_way"][0], "1");
 }
 

@@ -137,7 +137,7 @@ fn each_mistake_is_found_where_it_is_written_and_not_once_it_is_mended() {
 #[test]
 fn with_a_trace_a_finding_has_its_gpu_hours_and_two_more_mistakes_show() {
     let desk = site_with(&[SLICES, BOTH_NODES, ("gres/gpu=2", "")]);
-    desk.write("jobs.txt", "0 ann 1800 --gres=gpu:1g.18gb:2 -t 60\n0 ann 3600 --gres=gpu:h200_nvl:3 -t 90\n9 ann 900 --gres=gpu:h200_nvl:4 -t 90\n9 ann 900 --gres=gpu:h200_nvl:4 -t 90\n");
+    desk.write("jobs.txt", "0 ann 1800 --gres=gpu:1g.18gb:2 -t 60\n5 ann 3600 --gres=gpu:h200_nvl:3 -t 90\n20 ann 900 --gres=gpu:h200_nvl:4 -t 90\n20 ann 900 --gres=gpu:h200_nvl:4 -t 90\n");
     // Two sevenths of a card for half an hour.
     assert!((findings(&desk, "L18", "--trace jobs.txt")[0]["gpu_hours"].as_f64().unwrap() - 1.0 / 7.0).abs() < 1e-9);
     assert!(findings(&desk, "L18", "").is_empty());

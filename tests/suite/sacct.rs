@@ -49,9 +49,10 @@ fn every_form_of_an_export_gives_the_same_jobs() {
     ];
     let expected = replay(&clean, "");
     assert_eq!(
-        (expected["train"]["gpus"].as_str(), number(&expected["sweep_1"], "start")),
-        ("n1:0,1;n2:0,1", TEN_O_CLOCK + 3600)
+        (expected["train"]["gpus"].as_str(), number(&expected["sweep_1"], "submit")),
+        ("n1:0,1;n2:0,1", TEN_O_CLOCK + 1800)
     );
+    assert_eq!(number(&expected["sweep_1"], "end") - number(&expected["sweep_1"], "start"), 600);
     for (form, text, flags) in [
         ("no header", ROWS.into(), format!("--fields {}", FIELDS.replace("JobName", "JobName%30"))),
         ("bare commas", clean.replace('|', ","), String::new()),

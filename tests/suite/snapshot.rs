@@ -63,7 +63,7 @@ fn it_runs_only_the_reading_commands_that_it_prints_and_keeps_only_what_a_twin_n
         text.contains("|sbatch --partition=genomics --nice=5|") && text.contains("Account - 'genomics':Fairshare='7'"),
         "{text}"
     );
-    let jobs = desk.run("--slurm site");
+    let jobs = desk.run("--slurm site --from 0");
     assert_eq!((jobs.len(), jobs["secret/plan"]["gpus"].as_str()), (1, "n1:0"));
     assert!(desk.summary()["gpu_hours"]["busy"].as_f64() > Some(0.0));
 }
@@ -75,7 +75,7 @@ fn pseudonyms_hide_every_name_and_follow_the_key() {
         desk.succeed(&format!("snapshot --out site --pseudonyms {flags}"));
         let text = all_text(&desk, "site");
         assert!(["zorro", "genomics", "secret"].iter().all(|name| !text.contains(name)), "{text}");
-        let job = desk.run("--slurm site").into_values().next().unwrap();
+        let job = desk.run("--slurm site --from 0").into_values().next().unwrap();
         assert_eq!(job["outcome"], "cancelled");
         job["user"].clone()
     };

@@ -3,16 +3,19 @@
 use rustc_hash::FxHashMap;
 
 use super::Slurm;
-use super::logs::{Logs, Stall};
+use super::claims::Claim;
+use super::logs::Logs;
 use super::record::Terms;
 use super::shapes::ShapeId;
-use crate::alloc::shortage;
+use crate::alloc::{gpus_needed_and_free, shortage};
 use crate::model::{Cause, Cluster, Id, NodeSet, Reason};
+
+type Room = (Cause, Option<Claim>);
 
 /// What each shape lacks, kept until a node changes.
 pub struct Rooms {
-    /// `None` for a shape that fits, with the count of changes for which that was found.
-    lacks: Vec<Option<(usize, Option<Cause>)>>,
+    /// With the count of changes for which it was found.
+    of_shape: Vec<Option<(usize, Room)>>,
     with_idle_device: NodeSet,
     seen_changes: usize,
 }
@@ -20,53 +23,48 @@ pub struct Rooms {
 impl Rooms {
     pub fn new(cluster: &Cluster) -> Self {
         let with_idle_device = cluster.nodes_where(|node| !node.devices.is_empty());
-        Self { lacks: Vec::new(), with_idle_device, seen_changes: 0 }
+        Self { of_shape: Vec::new(), with_idle_device, seen_changes: 0 }
     }
 
     pub fn forget(&mut self) {
-        self.lacks.clear();
+        self.of_shape.clear();
     }
 }
 
 impl Slurm<'_> {
     /// For a job that is not first in line. One that fits counts as not reached.
-    pub(super) fn cause(&mut self, rooms: &mut Rooms, terms: &Terms, holdup: Option<Reason>) -> Cause {
+    pub(super) fn cause(&mut self, rooms: &mut Rooms, terms: &Terms, holdup: Option<Reason>) -> (Cause, Option<Claim>) {
         let shape = terms.shape;
+        let usable = |this: &Self| this.shapes[shape].demand.allowed.shared_with(&this.occupancy.up);
         match holdup {
-            Some(Reason::ReqNodeNotAvail) if self.shapes.could_fit(shape, &self.occupancy.up) => {
-                return Cause::Reservation;
+            Some(Reason::ReqNodeNotAvail) if self.shapes.could_fit(shape, &usable(self)) => {
+                return (Cause::Reservation, None);
             }
-            Some(reason) => return Cause::of_obstacle(reason),
-            None if self.shapes[shape].locked_out => return Cause::Limit(Reason::PartitionConfig),
+            Some(reason) => return (Cause::of_obstacle(reason), None),
+            None if self.shapes[shape].locked_out => return (Cause::Limit(Reason::PartitionConfig), None),
             None => {}
         }
-        let mut nodes = self.shapes[shape].demand.allowed.shared_with(&self.occupancy.up);
-        let mut lack = self.remembered_lack(rooms, shape, &nodes);
-        if lack.is_none() && !self.site.reservations.is_empty() {
-            self.apply_reservations(terms, self.now, terms.planned_limit(), &mut nodes);
-            lack = match terms.reservation {
-                Some(_) => self.lack(rooms, shape, &nodes),
-                None => (!self.fits(shape, &nodes)).then_some(Cause::Reservation),
-            };
-        }
-        match lack {
-            Some(Cause::NoFreeCard | Cause::NoFreeCores) => Cause::Priority,
-            Some(other) => other,
-            None => self.limit_on_nodes(terms, &nodes).map_or(Cause::NotReached, Cause::Limit),
-        }
-    }
-
-    fn remembered_lack(&mut self, rooms: &mut Rooms, shape: ShapeId, nodes: &NodeSet) -> Option<Cause> {
         let changes = self.occupancy.change_count;
-        if let Some(&Some((seen, lack))) = rooms.lacks.get(shape.index())
-            && seen == changes
-        {
-            return lack;
+        rooms.of_shape.resize(rooms.of_shape.len().max(shape.index() + 1), None);
+        let (mut cause, mut claim) = match rooms.of_shape[shape.index()].filter(|&(seen, _)| seen == changes) {
+            Some((_, room)) => room,
+            None => self.room(rooms, shape, &usable(self)),
+        };
+        rooms.of_shape[shape.index()] = Some((changes, (cause, claim)));
+        if cause != Cause::NotReached {
+            return (cause, claim);
         }
-        let lack = self.lack(rooms, shape, nodes);
-        rooms.lacks.resize(rooms.lacks.len().max(shape.index() + 1), None);
-        rooms.lacks[shape.index()] = Some((changes, lack));
-        lack
+        let mut nodes = usable(self);
+        if !self.site.reservations.is_empty() {
+            self.apply_reservations(terms, self.now, terms.planned_limit(), &mut nodes);
+            match terms.reservation {
+                Some(_) => (cause, claim) = (self.room(rooms, shape, &nodes).0, None),
+                None if !self.fits(shape, &nodes) => cause = Cause::Reservation,
+                None => {}
+            }
+        }
+        let limit = (cause == Cause::NotReached).then(|| self.limit_on_nodes(terms, &nodes)).flatten();
+        limit.map_or((cause, claim), |limit| (Cause::Limit(limit), None))
     }
 
     fn fits(&mut self, shape: ShapeId, nodes: &NodeSet) -> bool {
@@ -77,10 +75,8 @@ impl Slurm<'_> {
                 || self.placer.choose(demand, &roomy, |node| &states[node], None))
     }
 
-    fn lack(&mut self, rooms: &mut Rooms, shape: ShapeId, nodes: &NodeSet) -> Option<Cause> {
-        if self.fits(shape, nodes) {
-            return None;
-        }
+    fn room(&mut self, rooms: &mut Rooms, shape: ShapeId, nodes: &NodeSet) -> Room {
+        let fits = self.fits(shape, nodes);
         let (cluster, demand, states) = (&self.site.cluster, &self.shapes[shape].demand, &self.occupancy.states);
         let mut look_at = |node| rooms.with_idle_device.set(node, states[node].has_idle_device());
         match self.occupancy.changed_since(rooms.seen_changes) {
@@ -88,8 +84,15 @@ impl Slurm<'_> {
             None => cluster.nodes.ids().for_each(&mut look_at),
         }
         rooms.seen_changes = self.occupancy.change_count;
-        let worth_a_look = if demand.shares.is_some() { nodes } else { &rooms.with_idle_device };
-        Some(shortage(cluster, demand, &nodes.shared_with(worth_a_look), states))
+        let nodes = nodes.shared_with(if demand.shares.is_some() { nodes } else { &rooms.with_idle_device });
+        let claim = demand.gpus.as_ref().map(|gpus| {
+            let (needed, free) = gpus_needed_and_free(cluster, demand, &nodes, states);
+            Claim { pool: (self.shapes[shape].partition, gpus.types.0.first().copied()), needed, free }
+        });
+        match if fits { Cause::NotReached } else { shortage(cluster, demand, &nodes, states) } {
+            Cause::NoFreeCard | Cause::NoFreeCores => (Cause::Priority, None),
+            cause => (cause, claim),
+        }
     }
 
     /// A limit on nodes shows only once the job has been placed.
@@ -118,10 +121,11 @@ impl Slurm<'_> {
                 }
             }
             tested += 1;
-            let Some(log) = logs.group_of(entry.record).map(|group| &mut logs.groups[group].log) else { continue };
-            if let Some(stall) = log.current().filter(|stall| stall.cause == Cause::NotReached) {
-                log.switch(self.now, Some(Stall { cause: Cause::BackfillReservation, ..stall }));
-            }
+            let group = logs.group_of(entry.record).map(|group| &mut logs.groups[group]);
+            group
+                .filter(|group| group.cause == Cause::NotReached)
+                .into_iter()
+                .for_each(|group| group.cause = Cause::BackfillReservation);
         }
     }
 }

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::claims::Claim;
 use super::record::{Record, RecordId, Terms};
 use super::slab::Slab;
 use crate::model::{Cause, Delay, Id, Reason, Seconds, SimTime, define_id};
@@ -21,16 +22,6 @@ pub struct Stall {
 impl Stall {
     fn of_obstacle(reason: Reason) -> Self {
         Self { reason, cause: Cause::of_obstacle(reason) }
-    }
-
-    /// A group's stall as the first job in line has it.
-    fn at_head(self, has_devices: bool) -> Self {
-        let cause = match self.cause {
-            Cause::Priority if has_devices => Cause::NoFreeCard,
-            Cause::Priority => Cause::NoFreeCores,
-            other => other,
-        };
-        Self { reason: Reason::Resources, cause }
     }
 }
 
@@ -71,8 +62,12 @@ impl Log {
 /// Queued jobs with the same terms are held up by the same thing, so one log serves them all.
 pub struct Group {
     pub terms: AllTerms,
-    members: u32,
+    pub members: u32,
     pub log: Log,
+    /// As of the last review, and for a job that the idle cards stretch to.
+    pub reason: Reason,
+    pub cause: Cause,
+    pub claim: Option<Claim>,
 }
 
 #[derive(Clone, Default)]
@@ -100,33 +95,30 @@ pub struct Logs {
     waiters: Vec<Waiter>,
     pub groups: Slab<GroupId, Group>,
     group_of: FxHashMap<AllTerms, GroupId>,
-    /// The first job in each partition that nothing holds up, with its group's stall and its own.
-    heads: Vec<(RecordId, Stall, Stall)>,
-    heads_since: SimTime,
+    /// Jobs near the head of the queue, each with its group's stall and its own.
+    exceptions: Vec<(RecordId, Stall, Stall)>,
+    exceptions_since: SimTime,
 }
 
 impl Logs {
-    fn credit_heads(&mut self, now: SimTime) {
-        let span = now - std::mem::replace(&mut self.heads_since, now);
-        for &(head, shared, own) in self.heads.iter().filter(|_| span > Seconds::ZERO) {
-            let totals = &mut self.waiters[head.index()].log.totals;
+    fn credit_exceptions(&mut self, now: SimTime) {
+        let span = now - std::mem::replace(&mut self.exceptions_since, now);
+        for &(job, shared, own) in self.exceptions.iter().filter(|_| span > Seconds::ZERO) {
+            let totals = &mut self.waiters[job.index()].log.totals;
             add(totals, own, span);
             add(totals, shared, span * -1);
         }
     }
 
-    pub fn clear_heads(&mut self, now: SimTime) {
-        self.credit_heads(now);
-        self.heads.clear();
+    pub fn clear_exceptions(&mut self, now: SimTime) {
+        self.credit_exceptions(now);
+        self.exceptions.clear();
     }
 
-    pub fn add_head(&mut self, now: SimTime, id: RecordId, has_devices: bool) {
-        let Some(group) = self.group_of(id).filter(|_| self.heads.iter().all(|(head, ..)| *head != id)) else { return };
-        let log = &mut self.groups[group].log;
-        if let Some(shared) = log.current().map(|stall| Stall { reason: Reason::Priority, ..stall }) {
-            log.switch(now, Some(shared));
-            self.heads.push((id, shared, shared.at_head(has_devices)));
-        }
+    /// Gives one job a stall other than its group's, until the next review.
+    pub fn add_exception(&mut self, id: RecordId, own: Stall) {
+        let shared = self.group_of(id).and_then(|group| self.groups[group].log.current());
+        self.exceptions.extend(shared.filter(|&shared| shared != own).map(|shared| (id, shared, own)));
     }
 
     pub fn group_of(&self, id: RecordId) -> Option<GroupId> {
@@ -135,13 +127,13 @@ impl Logs {
 
     pub fn cause_of(&self, id: RecordId) -> Option<Cause> {
         let waiter = self.waiters.get(id.index())?;
-        let as_head = self.heads.iter().find(|(head, ..)| *head == id).map(|&(.., own)| own);
-        Some(as_head.or(waiter.group.map_or(&waiter.log, |group| &self.groups[group].log).current())?.cause)
+        let exception = self.exceptions.iter().find(|(job, ..)| *job == id).map(|&(.., own)| own);
+        Some(exception.or(waiter.group.map_or(&waiter.log, |group| &self.groups[group].log).current())?.cause)
     }
 
     fn leave_group(&mut self, now: SimTime, id: RecordId) -> &mut Waiter {
-        self.credit_heads(now);
-        self.heads.retain(|(head, ..)| *head != id);
+        self.credit_exceptions(now);
+        self.exceptions.retain(|(job, ..)| *job != id);
         self.waiters.resize_with(self.waiters.len().max(id.index() + 1), Waiter::default);
         let waiter = &mut self.waiters[id.index()];
         if let Some(group) = waiter.group.take() {
@@ -171,8 +163,16 @@ impl Logs {
     pub fn enqueue(&mut self, now: SimTime, id: RecordId, record: &Record) {
         self.leave_group(now, id).set_eligible(now, true);
         let terms: AllTerms = record.open_choices().map(|choice| choice.terms).collect();
-        let new_group =
-            |terms: &AllTerms| self.groups.insert(Group { terms: terms.clone(), members: 0, log: Log::default() });
+        let new_group = |terms: &AllTerms| {
+            self.groups.insert(Group {
+                terms: terms.clone(),
+                members: 0,
+                log: Log::default(),
+                reason: Reason::Priority,
+                cause: Cause::Priority,
+                claim: None,
+            })
+        };
         let group = *self.group_of.entry(terms).or_insert_with_key(new_group);
         self.groups[group].members += 1;
         let waiter = &mut self.waiters[id.index()];
@@ -186,7 +186,7 @@ impl Logs {
 
     /// The job's time so far by cause, and the reason that it has had longest.
     pub fn account_for(&mut self, now: SimTime, id: RecordId) -> (SmallVec<[Delay; 4]>, Option<Reason>) {
-        self.credit_heads(now);
+        self.credit_exceptions(now);
         let Some(waiter) = self.waiters.get(id.index()) else { return Default::default() };
         let (mut lately, mut causes, mut reasons) = (Totals::new(), Totals::new(), Totals::new());
         waiter.log.add_to(&mut lately, now, 1);

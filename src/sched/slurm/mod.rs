@@ -2,6 +2,7 @@
 
 mod backfill;
 mod causes;
+mod claims;
 mod conditions;
 mod fair_share;
 mod forecast;

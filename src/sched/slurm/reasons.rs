@@ -4,10 +4,13 @@ use smallvec::SmallVec;
 
 use super::Slurm;
 use super::causes::Rooms;
-use super::logs::{Logs, Stall};
+use super::claims::Claims;
+use super::logs::{Group, GroupId, Logs, Stall};
 use super::record::{RecordId, Terms};
-use crate::model::{Cause, Cluster, Reason};
+use crate::model::{Cause, Cluster, PartitionId, Reason};
 use crate::sched::Decision;
+
+type Partitions = SmallVec<[PartitionId; 8]>;
 
 pub struct Reasons {
     pub logs: Logs,
@@ -48,9 +51,7 @@ impl Slurm<'_> {
         longest
     }
 
-    /// A limit stays a job's reason until a pass reaches the job again, which behind a blocked job only backfill does.
     pub(super) fn review_reasons(&mut self, after_backfill: bool) {
-        let now = self.now;
         let Some(mut reasons) =
             self.reasons.take_if(|reasons| after_backfill || reasons.seen_revision != self.timers.revision)
         else {
@@ -58,51 +59,93 @@ impl Slurm<'_> {
         };
         reasons.seen_revision = self.timers.revision;
         let Reasons { logs, rooms, .. } = &mut reasons;
-        logs.clear_heads(now);
-        let has_backfill = self.site.policy.backfill.interval.is_some();
-        let (mut headless, mut any_unreached) = (SmallVec::<[_; 8]>::new(), false);
+        logs.clear_exceptions(self.now);
+        let (mut headless, mut claims, mut any_unreached) = (Partitions::new(), Claims::default(), false);
         for group in logs.groups.values_mut() {
-            let (mut reason, mut cause) = (None, None);
-            for terms in &group.terms {
-                let (holdup, partition) = (self.holdup(terms), self.shapes[terms.shape].partition);
-                reason = if holdup.is_none() { Some(Reason::Priority) } else { reason.or(holdup) };
-                if holdup.is_none() && !headless.contains(&partition) {
-                    headless.push(partition);
-                }
-                cause = cause.into_iter().chain([self.cause(rooms, terms, holdup)]).min_by_key(distance_from_start);
-            }
-            let (Some(mut reason), Some(mut cause)) = (reason, cause) else { continue };
-            let current = group.log.current();
-            if let Some(Stall { reason: limit @ Reason::Limit(..), .. }) = current
-                && reason == Reason::Priority
-                && !after_backfill
-                && has_backfill
-            {
-                reason = limit;
-            }
-            if cause == Cause::NotReached && current.is_some_and(|stall| stall.cause == Cause::BackfillReservation) {
-                cause = Cause::BackfillReservation;
-            }
-            any_unreached |= cause == Cause::NotReached;
-            if current != Some(Stall { reason, cause }) {
-                group.log.switch(now, Some(Stall { reason, cause }));
-            }
+            self.review_group(group, rooms, &mut headless, after_backfill);
+            group.claim.inspect(|&claim| claims.add(claim, group.members));
+            any_unreached |= group.cause == Cause::NotReached;
         }
         if after_backfill && any_unreached {
             self.note_reached(logs);
         }
+        let foremost = self.foremost(logs, headless, &mut claims);
+        for group in logs.groups.values_mut() {
+            let is_contested = group.claim.is_some_and(|claim| claims.is_contested(claim));
+            let stall = Stall { reason: group.reason, cause: if is_contested { Cause::Priority } else { group.cause } };
+            if group.log.current() != Some(stall) {
+                group.log.switch(self.now, Some(stall));
+            }
+        }
+        for (id, group, as_head) in foremost {
+            let Group { reason, cause, .. } = logs.groups[group];
+            let cause = as_head.filter(|_| cause == Cause::Priority).unwrap_or(cause);
+            logs.add_exception(id, Stall { reason: if as_head.is_some() { Reason::Resources } else { reason }, cause });
+        }
+        self.reasons = Some(reasons);
+    }
+
+    /// Adds to `headless` the partitions in which nothing holds the group up.
+    fn review_group(&mut self, group: &mut Group, rooms: &mut Rooms, headless: &mut Partitions, after_backfill: bool) {
+        let (mut reason, mut nearest) = (None, None);
+        for terms in &group.terms {
+            let (holdup, partition) = (self.holdup(terms), self.shapes[terms.shape].partition);
+            reason = if holdup.is_none() { Some(Reason::Priority) } else { reason.or(holdup) };
+            if holdup.is_none() && !headless.contains(&partition) {
+                headless.push(partition);
+            }
+            nearest = nearest
+                .into_iter()
+                .chain([self.cause(rooms, terms, holdup)])
+                .min_by_key(|(cause, _)| distance_from_start(cause));
+        }
+        let Some((reason, (cause, claim))) = reason.zip(nearest) else { return };
+        // A limit stays a job's reason until a pass reaches the job again, which behind a blocked job only backfill does.
+        let is_unseen = !after_backfill && self.site.policy.backfill.interval.is_some();
+        if !(is_unseen && reason == Reason::Priority && matches!(group.reason, Reason::Limit(..))) {
+            group.reason = reason;
+        }
+        if (group.cause, cause) != (Cause::BackfillReservation, Cause::NotReached) {
+            group.cause = cause;
+        }
+        group.claim = claim;
+    }
+
+    /// The jobs that contested cards stretch to, and the first in each partition that nothing holds up, with what that lacks.
+    fn foremost(
+        &mut self,
+        logs: &mut Logs,
+        mut headless: Partitions,
+        claims: &mut Claims,
+    ) -> Vec<(RecordId, GroupId, Option<Cause>)> {
+        let (mut foremost, depth) =
+            (Vec::<(RecordId, GroupId, Option<Cause>)>::new(), self.site.policy.backfill.max_tests as usize);
         for rank in 0.. {
-            let Some(entry) = (!headless.is_empty()).then(|| self.queue.get(rank)).flatten() else { break };
+            let goes_on = !headless.is_empty() || (rank < depth && claims.any_left());
+            let Some(entry) = goes_on.then(|| self.queue.get(rank)).flatten() else { break };
+            let Some(group) = logs.group_of(entry.record) else { continue };
+            let mut as_head = None;
             if headless.contains(&entry.partition) && self.holdup(&entry.terms).is_none() {
                 let demand = &self.shapes[entry.terms.shape].demand;
                 // A job that names its nodes blocks only those, so the next job is a head as well.
                 if demand.required.is_none() {
                     headless.retain(|partition| *partition != entry.partition);
                 }
-                logs.add_head(now, entry.record, demand.gpus.is_some() || demand.shares.is_some());
+                logs.groups[group].reason = Reason::Priority;
+                as_head = Some(if demand.gpus.is_some() || demand.shares.is_some() {
+                    Cause::NoFreeCard
+                } else {
+                    Cause::NoFreeCores
+                });
+            }
+            let listed = (!entry.is_lone).then(|| foremost.iter_mut().find(|(id, ..)| *id == entry.record)).flatten();
+            if let Some((.., earlier)) = listed {
+                *earlier = earlier.or(as_head);
+            } else if logs.groups[group].claim.is_some_and(|claim| claims.deal(claim)) || as_head.is_some() {
+                foremost.push((entry.record, group, as_head));
             }
         }
-        self.reasons = Some(reasons);
+        foremost
     }
 }
 
