@@ -123,8 +123,12 @@ impl Agreement {
         let mut firsts = trace.jobs.map(|_| None);
         ledger.attempts.iter().rev().for_each(|attempt| firsts[attempt.job] = Some(attempt));
         let (mut jobs, mut only_recorded, mut only_simulated) = (Vec::new(), BTreeMap::new(), 0);
-        for job in JobId::each(&trace.submitted_within(window)) {
-            let recorded = &recording.jobs[job];
+        let counted = trace.submitted_within(window);
+        for (job, recorded) in recording.jobs.entries() {
+            // A job from before the period is not compared, but it is missed if it does not run.
+            if !counted.contains(&job) && (job >= counted.end || firsts[job].is_some()) {
+                continue;
+            }
             match (recorded.wait(), firsts[job]) {
                 (Some(wait), Some(first)) => {
                     jobs.push((first, wait.0 as f64, (first.start - recorded.eligible).0.max(0) as f64))
@@ -173,7 +177,7 @@ impl Agreement {
                 who_waits: had_queue.then(|| {
                     single_jobs || (is_whole && rank_correlation.is_some_and(|rho| rho > LEAST_RANK_CORRELATION))
                 }),
-                use_of_hardware: single_jobs || (is_whole && in_use.error <= MOST_USE_ERROR),
+                use_of_hardware: is_whole && in_use.error <= MOST_USE_ERROR,
                 fair_share: fair_share_error.map(|error| error <= MOST_FAIR_SHARE_ERROR),
             },
             wait_seconds: all,

@@ -35,7 +35,11 @@ pub fn explain(args: &Args) -> Loaded<String> {
     if job.index() >= ledger.jobs.len() || ledger.last_attempt(job).map(|attempt| attempt.start) != start {
         return Err(EarlierRun::differs(&args.run_dir));
     }
-    let story = explain::story(site, &trace, job, ledger);
+    let has_groups = |name: &str| {
+        input.written(&["partition", name, "AllowGroups"]).0.is_some_and(|groups| !groups.eq_ignore_ascii_case("ALL"))
+    };
+    let closed: Vec<_> = site.partitions.ids().filter(|&id| has_groups(&site.partitions[id].name)).collect();
+    let story = explain::story(site, &trace, job, ledger, &closed);
     let explanation =
         Explanation { input: &input, run: Run { site, trace: &trace, ledger: &story.ledger }, job, story: &story };
     Ok(if args.json { explanation.json() } else { explanation.text() })

@@ -26,7 +26,7 @@ pub fn members(section: &[Setting]) -> Loaded<Vec<Member>> {
         members.extend((0..people).map(|member| Member {
             user: member_name(&group.key, member),
             account: Some(account.clone()),
-            is_generated: true,
+            is_certain: true,
         }));
         if members.len() > MOST_USERS as usize {
             return Err(group.problem(format!("the scenario has more than {MOST_USERS} users"), "lower the counts"));

@@ -257,7 +257,7 @@ fn members_of(trace: &Trace) -> Vec<Member> {
     let member = |(user, account): (_, Option<_>)| Member {
         user: trace.users[user].clone(),
         account: account.map(|account| trace.accounts[account].clone()),
-        is_generated: false,
+        is_certain: account.is_some() && trace.recording.is_some(),
     };
     firsts.map(member).collect()
 }

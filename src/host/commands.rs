@@ -117,11 +117,8 @@ impl Export {
     pub fn script(self) -> String {
         const CLUSTER: &str = "\"$cluster\"";
         let queries = [Self::config(), Self::associations(CLUSTER), Self::users(CLUSTER), Self::qos()].into_iter();
-        let queries = queries.chain(["nodes", "partitions", "reservations"].map(Self::records));
-        let queries = queries
-            .chain([self.events(CLUSTER), self.past_reservations(CLUSTER)])
-            .chain(self.jobs())
-            .chain([Self::shares()]);
+        let queries = queries.chain(self.jobs()).chain(["nodes", "partitions", "reservations"].map(Self::records));
+        let queries = queries.chain([self.events(CLUSTER), self.past_reservations(CLUSTER)]).chain([Self::shares()]);
         let variables = VARIABLES.map(|(name, value)| format!("{name}={value}")).join(" ");
         let opening = [
             "# gresim snapshot runs these commands, which only read. It also reads the gres.conf beside slurm.conf, if it may.".into(),

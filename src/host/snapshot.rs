@@ -37,8 +37,11 @@ pub fn take(export: Export, mut pseudonyms: Option<Pseudonyms>, folder: &mut Run
     let mut optional = |query: Query| query.run().map_err(|problem| warnings.push(problem)).ok();
     let [associations, users, qos] = [Export::associations(cluster), Export::users(cluster), Export::qos()]
         .map(|query| optional(query).map(|text| Rows::parse(&text)));
-    for (pseudonyms, table) in pseudonyms.iter_mut().zip(&associations) {
-        pseudonyms.note_people(table.values("user").chain(table.values("account")));
+    let jobs: Option<Vec<_>> = export.jobs().into_iter().map(&mut optional).collect();
+    if let Some(pseudonyms) = &mut pseudonyms {
+        let mut note = |table: &Rows| pseudonyms.note_people(table.values("user").chain(table.values("account")));
+        associations.iter().for_each(&mut note);
+        jobs.iter().flatten().for_each(|text| note(&Rows::parse(text)));
     }
     let pseudonyms = pseudonyms.as_ref();
     let nodes = snapshot::records(&Export::records("nodes").run()?, pseudonyms);
@@ -65,9 +68,8 @@ pub fn take(export: Export, mut pseudonyms: Option<Pseudonyms>, folder: &mut Run
         ("past-reservations.txt", optional(export.past_reservations(cluster)).and_then(table)),
     ];
     let mut history = History::default();
-    let has_jobs =
-        export.jobs().into_iter().all(|query| optional(query).map(|text| history.add(&text, pseudonyms)).is_some());
-    if has_jobs {
+    if let Some(outputs) = jobs {
+        outputs.into_iter().for_each(|text| history.add(&text, pseudonyms));
         folder.add_text("sacct.txt", history.text())?;
     }
     let shares = optional(Export::shares()).and_then(table);
@@ -86,6 +88,5 @@ pub fn take(export: Export, mut pseudonyms: Option<Pseudonyms>, folder: &mut Run
             "take the snapshot as an operator",
         )
     }));
-    let (jobs, users) = if has_jobs { (history.jobs, history.people.len() as u64) } else { (0, 0) };
-    Ok(Taken { nodes: nodes.lines().count() as u64, jobs, users, warnings })
+    Ok(Taken { nodes: nodes.lines().count() as u64, jobs: history.jobs, users: history.people.len() as u64, warnings })
 }

@@ -1,6 +1,6 @@
 //! The account tree and the QOS table.
 
-use super::{AssociationId, Id, IdVec, Limit, PartitionId, PreemptMode, QosId, Seconds};
+use super::{AssociationId, Id, IdVec, Limit, LimitKind, PartitionId, PreemptMode, QosId, Seconds};
 
 /// An account, or one user within an account.
 #[derive(Clone, Debug)]
@@ -40,6 +40,15 @@ pub struct Qos {
     pub flags: QosFlags,
     /// In checking order.
     pub limits: Vec<Limit>,
+}
+
+impl Qos {
+    pub fn max_wall(&self) -> Option<Seconds> {
+        self.limits
+            .iter()
+            .find(|limit| limit.kind == LimitKind::MaxWall)
+            .map(|limit| Seconds::MINUTE * limit.value as i64)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -116,6 +116,14 @@ impl Ask {
         self.conditions.as_ref().and_then(|conditions| conditions.inheritance.as_ref()).is_some_and(|own| own.is_exempt)
     }
 
+    /// Whether Slurm had accepted it before the replay began.
+    pub fn is_inherited(&self) -> bool {
+        self.conditions
+            .as_ref()
+            .and_then(|conditions| conditions.inheritance.as_ref())
+            .is_some_and(|own| own.queued_since.is_some())
+    }
+
     pub fn array(&self) -> Option<ArrayTask> {
         self.conditions.as_ref()?.array
     }

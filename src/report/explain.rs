@@ -80,9 +80,11 @@ impl<'a> Explanation<'a> {
             }
             Cause::Limit(limit) => format!("Its request by itself breaks a rule ({limit})."),
             Cause::Dependency => naming("Its dependency was not met.", format!("It needed {others}.")),
+            Cause::Deferred if self.run.trace.jobs[self.job].ask.is_inherited() => {
+                "This was before the replay began, and is as recorded.".into()
+            }
             Cause::Deferred if self.run.trace.recording.is_some() => {
-                "It was held, had a dependency or begin time, or the replay had not begun: sacct does not say which."
-                    .into()
+                "It was held, or had a dependency or a begin time: sacct does not say which.".into()
             }
             Cause::Deferred => "It was held, or its begin time had not come.".into(),
             Cause::Reservation => {
@@ -209,9 +211,8 @@ impl<'a> Explanation<'a> {
                 }
             }
         }
-        lines.extend(
-            stretches.iter().map(|stretch| row(stretch.seen.time, span(stretch.length), &self.tell(stretch.seen))),
-        );
+        let mut timeline: Vec<_> =
+            stretches.iter().map(|own| (own.seen.time, span(own.length), self.tell(own.seen))).collect();
         if stretches.is_empty() {
             lines.extend(
                 ledger
@@ -237,13 +238,15 @@ impl<'a> Explanation<'a> {
                 span(attempt.elapsed()),
                 attempt.outcome.name()
             );
-            lines.push(row(attempt.start, String::new(), &text));
+            timeline.push((attempt.start, String::new(), text));
         }
+        timeline.sort_by_key(|&(time, ..)| time);
+        lines.extend(timeline.into_iter().map(|(time, length, text)| row(time, length, &text)));
         lines.extend(self.priority().map(|(time, (priority, factors))| {
             let parts: Vec<_> = factors
                 .iter()
-                .filter(|(_, part)| part.abs() >= 0.5)
-                .map(|(name, part)| format!("{name} {part:.0}"))
+                .filter(|(_, part)| part.abs() >= 1.0)
+                .map(|(name, part)| format!("{name} {}", part.trunc()))
                 .collect();
             match parts.is_empty() {
                 true => "No factor gave it any priority, so its place followed the order of submission.".into(),

@@ -182,10 +182,18 @@ pub fn counted_period(input: &Input, trace: &Trace, window: &Range<SimTime>) -> 
 }
 
 pub fn rows_used(input: &Input) -> Option<String> {
-    let rows = input.rows.as_ref().filter(|rows| !rows.left_out.is_empty())?;
+    let rows = input.rows.as_ref().filter(|rows| !rows.left_out.is_empty() || rows.still_running > 0)?;
     let left_out: Vec<_> =
         rows.left_out.iter().map(|(reason, rows)| format!("{} {reason}", thousands(*rows))).collect();
-    Some(format!("Used {} of the trace. Left out: {}.", counted(rows.used, "row"), left_out.join(", ")))
+    let running = (rows.still_running > 0)
+        .then(|| format!(" {} were still running, and end where it does.", thousands(rows.still_running)));
+    let left_out = (!left_out.is_empty()).then(|| format!(" Left out: {}.", left_out.join(", ")));
+    Some(format!(
+        "Used {} of the trace.{}{}",
+        counted(rows.used, "row"),
+        running.unwrap_or_default(),
+        left_out.unwrap_or_default()
+    ))
 }
 
 pub fn warnings(input: &Input) -> Vec<String> {

@@ -3,7 +3,9 @@
 use rayon::prelude::*;
 
 use crate::engine::{self, Options, SimulatedWorld};
-use crate::model::{Ask, Id, JobId, Ledger, Memory, MiB, NodeRange, Request, Seconds, SimTime, Site, Trace};
+use crate::model::{
+    Ask, Attempt, Id, JobId, Ledger, Memory, MiB, NodeRange, PartitionId, Request, Seconds, SimTime, Site, Trace,
+};
 use crate::sched::{Mode, Quoter};
 
 /// A change counts if it saves this share of the wait, and more than a scheduler pass could by chance.
@@ -40,8 +42,8 @@ pub fn watch(site: &Site, trace: &Trace, job: JobId) -> Ledger {
     engine::run(site, trace, &mut SimulatedWorld::new(site, trace), options)
 }
 
-/// `ledger` is from [`watch`].
-pub fn story(site: &Site, trace: &Trace, job: JobId, ledger: Ledger) -> Story {
+/// `ledger` is from [`watch`]. `closed` are partitions that the job may have no right to, beyond what is modelled.
+pub fn story(site: &Site, trace: &Trace, job: JobId, ledger: Ledger, closed: &[PartitionId]) -> Story {
     let ask = &trace.jobs[job].ask;
     let as_submitted =
         Variant { time_limit: ask.time_limit, request: trace.requests[ask.request].clone(), gets_less: false };
@@ -54,15 +56,25 @@ pub fn story(site: &Site, trace: &Trace, job: JobId, ledger: Ledger) -> Story {
     // On a slower card it runs for longer than its trace says.
     let run_time =
         ledger.last_attempt(job).map_or(Seconds::ZERO, |attempt| attempt.elapsed()).max(trace.jobs[job].work.run_time);
-    let ladders = if must_start_by < trace.jobs[job].submit {
+    let began = trace.recording.as_ref().and_then(|recording| recording.warm_start).unwrap_or(SimTime::LONG_AGO);
+    let ladders = if must_start_by < trace.jobs[job].submit.max(began) {
         Vec::new()
     } else {
-        ladders(site, trace, job, &as_submitted, run_time)
+        ladders(site, trace, job, &as_submitted, run_time, closed)
     };
-    let attempts_before = ledger.attempts.iter().filter(|attempt| attempt.job == job).count().saturating_sub(1);
+    let as_it_ended = ledger.last_attempt(job).map(|attempt| attempt.outcome);
     let prove = |variant: &Variant| {
-        let start = start_of(site, trace, job, variant, must_start_by).get(attempts_before).copied()?;
-        Some(Remedy { variant: variant.clone(), start })
+        // Long enough to see it finish, even on a card a quarter as fast.
+        let last = last_attempt(
+            site,
+            trace,
+            job,
+            variant,
+            (must_start_by + run_time * 4 + Seconds::MINUTE).min(SimTime::NEVER),
+        )?;
+        let ends_well =
+            [as_it_ended, Some(trace.jobs[job].work.exit)].contains(&Some(last.outcome)) && last.failure.is_none();
+        (last.start <= must_start_by && ends_well).then(|| Remedy { variant: variant.clone(), start: last.start })
     };
     // If the boldest step of a ladder gains nothing, its milder ones are not tried.
     let climb = |ladder: &Vec<Variant>| {
@@ -79,8 +91,8 @@ pub fn story(site: &Site, trace: &Trace, job: JobId, ledger: Ledger) -> Story {
     }
 }
 
-/// The starts of the job up to `stop_at`, if it asks for `variant`. All tasks of an array change with it.
-fn start_of(site: &Site, trace: &Trace, job: JobId, variant: &Variant, stop_at: SimTime) -> Vec<SimTime> {
+/// How the job stands at `stop_at`, if it asks for `variant`. All tasks of an array change with it.
+fn last_attempt(site: &Site, trace: &Trace, job: JobId, variant: &Variant, stop_at: SimTime) -> Option<Attempt> {
     let mut changed = trace.clone();
     let request = changed.requests.push(variant.request.clone());
     let (position, tasks) = trace.jobs[job].ask.array().map_or((0, 1), |task| (task.position, task.task_count));
@@ -91,8 +103,7 @@ fn start_of(site: &Site, trace: &Trace, job: JobId, variant: &Variant, stop_at: 
     }
     let options = Options { stop_at: Some(stop_at), ..Options::default() };
     let ledger = engine::run(site, &changed, &mut SimulatedWorld::new(site, &changed), options);
-    let own = ledger.attempts.iter().filter(|attempt| attempt.job == job && attempt.failure.is_none());
-    own.map(|attempt| attempt.start).collect()
+    ledger.last_attempt(job).cloned()
 }
 
 /// Smaller amounts, the nearest first.
@@ -105,7 +116,14 @@ fn reductions(amount: u64) -> Vec<u64> {
 }
 
 /// Each kind of change, from the one that costs the user least, with its steps from the mildest.
-fn ladders(site: &Site, trace: &Trace, job: JobId, own: &Variant, run_time: Seconds) -> Vec<Vec<Variant>> {
+fn ladders(
+    site: &Site,
+    trace: &Trace,
+    job: JobId,
+    own: &Variant,
+    run_time: Seconds,
+    closed: &[PartitionId],
+) -> Vec<Vec<Variant>> {
     let edit = |gets_less, change: &dyn Fn(&mut Request)| {
         let mut variant = Variant { gets_less, ..own.clone() };
         change(&mut variant.request);
@@ -137,6 +155,7 @@ fn ladders(site: &Site, trace: &Trace, job: JobId, own: &Variant, run_time: Seco
     let partitions = site.partitions.entries().filter(|&(id, other)| {
         partition.is_some_and(|own| own.name != other.name)
             && !own.request.partitions.contains(&other.name)
+            && !closed.contains(&id)
             && quoter.in_partition(id, resources).is_some()
     });
     let all_partitions = partition

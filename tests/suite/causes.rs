@@ -169,3 +169,14 @@ fn the_warm_up_and_the_drain_stay_out_of_the_figures() {
     assert_eq!((&summary["jobs"]["total"], &summary["wait_seconds"]["jobs"]), (&4.into(), &2.into()));
     assert!(summary["wait_seconds"]["max"].as_f64() < Some(2.0) && summary["hardware"]["card_hours_allocated"] == 0.0);
 }
+
+#[test]
+fn explain_offers_no_change_under_which_the_job_would_be_killed() {
+    let partitions = "nodes.m = { cores = 8, memory = '8G', cards = [{ model = 'l4' }] }\nPreemptType = 'preempt/partition_prio'\nPreemptMode = 'CANCEL'
+        partition = { own = { Nodes = 'n', Default = 'YES' }, spare = { Nodes = 'm' }, owner = { Nodes = 'm', PriorityTier = 9, RootOnly = 'YES' } }";
+    let jobs = "0 a 9000 -J one -N 2 -t 200 --gres=gpu:4\n100 b 3000 -J x -t 51 --gres=gpu:1\n";
+    assert_eq!(played(partitions, jobs).json("explain out x")["changes"][0]["options"][0], "--partition=own,spare");
+    let story =
+        played(partitions, &format!("{jobs}900 root 60 -J owner -p owner -t 1 --gres=gpu:1")).json("explain out x");
+    assert_eq!(story["changes"], serde_json::json!([]));
+}

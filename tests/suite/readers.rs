@@ -62,7 +62,7 @@ fn every_row_of_sacct_is_used_or_counted() {
     assert_eq!([&jobs["a|b_1"]["id"], &jobs["a|b_1"]["gpus"], &jobs["a|b_1"]["outcome"]], ["7_1", "r1:0,1", "failed"]);
     assert_eq!(
         desk.summary()["trace_rows"],
-        serde_json::json!({ "used": 1, "left_out": { "steps": 1, "that never started": 2 } })
+        serde_json::json!({ "still_running": 0, "used": 1, "left_out": { "steps": 1, "that never started": 2 } })
     );
 }
 

@@ -137,3 +137,16 @@ fn the_beginning_of_an_export_is_told_from_its_first_end() {
     );
     assert_eq!(replay(&text, "")["old"]["start"], "400000");
 }
+
+#[test]
+fn what_slurm_once_accepted_runs_although_the_rules_have_changed() {
+    let desk = site();
+    desk.write("accounts.cfg", "Cluster - 'c'\nParent - 'root'\nAccount - 'lab'\nParent - 'lab'\nUser - 'bo'\n");
+    desk.write("sacct.txt", "JobID|JobName|User|Account|Submit|Start|End|Timelimit|AllocTRES\n1|long|left|lab|1000|1000|9000|600|cpu=1,gres/gpu=1\n2|new|left|lab|3000|3000|3100|5|cpu=1,mem=7.81G");
+    let (jobs, warnings) = (
+        desk.run("--slurm . --from 2000 --set AccountingStorageEnforce=limits --set partition.p.MaxTime=60"),
+        desk.summary()["warnings"].to_string(),
+    );
+    assert_eq!([&jobs["long"]["outcome"], &jobs["new"]["outcome"]], ["completed"; 2]);
+    assert!(warnings.contains("left in lab"), "{warnings}");
+}

@@ -10,14 +10,14 @@ const SLURM: &str = r#"#!/bin/sh
 echo "${0##*/} $*" >> calls
 case "${0##*/} $*" in
 "scontrol show config") printf 'ClusterName = lab\nJobCompPass = hunter2\nSlurmUser = zorro(64)\nPrivateData = jobs\nSLURM_VERSION = 24.05.1\n' ;;
-*"show nodes") echo 'NodeName=n1 CPUTot=4 Gres=gpu:2 RealMemory=99 State=IDLE Partitions=genomics Reason=ask zorro [zorro@2026-01-01]' ;;
+*"show nodes") echo 'NodeName=n1 CPUTot=4 Gres=gpu:2 RealMemory=99 State=IDLE Partitions=genomics AvailableFeatures=old,zorro_lab Comment=pw=hunter2 Reason=ask zorro [zorro@2026-01-01]' ;;
 *"show partitions") echo 'PartitionName=genomics AllowAccounts=genomics Default=YES QoS=N/A Nodes=n1' ;;
 *"show associations"*) printf 'Cluster|Account|User|Par Name|Share|MaxWall\nlab|root|||1|\nlab|genomics|zorro||1|\nlab|genomics||root|7|1-00:00:00\n' ;;
 *"show qos") printf 'Name|Priority\nnormal|0\n' ;;
-"sacct -a"*) printf 'JobID;JobName;User;Account;Partition;Submit;Start;End;State;AllocTRES;SubmitLine;TRESUsageInTot
-1;secret|plan;zorro;genomics;genomics;1000;1000;2000;CANCELLED by 4242;cpu=1,gres/gpu=1;sbatch -p genomics --mail-user zorro@example.org --nice=5 /home/zorro/a.sh
+"sacct -a"*) printf 'JobID;JobName;User;Account;Partition;Submit;Start;End;State;AllocTRES;Constraints;SubmitLine;TRESUsageInTot
+1;secret|plan;zorro;genomics;genomics;1000;1000;2000;CANCELLED by 4242;cpu=1,gres/gpu=1;zorro_lab|old;sbatch -p genomics --mail-user zorro@example.org --nice=5 /home/zorro/a.sh
 --more;
-1.0;secret;;genomics;;1000;1000;2000;COMPLETED;cpu=1;srun secret;cpu=00:01:00,gres/gpuutil=50\n' | tr ';' '\037' ;;
+1.0;secret;;genomics;;1000;1000;2000;COMPLETED;cpu=1;;srun secret;cpu=00:01:00,gres/gpuutil=50\n' | tr ';' '\037' ;;
 sshare*) echo 'sshare: error: not running a supported priority plugin' >&2; exit 1 ;;
 esac
 "#;
@@ -63,8 +63,8 @@ fn it_runs_only_the_reading_commands_that_it_prints_and_keeps_only_what_a_twin_n
         text.contains("|sbatch --partition=genomics --nice=5|") && text.contains("Account - 'genomics':Fairshare='7'"),
         "{text}"
     );
-    let jobs = desk.run("--slurm site --from 0");
-    assert_eq!((jobs.len(), jobs["secret/plan"]["gpus"].as_str()), (1, "n1:0"));
+    let jobs = desk.run("--slurm site --from 1970-01-01");
+    assert_eq!((jobs.len(), jobs["secret\u{a6}plan"]["gpus"].as_str()), (1, "n1:0"));
     assert!(desk.summary()["gpu_hours"]["busy"].as_f64() > Some(0.0));
 }
 
@@ -75,7 +75,7 @@ fn pseudonyms_hide_every_name_and_follow_the_key() {
         desk.succeed(&format!("snapshot --out site --pseudonyms {flags}"));
         let text = all_text(&desk, "site");
         assert!(["zorro", "genomics", "secret"].iter().all(|name| !text.contains(name)), "{text}");
-        let job = desk.run("--slurm site --from 0").into_values().next().unwrap();
+        let job = desk.run("--slurm site --from 1970-01-01").into_values().next().unwrap();
         assert_eq!(job["outcome"], "cancelled");
         job["user"].clone()
     };

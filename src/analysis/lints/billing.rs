@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{Linter, at};
-use crate::model::{BillingRule, GpuTypeId, GresRequest, GresScope, Partition, PartitionId, Resources, Site, Tres};
+use crate::model::{
+    BillingRule, GpuTypeId, GresRequest, GresScope, Node, Partition, PartitionId, Resources, Site, Tres,
+};
 use crate::sched::Quoter;
 
 #[derive(Serialize)]
@@ -110,16 +112,21 @@ impl<'a> Linter<'a> {
 
     fn gpus_count_for_little(&mut self, id: PartitionId, partition: &'a Partition) {
         let (weights, name) = (Weights(self.site, partition), &partition.name);
-        let whole_cards = |node: &crate::model::Node| {
-            node.devices.iter().map(|device| weights.of_device(device.gpu_type)).sum::<f64>()
+        let whole_cards =
+            |node: &Node| node.devices.iter().map(|device| weights.of_device(device.gpu_type)).sum::<f64>();
+        let others = |node: &Node| {
+            let (cpus, memory) =
+                (f64::from(node.cpus()) * weights.of(&Tres::Cpu), node.memory.0 as f64 * weights.of(&Tres::Memory));
+            if self.site.policy.priority.billing == BillingRule::Sum { cpus + memory } else { cpus.max(memory) }
         };
-        let Some(node) = self.gpu_nodes_of(partition).max_by(|a, b| whole_cards(a).total_cmp(&whole_cards(b))) else {
+        // A type without a weight beside others that have one is L4.
+        let any_weighted = self.gpu_nodes_of(partition).any(|node| whole_cards(node) > 0.0);
+        let nodes = self.gpu_nodes_of(partition).filter(|node| whole_cards(node) > 0.0 || !any_weighted);
+        let Some(node) = nodes.max_by(|a, b| (others(a) / whole_cards(a)).total_cmp(&(others(b) / whole_cards(b))))
+        else {
             return;
         };
-        let (cpus, memory) =
-            (f64::from(node.cpus()) * weights.of(&Tres::Cpu), node.memory.0 as f64 * weights.of(&Tres::Memory));
-        let others =
-            if self.site.policy.priority.billing == BillingRule::Sum { cpus + memory } else { cpus.max(memory) };
+        let others = others(node);
         let message = match whole_cards(node) {
             0.0 => format!(
                 "{name} has GPUs and no GPU billing weight, so fair-share charges a job the same with or without them"

@@ -2,7 +2,7 @@
 
 use super::billing::types_in;
 use super::{Jobs, Linter, Place, at};
-use crate::model::{Exclusive, GpuFilter, LimitKind, Memory, Partition, PartitionId, Qos, Tres};
+use crate::model::{Exclusive, GpuFilter, LimitKind, Memory, NodeId, Partition, PartitionId, Qos, Tres};
 
 impl<'a> Linter<'a> {
     pub(super) fn hardware(&mut self) {
@@ -75,14 +75,25 @@ impl<'a> Linter<'a> {
             let least = qos.limits.iter().filter(|limit| limit.kind == LimitKind::MinTresPerJob && limit.value > 0);
             least.filter_map(|limit| limit.tres).any(|tres| matches!(site.tres.0[tres], Tres::Gres { .. }))
         };
-        let mut allowed =
-            site.accounts.qos.iter().filter(|qos| partition.allowed_qos.admits([qos.name.as_str()].into_iter()));
-        let is_guarded =
-            partition.qos.is_some_and(|qos| requires_gres(&site.accounts.qos[qos])) || allowed.all(requires_gres);
-        let open = self
-            .gpu_nodes_of(partition)
-            .find(|node| partition.max_cpus_per_node.is_none_or(|most| most >= node.cpus()));
-        if let Some(node) = open.filter(|_| !is_guarded && !self.has_rule_for(GpuFilter::None)) {
+        let is_guarded = |own: &'a Partition| {
+            own.qos.is_some_and(|qos| requires_gres(&site.accounts.qos[qos]))
+                || self.job_qos_in(own).all(|(_, qos)| requires_gres(qos))
+        };
+        let open: Vec<_> =
+            site.partitions.iter().filter(|other| other.nodes.meets(&partition.nodes) && !is_guarded(other)).collect();
+        // Each partition's MaxCPUsPerNode counts only its own jobs.
+        let can_be_filled = |&id: &NodeId| {
+            let (node, caps) = (
+                &site.cluster.nodes[id],
+                open.iter().filter(|other| other.nodes.contains(id)).map(|other| other.max_cpus_per_node),
+            );
+            let is_the_way_in = partition.max_cpus_per_node.is_none() || caps.clone().all(|cap| cap.is_some());
+            !node.devices.is_empty()
+                && is_the_way_in
+                && caps.map(|cap| u64::from(cap.unwrap_or(u32::MAX))).sum::<u64>() >= node.cpus().into()
+        };
+        let filled = partition.nodes.iter().find(can_be_filled).map(|id| &site.cluster.nodes[id]);
+        if let Some(node) = filled.filter(|_| !is_guarded(partition) && !self.has_rule_for(GpuFilter::None)) {
             let unless = if (self.written)(&["JobSubmitPlugins"]).is_some() {
                 ", unless the submit plugin stops them"
             } else {

@@ -2,7 +2,8 @@
 
 use super::{Jobs, Linter, Place, at};
 use crate::model::{
-    Accounts, AssociationId, Counted, EnforcePartitionLimits, Limit, LimitKind, QosId, Reason, Seconds, Site, Tres,
+    Accounts, AssociationId, Counted, EnforcePartitionLimits, Limit, LimitKind, Partition, QosId, Reason, Seconds,
+    Site, Tres,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -74,7 +75,7 @@ fn capped_gres<'a>(site: &'a Site, limit: &Limit) -> Option<(&'a str, Option<&'a
     Some((name, kind.as_deref()))
 }
 
-impl Linter<'_> {
+impl<'a> Linter<'a> {
     pub(super) fn limits(&mut self) {
         let site = self.site;
         let owners: Vec<_> = Owner::all_with_limits(&site.accounts).collect();
@@ -92,10 +93,64 @@ impl Linter<'_> {
         for &(owner, limits) in &owners {
             self.gpu_caps(owner, limits);
             self.hidden_limits(owner, limits);
+            self.idle_limits(owner, limits);
             self.pends_on_limit(owner, limits);
         }
         self.shared_pools();
         self.pends_on_partition();
+    }
+
+    /// Those in which its limits can meet a job.
+    fn partitions_under(&self, owner: Owner) -> Vec<&'a Partition> {
+        let meets = |partition: &&'a Partition| match owner {
+            Owner::Qos(id) => partition.qos == Some(id) || self.job_qos_in(partition).any(|(qos, _)| qos == id),
+            Owner::Association(_) => true,
+        };
+        self.site.partitions.iter().filter(meets).collect()
+    }
+
+    /// A limit above another that holds for the same jobs.
+    fn idle_limits(&mut self, owner: Owner, limits: &[Limit]) {
+        let (site, accounts) = (self.site, &self.site.accounts);
+        let (message, fix) = match owner {
+            Owner::Qos(id) => {
+                let (qos, longest) =
+                    (&accounts.qos[id], self.partitions_under(owner).into_iter().max_by_key(|own| own.max_time));
+                let is_cut = |(wall, partition): &(Seconds, &Partition)| {
+                    *wall > partition.max_time && !qos.flags.partition_time_limit
+                };
+                let Some((wall, partition)) = qos.max_wall().zip(longest).filter(is_cut) else { return };
+                let (wall, most) = (wall.hours(), partition.max_time.hours());
+                (
+                    format!(
+                        "QOS {} allows {wall} h, but no partition allows over {most} h, and that comes first",
+                        qos.name
+                    ),
+                    "give the QOS the flag PartitionTimeLimit",
+                )
+            }
+            Owner::Association(id) => {
+                let above = || {
+                    accounts
+                        .lineage(id)
+                        .skip(1)
+                        .flat_map(|above| accounts.associations[above].limits.iter().map(move |limit| (above, limit)))
+                };
+                let tighter = |own: &Limit| {
+                    above()
+                        .find(|(_, other)| (other.kind, other.tres) == (own.kind, own.tres) && other.value < own.value)
+                };
+                let mut of_groups = limits.iter().filter(|limit| limit.kind.counted() == Counted::Group);
+                let Some((own, (above, other))) = of_groups.find_map(|own| Some((own, tighter(own)?))) else { return };
+                let (own, other, above) =
+                    (describe(site, own), describe(site, other), Owner::Association(above).name(site));
+                (
+                    format!("{own} on {} is never reached, since {above} has {other}", owner.name(site)),
+                    "raise the one, or lower the other",
+                )
+            }
+        };
+        self.add("L8", owner.place(site), message, fix, |jobs| owner.covers(site, jobs));
     }
 
     fn gpu_caps(&mut self, owner: Owner, limits: &[Limit]) {
@@ -105,7 +160,15 @@ impl Linter<'_> {
         };
         let is_typed =
             |limit: &&Limit| matches!(capped_gres(site, limit), Some(("gpu", Some(_)))) && !has_beside(limit, "gpu");
-        if let Some(limit) = limits.iter().find(is_typed) {
+        let reached = self.partitions_under(owner);
+        let caps_any_gpu = |qos: QosId| {
+            site.accounts.qos[qos].limits.iter().any(|limit| capped_gres(site, limit) == Some(("gpu", None)))
+        };
+        let is_open = |own: &&'a Partition| {
+            self.gpu_nodes_of(own).next().is_some()
+                && !own.qos.is_some_and(|qos| Owner::Qos(qos) != owner && caps_any_gpu(qos))
+        };
+        if let Some(limit) = limits.iter().find(is_typed).filter(|_| reached.iter().any(is_open)) {
             let message = format!(
                 "{} has {} and no limit on gres/gpu, so a job that names no GPU type escapes it",
                 owner.name(site),
@@ -115,16 +178,7 @@ impl Linter<'_> {
             self.add("L7", owner.place(site), message, fix, |jobs| owner.covers(site, jobs) && !jobs.names_its_type);
         }
         let Some(limit) = limits.iter().find(|limit| capped_gres(site, limit) == Some(("gpu", None))) else { return };
-        // A partition's QOS reaches only that partition's nodes.
-        let own_partitions: Vec<_> =
-            site.partitions.iter().filter(|partition| partition.qos.map(Owner::Qos) == Some(owner)).collect();
-        let nodes = || {
-            cluster
-                .nodes
-                .entries()
-                .filter(|&(id, _)| own_partitions.is_empty() || own_partitions.iter().any(|own| own.nodes.contains(id)))
-                .map(|(_, node)| node)
-        };
+        let nodes = || reached.iter().flat_map(|partition| partition.nodes.iter()).map(|id| &cluster.nodes[id]);
         let cap = format!("{} on {}", describe(site, limit), owner.name(site));
         if nodes().flat_map(|node| &node.layout.by_type).any(|&(kind, _)| cluster.gpu_types[kind].is_slice) {
             let is_slice = |jobs: &Jobs| jobs.gpu_type.is_some_and(|kind| cluster.gpu_types[kind].is_slice);
@@ -218,15 +272,27 @@ impl Linter<'_> {
 
     fn pends_on_limit(&mut self, owner: Owner, limits: &[Limit]) {
         let (site, all_qos) = (self.site, &self.site.accounts.qos);
+        let denies = |qos: QosId| all_qos[qos].flags.deny_on_limit;
+        let mut reached = self.partitions_under(owner).into_iter();
         let denies = match owner {
-            Owner::Qos(id) => all_qos[id].flags.deny_on_limit,
+            Owner::Qos(id) => {
+                let beside_it = |own: &'a Partition| {
+                    if own.qos == Some(id) {
+                        self.job_qos_in(own).all(|(qos, _)| denies(qos))
+                    } else {
+                        own.qos.is_some_and(denies)
+                    }
+                };
+                denies(id) || reached.all(beside_it)
+            }
             Owner::Association(id) => {
-                site.accounts.associations[id].allowed_qos.iter().any(|&qos| all_qos[qos].flags.deny_on_limit)
+                site.accounts.associations[id].allowed_qos.iter().copied().any(denies)
+                    || reached.all(|own| own.qos.is_some_and(denies))
             }
         };
         let one_job_can_break = |limit: &&Limit| {
             limit.kind.counted() == Counted::Job
-                || matches!(limit.kind, LimitKind::MaxTresPerUser | LimitKind::MaxTresPerAccount)
+                || matches!(limit.kind, LimitKind::GrpTres | LimitKind::MaxTresPerUser | LimitKind::MaxTresPerAccount)
         };
         if let Some(limit) = limits.iter().find(one_job_can_break).filter(|_| !denies && site.policy.enforce.limits) {
             let message = format!(

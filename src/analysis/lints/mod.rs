@@ -9,7 +9,7 @@ mod scheduling;
 
 pub use self::billing::{Bill, typical_bills};
 pub use self::load::{Jobs, Load};
-use crate::model::{Node, Partition, Site};
+use crate::model::{Accounts, Node, Partition, Qos, QosId, Seconds, Site};
 
 /// Where a mistake is written.
 pub enum Place {
@@ -63,6 +63,41 @@ impl<'a> Linter<'a> {
     ) {
         let gpu_hours = self.load.map(|load| load.gpu_hours(bears_on));
         self.findings.push(Finding { code, place, message, fix: fix.into(), gpu_hours });
+    }
+
+    /// The QOS that some user could name for a job in the partition.
+    fn job_qos_in(&self, partition: &'a Partition) -> impl Iterator<Item = (QosId, &'a Qos)> + use<'a> {
+        let site = self.site;
+        let is_usable = move |id: QosId| {
+            let is_for_partitions =
+                site.partitions.iter().any(|own| own.qos == Some(id)) && id != Accounts::normal_qos();
+            !is_for_partitions
+                && (!site.policy.enforce.qos
+                    || site.accounts.associations.iter().any(|own| own.allowed_qos.contains(&id)))
+        };
+        site.accounts
+            .qos
+            .entries()
+            .filter(move |&(id, qos)| is_usable(id) && partition.allowed_qos.admits([qos.name.as_str()].into_iter()))
+    }
+
+    /// The longest time limit that any job there can have.
+    fn longest_limit(&self, partition: &'a Partition) -> Seconds {
+        let wall = |qos: &Qos| qos.max_wall().filter(|_| self.site.policy.enforce.limits);
+        let of_partition = partition.qos.and_then(|qos| wall(&self.site.accounts.qos[qos]));
+        let under = |(_, qos): (_, &Qos)| {
+            let first =
+                if qos.flags.over_partition_qos { wall(qos).or(of_partition) } else { of_partition.or(wall(qos)) };
+            first.unwrap_or(Seconds::UNLIMITED).min(if qos.flags.partition_time_limit {
+                Seconds::UNLIMITED
+            } else {
+                partition.max_time
+            })
+        };
+        self.job_qos_in(partition)
+            .map(under)
+            .max()
+            .unwrap_or(of_partition.map_or(partition.max_time, |wall| wall.min(partition.max_time)))
     }
 
     fn nodes_of(&self, partition: &'a Partition) -> impl Iterator<Item = &'a Node> + use<'a> {

@@ -56,7 +56,10 @@ impl Linter<'_> {
         let rest = all.iter().map(|(_, weight)| weight).sum::<f64>() - largest;
         let flags = priority.flags;
         let is_raw = flags.raw_association || flags.raw_partition || flags.raw_qos || flags.raw_tres;
-        let tiny = all[..2].iter().find(|(_, weight)| *weight > 0.0 && *weight < TINY_WEIGHT).copied();
+        let tiny = all[..if is_raw { 2 } else { 3 }]
+            .iter()
+            .find(|(_, weight)| *weight > 0.0 && *weight < TINY_WEIGHT)
+            .copied();
         let (name, message, fix) = match tiny.or((largest < TINY_WEIGHT && !is_raw).then_some((name, largest))) {
             _ if largest == 0.0 => (name, "every priority weight is 0 or has no database behind it, so jobs run in order of submission and fair-share does nothing".into(), "set PriorityWeightFairshare and PriorityWeightAge, such as 10000 and 1000"),
             Some((name, weight)) => (name, format!("PriorityWeight{name}={weight} gives its factor only {weight} steps, so many jobs tie"), "use weights of 1000 or more"),
@@ -78,17 +81,14 @@ impl Linter<'_> {
             }
             return;
         }
-        let longest = site
-            .partitions
-            .entries()
-            .filter(|(_, own)| own.max_time < Seconds::UNLIMITED)
-            .max_by_key(|(_, own)| own.max_time);
-        if let Some((id, partition)) = longest.filter(|(_, own)| own.max_time >= half_life * 3) {
+        let limits = site.partitions.entries().map(|(id, own)| (self.longest_limit(own), id, own));
+        let longest = limits.filter(|&(limit, ..)| limit < Seconds::UNLIMITED).max_by_key(|&(limit, ..)| limit);
+        if let Some((limit, id, partition)) = longest.filter(|&(limit, ..)| limit >= half_life * 3) {
             let message = format!(
                 "the half-life is {:.1} h and a job in {} may run for {:.0} h, so most of its usage is forgotten before it ends",
                 half_life.hours(),
                 partition.name,
-                partition.max_time.hours()
+                limit.hours()
             );
             self.add("L10", place(), message, "make PriorityDecayHalfLife at least as long as MaxTime", |jobs| {
                 jobs.partition == id

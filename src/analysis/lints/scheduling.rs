@@ -2,7 +2,7 @@
 
 use super::limits::{Owner, describe};
 use super::{Linter, at};
-use crate::model::{LimitKind, Partition, Seconds, SlurmVersion};
+use crate::model::{LimitKind, Seconds, SlurmVersion};
 
 /// A key, a word in its value if only that is new, and the release that brought it, from Slurm's release notes.
 const NEWER_OPTIONS: [(&str, &str, [u8; 2]); 6] = [
@@ -23,13 +23,6 @@ impl Linter<'_> {
         self.suspension();
         self.newer_options();
         self.newer_limits();
-    }
-
-    fn longest_limit(&self, partition: &Partition) -> Seconds {
-        let limits = partition.qos.into_iter().flat_map(|qos| &self.site.accounts.qos[qos].limits);
-        let walls =
-            limits.filter(|limit| limit.kind == LimitKind::MaxWall).map(|limit| Seconds::MINUTE * limit.value as i64);
-        walls.fold(partition.max_time, Seconds::min)
     }
 
     fn backfill_reach(&mut self) {

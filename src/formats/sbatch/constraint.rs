@@ -9,6 +9,7 @@ const DEEPEST: usize = 8;
 type Alternatives = Vec<Vec<String>>;
 
 pub fn constraint(text: &str) -> Parsed<Option<Constraint>> {
+    let text: &str = &text.replace(crate::formats::snapshot::BAR_IN_A_CELL, "|");
     if text.is_empty() {
         return Ok(None);
     }

@@ -19,8 +19,9 @@ const PARENT_SHARES: u32 = 2_147_483_647;
 pub struct Member {
     pub user: String,
     pub account: Option<String>,
-    /// A generated user is always given an association. A trace's are inferred only if the settings name no user.
-    pub is_generated: bool,
+    /// A generated user is always given an association, and so is one whose jobs Slurm really charged to the account.
+    /// Others are inferred only if the settings name no user.
+    pub is_certain: bool,
 }
 
 pub(super) fn qos_id(table: &IdVec<QosId, Qos>, name: &str) -> Parsed<QosId> {
@@ -103,6 +104,7 @@ pub(super) fn accounts(
     partitions: &IdVec<PartitionId, Partition>,
     members: &[Member],
     tres: &mut TresNames,
+    added: &mut Vec<String>,
 ) -> Loaded<Accounts> {
     let accounts = Accounts { associations: IdVec::default(), qos };
     let mut tree =
@@ -130,8 +132,8 @@ pub(super) fn accounts(
     let users = tree.accounts.associations.iter().filter_map(|known| Some((known.user.clone()?, known.parent?)));
     let mut known: FxHashSet<_> = users.collect();
     let infers = known.iter().all(|(user, _)| user == "root");
-    let root_user = Member { user: "root".into(), account: None, is_generated: true };
-    for member in [&root_user].into_iter().chain(members).filter(|member| member.is_generated || infers) {
+    let root_user = Member { user: "root".into(), account: None, is_certain: true };
+    for member in [&root_user].into_iter().chain(members).filter(|member| member.is_certain || infers) {
         let account = member.account.as_deref().unwrap_or("root");
         let parent = match tree.by_name.get(&account.to_lowercase()) {
             Some(&parent) => parent,
@@ -141,6 +143,7 @@ pub(super) fn accounts(
             tree.default_accounts.entry(member.user.clone()).or_insert("root".into());
         }
         if known.insert((member.user.clone(), parent)) {
+            added.extend((!infers && member.account.is_some()).then(|| format!("{} in {account}", member.user)));
             tree.add_user(&plain(&member.user), &member.user, None, parent)?;
         }
     }

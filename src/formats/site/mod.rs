@@ -41,7 +41,16 @@ pub fn resolve(
     let qos = accounts::qos_table(top.section("qos")?, &mut tres, notes)?;
     let context = partitions::Context { cluster: &cluster, names: &names, policy: &policy, qos: &qos };
     let (partitions, default_partition) = partitions::partitions(top, &context, &mut tres, notes)?;
-    let mut accounts = accounts::accounts(top.section("account")?, qos, &partitions, members, &mut tres)?;
+    let mut added = Vec::new();
+    let mut accounts = accounts::accounts(top.section("account")?, qos, &partitions, members, &mut tres, &mut added)?;
+    if let Some((first, trace)) = added.first().zip(top.table.get("trace")) {
+        let cause = format!(
+            "{} of its users are not in the accounts that they used, such as {}, and are added with one share",
+            added.len(),
+            super::quoted(first)
+        );
+        notes.warn(trace.origin.problem(cause, "if they have left, there is nothing to do"));
+    }
     accounts::add_caps(top.list("cap")?, &mut accounts, &mut policy.enforce, &mut tres)?;
     let mut site = Site {
         classes: classes::classes(top, &cluster)?,

@@ -189,6 +189,18 @@ impl GresConf {
             self.lines(node, "gpu").flat_map(|line| line.files.iter().map(move |file| (file, line))).collect();
         let linked_place = |line: &Line| line.links.iter().position(|&links| links < 0);
         listed.sort_by(|a, b| linked_place(a.1).cmp(&linked_place(b.1)).then(natural_order(a.0, b.0)));
+        let is_twice = |pair: &[(&String, &Line)]| {
+            pair[0].0 == pair[1].0 && pair.iter().all(|(_, line)| mig_profile(&line.kind).is_none())
+        };
+        if let Some([_, (file, line)]) = listed.windows(2).find(|pair| is_twice(pair)) {
+            notes.mistake(
+                "L17",
+                line.origin.problem(
+                    format!("{file} is listed twice, so the node has fewer GPUs than it seems to"),
+                    "give each GPU its own file",
+                ),
+            );
+        }
         let (had_lines, mut gpus, mut agrees) = (!listed.is_empty(), Vec::new(), true);
         let mut listed: Vec<_> = listed.into_iter().enumerate().collect();
         for entry in declared() {

@@ -22,6 +22,9 @@ fn table(path: &Path, needed: &str, export: &str, notes: &mut Notes) -> Loaded<V
     notes.used(path);
     let (source, mut records) = (Source::open(path, text::LARGEST_SETTINGS_FILE)?, Vec::new());
     let file = source.origin.clone();
+    if source.head.trim_ascii().is_empty() {
+        return Ok(records);
+    }
     let header = source.find_header(|header| header.column(&[needed]).is_some());
     let header =
         header.ok_or_else(|| file.line(1).problem("it lacks its header", format!("export it with: {export}")))?;
@@ -37,6 +40,8 @@ fn table(path: &Path, needed: &str, export: &str, notes: &mut Notes) -> Loaded<V
 fn extent(record: &Record, cluster: &Cluster, dates: Dates) -> Loaded<(NodeSet, std::ops::Range<SimTime>)> {
     let first =
         |keys: &[&str]| keys.iter().find_map(|key| record.get(key)).filter(|text| !["Unknown", "None"].contains(text));
+    let dates =
+        dates.as_evident_in(&record.pairs.iter().map(|(_, value)| value.as_str()).collect::<Vec<_>>().join(" "));
     let read = || {
         let names = hostlist::expand(first(&["Nodes", "NodeName", "NodeNames"]).unwrap_or_default())?;
         let missing = || Fault::new("it has no start time", "export it again with gresim snapshot");

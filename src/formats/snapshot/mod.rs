@@ -14,6 +14,9 @@ use super::values;
 /// For sacct, whose fields can hold bars and line breaks.
 pub const DELIMITER: char = '\u{1f}';
 
+/// Stands for a bar inside a cell, as in the constraint `a100|h100`, so that the file's own bars stay separators.
+pub const BAR_IN_A_CELL: &str = "\u{a6}";
+
 /// A table as Slurm's `-P` prints it.
 #[derive(Default)]
 pub struct Rows {
@@ -29,7 +32,7 @@ impl Rows {
         let (titles, mut rows) =
             (header.split(separator).map(String::from).collect::<Vec<_>>(), Vec::<Vec<String>>::new());
         for line in lines {
-            let mut cells = line.split(separator).map(|cell| cell.replace('|', "/"));
+            let mut cells = line.split(separator).map(|cell| cell.replace('|', BAR_IN_A_CELL));
             match rows.last_mut().filter(|row| row.len() < titles.len()) {
                 Some(broken) => {
                     broken.last_mut().into_iter().zip(cells.next()).for_each(|(cell, rest)| cell.extend([" ", &rest]));
@@ -113,12 +116,12 @@ impl History {
 
 /// The records of `scontrol --oneliner show`, without what administrators write freely.
 pub fn records(output: &str, pseudonyms: Option<&Pseudonyms>) -> String {
-    const FREE_TEXT: [&str; 8] = ["Reason", "Comment", "Extra", "OS", "Owner", "MCS_label", "NodeAddr", "NodeHostName"];
+    const FREE_TEXT: [&str; 5] = ["OS", "Owner", "MCS_label", "NodeAddr", "NodeHostName"];
     let record = |line: &str| {
         let mut seen = FxHashSet::default();
         let pairs = line.split_whitespace().filter_map(|word| word.split_once('='));
         let pairs = pairs
-            .take_while(|(key, _)| *key != "Reason")
+            .take_while(|(key, _)| !["Reason", "Comment", "Extra"].contains(key))
             .filter(|(key, _)| !FREE_TEXT.contains(key) && seen.insert(*key));
         let words = pairs
             .map(|(key, value)| format!("{key}={}", pseudonyms.map_or(value.into(), |own| own.replace(key, value))));
@@ -127,10 +130,10 @@ pub fn records(output: &str, pseudonyms: Option<&Pseudonyms>) -> String {
     output.lines().map(record).filter(|line| !line.is_empty()).map(|line| line + "\n").collect()
 }
 
-/// Passwords are always left out, and under pseudonyms so are hosts, addresses and user names.
+/// Settings that can hold a password are always left out, and under pseudonyms so are hosts, addresses and user names.
 pub fn config(output: &str, has_pseudonyms: bool) -> String {
-    let private: &[&str] =
-        if has_pseudonyms { &["Pass", "User", "Host", "Addr", "Mail", "Loc", "Slurmctld("] } else { &["Pass"] };
+    let personal = ["User", "Host", "Addr", "Mail", "SuspendExc", "Slurmctld("].into_iter().filter(|_| has_pseudonyms);
+    let private: Vec<_> = ["Pass", "JobComp", "StorageParameters", "AuthAlt"].into_iter().chain(personal).collect();
     let is_private =
         |line: &&str| private.iter().any(|word| line.split('=').next().is_some_and(|key| key.contains(word)));
     output.lines().filter(|line| !is_private(line)).flat_map(|line| [line, "\n"]).collect()

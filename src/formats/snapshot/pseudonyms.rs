@@ -13,6 +13,8 @@ use super::Rows;
 use crate::formats::table::fold;
 use crate::formats::{Loaded, Origin};
 
+const BETWEEN_FEATURES: [char; 9] = [',', '&', '|', '\u{a6}', '*', '[', ']', '(', ')'];
+
 pub struct Pseudonyms {
     keyed: Hmac<Sha256>,
     /// Users and accounts, after whom partitions and QOS are often named.
@@ -43,7 +45,15 @@ impl Pseudonyms {
     }
 
     pub fn note_people<'a>(&mut self, names: impl Iterator<Item = &'a str>) {
-        self.people.extend(names.map(str::to_lowercase));
+        self.people.extend(names.filter(|name| *name != "root").map(str::to_lowercase));
+    }
+
+    /// A short name counts only as a word of its own, since it turns up inside others by chance.
+    fn names_someone(&self, name: &str) -> bool {
+        let is_word = |person: &str| name.split(|letter: char| !letter.is_alphanumeric()).any(|word| word == person);
+        self.people
+            .iter()
+            .any(|person| name.contains(person) && (person.len() > 3 || name == person || is_word(person)))
     }
 
     fn of(&self, kind: &str, name: &str) -> String {
@@ -62,6 +72,13 @@ impl Pseudonyms {
                 };
                 return value.split(' ').map(option).collect::<Vec<_>>().join(" ");
             }
+            "constraints" | "constraint" | "availablefeatures" | "activefeatures" => {
+                let feature = |piece: &str| {
+                    let name = piece.trim_end_matches(BETWEEN_FEATURES);
+                    self.replace("name", name) + &piece[name.len()..]
+                };
+                return value.split_inclusive(BETWEEN_FEATURES).map(feature).collect();
+            }
             "user" | "users" => "user",
             "account" | "accounts" | "parname" | "parentname" | "defacct" | "allowaccounts" | "denyaccounts" => {
                 "account"
@@ -69,13 +86,13 @@ impl Pseudonyms {
             "groups" | "allowgroups" => "group",
             "reservation" | "reservationname" => "reservation",
             "partition" | "partitions" | "partitionname" | "alternate" | "qos" | "defqos" | "allowqos" | "denyqos"
-            | "name" | "preempt" => "name",
+            | "name" | "nodesets" | "preempt" => "name",
             _ => return value.into(),
         };
         let one = |item: &str| {
             let name = item.trim_start_matches([' ', '+', '-']);
             let is_kept = ["", "root", "ALL", "(null)", "N/A", "normal"].contains(&name)
-                || (kind == "name" && !self.people.contains(&name.to_lowercase()));
+                || (kind == "name" && !self.names_someone(&name.to_lowercase()));
             if is_kept {
                 item.into()
             } else {

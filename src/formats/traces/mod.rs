@@ -15,12 +15,14 @@ use super::dates::Dates;
 use super::settings::Setting;
 use super::table::Source;
 use super::{Fault, Loaded, Notes, Origin, parquet, text};
-use crate::model::{JobId, SimTime, Trace};
+use crate::model::{SimTime, Trace};
 
 /// What became of a trace's rows.
 #[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct RowCounts {
     pub used: u64,
+    /// Of those used. Each ends where the export does.
+    pub still_running: u64,
     pub left_out: BTreeMap<&'static str, u64>,
 }
 
@@ -40,8 +42,6 @@ pub struct TraceFile {
     /// Where each of the trace's classes is first named.
     pub class_lines: Vec<Origin>,
     typed: Vec<sacct::Typed>,
-    /// Recorded attempts that must not be requeued.
-    once_only: Vec<JobId>,
 }
 
 /// How to read sacct's output.

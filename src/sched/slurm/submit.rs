@@ -47,7 +47,7 @@ impl Slurm<'_> {
         let rules::Edited { request, account } = rules::apply(&self.site.submit_rules, submission)?;
         let shapes =
             self.shapes.resolve(matches!(request, Cow::Borrowed(_)).then_some(ask.request), &request, ask.user)?;
-        let standing = self.standing(submission.user, account, &request, self.shapes[shapes[0]].partition)?;
+        let standing = self.standing(submission, account, &request, self.shapes[shapes[0]].partition)?;
         if ask.array().is_some_and(|task| task.highest_index >= policy.max_array_size) {
             return Err(Reason::MaxArraySize);
         }
@@ -66,7 +66,7 @@ impl Slurm<'_> {
         if choices.is_empty() {
             return Err(refusal);
         }
-        for Choice { terms, .. } in &choices {
+        for Choice { terms, .. } in choices.iter().filter(|_| !ask.is_inherited()) {
             self.limits.admit(terms, &self.shapes[terms.shape].asked, tasks)?;
         }
         self.add_reservations(submission.user, standing.association, &request, &mut choices)?;
@@ -105,22 +105,23 @@ impl Slurm<'_> {
 
     fn standing(
         &self,
-        user: &str,
+        submission: &Submission,
         account: Option<&str>,
         request: &Request,
         partition: PartitionId,
     ) -> Result<Standing, Reason> {
         let (accounts, enforce) = (&self.site.accounts, self.site.policy.enforce);
-        let association = self.directory.find(user, account, Some(partition));
-        if association.is_none() && enforce.associations {
+        let (association, is_new) =
+            (self.directory.find(submission.user, account, Some(partition)), !submission.ask.is_inherited());
+        if association.is_none() && enforce.associations && is_new {
             return Err(Reason::InvalidAccount);
         }
         let own = association.map(|id| &accounts.associations[id]);
         let only_qos = own.and_then(|own| if let [only] = own.allowed_qos[..] { Some(only) } else { None });
         let default = own.and_then(|own| own.default_qos).or(only_qos).unwrap_or(Accounts::normal_qos());
-        let qos =
-            request.qos.as_ref().map_or(Some(default), |name| accounts.qos_named(name)).ok_or(Reason::InvalidQOS)?;
-        if enforce.qos && own.is_some_and(|own| !own.allowed_qos.contains(&qos)) {
+        let named = request.qos.as_ref().map_or(Some(default), |name| accounts.qos_named(name));
+        let qos = named.or((!is_new).then_some(default)).ok_or(Reason::InvalidQOS)?;
+        if enforce.qos && is_new && own.is_some_and(|own| !own.allowed_qos.contains(&qos)) {
             return Err(Reason::InvalidQOS);
         }
         Ok(Standing { association, qos })
@@ -156,8 +157,11 @@ impl Slurm<'_> {
         if request.time_min.is_some_and(|least| least <= partition.max_time) {
             terms.limit = limit.min(partition.max_time);
         }
-        let broken =
-            if is_exempt { self.shapes[shape].too_large } else { self.broken_partition_limit(standing, &terms) };
+        let broken = if is_exempt || submission.ask.is_inherited() {
+            self.shapes[shape].too_large
+        } else {
+            self.broken_partition_limit(standing, &terms)
+        };
         match broken {
             Some(reason) if self.site.policy.enforce_partition_limits != EnforcePartitionLimits::No => Err(reason),
             _ => Ok(Choice {

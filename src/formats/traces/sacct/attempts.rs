@@ -2,8 +2,6 @@
 
 use std::cmp::Reverse;
 
-use rustc_hash::FxHashMap;
-
 use super::row::{Attempt, NEVER_STARTED, Reader};
 use crate::formats::traces::collector::trace_is_full;
 use crate::formats::traces::{Reading, RowCounts, TraceFile};
@@ -11,7 +9,8 @@ use crate::formats::{Loaded, Notes, Origin, hostlist};
 use crate::model::*;
 
 pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &mut Notes) -> Loaded<TraceFile> {
-    let Reader { columns, mut builder, mut attempts, labels, rows, node_lists, typed, clock_changes, .. } = reader;
+    let Reader { columns, mut builder, mut attempts, labels, rows, node_lists, typed, clock_changes, oddities, .. } =
+        reader;
     let id = |attempt: &Attempt| &labels[attempt.id.clone()];
     if clock_changes > 0 && reading.dates.zone.is_none() {
         let cause = "the clocks changed during this trace, so waits across that night are an hour out";
@@ -21,6 +20,9 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
         let cause = "heterogeneous jobs are not modelled: their parts start apart, and so sooner than in Slurm";
         notes.warn(heading.problem(cause, "allow for this when you read the result"));
     }
+    oddities.into_iter().for_each(|cause| {
+        notes.warn(heading.problem(cause, "check the export, or allow for this when you read the result"))
+    });
     let mut fates = RowFates { reasons: vec!["repeated"; rows.used as usize], rows };
     if !drop_repeats(&mut attempts, &labels) {
         let cause = "jobs that ran side by side share an id, as array tasks do in some exports, so no row is taken for a repeat";
@@ -29,6 +31,10 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
     let times = attempts.iter().flat_map(|attempt| [attempt.submit, attempt.recorded.end]);
     let ends = times.filter(|&time| time < SimTime::NEVER).max().unwrap_or_default();
     let first_submit = attempts.first().map_or(SimTime::NEVER, |first| first.submit);
+    if reading.from.is_some_and(|from| first_submit < SimTime::NEVER && from + Seconds::YEAR * 20 < first_submit) {
+        return Err(Origin::named("from")
+            .problem("it is over 20 years before the first job", "write it as a date, such as 2026-03-01"));
+    }
     let warm_start = reading.from.or_else(|| evident_beginning(&attempts)).filter(|&from| from > first_submit);
     let mut earlier = Vec::new();
     attempts.retain(|Attempt { row, ask, recorded, .. }| {
@@ -42,8 +48,9 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
         fates.note(*row, reason);
         reason == USED
     });
+    fates.rows.still_running = attempts.iter().filter(|attempt| attempt.is_running).count() as u64;
     for attempt in &mut attempts {
-        set_conditions(attempt, warm_start, &node_lists);
+        set_conditions(attempt, warm_start, ends, &node_lists);
         if !reading.has_begin_times
             && let Some(from) = warm_start.filter(|&from| attempt.submit < from)
         {
@@ -53,7 +60,6 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
     if !attempts.is_sorted_by_key(|attempt| attempt.submit) {
         attempts.sort_by_key(|attempt| attempt.submit);
     }
-    let once_only = requeued_later(&attempts, &labels);
     join_arrays(&mut attempts);
 
     let start = attempts.first().map_or(SimTime::default(), |first| first.submit);
@@ -76,7 +82,7 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
         has_eligible,
         has_starts: columns.start.is_some(),
     });
-    Ok(TraceFile { trace, rows: fates.counts(), typed, once_only, ..TraceFile::default() })
+    Ok(TraceFile { trace, rows: fates.counts(), typed, ..TraceFile::default() })
 }
 
 const USED: &str = "";
@@ -144,7 +150,12 @@ fn evident_beginning(attempts: &[Attempt]) -> Option<SimTime> {
     is_evident.then_some(first_end)
 }
 
-fn set_conditions(attempt: &mut Attempt, warm_start: Option<SimTime>, node_lists: &IdVec<NodeListId, String>) {
+fn set_conditions(
+    attempt: &mut Attempt,
+    warm_start: Option<SimTime>,
+    export_ends: SimTime,
+    node_lists: &IdVec<NodeListId, String>,
+) {
     let Recorded { eligible, start, end, nodes, .. } = attempt.recorded;
     // Holds, dependencies and begin times all show only as a later Eligible.
     let (mut begin, mut inheritance) = (eligible, Inheritance::default());
@@ -154,33 +165,12 @@ fn set_conditions(attempt: &mut Attempt, warm_start: Option<SimTime>, node_lists
         let names = || nodes.and_then(|list| hostlist::expand(&node_lists[list]).ok()).unwrap_or_default();
         inheritance.running_on = start.filter(|&start| start < from).map(|_| names());
     }
-    // A job that was cancelled in the queue takes up its place there, but brings no work.
-    match (start, end) {
-        (None, SimTime::NEVER) => {
-            attempt.work.run_time = attempt.ask.time_limit.unwrap_or(Seconds::DAY).min(Seconds::WEEK)
-        }
-        (None, _) => inheritance.withdrawn_at = Some(end),
-        _ => {}
-    }
+    // A job that never started takes up its place in the queue, but brings no work.
+    inheritance.withdrawn_at = start.is_none().then_some(end.min(export_ends + Seconds::ONE));
     let inheritance = (inheritance != Inheritance::default()).then(|| Box::new(inheritance));
     let begin = Some(begin).filter(|&begin| begin > attempt.submit);
     attempt.ask.conditions = (begin.is_some() || inheritance.is_some())
         .then(|| Box::new(Conditions { begin, inheritance, ..Conditions::default() }));
-}
-
-/// The attempts that were cut short and that the trace has again later. To requeue one would run it twice.
-fn requeued_later(attempts: &[Attempt], labels: &str) -> Vec<JobId> {
-    let (mut cut_short, mut found) = (FxHashMap::default(), Vec::new());
-    for (place, attempt) in attempts.iter().enumerate() {
-        let id = &labels[attempt.id.clone()];
-        if !cut_short.is_empty() {
-            found.extend(cut_short.remove(id));
-        }
-        if matches!(attempt.work.exit, Outcome::Preempted | Outcome::NodeFail) {
-            cut_short.insert(id, JobId::at(place));
-        }
-    }
-    found
 }
 
 /// Neighbouring tasks of one array that ask for the same wait as one, as they did in Slurm.

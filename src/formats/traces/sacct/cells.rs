@@ -59,6 +59,11 @@ impl Mender {
     fn read(&mut self, line: u64, row: &StringRecord, reader: &mut Reader) -> Parsed<()> {
         let is_text = |column: usize| self.free_text.contains(&column);
         match &self.separator {
+            _ if row.as_slice().starts_with("sacct: ") => {
+                reader.oddities.insert("it holds a message from sacct itself, so it may have been cut short");
+                reader.rows.leave_out("messages from sacct");
+                Ok(())
+            }
             _ if (self.width..=self.full_width).contains(&row.len())
                 && row.iter().skip(self.width).all(str::is_empty) =>
             {

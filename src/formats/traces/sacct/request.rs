@@ -16,6 +16,15 @@ pub struct Typed {
     pub(super) resources: Resources,
 }
 
+/// `--units=G` rounds to two places, and a job must not outgrow its node by that. Slurm's own halves are exact.
+fn memory_before_rounding(text: &str) -> Parsed<MiB> {
+    let (digits, power) = values::binary_suffix(text);
+    let is_rounded =
+        digits.split_once('.').is_some_and(|(_, places)| places.len() == 2 && !["00", "50"].contains(&places));
+    let error = power.filter(|_| is_rounded).map_or(0.0, |power| 0.005 * 1024f64.powi(power - 2));
+    values::memory(text).map(|amount| MiB(amount.0.saturating_sub(error.ceil() as u64)))
+}
+
 fn tres_list(text: &str) -> Parsed<Vec<(String, &str)>> {
     let entry = |item| str::split_once(item, '=').map(|(name, amount)| (name.to_lowercase(), amount));
     values::list(text)
@@ -32,9 +41,20 @@ pub(super) fn as_held<'a>(
     cell: &impl Fn(Option<usize>) -> &'a str,
 ) -> Parsed<(Request, Option<f32>)> {
     let (asked, held) = (tres_list(cell(columns.asked))?, tres_list(cell(columns.held))?);
+    let gpus = |list: &[(String, &str)]| {
+        list.iter().find(|(name, _)| name == "gres/gpu").and_then(|(_, count)| gres_count(count).ok())
+    };
+    // Only a whole node brings GPUs that were not asked for, and what it brings says nothing of the request.
+    let got_more = gpus(&asked).zip(gpus(&held)).is_some_and(|(asked, held)| held > asked) && {
+        let nodes =
+            |list: &[(String, &str)]| list.iter().find(|(name, _)| name == "node").map(|(_, count)| count.to_string());
+        nodes(&asked) == nodes(&held)
+    };
+    let (first, second) = if got_more { (&asked, &held) } else { (&held, &asked) };
     let total = |name: &str, column| {
-        held.iter()
-            .chain(&asked)
+        first
+            .iter()
+            .chain(second)
             .find(|(own, _)| own == name)
             .map(|&(_, amount)| amount)
             .or(Some(cell(column)).filter(|text| !text.is_empty()))
@@ -49,7 +69,7 @@ pub(super) fn as_held<'a>(
         match (text.strip_suffix('c'), text.strip_suffix('n')) {
             (Some(each), _) => values::memory(each).map(Memory::PerCpu),
             (_, Some(each)) => values::memory(each).map(Memory::PerNode),
-            _ => values::memory(text).map(|total| Memory::PerNode(MiB(total.0 / u64::from(nodes)))),
+            _ => memory_before_rounding(text).map(|total| Memory::PerNode(MiB(total.0 / u64::from(nodes)))),
         }
     });
     let is_held =
@@ -89,6 +109,7 @@ pub(super) fn as_held<'a>(
         // Counts such as `[a*2&b]` are not modelled, and Slurm has already met them.
         constraint: constraint(Some(cell(columns.constraints)).filter(|text| !text.contains('*')).unwrap_or_default())?,
         gres,
+        exclusive: got_more.then_some(Exclusive::Node),
         ..Resources::default()
     };
     let qos = Some(cell(columns.qos)).filter(|qos| !qos.is_empty()).map(String::from);
@@ -107,19 +128,18 @@ pub(super) fn add_typed(request: &mut Request, options: &str) -> Option<Resource
     (request.nice, request.time_min, request.requeue) = (typed.nice, typed.time_min, typed.requeue);
     request.reservation = request.reservation.take().or(typed.reservation);
     let (own, typed) = (&mut request.resources, typed.resources);
-    (own.exclusive, own.binding, own.spread) = (typed.exclusive, typed.binding, typed.spread);
+    // A site that does not track GPUs has none in its TRES.
+    if own.gres.is_empty() {
+        own.gres = typed.gres.clone();
+    }
+    (own.exclusive, own.binding, own.spread) = (typed.exclusive.or(own.exclusive), typed.binding, typed.spread);
     (own.nodelist, own.exclude) = (typed.nodelist.clone(), typed.exclude.clone());
     own.constraint = own.constraint.take().or(typed.constraint.clone());
     Some(Resources { constraint: own.constraint.clone(), ..typed })
 }
 
 /// Takes each request as it was typed if that comes to what the job held, and drops names that the site no longer has.
-pub fn refine_requests(
-    TraceFile { trace, typed, once_only, .. }: &mut TraceFile,
-    site: &Site,
-    file: &Origin,
-    notes: &mut Notes,
-) {
+pub fn refine_requests(TraceFile { trace, typed, .. }: &mut TraceFile, site: &Site, file: &Origin, notes: &mut Notes) {
     let mut quoter = Quoter::new(site);
     for Typed { request, partition, resources } in typed.drain(..) {
         let held = &mut trace.requests[request].resources;
@@ -145,10 +165,21 @@ pub fn refine_requests(
         unknown_reservation = request.reservation.take_if(is_unknown).or(unknown_reservation);
     }
     let mut without_requeue = rustc_hash::FxHashMap::default();
-    for &job in once_only.iter() {
-        let (request, requests) = (&mut trace.jobs[job].ask.request, &mut trace.requests);
+    // If such a job ran again, the trace has that as a job of its own.
+    for job in trace.jobs.iter_mut().filter(|job| matches!(job.work.exit, Outcome::Preempted | Outcome::NodeFail)) {
+        let (request, requests) = (&mut job.ask.request, &mut trace.requests);
         let copy = |&own: &RequestId| requests.push(Request { requeue: Some(false), ..requests[own].clone() });
         *request = *without_requeue.entry(*request).or_insert_with_key(copy);
+    }
+    let takes_gpus = |request: &Request| !request.resources.gres.is_empty() || request.resources.exclusive.is_some();
+    let gives_whole_nodes =
+        site.policy.selection.whole_nodes || site.partitions.iter().any(|own| own.exclusive.is_some());
+    if site.cluster.devices().next().is_some() && !gives_whole_nodes && !trace.requests.iter().any(takes_gpus) {
+        let cause = "no job in it has a GPU, though the site has some, so all are replayed without";
+        notes.warn(file.problem(
+            cause,
+            "Slurm records GPUs only if AccountingStorageTRES has gres/gpu; until then, export SubmitLine",
+        ));
     }
     if let Some(name) = unknown_reservation {
         let cause = format!(

@@ -1,5 +1,6 @@
 //! One row of sacct: an attempt at a job, or a step of one.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use csv::StringRecord;
@@ -28,6 +29,7 @@ pub struct Attempt {
     pub submit: SimTime,
     /// Whether the row shows it as ended.
     pub is_over: bool,
+    pub is_running: bool,
     pub ask: Ask,
     pub work: Work,
     pub recorded: Recorded,
@@ -44,6 +46,8 @@ pub struct Reader {
     pub typed: Vec<Typed>,
     /// Rows whose Elapsed is an hour more or less than from Start to End.
     pub clock_changes: u64,
+    /// Things to warn of.
+    pub oddities: BTreeSet<&'static str>,
     node_list_ids: FxHashMap<String, NodeListId>,
     requests: FxHashMap<String, (RequestId, Option<f32>)>,
     key: String,
@@ -105,6 +109,7 @@ impl Reader {
             node_lists: IdVec::default(),
             typed: Vec::new(),
             clock_changes: 0,
+            oddities: BTreeSet::new(),
             node_list_ids: FxHashMap::default(),
             requests: FxHashMap::default(),
             key: String::new(),
@@ -190,7 +195,19 @@ impl Reader {
         });
         let is_over = end.is_some() && !never_started && !state.eq_ignore_ascii_case("RUNNING");
         let left_queue = end.filter(|_| exit != Outcome::Pending).unwrap_or(SimTime::NEVER);
-        let end = start.map_or(left_queue, |start| start + run_time);
+        // A job that was suspended kept its nodes for longer than it ran.
+        let held_for =
+            by_clock.filter(|&span| span > run_time && span - run_time != Seconds::HOUR && is_over).unwrap_or(run_time);
+        let end = start.map_or(left_queue, |start| start + held_for);
+        if start.is_some_and(|start| start + Seconds::MINUTE < submit) {
+            self.oddities.insert("some jobs start before they were submitted, and their recorded waits count as 0");
+        }
+        let is_known = ["COMP", "RUNN", "SUSP", "RESI"]
+            .iter()
+            .any(|word| state.get(..4).is_none_or(|own| own.eq_ignore_ascii_case(word)));
+        if exit == Outcome::Completed && !is_known {
+            self.oddities.insert("some jobs have a State that Slurm does not know, and count as completed");
+        }
         let attempt = Attempt {
             id: self.label(id),
             name: self.label(cells.known(columns.name).unwrap_or(job)),
@@ -198,6 +215,7 @@ impl Reader {
             row: self.rows.used as u32,
             submit,
             is_over,
+            is_running: !never_started && !is_over && (columns.end.is_some() || state.eq_ignore_ascii_case("RUNNING")),
             ask: Ask {
                 user: self.builder.user(cells.known(columns.user).unwrap_or("unknown")),
                 account: cells.known(columns.account).map(|account| self.builder.account(account)),
