@@ -109,6 +109,12 @@ impl NodeState {
         }
     }
 
+    /// Switches these devices on, and all others off. No job may be running.
+    pub fn use_layout(&mut self, devices: DeviceSet) {
+        debug_assert!(!self.is_busy(), "a node is rebuilt under a job");
+        self.idle_devices = devices;
+    }
+
     pub fn is_busy(&self) -> bool {
         self.jobs > 0
     }

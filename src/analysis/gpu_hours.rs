@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::Serialize;
 use statrs::statistics::{Data, Median};
 
-use super::hardware::{hours_within, parts};
+use super::hardware::{hours_within, layouts_in_force, parts};
 use crate::model::{Attempt, Holding, Id, NodeId, Run, SimTime, Site};
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -54,8 +54,20 @@ impl GpuHours {
             hours.add_allocated(run, attempt, hours_within(window, attempt.start, attempt.end));
             run.ledger.holdings_of(attempt).iter().for_each(|held| on_node[held.node].push((attempt, held)));
         }
+        let mut given = cluster.nodes.map(|_| Vec::new());
+        run.ledger
+            .closures
+            .iter()
+            .for_each(|own| given[own.node].push((own.during.clone(), [0.0, 0.0, 0.0, 0.0, 1.0, 0.0])));
+        for (id, turns) in layouts_in_force(run).entries() {
+            // A layout with fewer devices than the usual one is as if the rest were taken.
+            let sizes: Vec<_> = cluster.nodes[id].device_sets().map(|set| f64::from(set.len())).collect();
+            given[id].extend(
+                turns.iter().map(|(during, own)| (during.clone(), [0.0, 0.0, sizes[0] - sizes[*own], 0.0, 0.0, 0.0])),
+            );
+        }
         for (node, holdings) in on_node.entries().filter(|&(node, _)| !cluster.nodes[node].devices.is_empty()) {
-            hours.add_unallocated(run.site, node, holdings, window);
+            hours.add_unallocated(run.site, node, holdings, &given[node], window);
         }
         Some(hours)
     }
@@ -85,7 +97,14 @@ impl GpuHours {
         }
     }
 
-    fn add_unallocated(&mut self, site: &Site, id: NodeId, holdings: &[(&Attempt, &Holding)], window: &Range<SimTime>) {
+    fn add_unallocated(
+        &mut self,
+        site: &Site,
+        id: NodeId,
+        holdings: &[(&Attempt, &Holding)],
+        given: &[(Range<SimTime>, Levels)],
+        window: &Range<SimTime>,
+    ) {
         let node = &site.cluster.nodes[id];
         let mut changes: Vec<(SimTime, Levels)> = Vec::new();
         let mut add = |during: Range<SimTime>, levels: Levels| {
@@ -103,6 +122,7 @@ impl GpuHours {
                 memory_each.push(memory / devices);
             }
         }
+        given.iter().for_each(|(during, levels)| add(during.clone(), *levels));
         let [outages, reservations] = closures(site, id, window);
         outages.into_iter().for_each(|during| add(during, [0.0, 0.0, 0.0, 0.0, 1.0, 0.0]));
         reservations.into_iter().for_each(|during| add(during, [0.0, 0.0, 0.0, 0.0, 0.0, 1.0]));
@@ -110,7 +130,7 @@ impl GpuHours {
         changes.sort_by_key(|&(time, _)| time);
 
         let (all_devices, all_cards) =
-            (node.devices.len() as f64, node.devices.iter().map(|device| device.card_share).sum::<f64>());
+            (node.usual_devices().count() as f64, node.usual_devices().map(|device| device.card_share).sum::<f64>());
         let (all_cpus, all_memory) = (f64::from(node.cpus()), node.memory.0 as f64);
         // The median job here, but never more than an even share, so that an empty node strands nothing.
         let usual = |each: Vec<f64>, all: f64| {

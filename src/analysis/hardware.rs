@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use crate::model::{Cluster, Device, GpuTypeId, Holding, IdVec, Outcome, Run, Seconds, SimTime};
+use crate::model::{ClosedFor, Cluster, Device, GpuTypeId, Holding, IdVec, NodeId, Outcome, Run, Seconds, SimTime};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct HardwareUse {
@@ -23,6 +23,9 @@ pub struct HardwareUse {
     pub card_hours_in_steps: f64,
     pub card_hours_lost_to_preemption: f64,
     pub card_hours_lost_to_node_failure: f64,
+    /// Unallocated while a node drained for a new MIG layout, and was rebuilt.
+    pub card_hours_lost_to_layout_changes: f64,
+    pub layout_changes: usize,
     pub types: Vec<TypeUse>,
 }
 
@@ -31,7 +34,7 @@ pub struct TypeUse {
     #[serde(rename = "type")]
     pub name: String,
     pub devices: usize,
-    /// The installed cards that those devices stand for.
+    /// The installed cards that those devices stand for, as a mean over the period.
     pub cards: f64,
     pub card_hours_allocated: f64,
     pub share_allocated: Option<f64>,
@@ -63,42 +66,82 @@ pub(super) fn hours_within(window: &Range<SimTime>, start: SimTime, end: SimTime
     (end.min(window.end) - start.max(window.start)).max(Seconds::ZERO).hours()
 }
 
+/// For each node whose layout changes, when it had which.
+pub(super) fn layouts_in_force(run: Run) -> IdVec<NodeId, Vec<(Range<SimTime>, usize)>> {
+    let mut turns = run.site.cluster.nodes.map(|_| Vec::<(Range<SimTime>, usize)>::new());
+    for &(time, node, layout) in &run.ledger.layouts {
+        let from = turns[node].last_mut().map_or(SimTime::LONG_AGO, |(before, _)| {
+            before.end = time;
+            time
+        });
+        turns[node].push((from..SimTime::NEVER, layout));
+    }
+    turns
+}
+
 impl HardwareUse {
     pub(super) fn of(run: Run, window: &Range<SimTime>) -> Self {
         let (cluster, hours) = (&run.site.cluster, (window.end - window.start).hours());
         let (names, place_of) = type_names(cluster);
         let mut types: Vec<_> = names.iter().map(|&name| TypeUse { name: name.into(), ..TypeUse::default() }).collect();
-        for device in cluster.devices() {
-            types[place_of[device.gpu_type]].devices += 1;
-            types[place_of[device.gpu_type]].cards += device.card_share;
+        for (node, turns) in cluster.nodes.iter().zip(layouts_in_force(run).iter()) {
+            for (layout, devices) in node.device_sets().enumerate() {
+                let own = turns.iter().filter(|(_, other)| *other == layout);
+                let on_for: f64 = own.map(|(during, _)| hours_within(window, during.start, during.end)).sum();
+                let presence = if turns.is_empty() || hours == 0.0 { f64::from(layout == 0) } else { on_for / hours };
+                for device in devices.iter().map(|index| &node.devices[index]) {
+                    types[place_of[device.gpu_type]].devices += 1;
+                    types[place_of[device.gpu_type]].cards += device.card_share * presence;
+                }
+            }
         }
-        let (mut cpu_hours, mut by_outcome) = (0.0, [0.0; Outcome::NAMED.len()]);
+        let (mut relayouts, mut lost_to_layouts) = (cluster.nodes.map(|_| Vec::new()), 0.0);
+        for closure in run.ledger.closures.iter().filter(|closure| closure.purpose == ClosedFor::NewLayout) {
+            let cards: f64 = cluster.nodes[closure.node].usual_devices().map(|device| device.card_share).sum();
+            lost_to_layouts += cards * hours_within(window, closure.during.start, closure.during.end);
+            relayouts[closure.node].push(&closure.during);
+        }
+        let (mut cpu_hours, mut card_hours, mut lost) = (0.0, 0.0, [0.0; Outcome::NAMED.len()]);
         for attempt in run.ledger.attempts.iter() {
             let held_for = hours_within(window, attempt.start, attempt.end);
+            let lost_for = run.lost_from(attempt).map_or(0.0, |from| hours_within(window, from, attempt.end));
             for held in run.ledger.holdings_of(attempt) {
+                let later =
+                    &relayouts[held.node][relayouts[held.node].partition_point(|own| own.end <= attempt.start)..];
+                let drains = later.iter().take_while(|own| own.start < attempt.end);
+                let in_drains: f64 = drains.map(|own| hours_within(window, own.start, own.end.min(attempt.end))).sum();
                 cpu_hours += f64::from(held.cpus) * held_for;
                 for (device, part) in parts(cluster, held) {
                     types[place_of[device.gpu_type]].card_hours_allocated += device.card_share * part * held_for;
-                    by_outcome[attempt.outcome as usize] += device.card_share * part * held_for;
+                    card_hours += device.card_share * part * held_for;
+                    lost[attempt.outcome as usize] += device.card_share * part * lost_for;
+                    lost_to_layouts -= device.card_share * part * in_drains;
                 }
             }
         }
         let share = |used: f64, capacity: f64| (capacity * hours > 0.0).then(|| used / (capacity * hours));
         types.iter_mut().for_each(|kind| kind.share_allocated = share(kind.card_hours_allocated, kind.cards));
-        let (cards, card_hours) = (types.iter().map(|kind| kind.cards).sum::<f64>(), by_outcome.iter().sum());
+        let cards: f64 = types.iter().map(|kind| kind.cards).sum();
         let cpus = cluster.nodes.iter().map(|node| u64::from(node.cpus())).sum();
         Self {
             nodes: cluster.nodes.len(),
             cpus,
             installed_cards: cards.round() as u64,
-            schedulable_devices: cluster.devices().count(),
+            schedulable_devices: cluster.usual_devices().count(),
             hours,
             cpu_share_allocated: share(cpu_hours, cpus as f64),
             card_share_allocated: share(card_hours, cards),
             card_hours_allocated: card_hours,
             card_hours_in_steps: step_card_hours(run, window),
-            card_hours_lost_to_preemption: by_outcome[Outcome::Preempted as usize],
-            card_hours_lost_to_node_failure: by_outcome[Outcome::NodeFail as usize],
+            card_hours_lost_to_preemption: lost[Outcome::Preempted as usize],
+            card_hours_lost_to_node_failure: lost[Outcome::NodeFail as usize],
+            card_hours_lost_to_layout_changes: lost_to_layouts.max(0.0),
+            layout_changes: run
+                .ledger
+                .layouts
+                .iter()
+                .filter(|(time, ..)| *time > run.trace.clock.start && window.contains(time))
+                .count(),
             types,
         }
     }

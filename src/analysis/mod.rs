@@ -2,10 +2,12 @@
 
 mod agreement;
 mod causes;
+mod costs;
 mod energy;
 mod estimate;
 mod evidence;
 mod gpu_hours;
+mod groups;
 mod hardware;
 pub mod lints;
 mod live;
@@ -21,17 +23,19 @@ use serde::Serialize;
 
 pub use self::agreement::{Agreement, WaitPair};
 pub use self::causes::{CauseFigures, WaitCauses};
+pub use self::costs::{Cost, Power};
 pub use self::energy::Energy;
 pub use self::estimate::Estimate;
 pub use self::evidence::{Absence, Cap, Evidence, Measure};
 pub use self::gpu_hours::GpuHours;
+pub use self::groups::GroupFigures;
 pub use self::hardware::HardwareUse;
 pub use self::live::LiveFigures;
 pub use self::shares::AccountFigures;
 pub use self::speeds::SpeedRow;
 pub use self::timeline::{DeviceTimeline, Timeline};
 pub use self::waits::{SizeFigures, Waits};
-use crate::model::{Failure, Outcome, Reason, Run, SimTime};
+use crate::model::{Attempt, Failure, Outcome, Reason, Run, SimTime};
 
 /// The figures of one run, as `summary.json` holds them.
 #[derive(Clone, Debug, Serialize)]
@@ -47,12 +51,19 @@ pub struct Figures {
     pub mean_bounded_slowdown: Option<f64>,
     pub hardware: HardwareUse,
     pub card_energy: Option<Energy>,
+    /// These two are worked out for a report, and for a scenario that states its costs.
+    pub power: Option<Power>,
+    pub cost: Option<Cost>,
+    /// Those that need more time than any limit allows.
+    pub jobs_too_long: u64,
+    pub jobs_ended_idle: u64,
+    pub groups: Vec<GroupFigures>,
     /// Jobs that failed for the devices that they were given, by cause.
     pub device_failures: BTreeMap<&'static str, u64>,
     /// Those with most billing first.
     pub accounts: Vec<AccountFigures>,
     pub sizes: Vec<SizeFigures>,
-    /// Jobs that were rejected or left pending, by reason.
+    /// Jobs that were rejected, left pending or given up, by reason.
     pub never_ran: BTreeMap<String, u64>,
     /// Steps that were refused, or that their job did not outlive.
     pub steps_not_started: usize,
@@ -72,10 +83,14 @@ impl Figures {
         let mut never_ran = rustc_hash::FxHashMap::<Reason, u64>::default();
         for fate in run.ledger.jobs.iter() {
             counts[fate.outcome as usize].1 += 1;
-            if let Some(reason) = fate.reason.filter(|_| matches!(fate.outcome, Outcome::Rejected | Outcome::Pending)) {
+            if let Some(reason) = fate.reason.filter(|_| fate.never_ran()) {
                 *never_ran.entry(reason).or_default() += 1;
             }
         }
+        let jobs_too_long = never_ran.iter().filter(|(reason, _)| reason.is_time_limit()).map(|(_, jobs)| jobs).sum();
+        let power = (in_detail || run.site.costs.are_stated).then(|| Power::of(run, window)).flatten();
+        let was_idle =
+            |own: &&Attempt| own.outcome == Outcome::Cancelled && run.trace.jobs[own.job].work.idle_from.is_some();
         let mut by_name = BTreeMap::new();
         never_ran.into_iter().for_each(|(reason, jobs)| *by_name.entry(reason.to_string()).or_default() += jobs);
         let failed_by = |failure| {
@@ -94,6 +109,11 @@ impl Figures {
             mean_bounded_slowdown: waits::mean_bounded_slowdown(run, window),
             hardware: HardwareUse::of(run, window),
             card_energy: Energy::of(run, window),
+            cost: power.as_ref().and_then(|power| Cost::of(run, window, power)),
+            power,
+            jobs_too_long,
+            jobs_ended_idle: run.ledger.attempts.iter().filter(was_idle).count() as u64,
+            groups: Vec::new(),
             device_failures: Failure::ALL.map(|failure| (failure.name(), failed_by(failure))).into(),
             accounts: shares::by_account(run, window),
             sizes: waits::by_size(run, window),

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::Waits;
-use crate::model::{Accounts, AssociationId, IdVec, Outcome, Run, Seconds, SimTime};
+use crate::model::{Accounts, AssociationId, IdVec, Run, Seconds, SimTime};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct AccountFigures {
@@ -94,7 +94,7 @@ pub(super) fn by_account(run: Run, window: &Range<SimTime>) -> Vec<AccountFigure
         let own = &mut totals[place_of_job[job] as usize];
         if counted.contains(&job) {
             own.jobs += 1;
-            own.never_ran += u64::from(matches!(fate.outcome, Outcome::Rejected | Outcome::Pending));
+            own.never_ran += u64::from(fate.never_ran());
             own.waits.extend(ledger.last_attempt(job).map(|attempt| attempt.wait().0 as f64));
         }
         fate.filing.and_then(|filing| filing.association).inspect(|&association| active[association] = true);

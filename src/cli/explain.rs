@@ -30,7 +30,7 @@ pub fn explain(args: &Args) -> Loaded<String> {
     use_threads(args.threads);
     let EarlierRun { input, job, start } = EarlierRun::open(&args.run_dir, &args.job)?;
     let (site, trace) =
-        (&input.scenario.site, study::trace_for(&input.scenario, 0).map_err(|error| too_many_jobs(&input, &error))?);
+        (&input.scenario.site, study::first_trace(&input.scenario).map_err(|error| too_many_jobs(&input, &error))?);
     let ledger = explain::watch(site, &trace, job);
     if job.index() >= ledger.jobs.len() || ledger.last_attempt(job).map(|attempt| attempt.start) != start {
         return Err(EarlierRun::differs(&args.run_dir));

@@ -2,17 +2,18 @@
 
 use std::path::PathBuf;
 
-use super::inputs::{Common, default_folder, too_many_jobs};
+use super::inputs::{Common, default_folder, too_many_jobs, trace_file};
 use crate::formats::{self, Loaded, Origin, Sources};
 use crate::model::Workload;
 use crate::report::{counted, duration};
 use crate::study;
+use crate::workload::Plan;
 
 pub const EXAMPLES: &str = "Example:\n  gresim generate scenarios/lab.toml --seed 7 --out results/lab-trace.csv";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A scenario file with a [users] table
+    /// A scenario file with a [users] table, or with a trace and [resample]
     scenario: PathBuf,
     /// A .csv, .csv.gz or .parquet file, or a folder for trace.csv [default: results/NAME]
     #[arg(long, value_name = "PATH")]
@@ -25,12 +26,11 @@ pub fn generate(args: &Args) -> Loaded<String> {
     let input = args.common.load(Sources { scenario: Some(&args.scenario), ..Sources::default() }, &[])?;
     let Workload::Generate { duration: period, .. } = input.scenario.workload else {
         return Err(Origin::file(&args.scenario)
-            .problem("this scenario replays a trace", "remove `trace`, and add a [users] table"));
+            .problem("this scenario replays a trace", "add [resample], or remove `trace` and add a [users] table"));
     };
-    let trace = study::trace_for(&input.scenario, 0).map_err(|error| too_many_jobs(&input, &error))?;
-    let out = args.out.clone().unwrap_or_else(|| default_folder(&input, ""));
-    let is_file = out.extension().is_some_and(|ending| ["csv", "gz", "parquet"].iter().any(|known| ending == *known));
-    let path = if is_file { out } else { out.join("trace.csv") };
+    let Plan { trace, follow_ups } =
+        study::plan_for(&input.scenario, 0).map_err(|error| too_many_jobs(&input, &error))?;
+    let path = trace_file(args.out.clone().unwrap_or_else(|| default_folder(&input, "")));
     formats::write_trace(&path, &trace)?;
     let (jobs, users, path) = (trace.jobs.len() as u64, trace.users.len() as u64, path.display().to_string());
     Ok(if args.common.json {
@@ -38,10 +38,15 @@ pub fn generate(args: &Args) -> Loaded<String> {
             .to_string()
     } else {
         format!(
-            "Wrote {} of {} over {} to {path}",
+            "Wrote {} of {} over {} to {path}{}",
             counted(jobs, "job"),
             counted(users, "user"),
-            duration(period.0 as f64)
+            duration(period.0 as f64),
+            if follow_ups.is_empty() {
+                ""
+            } else {
+                "\nThose who wait for results submit in it as if no job ever queued."
+            }
         )
     })
 }

@@ -1,11 +1,11 @@
 //! The flags that every command shares.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 
-use crate::formats::{self, Input, Loaded, Origin, Problem, Sources};
-use crate::model::{SchedulerKind, Trace};
+use crate::formats::{self, Input, Loaded, Notes, Origin, Problem, RowCounts, Sources};
+use crate::model::{Period, SchedulerKind, Trace};
 use crate::workload::TooManyJobs;
 
 #[derive(Args)]
@@ -15,7 +15,7 @@ pub struct Common {
     set: Vec<String>,
     /// The seed of a generated workload [default: the scenario's, or 1]
     #[arg(long, value_name = "N")]
-    seed: Option<u64>,
+    pub seed: Option<u64>,
     /// How many threads to use [default: all]. It never changes a result
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
@@ -33,21 +33,11 @@ pub struct Work {
     /// A snapshot, or a folder with slurm.conf and, if the site has them, gres.conf, cgroup.conf, accounts.cfg and qos.txt
     #[arg(long, value_name = "DIR")]
     slurm: Option<PathBuf>,
-    /// Jobs to replay: sacct output, SWF, a job list, or gresim's own CSV or Parquet. It may be gzipped [default: the Slurm folder's sacct.txt]
+    /// Jobs to replay: sacct output, SWF, a job list, gresim's own CSV or Parquet, or any table with a mapping. It may be gzipped [default: the Slurm folder's sacct.txt]
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
-    /// The fields, in order, of sacct output that has no header
-    #[arg(long, value_name = "LIST")]
-    fields: Option<String>,
-    /// The zone of times that name none, such as Europe/Oslo [default: UTC]
-    #[arg(long, value_name = "ZONE")]
-    timezone: Option<String>,
-    /// Count jobs submitted from this date. With sacct output, start from the jobs and usage of that moment
-    #[arg(long, value_name = "DATE")]
-    from: Option<String>,
-    /// Count jobs submitted up to this date [default: the last submission]
-    #[arg(long, value_name = "DATE")]
-    until: Option<String>,
+    #[command(flatten)]
+    reading: Reading,
     /// Speeds that `live calibrate` measured. It may be given more than once
     #[arg(long, value_name = "FILE")]
     calibration: Vec<PathBuf>,
@@ -85,17 +75,45 @@ impl Work {
             calibrations: &self.calibration,
             ..base
         };
-        self.common.load(
-            sources,
-            &[
-                ("policy", self.policy.clone()),
-                ("slurm_version", self.slurm_version.clone()),
-                ("fields", self.fields.clone()),
-                ("timezone", self.timezone.clone()),
-                ("from", self.from.clone()),
-                ("until", self.until.clone()),
-            ],
-        )
+        let flags = [("policy", self.policy.clone()), ("slurm_version", self.slurm_version.clone())];
+        self.common.load(sources, &[&flags[..], &self.reading.flags()].concat())
+    }
+}
+
+/// How to read a trace.
+#[derive(Args)]
+pub struct Reading {
+    /// The fields, in order, of sacct output that has no header
+    #[arg(long, value_name = "LIST")]
+    fields: Option<String>,
+    /// A column mapping for any other table: a TOML file, or lonestar6, thetagpu, philly, itp or alibaba [default: the preset that fits]
+    #[arg(long, value_name = "NAME|FILE")]
+    mapping: Option<String>,
+    /// The column that holds a field, such as submit=queued_at or gpus=n_gpu. It may be given more than once
+    #[arg(long, value_name = "FIELD=COLUMN", value_parser = assignment)]
+    map: Vec<String>,
+    /// The zone of times that name none, such as Europe/Oslo [default: UTC]
+    #[arg(long, value_name = "ZONE")]
+    timezone: Option<String>,
+    /// Count jobs submitted from this date. A replay of sacct output starts from the jobs and usage of that moment
+    #[arg(long, value_name = "DATE")]
+    from: Option<String>,
+    /// Count jobs submitted up to this date [default: the last submission]
+    #[arg(long, value_name = "DATE")]
+    until: Option<String>,
+}
+
+impl Reading {
+    pub fn flags(&self) -> Vec<(&str, Option<String>)> {
+        let own = [
+            ("fields", &self.fields),
+            ("mapping", &self.mapping),
+            ("timezone", &self.timezone),
+            ("from", &self.from),
+            ("until", &self.until),
+        ];
+        let columns = self.map.iter().map(|text| ("map", Some(text.clone())));
+        own.into_iter().map(|(key, value)| (key, value.clone())).chain(columns).collect()
     }
 }
 
@@ -111,16 +129,36 @@ pub fn use_threads(threads: Option<u16>) {
 }
 
 impl Common {
-    /// Loads the input and prints its warnings. `flags` are settings that have a flag of their own.
-    pub fn load(&self, mut sources: Sources, flags: &[(&str, Option<String>)]) -> Loaded<Input> {
+    /// `flags` are settings that have a flag of their own.
+    fn with_overrides<'a>(&self, mut sources: Sources<'a>, flags: &[(&str, Option<String>)]) -> Sources<'a> {
         use_threads(self.threads);
         let origin = |flag: &str| Origin::named(&formats::printable(flag));
         sources.overrides.extend(self.set.iter().map(|text| (text.clone(), origin(&format!("--set {text}")))));
         for (key, value) in flags.iter().chain(&[("seed", self.seed.map(|seed| seed.to_string()))]) {
-            sources.overrides.extend(
-                value.iter().map(|value| (format!("{key}={value}"), origin(&format!("--{}", key.replace('_', "-"))))),
-            );
+            let (joint, flag) =
+                (if *key == "map" { '.' } else { '=' }, origin(&format!("--{}", key.replace('_', "-"))));
+            sources.overrides.extend(value.iter().map(|value| (format!("{key}{joint}{value}"), flag.clone())));
         }
+        sources
+    }
+
+    /// `path` is a trace, or a scenario that names one.
+    pub fn load_trace(&self, path: &Path, flags: &[(&str, Option<String>)]) -> Loaded<(Trace, RowCounts, Period)> {
+        let is_scenario = has_ending(path, &["toml"]);
+        let sources = Sources {
+            scenario: is_scenario.then_some(path),
+            trace: (!is_scenario).then_some(path),
+            ..Sources::default()
+        };
+        let mut notes = Notes::default();
+        let loaded = formats::load_trace(&self.with_overrides(sources, flags), &mut notes)?;
+        notes.warnings.iter().for_each(|warning| super::complain(&format!("warning: {warning}")));
+        Ok(loaded)
+    }
+
+    /// Loads the input and prints its warnings.
+    pub fn load(&self, sources: Sources, flags: &[(&str, Option<String>)]) -> Loaded<Input> {
+        let sources = self.with_overrides(sources, flags);
         let input = formats::load(&sources)?;
         // `check` lists them itself, and a second load with additions has no new ones.
         input
@@ -139,12 +177,33 @@ pub fn as_file_name(name: &str) -> String {
     Some(name.trim_matches('.')).filter(|name| !name.is_empty()).unwrap_or("run").into()
 }
 
+/// `results/NAME`, for a file that is read by itself.
+pub fn folder_for(file: &Path, suffix: &str) -> PathBuf {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    PathBuf::from("results").join(as_file_name(name.split('.').next().unwrap_or_default()) + suffix)
+}
+
 pub fn default_folder(input: &Input, suffix: &str) -> PathBuf {
     PathBuf::from("results").join(as_file_name(&input.scenario.name) + suffix)
 }
 
 pub fn too_many_jobs(input: &Input, error: &TooManyJobs) -> Problem {
     let origin = input.notes.files.first().map_or(Origin::named("the scenario"), |path| Origin::file(path));
-    let cause = format!("users.{} takes the trace past {} jobs", formats::printable(&error.group), Trace::MOST_JOBS);
-    origin.problem(cause, "shorten the duration, or lower the group's count or rate")
+    let (who, fix) = match &error.group {
+        Some(group) => (format!("users.{}", formats::printable(group)), "lower the group's count or rate"),
+        None => ("resampling".into(), "lower the load"),
+    };
+    origin.problem(
+        format!("{who} takes the trace past {} jobs", Trace::MOST_JOBS),
+        format!("shorten the duration, or {fix}"),
+    )
+}
+
+pub fn has_ending(path: &Path, endings: &[&str]) -> bool {
+    path.extension().is_some_and(|ending| endings.iter().any(|known| ending.eq_ignore_ascii_case(known)))
+}
+
+/// `out` itself, or else a file in it.
+pub fn trace_file(out: PathBuf) -> PathBuf {
+    if has_ending(&out, &["csv", "gz", "parquet"]) { out } else { out.join("trace.csv") }
 }

@@ -1,7 +1,9 @@
 //! The command line: load, run, write, and an exit code.
 
 mod check;
+mod convert;
 mod explain;
+mod fit;
 mod generate;
 mod inputs;
 mod live;
@@ -45,6 +47,12 @@ enum Command {
     /// Write the trace that a scenario's groups of users would submit
     #[command(after_help = generate::EXAMPLES)]
     Generate(generate::Args),
+    /// Make a workload model with no names from a trace, and set the two side by side
+    #[command(after_help = fit::EXAMPLES)]
+    Fit(fit::Args),
+    /// Write any table of jobs as gresim's own trace, or a scenario's MIG layouts for mig-parted
+    #[command(after_help = convert::EXAMPLES)]
+    Convert(convert::Args),
     /// Use this machine's real GPUs: list them, run jobs on them, or measure them
     #[command(subcommand)]
     Live(live::Command),
@@ -59,6 +67,8 @@ pub fn main() -> ExitCode {
         Command::Validate(args) => finish(validate::validate(&args)),
         Command::Explain(args) => finish(explain::explain(&args)),
         Command::Generate(args) => finish(generate::generate(&args)),
+        Command::Fit(args) => finish(fit::fit(&args)),
+        Command::Convert(args) => finish(convert::convert(&args)),
         Command::Live(command) => live::dispatch(command),
     }
 }

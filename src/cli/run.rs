@@ -81,9 +81,9 @@ fn simulate(args: &Args, input: &Input) -> Loaded<Runs> {
     let jobs_submitted = |jobs: usize| advance(jobs as u64);
     let options = Options {
         mode: Mode { reference: args.reference, reasons: !args.no_report, watch: None },
-        stop_at: None,
         snapshots_at: &snapshots_at,
         progress: matches!(input.scenario.workload, Workload::Replay(_)).then_some(&jobs_submitted),
+        ..Options::default()
     };
     let runs = study::run(&input.scenario, options, &|| advance(bar.position() + 1));
     bar.finish_and_clear();

@@ -4,22 +4,26 @@ mod seating;
 mod sharing;
 mod simulated;
 mod steps;
+mod upkeep;
 mod world;
 
 use rustc_hash::FxHashMap;
 
 pub use self::seating::Seating;
 pub use self::simulated::SimulatedWorld;
+use self::upkeep::Upkeep;
 pub use self::world::{End, World};
-use crate::model::{
-    Attempt, AttemptId, Id, IdVec, JobFate, JobId, Ledger, NodeId, OutageKind, Outcome, Seconds, SimTime, Site, Trace,
-};
+use crate::model::{Attempt, AttemptId, FollowUp, Id, JobFate, JobId, Ledger, Outcome, Seconds, SimTime, Site, Trace};
 use crate::sched::{self, Decision, Event, Launch, Mode, Scheduler};
-use crate::workload::Replay;
+use crate::workload::Feed;
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
     pub mode: Mode,
+    /// With any, the trace is only a plan, and the Ledger's `submissions` say what came of it.
+    pub follow_ups: &'a [FollowUp],
+    /// Which of a scenario's runs this is. Nodes fail at other times in each.
+    pub run: u32,
     /// When to note shares and priorities, in rising order.
     pub snapshots_at: &'a [SimTime],
     /// The run is cut off after this second.
@@ -38,15 +42,12 @@ struct Running {
 }
 
 struct Engine<'a, W> {
-    site: &'a Site,
     trace: &'a Trace,
     options: Options<'a>,
     world: &'a mut W,
     scheduler: Box<dyn Scheduler + 'a>,
-    replay: Replay<'a>,
-    /// Latest first: when an outage begins or ends, and which.
-    outage_changes: Vec<(SimTime, usize)>,
-    outage_of: IdVec<NodeId, Option<OutageKind>>,
+    feed: Feed<'a>,
+    upkeep: Upkeep<'a>,
     running: FxHashMap<JobId, Running>,
     decisions: Vec<Decision>,
     ledger: Ledger,
@@ -54,23 +55,14 @@ struct Engine<'a, W> {
 }
 
 pub fn run(site: &Site, trace: &Trace, world: &mut impl World, options: Options) -> Ledger {
-    let times = site
-        .outages
-        .iter()
-        .enumerate()
-        .flat_map(|(index, outage)| [(outage.during.start, index), (outage.during.end, index)]);
-    let mut outage_changes: Vec<_> = times.filter(|&(time, _)| time < SimTime::NEVER).collect();
-    outage_changes.sort_by(|a, b| b.cmp(a));
     let first_submit = trace.jobs.first().map_or(trace.clock.start, |job| job.submit);
     let engine = Engine {
-        site,
         trace,
         options,
         world,
         scheduler: sched::for_site(site, trace.clock, options.mode),
-        replay: Replay::new(trace),
-        outage_changes,
-        outage_of: site.cluster.nodes.map(|_| None),
+        feed: Feed::new(trace, options.follow_ups),
+        upkeep: Upkeep::new(site, trace, options.run),
         running: FxHashMap::default(),
         decisions: Vec::new(),
         ledger: Ledger {
@@ -102,13 +94,13 @@ impl<W: World> Engine<'_, W> {
             self.ledger.attempts[running.attempt].end = self.now;
             self.ledger.span.end = self.now;
         }
-        self.ledger
+        Ledger { submissions: self.feed.into_submissions(), ..self.ledger }
     }
 
     /// The next time at which something other than a job's end happens. `None` when the run is over.
     fn next_known_time(&self) -> Option<SimTime> {
-        let (next_submit, next_snapshot) = (self.replay.next_time(), self.options.snapshots_at.first().copied());
-        let next_outage = self.outage_changes.last().map(|&(time, _)| time);
+        let (next_submit, next_snapshot) = (self.feed.next_time(), self.options.snapshots_at.first().copied());
+        let next_outage = self.upkeep.next_time();
         let is_over = next_submit.or(next_snapshot).is_none()
             && self.running.is_empty()
             && self.scheduler.is_settled()
@@ -139,22 +131,16 @@ impl<W: World> Engine<'_, W> {
     }
 
     fn change_nodes(&mut self) {
-        let (outages, now) = (&self.site.outages, self.now);
-        while let Some((_, changed)) = self.outage_changes.pop_if(|(time, _)| *time <= now) {
-            for node in outages[changed].nodes.iter() {
-                let in_force =
-                    outages.iter().filter(|outage| outage.during.contains(&now) && outage.nodes.contains(node));
-                let outage = in_force.map(|outage| outage.kind).max_by_key(|&kind| kind == OutageKind::Down);
-                if std::mem::replace(&mut self.outage_of[node], outage) != outage {
-                    self.tell(Event::NodeChanged { node, outage });
-                }
-            }
+        if self.upkeep.next_time().is_some_and(|time| time <= self.now) {
+            let is_idle = self.running.is_empty() && self.feed.next_time().is_none();
+            let events = self.upkeep.changes(self.now, is_idle.then_some(self.ledger.span.end), &mut self.ledger);
+            events.into_iter().for_each(|event| self.tell(event));
         }
     }
 
     fn submit_jobs(&mut self) {
         let trace = self.trace;
-        while let Some(jobs) = self.replay.take_due(self.now) {
+        while let Some(jobs) = self.feed.take_due(self.now) {
             let pending =
                 JobFate { outcome: Outcome::Pending, reason: None, filing: None, eligible: None, attempt: None };
             for _ in JobId::each(&jobs) {
@@ -165,13 +151,12 @@ impl<W: World> Engine<'_, W> {
                     progress(self.ledger.jobs.len());
                 }
             }
-            let ask = &trace.jobs[jobs.start].ask;
-            let dependency_of = |job: JobId| trace.jobs[job].ask.conditions.as_ref()?.dependency.as_ref();
-            let task_dependencies: Vec<_> =
-                JobId::each(&jobs).filter(|_| dependency_of(jobs.start).is_some()).map(dependency_of).collect();
+            let ask = &*self.feed.ask_of(jobs.start);
+            let tasks = JobId::each(&jobs).filter(|_| ask.array().is_some() && ask.dependency().is_some());
+            let task_dependencies: Vec<_> = tasks.map(|job| trace.jobs[job].ask.dependency()).collect();
             self.ledger.span.end = self.now;
             self.tell(Event::Submitted(sched::Submission {
-                job: jobs.start,
+                job: self.feed.in_run(jobs.start),
                 ask,
                 request: &trace.requests[ask.request],
                 user: &trace.users[ask.user],
@@ -185,6 +170,7 @@ impl<W: World> Engine<'_, W> {
     fn end_jobs(&mut self) -> bool {
         let mut any = false;
         while let Some(End { job, exit, failure, busy }) = self.world.next_end(self.now) {
+            let job = self.feed.in_run(job);
             let Some(running) = self.running.remove(&job) else { continue };
             let outcome = match exit {
                 None => running.outcome_if_killed,
@@ -195,7 +181,11 @@ impl<W: World> Engine<'_, W> {
             (attempt.end, attempt.outcome, attempt.failure, attempt.busy) = (self.now, outcome, failure, busy);
             self.ledger.jobs[job].outcome = outcome;
             self.ledger.span.end = self.now;
+            self.upkeep.note_job(self.now, self.ledger.holdings_of(&self.ledger.attempts[running.attempt]), false);
             self.tell(Event::Ended { job, outcome, killed: exit.is_none() });
+            if self.ledger.jobs[job].attempt == Some(running.attempt) {
+                self.feed.note_gone(job, self.now);
+            }
             any = true;
         }
         any
@@ -215,11 +205,13 @@ impl<W: World> Engine<'_, W> {
         match decision {
             Decision::Accept { job, filing } => jobs[job].filing = Some(filing),
             Decision::Reject { job, reason } => {
-                (jobs[job].outcome, jobs[job].reason) = (Outcome::Rejected, Some(reason))
+                (jobs[job].outcome, jobs[job].reason) = (Outcome::Rejected, Some(reason));
+                self.feed.note_gone(job, self.now);
             }
             Decision::Cancel { job, reason } => {
                 (jobs[job].outcome, jobs[job].reason) = (Outcome::Cancelled, Some(reason));
                 self.ledger.cancellations.insert(job, self.now);
+                self.feed.note_gone(job, self.now);
             }
             Decision::StillPending { job, eligible, reason } => {
                 (jobs[job].eligible, jobs[job].reason) = (eligible, Some(reason))
@@ -242,7 +234,7 @@ impl<W: World> Engine<'_, W> {
                 if let Some(running) = self.running.get_mut(&job).filter(|running| at <= running.kill_at) {
                     (running.kill_at, running.outcome_if_killed) = (at, outcome);
                     running.limit_at = running.limit_at.min(overdue_after);
-                    self.world.stop(job, at);
+                    self.world.stop(self.feed.in_plan(job), at);
                 }
             }
         }
@@ -274,6 +266,7 @@ impl<W: World> Engine<'_, W> {
             attempt: Some(attempt),
         };
         self.running.insert(job, Running { attempt, limit_at, kill_at, outcome_if_killed: Outcome::Timeout });
-        self.world.start(now, job, &holdings, kill_at);
+        self.upkeep.note_job(now, &holdings, true);
+        self.world.start(now, self.feed.in_plan(job), &holdings, kill_at);
     }
 }

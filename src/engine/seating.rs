@@ -41,11 +41,14 @@ impl<'a> Seating<'a> {
     pub fn paces(&mut self, class: ClassId, holdings: &[Holding]) -> Result<SmallVec<[(Place, Pace); 2]>, Failure> {
         let (cluster, kind) = (&self.site.cluster, &self.site.classes[class]);
         let device_count = holdings.iter().map(|held| held.devices.len()).sum();
+        let exchange = if device_count > 1 { cluster.exchange_time(kind, holdings)? } else { 0.0 };
         let mut paces = SmallVec::new();
         for (held, index) in holdings.iter().flat_map(|held| held.devices.iter().map(move |index| (held, index))) {
             let (gpu_type, shared) = (cluster.nodes[held.node].devices[index].gpu_type, cluster.sharing_of(held));
             kind.failure_on(cluster, gpu_type, shared, device_count).map_or(Ok(()), Err)?;
-            let pace = *self.paces.entry((class, gpu_type)).or_insert_with(|| Speed::of(cluster, kind, gpu_type).pace);
+            let mut pace =
+                *self.paces.entry((class, gpu_type)).or_insert_with(|| Speed::of(cluster, kind, gpu_type).pace);
+            pace.host += exchange;
             let share_of_cores = if shared == Some(ShareKind::Mps) { cluster.part_held(held) } else { 1.0 };
             paces.push(((held.node, index), sharing::capped(pace, share_of_cores)));
         }

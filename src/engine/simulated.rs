@@ -13,8 +13,11 @@ use crate::model::{Failure, Holding, JobId, Outcome, Seconds, SimTime, Site, Tra
 struct Working {
     /// Counts starts, and so orders the ends of one second.
     serial: u32,
+    start: SimTime,
     done_at: SimTime,
     kill_at: SimTime,
+    /// When the site ends it for being idle.
+    reaped_at: SimTime,
     failure: Option<Failure>,
     /// Only for a job whose speed follows its devices.
     paced: Option<Box<Paced>>,
@@ -22,7 +25,6 @@ struct Working {
 
 /// The work that a job had left at `since`, and how it has been going from then.
 struct Paced {
-    start: SimTime,
     since: SimTime,
     work_left: f64,
     busy_seconds: f64,
@@ -31,7 +33,7 @@ struct Paced {
 
 impl Working {
     fn event(&self, job: JobId) -> Reverse<(SimTime, u32, JobId)> {
-        Reverse((self.done_at.min(self.kill_at), self.serial, job))
+        Reverse((self.done_at.min(self.kill_at).min(self.reaped_at), self.serial, job))
     }
 }
 
@@ -49,6 +51,7 @@ impl Paced {
 }
 
 pub struct SimulatedWorld<'a> {
+    site: &'a Site,
     trace: &'a Trace,
     seating: Seating<'a>,
     start_delay: Seconds,
@@ -56,13 +59,17 @@ pub struct SimulatedWorld<'a> {
     /// An end that has been superseded is dropped when it surfaces.
     ends: BinaryHeap<Reverse<(SimTime, u32, JobId)>>,
     any_superseded: bool,
+    /// The work that stopped jobs had done by their last checkpoints.
+    saved: FxHashMap<JobId, Seconds>,
     starts: u32,
 }
 
 impl<'a> SimulatedWorld<'a> {
     pub fn new(site: &'a Site, trace: &'a Trace) -> Self {
         Self {
+            site,
             trace,
+            saved: FxHashMap::default(),
             seating: Seating::new(site, trace),
             start_delay: Seconds::ZERO,
             working: FxHashMap::default(),
@@ -87,13 +94,25 @@ impl<'a> SimulatedWorld<'a> {
         }
     }
 
+    fn work_left(&self, job: JobId) -> Seconds {
+        let saved = if self.saved.is_empty() { None } else { self.saved.get(&job) };
+        self.trace.jobs[job].work.run_time - saved.copied().unwrap_or_default()
+    }
+
+    /// A job that was stopped after doing `done` in `elapsed` keeps the part up to its last checkpoint.
+    fn save(&mut self, job: JobId, done: Seconds, elapsed: Seconds) {
+        if let Some(every) = self.site.checkpoint_every(self.seating.class_of(job)).filter(|&every| every <= elapsed) {
+            let kept = (elapsed.0 - elapsed.0 % every.0) as f64 / elapsed.0 as f64;
+            *self.saved.entry(job).or_default() += done.scaled(kept);
+        }
+    }
+
     fn change_pace(&mut self, now: SimTime, changes: &Changes) {
         for &(job, progress) in changes {
+            let (since, work_left) = (now + self.start_delay, self.work_left(job).0 as f64);
             let Some(working) = self.working.get_mut(&job) else { continue };
-            let (since, work_left) = (now + self.start_delay, self.trace.jobs[job].work.run_time.0 as f64);
-            let paced = working
-                .paced
-                .get_or_insert_with(|| Box::new(Paced { start: now, since, work_left, busy_seconds: 0.0, progress }));
+            let paced =
+                working.paced.get_or_insert_with(|| Box::new(Paced { since, work_left, busy_seconds: 0.0, progress }));
             paced.catch_up(now);
             paced.progress = progress;
             working.done_at = paced.done_at();
@@ -108,8 +127,11 @@ impl World for SimulatedWorld<'_> {
         self.starts += 1;
         let seated = self.seating.seat(job, holdings);
         let failure = seated.as_ref().err().copied();
-        let run_time = if failure.is_some() { Seconds::ONE } else { self.trace.jobs[job].work.run_time };
-        let working = Working { serial: self.starts, done_at: now + run_time, kill_at, failure, paced: None };
+        let run_time = if failure.is_some() { Seconds::ONE } else { self.work_left(job) };
+        let idle = self.site.operations.end_idle_after.zip(self.trace.jobs[job].work.active_for());
+        let reaped_at = idle.map_or(SimTime::NEVER, |(allowed, active)| now + active + allowed);
+        let (serial, done_at) = (self.starts, now + run_time);
+        let working = Working { serial, start: now, done_at, kill_at, reaped_at, failure, paced: None };
         self.ends.push(working.event(job));
         self.working.insert(job, working);
         if let Ok(changes) = &seated {
@@ -133,14 +155,23 @@ impl World for SimulatedWorld<'_> {
         self.ends.peek().filter(|Reverse((time, ..))| *time <= now)?;
         let (_, job) = self.first_end().filter(|&(time, _)| time <= now)?;
         self.ends.pop();
-        let Working { done_at, kill_at, failure, paced, .. } = self.working.remove(&job)?;
+        let Working { start, done_at, kill_at, reaped_at, failure, paced, .. } = self.working.remove(&job)?;
+        let mut done = now - start;
         let busy = paced.map(|mut paced| {
             let changes = self.seating.unseat(job);
             self.change_pace(now, &changes);
             paced.catch_up(now);
-            (paced.busy_seconds / (now - paced.start).0.max(1) as f64) as f32
+            done = self.work_left(job) - Seconds(paced.work_left.round() as i64);
+            (paced.busy_seconds / (now - start).0.max(1) as f64) as f32
         });
-        let exit = if failure.is_some() { Outcome::Failed } else { self.trace.jobs[job].work.exit };
-        Some(End { job, exit: (done_at <= kill_at).then_some(exit), failure, busy: busy.or(failure.map(|_| 0.0)) })
+        let exit = match () {
+            _ if reaped_at < done_at.min(kill_at) => Some(Outcome::Cancelled),
+            _ if done_at > kill_at => None,
+            _ => Some(if failure.is_some() { Outcome::Failed } else { self.trace.jobs[job].work.exit }),
+        };
+        if exit.is_none() {
+            self.save(job, done, now - start);
+        }
+        Some(End { job, exit, failure, busy: busy.or(failure.map(|_| 0.0)) })
     }
 }

@@ -36,6 +36,8 @@ fn class(setting: &Setting, reference: CardId, cluster: &Cluster) -> Loaded<JobC
         busy: fields.parse("busy", share)?.unwrap_or(1.0),
         fills: fields.parse("fills", share)?.unwrap_or(1.0),
         uses_nccl: fields.parse("nccl", boolean)?.unwrap_or(true),
+        exchange_gb_s: fields.parse("exchange_gb_s", |text| real(text, 0.0..=1000.0))?.unwrap_or(0.0),
+        checkpoint_every: fields.parse("checkpoint_every", values::positive_span)?,
         not_on: fields.parse("not_on", |text| unsuitable(text, cluster))?.unwrap_or_default(),
         command: fields.text("command")?,
     };

@@ -1,185 +1,185 @@
 //! The requests that a group's people type, worked out from the hardware so that a preset needs only a head count.
 
-use super::people::gpu_counts;
+use super::gpu_targets::{self, Target, max_time, pick, targets};
 use super::sbatch::JobOptions;
-use super::settings::Fields;
-use super::values::{self, count};
+use super::settings::{Fields, Setting, Value};
+use super::values::{self, boolean, count, real, share};
 use super::{Fault, Loaded, Parsed};
 use crate::model::*;
+use crate::sched::Quoter;
 
-/// A GPU type, or its shards, in one partition.
-#[derive(Clone, Copy, PartialEq)]
-struct Target {
-    partition: PartitionId,
-    gpu_type: GpuTypeId,
-    shared: Option<ShareKind>,
-    /// On its best-equipped node.
-    per_node: u32,
-    total: u32,
-    /// A fair part of that node's memory for each.
-    memory_each: MiB,
+/// For `qos`, unless the site has one of that name.
+const SHORTEST: &str = "shortest";
+
+/// `gpus = 2`, or a table of counts and how often each is asked for.
+pub(super) fn counts(setting: &Setting, most: u32) -> Loaded<Vec<(u32, f64)>> {
+    let number = |text: &str| count(text, 0..=most);
+    match &setting.value {
+        Value::Table(entries) if !entries.is_empty() => {
+            let entry = |entry: &Setting| {
+                Ok((
+                    number(&entry.key).map_err(|fault| setting.blame(fault))?,
+                    entry.parse(|text| real(text, 1e-9..=1e9))?,
+                ))
+            };
+            entries.iter().map(entry).collect()
+        }
+        _ => setting.parse(|text| text.split(',').map(|item| Ok((number(item)?, 1.0))).collect()),
+    }
+}
+
+/// The QOS that the group may use, that outrank its usual one and that have a MaxWall.
+pub(super) fn boosts(fields: &mut Fields, site: &Site, account: &str) -> Loaded<Vec<(String, Seconds)>> {
+    let accounts = &site.accounts;
+    let is_wanted = fields.text("qos")?.is_some_and(|name| name == SHORTEST) && accounts.qos_named(SHORTEST).is_none();
+    let member = member_name(&fields.table.key, 0);
+    let own = accounts.associations.iter().find(|own| own.account == account && own.user.as_ref() == Some(&member));
+    let usual = &accounts.qos[own.and_then(|own| own.default_qos).unwrap_or(Accounts::normal_qos())];
+    let may_use = |id: &QosId| !site.policy.enforce.qos || own.is_some_and(|own| own.allowed_qos.contains(id));
+    let higher =
+        accounts.qos.ids().filter(may_use).map(|id| &accounts.qos[id]).filter(|qos| qos.priority > usual.priority);
+    let mut boosts: Vec<_> =
+        higher.filter(|_| is_wanted).filter_map(|qos| Some((qos.name.clone(), qos.max_wall()?))).collect();
+    boosts.sort_by_key(|&(_, wall)| wall);
+    Ok(boosts)
+}
+
+fn base_request(fields: &mut Fields, site: &Site) -> Loaded<Request> {
+    let mut request = fields.parse("options", JobOptions::parse_line)?.unwrap_or_default().request;
+    let partition = |name: &str| {
+        let unknown = || Fault::unknown("partition", name, site.partitions.iter().map(|own| own.name.as_str()));
+        site.partition_named(name).map(|_| name.to_owned()).ok_or_else(unknown)
+    };
+    let partitions = fields.parse("partition", |text| values::list(text).map(partition).collect::<Parsed<Vec<_>>>())?;
+    request.partitions.extend(partitions.into_iter().flatten());
+    let qos = fields.parse("qos", |name| match site.accounts.qos_named(name) {
+        None if name != SHORTEST => {
+            Err(Fault::unknown("QOS", name, site.accounts.qos.iter().map(|qos| qos.name.as_str())))
+        }
+        known => Ok(known),
+    })?;
+    request.qos = qos.flatten().map(|qos| site.accounts.qos[qos].name.clone()).or(request.qos);
+    Ok(request)
+}
+
+struct Chooser<'a> {
+    site: &'a Site,
+    class: Option<&'a JobClass>,
+    base: Request,
+    shares: Option<u32>,
+    /// The powers of speed and of cheapness to which a type's appeal is proportional.
+    speed_matters: f64,
+    price_matters: f64,
+    lists_partitions: bool,
+    quoter: Quoter<'a>,
 }
 
 pub(super) fn sizes(fields: &mut Fields, site: &Site, class: Option<&JobClass>) -> Loaded<Vec<JobSize>> {
-    let mut options = fields.parse("options", JobOptions::parse_line)?.unwrap_or_default();
-    let partition = |name: &str| {
-        let unknown =
-            || Fault::unknown("partition", name, site.partitions.iter().map(|partition| partition.name.as_str()));
-        site.partition_named(name).map(|_| name.to_owned()).ok_or_else(unknown)
+    let power = |text: &str| real(text, 0.0..=20.0);
+    let mut chooser = Chooser {
+        site,
+        class,
+        base: base_request(fields, site)?,
+        shares: fields.parse("shards", |text| count(text, 1..=100_000))?,
+        speed_matters: fields.parse("speed_matters", power)?.unwrap_or(0.0),
+        price_matters: fields.parse("price_matters", power)?.unwrap_or(0.0),
+        lists_partitions: fields.parse("any_partition", boolean)?.unwrap_or(false),
+        quoter: Quoter::new(site),
     };
-    options.request.partitions.extend(
-        fields
-            .parse("partition", |text| values::list(text).map(partition).collect::<Parsed<Vec<_>>>())?
-            .into_iter()
-            .flatten(),
-    );
-    let unknown_qos = |name: &str| Fault::unknown("QOS", name, site.accounts.qos.iter().map(|qos| qos.name.as_str()));
-    let qos = fields.parse("qos", |name| site.accounts.qos_named(name).ok_or_else(|| unknown_qos(name)))?;
-    options.request.qos = qos.map(|qos| site.accounts.qos[qos].name.clone()).or(options.request.qos);
-    let (base, counts) = (options.request, gpu_counts(fields.get("gpus"))?);
-    let shares = fields.parse("shards", |text| count(text, 1..=100_000))?;
-    let all = targets(site, &base);
-    let serves = |target: &Target, gpus: u32| {
-        class.is_none_or(|class| class.failure_on(&site.cluster, target.gpu_type, target.shared, gpus).is_none())
-    };
+    let counts = fields.get("gpus").map_or(Ok(vec![(1, 1.0)]), |setting| counts(setting, 100_000))?;
+    let all = targets(site, &chooser.base);
     // People avoid the devices on which their work fails, as long as they have another choice.
-    let serving: Vec<_> = all.iter().copied().filter(|target| serves(target, 1)).collect();
-    let pick = |name: &str| pick(site, &serving, name).or_else(|_| pick(site, &all, name));
-    let wanted = fields.parse("device", |text| values::list(text).map(pick).collect::<Parsed<Vec<_>>>())?;
-    let chosen = wanted.map_or_else(|| pick("card").unwrap_or_default(), |picks| picks.concat());
+    let serving: Vec<_> = all.iter().copied().filter(|target| target.serves(site, class, 1)).collect();
+    let picked = |name: &str| pick(site, &serving, name).or_else(|_| pick(site, &all, name));
+    let wanted = fields.parse("device", |text| values::list(text).map(picked).collect::<Parsed<Vec<_>>>())?;
+    let chosen = wanted.map_or_else(|| picked("card").unwrap_or_default(), |picks| picks.concat());
+    let parts = pick(site, &serving, "slice").or_else(|_| pick(site, &serving, "shard")).unwrap_or_default();
+    let slice_share = fields.parse("slice_share", share)?.filter(|_| !parts.is_empty());
+    let cards = picked("card").unwrap_or_default();
 
-    let mut sizes = Vec::new();
-    for &(gpus, weight) in &counts {
-        if gpus == 0 || !base.resources.gres.is_empty() {
-            let partition =
-                base.partitions.first().and_then(|name| site.partition_named(name)).or(site.default_partition);
-            sizes.push(JobSize { max_time: max_time(site, partition, &base), request: base.clone(), gpus, weight });
-            continue;
-        }
-        let mut chosen = chosen.clone();
-        if chosen.iter().any(|target| serves(target, gpus)) {
-            chosen.retain(|target| serves(target, gpus));
-        }
-        // Nobody asks for more than the cluster has. A job stays on one node where a type allows that.
-        let gpus = gpus.min(chosen.iter().map(|target| target.total).max().unwrap_or(0));
-        let on_one_node = chosen.iter().any(|target| target.per_node >= gpus);
-        let able = || chosen.iter().filter(|target| gpus <= if on_one_node { target.per_node } else { target.total });
-        let devices: u32 = able().map(|target| target.total).sum();
-        for target in able() {
-            let request = request(site, &base, target, gpus, shares);
-            let weight = weight * f64::from(target.total) / f64::from(devices);
-            sizes.push(JobSize { max_time: max_time(site, Some(target.partition), &request), request, gpus, weight });
-        }
-    }
+    let size = |&(gpus, weight): &(u32, f64)| {
+        let choices = match slice_share.filter(|_| gpus == 1) {
+            _ if gpus == 0 || !chooser.base.resources.gres.is_empty() => vec![chooser.as_typed()],
+            Some(share) => {
+                let whole: Vec<_> = chosen.iter().copied().filter(|target| cards.contains(target)).collect();
+                let whole = chooser.among(if whole.is_empty() { &cards } else { &whole }, 1, 1.0 - share);
+                [whole, chooser.among(&parts, 1, share)].concat()
+            }
+            None => chooser.among(&chosen, gpus, 1.0),
+        };
+        JobSize { gpus, weight, choices }
+    };
+    let sizes: Vec<_> = counts.iter().map(size).filter(|size| !size.choices.is_empty()).collect();
     if sizes.is_empty() {
-        return Err(fields
-            .table
-            .problem("no partition has a GPU that this group could use", "add cards to a node, or set gpus = 0"));
+        let cause = "no partition has a GPU that this group could use";
+        return Err(fields.table.problem(cause, "add cards to a node, or set gpus = 0"));
     }
     Ok(sizes)
 }
 
-fn max_time(site: &Site, partition: Option<PartitionId>, request: &Request) -> Seconds {
-    let own_qos = request.qos.as_ref().and_then(|name| site.accounts.qos_named(name)).unwrap_or(Accounts::normal_qos());
-    let partition = partition.map(|partition| &site.partitions[partition]);
-    let limits = [Some(own_qos), partition.and_then(|partition| partition.qos)]
-        .into_iter()
-        .flatten()
-        .flat_map(|qos| &site.accounts.qos[qos].limits);
-    let walls =
-        limits.filter(|limit| limit.kind == LimitKind::MaxWall).map(|limit| Seconds::MINUTE * limit.value as i64);
-    walls.fold(partition.map_or(Seconds::UNLIMITED, |partition| partition.max_time), Seconds::min)
-}
-
-/// Each type in the partitions that the group names, or else in the default partition or the first that has it.
-fn targets(site: &Site, base: &Request) -> Vec<Target> {
-    let mut partitions: Vec<_> = base.partitions.iter().filter_map(|name| site.partition_named(name)).collect();
-    if partitions.is_empty() {
-        partitions.extend(site.default_partition.into_iter().chain(site.partitions.ids()));
-    }
-    let mut targets: Vec<Target> = Vec::new();
-    for (partition, gpu_type) in
-        partitions.iter().flat_map(|&partition| site.cluster.gpu_types.ids().map(move |kind| (partition, kind)))
-    {
-        for shared in [None, Some(ShareKind::Shard), Some(ShareKind::Mps)] {
-            let units = |node: &Node, device: &Device| match shared {
-                None => 1,
-                Some(_) => device.shares * u32::from(node.sharing.map(|sharing| sharing.kind) == shared),
-            };
-            let on = |node: &Node| {
-                node.devices
-                    .iter()
-                    .filter(|device| device.gpu_type == gpu_type)
-                    .map(|device| units(node, device))
-                    .sum::<u32>()
-            };
-            let nodes = || site.partitions[partition].nodes.iter().map(|node| &site.cluster.nodes[node]);
-            let is_new = !targets.iter().any(|known| (known.gpu_type, known.shared) == (gpu_type, shared));
-            if let Some(best) = nodes().max_by_key(|node| on(node)).filter(|best| is_new && on(best) > 0) {
-                let memory_each =
-                    MiB(best.memory.0 / best.devices.iter().map(|device| u64::from(units(best, device))).sum::<u64>());
-                let total = nodes().fold(0, |total, node| on(node).saturating_add(total)).min(1 << 24);
-                targets.push(Target { partition, gpu_type, shared, per_node: on(best), total, memory_each });
-            }
+impl Chooser<'_> {
+    fn as_typed(&self) -> DeviceChoice {
+        let (site, request) = (self.site, self.base.clone());
+        let partition =
+            request.partitions.first().and_then(|name| site.partition_named(name)).or(site.default_partition);
+        DeviceChoice {
+            max_time: max_time(site, partition, &request),
+            request,
+            weight: 1.0,
+            slowdown: [1.0; 2],
+            stretch: 1.0,
         }
     }
-    targets
-}
 
-fn pick(site: &Site, targets: &[Target], name: &str) -> Parsed<Vec<Target>> {
-    let kind = |target: &Target| &site.cluster.gpu_types[target.gpu_type];
-    let those = |wanted: &dyn Fn(&Target) -> bool| {
-        Some(targets.iter().copied().filter(wanted).collect::<Vec<_>>()).filter(|found| !found.is_empty())
-    };
-    let slices = || those(&|target| target.shared.is_none() && kind(target).is_slice);
-    let cards = || those(&|target| target.shared.is_none() && !kind(target).is_slice).or_else(slices);
-    let fp64 = |target: &Target| {
-        kind(target)
-            .card
-            .and_then(|card| site.cluster.cards[card].fp64_tflops.as_ref())
-            .map_or(0.0, |figure| figure.value)
-    };
-    let found = match name.to_lowercase().as_str() {
-        "card" => cards(),
-        "slice" => slices(),
-        "smallest" => those(&|target| target.shared == Some(ShareKind::Shard)).or_else(slices).or_else(cards),
-        "fp64" => cards().map(|cards| {
-            let best = cards.iter().map(fp64).fold(0.0, f64::max);
-            cards.into_iter().filter(|target| fp64(target) >= best / 4.0).collect()
-        }),
-        name => those(&|target| {
-            target.shared.map_or(kind(target).name.eq_ignore_ascii_case(name), |shared| shared.name() == name)
-        }),
-    };
-    let known = targets.iter().map(|target| target.shared.map_or(kind(target).name.as_str(), |shared| shared.name()));
-    found.ok_or_else(|| {
-        let mut known: Vec<_> = known.collect();
-        known.dedup();
-        Fault::new(
-            format!("no partition offers `{name}`"),
-            if known.is_empty() { "add cards to a node".into() } else { format!("use one of: {}", known.join(", ")) },
-        )
-    })
-}
+    /// Their weights add up to `share`.
+    fn among(&mut self, targets: &[Target], wanted: u32, share: f64) -> Vec<DeviceChoice> {
+        let (site, class, mut able) = (self.site, self.class, targets.to_vec());
+        if able.iter().any(|target| target.serves(site, class, wanted)) {
+            able.retain(|target| target.serves(site, class, wanted));
+        }
+        // Nobody asks for more than the cluster has. A job stays on one node where a type allows that.
+        let gpus = wanted.min(able.iter().map(|target| target.total).max().unwrap_or(0));
+        let on_one_node = able.iter().any(|target| target.per_node >= gpus);
+        able.retain(|target| gpus <= if on_one_node { target.per_node } else { target.total });
+        let mut choices = Vec::new();
+        for target in &able {
+            let (request, slowdown) =
+                (gpu_targets::request(site, &self.base, target, gpus, self.shares), target.slowdown(site, class));
+            let billing = self.quoter.of_request(&request).map_or(1.0, |quote| quote.billing.max(1e-3));
+            choices.push(DeviceChoice {
+                weight: f64::from(target.total)
+                    / libm::pow(slowdown, self.speed_matters)
+                    / libm::pow(billing, self.price_matters),
+                max_time: max_time(site, Some(target.partition), &request),
+                slowdown: [slowdown; 2],
+                stretch: f64::from(wanted) / f64::from(gpus),
+                request,
+            });
+        }
+        if self.lists_partitions && on_one_node && able.len() > 1 && able.iter().all(|target| target.shared.is_none()) {
+            choices = self.in_any_partition(&able, &choices).map_or(choices, |one| vec![one]);
+        }
+        let all: f64 = choices.iter().map(|choice| choice.weight).sum();
+        choices.into_iter().map(|choice| DeviceChoice { weight: choice.weight * share / all, ..choice }).collect()
+    }
 
-fn request(site: &Site, base: &Request, target: &Target, gpus: u32, shares: Option<u32>) -> Request {
-    let (partition, mut request) = (&site.partitions[target.partition], base.clone());
-    let nodes = if target.shared.is_some() { 1 } else { gpus.div_ceil(target.per_node) };
-    let count =
-        target.shared.map_or(gpus / nodes, |kind| shares.unwrap_or(if kind == ShareKind::Mps { 25 } else { 1 }));
-    let kind = Some(site.cluster.gpu_types[target.gpu_type].name.clone())
-        .filter(|name| !name.is_empty() && target.shared.is_none());
-    let name = target.shared.map_or("gpu", ShareKind::name).into();
-    if request.partitions.is_empty() {
-        request.partitions.push(partition.name.clone());
+    /// An untyped request may get any GPU of a partition, so only those in which all would serve are listed.
+    fn in_any_partition(&self, able: &[Target], choices: &[DeviceChoice]) -> Option<DeviceChoice> {
+        let site = self.site;
+        let all_serve = |partition: PartitionId| {
+            let mut types =
+                site.partitions[partition].nodes.iter().flat_map(|node| &site.cluster.nodes[node].layout.by_type);
+            types.all(|(kind, _)| able.iter().any(|target| target.gpu_type == *kind))
+        };
+        let listed = || able.iter().zip(choices).filter(|(target, _)| all_serve(target.partition));
+        let mut any = listed().min_by_key(|(target, _)| target.memory_each)?.1.clone();
+        any.request.resources.gres.iter_mut().for_each(|gres| gres.kind = None);
+        any.request.partitions = listed().map(|(target, _)| site.partitions[target.partition].name.clone()).collect();
+        any.request.partitions.dedup();
+        for (_, own) in listed() {
+            any.max_time = any.max_time.min(own.max_time);
+            any.slowdown = [any.slowdown[0].min(own.slowdown[0]), any.slowdown[1].max(own.slowdown[1])];
+        }
+        Some(any)
     }
-    request.resources.nodes = request.resources.nodes.or((nodes > 1).then(|| NodeRange::exactly(nodes)));
-    request.resources.gres.push(GresRequest { name, kind, per: GresScope::Node, count: count.into() });
-    // With no default a job would take all of a node's memory, which people soon learn to avoid.
-    let has_default =
-        partition.defaults.memory.is_some() || (partition.defaults.memory_per_gpu.is_some() && target.shared.is_none());
-    if request.resources.memory.is_empty() && !has_default {
-        request.resources.memory.push(Memory::PerNode(target.memory_each.times(count).max(MiB(1))));
-    }
-    request
 }

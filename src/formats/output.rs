@@ -198,6 +198,12 @@ pub fn write_trace(path: &Path, trace: &Trace) -> Loaded<()> {
     replace(path, |file| write_table(&path.to_string_lossy(), file, |sheet| traces::write_rows(trace, sheet)))
 }
 
+/// A text file may be replaced only if it begins as gresim's own do.
+pub(super) fn claim_by_heading(path: &Path, heading: &str) -> Loaded<()> {
+    let is_ours = || path.is_file() && text::read(path).is_ok_and(|earlier| earlier.starts_with(heading));
+    if path.symlink_metadata().is_ok() && !is_ours() { Err(not_ours(path)) } else { Ok(()) }
+}
+
 pub(super) fn replace(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Loaded<()> {
     stage(path, write)?.persist(path).map(drop).map_err(|error| unwritable(path, &error))
 }

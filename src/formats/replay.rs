@@ -6,10 +6,10 @@ use rustc_hash::FxHashSet;
 
 use super::settings::{Fields, Setting};
 use super::slurm::history;
-use super::traces::{self, Reading, TraceFile};
+use super::traces::{self, Mapping, Reading, TraceFile};
 use super::values::{self, boolean, span};
 use super::{Dates, Loaded, Notes, Origin};
-use crate::model::{Clock, JobId, LimitKind, Period, RecordedShares, Seconds, SimTime, Site, Trace};
+use crate::model::{Clock, JobId, LimitKind, Period, RecordedShares, Resampling, Seconds, SimTime, Site, Trace};
 use crate::workload;
 
 pub fn dates(tree: &Setting) -> Loaded<Dates> {
@@ -47,11 +47,34 @@ pub fn reading(tree: &Setting, trace: &Path, notes: &mut Notes) -> Loaded<Readin
         boot: instant(tree, "controller_start", dates).ok().flatten(),
         unstarted: top.parse("replay_unstarted", boolean)?.unwrap_or(false),
         has_begin_times: top.text("policy")?.is_none_or(|policy| policy.eq_ignore_ascii_case("slurm")),
+        mapping: Mapping::stated(tree, notes)?,
+        prefers_presets: false,
     })
+}
+
+/// A scenario's `[resample]`, at this multiple of its load.
+pub fn resampling(setting: &Setting, demand: f64, trace: &Trace, period: Period) -> Loaded<Resampling> {
+    let mut fields = Fields::of(setting)?;
+    let busy = workload::busy_period(trace).unwrap_or(trace.clock.start..trace.clock.start);
+    let resampling = Resampling {
+        source: period.from.map_or(busy.start, |from| from.max(busy.start))
+            ..period.until.map_or(busy.end, |until| until.min(busy.end)),
+        load: demand * fields.parse("load", |text| values::real(text, 0.001..=100.0))?.unwrap_or(1.0),
+        shifts: fields.parse("shift", boolean)?.unwrap_or(true),
+        shake: fields.parse("shake", span)?.unwrap_or(Seconds::MINUTE * 15),
+    };
+    if resampling.source.end < resampling.source.start || resampling.load > 100.0 {
+        return Err(setting.problem(
+            "it leaves no job to draw from, or asks for over 100 times the load",
+            "check from, until and load",
+        ));
+    }
+    fields.finish().map(|()| resampling)
 }
 
 pub fn period(top: &mut Fields, clock: Clock, trace: Option<&Trace>) -> Loaded<Period> {
     top.ignore(&["fields", "timezone", "replay_unstarted", "history", "controller_start", "exported", "exempt_jobs"]);
+    top.ignore(&["mapping", "map", "fractions_as_shards", "fractions_as_slices_of", "move", "calendar"]);
     let dates = dates(top.table)?;
     let time = |text: &str| match values::whole(text, 0..=1 << 33) {
         Ok(on_the_traces_clock) => Ok(SimTime(on_the_traces_clock)),

@@ -1,20 +1,16 @@
-//! Gathers files and flags into one tree of settings, and that into a Scenario.
+//! Gathers files and flags into one tree of settings.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
-
+use super::resolve::resolve;
 use super::settings::{Fields, Setting, Value};
-use super::site::{self, Member};
-use super::traces::{self, SwfHeader, TraceFile};
-use super::values::{self, count, span};
+use super::traces::{self, SwfHeader};
 use super::{
-    Additions, Fault, Input, Loaded, Notes, Origin, calibration, check_format, classes, people, replay, slurm, text,
-    toml_settings,
+    Additions, Fault, Input, Loaded, Notes, Origin, RowCounts, check_format, replay, site, slurm, text, toml_settings,
+    values,
 };
-use crate::model::{Clock, GENERATED_EPOCH, RecordedShares, Scenario, Seconds, Site, Trace, Workload};
+use crate::model::{Clock, Period, Site, Trace};
 
 const FORMAT: i64 = 1;
 const DEEPEST_EXTENSION: usize = 16;
@@ -25,6 +21,8 @@ const MOST_SCENARIO_FILES: usize = 256;
 pub struct Sources<'a> {
     pub slurm: Option<&'a Path>,
     pub scenario: Option<&'a Path>,
+    /// Stands for a scenario file that has not been written.
+    pub scenario_text: Option<&'a str>,
     pub trace: Option<&'a Path>,
     pub calibrations: &'a [PathBuf],
     /// Hardware, as the text of a scenario, for settings that define no node.
@@ -51,13 +49,19 @@ pub fn load(sources: &Sources) -> Loaded<Input> {
     if let Some(path) = path.and_then(|path| std::path::absolute(path).ok()) {
         tree.put(Setting::text("trace", &path.to_string_lossy(), &Origin::file(&path)));
     }
+    if let Some(file) = tree.get("mapping").and_then(|own| Path::new(&own.as_text().ok()?).canonicalize().ok()) {
+        tree.put(Setting::text("mapping", &file.to_string_lossy(), &Origin::file(&file)));
+    }
     if let Some(files) = paths_of(&tree, "calibration", |file| {
         let path = file.as_text()?;
         Ok(std::path::absolute(&path).unwrap_or(path.into()))
     })? {
         tree.put(files);
     }
-    tree.entries_mut().iter_mut().filter(|section| section.is("partition")).for_each(Setting::spread_default);
+    tree.entries_mut()
+        .iter_mut()
+        .filter(|own| own.is("partition") || own.is("users"))
+        .for_each(Setting::spread_default);
     infer_qos(&mut tree, file.as_ref().map(|file| &file.trace), &mut notes);
     let resolved = toml_settings::write(&tree);
     let is_pool =
@@ -66,6 +70,22 @@ pub fn load(sources: &Sources) -> Loaded<Input> {
     let (mut scenario, recorded_shares) = resolve(&tree, file, &mut notes)?;
     scenario.site.is_processor_pool = is_pool;
     Ok(Input { scenario, resolved, rows, notes, recorded_shares, dates: replay::dates(&tree)?, written: tree })
+}
+
+/// A trace alone, with the period that the settings ask for.
+pub fn load_trace(sources: &Sources, notes: &mut Notes) -> Loaded<(Trace, RowCounts, Period)> {
+    let mut tree = gather(sources, notes)?;
+    let no_trace = || tree.origin.problem("this names no trace", "give the trace's own file");
+    let path = PathBuf::from(tree.get("trace").ok_or_else(no_trace)?.as_text()?);
+    // With no warm start, so that every job is read as it was submitted.
+    let from = tree.take("from");
+    let reading = traces::Reading { prefers_presets: true, ..replay::reading(&tree, &path, notes)? };
+    let mut file = traces::read(&path, &reading, notes)?;
+    tree.entries_mut().extend(from);
+    let mut top = Fields::of(&tree)?;
+    traces::settle_parts(&mut file, &mut top, None)?;
+    let period = replay::period(&mut top, file.trace.clock, Some(&file.trace))?;
+    Ok((file.trace, file.rows, period))
 }
 
 /// Hardware and policy alone.
@@ -104,6 +124,9 @@ fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
     }
     if let Some(path) = sources.scenario {
         tree.merge(read_scenario(path, &mut Vec::new(), &mut 0, notes)?);
+    }
+    if let Some(text) = sources.scenario_text {
+        tree.merge(toml_settings::parse(text, &origin)?);
     }
     if let Some(path) = sources.trace {
         tree.put(Setting::text("trace", &path.to_string_lossy(), &Origin::named("--trace")));
@@ -181,6 +204,16 @@ fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, n
     if let Some(files) = paths_of(&own, "calibration", beside)? {
         own.put(files);
     }
+    if let Some(file) = own.get("mapping").and_then(|mapping| beside(mapping).ok()) {
+        own.put(Setting::text("mapping", &file.to_string_lossy(), &own.origin.clone()));
+    }
+    let groups = own.entries_mut().iter_mut().filter(|section| section.is("nodes"));
+    for group in groups.filter(|section| !section.entries().is_empty()).flat_map(Setting::entries_mut) {
+        if let Some(file) = group.get("mig_parted") {
+            let whole = std::path::absolute(beside(file)?).unwrap_or_default();
+            group.put(Setting::text("mig_parted", &whole.to_string_lossy(), &file.origin.clone()));
+        }
+    }
     tree.merge(own);
     Ok(tree)
 }
@@ -242,73 +275,4 @@ fn infer_qos(tree: &mut Setting, trace: Option<&Trace>, notes: &mut Notes) {
             &origin,
         ));
     }
-}
-
-fn members_of(trace: &Trace) -> Vec<Member> {
-    let mut seen = FxHashSet::default();
-    let earlier = trace.recording.iter().flat_map(|recording| &recording.earlier).map(|(ask, _)| ask);
-    let firsts = trace
-        .jobs
-        .iter()
-        .map(|job| &job.ask)
-        .chain(earlier)
-        .map(|ask| (ask.user, ask.account))
-        .filter(|pair| seen.insert(*pair));
-    let member = |(user, account): (_, Option<_>)| Member {
-        user: trace.users[user].clone(),
-        account: account.map(|account| trace.accounts[account].clone()),
-        is_certain: account.is_some() && trace.recording.is_some(),
-    };
-    firsts.map(member).collect()
-}
-
-fn resolve(tree: &Setting, mut file: Option<TraceFile>, notes: &mut Notes) -> Loaded<(Scenario, Vec<RecordedShares>)> {
-    let mut top = Fields::of(tree)?;
-    top.ignore(&["format", "trace", "extends", "slurm"]);
-    let name = top.text("name")?.unwrap_or_default();
-    let seed = top
-        .parse("seed", |text| {
-            text.parse().map_err(|_| Fault::not_a("a seed", text, "write a whole number, 0 or more"))
-        })?
-        .unwrap_or(1);
-    let runs = top.parse("runs", |text| count(text, 1..=10_000))?.unwrap_or(10);
-    let duration = top.parse("duration", span)?.unwrap_or(Seconds::WEEK * 12);
-    let mut members = people::members(top.section("users")?)?;
-    members.extend(file.iter().flat_map(|file| members_of(&file.trace)));
-    let clock = file.as_ref().map_or(Clock { epoch: GENERATED_EPOCH, ..Clock::default() }, |file| file.trace.clock);
-    let period = replay::period(&mut top, clock, file.as_ref().map(|file| &file.trace))?;
-    let site = site::resolve(&mut top, (clock, replay::dates(tree)?), &members, notes);
-    // A misspelt heading, such as [node.big], is the likelier cause of whatever is then found missing.
-    let mut site = site.map_err(|problem| site::misspelt_section(tree).unwrap_or(problem))?;
-    site::finish(top, notes)?;
-    let groups = people::groups(tree, &mut site, (period.warmup + duration).min(Seconds::LONGEST))?;
-    let recorded_shares = replay::add_past(tree, &mut site, file.as_mut(), notes)?;
-    let workload = match file {
-        Some(mut file) => {
-            for (name, origin) in file.trace.classes.iter().zip(&file.class_lines) {
-                if let Err(Fault { cause, fix }) = classes::class_named(&site, name) {
-                    notes.warn(origin.problem(format!("{cause}, so such jobs keep their run times"), fix));
-                }
-            }
-            classes::claim_jobs(tree.section("class"), &site, &mut file.trace, notes)?;
-            if let Some(users) = tree.get("users") {
-                notes.warn(users.problem(
-                    "the trace is replayed in place of these groups",
-                    "leave the trace out to generate their jobs",
-                ));
-            }
-            Workload::Replay(Arc::new(file.trace))
-        }
-        None if groups.is_empty() && !notes.is_lenient => {
-            return Err(tree
-                .origin
-                .problem("there is no work to simulate", "add a [users] table, or give --trace FILE"));
-        }
-        None => Workload::Generate { groups, duration, runs },
-    };
-    let scenario = Scenario { name, site, workload, seed, period };
-    if let Some(files) = tree.get("calibration") {
-        calibration::warn_of_unused(files, &scenario.site, &scenario.classes_used(), notes);
-    }
-    Ok((scenario, recorded_shares))
 }

@@ -21,8 +21,20 @@ pub enum Value {
 }
 
 /// Tables whose keys are names that users choose.
-const NAMED_SECTIONS: [&str; 11] =
-    ["partition", "qos", "account", "user", "nodes", "users", "cards", "class", "reservation", "NodeName", "NodeSet"];
+const NAMED_SECTIONS: [&str; 12] = [
+    "layouts",
+    "partition",
+    "qos",
+    "account",
+    "user",
+    "nodes",
+    "users",
+    "cards",
+    "class",
+    "reservation",
+    "NodeName",
+    "NodeSet",
+];
 
 impl Setting {
     pub fn text(key: &str, text: &str, origin: &Origin) -> Self {
@@ -103,13 +115,18 @@ impl Setting {
     pub fn merge(&mut self, other: Self) {
         let holds_names = NAMED_SECTIONS.iter().any(|section| self.is(section));
         match (&mut self.value, other.value) {
-            (Value::Table(entries), Value::Table(others)) if !other.key.eq_ignore_ascii_case("mig") => {
+            (Value::Table(entries), Value::Table(others)) => {
                 let folded = |key: &str| if holds_names { key.to_owned() } else { key.to_lowercase() };
                 let mut places: FxHashMap<_, _> =
                     entries.iter().enumerate().map(|(place, entry)| (folded(&entry.key), place)).collect();
                 for entry in others {
                     let place = *places.entry(folded(&entry.key)).or_insert(entries.len());
-                    if place < entries.len() { entries[place].merge(entry) } else { entries.push(entry) }
+                    match entries.get_mut(place) {
+                        // Two MIG layouts cannot be added up.
+                        Some(own) if own.is("mig") && !holds_names => *own = entry,
+                        Some(own) => own.merge(entry),
+                        None => entries.push(entry),
+                    }
                 }
             }
             (_, value) => *self = Self { value, ..other },

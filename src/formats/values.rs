@@ -150,6 +150,20 @@ pub fn span(text: &str) -> Parsed<Seconds> {
     span.filter(|&span| span <= Seconds::LONGEST).ok_or_else(|| Fault::not_a("a span of time", text, fix))
 }
 
+pub fn positive_span(text: &str) -> Parsed<Seconds> {
+    span_of_at_least(text, Seconds::ONE)
+}
+
+pub fn span_of_at_least(text: &str, least: Seconds) -> Parsed<Seconds> {
+    let fix =
+        || format!("give at least \"{}\"", humantime::format_duration(std::time::Duration::from_secs(least.0 as u64)));
+    Some(span(text)?).filter(|&span| span >= least).ok_or_else(|| Fault::not_a("long enough", text, fix()))
+}
+
+pub fn share(text: &str) -> Parsed<f64> {
+    real(text, 0.0..=1.0)
+}
+
 /// Unix time, from seconds or from a date whose order is beyond doubt. A date without a zone counts as UTC.
 pub fn instant(text: &str) -> Parsed<i64> {
     const LATEST: i64 = 7_258_118_400; // the year 2200

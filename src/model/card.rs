@@ -42,6 +42,12 @@ pub struct Card {
     pub tensor_tflops: Option<Figure>,
     pub max_watts: Option<Figure>,
     pub idle_watts: Option<Figure>,
+    /// In US dollars. No quote.
+    pub example_price: Option<f64>,
+    /// Whether all cards of a node are joined by NVLink, with no bridge.
+    pub has_nvlink_board: bool,
+    /// As mig-parted writes it.
+    pub pci_id: Option<String>,
     /// Streaming multiprocessors with MIG off.
     pub sms: Option<u32>,
     /// Empty if the card has no MIG.

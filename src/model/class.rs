@@ -1,6 +1,6 @@
 //! Kinds of job: what limits them, what they need of a device, and where they cannot run.
 
-use super::{CardId, Cluster, GpuTypeId, MiB, ShareKind};
+use super::{CardId, Cluster, GpuTypeId, MiB, Seconds, ShareKind};
 
 /// What sets the speed of a job's kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +41,9 @@ pub struct JobClass {
     pub fills: f64,
     /// Whether the GPUs of one job work together through NCCL.
     pub uses_nccl: bool,
+    /// What each of those GPUs sends to the others, for each second of stated run time.
+    pub exchange_gb_s: f64,
+    pub checkpoint_every: Option<Seconds>,
     pub not_on: Vec<Unsuitable>,
     /// What a live run starts for it, in place of the built-in load.
     pub command: Option<String>,
@@ -60,16 +63,18 @@ pub enum Failure {
     OutOfGpuMemory,
     NcclOnMig,
     UnsuitableDevice,
+    SlowNetwork,
 }
 
 impl Failure {
-    pub const ALL: [Self; 3] = [Self::OutOfGpuMemory, Self::NcclOnMig, Self::UnsuitableDevice];
+    pub const ALL: [Self; 4] = [Self::OutOfGpuMemory, Self::NcclOnMig, Self::UnsuitableDevice, Self::SlowNetwork];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::OutOfGpuMemory => "out_of_gpu_memory",
             Self::NcclOnMig => "nccl_on_mig",
             Self::UnsuitableDevice => "unsuitable_device",
+            Self::SlowNetwork => "slow_network",
         }
     }
 }

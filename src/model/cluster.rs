@@ -1,6 +1,8 @@
 //! The hardware: nodes and their identified devices.
 
-use super::{Card, CardId, DeviceSet, GpuTypeId, Holding, IdVec, MigProfile, NodeId, NodeSet};
+use std::sync::Arc;
+
+use super::{Card, CardId, DeviceSet, GpuTypeId, Holding, IdVec, Layouts, MigProfile, NodeId, NodeSet};
 
 /// Memory in MiB, as Slurm counts it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,6 +55,9 @@ pub struct Node {
     /// Generic resources that have a count but no identity.
     pub counted: Vec<CountedGres>,
     pub layout: DeviceLayout,
+    /// Known only for a scenario's own groups of nodes.
+    pub layouts: Option<Arc<Layouts>>,
+    pub network_gbps: Option<f64>,
 }
 
 /// A whole card or a MIG instance.
@@ -137,6 +142,22 @@ impl Node {
     pub fn cpus(&self) -> u32 {
         self.socket_cores.iter().sum::<u32>() * self.cpus_per_core
     }
+
+    /// Its layouts, if it has more than one.
+    pub fn schedule(&self) -> Option<&Layouts> {
+        self.layouts.as_deref().filter(|layouts| layouts.all.len() > 1)
+    }
+
+    /// The sets of devices that can be on together, the usual one first.
+    pub fn device_sets(&self) -> impl Iterator<Item = DeviceSet> {
+        let scheduled = self.schedule().into_iter().flat_map(|layouts| &layouts.all).map(|layout| layout.devices);
+        scheduled.chain(self.schedule().is_none().then_some(self.layout.all))
+    }
+
+    /// Those of its usual layout, in which each card counts once.
+    pub fn usual_devices(&self) -> impl Iterator<Item = &Device> {
+        self.device_sets().take(1).flat_map(|set| set.iter()).map(|index| &self.devices[index])
+    }
 }
 
 impl Cluster {
@@ -155,6 +176,10 @@ impl Cluster {
 
     pub fn devices(&self) -> impl Iterator<Item = &Device> {
         self.nodes.iter().flat_map(|node| &node.devices)
+    }
+
+    pub fn usual_devices(&self) -> impl Iterator<Item = &Device> {
+        self.nodes.iter().flat_map(Node::usual_devices)
     }
 
     /// A card's "GB" are GiB to within a percent.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::{
-    AssociationId, AttemptId, Delay, DeviceSet, Failure, IdVec, JobId, MiB, NodeId, PartitionId, QosId, Quirk, Reason,
-    Seconds, Sighting, SimTime,
+    AssociationId, AttemptId, Closure, Delay, DeviceSet, Failure, IdVec, JobId, MiB, NodeId, PartitionId, QosId, Quirk,
+    Reason, Seconds, Sighting, SimTime,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +57,11 @@ pub struct Ledger {
     /// For each job, those of its last attempt, or of its time in the queue so far.
     pub delay_ranges: IdVec<JobId, Range<u32>>,
     pub sightings: Vec<Sighting>,
+    pub closures: Vec<Closure>,
+    /// When a node took on which of its layouts, in order of time.
+    pub layouts: Vec<(SimTime, NodeId, usize)>,
+    /// Where users wait for results: which planned job each one was, and when it came.
+    pub submissions: Vec<(JobId, SimTime)>,
     /// From the first submission to the last submission or end.
     pub span: Range<SimTime>,
 }
@@ -138,6 +143,16 @@ pub struct ShareRow {
     pub usage: f64,
     /// Only users have one.
     pub factor: Option<f64>,
+}
+
+impl JobFate {
+    pub fn never_ran(&self) -> bool {
+        matches!(self.outcome, Outcome::Rejected | Outcome::Pending) || self.gave_up()
+    }
+
+    pub fn gave_up(&self) -> bool {
+        self.reason == Some(Reason::GaveUp)
+    }
 }
 
 impl Attempt {

@@ -45,6 +45,8 @@ pub enum Reason {
     SubmitRule,
     /// The recording has it cancelled by then.
     Withdrawn,
+    /// Its user's patience ran out.
+    GaveUp,
     Limit(LimitOwner, LimitKind, TresKind),
 }
 
@@ -66,6 +68,12 @@ impl From<&Tres> for TresKind {
             Tres::Billing => Self::Billing,
             Tres::Gres { .. } => Self::Gres,
         }
+    }
+}
+
+impl Reason {
+    pub fn is_time_limit(self) -> bool {
+        matches!(self, Self::PartitionTimeLimit | Self::Limit(_, LimitKind::MaxWall, _))
     }
 }
 

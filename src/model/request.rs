@@ -90,6 +90,10 @@ impl GresRequest {
     pub fn is_gpu(&self) -> bool {
         self.name == "gpu"
     }
+
+    pub fn is_shared(&self) -> bool {
+        super::ShareKind::named(&self.name).is_some()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::{
-    Accounts, ClassId, ClassNameId, Cluster, Group, IdVec, JobClass, JobId, Ledger, Outage, Partition, PartitionId,
-    PastUsage, Policy, Reservation, ReservationId, Seconds, SimTime, SubmitRule, Trace, TresTable,
+    Accounts, Attempt, ClassId, ClassNameId, Cluster, Costs, Group, IdVec, JobClass, JobId, Ledger, Move, Operations,
+    Outage, Outcome, Partition, PartitionId, PastUsage, Policy, Resampling, Reservation, ReservationId, Seconds,
+    SimTime, SubmitRule, Trace, TresTable,
 };
 
 #[derive(Clone, Debug)]
@@ -14,6 +15,7 @@ pub struct Scenario {
     pub workload: Workload,
     pub seed: u64,
     pub period: Period,
+    pub moved: Option<Move>,
 }
 
 /// The part of a run that its statistics cover, as far as the settings fix it.
@@ -48,6 +50,8 @@ pub struct Site {
     pub submit_rules: Vec<SubmitRule>,
     pub reservations: IdVec<ReservationId, Reservation>,
     pub outages: Vec<Outage>,
+    pub operations: Operations,
+    pub costs: Costs,
     pub classes: IdVec<ClassId, JobClass>,
     pub past_usage: Option<PastUsage>,
     /// One node, always up, whose jobs ask only for a number of processors: the machine of an SWF log.
@@ -59,21 +63,46 @@ pub enum Workload {
     Replay(Arc<Trace>),
     /// Drawn afresh for each of `runs` seeds.
     Generate {
-        groups: Vec<Group>,
+        source: Population,
         duration: Seconds,
         runs: u32,
     },
 }
 
+#[derive(Clone, Debug)]
+pub enum Population {
+    Groups(Vec<Group>),
+    Recorded(Arc<Trace>, Resampling),
+}
+
+impl Population {
+    /// When its users begin to submit.
+    pub fn origin(&self) -> SimTime {
+        match self {
+            Self::Groups(_) => SimTime::default(),
+            Self::Recorded(_, resampling) => resampling.source.start,
+        }
+    }
+}
+
 impl Scenario {
+    /// Empty for a trace.
+    pub fn groups(&self) -> &[Group] {
+        if let Workload::Generate { source: Population::Groups(groups), .. } = &self.workload { groups } else { &[] }
+    }
+
+    pub fn runs(&self) -> u32 {
+        if let Workload::Generate { runs, .. } = self.workload { runs } else { 1 }
+    }
+
     pub fn classes_used(&self) -> Vec<&JobClass> {
         let names: Vec<_> = match &self.workload {
-            Workload::Replay(trace) => {
+            Workload::Replay(trace) | Workload::Generate { source: Population::Recorded(trace, _), .. } => {
                 let mut used = trace.classes.map(|_| false);
                 trace.jobs.iter().filter_map(|job| job.work.class).for_each(|class| used[class] = true);
                 trace.classes.entries().filter(|&(id, _)| used[id]).map(|(_, name)| name).collect()
             }
-            Workload::Generate { groups, .. } => groups.iter().filter_map(|group| group.class.as_ref()).collect(),
+            Workload::Generate { .. } => self.groups().iter().filter_map(|group| group.class.as_ref()).collect(),
         };
         let ids: std::collections::BTreeSet<_> = names.iter().filter_map(|name| self.site.class_named(name)).collect();
         ids.into_iter().map(|id| &self.site.classes[id]).collect()
@@ -90,6 +119,10 @@ impl Site {
         self.classes.ids().rfind(|&id| self.classes[id].name.eq_ignore_ascii_case(name))
     }
 
+    pub fn checkpoint_every(&self, class: Option<ClassId>) -> Option<Seconds> {
+        class.and_then(|class| self.classes[class].checkpoint_every).or(self.operations.checkpoint_every)
+    }
+
     pub fn classes_of(&self, trace: &Trace) -> IdVec<ClassNameId, Option<ClassId>> {
         trace.classes.map(|name| self.class_named(name))
     }
@@ -104,6 +137,15 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
+    /// From when the work of an attempt was lost, if it was cut short: its last checkpoint, or else its start.
+    pub fn lost_from(&self, attempt: &Attempt) -> Option<SimTime> {
+        matches!(attempt.outcome, Outcome::Preempted | Outcome::NodeFail).then(|| {
+            let class = self.trace.jobs[attempt.job].work.class;
+            let every = self.site.checkpoint_every(class.and_then(|id| self.site.class_named(&self.trace.classes[id])));
+            every.map_or(attempt.start, |every| attempt.end.floor(attempt.start, every))
+        })
+    }
+
     /// The account that a job was charged to, or else the one that it named. Empty if neither.
     pub fn account_of(&self, job: JobId) -> &'a str {
         let charged = self.ledger.jobs[job].filing.and_then(|filing| filing.association);

@@ -26,6 +26,11 @@ impl Seconds {
         if self == Self::UNLIMITED { self } else { Self((self.0 + 59) / 60 * 60) }
     }
 
+    /// To the nearest second, and no longer than [`Self::LONGEST`].
+    pub fn scaled(self, factor: f64) -> Self {
+        if self == Self::UNLIMITED { self } else { Self((self.0 as f64 * factor).round() as i64).min(Self::LONGEST) }
+    }
+
     pub fn hours(self) -> f64 {
         self.0 as f64 / 3600.0
     }
@@ -108,4 +113,11 @@ pub struct Clock {
     pub epoch: SimTime,
     /// When the controller comes up. Its timers count from here.
     pub start: SimTime,
+}
+
+impl Clock {
+    /// Midnight, UTC, on the Monday of the week of `time`.
+    pub fn monday_of(self, time: SimTime) -> SimTime {
+        time.floor(self.epoch + Seconds::DAY * 4, Seconds::WEEK)
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::hash::Hash;
+use std::num::NonZeroU32;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -53,11 +54,21 @@ pub struct Work {
     pub exit: Outcome,
     /// With one, `run_time` is what it would take on the class's reference card.
     pub class: Option<ClassNameId>,
+    /// Seconds from its start, after which its user has walked away.
+    pub idle_from: Option<NonZeroU32>,
 }
 
 impl Work {
     pub fn fixed(run_time: Seconds, exit: Outcome) -> Self {
-        Self { run_time, exit, class: None }
+        Self { run_time, exit, class: None, idle_from: None }
+    }
+
+    pub fn left_idle_after(self, active: Seconds) -> Self {
+        Self { idle_from: NonZeroU32::new(active.0.clamp(1, u32::MAX.into()) as u32), ..self }
+    }
+
+    pub fn active_for(&self) -> Option<Seconds> {
+        self.idle_from.map(|seconds| Seconds(seconds.get().into()))
     }
 }
 
@@ -68,6 +79,8 @@ pub struct Conditions {
     pub deadline: Option<SimTime>,
     pub dependency: Option<Dependency>,
     pub inheritance: Option<Box<Inheritance>>,
+    /// Its user cancels it if it has not started this long after its submission.
+    pub patience: Option<Seconds>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -127,6 +140,33 @@ impl Ask {
     pub fn array(&self) -> Option<ArrayTask> {
         self.conditions.as_ref()?.array
     }
+
+    pub fn dependency(&self) -> Option<&Dependency> {
+        self.conditions.as_ref()?.dependency.as_ref()
+    }
+
+    pub fn patience(&self) -> Option<Seconds> {
+        self.conditions.as_ref()?.patience
+    }
+
+    /// The same request `later`, among jobs with other ids. It no longer waits for a job that has none.
+    pub fn moved(&self, later: Seconds, new_id: impl Fn(JobId) -> Option<JobId>) -> Self {
+        let mut ask = self.clone();
+        if let Some(own) = &mut ask.conditions {
+            (own.begin, own.deadline) = (own.begin.map(|time| time + later), own.deadline.map(|time| time + later));
+            own.inheritance = own.inheritance.take().map(|old| {
+                let withdrawn_at = old.withdrawn_at.map(|time| time + later);
+                Box::new(Inheritance { withdrawn_at, is_exempt: old.is_exempt, ..Inheritance::default() })
+            });
+            if let Some(dependency) = &mut own.dependency {
+                dependency.prerequisites.retain_mut(|Prerequisite { jobs, .. }| {
+                    let count = (jobs.end.index() - jobs.start.index()) as u32;
+                    new_id(jobs.start).map(|first| *jobs = first..first.plus(count)).is_some()
+                });
+            }
+        }
+        ask
+    }
 }
 
 impl JobId {
@@ -154,6 +194,28 @@ impl Trace {
     pub fn submitted_within(&self, period: &Range<SimTime>) -> Range<JobId> {
         let first = self.jobs.partition_point(|job| job.submit < period.start);
         JobId::at(first)..JobId::at(self.jobs.partition_point(|job| job.submit <= period.end).max(first))
+    }
+
+    /// These of its jobs at these times, which must rise. They are numbered afresh, and keep their names.
+    pub fn rearranged(&self, order: impl Iterator<Item = (JobId, SimTime)>) -> Self {
+        let (mut jobs, mut new_ids) = (IdVec::default(), self.jobs.map(|_| None));
+        for (id, submit) in order {
+            let old = &self.jobs[id];
+            let label = Label { start: old.label.start + u32::from(old.label.id_len), id_len: 0, ..old.label };
+            let ask = old.ask.moved(submit - old.submit, |job| new_ids[job]);
+            new_ids[id] = Some(jobs.push(Job { label, submit, ask, work: old.work }));
+        }
+        Self {
+            jobs,
+            requests: self.requests.clone(),
+            users: self.users.clone(),
+            accounts: self.accounts.clone(),
+            classes: self.classes.clone(),
+            steps: Vec::new(),
+            clock: self.clock,
+            recording: None,
+            labels: self.labels.clone(),
+        }
     }
 
     pub fn name_of(&self, job: JobId) -> &str {

@@ -86,7 +86,7 @@ impl<'a> Check<'a> {
     /// Devices by type, with `gpu` for those that have none.
     fn gpu_types(&self) -> BTreeMap<&'a str, usize> {
         let (cluster, mut types) = (&self.input.scenario.site.cluster, BTreeMap::new());
-        for device in cluster.devices() {
+        for device in cluster.usual_devices() {
             let name = cluster.gpu_types[device.gpu_type].name.as_str();
             *types.entry(if name.is_empty() { "gpu" } else { name }).or_default() += 1;
         }
@@ -143,7 +143,7 @@ impl<'a> Check<'a> {
             "slurm_version": site.policy.version.to_string(),
             "nodes": site.cluster.nodes.len(),
             "cpus": self.cpus(),
-            "gpus": site.cluster.devices().count(),
+            "gpus": site.cluster.usual_devices().count(),
             "gpu_types": self.gpu_types(),
             "shares": self.shares(),
             "partitions": site.partitions.iter().map(|partition| &partition.name).collect::<Vec<_>>(),
@@ -171,7 +171,7 @@ impl<'a> Check<'a> {
             input.scenario.name,
             counted(site.cluster.nodes.len() as u64, "node"),
             counted(self.cpus(), "CPU"),
-            counted(site.cluster.devices().count() as u64, "GPU"),
+            counted(site.cluster.usual_devices().count() as u64, "GPU"),
             counted(site.partitions.len() as u64, "partition"),
             site.policy.version,
             counted(self.findings.len() as u64, "finding"),
@@ -211,7 +211,7 @@ impl<'a> Check<'a> {
                 counted(gpus, "GPU")
             )
         }));
-        lines.extend(findings::rows_used(input));
+        lines.extend(input.rows.as_ref().and_then(findings::rows_used));
         lines.extend(
             self.other_warnings().map(|warning| {
                 format!("Note: {}: {}. Fix: {}", warning.origin, warning.fault.cause, warning.fault.fix)

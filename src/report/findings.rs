@@ -5,8 +5,10 @@ use std::ops::Range;
 use super::Results;
 use super::units::{amount, counted, duration, moment, percent, thousands, wait};
 use crate::analysis::SpeedRow;
-use crate::formats::Input;
-use crate::model::{Failure, Inheritance, Outcome, Quirk, SchedulerKind, Seconds, SimTime, Trace, Workload};
+use crate::formats::{Input, RowCounts, printable};
+use crate::model::{
+    Failure, Inheritance, Outcome, Population, Quirk, SchedulerKind, Seconds, SimTime, Trace, Workload,
+};
 
 pub fn headline(results @ Results { runs, .. }: Results) -> Vec<String> {
     let first = runs.first();
@@ -59,12 +61,24 @@ pub fn outcomes(Results { runs, .. }: Results) -> Vec<String> {
         "for lack of GPU memory",
         "because MIG instances carry no multi-GPU job",
         "on a device that their class rules out",
+        "because a job across nodes needs a network of 200 Gb/s",
     ];
     for (failure, cause) in Failure::ALL.into_iter().zip(causes) {
         let jobs = first.device_failures[failure.name()];
         sentences.extend((jobs > 0).then(|| format!("{} failed {cause}.", counted(jobs, "job"))));
     }
+    let others = [
+        (first.jobs_too_long, "could not run: they need more time than any limit allows"),
+        (first.jobs_ended_idle, "were ended for being idle"),
+    ];
+    sentences.extend(
+        others
+            .iter()
+            .filter(|(jobs, _)| *jobs > 0)
+            .map(|(jobs, what)| format!("Of all jobs, {} {what}.", thousands(*jobs))),
+    );
     let lost = [
+        ("changes of MIG layout", runs.estimate(|figures| Some(figures.hardware.card_hours_lost_to_layout_changes))),
         ("preemption", runs.estimate(|figures| Some(figures.hardware.card_hours_lost_to_preemption))),
         ("node failures", runs.estimate(|figures| Some(figures.hardware.card_hours_lost_to_node_failure))),
     ];
@@ -138,7 +152,18 @@ pub fn assumptions(Results { input, runs, live }: Results) -> Vec<String> {
     sentences.extend(live.is_none().then(|| counted_period(input, &runs.trace, &runs.window)));
     sentences.extend(live.map(super::live::setting));
     sentences.extend(super::speeds::sentence(scenario, &SpeedRow::all(scenario)));
-    sentences.extend(rows_used(input));
+    if let Workload::Generate { source: Population::Recorded(_, how), .. } = &scenario.workload {
+        let source = duration((how.source.end - how.source.start).0 as f64);
+        sentences
+            .push(format!("The trace's users are drawn again from {source} of it, at {} times its load.", how.load));
+    }
+    sentences.extend(scenario.moved.as_ref().map(|moved| {
+        printable(&format!(
+            "{} of the trace moved from the {} to {}. As class {}, they are assumed to take {:.2} of their recorded time.",
+            counted(moved.jobs, "job"), moved.from, moved.to, moved.class, moved.slowdown
+        ))
+    }));
+    sentences.extend(input.rows.as_ref().and_then(rows_used));
     sentences
 }
 
@@ -181,8 +206,8 @@ pub fn counted_period(input: &Input, trace: &Trace, window: &Range<SimTime>) -> 
     }
 }
 
-pub fn rows_used(input: &Input) -> Option<String> {
-    let rows = input.rows.as_ref().filter(|rows| !rows.left_out.is_empty() || rows.still_running > 0)?;
+pub fn rows_used(rows: &RowCounts) -> Option<String> {
+    let rows = Some(rows).filter(|rows| !rows.left_out.is_empty() || rows.still_running > 0)?;
     let left_out: Vec<_> =
         rows.left_out.iter().map(|(reason, rows)| format!("{} {reason}", thousands(*rows))).collect();
     let running = (rows.still_running > 0)

@@ -3,9 +3,11 @@
 mod causes;
 mod charts;
 pub mod check;
+mod costs;
 mod device_map;
 pub mod explain;
 mod findings;
+pub mod fit;
 mod json;
 mod layout;
 pub mod live;
@@ -16,6 +18,7 @@ mod terminal;
 mod units;
 pub mod validate;
 
+pub use self::findings::rows_used;
 pub use self::json::summary_json;
 pub use self::page::page;
 pub use self::terminal::summary;

@@ -6,7 +6,7 @@ use super::charts::{self, Bars};
 use super::layout::{Built, Page, Section};
 use super::tables::{self, Table, account_label};
 use super::units::{counted, duration, exactly, time_unit};
-use super::{Results, causes, device_map, findings};
+use super::{Results, causes, costs, device_map, findings};
 use crate::analysis::{AccountFigures, DeviceTimeline, SpeedRow, Timeline, Waits};
 
 const MOST_CHARTED_ACCOUNTS: usize = 15;
@@ -29,10 +29,17 @@ pub fn page(results: Results) -> Built<String> {
         sections.extend(Section::of_table("The real devices", note.into(), super::live::devices(live)));
     }
     sections.extend([why_jobs_waited(results)?, where_hours_went(results)?].into_iter().flatten());
+    let note = "GPU-hours are for one person. Unable jobs were refused, never started or failed for their devices. Slowdown is \
+        run time against the stated one, from slower cards, slices, links and neighbours.";
+    sections.extend(Section::of_table("Each group of users", note.into(), tables::groups(results)));
     sections.push(in_use(results, &timeline)?);
     sections.extend(each_device(results)?);
     sections.push(queue(results, &timeline)?);
     sections.extend([waits_by_account(results)?, waits_by_size(results)?, shares(results)?]);
+    if !costs::sentences(results).is_empty() {
+        let table = Some(costs::by_account(results, MOST_LISTED_ACCOUNTS)).filter(|table| !table.rows.is_empty());
+        sections.push(Section { title: "Power and cost", note: costs::method(results), table, ..Section::default() });
+    }
     let note = format!("For the story of one{}: gresim explain RUN_DIR JOB", in_first_run(results));
     sections.extend(Section::of_table("The longest waits", note, causes::longest_waits(results, LONGEST_WAITS_LISTED)));
     let note = "Run time is that of a job alone on the device, against its stated one. The ratios are speeds: the card \

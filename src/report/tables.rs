@@ -1,8 +1,8 @@
 //! The tables that the terminal and the page share.
 
 use super::Results;
-use super::units::{amount, percent, thousands, wait};
-use crate::analysis::{AccountFigures, Estimate, Waits};
+use super::units::{amount, figure, percent, thousands, wait};
+use crate::analysis::{AccountFigures, Estimate, GroupFigures, Waits};
 use crate::formats::printable;
 use crate::model::{Basis, Figure};
 
@@ -31,6 +31,25 @@ pub fn accounts(Results { runs, .. }: Results, most: usize) -> Table {
     };
     let header = vec!["Account", "Jobs", "Median wait", "p95 wait", "Never ran", "Promised", "Received"];
     Table { header, rows: runs.first().accounts.iter().take(most).map(row).collect() }
+}
+
+pub fn groups(Results { runs, .. }: Results) -> Table {
+    let rows = runs.first().groups.iter().enumerate().map(|(place, first)| {
+        let estimate = |of: fn(&GroupFigures) -> Option<f64>| runs.estimate(|figures| of(&figures.groups[place]));
+        vec![
+            printable(&first.group),
+            amount(estimate(|own| Some(own.jobs as f64))),
+            amount(estimate(|own| Some(own.card_hours_per_person_week))),
+            wait(estimate(|own| own.wait_seconds.p95)),
+            amount(estimate(|own| Some(own.gave_up as f64))),
+            amount(estimate(|own| Some(own.unable as f64))),
+            figure(estimate(|own| own.slowdown_p95)),
+        ]
+    });
+    Table {
+        header: vec!["Users", "Jobs", "GPU-h a week", "p95 wait", "Gave up", "Unable", "p95 slowdown"],
+        rows: rows.collect(),
+    }
 }
 
 pub fn sizes(Results { runs, .. }: Results) -> Table {

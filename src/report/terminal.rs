@@ -3,7 +3,7 @@
 use comfy_table::{CellAlignment, ColumnConstraint, Width, presets};
 
 use super::tables::{self, Table};
-use super::{Results, findings};
+use super::{Results, costs, findings};
 use crate::formats::printable;
 
 const WIDTH: usize = 100;
@@ -46,13 +46,24 @@ pub fn summary(results: Results) -> String {
     let first = results.runs.first();
     let mut types = tables::gpu_types(results);
     types.rows.truncate(MOST_TYPES);
+    // An account's waits leave out those who gave up, and say nothing of neighbours. In a class, both are the point.
+    let (scenario, mut groups) = (&results.input.scenario, tables::groups(results));
+    let by_group = !groups.rows.is_empty() && scenario.groups().iter().all(|own| own.manners.patience.is_some());
+    groups.rows.truncate(MOST_ACCOUNTS);
     let parts = [
         results.live.map(super::live::headline).unwrap_or_default(),
         findings::headline(results),
-        lines(tables::accounts(results, MOST_ACCOUNTS), first.accounts.len()),
+        match by_group {
+            true => lines(groups, first.groups.len()),
+            false => lines(tables::accounts(results, MOST_ACCOUNTS), first.accounts.len()),
+        },
         lines(types, first.hardware.types.len()),
         findings::outcomes(results),
-        vec!["Received is the share of billing while jobs were waiting, if any were.".into()],
+        if scenario.site.costs.are_stated { costs::sentences(results) } else { Vec::new() },
+        vec![match by_group {
+            true => "GPU-hours are for one person. Slowdown is run time against the stated one.".into(),
+            false => "Received is the share of billing while jobs were waiting, if any were.".into(),
+        }],
         findings::assumptions(results),
     ];
     wrapped(parts.concat())

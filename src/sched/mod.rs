@@ -15,8 +15,8 @@ use smallvec::SmallVec;
 pub use self::directory::Directory;
 pub use self::quote::{Quote, Quoter};
 use crate::model::{
-    Ask, Clock, Delay, Dependency, Filing, Holding, JobId, NodeId, OutageKind, Outcome, Quirk, Reason, Request,
-    SchedulerKind, Sighting, SimTime, Site, Snapshot,
+    Ask, Clock, Delay, Dependency, DeviceSet, Filing, Holding, JobId, NodeId, OutageKind, Outcome, Quirk, Reason,
+    Request, SchedulerKind, Sighting, SimTime, Site, Snapshot,
 };
 
 /// How to schedule. No setting changes a start.
@@ -65,6 +65,11 @@ pub enum Event<'a> {
     NodeChanged {
         node: NodeId,
         outage: Option<OutageKind>,
+    },
+    /// From now on only these of an empty node's devices exist.
+    LayoutChanged {
+        node: NodeId,
+        devices: DeviceSet,
     },
     /// Comes again within the second if decisions ended jobs.
     SecondEnds,

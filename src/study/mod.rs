@@ -1,6 +1,7 @@
 //! Many runs to one answer. A generated workload is run on several seeds in parallel, so that its figures carry intervals.
 
 pub mod explain;
+pub mod fit;
 pub mod validate;
 
 use std::ops::Range;
@@ -8,11 +9,11 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use crate::analysis::{AccountFigures, Estimate, Figures};
+use crate::analysis::{AccountFigures, Estimate, Figures, GroupFigures};
 use crate::engine::{self, Options, SimulatedWorld};
-use crate::model::{Ledger, Scenario, Seconds, SimTime, Trace, Workload};
+use crate::model::{Ledger, Population, Run, Scenario, Seconds, SimTime, Site, Trace, Workload};
 use crate::sched::Mode;
-use crate::workload::{TooManyJobs, generate};
+use crate::workload::{Plan, TooManyJobs, generate, resample};
 
 pub struct Runs {
     /// Of the first run, which is the one kept in full.
@@ -24,38 +25,62 @@ pub struct Runs {
     pub figures: Vec<Figures>,
 }
 
-/// The trace of one of a scenario's runs.
-pub fn trace_for(scenario: &Scenario, run: u32) -> Result<Arc<Trace>, TooManyJobs> {
-    match &scenario.workload {
-        Workload::Replay(trace) => Ok(trace.clone()),
-        // A large stride keeps the runs of seed 1 apart from those of seed 2.
-        Workload::Generate { groups, duration, .. } => generate(
-            groups,
-            (scenario.period.warmup + *duration).min(Seconds::LONGEST),
-            scenario.seed.wrapping_add(u64::from(run) << 40),
-        )
-        .map(Arc::new),
-    }
+/// The jobs of one of a scenario's runs.
+pub fn plan_for(scenario: &Scenario, run: u32) -> Result<Plan, TooManyJobs> {
+    // A large stride keeps the runs of seed 1 apart from those of seed 2.
+    let seed = scenario.seed.wrapping_add(u64::from(run) << 40);
+    let length = |duration| (scenario.period.warmup + duration).min(Seconds::LONGEST);
+    let trace = match &scenario.workload {
+        Workload::Replay(trace) => trace.clone(),
+        Workload::Generate { source: Population::Groups(groups), duration, .. } => {
+            return generate(groups, length(*duration), seed);
+        }
+        Workload::Generate { source: Population::Recorded(trace, how), duration, .. } => {
+            Arc::new(resample(trace, how, length(*duration), seed)?)
+        }
+    };
+    Ok(Plan { trace, follow_ups: Vec::new() })
+}
+
+/// With the jobs as they came, which on this site gives the same Ledger again with nobody waiting for results.
+fn play(site: &Site, Plan { trace, follow_ups }: Plan, options: Options) -> (Arc<Trace>, Ledger) {
+    let options = Options { follow_ups: &follow_ups, ..options };
+    let mut ledger = engine::run(site, &trace, &mut SimulatedWorld::new(site, &trace), options);
+    let as_they_came = std::mem::take(&mut ledger.submissions).into_iter();
+    (if follow_ups.is_empty() { trace } else { Arc::new(trace.rearranged(as_they_came)) }, ledger)
+}
+
+/// The jobs of the first run, as they came.
+pub fn first_trace(scenario: &Scenario) -> Result<Arc<Trace>, TooManyJobs> {
+    let plan = plan_for(scenario, 0)?;
+    Ok(if plan.follow_ups.is_empty() { plan.trace } else { play(&scenario.site, plan, Options::default()).0 })
+}
+
+/// One run, with the period that its figures cover.
+pub fn simulate(scenario: &Scenario, options: Options) -> Result<(Arc<Trace>, Ledger, Range<SimTime>), TooManyJobs> {
+    let (trace, ledger) = play(&scenario.site, plan_for(scenario, options.run)?, options);
+    let window = match &scenario.workload {
+        Workload::Replay(_) => scenario.period.of_replay(&trace, ledger.span.end),
+        Workload::Generate { source, duration, .. } => {
+            let start = source.origin() + scenario.period.warmup;
+            start..start + *duration
+        }
+    };
+    Ok((trace, ledger, window))
 }
 
 /// `finished` is told of each run as it ends.
 pub fn run(scenario: &Scenario, options: Options, finished: &(dyn Fn() + Sync)) -> Result<Runs, TooManyJobs> {
     let (site, in_detail) = (&scenario.site, options.mode.reasons);
     let one = |run: u32, options: Options| {
-        let trace = trace_for(scenario, run)?;
-        let ledger = engine::run(site, &trace, &mut SimulatedWorld::new(site, &trace), options);
-        let window = match scenario.workload {
-            Workload::Replay(_) => scenario.period.of_replay(&trace, ledger.span.end),
-            Workload::Generate { duration, .. } => {
-                let start = SimTime::default() + scenario.period.warmup;
-                start..start + duration
-            }
-        };
-        let figures = vec![Figures::of(crate::model::Run { site, trace: &trace, ledger: &ledger }, &window, in_detail)];
+        let (trace, ledger, window) = simulate(scenario, Options { run, ..options })?;
+        let run = Run { site, trace: &trace, ledger: &ledger };
+        let groups = GroupFigures::all(scenario.groups(), run, &window);
+        let figures = vec![Figures { groups, ..Figures::of(run, &window, in_detail) }];
         finished();
         Ok(Runs { trace, ledger, window, figures })
     };
-    let Workload::Generate { runs: count @ 2.., .. } = scenario.workload else { return one(0, options) };
+    let count @ 2.. = scenario.runs() else { return one(0, options) };
     let unobserved = Options { mode: Mode { reasons: false, ..options.mode }, ..Options::default() };
     let others =
         || (1..count).into_par_iter().map(|run| Ok(one(run, unobserved)?.figures)).collect::<Result<Vec<_>, _>>();

@@ -1,5 +1,6 @@
 //! Random draws that are the same on every platform: ChaCha8, and samplers over `libm`.
 
+use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use sha2::{Digest, Sha256};
@@ -12,6 +13,13 @@ pub enum Purpose {
     Arrivals,
     Sizes,
     RunTimes,
+    Flurries,
+    Habits,
+    Appetite,
+    Homework,
+    Failures,
+    Resampling,
+    Moving,
 }
 
 pub struct Draws(ChaCha8Rng);
@@ -23,6 +31,17 @@ impl Draws {
         let mut rng = ChaCha8Rng::from_seed(key.into());
         rng.set_stream(purpose as u64);
         Self(rng)
+    }
+
+    /// A stream of its own for each `number`, however far this one has been read.
+    pub fn branch(&self, number: u64) -> Self {
+        let mut rng = ChaCha8Rng::from_seed(self.0.get_seed());
+        rng.set_stream(self.0.get_stream() + ((number + 1) << 8));
+        Self(rng)
+    }
+
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+        items.shuffle(&mut self.0);
     }
 
     /// In [0, 1).
@@ -42,10 +61,14 @@ impl Draws {
         Seconds(self.exponential(mean.0 as f64).round() as i64)
     }
 
-    /// `spread` is the standard deviation of the logarithm. Box and Muller's method.
+    /// Box and Muller's method.
+    pub fn normal(&mut self) -> f64 {
+        libm::sqrt(self.exponential(2.0)) * libm::cos(std::f64::consts::TAU * self.unit())
+    }
+
+    /// `spread` is the standard deviation of the logarithm.
     pub fn log_normal(&mut self, median: f64, spread: f64) -> f64 {
-        let normal = libm::sqrt(self.exponential(2.0)) * libm::cos(std::f64::consts::TAU * self.unit());
-        median * libm::exp(spread * normal)
+        median * libm::exp(spread * self.normal())
     }
 
     /// At least 1.
@@ -53,13 +76,16 @@ impl Draws {
         let draw = self.exponential(1.0);
         if mean > 1.0 { ((draw / -libm::log(1.0 - 1.0 / mean)) as u32).saturating_add(1) } else { 1 }
     }
+}
 
-    pub fn weighted<'a, T>(&mut self, items: &'a [T], weight: impl Fn(&T) -> f64) -> Option<&'a T> {
-        let mut left = self.unit() * items.iter().map(&weight).sum::<f64>();
-        let passes = |item: &&T| {
-            left -= weight(item);
-            left < 0.0
-        };
-        items.iter().find(passes).or(items.last())
+/// The item on which a draw from [0, 1) falls, and where within that item: a draw that can be used again.
+pub fn weighted<T>(items: &[T], weight: impl Fn(&T) -> f64, draw: f64) -> Option<(&T, f64)> {
+    let mut left = draw * items.iter().map(&weight).sum::<f64>();
+    for item in items {
+        if left < weight(item) {
+            return Some((item, left / weight(item)));
+        }
+        left -= weight(item);
     }
+    Some((items.last()?, 0.0))
 }

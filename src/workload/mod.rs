@@ -1,10 +1,21 @@
-//! Where jobs come from: a trace replayed in order, or one drawn from groups of users.
+//! Where jobs come from: a trace, groups of users, a model fitted to a trace, or a trace's users drawn again.
 
+mod cycle;
 mod draws;
+mod feed;
+mod fit;
+mod fitted;
 mod generate;
+mod outbox;
 mod past;
-mod replay;
+mod resample;
+mod shape;
 
+pub use self::draws::{Draws, Purpose};
+pub use self::feed::Feed;
+pub use self::fit::{Fit, busy_period};
+pub use self::generate::{expected_jobs, generate};
+pub use self::outbox::{Plan, TooManyJobs};
 pub use self::past::past_usage;
-pub use generate::{TooManyJobs, generate};
-pub use replay::Replay;
+pub use self::resample::resample;
+pub use self::shape::Shape;

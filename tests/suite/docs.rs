@@ -35,9 +35,20 @@ fn checkout() -> Desk {
 #[test]
 fn the_commands_in_the_manual_and_in_the_help_work() {
     let desk = checkout();
-    let help =
-        ["run", "snapshot", "check", "validate", "explain", "generate", "live inventory", "live run", "live calibrate"]
-            .map(|command| desk.succeed(&format!("{command} --help")).0);
+    let help = [
+        "run",
+        "snapshot",
+        "check",
+        "validate",
+        "explain",
+        "generate",
+        "fit",
+        "convert",
+        "live inventory",
+        "live run",
+        "live calibrate",
+    ]
+    .map(|command| desk.succeed(&format!("{command} --help")).0);
     let text = blocks("sh").concat() + &help.concat();
     let commands: Vec<_> = text
         .lines()

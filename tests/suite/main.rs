@@ -6,9 +6,12 @@ mod causes;
 mod check;
 mod docs;
 mod generator;
+mod history;
 #[cfg(target_os = "linux")]
 mod live;
+mod operations;
 mod outputs;
+mod people;
 mod properties;
 mod public_data;
 mod random_site;

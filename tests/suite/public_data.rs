@@ -151,3 +151,24 @@ fn lonestar6_has_the_february_that_its_source_describes() {
     // That of plain EASY with the same limits.
     assert!(found["rank_correlation"].as_f64() > Some(0.46) && adjusted["rank_correlation"].as_f64() > Some(0.46));
 }
+
+#[test]
+#[ignore = "needs GRESIM_DATA"]
+fn each_public_trace_converts_by_its_preset_and_the_two_richest_are_fitted_closely() {
+    let desk = Desk::new();
+    for (name, rows, is_fitted) in [
+        ("tacc-lonestar6-a100/ls6-a100.log", 17_975, true),
+        ("philly/philly.csv.gz", 151_816, true),
+        ("alcf-thetagpu/thetagpu.csv.gz", 22_606, false),
+        ("microsoft-itp/cluster04.csv.gz", 15_802, false),
+        ("alibaba-gpu-2023/openb_pod_list_gpuspec33.csv", 8152, false),
+    ] {
+        let file = data("traces").join(name);
+        let found = &desk.json(&format!("convert '{}'", file.display()))["trace_rows"];
+        assert_eq!(found["used"].as_u64().unwrap() + found["left_out"]["that never ran"].as_u64().unwrap_or(0), rows);
+        if is_fitted {
+            let figures = &desk.json(&format!("fit '{}'", file.display()))["figures"];
+            assert!(figures.as_array().unwrap().iter().all(|figure| figure["is_close"] == true), "{figures:#}");
+        }
+    }
+}

@@ -50,7 +50,7 @@ pub fn run(args: &Args) -> Loaded<String> {
     let machine = args.devices.survey()?;
     let input = args.work.load(Some(&Lines::of(&machine, &machine.usable()?, args.shards).scenario))?;
     let site = &input.scenario.site;
-    let trace = study::trace_for(&input.scenario, 0).map_err(|error| too_many_jobs(&input, &error))?;
+    let trace = study::first_trace(&input.scenario).map_err(|error| too_many_jobs(&input, &error))?;
     let rehearsal = Rehearsal::new(site, &trace, &machine)?;
     let out = args.out.clone().unwrap_or_else(|| default_folder(&input, "-live"));
     let mut writer = Writer::open(&out, !args.no_report, &OWN_FILES)?;

@@ -7,7 +7,7 @@ use crate::formats::{Dates, Fault, Loaded, Notes, Parsed};
 use crate::model::*;
 
 /// A date, or a span from the start of the run.
-fn time(text: &str, (clock, dates): (Clock, Dates)) -> Parsed<SimTime> {
+pub(super) fn time(text: &str, (clock, dates): (Clock, Dates)) -> Parsed<SimTime> {
     let is_date = text.matches(['-', '/']).count() >= 2;
     if is_date { Ok(clock.epoch + Seconds(dates.instant(text)?)) } else { Ok(clock.start + values::span(text)?) }
 }
@@ -66,6 +66,7 @@ pub(super) fn reservations(
             nodes,
             first: start..end,
             repeats_every,
+            only_in: None,
             users: fields.parse_any(&["Users", "User"], access)?.unwrap_or_default(),
             accounts: fields.parse_any(&["Accounts", "Account"], access)?.unwrap_or_default(),
             flexible: flags.contains(&Flag::Flex),

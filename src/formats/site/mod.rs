@@ -3,9 +3,12 @@
 mod accounts;
 mod calendar;
 mod catalogue;
+mod costs;
 pub mod keys;
+mod layouts;
 mod limits;
 mod node_groups;
+mod operations;
 mod partitions;
 mod policy;
 mod slurm_devices;
@@ -34,9 +37,11 @@ pub fn resolve(
     if let Some(files) = top.get("calibration") {
         calibration::load(files, &mut hardware.cluster.cards, notes)?;
     }
-    node_groups::add(top.section("nodes")?, &mut hardware, notes)?;
+    node_groups::add(top.section("nodes")?, clock.monday_of(clock.start), &mut hardware, notes)?;
     slurm_nodes::add(top, &mut hardware, notes)?;
-    let (cluster, names) = hardware.finish(top, notes)?;
+    let (mut cluster, names) = hardware.finish(top, notes)?;
+    let network = top.parse("network_gbps", node_groups::network)?;
+    cluster.nodes.iter_mut().for_each(|node| node.network_gbps = node.network_gbps.or(network));
     let mut policy = policy::policy(top, &mut tres, notes)?;
     let qos = accounts::qos_table(top.section("qos")?, &mut tres, notes)?;
     let context = partitions::Context { cluster: &cluster, names: &names, policy: &policy, qos: &qos };
@@ -54,6 +59,8 @@ pub fn resolve(
     accounts::add_caps(top.list("cap")?, &mut accounts, &mut policy.enforce, &mut tres)?;
     let mut site = Site {
         classes: classes::classes(top, &cluster)?,
+        costs: costs::costs(top, &cluster, &names, notes)?,
+        operations: Default::default(),
         cluster,
         policy,
         tres: tres.finish(notes),
@@ -69,11 +76,18 @@ pub fn resolve(
     site.submit_rules = submit_rules::rules(top.list("submit_rule")?, &site)?;
     site.reservations = calendar::reservations(top.section("reservation")?, &site, &names, (clock, dates), notes)?;
     site.outages = calendar::outages(top.list("outage")?, &site.cluster, &names, (clock, dates))?;
+    let seed = seed(top)?;
+    operations::add(top, &mut site, &names, (clock, dates), seed)?;
     ["gres", "qos", "account"]
         .iter()
         .filter_map(|key| top.table.get(key))
         .for_each(|table| keys::list_all(table, notes));
     Ok(site)
+}
+
+pub fn seed(top: &mut Fields) -> Loaded<u64> {
+    let wrong = |text: &str| Fault::not_a("a seed", text, "write a whole number, 0 or more");
+    Ok(top.parse("seed", |text| text.parse().map_err(|_| wrong(text)))?.unwrap_or(1))
 }
 
 /// Checks the top-level keys that nothing has read.
@@ -93,6 +107,13 @@ pub fn misspelt_section(top: &Setting) -> Option<super::Problem> {
         "account",
         "reservation",
         "outage",
+        "maintenance",
+        "failures",
+        "costs",
+        "calendar",
+        "resample",
+        "move",
+        "map",
         "cap",
         "submit_rule",
         "quirks",

@@ -1,11 +1,17 @@
-//! A scenario's `[nodes.NAME]` tables: alike nodes with cards from the catalogue, their MIG layouts and shards.
+//! A scenario's `[nodes.NAME]` tables: alike nodes with their cores, memory and network.
+
+use std::sync::Arc;
 
 use super::Hardware;
-use super::catalogue::card_named;
+use super::layouts::Equipment;
 use crate::formats::settings::{Fields, Setting};
-use crate::formats::values::{self, count};
+use crate::formats::values::{self, count, real};
 use crate::formats::{Fault, Loaded, Notes, hostlist};
-use crate::model::{Card, Device, DeviceLayout, DeviceSet, MigProfile, Node, ShareKind, Sharing};
+use crate::model::{DeviceLayout, Node, SimTime};
+
+pub(super) fn network(text: &str) -> Result<f64, Fault> {
+    real(text.trim_end_matches(['G', 'g']), 0.1..=100_000.0)
+}
 
 /// Group `big` has nodes big1, big2 and so on.
 pub(super) fn node_names(group: &Setting) -> Loaded<impl Iterator<Item = String>> {
@@ -13,7 +19,8 @@ pub(super) fn node_names(group: &Setting) -> Loaded<impl Iterator<Item = String>
     Ok((1..=nodes).map(|number| format!("{}{number}", group.key)))
 }
 
-pub(super) fn add(groups: &[Setting], hardware: &mut Hardware, notes: &mut Notes) -> Loaded<()> {
+/// Weeks of a timetable count from `monday`.
+pub(super) fn add(groups: &[Setting], monday: SimTime, hardware: &mut Hardware, notes: &mut Notes) -> Loaded<()> {
     for group in groups {
         if group.key.is_empty()
             || group.key.contains(|character: char| character.is_whitespace() || ",:;[]".contains(character))
@@ -21,7 +28,7 @@ pub(super) fn add(groups: &[Setting], hardware: &mut Hardware, notes: &mut Notes
             return Err(group.problem("a node's name cannot hold blanks or any of , : ; [ ]", "rename the group"));
         }
         let mut fields = Fields::of(group)?;
-        fields.ignore(&["count"]);
+        fields.ignore(&["count", "price", "peak_kw"]);
         let sockets = fields.parse("sockets", |text| count(text, 1..=Node::MOST_SOCKETS))?.unwrap_or(1);
         let cores = fields.require("cores", "64", |text| match count(text, 1..=100_000)? {
             cores if cores.is_multiple_of(sockets) => Ok(cores),
@@ -41,131 +48,16 @@ pub(super) fn add(groups: &[Setting], hardware: &mut Hardware, notes: &mut Notes
             sharing: None,
             counted: Vec::new(),
             layout: DeviceLayout::default(),
+            layouts: None,
+            network_gbps: fields.parse("network_gbps", network)?,
         };
-        let mut bridges = Vec::new();
-        for cards in fields.list("cards")? {
-            add_cards(cards, &mut node, &mut bridges, hardware, notes)?;
-        }
+        let layouts = Equipment { node: &mut node, bridges: Vec::new(), hardware, notes }.fit(&mut fields, monday)?;
+        node.layouts = Some(Arc::new(layouts));
         fields.finish()?;
-        if bridges.iter().any(Option::is_some) {
-            for (device, own) in node.devices.iter_mut().zip(&bridges) {
-                device.links = bridges.iter().map(|other| u8::from(own.is_some() && own == other)).collect();
-            }
-        }
         node.layout = DeviceLayout::of(&node.devices, sockets as usize);
         for name in node_names(group)? {
             hardware.add(Node { name, ..node.clone() }, &group.origin)?;
         }
     }
     Ok(())
-}
-
-/// `bridges` gets, for each device, the first device on its NVLink bridge.
-fn add_cards(
-    setting: &Setting,
-    node: &mut Node,
-    bridges: &mut Vec<Option<usize>>,
-    hardware: &mut Hardware,
-    notes: &mut Notes,
-) -> Loaded<()> {
-    let mut fields = Fields::of(setting)?;
-    let id = fields.require("model", "\"h200_nvl\"", |model| card_named(&hardware.cluster.cards, model))?;
-    let card = hardware.cluster.cards[id].clone();
-    let cards = fields.parse("count", |text| count(text, 0..=DeviceSet::CAPACITY as u32))?.unwrap_or(1) as usize;
-    let last_socket = node.socket_cores.len() as u32 - 1;
-    let socket = fields.parse("socket", |text| count(text, 0..=last_socket))?.filter(|_| last_socket > 0);
-    let bridge = fields.parse("nvlink_bridge", |text| count(text, 1..=16))?.unwrap_or(1) as usize;
-    let mut shares = 0;
-    for (key, kind) in [("shards_per_card", ShareKind::Shard), ("mps_per_card", ShareKind::Mps)] {
-        if let Some(units) = fields.parse(key, |text| count(text, 0..=100_000))?.filter(|&units| units > 0) {
-            if node
-                .sharing
-                .replace(Sharing { kind, one_device_at_a_time: kind == ShareKind::Mps })
-                .is_some_and(|other| other.kind != kind)
-            {
-                return Err(setting
-                    .problem("Slurm cannot share one node's cards by both shards and MPS", "keep one of the two"));
-            }
-            shares = units;
-        }
-    }
-    let instances = match fields.get("mig").map(|layout| mig_instances(layout, &card)) {
-        Some(Err(problem)) => notes.refuse("L18", problem).map(|()| Vec::new())?,
-        layout => layout.and_then(Result::ok).unwrap_or_default(),
-    };
-    fields.finish()?;
-    let slices: u32 = instances.iter().map(|(_, profile)| profile.compute_slices).sum();
-    let mut parts: Vec<_> = instances
-        .iter()
-        .map(|(name, profile)| (*name, Some(*name), f64::from(profile.compute_slices) / f64::from(slices)))
-        .collect();
-    if parts.is_empty() {
-        parts.push((&card.model, None, 1.0));
-    }
-    let first = node.devices.len();
-    for position in 0..cards {
-        for &(name, profile, card_share) in &parts {
-            let gpu_type = hardware.gpu_type(name, Some(id), profile);
-            node.devices.push(Device {
-                gpu_type,
-                card_share,
-                sockets: socket.map_or(0, |socket| 1 << socket),
-                links: Vec::new(),
-                shares,
-                minor_number: None,
-            });
-            bridges.push((bridge > 1 && profile.is_none()).then(|| first + position / bridge * bridge));
-        }
-    }
-    if node.devices.len() > DeviceSet::CAPACITY {
-        return Err(setting.problem(
-            format!("a node can have at most {} devices", DeviceSet::CAPACITY),
-            "spread the cards over more nodes",
-        ));
-    }
-    Ok(())
-}
-
-fn mig_instances<'a>(layout: &'a Setting, card: &'a Card) -> Loaded<Vec<(&'a str, &'a MigProfile)>> {
-    Fields::of(layout)?;
-    let mut instances = Vec::new();
-    for entry in layout.entries() {
-        if card.mig.is_empty() {
-            return Err(layout.problem(
-                format!("the {} has no MIG", card.title),
-                "remove mig, or share the card with shards_per_card",
-            ));
-        }
-        let names = || card.mig.iter().map(|profile| profile.name.as_str()).collect::<Vec<_>>().join(", ");
-        let unknown = || {
-            entry.problem(
-                format!("the {} has no such MIG profile", card.title),
-                format!("use one of: {}, in quotes", names()),
-            )
-        };
-        let profile = card.profile(&entry.key).ok_or_else(unknown)?;
-        let most = if entry.key.contains("+me") { 1 } else { profile.max_count };
-        let copies = entry.parse(|text| count(text, 0..=u32::MAX))?;
-        if copies > most {
-            return Err(entry.problem(
-                format!("one {} holds at most {most} of these, not {copies}", card.title),
-                "give the count for one card",
-            ));
-        }
-        instances.extend(std::iter::repeat_n((entry.key.as_str(), profile), copies as usize));
-    }
-    let profiles: Vec<_> = instances.iter().map(|&(_, profile)| profile).collect();
-    if card.place(&profiles).is_none() {
-        let total = |part: fn(&MigProfile) -> u32| profiles.iter().map(|profile| part(profile)).sum::<u32>();
-        let cause = format!(
-            "this layout cannot be placed on one {}: it needs {} of {} compute slices and {} of {} memory slots",
-            card.title,
-            total(|profile| profile.compute_slices),
-            card.compute_slices(),
-            total(|profile| profile.slots),
-            card.memory_slots()
-        );
-        return Err(layout.problem(cause, "remove an instance, or choose smaller profiles"));
-    }
-    Ok(instances)
 }

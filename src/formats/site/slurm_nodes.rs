@@ -82,6 +82,8 @@ fn node(fields: &mut Fields) -> Loaded<(Node, u32)> {
         sharing: None,
         counted: Vec::new(),
         layout: DeviceLayout::default(),
+        layouts: None,
+        network_gbps: None,
     };
     Ok((node, cores))
 }

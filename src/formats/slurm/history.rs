@@ -108,6 +108,7 @@ pub fn add_reservations(folder: &Path, site: &mut Site, trace: &Trace, dates: Da
                 users: Access::Only(names.collect()),
                 accounts: Access::All,
                 flexible: has_flag("FLEX"),
+                only_in: None,
                 magnetic: false,
                 floats_ahead: None,
             });

@@ -24,6 +24,9 @@ pub struct Row<'a> {
     pub submit: SimTime,
     pub time_limit: Option<Seconds>,
     pub work: Work,
+    /// If the row is one task of an array, whose other tasks are its neighbours.
+    pub task: Option<ArrayTask>,
+    pub patience: Option<Seconds>,
 }
 
 pub struct Collector {
@@ -32,12 +35,21 @@ pub struct Collector {
     pub epoch: SimTime,
     dependents: FxHashMap<Label, (Rc<Template>, u64)>,
     unmodelled: Vec<(&'static str, u64)>,
+    /// The last row, if it was a task and not the last of its array: with its time and line.
+    open_array: Option<(ArrayTask, SimTime, u64)>,
 }
 
 pub fn trace_is_full() -> Fault {
     Fault::new(
         format!("the trace has more than {} jobs, or a name of over 65,535 bytes", Trace::MOST_JOBS),
         "replay a shorter period",
+    )
+}
+
+fn broken_array() -> Fault {
+    Fault::new(
+        "an array has not the tasks that it counts",
+        "give its tasks rows in succession, with one submit time and no --array",
     )
 }
 
@@ -49,6 +61,7 @@ impl Collector {
             epoch,
             dependents: FxHashMap::default(),
             unmodelled: Vec::new(),
+            open_array: None,
         }
     }
 
@@ -72,8 +85,19 @@ impl Collector {
             When::AfterSubmission(delay) => row.submit + delay,
             When::Unix(seconds) => (self.epoch + Seconds(seconds)).min(row.submit + Seconds::LONGEST),
         };
-        let conditions =
-            Conditions { begin: options.begin.map(at), deadline: options.deadline.map(at), ..Conditions::default() };
+        let array = match (self.open_array.take(), row.task) {
+            (None, task) if task.is_none() || options.array.is_none() => task,
+            (Some((last, time, _)), Some(task))
+                if (time, last.task_count) == (row.submit, task.task_count) && options.array.is_none() =>
+            {
+                Some(ArrayTask { position: last.position + 1, throttle: last.throttle, ..task })
+            }
+            _ => return Err(broken_array()),
+        };
+        self.open_array =
+            array.filter(|task| task.position + 1 < task.task_count).map(|task| (task, row.submit, row.line));
+        let (begin, deadline) = (options.begin.map(at), options.deadline.map(at));
+        let conditions = Conditions { array, begin, deadline, patience: row.patience, ..Conditions::default() };
         let user = self.builder.user(row.user);
         let time_limit = row.time_limit.or(options.time_limit);
         let mut push = |id: &str, name: &str, conditions: Conditions| {
@@ -95,6 +119,9 @@ impl Collector {
     }
 
     pub fn finish(self, start: SimTime, notes: &mut Notes) -> Loaded<Trace> {
+        if let Some((.., line)) = self.open_array {
+            return Err(broken_array().at(&self.file.line(line)));
+        }
         for (option, line) in self.unmodelled {
             let cause = format!("--{option} is not modelled, so such jobs may start sooner or elsewhere than in Slurm");
             notes.warn(self.file.line(line).problem(cause, "allow for this when you read the result"));

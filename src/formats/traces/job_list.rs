@@ -89,7 +89,10 @@ pub fn read(source: Source, path: &Path, notes: &mut Notes) -> Loaded<TraceFile>
         let submit = SimTime::default() + seconds(offset).map_err(|fault| fault.within("OFFSET"))?;
         let work = Work::fixed(seconds(run_time).map_err(|fault| fault.within("RUNTIME"))?, Outcome::Completed);
         rows.used += 1;
-        collector.add(&Row { line, id: "", name, user, submit, time_limit: None, work }, template)
+        collector.add(
+            &Row { line, id: "", name, user, submit, time_limit: None, work, task: None, patience: None },
+            template,
+        )
     })?;
     let mut trace = collector.finish(SimTime::default(), notes)?;
     add_steps(&mut trace, path, notes)?;

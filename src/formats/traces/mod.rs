@@ -2,20 +2,26 @@
 
 mod collector;
 mod job_list;
+mod mapped;
+mod mapping;
 mod own;
+mod own_writer;
 mod sacct;
 mod swf;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub use self::own::{COLUMNS, FIRST_COLUMNS, write_rows};
+pub use self::mapped::settle_parts;
+pub use self::mapping::Mapping;
+pub use self::own::{COLUMNS, FIRST_COLUMNS};
+pub use self::own_writer::write_rows;
 pub use self::sacct::{EXPORT, refine_requests};
 use super::dates::Dates;
 use super::settings::Setting;
 use super::table::Source;
 use super::{Fault, Loaded, Notes, Origin, parquet, text};
-use crate::model::{SimTime, Trace};
+use crate::model::{RequestId, SimTime, Trace};
 
 /// What became of a trace's rows.
 #[derive(Clone, Debug, Default, serde::Serialize)]
@@ -42,9 +48,11 @@ pub struct TraceFile {
     /// Where each of the trace's classes is first named.
     pub class_lines: Vec<Origin>,
     typed: Vec<sacct::Typed>,
+    /// Requests for this part of a card, which [`settle_parts`] has yet to put in Slurm's terms.
+    parts: Vec<(RequestId, f64)>,
 }
 
-/// How to read sacct's output.
+/// How to read a table of jobs.
 #[derive(Default)]
 pub struct Reading {
     /// The fields of a file with no header.
@@ -58,6 +66,9 @@ pub struct Reading {
     pub unstarted: bool,
     /// False for a scheduler that lets every job start as soon as it is submitted.
     pub has_begin_times: bool,
+    pub mapping: Option<Mapping>,
+    /// Whether a preset that fits comes before sacct's own reader, which also keeps what became of each job.
+    pub prefers_presets: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -80,7 +91,15 @@ pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFi
     let is_job_list = first_row.is_empty()
         || job_list::is_row(first_row)
         || head.lines().any(|line| job_list::is_row(line) && line.contains(" -"));
-    let mut file = if first_row.starts_with('{') {
+    let has_records = |header: &super::table::Header| sacct::is_header(header) && header.column(&["start"]).is_some();
+    let preset = match () {
+        _ if reading.mapping.is_some() || is_swf => None,
+        _ if !reading.prefers_presets && source.find_header(has_records).is_some() => None,
+        _ => Mapping::recognised(&source)?,
+    };
+    let mut file = if let Some(mapping) = reading.mapping.clone().or(preset) {
+        mapped::read(source, mapping, reading)?
+    } else if first_row.starts_with('{') {
         sacct::read_json(source, reading, notes)?
     } else if let Some(header) = source.find_header(own::is_header) {
         own::read(source, &header, notes)?
@@ -103,7 +122,7 @@ pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFi
         job_list::read(source, path, notes)?
     } else {
         let fix = format!(
-            "give SWF, a job list (OFFSET USER RUNTIME options), a CSV with submit and run_time columns, or the output of: {}",
+            "give SWF, a job list (OFFSET USER RUNTIME options), a CSV with submit and run_time columns, any table with --map, or the output of: {}",
             sacct::EXPORT
         );
         return Err(origin.line(1).problem("this is no kind of trace that gresim knows, or it lacks its header", fix));

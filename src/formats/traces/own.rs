@@ -1,20 +1,18 @@
 //! gresim's own trace: a table with a row for each job, in CSV or Parquet.
 
-use std::io;
-
 use rustc_hash::FxHashMap;
 
 use super::collector::{Collector, Row};
 use super::{RowCounts, TraceFile};
 use crate::formats::sbatch::{self, JobOptions};
-use crate::formats::sheet::{Cell, Sheet, unguard};
+use crate::formats::sheet::unguard;
 use crate::formats::table::{Header, Source};
 use crate::formats::values::{self, seconds};
 use crate::formats::{Fault, Loaded, Notes, Parsed, check_format};
-use crate::model::{Clock, GENERATED_EPOCH, Id, Outcome, Seconds, SimTime, Trace, Work};
+use crate::model::{ArrayTask, Clock, GENERATED_EPOCH, Id, Outcome, Seconds, SimTime, Work};
 
-const FORMAT: i64 = 1;
-pub const COLUMNS: [&str; 14] = [
+pub(super) const FORMAT: i64 = 1;
+pub const COLUMNS: [&str; 17] = [
     "format",
     "id",
     "name",
@@ -29,11 +27,14 @@ pub const COLUMNS: [&str; 14] = [
     "gres",
     "options",
     "class",
+    "task",
+    "patience",
+    "idle_from",
 ];
 /// Traces that gresim wrote before jobs had classes end with this many.
 pub const FIRST_COLUMNS: usize = 13;
 /// A submit time from here on is Unix time, and not an offset.
-const UNIX_TIMES: i64 = 1_000_000_000;
+pub(super) const UNIX_TIMES: i64 = 1_000_000_000;
 
 pub fn is_header(header: &Header) -> bool {
     header.column(&["runtime"]).is_some() && header.column(&["submit"]).is_some()
@@ -44,10 +45,34 @@ fn span(text: &str) -> Parsed<Seconds> {
     if text.contains(':') || text.eq_ignore_ascii_case("UNLIMITED") { values::slurm_time(text) } else { seconds(text) }
 }
 
+/// `INDEX of COUNT`, with `%THROTTLE` if it has one. The collector finds its place in the array.
+fn array_task(text: &str) -> Parsed<ArrayTask> {
+    let wrong = || Fault::not_a("a task of an array", text, "write its index and the number of tasks, as in 3 of 20");
+    let (index, rest) = text.split_once(" of ").ok_or_else(wrong)?;
+    let (tasks, throttle) = rest.split_once('%').map_or((rest, None), |(tasks, most)| (tasks, Some(most)));
+    let number = |text, least| values::count(text, least..=4_000_001);
+    let (index, throttle) = (number(index, 0)?, throttle.map(|most| number(most, 1)).transpose()?);
+    Ok(ArrayTask { index, position: 0, task_count: number(tasks, 1)?, highest_index: index, throttle })
+}
+
 pub fn read(source: Source, header: &Header, notes: &mut Notes) -> Loaded<TraceFile> {
     let file = source.origin.clone();
-    let own = ["format", "id", "name", "user", "submit", "runtime", "timelimit", "outcome", "options", "class"];
-    let [format, id, name, user, submit, run_time, time_limit, outcome, options, class] =
+    let own = [
+        "format",
+        "id",
+        "name",
+        "user",
+        "submit",
+        "runtime",
+        "timelimit",
+        "outcome",
+        "options",
+        "class",
+        "task",
+        "patience",
+        "idlefrom",
+    ];
+    let [format, id, name, user, submit, run_time, time_limit, outcome, options, class, task, patience, idle_from] =
         own.map(|name| header.column(&[name]));
     // Any column named after an option of sbatch gives that option.
     let as_options: Vec<_> = header
@@ -105,50 +130,22 @@ pub fn read(source: Source, header: &Header, notes: &mut Notes) -> Loaded<TraceF
             class_lines.push(file.line(line));
         }
         let template = &templates[&key];
+        let length = |column, name| optional(column).map(span).transpose().map_err(|fault| fault.within(name));
+        let work = Work { class, ..Work::fixed(span(cell(run_time)).map_err(|fault| fault.within("run_time"))?, exit) };
         let row = Row {
             line,
             id: cell(id),
             name: optional(name).or(template.options.name.as_deref()).or(optional(id)).unwrap_or("job"),
             user: optional(user).unwrap_or("unknown"),
             submit: SimTime(submit),
-            time_limit: optional(time_limit)
-                .map(span)
-                .transpose()
-                .map_err(|fault| fault.within("time_limit"))?
-                .filter(|limit| limit.0 > 0),
-            work: Work { run_time: span(cell(run_time)).map_err(|fault| fault.within("run_time"))?, exit, class },
+            time_limit: length(time_limit, "time_limit")?.filter(|limit| limit.0 > 0),
+            work: length(idle_from, "idle_from")?.map_or(work, |active| work.left_idle_after(active)),
+            task: optional(task).map(array_task).transpose().map_err(|fault| fault.within("task"))?,
+            patience: length(patience, "patience")?,
         };
         rows.used += 1;
         collector.add(&row, template)
     })?;
     let start = if collector.epoch == GENERATED_EPOCH { Clock::default().start } else { first_submit };
     Ok(TraceFile { trace: collector.finish(start, notes)?, rows, class_lines, ..TraceFile::default() })
-}
-
-/// Writes a generated trace, which has no arrays, dependencies or steps.
-pub fn write_rows(trace: &Trace, sheet: &mut dyn Sheet) -> io::Result<()> {
-    sheet.header(&COLUMNS)?;
-    let requests = trace.requests.map(|request| {
-        (request.partitions.join(","), sbatch::write_gres(request), sbatch::write_other_options(request))
-    });
-    for (id, job) in trace.jobs.entries() {
-        let (partition, gres, options) = &requests[job.ask.request];
-        sheet.row(&[
-            Cell::number(FORMAT),
-            Cell::Text(&trace.id_of(id)),
-            Cell::Text(trace.name_of(id)),
-            Cell::Text(&trace.users[job.ask.user]),
-            Cell::Text(job.ask.account.map_or("", |account| &trace.accounts[account])),
-            Cell::number(job.submit.0),
-            Cell::number(job.work.run_time.0),
-            Cell::Whole(job.ask.time_limit.filter(|&limit| limit != Seconds::UNLIMITED).map(|limit| limit.0)),
-            Cell::Text(job.work.exit.name()),
-            Cell::Text(partition),
-            Cell::Text(trace.requests[job.ask.request].qos.as_deref().unwrap_or_default()),
-            Cell::Text(gres),
-            Cell::Text(options),
-            Cell::Text(job.work.class.map_or("", |class| &trace.classes[class])),
-        ])?;
-    }
-    Ok(())
 }

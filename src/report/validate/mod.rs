@@ -46,7 +46,7 @@ impl Validation<'_> {
     fn assumptions(self) -> Vec<String> {
         let period = findings::counted_period(self.input, self.run.trace, &self.plain.window);
         let replay = format!("One replay under Slurm {}. {period}", self.run.site.policy.version);
-        [replay].into_iter().chain(findings::rows_used(self.input)).collect()
+        [replay].into_iter().chain(self.input.rows.as_ref().and_then(findings::rows_used)).collect()
     }
 
     pub fn text(self) -> String {

@@ -53,6 +53,11 @@ impl Line {
         self.front
     }
 
+    /// If it is still waiting.
+    pub fn place_of(&self, job: JobId) -> Option<usize> {
+        self.places.binary_search_by_key(&job, |waiting| waiting.job).ok().filter(|&place| self.is_waiting(place))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Waiting> {
         (self.front..self.places.len()).filter(|&place| self.is_waiting(place)).map(|place| self.places[place])
     }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::{Kind, Running};
 use crate::alloc::{Allocation, Grant, NodeState, Placer};
-use crate::model::{IdVec, NodeId, NodeSet, SimTime, Site};
+use crate::model::{DeviceSet, IdVec, NodeId, NodeSet, SimTime, Site};
 use crate::sched::usage;
 
 pub(super) struct Placement {
@@ -20,6 +20,7 @@ pub(super) trait Machine {
     fn take(&mut self, kind: &mut Kind) -> Rc<Placement>;
     fn release(&mut self, grants: &[Grant]);
     fn set_up(&mut self, node: NodeId, up: bool);
+    fn use_layout(&mut self, node: NodeId, devices: DeviceSet);
     /// The *shadow time*: when `head` would fit if every job ran to its limit. Remembers what is free then.
     fn reserve(&mut self, head: &Kind, running: &[Running]) -> SimTime;
     /// Whether `head` would still fit at the shadow time beside a job that starts now.
@@ -94,6 +95,10 @@ impl Machine for Nodes<'_> {
         self.up.set(node, up && self.site.cluster.nodes[node].in_service);
     }
 
+    fn use_layout(&mut self, node: NodeId, devices: DeviceSet) {
+        self.now[node].use_layout(devices);
+    }
+
     fn reserve(&mut self, head: &Kind, running: &[Running]) -> SimTime {
         self.at_shadow.clone_from(&self.now);
         for due_together in running.chunk_by(|a, b| a.due == b.due).rev() {
@@ -156,6 +161,8 @@ impl Machine for Pool<'_> {
     }
 
     fn set_up(&mut self, _: NodeId, _: bool) {}
+
+    fn use_layout(&mut self, _: NodeId, _: DeviceSet) {}
 
     fn reserve(&mut self, head: &Kind, running: &[Running]) -> SimTime {
         self.spare_at_shadow = self.nodes.free_cpus as i64 - i64::from(head.least_cpus);

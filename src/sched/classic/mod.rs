@@ -7,7 +7,8 @@ mod causes;
 mod line;
 mod machine;
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -58,6 +59,8 @@ struct Classic<'a, M> {
     /// Latest due first.
     running: Vec<Running>,
     due_of: FxHashMap<JobId, SimTime>,
+    /// When users will cancel jobs that have not started.
+    ultimatums: BinaryHeap<Reverse<(SimTime, JobId, KindId)>>,
     causes: Option<Causes>,
 }
 
@@ -81,6 +84,7 @@ impl<'a, M: Machine> Classic<'a, M> {
             arrivals: VecDeque::new(),
             running: Vec::new(),
             due_of: FxHashMap::default(),
+            ultimatums: BinaryHeap::new(),
             causes: mode.reasons.then(Causes::default),
         }
     }
@@ -131,6 +135,7 @@ impl<'a, M: Machine> Classic<'a, M> {
             }
             kind.line.push(Waiting { job, submit: now, limit });
             self.arrivals.push_back((job, id));
+            self.ultimatums.extend(submission.ask.patience().map(|patience| Reverse((now + patience, job, id))));
             self.causes.iter_mut().for_each(|causes| causes.submitted(job, id));
             if self.machine.fits(kind) {
                 self.pass(now, decisions);
@@ -189,12 +194,29 @@ impl<'a, M: Machine> Classic<'a, M> {
         }
     }
 
-    fn start(&mut self, now: SimTime, id: KindId, place: usize, decisions: &mut Vec<Decision>) -> Rc<Placement> {
-        let kind = &mut self.kinds[id];
-        let Waiting { job, submit, limit } = kind.line.remove(place);
-        if kind.line.is_empty() {
+    fn leave_line(&mut self, id: KindId, place: usize) -> Waiting {
+        let waiting = self.kinds[id].line.remove(place);
+        if self.kinds[id].line.is_empty() {
             self.waiting_kinds.retain(|&(_, other)| other != id);
         }
+        waiting
+    }
+
+    fn let_users_give_up(&mut self, now: SimTime, decisions: &mut Vec<Decision>) {
+        while let Some(&Reverse((_, job, kind))) = self.ultimatums.peek().filter(|Reverse((time, ..))| *time <= now) {
+            self.ultimatums.pop();
+            if let Some(place) = self.kinds[kind].line.place_of(job) {
+                let waited = now - self.leave_line(kind, place).submit;
+                decisions.push(Decision::Cancel { job, reason: Reason::GaveUp });
+                self.report_delays(job, kind, waited, decisions);
+                self.pass(now, decisions);
+            }
+        }
+    }
+
+    fn start(&mut self, now: SimTime, id: KindId, place: usize, decisions: &mut Vec<Decision>) -> Rc<Placement> {
+        let Waiting { job, submit, limit } = self.leave_line(id, place);
+        let kind = &mut self.kinds[id];
         let placement = self.machine.take(kind);
         let due = now + limit;
         let place = self.running.partition_point(|other| (other.due, other.job) > (due, job));
@@ -274,7 +296,11 @@ impl<M: Machine> Scheduler for Classic<'_, M> {
                     self.pass(now, decisions);
                 }
             }
-            Event::SecondEnds => self.review_causes(),
+            Event::LayoutChanged { node, devices } => self.machine.use_layout(node, devices),
+            Event::SecondEnds => {
+                self.let_users_give_up(now, decisions);
+                self.review_causes();
+            }
             Event::RunEnds => {
                 let waiting =
                     self.kinds.entries().flat_map(|(id, kind)| kind.line.iter().map(move |waiting| (id, waiting)));
@@ -287,11 +313,11 @@ impl<M: Machine> Scheduler for Classic<'_, M> {
     }
 
     fn next_wake(&self) -> SimTime {
-        SimTime::NEVER
+        self.ultimatums.peek().map_or(SimTime::NEVER, |Reverse((time, ..))| *time)
     }
 
     fn is_settled(&self) -> bool {
-        true
+        self.ultimatums.is_empty()
     }
 
     fn submissions_first(&self) -> bool {

@@ -182,7 +182,7 @@ impl Slurm<'_> {
     }
 
     pub(super) fn add_record(&mut self, record: Record) {
-        let alarms = [record.last_start().map(|last| last + Seconds::ONE), record.withdrawn_at()];
+        let alarms = [record.last_start().map(|last| last + Seconds::ONE), record.withdrawn_at(), record.gives_up_at()];
         let id = self.records.insert(record);
         self.conditions.track(id, &self.records[id]);
         for time in alarms.into_iter().flatten().filter(|&time| time > self.now) {

@@ -38,6 +38,9 @@ impl Slurm<'_> {
         if record.withdrawn_at().is_some_and(|time| time <= now) {
             return self.cancel(id, Reason::Withdrawn);
         }
+        if record.gives_up_at().is_some_and(|time| time <= now) {
+            return self.cancel(id, Reason::GaveUp);
+        }
         if obstacle == Some(Reason::DependencyNeverSatisfied) && record.kill_if_never_satisfied {
             return self.cancel(id, Reason::DependencyNeverSatisfied);
         }
@@ -224,6 +227,7 @@ impl Slurm<'_> {
             submit: now,
             begin: Some(now + policy.requeue_delay),
             held: (outcome == Outcome::NodeFail && requeues > policy.max_batch_requeue).then_some(Reason::JobHeldAdmin),
+            patience: None,
             eligible: None,
             accrues_from: policy.priority.flags.accrue_always.then_some(now),
             requeues,

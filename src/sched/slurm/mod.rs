@@ -179,12 +179,16 @@ impl<'a> Slurm<'a> {
 
     fn node_changed(&mut self, node: NodeId, outage: Option<OutageKind>) {
         self.occupancy.up.set(node, outage.is_none() && self.site.cluster.nodes[node].in_service);
-        self.reasons.iter_mut().for_each(|reasons| reasons.rooms.forget());
         if outage == Some(OutageKind::Down) {
             for run in self.occupancy.runs_on(node).collect::<Vec<_>>() {
                 self.stop(run, self.now, Outcome::NodeFail, true);
             }
         }
+        self.note_node_change();
+    }
+
+    fn note_node_change(&mut self) {
+        self.reasons.iter_mut().for_each(|reasons| reasons.rooms.forget());
         self.timers.note_event(self.now);
         self.timers.request_pass();
     }
@@ -213,6 +217,10 @@ impl Scheduler for Slurm<'_> {
             Event::Submitted(submission) => self.submit(&submission),
             Event::Ended { job, outcome, killed } => self.ended(job, outcome, killed),
             Event::NodeChanged { node, outage } => self.node_changed(node, outage),
+            Event::LayoutChanged { node, devices } => {
+                self.occupancy.use_layout(node, devices);
+                self.note_node_change();
+            }
             Event::SecondEnds => self.end_second(),
             Event::RunEnds => self.report_pending(),
         }

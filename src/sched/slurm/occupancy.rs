@@ -6,7 +6,9 @@ use super::limits::ScopeId;
 use super::record::Record;
 use super::slab::Slab;
 use crate::alloc::{Allocation, Grant, NodeState};
-use crate::model::{Cluster, Id, IdVec, JobId, NodeId, NodeSet, PartitionId, Seconds, SimTime, TresCounts, define_id};
+use crate::model::{
+    Cluster, DeviceSet, Id, IdVec, JobId, NodeId, NodeSet, PartitionId, Seconds, SimTime, TresCounts, define_id,
+};
 
 define_id!(RunId);
 
@@ -152,6 +154,11 @@ impl Occupancy {
             note_change(&mut self.recent_changes, &mut self.change_count, grant.node);
         }
         Some(run)
+    }
+
+    pub fn use_layout(&mut self, node: NodeId, devices: DeviceSet) {
+        self.states[node].use_layout(devices);
+        note_change(&mut self.recent_changes, &mut self.change_count, node);
     }
 
     /// The run keeps its id.

@@ -40,6 +40,7 @@ pub struct Record {
     /// `None` once it is satisfied.
     pub dependency: Option<Box<Dependency>>,
     pub inheritance: Option<Box<Inheritance>>,
+    pub patience: Option<Seconds>,
     pub kill_if_never_satisfied: bool,
     pub eligible: Option<SimTime>,
     /// `None` while it gains no age.
@@ -91,6 +92,10 @@ impl Record {
 
     pub fn withdrawn_at(&self) -> Option<SimTime> {
         self.inheritance.as_ref()?.withdrawn_at
+    }
+
+    pub fn gives_up_at(&self) -> Option<SimTime> {
+        Some(self.submit + self.patience?)
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = JobId> + use<> {

@@ -95,6 +95,7 @@ impl Slurm<'_> {
             deadline: conditions.and_then(|conditions| conditions.deadline),
             dependency: dependency.map(Box::new),
             inheritance: conditions.and_then(|conditions| conditions.inheritance.clone()),
+            patience: ask.patience(),
             kill_if_never_satisfied: request.kill_on_invalid_dependency.unwrap_or(policy.kill_invalid_dependents),
             eligible: None,
             accrues_from: policy.priority.flags.accrue_always.then_some(self.now),

@@ -1,0 +1,80 @@
+//! `gresim convert`.
+
+use std::path::PathBuf;
+
+use clap::ArgGroup;
+
+use super::inputs::{Common, Reading, folder_for, has_ending, trace_file};
+use crate::formats::{self, Loaded, Origin, Sources, mig_parted};
+use crate::model::{JobId, SimTime};
+use crate::report::{self, counted};
+
+pub const EXAMPLES: &str = "Examples:
+  gresim convert traces/site/sacct.txt --out results/site.csv
+  gresim convert traces/pods.csv --map submit=created --map run_time=seconds --map gpus=cards --shards 4
+  gresim convert scenarios/lab.toml --out results/mig-parted.yaml
+
+Fields: id, name, user, account, partition, qos, submit, start, end, run_time, time_limit, gpus, gpu_fraction, gpu_type,
+nodes, cpus, memory and outcome.";
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("input").required(true).args(["file", "trace"])))]
+pub struct Args {
+    /// A trace or any table of jobs; or a scenario, to write its MIG layouts for mig-parted
+    file: Option<PathBuf>,
+    /// The same as FILE
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// A .csv, .csv.gz, .parquet or .yaml file, or a folder for trace.csv [default: results/NAME]
+    #[arg(long, value_name = "PATH")]
+    out: Option<PathBuf>,
+    /// Requests for part of a card become shards, of this many to a card [default: 8]
+    #[arg(long, value_name = "N")]
+    shards: Option<String>,
+    /// They become the smallest MIG instance of this card that covers them
+    #[arg(long, value_name = "CARD", conflicts_with = "shards")]
+    slices: Option<String>,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub fn convert(args: &Args) -> Loaded<String> {
+    let file = args.file.clone().or(args.trace.clone()).unwrap_or_default();
+    let out = args.out.clone().unwrap_or_else(|| folder_for(&file, ""));
+    if has_ending(&out, &["yaml", "yml"]) {
+        let input = args.common.load(Sources { scenario: Some(&file), ..Sources::default() }, &[])?;
+        let no_groups =
+            || Origin::file(&file).problem("it has no cards to lay out", "add a [nodes.NAME] table with cards");
+        mig_parted::write(&out, &mig_parted::text_of(&input.scenario.site.cluster).ok_or_else(no_groups)?)?;
+        return Ok(match args.common.json {
+            true => serde_json::json!({ "format": 1, "mig_parted": out.display().to_string() }).to_string(),
+            false => format!("Wrote {}. Apply it at every boot, before slurmd.", out.display()),
+        });
+    }
+    let parts = [("fractions_as_shards", args.shards.clone()), ("fractions_as_slices_of", args.slices.clone())];
+    let (mut trace, rows, period) = args.common.load_trace(&file, &[&parts[..], &args.reading.flags()].concat())?;
+    if !trace.steps.is_empty() {
+        super::complain("warning: gresim's own table has no steps, so they are left out");
+    }
+    if period.from.or(period.until).is_some() {
+        let kept =
+            trace.submitted_within(&(period.from.unwrap_or(SimTime::LONG_AGO)..period.until.unwrap_or(SimTime::NEVER)));
+        trace = trace.rearranged(JobId::each(&kept).map(|job| (job, trace.jobs[job].submit)));
+    }
+    let path = trace_file(out);
+    if path.canonicalize().is_ok_and(|path| file.canonicalize().is_ok_and(|file| file == path)) {
+        return Err(Origin::file(&path).problem("this is the file that is being read", "give another --out"));
+    }
+    formats::write_trace(&path, &trace)?;
+    let (jobs, path) = (trace.jobs.len() as u64, path.display().to_string());
+    Ok(match args.common.json {
+        true => serde_json::json!({ "format": 1, "trace": path, "jobs": jobs, "trace_rows": rows }).to_string(),
+        false => format!(
+            "{}Wrote {} to {path}",
+            report::rows_used(&rows).map(|text| text + "\n").unwrap_or_default(),
+            counted(jobs, "job")
+        ),
+    })
+}

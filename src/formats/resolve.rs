@@ -1,0 +1,112 @@
+//! Turns the tree of settings, and any trace, into a Scenario.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::settings::{Fields, Setting};
+use super::site::{self, Member};
+use super::traces::{self, TraceFile};
+use super::values::{count, span};
+use super::{Fault, Loaded, Notes, calibration, classes, moving, people, replay, rhythm};
+use crate::model::*;
+
+fn members_of(trace: &Trace) -> Vec<Member> {
+    let mut seen = FxHashSet::default();
+    let earlier = trace.recording.iter().flat_map(|recording| &recording.earlier).map(|(ask, _)| ask);
+    let firsts = trace
+        .jobs
+        .iter()
+        .map(|job| &job.ask)
+        .chain(earlier)
+        .map(|ask| (ask.user, ask.account))
+        .filter(|pair| seen.insert(*pair));
+    let member = |(user, account): (_, Option<_>)| Member {
+        user: trace.users[user].clone(),
+        account: account.map(|account| trace.accounts[account].clone()),
+        is_certain: account.is_some() && trace.recording.is_some(),
+    };
+    firsts.map(member).collect()
+}
+
+pub(super) fn resolve(
+    tree: &Setting,
+    mut file: Option<TraceFile>,
+    notes: &mut Notes,
+) -> Loaded<(Scenario, Vec<RecordedShares>)> {
+    let mut top = Fields::of(tree)?;
+    top.ignore(&["format", "trace", "extends", "slurm"]);
+    let name = top.text("name")?.unwrap_or_default();
+    let seed = site::seed(&mut top)?;
+    let runs = top.parse("runs", |text| count(text, 1..=10_000))?.unwrap_or(10);
+    let (stated_duration, demand) = (top.parse("duration", span)?, rhythm::demand(&mut top)?);
+    let duration = stated_duration.unwrap_or(Seconds::WEEK * 12);
+    let mut members = people::members(top.section("users")?)?;
+    let clock = file.as_ref().map_or(Clock { epoch: GENERATED_EPOCH, ..Clock::default() }, |file| file.trace.clock);
+    let period = replay::period(&mut top, clock, file.as_ref().map(|file| &file.trace))?;
+    if let Some(setting) = tree.get("resample").or(tree.get("move")).filter(|_| file.is_none()) {
+        return Err(setting.problem("it applies only to a trace", "give --trace FILE; for groups of users, set demand"));
+    }
+    let stated = top
+        .get("resample")
+        .cloned()
+        .or(tree.get("demand").map(|own| Setting::table("resample", Vec::new(), &own.origin)));
+    let resampling = stated
+        .zip(file.as_ref())
+        .map(|(own, file)| replay::resampling(&own, demand, &file.trace, period))
+        .transpose()?;
+    let recorded: Vec<_> = file.iter().flat_map(|file| members_of(&file.trace)).collect();
+    for copy in 0..resampling.as_ref().map_or(1, |own| own.load.ceil() as u32) {
+        let copy_of = |own: &Member| Member {
+            user: copy_name(&own.user, copy),
+            account: own.account.clone(),
+            is_certain: own.is_certain || copy > 0,
+        };
+        members.extend(recorded.iter().map(copy_of));
+    }
+    let site = site::resolve(&mut top, (clock, replay::dates(tree)?), &members, notes);
+    // A misspelt heading, such as [node.big], is the likelier cause of whatever is then found missing.
+    let mut site = site.map_err(|problem| site::misspelt_section(tree).unwrap_or(problem))?;
+    if let Some(file) = &mut file {
+        traces::settle_parts(file, &mut top, Some(&site.cluster))?;
+    }
+    site::finish(top, notes)?;
+    let mut moved = None;
+    let groups = people::groups(tree, &mut site, (period.warmup + duration).min(Seconds::LONGEST))?;
+    let recorded_shares = replay::add_past(tree, &mut site, file.as_mut(), notes)?;
+    let workload = match file {
+        Some(mut file) => {
+            for (name, origin) in file.trace.classes.iter().zip(&file.class_lines) {
+                if let Err(Fault { cause, fix }) = classes::class_named(&site, name) {
+                    notes.warn(origin.problem(format!("{cause}, so such jobs keep their run times"), fix));
+                }
+            }
+            classes::claim_jobs(tree.section("class"), &site, &mut file.trace, notes)?;
+            if let Some(users) = tree.get("users") {
+                notes.warn(users.problem(
+                    "the trace is replayed in place of these groups",
+                    "leave the trace out to generate their jobs",
+                ));
+            }
+            moved = moving::apply(tree, &site, &mut file.trace, seed)?;
+            match resampling {
+                None => Workload::Replay(Arc::new(file.trace)),
+                Some(how) => {
+                    let duration = stated_duration.unwrap_or((how.source.end - how.source.start).max(Seconds::HOUR));
+                    Workload::Generate { source: Population::Recorded(Arc::new(file.trace), how), duration, runs }
+                }
+            }
+        }
+        None if groups.is_empty() && !notes.is_lenient => {
+            return Err(tree
+                .origin
+                .problem("there is no work to simulate", "add a [users] table, or give --trace FILE"));
+        }
+        None => Workload::Generate { source: Population::Groups(groups), duration, runs },
+    };
+    let scenario = Scenario { name, site, workload, seed, period, moved };
+    if let Some(files) = tree.get("calibration") {
+        calibration::warn_of_unused(files, &scenario.site, &scenario.classes_used(), notes);
+    }
+    Ok((scenario, recorded_shares))
+}
