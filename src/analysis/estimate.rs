@@ -14,11 +14,21 @@ pub struct Estimate {
 impl Estimate {
     /// `None` if no run has the figure.
     pub fn of(values: impl IntoIterator<Item = Option<f64>>) -> Option<Self> {
+        Self::at_level(values, 0.05)
+    }
+
+    /// Whether zero lies outside its interval.
+    pub fn is_clear(&self) -> bool {
+        self.margin.is_some_and(|margin| self.mean.abs() > margin)
+    }
+
+    /// With an interval that misses the true mean by this chance.
+    pub fn at_level(values: impl IntoIterator<Item = Option<f64>>, chance: f64) -> Option<Self> {
         let values: Vec<_> = values.into_iter().flatten().collect();
         let runs = values.len() as f64;
         let margin = StudentsT::new(0.0, 1.0, runs - 1.0)
             .ok()
-            .map(|t| t.inverse_cdf(0.975) * values.iter().std_dev() / runs.sqrt());
+            .map(|t| t.inverse_cdf(1.0 - chance / 2.0) * values.iter().std_dev() / runs.sqrt());
         (runs > 0.0).then(|| Self { mean: values.iter().mean(), margin })
     }
 }

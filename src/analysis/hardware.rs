@@ -23,7 +23,7 @@ pub struct HardwareUse {
     pub card_hours_in_steps: f64,
     pub card_hours_lost_to_preemption: f64,
     pub card_hours_lost_to_node_failure: f64,
-    /// Unallocated while a node drained for a new MIG layout, and was rebuilt.
+    /// Unallocated while a node drained for a new MIG layout, and was rebuilt; and the work of jobs that were ended for it.
     pub card_hours_lost_to_layout_changes: f64,
     pub layout_changes: usize,
     pub types: Vec<TypeUse>,
@@ -111,11 +111,14 @@ impl HardwareUse {
                 let drains = later.iter().take_while(|own| own.start < attempt.end);
                 let in_drains: f64 = drains.map(|own| hours_within(window, own.start, own.end.min(attempt.end))).sum();
                 cpu_hours += f64::from(held.cpus) * held_for;
+                let was_evicted = attempt.outcome == Outcome::NodeFail
+                    && later.iter().take_while(|own| own.start < attempt.end).any(|own| own.end >= attempt.end);
+                let (lost_for, evicted_for) = if was_evicted { (0.0, lost_for) } else { (lost_for, 0.0) };
                 for (device, part) in parts(cluster, held) {
                     types[place_of[device.gpu_type]].card_hours_allocated += device.card_share * part * held_for;
                     card_hours += device.card_share * part * held_for;
                     lost[attempt.outcome as usize] += device.card_share * part * lost_for;
-                    lost_to_layouts -= device.card_share * part * in_drains;
+                    lost_to_layouts -= device.card_share * part * (in_drains - evicted_for);
                 }
             }
         }

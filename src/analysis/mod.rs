@@ -6,15 +6,19 @@ mod costs;
 mod energy;
 mod estimate;
 mod evidence;
+mod fairness;
 mod gpu_hours;
 mod groups;
 mod hardware;
 pub mod lints;
 mod live;
+mod promises;
+mod score;
 mod shares;
 mod speeds;
 mod timeline;
 mod waits;
+mod weights;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -31,10 +35,12 @@ pub use self::gpu_hours::GpuHours;
 pub use self::groups::GroupFigures;
 pub use self::hardware::HardwareUse;
 pub use self::live::LiveFigures;
+pub use self::score::Score;
 pub use self::shares::AccountFigures;
 pub use self::speeds::SpeedRow;
 pub use self::timeline::{DeviceTimeline, Timeline};
 pub use self::waits::{SizeFigures, Waits};
+pub use self::weights::CostWeights;
 use crate::model::{Attempt, Failure, Outcome, Reason, Run, SimTime};
 
 /// The figures of one run, as `summary.json` holds them.

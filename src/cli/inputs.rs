@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 
-use crate::formats::{self, Input, Loaded, Notes, Origin, Problem, RowCounts, Sources};
+use crate::formats::{self, Base, Input, Loaded, Notes, Origin, Problem, RowCounts, Sources};
 use crate::model::{Period, SchedulerKind, Trace};
 use crate::workload::TooManyJobs;
 
@@ -61,23 +61,40 @@ impl Work {
         self.load_over(Sources { machine, ..Sources::default() })
     }
 
-    /// A Slurm folder's own `sacct.txt` is the trace if nothing else gives any work.
     pub fn load_over(&self, base: Sources) -> Loaded<Input> {
+        self.with_sources(self.scenario.as_deref(), base, load_and_warn)
+    }
+
+    /// For a study: of the scenario that was given, or of `other` in its place.
+    pub fn base(&self, other: Option<&Path>) -> Loaded<Base> {
+        self.with_sources(other.or(self.scenario.as_deref()), Sources::default(), Base::read)
+    }
+
+    /// A Slurm folder's own `sacct.txt` is the trace if nothing else gives any work.
+    fn with_sources<T>(&self, scenario: Option<&Path>, base: Sources, read: impl FnOnce(&Sources) -> T) -> T {
         let own_trace = self
             .slurm
             .as_ref()
             .map(|folder| folder.join("sacct.txt"))
-            .filter(|path| path.is_file() && self.scenario.is_none());
+            .filter(|path| path.is_file() && scenario.is_none());
         let sources = Sources {
-            scenario: self.scenario.as_deref(),
+            scenario,
             slurm: self.slurm.as_deref(),
             trace: self.trace.as_deref().or(own_trace.as_deref()),
             calibrations: &self.calibration,
             ..base
         };
         let flags = [("policy", self.policy.clone()), ("slurm_version", self.slurm_version.clone())];
-        self.common.load(sources, &[&flags[..], &self.reading.flags()].concat())
+        read(&self.common.with_overrides(sources, &[&flags[..], &self.reading.flags()].concat()))
     }
+}
+
+fn load_and_warn(sources: &Sources) -> Loaded<Input> {
+    let input = formats::load(sources)?;
+    // `check` lists them itself, and a second load with additions has no new ones.
+    let warnings = input.notes.warnings.iter().filter(|_| !sources.is_lenient && sources.additions.is_none());
+    warnings.for_each(|warning| super::complain(&format!("warning: {warning}")));
+    Ok(input)
 }
 
 /// How to read a trace.
@@ -117,7 +134,7 @@ impl Reading {
     }
 }
 
-fn assignment(text: &str) -> Result<String, &'static str> {
+pub fn assignment(text: &str) -> Result<String, &'static str> {
     if text.contains('=') { Ok(text.into()) } else { Err("write it as KEY=VALUE") }
 }
 
@@ -142,6 +159,11 @@ impl Common {
         sources
     }
 
+    /// Slurm's keys are capitalised, and gresim's are not.
+    pub fn sets_a_key_of_slurms(&self) -> bool {
+        self.set.iter().filter_map(|text| text.split('=').next()).any(|key| key.contains(char::is_uppercase))
+    }
+
     /// `path` is a trace, or a scenario that names one.
     pub fn load_trace(&self, path: &Path, flags: &[(&str, Option<String>)]) -> Loaded<(Trace, RowCounts, Period)> {
         let is_scenario = has_ending(path, &["toml"]);
@@ -158,16 +180,7 @@ impl Common {
 
     /// Loads the input and prints its warnings.
     pub fn load(&self, sources: Sources, flags: &[(&str, Option<String>)]) -> Loaded<Input> {
-        let sources = self.with_overrides(sources, flags);
-        let input = formats::load(&sources)?;
-        // `check` lists them itself, and a second load with additions has no new ones.
-        input
-            .notes
-            .warnings
-            .iter()
-            .filter(|_| !sources.is_lenient && sources.additions.is_none())
-            .for_each(|warning| super::complain(&format!("warning: {warning}")));
-        Ok(input)
+        load_and_warn(&self.with_overrides(sources, flags))
     }
 }
 

@@ -10,6 +10,7 @@ mod live;
 mod results;
 mod run;
 mod snapshot;
+mod studies;
 mod validate;
 
 use std::io::{ErrorKind, Write};
@@ -44,6 +45,8 @@ enum Command {
     /// Say why one job of a run waited, and what would have started it sooner
     #[command(after_help = explain::EXAMPLES)]
     Explain(explain::Args),
+    #[command(flatten)]
+    Study(studies::Command),
     /// Write the trace that a scenario's groups of users would submit
     #[command(after_help = generate::EXAMPLES)]
     Generate(generate::Args),
@@ -69,6 +72,7 @@ pub fn main() -> ExitCode {
         Command::Generate(args) => finish(generate::generate(&args)),
         Command::Fit(args) => finish(fit::fit(&args)),
         Command::Convert(args) => finish(convert::convert(&args)),
+        Command::Study(command) => finish(studies::dispatch(&command)),
         Command::Live(command) => live::dispatch(command),
     }
 }

@@ -36,7 +36,12 @@ pub(super) fn max_time(site: &Site, partition: Option<PartitionId>, request: &Re
         .flat_map(|qos| &site.accounts.qos[qos].limits);
     let walls =
         limits.filter(|limit| limit.kind == LimitKind::MaxWall).map(|limit| Seconds::MINUTE * limit.value as i64);
-    walls.fold(partition.map_or(Seconds::UNLIMITED, |partition| partition.max_time), Seconds::min)
+    // A job that asks for most of the time between two windows of maintenance would hardly ever start.
+    let gaps =
+        site.operations.maintenance.iter().filter_map(|own| Some(own.every? - (own.first.end - own.first.start)));
+    walls
+        .chain(gaps.map(|gap| gap.scaled(0.5).round_up_to_minutes()))
+        .fold(partition.map_or(Seconds::UNLIMITED, |partition| partition.max_time), Seconds::min)
 }
 
 /// Each type in the partitions that the group names, or else in the default partition or the first that has it.

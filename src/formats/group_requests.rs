@@ -74,7 +74,8 @@ struct Chooser<'a> {
     quoter: Quoter<'a>,
 }
 
-pub(super) fn sizes(fields: &mut Fields, site: &Site, class: Option<&JobClass>) -> Loaded<Vec<JobSize>> {
+/// People who `make_do` take the nearest thing to a partition or device that the site lacks.
+pub(super) fn sizes(fields: &mut Fields, site: &Site, class: Option<&JobClass>, make_do: bool) -> Loaded<Vec<JobSize>> {
     let power = |text: &str| real(text, 0.0..=20.0);
     let mut chooser = Chooser {
         site,
@@ -87,10 +88,21 @@ pub(super) fn sizes(fields: &mut Fields, site: &Site, class: Option<&JobClass>) 
         quoter: Quoter::new(site),
     };
     let counts = fields.get("gpus").map_or(Ok(vec![(1, 1.0)]), |setting| counts(setting, 100_000))?;
+    if make_do && targets(site, &chooser.base).is_empty() {
+        chooser.base.partitions.clear();
+    }
     let all = targets(site, &chooser.base);
     // People avoid the devices on which their work fails, as long as they have another choice.
     let serving: Vec<_> = all.iter().copied().filter(|target| target.serves(site, class, 1)).collect();
-    let picked = |name: &str| pick(site, &serving, name).or_else(|_| pick(site, &all, name));
+    let picked = |name: &str| {
+        let is_part = ["slice", "shard", "mps"].contains(&name)
+            || site.cluster.cards.iter().any(|own| own.profile(name).is_some());
+        let names = [name, if is_part { "smallest" } else { "card" }];
+        let names = &names[..if make_do { 2 } else { 1 }];
+        let found =
+            [&serving, &all].into_iter().find_map(|among| names.iter().find_map(|name| pick(site, among, name).ok()));
+        found.map_or_else(|| pick(site, &all, name), Ok)
+    };
     let wanted = fields.parse("device", |text| values::list(text).map(picked).collect::<Parsed<Vec<_>>>())?;
     let chosen = wanted.map_or_else(|| picked("card").unwrap_or_default(), |picks| picks.concat());
     let parts = pick(site, &serving, "slice").or_else(|_| pick(site, &serving, "shard")).unwrap_or_default();
@@ -141,6 +153,13 @@ impl Chooser<'_> {
         let gpus = wanted.min(able.iter().map(|target| target.total).max().unwrap_or(0));
         let on_one_node = able.iter().any(|target| target.per_node >= gpus);
         able.retain(|target| gpus <= if on_one_node { target.per_node } else { target.total });
+        // People soon learn where their requests are refused.
+        let mut is_accepted = |target: &Target| {
+            self.quoter.of_request(&gpu_targets::request(site, &self.base, target, gpus, self.shares)).is_some()
+        };
+        if able.iter().any(&mut is_accepted) {
+            able.retain(is_accepted);
+        }
         let mut choices = Vec::new();
         for target in &able {
             let (request, slowdown) =

@@ -1,7 +1,7 @@
 //! A scenario as it was loaded, with where each of its settings was written.
 
-use super::settings::Setting;
-use super::{Dates, Notes, Origin, RowCounts, site};
+use super::settings::{Fields, Setting};
+use super::{Dates, Notes, Origin, RowCounts, rhythm, site};
 use crate::analysis::lints::Jobs;
 use crate::model::{RecordedShares, Scenario};
 
@@ -46,6 +46,11 @@ impl Input {
             || partitions.contains(&&partition.name)
             || qos.iter().any(is_its_qos)
             || nodes.iter().any(are_its_nodes)
+    }
+
+    /// What the settings multiply all work by.
+    pub fn demand(&self) -> f64 {
+        Fields::of(&self.written).and_then(|mut top| rhythm::demand(&mut top)).unwrap_or(1.0)
     }
 
     /// Where a node is defined.

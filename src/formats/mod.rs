@@ -1,5 +1,6 @@
 //! Files to model and back: scenario TOML, Slurm folders, traces and run folders.
 
+mod base;
 mod calibration;
 mod classes;
 mod dates;
@@ -9,6 +10,7 @@ mod gpu_targets;
 mod group_requests;
 mod hostlist;
 mod input;
+pub mod journal;
 pub mod live_results;
 pub mod mig_parted;
 mod moving;
@@ -17,6 +19,7 @@ mod output;
 mod parquet;
 mod people;
 mod problem;
+mod questions;
 mod replay;
 mod resolve;
 pub mod results;
@@ -37,6 +40,7 @@ mod validation;
 mod values;
 mod yaml;
 
+pub use self::base::Base;
 pub use self::calibration::CalibrationFile;
 pub use self::dates::Dates;
 pub use self::earlier_run::EarlierRun;
@@ -46,7 +50,9 @@ pub use self::output::{Manifest, RunFolder, write_trace};
 pub use self::problem::{Fault, Loaded, Origin, Parsed, Problem, printable, quoted};
 pub use self::sbatch::write_all_options;
 pub use self::scenario::{Sources, load, load_site, load_trace};
+pub use self::sheet::{Cell, Sheet};
 pub use self::site::{built_in_cards, slurm_version};
+pub use self::slurm::{patch, write as slurm_folder};
 pub use self::traces::{EXPORT, RowCounts};
 pub use self::validation::{Additions, comparison, recorded_nodes};
 

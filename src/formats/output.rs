@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use flate2::{Compression, write::GzEncoder};
 use serde::{Deserialize, Serialize};
@@ -161,7 +161,8 @@ impl RunFolder {
         manifest.files = self.staged.iter().map(|(name, _)| *name).chain([MANIFEST]).map(String::from).collect();
         let text = serde_json::to_string_pretty(&manifest).map_err(|error| unwritable(&self.path, &error))?;
         self.add_text(MANIFEST, &(text + "\n"))?;
-        let is_plain_name = |name: &&String| Path::new(name).file_name().is_some_and(|plain| plain == name.as_str());
+        let is_plain_name =
+            |name: &&String| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
         for stale in self.earlier_files.iter().filter(is_plain_name).filter(|name| !manifest.files.contains(name)) {
             // It may be gone already.
             fs::remove_file(self.path.join(stale)).ok();

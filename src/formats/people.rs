@@ -70,6 +70,7 @@ fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -
     // A preset's class needs to know on which card the run times are meant.
     let is_wanted = top.get("run_times_on").is_some() || setting.get("class").is_some_and(|class| !class.inherited);
     let class = class.flatten().filter(|_| is_wanted).map(|class| &site.classes[class]);
+    let makes_do = Fields::of(top)?.parse("make_do", boolean)?.unwrap_or(false);
     let mut group = Group {
         class: class.map(|class| class.name.clone()),
         name: setting.key.clone(),
@@ -78,7 +79,7 @@ fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -
         manners: manners(&mut fields, site, &account)?,
         account,
         rhythm: Rhythm::Poisson { per_week: 0.0 },
-        sizes: group_requests::sizes(&mut fields, site, class)?,
+        sizes: group_requests::sizes(&mut fields, site, class, makes_do)?,
         median_run_time: fields.parse("run_time", positive_span)?.unwrap_or(Seconds::HOUR),
         run_time_spread: fields.parse("run_time_spread", spread)?.unwrap_or(Some(1.0)),
         time_limit: fields.parse("time_limit", positive_span)?,
@@ -88,6 +89,10 @@ fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -
         flurries: fields.parse("flurries", share)?.unwrap_or(0.0),
         flurry_size: fields.parse("flurry_size", |text| real(text, 1.0..=1000.0))?.unwrap_or(12.0),
     };
+    if group.run_time_spread.is_none() && !site.operations.maintenance.is_empty() {
+        // They would ask for no limit, and Slurm starts no such job before maintenance. One in a billion runs longer.
+        group.time_limit.get_or_insert((group.median_run_time * 30).min(Seconds::LONGEST));
+    }
     group.rhythm = rhythm::rhythm(&mut fields, &group, duration)?;
     if expected_jobs(&group, duration) > Trace::MOST_JOBS as f64 {
         let cause = format!("it would take the trace past {} jobs", Trace::MOST_JOBS);
@@ -95,6 +100,7 @@ fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -
     }
     if let Rhythm::Class { .. } = group.rhythm
         && let Some(nodes) = fields.parse("reserve", |text| site::nodes_named(top, &site.cluster, text))?
+        && nodes.len() > 0
     {
         for hours in fields.parse("meets", timetable::weekly_hours)?.unwrap_or_default() {
             let (name, start) = (format!("{}-{}", group.name, site.reservations.len() + 1), SimTime::default());

@@ -56,12 +56,12 @@ pub fn reading(tree: &Setting, trace: &Path, notes: &mut Notes) -> Loaded<Readin
 pub fn resampling(setting: &Setting, demand: f64, trace: &Trace, period: Period) -> Loaded<Resampling> {
     let mut fields = Fields::of(setting)?;
     let busy = workload::busy_period(trace).unwrap_or(trace.clock.start..trace.clock.start);
-    let resampling = Resampling {
+    let mut resampling = Resampling {
         source: period.from.map_or(busy.start, |from| from.max(busy.start))
             ..period.until.map_or(busy.end, |until| until.min(busy.end)),
         load: demand * fields.parse("load", |text| values::real(text, 0.001..=100.0))?.unwrap_or(1.0),
         shifts: fields.parse("shift", boolean)?.unwrap_or(true),
-        shake: fields.parse("shake", span)?.unwrap_or(Seconds::MINUTE * 15),
+        shake: fields.parse("shake", span)?.unwrap_or((Seconds::MINUTE * 15).min((busy.end - busy.start).scaled(0.01))),
     };
     if resampling.source.end < resampling.source.start || resampling.load > 100.0 {
         return Err(setting.problem(
@@ -69,12 +69,20 @@ pub fn resampling(setting: &Setting, demand: f64, trace: &Trace, period: Period)
             "check from, until and load",
         ));
     }
+    let (source, halves) = (&mut resampling.source, [("first", true), ("second", false)]);
+    let middle = source.start + (source.end - source.start).scaled(0.5);
+    match fields.parse("half", |text| values::word(text, &halves))? {
+        Some(true) => source.end = middle,
+        Some(false) => source.start = middle,
+        None => {}
+    }
     fields.finish().map(|()| resampling)
 }
 
 pub fn period(top: &mut Fields, clock: Clock, trace: Option<&Trace>) -> Loaded<Period> {
     top.ignore(&["fields", "timezone", "replay_unstarted", "history", "controller_start", "exported", "exempt_jobs"]);
     top.ignore(&["mapping", "map", "fractions_as_shards", "fractions_as_slices_of", "move", "calendar"]);
+    top.ignore(&["purchase", "offer", "promise", "shares", "make_do"]);
     let dates = dates(top.table)?;
     let time = |text: &str| match values::whole(text, 0..=1 << 33) {
         Ok(on_the_traces_clock) => Ok(SimTime(on_the_traces_clock)),

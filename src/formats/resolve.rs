@@ -8,7 +8,7 @@ use super::settings::{Fields, Setting};
 use super::site::{self, Member};
 use super::traces::{self, TraceFile};
 use super::values::{count, span};
-use super::{Fault, Loaded, Notes, calibration, classes, moving, people, replay, rhythm};
+use super::{Fault, Loaded, Notes, calibration, classes, moving, people, questions, replay, rhythm};
 use crate::model::*;
 
 fn members_of(trace: &Trace) -> Vec<Member> {
@@ -73,6 +73,7 @@ pub(super) fn resolve(
     site::finish(top, notes)?;
     let mut moved = None;
     let groups = people::groups(tree, &mut site, (period.warmup + duration).min(Seconds::LONGEST))?;
+    let promises = questions::promises(&mut Fields::of(tree)?, &site, &groups)?;
     let recorded_shares = replay::add_past(tree, &mut site, file.as_mut(), notes)?;
     let workload = match file {
         Some(mut file) => {
@@ -92,7 +93,8 @@ pub(super) fn resolve(
             match resampling {
                 None => Workload::Replay(Arc::new(file.trace)),
                 Some(how) => {
-                    let duration = stated_duration.unwrap_or((how.source.end - how.source.start).max(Seconds::HOUR));
+                    let duration =
+                        stated_duration.unwrap_or(how.source.end - how.source.start + how.shake + Seconds::ONE);
                     Workload::Generate { source: Population::Recorded(Arc::new(file.trace), how), duration, runs }
                 }
             }
@@ -104,7 +106,7 @@ pub(super) fn resolve(
         }
         None => Workload::Generate { source: Population::Groups(groups), duration, runs },
     };
-    let scenario = Scenario { name, site, workload, seed, period, moved };
+    let scenario = Scenario { name, site, workload, seed, period, moved, promises };
     if let Some(files) = tree.get("calibration") {
         calibration::warn_of_unused(files, &scenario.site, &scenario.classes_used(), notes);
     }

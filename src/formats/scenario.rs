@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::resolve::resolve;
 use super::settings::{Fields, Setting, Value};
-use super::traces::{self, SwfHeader};
+use super::traces::{self, SwfHeader, TraceFile};
 use super::{
     Additions, Fault, Input, Loaded, Notes, Origin, RowCounts, check_format, replay, site, slurm, text, toml_settings,
     values,
@@ -36,13 +36,18 @@ pub struct Sources<'a> {
 
 pub fn load(sources: &Sources) -> Loaded<Input> {
     let mut notes = Notes { is_lenient: sources.is_lenient, ..Notes::default() };
-    let mut tree = gather(sources, &mut notes)?;
+    let tree = gather(sources, &mut notes)?;
+    let file = read_trace(&tree, &mut notes)?;
+    complete(tree, file, notes)
+}
+
+pub(super) fn read_trace(tree: &Setting, notes: &mut Notes) -> Loaded<Option<TraceFile>> {
     let path = tree.get("trace").map(Setting::as_text).transpose()?;
-    let mut file = path
-        .as_ref()
-        .map(Path::new)
-        .map(|path| traces::read(path, &replay::reading(&tree, path, &mut notes)?, &mut notes))
-        .transpose()?;
+    path.as_ref().map(Path::new).map(|path| traces::read(path, &replay::reading(tree, path, notes)?, notes)).transpose()
+}
+
+pub(super) fn complete(mut tree: Setting, mut file: Option<TraceFile>, mut notes: Notes) -> Loaded<Input> {
+    let path = tree.get("trace").map(Setting::as_text).transpose()?;
     if let Some(file) = file.as_mut().filter(|file| !file.reservations.is_empty()) {
         tree.put(Setting::table("reservation", std::mem::take(&mut file.reservations), &tree.origin.clone()));
     }
@@ -104,7 +109,7 @@ fn paths_of(table: &Setting, key: &str, resolve: impl Fn(&Setting) -> Loaded<Pat
     Ok(Some(Setting::new(key, Value::List(list.items().iter().map(path).collect::<Loaded<_>>()?), &list.origin)))
 }
 
-fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
+pub(super) fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
     let main = sources.scenario.or(sources.slurm).or(sources.trace).unwrap_or(Path::new("run"));
     let origin = Origin::file(main);
     let whole = main.canonicalize().unwrap_or(main.into());
@@ -146,17 +151,22 @@ fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
         tree = base;
     }
     for (assignment, origin) in &sources.overrides {
-        let no_value =
-            || Fault::not_a("of the form KEY=VALUE", assignment, "write it as PriorityDecayHalfLife=14-0").at(origin);
-        let (key, value) = assignment.split_once('=').ok_or_else(no_value)?;
-        if key.matches('.').count() > DEEPEST_EXTENSION {
-            return Err(origin.problem("no setting lies that deep", "check the key"));
-        }
-        tree.set(key.trim(), toml_settings::parse_value(value.trim(), origin)?, origin)
-            .map_err(|fault| fault.at(origin))?;
+        assign(&mut tree, assignment, origin)?;
     }
     sources.additions.inspect(|additions| additions.add_to(&mut tree));
     Ok(tree)
+}
+
+pub(super) fn assign(tree: &mut Setting, assignment: &str, origin: &Origin) -> Loaded<()> {
+    let no_value =
+        || Fault::not_a("of the form KEY=VALUE", assignment, "write it as PriorityDecayHalfLife=14-0").at(origin);
+    let (key, value) = assignment.split_once('=').ok_or_else(no_value)?;
+    if key.matches('.').count() > DEEPEST_EXTENSION {
+        return Err(origin.problem("no setting lies that deep", "check the key"));
+    }
+    tree.set(key.trim(), toml_settings::parse_value(value.trim(), origin)?, origin)
+        .map_err(|fault| fault.at(origin))?;
+    Ok(())
 }
 
 /// A scenario file laid over what it extends and over its Slurm folder. Its paths start from its own folder.
@@ -229,9 +239,22 @@ fn add_swf_machine(tree: &mut Setting, header: SwfHeader) -> Loaded<bool> {
     };
     let cores = header.processors.ok_or_else(no_size)?.to_string();
     let is_plain = tree.entries().iter().all(|entry| {
-        ["format", "name", "trace", "policy", "seed", "slurm_version", "from", "until", "warmup"]
-            .iter()
-            .any(|key| entry.is(key))
+        [
+            "format",
+            "name",
+            "trace",
+            "policy",
+            "seed",
+            "slurm_version",
+            "from",
+            "until",
+            "warmup",
+            "resample",
+            "runs",
+            "demand",
+        ]
+        .iter()
+        .any(|key| entry.is(key))
     });
     let node = [("Sockets", "1"), ("CoresPerSocket", &cores)].map(|(key, value)| Setting::text(key, value, &origin));
     tree.put(Setting::table("NodeName", vec![Setting::table("machine", node.into(), &origin)], &origin));

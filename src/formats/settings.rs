@@ -21,7 +21,8 @@ pub enum Value {
 }
 
 /// Tables whose keys are names that users choose.
-const NAMED_SECTIONS: [&str; 12] = [
+const NAMED_SECTIONS: [&str; 13] = [
+    "offer",
     "layouts",
     "partition",
     "qos",

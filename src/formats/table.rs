@@ -156,6 +156,8 @@ impl Source {
             .flexible(true)
             .delimiter(separator)
             .quoting(quoting)
+            // Cells are trimmed of any carriage return, and lines are then counted alike in either kind of file.
+            .terminator(csv::Terminator::Any(b'\n'))
             .from_reader(self.head[offset..].chain(self.rest));
         let mut bytes = ByteRecord::new();
         while reader.read_byte_record(&mut bytes).map_err(|error| unreadable(&origin, &error))? {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{
     Accounts, Attempt, ClassId, ClassNameId, Cluster, Costs, Group, IdVec, JobClass, JobId, Ledger, Move, Operations,
-    Outage, Outcome, Partition, PartitionId, PastUsage, Policy, Resampling, Reservation, ReservationId, Seconds,
-    SimTime, SubmitRule, Trace, TresTable,
+    Outage, Outcome, Partition, PartitionId, PastUsage, Policy, Promise, Resampling, Reservation, ReservationId,
+    Seconds, SimTime, SubmitRule, Trace, TresTable,
 };
 
 #[derive(Clone, Debug)]
@@ -16,6 +16,7 @@ pub struct Scenario {
     pub seed: u64,
     pub period: Period,
     pub moved: Option<Move>,
+    pub promises: Vec<Promise>,
 }
 
 /// The part of a run that its statistics cover, as far as the settings fix it.

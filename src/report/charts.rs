@@ -10,17 +10,17 @@ use crate::model::Seconds;
 pub type Drawn = Result<String, DrawingAreaErrorKind<std::io::Error>>;
 
 /// From Okabe and Ito's palette, which the colour-blind can tell apart. The page's legends repeat them.
-const COLOURS: [RGBColor; 3] = [RGBColor(0, 114, 178), RGBColor(230, 159, 0), RGBColor(0, 158, 115)];
-const INK: RGBColor = RGBColor(60, 66, 74);
-const GRID: RGBColor = RGBColor(226, 229, 233);
+pub(super) const COLOURS: [RGBColor; 3] = [RGBColor(0, 114, 178), RGBColor(230, 159, 0), RGBColor(0, 158, 115)];
+pub(super) const INK: RGBColor = RGBColor(60, 66, 74);
+pub(super) const GRID: RGBColor = RGBColor(226, 229, 233);
 const WIDTH: u32 = 860;
 const LONGEST_LABEL: usize = 27;
 
-fn font() -> TextStyle<'static> {
+pub(super) fn font() -> TextStyle<'static> {
     ("sans-serif", 16).into_font().color(&INK)
 }
 
-fn svg(
+pub(super) fn svg(
     height: u32,
     draw: impl FnOnce(&DrawingArea<SVGBackend, Shift>) -> Result<(), DrawingAreaErrorKind<std::io::Error>>,
 ) -> Drawn {
@@ -35,7 +35,7 @@ fn svg(
 }
 
 /// Without the float noise that tick values carry.
-fn tick(value: &f64) -> String {
+pub(super) fn tick(value: &f64) -> String {
     ((value * 1e4).round() / 1e4).to_string()
 }
 

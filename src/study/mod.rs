@@ -1,7 +1,15 @@
 //! Many runs to one answer. A generated workload is run on several seeds in parallel, so that its figures carry intervals.
 
+pub mod bench;
+pub mod compare;
 pub mod explain;
 pub mod fit;
+mod judge;
+pub mod shares;
+pub mod size;
+pub mod sweep;
+pub mod tune;
+mod tune_levers;
 pub mod validate;
 
 use std::ops::Range;
@@ -61,10 +69,7 @@ pub fn simulate(scenario: &Scenario, options: Options) -> Result<(Arc<Trace>, Le
     let (trace, ledger) = play(&scenario.site, plan_for(scenario, options.run)?, options);
     let window = match &scenario.workload {
         Workload::Replay(_) => scenario.period.of_replay(&trace, ledger.span.end),
-        Workload::Generate { source, duration, .. } => {
-            let start = source.origin() + scenario.period.warmup;
-            start..start + *duration
-        }
+        Workload::Generate { .. } => bench::counted(scenario),
     };
     Ok((trace, ledger, window))
 }

@@ -58,7 +58,8 @@ pub fn resample(trace: &Trace, how: &Resampling, duration: Seconds, seed: u64) -
                 Some(offset + step).filter(|&again| step == Seconds::WEEK && (recorded..cycle).contains(&again));
             for offset in [Some(offset), again].into_iter().flatten() {
                 let first = (offset + shift).0 % cycle.0;
-                for time in (first..duration.0).step_by(cycle.0 as usize) {
+                for time in (first..(duration - how.shake).0.max(duration.0.min(recorded.0))).step_by(cycle.0 as usize)
+                {
                     let day = time / Seconds::DAY.0;
                     let &mut (is_kept, shaken) = days.entry(day).or_insert_with(|| {
                         let mut own = draws.branch(day as u64);

@@ -42,6 +42,11 @@ fn the_commands_in_the_manual_and_in_the_help_work() {
         "validate",
         "explain",
         "generate",
+        "compare",
+        "sweep",
+        "size",
+        "tune",
+        "shares",
         "fit",
         "convert",
         "live inventory",
@@ -56,7 +61,13 @@ fn the_commands_in_the_manual_and_in_the_help_work() {
         .filter(|command| cfg!(target_os = "linux") || !command.contains("live") && !command.contains("calibration"))
         .collect();
     assert!(commands.len() > 10);
-    commands.into_iter().for_each(|command| drop(desk.succeed(command)));
+    // A study that several pages show is run once, since nothing reads its folder.
+    let mut studies = std::collections::BTreeSet::new();
+    let is_study = |command: &str| ["size", "tune", "shares"].iter().any(|name| command.starts_with(name));
+    commands
+        .into_iter()
+        .filter(|command| !is_study(command) || studies.insert(*command))
+        .for_each(|command| drop(desk.succeed(command)));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use crate::support::{Desk, Row, number, read_rows, repository};
 
 /// The mean wait in an M/M/c queue.
-fn erlang_c_wait(servers: u32, load: f64, mean_service: f64) -> f64 {
+pub fn erlang_c_wait(servers: u32, load: f64, mean_service: f64) -> f64 {
     let blocking = (1..=servers).fold(1.0, |blocking, server| load * blocking / (f64::from(server) + load * blocking));
     let waits = f64::from(servers) * blocking / (f64::from(servers) - load * (1.0 - blocking));
     waits * mean_service / (f64::from(servers) - load)

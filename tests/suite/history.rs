@@ -42,6 +42,10 @@ fn any_table_is_read_through_a_mapping_and_fractions_become_shards_or_slices() {
             .refuse(&format!("convert bad.csv {MAP}"))
             .contains("bad.csv:3: Cards")
     );
+    desk.write("bad.csv", PODS.replace("0.3", "some").replace('\n', "\r\n"));
+    assert!(desk.refuse(&format!("convert bad.csv {MAP}")).contains("bad.csv:3: Cards"));
+    desk.write("days.csv", "Who,Created,Seconds,Cards\nann,46084.375,600,2");
+    assert!(desk.refuse(&format!("convert days.csv {MAP}")).contains("count of days"));
     assert!(desk.refuse(&format!("convert pods.csv {MAP} --out saved.csv")).contains("did not write"));
     desk.write("s.toml", "DefMemPerCPU = 1000\nnodes.n = { cores = 8, memory = '64G', cards = [{ model = 'l4', count = 3, shards_per_card = 10 }] }");
     desk.run("s.toml --trace pods.csv --mapping map.toml");

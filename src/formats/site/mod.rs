@@ -19,6 +19,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::accounts::Member;
 pub use self::catalogue::{built_in_cards, card_named};
+pub use self::costs::money;
 pub use self::policy::slurm_version;
 use super::settings::{Fields, Setting};
 use super::{Dates, Fault, Loaded, Notes, Origin, Parsed, calibration, classes, hostlist};
@@ -111,6 +112,10 @@ pub fn misspelt_section(top: &Setting) -> Option<super::Problem> {
         "failures",
         "costs",
         "calendar",
+        "purchase",
+        "offer",
+        "promise",
+        "shares",
         "resample",
         "move",
         "map",

@@ -4,14 +4,19 @@ mod conf;
 pub mod history;
 pub mod json;
 mod lexer;
+pub mod patch;
 mod sacctmgr;
 mod scontrol;
+pub mod write;
 
 use std::path::Path;
 
 pub use self::lexer::pairs;
-use super::settings::{Setting, Value};
-use super::{Loaded, Notes, Origin};
+use super::settings::{Fields, Setting, Value};
+use super::{Loaded, Notes, Origin, text, toml_settings};
+
+/// What the site's submit plugin does, as a scenario's `[[submit_rule]]`.
+const SUBMIT_RULES: &str = "submit-rules.toml";
 
 pub fn read_folder(folder: &Path, notes: &mut Notes) -> Loaded<Setting> {
     let folder = if folder.is_file() { folder.parent().unwrap_or(folder) } else { folder };
@@ -63,6 +68,13 @@ pub fn read_folder(folder: &Path, notes: &mut Notes) -> Loaded<Setting> {
     }
     if let Some(path) = present("qos.txt") {
         site.put(sacctmgr::read_qos(&path, notes)?);
+    }
+    if let Some(path) = present(SUBMIT_RULES) {
+        let rules = toml_settings::parse(&text::read(&path)?, &Origin::file(&path))?;
+        let mut fields = Fields::of(&rules)?;
+        fields.get("submit_rule").into_iter().for_each(|list| site.put(list.clone()));
+        fields.finish()?;
+        notes.used(&path);
     }
     for (theirs, ours) in
         [("SLURM_VERSION", "slurm_version"), ("BOOT_TIME", "controller_start"), (scontrol::AS_OF, "exported")]

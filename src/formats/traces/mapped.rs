@@ -15,6 +15,8 @@ use crate::model::*;
 
 /// For a request for part of a card, where no site says how its cards are shared.
 const USUAL_SHARDS: u32 = 8;
+/// The years 2009 to 2036, as a spreadsheet counts days.
+const SPREADSHEET_DAYS: std::ops::Range<i64> = 40_000..50_000;
 
 fn number(rule: &Rule, row: &StringRecord, most: f64) -> Parsed<Option<f64>> {
     rule.parse(row, |text| real(text, 0.0..=most / rule.times).map(|number| number * rule.times))
@@ -26,6 +28,9 @@ fn length(rule: &Rule, row: &StringRecord) -> Parsed<Option<Seconds>> {
         Ok(..0.0) => Ok(None),
         Ok(_) => Ok(number(rule, row, Seconds::LONGEST.0 as f64)?.map(|seconds| Seconds(seconds.round() as i64))),
         Err(_) if values::is_unlimited(text) => Ok(None),
+        Err(_) if rule.times != 1.0 && text.matches(':').count() == 1 => {
+            Err(Fault::not_a("clear: it may be hours or minutes", text, "write a number, or H:M:S"))
+        }
         Err(_) => values::span(text).map(Some),
     });
     parsed.map(Option::flatten)
@@ -67,7 +72,10 @@ pub fn read(source: Source, mut mapping: Mapping, reading: &Reading) -> Loaded<T
     ] = &mapping.0;
     let (mut builder, mut rows, mut parts) = (TraceBuilder::default(), RowCounts::default(), Vec::new());
     let mut of_parts = rustc_hash::FxHashMap::default();
+    let (heading, mut has_fractions) = (source.origin.line(header.line), false);
     source.for_each_row(&header, |_, row| {
+        has_fractions |= submit.times == 1.0
+            && submit.text(row).and_then(|text| text.parse::<f64>().ok()).is_some_and(|own| own.fract() != 0.0);
         let between = moment(start, row, dates)?.zip(moment(end, row, dates)?).map(|(start, end)| end - start);
         let (Some(submit), Some(ran @ Seconds(1..))) =
             (moment(submit, row, dates)?, length(run_time, row)?.or(between))
@@ -128,6 +136,11 @@ pub fn read(source: Source, mut mapping: Mapping, reading: &Reading) -> Loaded<T
         builder.push(&id, name, submit, ask, work).map(drop).ok_or_else(trace_is_full)
     })?;
     let mut trace = builder.finish(Clock { epoch: GENERATED_EPOCH, ..Clock::default() });
+    if has_fractions && !trace.jobs.is_empty() && trace.jobs.iter().all(|job| SPREADSHEET_DAYS.contains(&job.submit.0))
+    {
+        let cause = "the submit times look like a spreadsheet's count of days, and would be read as seconds";
+        return Err(heading.problem(cause, "format those cells as dates and times before you save"));
+    }
     if let Some(first) = trace.jobs.first().filter(|job| job.submit.0 >= UNIX_TIMES) {
         trace.clock = Clock { epoch: SimTime::default(), start: first.submit };
     }

@@ -38,7 +38,7 @@ impl RowCounts {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct TraceFile {
     pub trace: Trace,
     pub rows: RowCounts,

@@ -9,6 +9,7 @@ use crate::model::*;
 use crate::sched::Quoter;
 
 /// The resources on a job's command line, which are all that it asked for unless its script asked for more.
+#[derive(Clone)]
 pub struct Typed {
     pub(super) request: RequestId,
     /// Where it ran.

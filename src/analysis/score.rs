@@ -1,0 +1,110 @@
+//! What a study keeps of one run.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::fairness::Fairness;
+use super::promises::shares_kept;
+use super::waits::last_attempts;
+use super::{Cost, GroupFigures, HardwareUse, Power, Waits, shares};
+use crate::model::{JobId, Outcome, Run, Scenario, Seconds, SimTime};
+
+/// Waits are in seconds, and zero if no job started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Score {
+    pub jobs: f64,
+    /// They never ran, or failed for their devices.
+    pub unable: f64,
+    /// With work left to do.
+    pub timed_out: f64,
+    pub wait_mean: f64,
+    pub wait_p50: f64,
+    pub wait_p95: f64,
+    /// Of the half of the users who submit least.
+    pub light_wait_p95: f64,
+    pub share_allocated: f64,
+    /// The next three are for a year like the period.
+    pub card_hours: f64,
+    pub cost: Option<f64>,
+    pub electricity: Option<f64>,
+    pub card_hours_by_type: BTreeMap<String, f64>,
+    pub accounts: BTreeMap<String, AccountScore>,
+    /// For each group, for one person and week.
+    pub group_card_hours: Vec<f64>,
+    /// For each promise. 1 for those that no job put to the test.
+    pub kept: Vec<f64>,
+    pub untested: Vec<usize>,
+    pub fairness: Fairness,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AccountScore {
+    pub wait_mean: f64,
+    pub wait_p95: f64,
+}
+
+fn light_wait_p95(run: Run, window: &Range<SimTime>) -> f64 {
+    let (trace, sizes) = (run.trace, run.trace.requests.map(|request| request.resources.gpus().max(1) as f64));
+    let mut work = trace.users.map(|_| 0.0);
+    trace.jobs.iter().for_each(|job| work[job.ask.user] += job.work.run_time.0 as f64 * sizes[job.ask.request]);
+    let mut active: Vec<_> = work.iter().copied().filter(|&own| own > 0.0).collect();
+    active.sort_by(f64::total_cmp);
+    let most = active.get(active.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
+    let light = last_attempts(run, window).filter(|own| work[trace.jobs[own.job].ask.user] <= most);
+    Waits::of(light.map(|own| own.wait().0 as f64).collect()).p95.unwrap_or(0.0)
+}
+
+impl Score {
+    pub fn of(scenario: &Scenario, run: Run, window: &Range<SimTime>, with_fairness: bool) -> Self {
+        let (hardware, jobs) = (HardwareUse::of(run, window), run.trace.submitted_within(window));
+        let waits = Waits::of(last_attempts(run, window).map(|own| own.wait().0 as f64).collect());
+        let cost = Power::of(run, window).and_then(|power| Cost::of(run, window, &power));
+        let kept = shares_kept(scenario, run, window);
+        let yearly = Seconds::YEAR.hours() / hardware.hours.max(1e-9);
+        let is_unable = |&job: &JobId| {
+            run.ledger.jobs[job].never_ran() || run.ledger.last_attempt(job).is_some_and(|own| own.failure.is_some())
+        };
+        let account = |own: shares::AccountFigures| {
+            Some((own.account, AccountScore { wait_mean: own.wait_seconds.mean?, wait_p95: own.wait_seconds.p95? }))
+        };
+        Self {
+            jobs: JobId::each(&jobs).count() as f64,
+            unable: JobId::each(&jobs).filter(is_unable).count() as f64,
+            wait_mean: waits.mean.unwrap_or(0.0),
+            wait_p50: waits.p50.unwrap_or(0.0),
+            wait_p95: waits.p95.unwrap_or(0.0),
+            light_wait_p95: light_wait_p95(run, window),
+            share_allocated: hardware.card_share_allocated.or(hardware.cpu_share_allocated).unwrap_or(0.0),
+            card_hours: hardware.card_hours_allocated * yearly,
+            cost: cost.as_ref().map(|cost| cost.total * yearly),
+            electricity: cost.as_ref().map(|cost| cost.electricity * yearly),
+            card_hours_by_type: hardware
+                .types
+                .iter()
+                .map(|own| (own.name.clone(), own.card_hours_allocated * yearly))
+                .collect(),
+            accounts: shares::by_account(run, window).into_iter().filter_map(account).collect(),
+            group_card_hours: GroupFigures::all(scenario.groups(), run, window)
+                .iter()
+                .map(|own| own.card_hours_per_person_week)
+                .collect(),
+            timed_out: last_attempts(run, window)
+                .filter(|own| own.outcome == Outcome::Timeout && run.trace.jobs[own.job].work.idle_from.is_none())
+                .count() as f64,
+            untested: (0..kept.len()).filter(|&place| kept[place].is_none()).collect(),
+            kept: kept.into_iter().map(|share| share.unwrap_or(1.0)).collect(),
+            fairness: if with_fairness { Fairness::of(run, window) } else { Fairness::default() },
+        }
+    }
+
+    /// Such jobs shorten the queue, and so flatter the waits.
+    pub fn undone(&self) -> f64 {
+        self.unable + self.timed_out
+    }
+
+    pub fn share_error(&self) -> Option<f64> {
+        self.fairness.error.map(|[_, monthly]| monthly)
+    }
+}

@@ -1,0 +1,133 @@
+//! What all studies share: their flags, their progress, and the folder that they write.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::cli::complain;
+use crate::cli::inputs::{Work, default_folder};
+use crate::formats::{Base, Input, Loaded, Manifest, Origin, RunFolder};
+use crate::report::studies::{self, Answer, Built};
+use crate::study::bench::{Bench, Method};
+
+const QUIET_START: Duration = Duration::from_millis(400);
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Executor {
+    Local,
+    Slurm,
+}
+
+#[derive(clap::Args)]
+pub struct Study {
+    #[command(flatten)]
+    pub work: Work,
+    /// The study's folder. The same command goes on where a stopped one left off [default: results/NAME-COMMAND, or results/NAME for size and tune]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Seeds for each option. Close contenders get more, except in `compare` [default: the scenario's runs, or 10]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=2000))]
+    pub runs: Option<u32>,
+    /// Where the runs are made. `slurm` submits each batch as a job array, and needs the folder to be shared
+    #[arg(long, value_enum, default_value = "local")]
+    executor: Executor,
+    /// Options for those job arrays, as in --sbatch="-p cpu -c 4 -t 30"
+    #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true)]
+    sbatch: Option<String>,
+    /// Write no report.html
+    #[arg(long)]
+    no_report: bool,
+    /// The batch of which this process is one task
+    #[arg(long, hide = true)]
+    task: Option<PathBuf>,
+}
+
+pub struct Plan<'a> {
+    pub command: &'static str,
+    pub bases: &'a [Base],
+    pub method: Method,
+    /// The files that it may write, beside those of every study.
+    pub files: &'a [&'static str],
+    /// Roughly, for each seed.
+    pub expected_runs: usize,
+}
+
+/// What a study works with.
+pub struct Desk<'a> {
+    pub bench: Bench<'a>,
+    pub input: &'a Input,
+    pub runs: u32,
+    pub folder: RunFolder,
+}
+
+impl Study {
+    pub fn carry_out(&self, plan: Plan, study: impl FnOnce(&mut Desk) -> Loaded<Built<Answer>>) -> Loaded<String> {
+        let inputs = plan.bases.iter().map(|base| base.input(&[])).collect::<Loaded<Vec<_>>>()?;
+        let (input, name) = (&inputs[0], &inputs[0].scenario.name);
+        let suffix =
+            if ["size", "tune"].contains(&plan.command) { String::new() } else { format!("-{}", plan.command) };
+        let (out, runs) = (
+            self.out.clone().unwrap_or_else(|| default_folder(input, &suffix)),
+            self.runs.unwrap_or(input.scenario.runs()),
+        );
+        if let Some(batch) = &self.task {
+            let task = std::env::var("SLURM_ARRAY_TASK_ID").ok().and_then(|text| text.parse().ok()).unwrap_or(0);
+            return Bench::new(plan.bases, plan.method, &out, None, &|_, _| ())
+                .serve(batch, task)
+                .map(|runs| format!("{runs} runs"));
+        }
+        let mut warnings: Vec<_> = plan
+            .bases
+            .iter()
+            .map(|base| &base.notes)
+            .chain(inputs.iter().map(|own| &own.notes))
+            .flat_map(|own| &own.warnings)
+            .collect();
+        warnings.sort();
+        warnings.dedup();
+        warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
+        let folder = RunFolder::open(
+            &out,
+            &[&["summary.json", "runs.csv", "runs.parquet", "report.html"], plan.files].concat(),
+        )?;
+        folder.try_out()?;
+        let unquoted = || Origin::named("--sbatch").problem("a quote is never closed", "add the closing quote");
+        let sbatch = shlex::split(self.sbatch.as_deref().unwrap_or_default()).ok_or_else(unquoted)?;
+        let style = ProgressStyle::with_template("{bar:40} {human_pos} of about {human_len} runs, {eta} left");
+        let bar = ProgressBar::hidden().with_style(style.unwrap_or(ProgressStyle::default_bar()));
+        let progress = |done: usize, asked: usize| {
+            if bar.is_hidden() && bar.elapsed() > QUIET_START {
+                bar.set_draw_target(ProgressDrawTarget::stderr());
+            }
+            bar.set_length(asked.max(plan.expected_runs * runs as usize) as u64);
+            bar.set_position(done as u64);
+        };
+        let bench =
+            Bench::new(plan.bases, plan.method, &out, (self.executor == Executor::Slurm).then_some(sbatch), &progress);
+        if let kept @ 1.. = bench.runs_kept() {
+            complain(&format!("Going on from {kept} runs that were finished before."));
+        }
+        let mut desk = Desk { bench, input, runs, folder };
+        let answer = study(&mut desk);
+        bar.finish_and_clear();
+        let unwritten = |error| Origin::file(&out).problem(format!("the report failed: {error}"), "try --no-report");
+        let (answer, Desk { bench, mut folder, .. }) = (answer?.map_err(unwritten)?, desk);
+        let names: Vec<_> = inputs.iter().map(|own| own.scenario.name.clone()).collect();
+        let (text, json) = (answer.text(), answer.json(plan.command, name, bench.used.len()));
+        folder.add_text("summary.json", &format!("{json}\n"))?;
+        ["runs.csv", "runs.parquet"]
+            .into_iter()
+            .try_for_each(|file| folder.add_table(file, |sheet| studies::every_run(&bench, &names, sheet)))?;
+        answer.files.iter().try_for_each(|(file, content)| folder.add_text(file, content))?;
+        if !self.no_report {
+            let warnings = warnings.iter().map(|own| format!("{}: {}", own.origin, own.fault.cause)).collect();
+            folder.add_text("report.html", &answer.page(name, warnings).map_err(unwritten)?)?;
+        }
+        let files: Vec<_> = plan.bases.iter().flat_map(|base| base.notes.files.clone()).collect();
+        folder.commit(Manifest::new(input.scenario.seed, &files))?;
+        bench.finish();
+        let to_open = out.join(if self.no_report { "summary.json" } else { "report.html" });
+        Ok(if self.work.common.json { json } else { format!("{text}\nOpen {}", to_open.display()) })
+    }
+}

@@ -1,0 +1,70 @@
+//! Settings and a trace that are read once, and from which a study makes any number of variants.
+
+use sha2::{Digest, Sha256};
+
+use super::output::Manifest;
+use super::scenario::{assign, complete, gather, read_trace};
+use super::settings::Setting;
+use super::traces::TraceFile;
+use super::{Input, Loaded, Notes, Origin, Sources, printable, toml_settings};
+
+/// A variant that changes one of these needs the trace read again.
+const READING: [&str; 8] = ["trace", "fields", "timezone", "from", "policy", "mapping", "map", "replay_unstarted"];
+
+pub struct Base {
+    pub(super) tree: Setting,
+    file: Option<TraceFile>,
+    pub notes: Notes,
+}
+
+impl Base {
+    pub fn read(sources: &Sources) -> Loaded<Self> {
+        let mut notes = Notes::default();
+        let tree = gather(sources, &mut notes)?;
+        Ok(Self { file: read_trace(&tree, &mut notes)?, tree, notes })
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.tree.get(key).is_some()
+    }
+
+    pub fn origin(&self, key: &str) -> &Origin {
+        &self.tree.get(key).unwrap_or(&self.tree).origin
+    }
+
+    /// Gives it these settings, where it has none of its own for them.
+    pub fn fill_in(&mut self, scenario: &str) -> Loaded<()> {
+        let defaults = toml_settings::parse(scenario, &self.tree.origin)?;
+        let own = std::mem::replace(&mut self.tree, defaults);
+        self.tree.merge(own);
+        Ok(())
+    }
+
+    /// A trace gives seeds by being drawn again: whole users if they `shift`, or else the same days, shaken.
+    pub fn draw_seeds(&mut self, shift: bool) -> Loaded<()> {
+        if self.file.is_some() && !self.has("resample") {
+            self.fill_in(&format!("resample.shift = {shift}"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Each of `settings` is `KEY=VALUE`.
+    pub fn input(&self, settings: &[String]) -> Loaded<Input> {
+        let (mut tree, mut notes) = (self.tree.clone(), Notes::default());
+        for setting in settings {
+            assign(&mut tree, setting, &Origin::named(&printable(setting)))?;
+        }
+        let root = |setting: &'_ String| setting.split(['=', '.']).next().unwrap_or_default().trim().to_lowercase();
+        let reads_again = settings.iter().any(|setting| READING.contains(&root(setting).as_str()));
+        let file = if reads_again { read_trace(&tree, &mut notes)? } else { self.file.clone() };
+        complete(tree, file, notes)
+    }
+
+    /// It changes with any setting, any input file, and gresim's version.
+    pub fn fingerprint(&self) -> String {
+        let files = serde_json::to_string(&Manifest::new(0, &self.notes.files)).unwrap_or_default();
+        let hash = Sha256::new().chain_update(toml_settings::write(&self.tree)).chain_update(files).finalize();
+        hash.iter().take(12).map(|byte| format!("{byte:02x}")).collect()
+    }
+}

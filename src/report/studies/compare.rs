@@ -1,0 +1,137 @@
+//! Options side by side, and who gains and who loses.
+
+use super::{Answer, Built, NO_EFFECT, UNDONE, are_alike, method, unit_for, wait_change};
+use crate::analysis::Estimate;
+use crate::formats::{Input, printable};
+use crate::report::charts::{self, Bars};
+use crate::report::layout::Section;
+use crate::report::tables::{Table, account_label};
+use crate::report::units::{amount, duration, percent, share, some_of, wait};
+use crate::study::bench::Scores;
+use crate::study::compare::Contender;
+
+/// Each account's p95 wait before, after, and the change. The greatest gain first.
+pub(super) fn by_account(before: &Scores, after: &Scores) -> Vec<(String, [Option<Estimate>; 3])> {
+    let names: std::collections::BTreeSet<_> = before.0.iter().flat_map(|own| own.accounts.keys()).collect();
+    let row = |&name: &&String| {
+        let p95 = |own: &crate::analysis::Score| Some(own.accounts.get(name)?.wait_p95);
+        (name.clone(), [before.estimate(p95), after.estimate(p95), after.change_from(before, 0.05, p95)])
+    };
+    let mut rows: Vec<_> = names.iter().map(row).collect();
+    let change = |own: &(String, [Option<Estimate>; 3])| own.1[2].map_or(0.0, |change| change.mean);
+    rows.sort_by(|a, b| change(a).total_cmp(&change(b)));
+    rows
+}
+
+pub(super) fn gainers_and_losers(accounts: &[(String, [Option<Estimate>; 3])]) -> String {
+    let side = |sign: f64| {
+        let clear = accounts
+            .iter()
+            .filter(|(_, [.., change])| change.is_some_and(|own| own.is_clear() && own.mean * sign >= 60.0));
+        let mut named: Vec<_> =
+            clear.map(|(name, [.., change])| format!("{} ({})", account_label(name), wait_change(*change))).collect();
+        if sign > 0.0 {
+            named.reverse();
+        }
+        if named.is_empty() { "no account clearly".into() } else { some_of(named.into_iter(), 3) }
+    };
+    format!("In p95 wait, who gains: {}. Who loses: {}.", side(-1.0), side(1.0))
+}
+
+pub fn answer(input: &Input, all: &[Contender], runs: usize) -> Built<Answer> {
+    let (baseline, others) = (&all[0], &all[1..]);
+    let mut headline = Vec::new();
+    for own in others {
+        let (base, name) = (&baseline.label, &own.label);
+        let before = Scores(baseline.scores.0[..own.scores.0.len()].to_vec());
+        let margin =
+            own.scores.change_from(&before, 0.05, |score| Some(score.wait_mean)).and_then(|change| change.margin);
+        headline.push(match own.change {
+            Some(change) => format!(
+                "With {name}, the mean wait is {} {} than with {base} ({}).",
+                share(change.mean.abs() / before.mean(|score| score.wait_mean).max(1.0)),
+                if change.mean < 0.0 { "shorter" } else { "longer" },
+                wait_change(Some(change))
+            ),
+            None => match margin.filter(|&own| own >= 1.0) {
+                Some(margin) if margin > 0.2 * before.mean(|score| score.wait_mean) => format!(
+                    "In mean wait, {name} ties with {base}, but a difference of {} could be hiding. More --runs would tell.",
+                    duration(margin)
+                ),
+                Some(margin) => format!("In mean wait, {name} ties with {base}, to within {}.", duration(margin)),
+                None => format!("In mean wait, {name} ties with {base}."),
+            },
+        });
+        headline.extend(are_alike(&own.scores, &before).then(|| NO_EFFECT.into()));
+        let undone = own.scores.change_from(&before, 0.05, |score| Some(score.undone())).filter(Estimate::is_clear);
+        headline.extend(undone.map(|own| {
+            let jobs = amount(Some(Estimate { mean: own.mean.abs(), ..own }));
+            format!(
+                "It leaves {jobs} {} jobs undone, which waits do not show.",
+                if own.mean > 0.0 { "more" } else { "fewer" }
+            )
+        }));
+    }
+    let row = |(place, own): (usize, &Contender)| {
+        vec![
+            printable(&own.label),
+            wait(own.scores.estimate(|score| Some(score.wait_mean))),
+            if place == 0 { "".into() } else { wait_change(own.change) },
+            wait(own.scores.estimate(|score| Some(score.wait_p95))),
+            amount(own.scores.estimate(|score| Some(score.undone()))),
+            percent(own.scores.estimate(|score| Some(score.share_allocated))),
+        ]
+    };
+    let table = Table {
+        header: vec!["Option", "Mean wait", "Paired change", "p95 wait", "Undone", "Allocated"],
+        rows: all.iter().enumerate().map(row).collect(),
+    };
+    let waits = |own: &Contender| {
+        vec![own.scores.estimate(|score| Some(score.wait_mean)), own.scores.estimate(|score| Some(score.wait_p95))]
+    };
+    let bars: Vec<_> = all.iter().map(|own| Bars { label: printable(&own.label), values: waits(own) }).collect();
+    let (scale, unit) = unit_for([Bars::largest(&bars)].into_iter());
+    let note = "A paired change is surer than the two figures beside it, since both options meet the same work.".into();
+    let mut sections = vec![Section {
+        legend: charts::legend(&["mean", "95th percentile"]),
+        table: Some(table),
+        ..Section::of_chart("The options", note, charts::bars(&bars, scale, &format!("wait ({unit})"))?)
+    }];
+    let (mut findings, mut options) = (Vec::new(), Vec::new());
+    for (place, own) in all.iter().enumerate() {
+        let accounts = if place == 0 { Vec::new() } else { by_account(&baseline.scores, &own.scores) };
+        let rows = accounts.iter().map(|(name, [before, after, change])| {
+            vec![account_label(name), wait(*before), wait(*after), wait_change(*change)]
+        });
+        let table =
+            Table { header: vec!["Account", "p95 wait before", "After", "Paired change"], rows: rows.collect() };
+        sections.extend(Section::of_table("Who gains and who loses", format!("With {}.", own.label), table));
+        findings.extend((accounts.len() > 1).then(|| {
+            format!(
+                "{}{}",
+                if others.len() > 1 { format!("{}: ", own.label) } else { String::new() },
+                gainers_and_losers(&accounts)
+            )
+        }));
+        let accounts: Vec<_> = accounts
+            .iter()
+            .map(|(name, [.., change])| serde_json::json!({ "account": name, "wait_p95_change": change }))
+            .collect();
+        options.push(serde_json::json!({
+            "name": own.label, "runs": own.scores.0.len(), "wait_mean": waits(own)[0], "wait_p95": waits(own)[1],
+            "differs": own.change.is_some(), "accounts": accounts,
+            "wait_mean_change": own.scores.change_from(&baseline.scores, 0.05, |score| Some(score.wait_mean)).filter(|_| place > 0),
+        }));
+    }
+    let figures = serde_json::json!({ "tie": others.iter().all(|own| own.change.is_none()), "options": options });
+    Ok(Answer {
+        title: "A comparison",
+        headline,
+        sections,
+        on_screen: 1,
+        findings,
+        assumptions: [vec![UNDONE.into()], method(input, runs)].concat(),
+        figures,
+        files: Vec::new(),
+    })
+}

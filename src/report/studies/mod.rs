@@ -1,0 +1,173 @@
+//! What every study ends in: the answer in sentences, the evidence, and what was assumed.
+
+pub mod compare;
+pub mod shares;
+pub mod size;
+mod size_risks;
+pub mod sweep;
+pub mod tune;
+
+use std::io;
+
+use askama::Template;
+
+pub use super::layout::Built;
+use super::layout::{Page, Section};
+use super::tables::Table;
+use super::terminal::{grid, wrapped};
+use super::units::{duration, time_unit, wait};
+use crate::analysis::{Estimate, Score};
+use crate::formats::{Cell, Input, Sheet, printable};
+use crate::model::{Population, Promise, PromiseKind, Workload};
+use crate::study::bench::{Bench, FRESH, Scores, counted};
+
+const FORMAT: u32 = 1;
+const MOST_ROWS_ON_SCREEN: usize = 14;
+
+#[derive(Default)]
+pub struct Answer {
+    title: &'static str,
+    headline: Vec<String>,
+    sections: Vec<Section>,
+    /// How many of the first sections have their table shown in the terminal.
+    on_screen: usize,
+    pub findings: Vec<String>,
+    assumptions: Vec<String>,
+    /// The study's own part of `summary.json`.
+    figures: serde_json::Value,
+    /// Beside those that every study writes.
+    pub files: Vec<(&'static str, String)>,
+}
+
+impl Answer {
+    pub fn text(&self) -> String {
+        let tables = self.sections.iter().take(self.on_screen).filter_map(|own| own.table.as_ref()).flat_map(|table| {
+            let more = table
+                .rows
+                .len()
+                .checked_sub(MOST_ROWS_ON_SCREEN + 1)
+                .map(|more| format!("  and {} more, in the report", more + 1));
+            let shown = Table {
+                header: table.header.clone(),
+                rows: table.rows.iter().take(MOST_ROWS_ON_SCREEN).cloned().collect(),
+            };
+            grid(shown, 40).into_iter().chain(more)
+        });
+        wrapped([self.headline.clone(), tables.collect(), self.findings.clone(), self.assumptions.clone()].concat())
+    }
+
+    pub fn json(&self, study: &str, name: &str, runs: usize) -> String {
+        let mut all = serde_json::json!({ "format": FORMAT, "study": study, "name": name, "runs": runs });
+        for (key, value) in self.figures.as_object().into_iter().flatten() {
+            all[key] = value.clone();
+        }
+        all["recommendation"] = self.headline.join(" ").into();
+        all["findings"] = self.findings.clone().into();
+        all["assumptions"] = self.assumptions.clone().into();
+        format!("{all:#}")
+    }
+
+    pub fn page(self, name: &str, warnings: Vec<String>) -> Built<String> {
+        let Self { title, headline, sections, findings: outcomes, assumptions, .. } = self;
+        Ok(Page { name, hardware: title.into(), headline, outcomes, sections, assumptions, warnings }.render()?)
+    }
+}
+
+/// A column's heading from users' text. A command makes few, once.
+fn heading(text: &str) -> &'static str {
+    printable(text).leak()
+}
+
+fn sentence_case(text: &str) -> String {
+    text.chars().take(1).flat_map(char::to_uppercase).chain(text.chars().skip(1)).collect()
+}
+
+/// With its sign, or as a tie.
+fn wait_change(change: Option<Estimate>) -> String {
+    match change.filter(|own| own.is_clear() || (own.margin.is_none() && own.mean != 0.0)) {
+        Some(own) if own.mean.abs() >= 1.0 => {
+            let size =
+                Estimate { mean: own.mean.abs(), margin: own.margin.filter(|margin| own.mean.abs() + margin >= 60.0) };
+            format!("{}{}", if own.mean < 0.0 { "-" } else { "+" }, wait(Some(size)))
+        }
+        _ => "tie".into(),
+    }
+}
+
+fn unit_for(seconds: impl Iterator<Item = f64>) -> (f64, &'static str) {
+    time_unit(seconds.fold(0.0, f64::max))
+}
+
+fn promise_text(promise: &Promise) -> String {
+    let what = match promise.kind {
+        PromiseKind::Start => "jobs start",
+        PromiseKind::AllStart => "classes have every seat start",
+        PromiseKind::Result => "jobs have their result",
+    };
+    format!("{}: {:.0}% of {what} within {}", promise.to, promise.kept * 100.0, duration(promise.within.0 as f64))
+}
+
+fn method(input: &Input, runs: usize) -> Vec<String> {
+    let (scenario, period) = (&input.scenario, counted(&input.scenario));
+    let source = match &scenario.workload {
+        Workload::Generate { source: Population::Recorded(_, how), .. } if how.shifts => {
+            ", drawn again from the trace's users"
+        }
+        Workload::Generate { source: Population::Recorded(..), .. } => {
+            " of the trace, each user's days shaken a little"
+        }
+        _ => "",
+    };
+    let length = duration((period.end - period.start).0 as f64);
+    let speeds = super::speeds::sentence(scenario, &crate::analysis::SpeedRow::all(scenario));
+    [format!("{runs} runs of {length}{source}, on the same seeds for each option; ± is a 95% interval.")]
+        .into_iter()
+        .chain(speeds)
+        .collect()
+}
+
+const UNDONE: &str = "Undone jobs never ran, failed for their devices, or timed out with work left.";
+const NO_EFFECT: &str =
+    "The runs are alike in every wait, so the change has no effect here. Limits need AccountingStorageEnforce=limits.";
+
+fn are_alike(one: &Scores, other: &Scores) -> bool {
+    one.0.iter().zip(&other.0).all(|(one, other)| one.wait_mean == other.wait_mean && one.wait_mean > 60.0)
+}
+
+type Figure = (&'static str, fn(&Score) -> Option<f64>);
+
+const FIGURES: [Figure; 11] = [
+    ("wait_mean", |own| Some(own.wait_mean)),
+    ("wait_p50", |own| Some(own.wait_p50)),
+    ("wait_p95", |own| Some(own.wait_p95)),
+    ("light_wait_p95", |own| Some(own.light_wait_p95)),
+    ("jobs", |own| Some(own.jobs)),
+    ("unable", |own| Some(own.unable)),
+    ("timed_out", |own| Some(own.timed_out)),
+    ("share_allocated", |own| Some(own.share_allocated)),
+    ("cost_per_year", |own| own.cost),
+    ("share_error", Score::share_error),
+    ("least_kept", |own| own.kept.iter().copied().reduce(f64::min)),
+];
+
+/// A row for every run that the study used.
+pub fn every_run(bench: &Bench, names: &[String], sheet: &mut dyn Sheet) -> io::Result<()> {
+    sheet.header(&[&["scenario", "settings", "run", "is_fresh"][..], &FIGURES.map(|(name, _)| name)].concat())?;
+    for ((variant, run), score) in &bench.used {
+        let settings = variant
+            .settings
+            .iter()
+            .map(String::as_str)
+            .chain(variant.after.as_ref().map(|_| "(from earlier usage)"))
+            .collect::<Vec<_>>()
+            .join("; ");
+        let own = [
+            Cell::Text(&names[variant.base]),
+            Cell::Text(&settings),
+            Cell::number(run % FRESH),
+            Cell::number(*run >= FRESH),
+        ];
+        sheet.row(&[&own[..], &FIGURES.map(|(_, of)| Cell::Real(of(score)))].concat())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! Weights, price and cap for a site that sells shares.
+
+use super::{Answer, Built, method, promise_text};
+use crate::analysis::Estimate;
+use crate::formats::printable;
+use crate::report::layout::Section;
+use crate::report::plots;
+use crate::report::tables::Table;
+use crate::report::units::{amount, exactly, figure, percent, share, wait};
+use crate::study::bench::Scores;
+use crate::study::shares::Pricing;
+
+pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
+    let Pricing { input, scheme, weights, reference, sold, now, most, curve, yearly_cost, capacity, .. } = pricing;
+    let (site, whole) = (&input.scenario.site, |number: f64| amount(exactly(number.round())));
+    let (currency, types) = (&site.costs.currency, &site.cluster.gpu_types);
+    let count =
+        |shares: f64| if shares < 20.0 { figure(exactly(shares)).replace(".00", "") } else { whole(shares.floor()) };
+    let price_at = |shares: f64| yearly_cost / (shares * (1.0 - scheme.unused_quarters));
+    let weight_of = |kind| weights.costs[kind] / weights.costs[*reference];
+    let used = now.estimate(|score| {
+        let hours = |(name, hours): (&String, &f64)| {
+            let kind = types.id_where(|own| own.name == *name || (own.name.is_empty() && name == "gpu"))?;
+            let device = site.cluster.devices().find(|own| own.gpu_type == kind)?;
+            Some(hours * weight_of(kind) / device.card_share)
+        };
+        Some(score.card_hours_by_type.iter().filter_map(hours).sum::<f64>() / sold)
+    });
+    let promises = input.scenario.promises.iter().map(promise_text).collect::<Vec<_>>().join("; ");
+    let mut headline = vec![format!(
+        "With {} shares sold, one breaks even at {currency} {} a year.",
+        count(*sold),
+        whole(price_at(*sold))
+    )];
+    headline.push(match *most {
+        Some(most) if most >= sold * 8.0 => format!("The promises still hold at {}, the most that was tried.", count(most)),
+        Some(most) => format!(
+            "Sell at most {}{}, at which the price is {currency} {}.",
+            count(most),
+            if pricing.keeps_promises { "" } else { ", which is fewer than now" },
+            whole(price_at(most))
+        ),
+        None => "No number of shares keeps the promises, even an eighth of today's. Look for work that cannot run, with gresim run.".into(),
+    });
+    let installed = || types.entries().filter(|&(id, _)| weights.costs[id] > 0.0);
+    let row = |(id, kind): (_, &crate::model::GpuType)| {
+        let devices = site.cluster.devices().filter(|own| own.gpu_type == id).count();
+        vec![
+            printable(&kind.name),
+            devices.to_string(),
+            whole(weights.costs[id] * 8760.0),
+            format!("{:.2}", weight_of(id)),
+        ]
+    };
+    let table =
+        Table { header: vec!["GPU type", "Devices", "Cost a year", "Weight"], rows: installed().map(row).collect() };
+    let note =
+        "To buy, power and cool one at full load, with its part of the server. Weights change priority, not invoices.";
+    let mut sections: Vec<_> = Section::of_table("Weights", note.into(), table).into_iter().collect();
+    let kept = |scores: &Scores| scores.estimate(|own| own.kept.iter().copied().reduce(f64::min));
+    let row = |(shares, scores): &(f64, Scores)| {
+        vec![
+            count(*shares),
+            whole(price_at(*shares)),
+            percent(kept(scores)),
+            wait(scores.estimate(|own| Some(own.wait_p95))),
+        ]
+    };
+    let labels: Vec<_> = curve.iter().map(|(shares, _)| count(*shares)).collect();
+    let series: Vec<Option<Estimate>> = curve.iter().map(|(_, scores)| kept(scores)).collect();
+    sections.push(Section {
+        table: Some(Table {
+            header: vec!["Shares sold", "Break-even price", "Promise kept", "p95 wait"],
+            rows: curve.iter().map(row).collect(),
+        }),
+        ..Section::of_chart(
+            "How many can be sold",
+            format!("The promise is: {promises}."),
+            plots::curves(&labels, &[series], 0.01, ["shares sold", "kept (%)"])?,
+        )
+    });
+    let each = capacity * 8760.0 / sold;
+    let findings = vec![format!(
+        "A share stands for {} of one {}, or {} of its hours a year. A share uses {}.",
+        figure(exactly(capacity / sold)),
+        types[*reference].name,
+        whole(each),
+        amount(used)
+    )];
+    let mut assumptions = vec![format!(
+        "The cluster costs {currency} {} a year, and {} of quarters go unpaid. Each further share brings as much work as one of today's. The promise is: {promises}.",
+        whole(*yearly_cost),
+        share(scheme.unused_quarters)
+    )];
+    assumptions.extend(
+        (!site.costs.examples.is_empty())
+            .then(|| format!("These are gresim's examples, not quotes: {}.", site.costs.examples.join(", "))),
+    );
+    assumptions.extend(method(input, runs));
+    let figures = serde_json::json!({
+        "currency": currency, "yearly_cost": yearly_cost, "sold": sold, "break_even_price": price_at(*sold), "most_shares": most,
+        "gpu_hours_per_share": each, "gpu_hours_used_per_share": used, "reference": types[*reference].name,
+        "weights": installed().map(|(id, kind)| (kind.name.clone(), weight_of(id).into())).collect::<serde_json::Map<_, _>>(),
+    });
+    Ok(Answer {
+        title: "Selling shares",
+        headline,
+        sections,
+        on_screen: 2,
+        findings,
+        assumptions,
+        figures,
+        files: Vec::new(),
+    })
+}

@@ -1,0 +1,319 @@
+//! What to set, what it gains, and who will complain.
+
+use std::path::Path;
+
+use super::compare::{by_account, gainers_and_losers};
+use super::{Answer, Built, method, unit_for, wait_change};
+use crate::analysis::{Estimate, Score};
+use crate::formats::patch::{self, Change};
+use crate::model::Seconds;
+use crate::report::charts;
+use crate::report::layout::Section;
+use crate::report::plots::{self, Point};
+use crate::report::tables::{Table, account_label};
+use crate::report::units::{duration, percent, share, wait};
+use crate::study::bench::Scores;
+use crate::study::tune::{Aim, Tuning};
+
+/// A heavy user is one who has used this many times their share.
+const HEAVY: f64 = 4.0;
+
+fn points_change(change: Option<Estimate>) -> String {
+    let clear = change.filter(|own| (own.is_clear() || own.margin.is_none()) && own.mean.abs() >= 0.0005);
+    clear.map_or("tie".into(), |own| {
+        format!("{:+.1} ± {:.1} points", own.mean * 100.0, own.margin.unwrap_or(0.0) * 100.0)
+    })
+}
+
+fn days_to_recover(half_life: Seconds) -> Option<f64> {
+    (half_life > Seconds::ZERO).then(|| half_life.hours() / 24.0 * HEAVY.log2())
+}
+
+fn before_and_after(Tuning { present, proposed, chosen, .. }: &Tuning) -> Table {
+    let row = |name: &str,
+               of: fn(&Score) -> Option<f64>,
+               write: fn(Option<Estimate>) -> String,
+               change: fn(Option<Estimate>) -> String| {
+        let after = [write(proposed.estimate(of)), change(proposed.change_from(present, 0.05, of))]
+            .into_iter()
+            .filter(|_| !chosen.is_empty());
+        [name.into(), write(present.estimate(of))].into_iter().chain(after).collect()
+    };
+    let rows = vec![
+        row("Share error", Score::share_error, percent, points_change),
+        row("Light users, p95 wait", |own| Some(own.light_wait_p95), wait, wait_change),
+        row("All users, mean wait", |own| Some(own.wait_mean), wait, wait_change),
+        row("All users, p95 wait", |own| Some(own.wait_p95), wait, wait_change),
+    ];
+    Table {
+        header: ["Held back", "Present", "Proposed", "Paired change"][..if chosen.is_empty() { 2 } else { 4 }].into(),
+        rows,
+    }
+}
+
+fn half_life_table(tuning: &Tuning) -> Table {
+    let row = |(life, scores): &(Seconds, Option<Scores>)| {
+        let errors = [0, 1].map(|horizon| {
+            scores.as_ref().map_or("history too short".into(), |own| {
+                percent(own.estimate(|score| Some(score.fairness.error?[horizon])))
+            })
+        });
+        [duration(life.0 as f64)]
+            .into_iter()
+            .chain(errors)
+            .chain([days_to_recover(*life).map_or("never".into(), |days| format!("{days:.0}"))])
+            .collect()
+    };
+    Table {
+        header: vec!["Half-life", "Share error, 7 days", "30 days", "Days to recover"],
+        rows: tuning.half_lives.iter().map(row).collect(),
+    }
+}
+
+/// The shortest and the longest half-life that tie with the best, over one horizon.
+fn tied_half_lives(tuning: &Tuning, horizon: usize) -> Option<[Seconds; 2]> {
+    let error = move |score: &Score| Some(score.fairness.error?[horizon]);
+    let judged = tuning.half_lives.iter().filter_map(|(life, scores)| Some((*life, scores.as_ref()?)));
+    let mean = |scores: &Scores| scores.estimate(error).map_or(1.0, |own| own.mean);
+    let (_, best) =
+        judged.clone().min_by(|a, b| mean(a.1).total_cmp(&mean(b.1))).filter(|_| judged.clone().count() > 1)?;
+    let tied = judged
+        .filter(|(_, own)| {
+            own.change_from(best, 0.05, error).is_none_or(|change| !change.is_clear() || change.mean < 0.005)
+        })
+        .map(|(life, _)| life);
+    Some([tied.clone().min()?, tied.max()?])
+}
+
+fn front(tuning: &Tuning) -> Built<Section> {
+    let place = |scores: &Scores| {
+        (scores.mean(|own| own.share_error().unwrap_or(0.0)) * 100.0, scores.mean(|own| own.light_wait_p95))
+    };
+    let (all, chosen): (Vec<_>, _) = (
+        tuning.tried.iter().map(|(_, scores)| place(scores)).collect(),
+        tuning.chosen.iter().map(|own| own.label.as_str()).collect::<Vec<_>>().join("; "),
+    );
+    let is_on_front = |own: &(f64, f64)| !all.iter().any(|other| other.0 <= own.0 && other.1 <= own.1 && other != own);
+    let (scale, unit) = unit_for(all.iter().map(|own| own.1));
+    let name = |label: &str| {
+        if label.is_empty() {
+            "present"
+        } else if label == chosen {
+            "proposed"
+        } else {
+            ""
+        }
+    };
+    let point = |((label, _), own): (&(String, Scores), &(f64, f64))| Point {
+        at: (own.0, own.1 / scale),
+        kind: usize::from(!is_on_front(own)),
+        label: name(label).into(),
+    };
+    let chart = plots::points(
+        &tuning.tried.iter().zip(&all).map(point).collect::<Vec<_>>(),
+        ["share error (%)", &format!("light users' p95 wait ({unit})")],
+    )?;
+    let row = |((label, _), own): (&(String, Scores), &(f64, f64))| {
+        vec![
+            if label.is_empty() { "present".into() } else { label.clone() },
+            share(own.0 / 100.0),
+            duration(own.1),
+            if is_on_front(own) { "yes" } else { "" }.into(),
+        ]
+    };
+    Ok(Section {
+        legend: charts::legend(&["on the front", "beaten on both counts"]),
+        table: Some(Table {
+            header: vec!["Settings", "Share error", "Light users, p95", "On the front"],
+            rows: tuning.tried.iter().zip(&all).map(row).collect(),
+        }),
+        ..Section::of_chart(
+            "The trade-off",
+            "All that was tried, on a few seeds of the part that was tuned on.".into(),
+            chart,
+        )
+    })
+}
+
+fn accounts_table(Tuning { present, proposed, .. }: &Tuning) -> Table {
+    let row = |(name, [before, after, change]): (String, [Option<Estimate>; 3])| {
+        let shares = |scores: &Scores| {
+            [0, 1]
+                .map(|part| share(scores.mean(|own| own.fairness.parties.get(&name).map_or(0.0, |own| own[part]))))
+                .join(" of ")
+        };
+        vec![account_label(&name), shares(present), shares(proposed), wait(before), wait(after), wait_change(change)]
+    };
+    Table {
+        header: vec!["Account", "Received, of its due", "After", "p95 wait", "After", "Paired change"],
+        rows: by_account(present, proposed).into_iter().map(row).collect(),
+    }
+}
+
+fn first_weeks([present, proposed]: &[Scores; 2]) -> Table {
+    let row = |week: usize| {
+        let error = |own: &Score| *own.fairness.error_by_week.get(week)?;
+        let before = Some(present.estimate(error)?);
+        Some(vec![
+            format!("Week {}", week + 1),
+            percent(before),
+            percent(proposed.estimate(error)),
+            points_change(proposed.change_from(present, 0.05, error)),
+        ])
+    };
+    Table {
+        header: vec!["Share error in", "Present", "Proposed", "Paired change"],
+        rows: (0..4).filter_map(row).collect(),
+    }
+}
+
+fn headline(tuning: &Tuning, changes: &[Change]) -> Vec<String> {
+    let keep = "Keep the present settings. No patch was written.";
+    if !tuning.is_contested {
+        return vec![format!(
+            "There is no contention to speak of: jobs of different accounts hardly ever wait for the same nodes. {keep}"
+        )];
+    }
+    if changes.is_empty() {
+        let hint = tuning
+            .unconfirmed
+            .first()
+            .map(|own| format!(" What looked better at first ({}) did not hold on what was held back.", own.label));
+        return vec![format!(
+            "Nothing that was tried clearly beats what you have, without longer waits for light users.{} {keep}",
+            hint.unwrap_or_default()
+        )];
+    }
+    let (name, write): (_, fn(_) -> _) = match tuning.aim {
+        Aim::ShareError => ("Share error", percent),
+        Aim::MeanWait => ("The mean wait", wait),
+        Aim::P95Wait => ("The p95 wait", wait),
+        Aim::LightWait => ("Light users' p95 wait", wait),
+    };
+    let [before, after] =
+        [&tuning.present, &tuning.proposed].map(|scores| write(scores.estimate(|own| tuning.aim.of(own))));
+    let what = tuning.chosen.iter().map(|own| own.label.as_str()).collect::<Vec<_>>().join("; ");
+    [format!("Change to: {what}. {name} falls from {before} to {after}.")]
+        .into_iter()
+        .chain(changes.iter().map(|own| match own.commands() {
+            Some([command, _]) => format!("  {command}"),
+            None => format!("  {}", own.line()),
+        }))
+        .collect()
+}
+
+fn files(tuning: &Tuning, changes: &[Change], slurm_conf: Option<&Path>) -> Vec<(&'static str, String)> {
+    let mut files = Vec::new();
+    if changes.iter().any(Change::is_in_slurm_conf) {
+        let lines = || changes.iter().filter(|own| own.is_in_slurm_conf()).map(|own| own.line() + "\n").collect();
+        let patch = slurm_conf.and_then(|path| patch::unified(changes, &tuning.input, path));
+        files.push(patch.map_or_else(|| ("settings.txt", lines()), |patch| ("slurm.conf.patch", patch)));
+    }
+    let commands: Vec<_> = changes.iter().filter_map(Change::commands).collect();
+    for (side, name) in ["sacctmgr.sh", "sacctmgr-undo.sh"].into_iter().enumerate().filter(|_| !commands.is_empty()) {
+        files.push((
+            name,
+            commands.iter().fold("#!/bin/sh\nset -e\n".to_owned(), |script, own| script + &own[side] + "\n"),
+        ));
+    }
+    files
+}
+
+pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<Answer> {
+    let mut changes = Vec::<Change>::new();
+    for change in tuning.chosen.iter().flat_map(|own| &own.settings).map(|own| Change::of(own, &tuning.input)) {
+        changes.retain(|earlier| (&earlier.owner, &earlier.key) != (&change.owner, &change.key));
+        changes.push(change);
+    }
+    let (site, files) = (&tuning.input.scenario.site, files(tuning, &changes, slurm_conf));
+    let held_back = if tuning.is_split {
+        "the second half of the history, after tuning on the first"
+    } else {
+        "seeds that the search never saw"
+    };
+    let mut sections: Vec<_> =
+        Section::of_table("Before and after", format!("On {held_back}."), before_and_after(tuning))
+            .into_iter()
+            .collect();
+    let note = format!(
+        "With the other settings as proposed. A user who has had {HEAVY} times their share, and stops, is level again after two half-lives."
+    );
+    sections.extend(Section::of_table("The half-life", note, half_life_table(tuning)));
+    sections.extend(tuning.is_contested.then(|| front(tuning)).transpose()?);
+    let mut findings = Vec::new();
+    let priority = &site.policy.priority;
+    if changes.is_empty() && tuning.is_contested && (!priority.multifactor || priority.weights.fair_share == 0.0) {
+        findings.push("Fair-share is off, so weights and half-lives do nothing. Switching it on was tried too; more --runs may show its gain.".into());
+    }
+    let tied = [0, 1].map(|horizon| tied_half_lives(tuning, horizon));
+    if let [Some(weekly), Some(monthly)] = tied {
+        let range = |[from, to]: [Seconds; 2]| {
+            if from == to {
+                format!("{} is best", duration(from.0 as f64))
+            } else {
+                format!("{} to {} tie", duration(from.0 as f64), duration(to.0 as f64))
+            }
+        };
+        findings.push(format!("Of half-lives, {} over 30 days, and {} over 7.", range(monthly), range(weekly)));
+    }
+    if !changes.is_empty() {
+        sections.extend(Section::of_table(
+            "Each account",
+            "Shares are of the hardware cost that was contested.".into(),
+            accounts_table(tuning),
+        ));
+        findings.push(gainers_and_losers(&by_account(&tuning.present, &tuning.proposed)));
+    }
+    if let Some(table) = tuning.transition.as_ref().map(first_weeks).filter(|table| !table.rows.is_empty()) {
+        findings.push(format!(
+            "Old usage still counts at first. In the first week, share error is {} in place of {}.",
+            table.rows[0][2], table.rows[0][1]
+        ));
+        sections.extend(Section::of_table(
+            "The first weeks",
+            "From the usage that the present settings leave behind.".into(),
+            table,
+        ));
+    }
+    for (kind, changes) in &tuning.new_cards {
+        let holds = changes.iter().flatten().all(|own| own.mean <= 0.0 || !own.is_clear());
+        let verdict = if holds { "does no harm whether" } else { "does harm in one or more of the cases that" };
+        findings.push(format!(
+            "No recorded job used {kind}. The change {verdict} 20%, 50% or 80% of the jobs that fit move there."
+        ));
+    }
+    for (name, _) in &files {
+        findings.push(match *name {
+            "slurm.conf.patch" => "To apply it, in the Slurm folder: patch -p1 < slurm.conf.patch, and restart slurmctld. To undo it, add -R.".into(),
+            "settings.txt" => "These settings are in no slurm.conf that can be patched, so settings.txt has the lines.".into(),
+            "sacctmgr.sh" => "sacctmgr.sh sets the limits, and sacctmgr-undo.sh puts them back.".to_owned(),
+            _ => continue,
+        });
+    }
+    let cost = if site.costs.examples.contains(&"price") {
+        "With no prices given, all cards are assumed to cost the same."
+    } else {
+        "Cost follows your prices."
+    };
+    let mut assumptions = vec![format!(
+        "Share error is the part of contested hardware cost that went to the wrong account, over 30 days. {cost} Figures are from {held_back}."
+    )];
+    assumptions.extend(method(&tuning.input, runs));
+    let pair = |of: fn(&Score) -> Option<f64>| serde_json::json!({ "present": tuning.present.estimate(of), "proposed": tuning.proposed.estimate(of), "change": tuning.proposed.change_from(&tuning.present, 0.05, of) });
+    let figures = serde_json::json!({
+        "contested": tuning.is_contested, "changed": !changes.is_empty(), "settings": tuning.chosen.iter().flat_map(|own| &own.settings).collect::<Vec<_>>(),
+        "share_error": pair(Score::share_error), "light_wait_p95": pair(|own| Some(own.light_wait_p95)), "wait_mean": pair(|own| Some(own.wait_mean)),
+        "half_lives_that_tie": { "over_7_days": tied[0].map(|own| own.map(|life| life.0)), "over_30_days": tied[1].map(|own| own.map(|life| life.0)) },
+        "files": files.iter().map(|(name, _)| name).collect::<Vec<_>>(),
+    });
+    Ok(Answer {
+        title: "What to set",
+        headline: headline(tuning, &changes),
+        sections,
+        on_screen: 2,
+        findings,
+        assumptions,
+        figures,
+        files,
+    })
+}

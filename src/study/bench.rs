@@ -1,0 +1,241 @@
+//! Runs variants of a scenario on the same seeds: each run once, here or on the user's Slurm, and none lost to a kill.
+//!
+//! A study decides only from the scores that it is given. So one that is started again makes the same calls, finds
+//! their runs in the journal, and ends in the same bytes.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::analysis::{Estimate, Score};
+use crate::engine::Options;
+use crate::formats::journal::Journal;
+use crate::formats::{Base, Input, Loaded, Origin};
+use crate::host;
+use crate::model::{PastUsage, Run, Scenario, Seconds, SimTime, Trace, Workload};
+
+/// Runs from this one on are kept back, to confirm a winner.
+pub const FRESH: u32 = 100_000;
+const MOST_TASKS: usize = 64;
+const MOST_SUBMISSIONS: usize = 3;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Variant {
+    pub base: usize,
+    /// Each `KEY=VALUE`.
+    pub settings: Vec<String>,
+    /// The settings of an earlier period, whose usage it starts with.
+    pub after: Option<Vec<String>>,
+}
+
+impl Variant {
+    pub fn of(settings: impl IntoIterator<Item = String>) -> Self {
+        Self { settings: settings.into_iter().collect(), ..Self::default() }
+    }
+
+    pub fn with(&self, settings: impl IntoIterator<Item = String>) -> Self {
+        Self { settings: self.settings.iter().cloned().chain(settings).collect(), ..self.clone() }
+    }
+}
+
+/// One variant's, in the order of the seeds.
+#[derive(Clone, Default)]
+pub struct Scores(pub Vec<Score>);
+
+impl Scores {
+    pub fn estimate(&self, figure: impl Fn(&Score) -> Option<f64>) -> Option<Estimate> {
+        Estimate::of(self.0.iter().map(figure))
+    }
+
+    pub fn mean(&self, figure: impl Fn(&Score) -> f64) -> f64 {
+        self.estimate(|score| Some(figure(score))).map_or(0.0, |own| own.mean)
+    }
+
+    /// Seed by seed, with an interval that is wrong by this chance.
+    pub fn change_from(&self, other: &Self, chance: f64, figure: impl Fn(&Score) -> Option<f64>) -> Option<Estimate> {
+        Estimate::at_level(self.0.iter().zip(&other.0).map(|(own, other)| Some(figure(own)? - figure(other)?)), chance)
+    }
+}
+
+/// What every run of a study does.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Method {
+    pub with_fairness: bool,
+    /// Whether a run ends once all promises are due, and does not drain a queue that may be years long.
+    pub stops_early: bool,
+}
+
+type Trial = (Variant, u32);
+
+pub struct Bench<'a> {
+    pub bases: &'a [Base],
+    method: Method,
+    journal: Mutex<Journal>,
+    /// Options for sbatch, if the runs go to Slurm.
+    sbatch: Option<Vec<String>>,
+    /// Told how many runs are done, and how many have been asked for.
+    progress: &'a (dyn Fn(usize, usize) + Sync),
+    known: BTreeMap<Trial, Score>,
+    pub used: BTreeMap<Trial, Score>,
+}
+
+/// Through its text, so that a fresh score is the very one that the journal would give.
+fn entry(text: &str) -> Option<(Trial, Score)> {
+    serde_json::from_str(text).ok()
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(
+        bases: &'a [Base],
+        method: Method,
+        out: &Path,
+        sbatch: Option<Vec<String>>,
+        progress: &'a (dyn Fn(usize, usize) + Sync),
+    ) -> Self {
+        let inputs: String = bases.iter().map(Base::fingerprint).collect();
+        let journal =
+            Journal::new(out, format!("{inputs}{}{} ", u8::from(method.with_fairness), u8::from(method.stops_early)));
+        let known = journal.entries().iter().filter_map(|text| entry(text)).collect();
+        Self { bases, method, journal: Mutex::new(journal), sbatch, progress, known, used: BTreeMap::new() }
+    }
+
+    pub fn input(&self, variant: &Variant) -> Loaded<Input> {
+        self.bases[variant.base].input(&variant.settings)
+    }
+
+    fn journal(&self) -> std::sync::MutexGuard<'_, Journal> {
+        self.journal.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn runs_kept(&self) -> usize {
+        self.known.len()
+    }
+
+    pub fn finish(&self) {
+        self.journal().clear();
+    }
+
+    pub fn measure(&mut self, variants: &[Variant], runs: Range<u32>) -> Loaded<Vec<Scores>> {
+        let trials = |variant: &Variant| runs.clone().map(|run| (variant.clone(), run)).collect::<Vec<_>>();
+        let mut missing: Vec<_> = variants.iter().flat_map(trials).collect();
+        missing.sort();
+        missing.dedup();
+        for submission in 0.. {
+            missing.retain(|trial| !self.known.contains_key(trial));
+            let done = match &self.sbatch {
+                _ if missing.is_empty() => break,
+                Some(_) if submission == MOST_SUBMISSIONS => {
+                    let cause = format!("{} runs are still missing after {MOST_SUBMISSIONS} job arrays", missing.len());
+                    return Err(Origin::named("--executor slurm")
+                        .problem(cause, "read the logs in the folder `unfinished`, and run this again"));
+                }
+                Some(options) => self.on_slurm(&missing, options)?,
+                None => self.here(&missing)?,
+            };
+            self.known.extend(done);
+        }
+        let mut scores = |variant| {
+            let own = trials(variant).into_iter().filter_map(|trial| Some((self.known.get(&trial)?.clone(), trial)));
+            Scores(own.map(|(score, trial)| self.used.entry(trial).or_insert(score).clone()).collect())
+        };
+        Ok(variants.iter().map(&mut scores).collect())
+    }
+
+    pub fn measure_one(&mut self, variant: &Variant, runs: Range<u32>) -> Loaded<Scores> {
+        Ok(self.measure(std::slice::from_ref(variant), runs)?.pop().unwrap_or_default())
+    }
+
+    fn on_slurm(&self, trials: &[Trial], options: &[String]) -> Loaded<Vec<(Trial, Score)>> {
+        // A mistake in a variant is reported from here, and not from a compute node.
+        trials.chunk_by(|a, b| a.0 == b.0).try_for_each(|alike| self.input(&alike[0].0).map(drop))?;
+        let tasks: Vec<_> = trials.chunks(trials.len().div_ceil(MOST_TASKS)).flat_map(serde_json::to_string).collect();
+        let batch = self.journal().post(&tasks)?;
+        (self.progress)(self.known.len(), self.known.len() + trials.len());
+        host::run_array(&batch, tasks.len(), options)?;
+        Ok(self.journal().entries().iter().filter_map(|text| entry(text)).collect())
+    }
+
+    /// One task of a job array.
+    pub fn serve(&self, batch: &Path, task: usize) -> Loaded<usize> {
+        let posted = self.journal().posted(batch, task)?;
+        let trials: Vec<Trial> = serde_json::from_str(&posted).unwrap_or_default();
+        Ok(self.here(&trials)?.len())
+    }
+
+    /// `trials` are in order, so that the runs of one variant share its scenario.
+    fn here(&self, trials: &[Trial]) -> Loaded<Vec<(Trial, Score)>> {
+        let (done, all) = (Mutex::new(Vec::new()), self.known.len() + trials.len());
+        let of_variant = |alike: &[Trial]| {
+            let variant = &alike[0].0;
+            let scenario = self.input(variant)?.scenario;
+            let earlier =
+                variant.after.as_ref().map(|settings| self.bases[variant.base].input(settings)).transpose()?;
+            alike.par_iter().with_max_len(1).try_for_each(|trial| {
+                let score =
+                    self.score(&scenario, earlier.as_ref().map(|own| &own.scenario), trial.1).ok_or_else(|| {
+                        let cause = format!("a run of it has more than {} jobs", Trace::MOST_JOBS);
+                        self.bases[variant.base]
+                            .origin("duration")
+                            .problem(cause, "shorten the duration, or lower the demand")
+                    })?;
+                let text = serde_json::to_string(&(trial, score)).unwrap_or_default();
+                let lost = || {
+                    Origin::named("the study")
+                        .problem("a run gave a figure that is no number", "check the scenario with gresim run")
+                };
+                self.journal().add(&text)?;
+                let mut done = done.lock().unwrap_or_else(PoisonError::into_inner);
+                done.push(entry(&text).ok_or_else(lost)?);
+                (self.progress)(self.known.len() + done.len(), all);
+                Ok(())
+            })
+        };
+        let variants: Vec<_> = trials.chunk_by(|a, b| a.0 == b.0).collect();
+        variants
+            .into_par_iter()
+            .with_max_len(1)
+            .map(of_variant)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .collect::<Loaded<()>>()?;
+        Ok(done.into_inner().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn score(&self, scenario: &Scenario, earlier: Option<&Scenario>, run: u32) -> Option<Score> {
+        if let Some(earlier) = earlier {
+            let (mut later, end) = (scenario.clone(), counted(earlier).end);
+            let options = Options { run: run + FRESH, snapshots_at: &[end], stop_at: Some(end), ..Options::default() };
+            let (_, ledger, _) = super::simulate(earlier, options).ok()?;
+            let users =
+                ledger.snapshots.iter().flat_map(|own| own.shares.entries()).filter(|(_, row)| row.factor.is_some());
+            let of_users = users.map(|(id, row)| (id, row.usage)).collect();
+            later.period.warmup = Seconds::ZERO;
+            later.site.past_usage = Some(PastUsage { at: counted(&later).start, of_users, worked_back_from: None });
+            return self.score(&later, None, run);
+        }
+        let last_due = scenario.promises.iter().map(|own| own.within).fold(Seconds::DAY, Seconds::max);
+        let stop_at = self.method.stops_early.then(|| counted(scenario).end + last_due + Seconds::DAY);
+        let (trace, ledger, window) = super::simulate(scenario, Options { run, stop_at, ..Options::default() }).ok()?;
+        Some(Score::of(
+            scenario,
+            Run { site: &scenario.site, trace: &trace, ledger: &ledger },
+            &window,
+            self.method.with_fairness,
+        ))
+    }
+}
+
+/// The period that a study's figures cover.
+pub fn counted(scenario: &Scenario) -> Range<SimTime> {
+    match &scenario.workload {
+        Workload::Generate { source, duration, .. } => {
+            let start = source.origin() + scenario.period.warmup;
+            start..start + *duration
+        }
+        Workload::Replay(trace) => scenario.period.of_replay(trace, SimTime::NEVER),
+    }
+}
