@@ -6,10 +6,11 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::fairness::Fairness;
+use super::groups::group_of_users;
 use super::promises::shares_kept;
 use super::waits::last_attempts;
 use super::{Cost, GroupFigures, HardwareUse, Power, Waits, shares};
-use crate::model::{JobId, Outcome, Run, Scenario, Seconds, SimTime};
+use crate::model::{JobId, Outcome, Rhythm, Run, Scenario, Seconds, SimTime};
 
 /// Waits are in seconds, and zero if no job started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -61,6 +62,11 @@ impl Score {
         let (hardware, jobs) = (HardwareUse::of(run, window), run.trace.submitted_within(window));
         let waits = Waits::of(last_attempts(run, window).map(|own| own.wait().0 as f64).collect());
         let cost = Power::of(run, window).and_then(|power| Cost::of(run, window, &power));
+        // A class is meant to end at its time, and so is a notebook that was left open.
+        let in_class = group_of_users(scenario.groups(), run.trace)
+            .map(|own| own.is_some_and(|own| matches!(scenario.groups()[own].rhythm, Rhythm::Class { .. })));
+        let has_work_left =
+            |job: JobId| run.trace.jobs[job].work.idle_from.is_none() && !in_class[run.trace.jobs[job].ask.user];
         let kept = shares_kept(scenario, run, window);
         let yearly = Seconds::YEAR.hours() / hardware.hours.max(1e-9);
         let is_unable = |&job: &JobId| {
@@ -91,7 +97,7 @@ impl Score {
                 .map(|own| own.card_hours_per_person_week)
                 .collect(),
             timed_out: last_attempts(run, window)
-                .filter(|own| own.outcome == Outcome::Timeout && run.trace.jobs[own.job].work.idle_from.is_none())
+                .filter(|own| own.outcome == Outcome::Timeout && has_work_left(own.job))
                 .count() as f64,
             untested: (0..kept.len()).filter(|&place| kept[place].is_none()).collect(),
             kept: kept.into_iter().map(|share| share.unwrap_or(1.0)).collect(),

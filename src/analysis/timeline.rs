@@ -130,6 +130,10 @@ impl DeviceTimeline {
                     .for_each(|during| (0..node.devices.len()).for_each(|index| add(id, index, series, during, 1.0)));
             }
         }
+        for closure in &run.ledger.closures {
+            (0..cluster.nodes[closure.node].devices.len())
+                .for_each(|index| add(closure.node, index, 1, &closure.during, 1.0));
+        }
         let row = |(row, bins): (&[(NodeId, usize)], [Bins; 3])| DeviceRow {
             node: row[0].0,
             index: row[0].1,

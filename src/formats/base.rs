@@ -43,6 +43,8 @@ impl Base {
     /// A trace gives seeds by being drawn again: whole users if they `shift`, or else the same days, shaken.
     pub fn draw_seeds(&mut self, shift: bool) -> Loaded<()> {
         if self.file.is_some() && !self.has("resample") {
+            // A scenario's own duration is meant for its groups, as it is when `run` replays a trace on it.
+            self.tree.entries_mut().retain(|own| !own.is("duration") || own.origin.line_number() == 0);
             self.fill_in(&format!("resample.shift = {shift}"))
         } else {
             Ok(())

@@ -176,9 +176,16 @@ pub fn instant(text: &str) -> Parsed<i64> {
         let time = formats.iter().find_map(|format| NaiveTime::parse_from_str(clock, format).ok());
         Some(date.and_time(time.or(clock.is_empty().then_some(NaiveTime::MIN))?))
     };
+    // sacct's own form, which comes by the million. chrono reads it several times as fast with a zone after it.
+    let usual = || {
+        let mut zoned = [b'Z'; 20];
+        zoned[..19].copy_from_slice(Some(text.as_bytes()).filter(|bytes| bytes.len() == 19)?);
+        Some(DateTime::parse_from_rfc3339(str::from_utf8(&zoned).ok()?).ok()?.timestamp())
+    };
     let naive = || text.parse::<NaiveDateTime>().ok().or_else(|| DATES.iter().find_map(with_date));
     let zoned = || text.parse::<DateTime<chrono::FixedOffset>>().ok().map(|time| time.timestamp());
-    let unix = text.parse().ok().or_else(|| naive().map(|time| time.and_utc().timestamp())).or_else(zoned);
+    let unix =
+        text.parse().ok().or_else(usual).or_else(|| naive().map(|time| time.and_utc().timestamp())).or_else(zoned);
     unix.filter(|unix| (0..LATEST).contains(unix)).ok_or_else(|| {
         let what = if text.matches('/').count() == 2 {
             "a date whose day and month can be told apart"

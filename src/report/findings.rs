@@ -68,7 +68,7 @@ pub fn outcomes(Results { runs, .. }: Results) -> Vec<String> {
         sentences.extend((jobs > 0).then(|| format!("{} failed {cause}.", counted(jobs, "job"))));
     }
     let others = [
-        (first.jobs_too_long, "could not run: they need more time than any limit allows"),
+        (first.jobs_too_long, "could not run, for needing more time than any limit allows"),
         (first.jobs_ended_idle, "were ended for being idle"),
     ];
     sentences.extend(

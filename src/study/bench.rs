@@ -17,6 +17,7 @@ use crate::formats::journal::Journal;
 use crate::formats::{Base, Input, Loaded, Origin};
 use crate::host;
 use crate::model::{PastUsage, Run, Scenario, Seconds, SimTime, Trace, Workload};
+use crate::sched::Mode;
 
 /// Runs from this one on are kept back, to confirm a winner.
 pub const FRESH: u32 = 100_000;
@@ -67,6 +68,7 @@ pub struct Method {
     pub with_fairness: bool,
     /// Whether a run ends once all promises are due, and does not drain a queue that may be years long.
     pub stops_early: bool,
+    pub mode: Mode,
 }
 
 type Trial = (Variant, u32);
@@ -219,7 +221,8 @@ impl<'a> Bench<'a> {
         }
         let last_due = scenario.promises.iter().map(|own| own.within).fold(Seconds::DAY, Seconds::max);
         let stop_at = self.method.stops_early.then(|| counted(scenario).end + last_due + Seconds::DAY);
-        let (trace, ledger, window) = super::simulate(scenario, Options { run, stop_at, ..Options::default() }).ok()?;
+        let (trace, ledger, window) =
+            super::simulate(scenario, Options { run, stop_at, mode: self.method.mode, ..Options::default() }).ok()?;
         Some(Score::of(
             scenario,
             Run { site: &scenario.site, trace: &trace, ledger: &ledger },

@@ -168,3 +168,22 @@ fn power_and_cost_add_up_as_by_hand() {
     );
     assert!(desk.refuse("run s.toml --set nodes.n.peak_kw=1").contains("cards alone"));
 }
+
+#[test]
+fn no_shortcut_changes_a_run_with_layouts_failures_and_users_who_react() {
+    let desk = Desk::new();
+    let people = "[users]\nDEFAULT.waits_for_results = true\na = { preset = 'fine-tuning', count = 8 }\nb = { preset = 'sweep', count = 3, patience = '9h' }\n\
+        c = { preset = 'notebook', count = 20, patience = '1h' }";
+    let running = "duration = '10d'\nruns = 1\nrun_times_on = 'h200_nvl'\nPriorityType = 'priority/multifactor'\nPriorityWeightFairshare = 1000\n\
+        end_idle_after = '1h'\ncheckpoint_every = '1h'\nfailures = { every = '5d', repair = '5h' }\nmaintenance = { from = '2d', lasts = '3h', every = '3d' }\n\
+        partition.p = { Nodes = 'n', Default = 'YES', MaxTime = '9:00:00' }";
+    desk.write("s.toml", format!("{running}\n{NODE}count = 3\nlongest_drain = '3h'\n{BY_DAY}{people}"));
+    for seed in 1..=3 {
+        let fast = desk.run(&format!("s.toml --seed {seed}"));
+        let hours = &desk.summary()["gpu_hours"];
+        let parts = ["busy", "allocated_idle", "allocated_unknown", "down", "reserved", "stranded", "free"]
+            .map(|part| hours[part].as_f64().unwrap());
+        assert!((parts.iter().sum::<f64>() - 6.0 * 240.0).abs() < 0.01, "{hours}");
+        assert!(fast.len() > 100 && fast == desk.run(&format!("s.toml --seed {seed} --reference")), "seed {seed}");
+    }
+}

@@ -168,7 +168,7 @@ fn each_public_trace_converts_by_its_preset_and_the_two_richest_are_fitted_close
         assert_eq!(found["used"].as_u64().unwrap() + found["left_out"]["that never ran"].as_u64().unwrap_or(0), rows);
         if is_fitted {
             let figures = &desk.json(&format!("fit '{}'", file.display()))["figures"];
-            assert!(figures.as_array().unwrap().iter().all(|figure| figure["is_close"] == true), "{figures:#}");
+            assert!(figures.as_array().unwrap().iter().all(crate::history::is_close_or_daily), "{figures:#}");
         }
     }
 }

@@ -33,9 +33,9 @@ fn differences_claimed(trials: u32, other: &str) -> usize {
 #[test]
 #[ignore = "takes minutes"]
 fn chance_is_seldom_called_a_difference_and_a_fifth_more_waiting_mostly_is() {
-    // By Erlang's C formula, 339 jobs a week wait 20% longer than 326.
+    // By Erlang's C formula, 338 jobs a week wait 20% longer than 326.
     let (false_alarms, found) =
-        (differences_claimed(200, ""), differences_claimed(100, "users.all.jobs_per_week = 339"));
+        (differences_claimed(200, ""), differences_claimed(100, "users.all.jobs_per_week = 338"));
     println!("{false_alarms} of 200, and {found} of 100");
     assert!(false_alarms <= 17 && found >= 80);
 }

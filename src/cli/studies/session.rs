@@ -9,6 +9,7 @@ use crate::cli::complain;
 use crate::cli::inputs::{Work, default_folder};
 use crate::formats::{Base, Input, Loaded, Manifest, Origin, RunFolder};
 use crate::report::studies::{self, Answer, Built};
+use crate::sched::Mode;
 use crate::study::bench::{Bench, Method};
 
 const QUIET_START: Duration = Duration::from_millis(400);
@@ -38,6 +39,9 @@ pub struct Study {
     /// Write no report.html
     #[arg(long)]
     no_report: bool,
+    /// Run every scheduler pass in the plainest way. Slower, with the same result
+    #[arg(long)]
+    reference: bool,
     /// The batch of which this process is one task
     #[arg(long, hide = true)]
     task: Option<PathBuf>,
@@ -63,6 +67,7 @@ pub struct Desk<'a> {
 
 impl Study {
     pub fn carry_out(&self, plan: Plan, study: impl FnOnce(&mut Desk) -> Loaded<Built<Answer>>) -> Loaded<String> {
+        let method = Method { mode: Mode { reference: self.reference, ..Mode::default() }, ..plan.method };
         let inputs = plan.bases.iter().map(|base| base.input(&[])).collect::<Loaded<Vec<_>>>()?;
         let (input, name) = (&inputs[0], &inputs[0].scenario.name);
         let suffix =
@@ -73,7 +78,7 @@ impl Study {
         );
         if let Some(batch) = &self.task {
             let task = std::env::var("SLURM_ARRAY_TASK_ID").ok().and_then(|text| text.parse().ok()).unwrap_or(0);
-            return Bench::new(plan.bases, plan.method, &out, None, &|_, _| ())
+            return Bench::new(plan.bases, method, &out, None, &|_, _| ())
                 .serve(batch, task)
                 .map(|runs| format!("{runs} runs"));
         }
@@ -104,7 +109,7 @@ impl Study {
             bar.set_position(done as u64);
         };
         let bench =
-            Bench::new(plan.bases, plan.method, &out, (self.executor == Executor::Slurm).then_some(sbatch), &progress);
+            Bench::new(plan.bases, method, &out, (self.executor == Executor::Slurm).then_some(sbatch), &progress);
         if let kept @ 1.. = bench.runs_kept() {
             complain(&format!("Going on from {kept} runs that were finished before."));
         }

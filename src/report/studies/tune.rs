@@ -256,6 +256,12 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
         };
         findings.push(format!("Of half-lives, {} over 30 days, and {} over 7.", range(monthly), range(weekly)));
     }
+    let in_force = tuning.chosen.iter().any(|own| own.label.starts_with("half-life"));
+    if tied[1].is_some_and(|[from, to]| !(from..=to).contains(&priority.half_life)) && !in_force {
+        findings.push(
+            "Yours stays, since no other both gained clearly on the part tuned on and spared light users.".into(),
+        );
+    }
     if !changes.is_empty() {
         sections.extend(Section::of_table(
             "Each account",
