@@ -53,15 +53,10 @@ impl Request<'_> {
                     format!("The budget of {} is too small for any offer. The cheapest is {}, at {}.", self.money(budget), offer.name, self.money(offer.price))
                 }
                 (Some(_), _) => "The power limit, the budget or `most` rules out every offer, and what is owned does not keep the promises.".into(),
+                (None, None) if sizing.input.scenario.site.costs.rack_kw.is_none() => "No number of these servers keeps every promise.".into(),
                 _ => "No purchase within the budget and the power limit keeps every promise.".into(),
             }];
-            let nearest = sizing
-                .rivals
-                .iter()
-                .chain([&sizing.policy_only])
-                .filter(|own| own.variant.is_some())
-                .min_by(|a, b| a.shortfall.total_cmp(&b.shortfall));
-            sentences.extend(nearest.map(|own| {
+            sentences.extend(sizing.nearest_miss.as_ref().map(|own| {
                 let holds = sizing
                     .headroom
                     .map(|most| format!(" It would hold up to {most} times the demand."))
@@ -81,6 +76,9 @@ impl Request<'_> {
                     own.basket.peak_kw
                 )
             }));
+            if sizing.input.scenario.groups().is_empty() && sizing.input.scenario.moved.is_none() {
+                sentences.push("A trace's jobs keep the partitions and GPU types that they asked for. [move] lets them use new ones.".into());
+            }
             return sentences;
         };
         let why = if self.purchase.wants_best {

@@ -20,6 +20,7 @@ pub struct Sizing {
     /// With one node of each offer.
     pub input: Input,
     pub winner: Option<Judged>,
+    pub nearest_miss: Option<Judged>,
     /// Other purchases that were judged, the nearest misses first.
     pub rivals: Vec<Judged>,
     pub as_it_is: Judged,
@@ -80,6 +81,7 @@ pub fn size(bench: &mut Bench, purchase: &Purchase, runs: u32, is_exhaustive: bo
         _ => search.cheapest(&baskets)?,
     };
     let search_runs = search.bench.used.len();
+    let nearest_miss = if winner.is_none() { search.nearest_miss(&baskets)? } else { None };
     let as_it_is = search.at_policy(&baskets[0], Vec::new(), 1.0)?;
     let policy_only = search.at_best_policy(&baskets[0], 1.0)?;
     let mut rivals = search.judged.clone();
@@ -90,7 +92,11 @@ pub fn size(bench: &mut Bench, purchase: &Purchase, runs: u32, is_exhaustive: bo
             .then(a.basket.life_cost.total_cmp(&b.basket.life_cost))
     });
     rivals.truncate(MOST_RIVALS);
-    let nearest = rivals.iter().chain([&policy_only]).min_by(|a, b| a.shortfall.total_cmp(&b.shortfall));
+    if let Some(own) = nearest_miss.as_ref().filter(|own| own.basket != baskets[0]) {
+        rivals.retain(|other| other.basket != own.basket);
+        rivals.insert(0, own.clone());
+    }
+    let nearest = nearest_miss.as_ref();
     let mut beyond_limits: Option<Judged> = None;
     for offer in (0..purchase.offers.len()).filter(|_| winner.is_none()) {
         let judged =
@@ -144,6 +150,7 @@ pub fn size(bench: &mut Bench, purchase: &Purchase, runs: u32, is_exhaustive: bo
     let purchases = baskets.len();
     Ok(Sizing {
         winner,
+        nearest_miss,
         rivals,
         as_it_is,
         policy_only,

@@ -4,7 +4,7 @@
 
 use super::space::{Basket, Space};
 use crate::formats::Loaded;
-use crate::model::Lever;
+use crate::model::{Lever, Promise};
 use crate::study::bench::{Bench, FRESH, Scores, Variant};
 use crate::study::judge::{DEMAND_STEPS, Judge, demand_at};
 
@@ -14,6 +14,7 @@ const MOST_WEIGHED: usize = 200;
 const SCREENING_RUNS: u32 = 2;
 /// Less of a gain than this in the promises kept may be chance.
 const LEAST_GAIN: f64 = 0.005;
+const NEARLY: f64 = 0.02;
 
 /// A purchase at a policy.
 #[derive(Clone)]
@@ -140,6 +141,25 @@ impl Search<'_, '_> {
                 return Ok(Some(judged));
             }
         }
+    }
+
+    /// Where nothing keeps the promises: the cheapest purchase that comes within a point or two of the best on each.
+    pub fn nearest_miss(&mut self, baskets: &[Basket]) -> Loaded<Option<Judged>> {
+        let tried = self.judged.iter().filter(|own| own.variant.is_some());
+        let Some(best) = tried.min_by(|a, b| a.shortfall.total_cmp(&b.shortfall)) else { return Ok(None) };
+        let lowered = |(place, promise): (usize, &Promise)| {
+            let kept = best.scores.mean(|own| own.kept[place]);
+            Promise { kept: if kept < promise.kept { kept - NEARLY } else { promise.kept }, ..promise.clone() }
+        };
+        let promises: Vec<_> = self.judge.promises.iter().enumerate().map(lowered).collect();
+        let (judge, best) = (Judge { promises: &promises, ..*self.judge }, best.clone());
+        let mut search = Search { bench: self.bench, space: self.space, judge: &judge, judged: Vec::new() };
+        let found = search.cheapest(baskets)?.map(|own| Judged {
+            keeps: false,
+            shortfall: self.judge.shortfall(&own.scores),
+            ..own
+        });
+        Ok(Some(self.note(found.filter(|own| own.shortfall > 0.0).unwrap_or(best))))
     }
 
     /// Among those to which nothing can be added.
