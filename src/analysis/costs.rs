@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 use super::energy::CardPower;
-use super::hardware::{hours_within, parts};
+use super::hardware::{cards_in, hours_within};
 use crate::model::{Attempt, Holding, IdVec, NodeId, Outcome, Run, Server, SimTime, Site};
 
 #[derive(Clone, Debug, Serialize)]
@@ -72,7 +72,7 @@ impl<'a> Rates<'a> {
 
     pub fn of_holding(&self, held: &Holding) -> f64 {
         let cluster = &self.site.cluster;
-        let cards = || parts(cluster, held).map(|(device, part)| device.card_share * part).sum::<f64>();
+        let cards = || cards_in(cluster, std::slice::from_ref(held));
         self.each[held.node] * if cluster.nodes[held.node].devices.is_empty() { held.cpus.into() } else { cards() }
     }
 }
@@ -139,8 +139,7 @@ impl Cost {
         let (total, mut allocated, mut useful_gpu_hours) = (hardware + electricity, 0.0, 0.0);
         for attempt in run.ledger.attempts.iter() {
             let (holdings, hours) = (run.ledger.holdings_of(attempt), hours_within(window, attempt.start, attempt.end));
-            let held = holdings.iter().flat_map(|held| parts(&run.site.cluster, held));
-            let cards: f64 = held.map(|(device, part)| device.card_share * part).sum();
+            let cards = cards_in(&run.site.cluster, holdings);
             allocated += cards * hours;
             useful_gpu_hours += cards * hours_within(window, attempt.start, useful_until(run, attempt));
             *used.entry(run.account_of(attempt.job)).or_default() +=

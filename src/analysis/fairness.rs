@@ -38,20 +38,6 @@ fn caps(site: &Site, limits: &[Limit], kinds: [&[LimitKind]; 2]) -> [f64; 2] {
     })
 }
 
-/// Partitions that share nodes, even through others, have the same number.
-fn pools(site: &Site) -> IdVec<PartitionId, usize> {
-    let mut pools: IdVec<PartitionId, _> = (0..site.partitions.len()).collect();
-    for (one, own) in site.partitions.entries() {
-        for (other, _) in
-            site.partitions.entries().filter(|&(other, theirs)| other < one && theirs.nodes.meets(&own.nodes))
-        {
-            let (from, to) = (pools[one], pools[other]);
-            pools.iter_mut().filter(|pool| **pool == from).for_each(|pool| *pool = to);
-        }
-    }
-    pools
-}
-
 struct Tree<'a> {
     accounts: &'a Accounts,
     children: IdVec<AssociationId, Vec<AssociationId>>,
@@ -91,7 +77,7 @@ impl Fairness {
     pub fn of(Run { site, ledger, .. }: Run, window: &Range<SimTime>) -> Self {
         use LimitKind::*;
         let (accounts, all, rates, pool_of) =
-            (&site.accounts, &site.accounts.associations, Rates::stated_or_even(site), pools(site));
+            (&site.accounts, &site.accounts.associations, Rates::stated_or_even(site), site.islands());
         let own_caps = all.map(|own| {
             caps(site, &own.limits, [&[GrpTres], if own.user.is_some() { &[GrpJobs, MaxJobs] } else { &[GrpJobs] }])
         });

@@ -7,7 +7,7 @@ use serde::Serialize;
 use statrs::statistics::{Data, OrderStatistics};
 
 use super::Waits;
-use super::hardware::{hours_within, parts};
+use super::hardware::{cards_in, hours_within};
 use crate::model::{Group, IdVec, JobId, Outcome, Run, Seconds, SimTime, Trace, UserId, member_name};
 
 /// Run times are whole seconds, so shorter ones say little about speed.
@@ -46,9 +46,8 @@ impl GroupFigures {
             place(job).inspect(|&place| jobs[place].push(job));
         }
         for (attempt, place) in ledger.attempts.iter().filter_map(|attempt| Some((attempt, place(attempt.job)?))) {
-            let held = ledger.holdings_of(attempt).iter().flat_map(|held| parts(&site.cluster, held));
-            card_hours[place] += held.map(|(own, part)| own.card_share * part).sum::<f64>()
-                * hours_within(window, attempt.start, attempt.end);
+            card_hours[place] +=
+                cards_in(&site.cluster, ledger.holdings_of(attempt)) * hours_within(window, attempt.start, attempt.end);
         }
         let weeks = (window.end - window.start).hours() / Seconds::WEEK.hours();
         let figures = |((group, jobs), card_hours): ((&Group, Vec<JobId>), f64)| {

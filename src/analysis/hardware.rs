@@ -62,6 +62,11 @@ pub(super) fn parts<'a>(cluster: &'a Cluster, held: &Holding) -> impl Iterator<I
     devices.map(move |device| (device, part))
 }
 
+/// The installed cards that these holdings stand for.
+pub(super) fn cards_in(cluster: &Cluster, holdings: &[Holding]) -> f64 {
+    holdings.iter().flat_map(|held| parts(cluster, held)).map(|(device, part)| device.card_share * part).sum()
+}
+
 pub(super) fn hours_within(window: &Range<SimTime>, start: SimTime, end: SimTime) -> f64 {
     (end.min(window.end) - start.max(window.start)).max(Seconds::ZERO).hours()
 }

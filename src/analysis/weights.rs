@@ -26,10 +26,6 @@ fn weight_in(site: &Site, partition: &Partition, wanted: impl Fn(&Tres) -> bool)
     partition.billing_weights.iter().filter(|&&(tres, _)| wanted(&site.tres.0[tres])).map(|(_, weight)| weight).sum()
 }
 
-fn types_in(site: &Site, partition: &Partition) -> BTreeSet<GpuTypeId> {
-    partition.nodes.iter().flat_map(|node| &site.cluster.nodes[node].layout.by_type).map(|&(kind, _)| kind).collect()
-}
-
 /// To three digits.
 fn tidy(weight: f64) -> f64 {
     format!("{weight:.2e}").parse().unwrap_or(weight)
@@ -63,7 +59,7 @@ impl CostWeights {
             .filter(|&id| costs[id] > 0.0)
             .max_by_key(|&id| (!cluster.gpu_types[id].is_slice, totals[id][0] as u64));
         let scale = reference.map_or(0.0, |kind| {
-            let homes = || site.partitions.iter().filter(|own| types_in(site, own).contains(&kind));
+            let homes = || site.partitions.iter().filter(|own| site.gpu_types_in(own).contains(&kind));
             let most = |wanted: &dyn Fn(&Tres) -> bool| homes().map(|own| weight_in(site, own, wanted)).fold(0.0, f64::max);
             let is_its = |tres: &Tres| matches!(tres, Tres::Gres { name, kind: own } if name == "gpu" && own.as_ref().is_none_or(|own| own.eq_ignore_ascii_case(&cluster.gpu_types[kind].name)));
             let beside = most(&|tres| *tres == Tres::Cpu).max(1.0) * totals[kind][2] / totals[kind][0];
@@ -86,7 +82,7 @@ impl CostWeights {
 
     /// TRESBillingWeights for a partition with GPUs. Its weight for CPUs stays, or else is 1 if it had no weights at all.
     pub fn line(&self, site: &Site, id: PartitionId) -> Option<String> {
-        let (partition, types) = (&site.partitions[id], types_in(site, &site.partitions[id]));
+        let (partition, types) = (&site.partitions[id], site.gpu_types_in(&site.partitions[id]));
         let cpu = if partition.billing_weights.is_empty() {
             1.0
         } else {

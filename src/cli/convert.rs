@@ -2,9 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::ArgGroup;
-
-use super::inputs::{Common, Reading, folder_for, has_ending, trace_file};
+use super::inputs::{Common, OneFile, Reading, folder_for, has_ending, trace_file};
 use crate::formats::{self, Loaded, Origin, Sources, mig_parted};
 use crate::model::{JobId, SimTime};
 use crate::report::{self, counted};
@@ -18,13 +16,9 @@ Fields: id, name, user, account, partition, qos, submit, start, end, run_time, t
 nodes, cpus, memory and outcome.";
 
 #[derive(clap::Args)]
-#[command(group(ArgGroup::new("input").required(true).args(["file", "trace"])))]
 pub struct Args {
-    /// A trace or any table of jobs; or a scenario, to write its MIG layouts for mig-parted
-    file: Option<PathBuf>,
-    /// The same as FILE
-    #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
+    #[command(flatten)]
+    input: OneFile,
     /// A .csv, .csv.gz, .parquet or .yaml file, or a folder for trace.csv [default: results/NAME]
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
@@ -41,7 +35,7 @@ pub struct Args {
 }
 
 pub fn convert(args: &Args) -> Loaded<String> {
-    let file = args.file.clone().or(args.trace.clone()).unwrap_or_default();
+    let file = args.input.path();
     let out = args.out.clone().unwrap_or_else(|| folder_for(&file, ""));
     if has_ending(&out, &["yaml", "yml"]) {
         let input = args.common.load(Sources { scenario: Some(&file), ..Sources::default() }, &[])?;

@@ -2,9 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::ArgGroup;
-
-use super::inputs::{Common, Reading, folder_for, has_ending};
+use super::inputs::{Common, OneFile, Reading, folder_for, has_ending};
 use crate::formats::{Loaded, Origin, fitted};
 use crate::report::fit::FitReport;
 use crate::study::fit::Fitting;
@@ -15,13 +13,9 @@ pub const EXAMPLES: &str = "Example:
   gresim run results/model.toml --set demand=1.2 --set runs=2";
 
 #[derive(clap::Args)]
-#[command(group(ArgGroup::new("input").required(true).args(["file", "trace"])))]
 pub struct Args {
-    /// A trace of any kind that `run --trace` takes
-    file: Option<PathBuf>,
-    /// The same as FILE
-    #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
+    #[command(flatten)]
+    input: OneFile,
     /// A .toml file, or a folder for model.toml [default: results/NAME-fit]
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
@@ -32,7 +26,7 @@ pub struct Args {
 }
 
 pub fn fit(args: &Args) -> Loaded<String> {
-    let file = args.file.clone().or(args.trace.clone()).unwrap_or_default();
+    let file = args.input.path();
     let (trace, rows, period) = args.common.load_trace(&file, &args.reading.flags())?;
     let fitting = Fitting::of(&trace, period, args.common.seed.unwrap_or(1), &Origin::file(&file))?;
     let out = args.out.clone().unwrap_or_else(|| folder_for(&file, "-fit"));

@@ -97,6 +97,22 @@ fn load_and_warn(sources: &Sources) -> Loaded<Input> {
     Ok(input)
 }
 
+#[derive(Args)]
+#[group(id = "input", required = true, multiple = false)]
+pub struct OneFile {
+    /// A trace of any kind that `run --trace` takes, or a scenario
+    file: Option<PathBuf>,
+    /// The same as FILE
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+}
+
+impl OneFile {
+    pub fn path(&self) -> PathBuf {
+        self.file.clone().or(self.trace.clone()).unwrap_or_default()
+    }
+}
+
 /// How to read a trace.
 #[derive(Args)]
 pub struct Reading {

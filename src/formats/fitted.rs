@@ -1,6 +1,5 @@
 //! A fitted workload as a group of a scenario, and the scenario that `gresim fit` writes.
 
-use std::io::Write;
 use std::path::Path;
 
 use super::group_requests::counts;
@@ -124,6 +123,5 @@ likeness = {:.2}
 }
 
 pub fn write(path: &Path, scenario: &str) -> Loaded<()> {
-    output::claim_by_heading(path, HEADING)?;
-    output::replace(path, |file| file.write_all(scenario.as_bytes()))
+    output::replace_own_text(path, HEADING, scenario)
 }

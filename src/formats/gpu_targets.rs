@@ -30,12 +30,8 @@ impl Target {
 pub(super) fn max_time(site: &Site, partition: Option<PartitionId>, request: &Request) -> Seconds {
     let own_qos = request.qos.as_ref().and_then(|name| site.accounts.qos_named(name)).unwrap_or(Accounts::normal_qos());
     let partition = partition.map(|partition| &site.partitions[partition]);
-    let limits = [Some(own_qos), partition.and_then(|partition| partition.qos)]
-        .into_iter()
-        .flatten()
-        .flat_map(|qos| &site.accounts.qos[qos].limits);
-    let walls =
-        limits.filter(|limit| limit.kind == LimitKind::MaxWall).map(|limit| Seconds::MINUTE * limit.value as i64);
+    let both_qos = [Some(own_qos), partition.and_then(|partition| partition.qos)];
+    let walls = both_qos.into_iter().filter_map(|qos| site.accounts.qos[qos?].max_wall());
     // A job that asks for most of the time between two windows of maintenance would hardly ever start.
     let gaps =
         site.operations.maintenance.iter().filter_map(|own| Some(own.every? - (own.first.end - own.first.start)));

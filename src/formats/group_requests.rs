@@ -186,9 +186,9 @@ impl Chooser<'_> {
     fn in_any_partition(&self, able: &[Target], choices: &[DeviceChoice]) -> Option<DeviceChoice> {
         let site = self.site;
         let all_serve = |partition: PartitionId| {
-            let mut types =
-                site.partitions[partition].nodes.iter().flat_map(|node| &site.cluster.nodes[node].layout.by_type);
-            types.all(|(kind, _)| able.iter().any(|target| target.gpu_type == *kind))
+            site.gpu_types_in(&site.partitions[partition])
+                .iter()
+                .all(|&kind| able.iter().any(|target| target.gpu_type == kind))
         };
         let listed = || able.iter().zip(choices).filter(|(target, _)| all_serve(target.partition));
         let mut any = listed().min_by_key(|(target, _)| target.memory_each)?.1.clone();

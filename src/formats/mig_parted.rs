@@ -1,7 +1,6 @@
 //! The configuration file of NVIDIA's mig-parted, to and from MIG layouts.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::path::Path;
 
 use super::settings::{Fields, Setting, Value};
@@ -89,6 +88,5 @@ pub fn text_of(cluster: &Cluster) -> Option<String> {
 }
 
 pub fn write(path: &Path, yaml: &str) -> Loaded<()> {
-    output::claim_by_heading(path, HEADING)?;
-    output::replace(path, |file| file.write_all(yaml.as_bytes()))
+    output::replace_own_text(path, HEADING, yaml)
 }

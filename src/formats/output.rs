@@ -200,9 +200,12 @@ pub fn write_trace(path: &Path, trace: &Trace) -> Loaded<()> {
 }
 
 /// A text file may be replaced only if it begins as gresim's own do.
-pub(super) fn claim_by_heading(path: &Path, heading: &str) -> Loaded<()> {
+pub(super) fn replace_own_text(path: &Path, heading: &str, content: &str) -> Loaded<()> {
     let is_ours = || path.is_file() && text::read(path).is_ok_and(|earlier| earlier.starts_with(heading));
-    if path.symlink_metadata().is_ok() && !is_ours() { Err(not_ours(path)) } else { Ok(()) }
+    if path.symlink_metadata().is_ok() && !is_ours() {
+        return Err(not_ours(path));
+    }
+    replace(path, |file| file.write_all(content.as_bytes()))
 }
 
 pub(super) fn replace(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Loaded<()> {

@@ -1,11 +1,12 @@
 //! Everything that one simulation needs.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{
-    Accounts, Attempt, ClassId, ClassNameId, Cluster, Costs, Group, IdVec, JobClass, JobId, Ledger, Move, Operations,
-    Outage, Outcome, Partition, PartitionId, PastUsage, Policy, Promise, Resampling, Reservation, ReservationId,
-    Seconds, SimTime, SubmitRule, Trace, TresTable,
+    Accounts, Attempt, ClassId, ClassNameId, Cluster, Costs, GpuTypeId, Group, IdVec, JobClass, JobId, Ledger, Move,
+    Operations, Outage, Outcome, Partition, PartitionId, PastUsage, Policy, Promise, Resampling, Reservation,
+    ReservationId, Seconds, SimTime, SubmitRule, Trace, TresTable,
 };
 
 #[derive(Clone, Debug)]
@@ -105,7 +106,7 @@ impl Scenario {
             }
             Workload::Generate { .. } => self.groups().iter().filter_map(|group| group.class.as_ref()).collect(),
         };
-        let ids: std::collections::BTreeSet<_> = names.iter().filter_map(|name| self.site.class_named(name)).collect();
+        let ids: BTreeSet<_> = names.iter().filter_map(|name| self.site.class_named(name)).collect();
         ids.into_iter().map(|id| &self.site.classes[id]).collect()
     }
 }
@@ -113,6 +114,31 @@ impl Scenario {
 impl Site {
     pub fn partition_named(&self, name: &str) -> Option<PartitionId> {
         self.partitions.id_where(|partition| partition.name == name)
+    }
+
+    /// Partitions that share nodes, even through others, have the same island.
+    pub fn islands(&self) -> IdVec<PartitionId, PartitionId> {
+        let mut islands: IdVec<PartitionId, PartitionId> = self.partitions.ids().collect();
+        for (id, partition) in self.partitions.entries() {
+            for (other, _) in
+                self.partitions.entries().filter(|&(other, known)| other < id && known.nodes.meets(&partition.nodes))
+            {
+                let (kept, merged) = (islands[other], islands[id]);
+                if kept != merged {
+                    islands.iter_mut().filter(|island| **island == merged).for_each(|island| *island = kept);
+                }
+            }
+        }
+        islands
+    }
+
+    pub fn gpu_types_in(&self, partition: &Partition) -> BTreeSet<GpuTypeId> {
+        partition
+            .nodes
+            .iter()
+            .flat_map(|node| &self.cluster.nodes[node].layout.by_type)
+            .map(|&(kind, _)| kind)
+            .collect()
     }
 
     pub fn class_named(&self, name: &str) -> Option<ClassId> {

@@ -16,7 +16,7 @@ use crate::engine::Options;
 use crate::formats::journal::Journal;
 use crate::formats::{Base, Input, Loaded, Origin};
 use crate::host;
-use crate::model::{PastUsage, Run, Scenario, Seconds, SimTime, Trace, Workload};
+use crate::model::{Lever, PastUsage, Run, Scenario, Seconds, SimTime, Trace, Workload};
 use crate::sched::Mode;
 
 /// Runs from this one on are kept back, to confirm a winner.
@@ -36,6 +36,10 @@ pub struct Variant {
 impl Variant {
     pub fn of(settings: impl IntoIterator<Item = String>) -> Self {
         Self { settings: settings.into_iter().collect(), ..Self::default() }
+    }
+
+    pub fn with_levers(&self, levers: &[Lever]) -> Self {
+        self.with(levers.iter().flat_map(|lever| lever.settings.clone()))
     }
 
     pub fn with(&self, settings: impl IntoIterator<Item = String>) -> Self {

@@ -73,10 +73,6 @@ pub struct Tuning {
     pub new_cards: Vec<(String, Vec<Option<Estimate>>)>,
 }
 
-fn variant(part: &Variant, levers: &[Lever]) -> Variant {
-    part.with(levers.iter().flat_map(|lever| lever.settings.clone()))
-}
-
 struct Tuner<'a, 'b> {
     bench: &'a mut Bench<'b>,
     aim: Aim,
@@ -88,7 +84,7 @@ struct Tuner<'a, 'b> {
 
 impl Tuner<'_, '_> {
     fn measure(&mut self, options: &[Vec<Lever>], runs: u32) -> Loaded<Vec<Scores>> {
-        let variants: Vec<_> = options.iter().map(|levers| variant(&self.training, levers)).collect();
+        let variants: Vec<_> = options.iter().map(|levers| self.training.with_levers(levers)).collect();
         self.bench.measure(&variants, 0..runs)
     }
 
@@ -164,7 +160,7 @@ pub fn tune(bench: &mut Bench, aim: Aim, runs: u32, also: [bool; 2]) -> Loaded<T
             .map(|lever| [&before[..], &[lever]].concat())
             .chain([found[..count].to_vec()])
         {
-            let scores = bench.measure_one(&variant(&held_back, &levers), fresh.clone())?;
+            let scores = bench.measure_one(&held_back.with_levers(&levers), fresh.clone())?;
             if aim.is_gain(&scores, &proposed) && is_acceptable(&scores, &present) {
                 (chosen, proposed) = (levers, scores);
             }
@@ -182,7 +178,7 @@ pub fn tune(bench: &mut Bench, aim: Aim, runs: u32, also: [bool; 2]) -> Loaded<T
     lives.sort();
     lives.dedup();
     for life in lives {
-        let own = variant(&held_back, &chosen).with([format!("PriorityDecayHalfLife={}", life.0 / 60)]);
+        let own = held_back.with_levers(&chosen).with([format!("PriorityDecayHalfLife={}", life.0 / 60)]);
         half_lives.push((
             life,
             (life * 2 <= history || life == present_life).then(|| bench.measure_one(&own, few.clone())).transpose()?,
@@ -190,7 +186,7 @@ pub fn tune(bench: &mut Bench, aim: Aim, runs: u32, also: [bool; 2]) -> Loaded<T
     }
     let (mut transition, mut new_cards) = (None, Vec::new());
     if !chosen.is_empty() {
-        let both = [held_back.clone(), variant(&held_back, &chosen)];
+        let both = [held_back.clone(), held_back.with_levers(&chosen)];
         let later = both.clone().map(|own| Variant { after: Some(training.settings.clone()), ..own });
         transition = bench.measure(&later, few.clone())?.try_into().ok();
         let cluster = &scenario.site.cluster;

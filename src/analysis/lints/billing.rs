@@ -21,16 +21,12 @@ pub struct Bill {
     pub billing: f64,
 }
 
-pub(super) fn types_in(site: &Site, partition: &Partition) -> BTreeSet<GpuTypeId> {
-    partition.nodes.iter().flat_map(|node| &site.cluster.nodes[node].layout.by_type).map(|&(kind, _)| kind).collect()
-}
-
 /// One core, one device of each type, all those of a node, and one shard, each with the partition's defaults.
 fn bills_in(site: &Site, id: PartitionId, quoter: &mut Quoter) -> Vec<Bill> {
     let partition = &site.partitions[id];
     let nodes = || partition.nodes.iter().map(|node| &site.cluster.nodes[node]);
     let mut wanted = vec![];
-    for kind in types_in(site, partition) {
+    for kind in site.gpu_types_in(partition) {
         let gpu_type = &site.cluster.gpu_types[kind];
         let name = Some(gpu_type.name.clone()).filter(|name| !name.is_empty());
         let on_nodes = nodes().flat_map(|node| &node.layout.by_type).filter(|(own, _)| *own == kind);
@@ -165,7 +161,7 @@ impl<'a> Linter<'a> {
 
     fn types_and_shares(&mut self, id: PartitionId, partition: &'a Partition) {
         let (site, name) = (self.site, &partition.name);
-        let (weights, types, all) = (Weights(site, partition), types_in(site, partition), &site.cluster.gpu_types);
+        let (weights, types, all) = (Weights(site, partition), site.gpu_types_in(partition), &site.cluster.gpu_types);
         let untyped = weights.of_gres("gpu", None);
         if types.iter().all(|&kind| weights.of_device(kind) == 0.0) {
             return;

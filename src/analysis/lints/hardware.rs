@@ -1,6 +1,5 @@
 //! Defaults that strand cards, and MIG: L13, L14, L18, L22 and L23.
 
-use super::billing::types_in;
 use super::{Jobs, Linter, Place, at};
 use crate::model::{Exclusive, GpuFilter, LimitKind, Memory, NodeId, Partition, PartitionId, Qos, Tres};
 
@@ -110,7 +109,7 @@ impl<'a> Linter<'a> {
     }
 
     fn cards_beside_slices(&mut self, id: PartitionId, partition: &Partition) {
-        let (all, types) = (&self.site.cluster.gpu_types, types_in(self.site, partition));
+        let (all, types) = (&self.site.cluster.gpu_types, self.site.gpu_types_in(partition));
         let slice = types.iter().map(|&kind| &all[kind]).find(|kind| kind.is_slice);
         if let Some(slice) =
             slice.filter(|_| types.iter().any(|&kind| !all[kind].is_slice) && !self.has_rule_for(GpuFilter::Untyped))

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use super::Slurm;
 use super::queue::Entry;
 use super::shapes::ShapeId;
-use crate::model::{IdVec, NodeId, NodeSet, PartitionId, Seconds, SimTime, Site};
+use crate::model::{NodeId, NodeSet, PartitionId, Seconds, SimTime};
 
 /// Entries of one shape and limit that might start now.
 struct Hopeful {
@@ -135,19 +135,4 @@ impl Slurm<'_> {
             None => {}
         }
     }
-}
-
-pub fn islands(site: &Site) -> IdVec<PartitionId, PartitionId> {
-    let mut islands: IdVec<PartitionId, PartitionId> = site.partitions.ids().collect();
-    for (id, partition) in site.partitions.entries() {
-        for (other, _) in
-            site.partitions.entries().filter(|&(other, known)| other < id && known.nodes.meets(&partition.nodes))
-        {
-            let (kept, merged) = (islands[other], islands[id]);
-            if kept != merged {
-                islands.iter_mut().filter(|island| **island == merged).for_each(|island| *island = kept);
-            }
-        }
-    }
-    islands
 }

@@ -107,7 +107,7 @@ impl<'a> Slurm<'a> {
             forecaster: Forecaster::new(site, clock),
             plan: Plan::new(site, clock),
             trails: Trails::default(),
-            islands: hopefuls::islands(site),
+            islands: site.islands(),
             job_count: 0,
             reasons: mode.reasons.then(|| Reasons::new(&site.cluster)),
             watch: mode.watch.map(Watch::new),

@@ -35,13 +35,9 @@ pub struct Search<'a, 'b> {
     pub judged: Vec<Judged>,
 }
 
-fn variant_of(hardware: &Variant, policy: &[Lever]) -> Variant {
-    hardware.with(policy.iter().flat_map(|lever| lever.settings.clone()))
-}
-
 impl Search<'_, '_> {
     pub fn at_policy(&mut self, basket: &Basket, policy: Vec<Lever>, demand: f64) -> Loaded<Judged> {
-        let variant = self.space.hardware(&self.space.totals(basket)).map(|hardware| variant_of(&hardware, &policy));
+        let variant = self.space.hardware(&self.space.totals(basket)).map(|hardware| hardware.with_levers(&policy));
         let raced = variant
             .as_ref()
             .map(|own| self.judge.race(self.bench, &self.judge.at_demand(own, demand), 0, self.judge.runs));
@@ -68,7 +64,7 @@ impl Search<'_, '_> {
         while !best.keeps {
             policies.insert(0, best.policy.clone());
             let variants: Vec<_> =
-                policies.iter().map(|own| self.judge.at_demand(&variant_of(&hardware, own), demand)).collect();
+                policies.iter().map(|own| self.judge.at_demand(&hardware.with_levers(own), demand)).collect();
             // One seed shows a policy that is far off, and a purchase that no policy will save.
             let runs = if best.shortfall > 0.3 { 1 } else { SCREENING_RUNS.min(self.judge.runs) };
             let shortfalls: Vec<_> =
@@ -214,7 +210,7 @@ impl Search<'_, '_> {
             };
             let policies = self.space.levers(basket).iter().fold(vec![Vec::new()], extended);
             let Some(hardware) = self.space.hardware(&self.space.totals(basket)) else { continue };
-            let variants: Vec<_> = policies.iter().map(|policy| variant_of(&hardware, policy)).collect();
+            let variants: Vec<_> = policies.iter().map(|policy| hardware.with_levers(policy)).collect();
             let all = self.bench.measure(&variants, 0..self.judge.runs)?.into_iter().zip(policies).zip(variants).map(
                 |((scores, policy), variant)| {
                     let shortfall = self.judge.shortfall(&scores);
