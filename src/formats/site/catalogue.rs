@@ -155,6 +155,36 @@ mod tests {
         assert!(["l40s", "l4", "rtx_pro_4000", "rtx_pro_2000"].iter().all(|model| card(model).mig.is_empty()));
     }
 
+    /// The slots that each set of these placements takes, if none of the set overlap.
+    fn placed_layouts(placements: &[u64]) -> Vec<u64> {
+        placements.iter().fold(vec![0], |layouts, placement| {
+            let with_it = layouts.iter().filter(|&taken| taken & placement == 0).map(|taken| taken | placement);
+            layouts.iter().copied().chain(with_it).collect()
+        })
+    }
+
+    #[test]
+    fn the_cards_have_as_many_placed_and_full_layouts_as_nvidias_placements_allow() {
+        let cards = cards(None).unwrap();
+        for (model, without, expected) in
+            [("h200_nvl", "1g.35gb", [298, 19, 12]), ("h200_nvl", "", [723, 78, 28]), ("rtx_pro_6000", "", [26, 5, 4])]
+        {
+            let card = &cards[card_named(&cards, model).unwrap()];
+            let profiles: Vec<_> = card.mig.iter().filter(|profile| profile.name != without).collect();
+            let placements: Vec<u64> = profiles
+                .iter()
+                .flat_map(|own| own.starts.iter().map(|start| ((1 << own.slots) - 1) << start))
+                .collect();
+            let (layouts, mixes) = (placed_layouts(&placements), mixes(card, &profiles));
+            let full = layouts.iter().filter(|&taken| placements.iter().all(|placement| taken & placement != 0));
+            let extends = |mix: &Vec<u32>, other: &Vec<u32>| {
+                other != mix && mix.iter().zip(other).all(|(own, other)| own <= other)
+            };
+            let largest = mixes.iter().filter(|mix| !mixes.iter().any(|other| extends(mix, other)));
+            assert_eq!([layouts.len(), full.count(), largest.count()], expected, "{model}");
+        }
+    }
+
     #[test]
     fn a_sites_gpu_types_find_their_cards() {
         let cards = cards(None).unwrap();
