@@ -2,7 +2,9 @@
 
 use smallvec::SmallVec;
 
-use crate::model::{Binding, DeviceSet, GpuTypeId, Memory, Node, NodeRange, NodeSet, PartitionId, ShareKind, UserId};
+use crate::model::{
+    Binding, DeviceSet, GpuTypeId, Memory, MiB, Node, NodeRange, NodeSet, PartitionId, ShareKind, UserId,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Demand {
@@ -107,6 +109,33 @@ pub struct Manner {
 }
 
 impl Demand {
+    /// One task on one of these nodes, on any socket. It may take no core and no memory.
+    pub fn of_one_task(allowed: NodeSet, cpus: u32, memory: MiB) -> Self {
+        Self {
+            allowed,
+            alike: Vec::new(),
+            required: None,
+            nodes: NodeRange::exactly(1),
+            nodes_wanted: 1,
+            tasks: None,
+            tasks_per_node: Some(1),
+            cpus_per_task: cpus,
+            cpus_per_gpu: None,
+            min_cpus_per_node: 0,
+            memory: if memory.0 == 0 { Memory::PerCpu(memory) } else { Memory::PerNode(memory) },
+            holds_memory: true,
+            gpus: None,
+            other_gpus: Vec::new(),
+            shares: None,
+            counted: Vec::new(),
+            tenancy: Tenancy::Shared,
+            binding: Some(Binding::Disable),
+            cpu_cap: None,
+            strategy: Strategy::FirstFit,
+            manner: Manner::default(),
+        }
+    }
+
     pub fn least_tasks(&self) -> u32 {
         self.tasks_per_node.unwrap_or(1)
     }

@@ -17,5 +17,5 @@ mod shortage;
 pub use demand::*;
 pub use node_state::{Allocation, Grant, NodeState};
 pub use offer::has_room;
-pub use placer::Placer;
+pub use placer::{Placer, place_on};
 pub use shortage::{gpus_needed_and_free, shortage};

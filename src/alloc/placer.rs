@@ -3,7 +3,7 @@
 use super::choose::choose;
 use super::grant::grants;
 use super::offer::{Offer, offer, offers_are_equal};
-use super::{Allocation, Demand, NodeState, Strategy, equals};
+use super::{Allocation, Demand, Grant, NodeState, Strategy, equals};
 use crate::model::{Cluster, NodeId, NodeSet};
 
 /// Keeps its buffers between calls, since a long run places jobs many millions of times.
@@ -162,4 +162,9 @@ impl<'a> Placer<'a> {
         }
         false
     }
+}
+
+/// What a job of one node would get on this one.
+pub fn place_on(cluster: &Cluster, demand: &Demand, node: NodeId, state: &NodeState) -> Option<Grant> {
+    grants(cluster, demand, &[offer(demand, node, &cluster.nodes[node], state, false)?], |_| state).pop()
 }

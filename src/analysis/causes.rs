@@ -53,8 +53,12 @@ impl WaitCauses {
         let mut sums = Self { capacity: 0.0, policy: 0.0, stranding: 0.0, causes: Vec::new() };
         for row in &causes {
             *match row.of {
-                Cause::Priority | Cause::NoFreeCard | Cause::NoFreeCores | Cause::NodesDown => &mut sums.capacity,
-                Cause::StrandedByCores | Cause::StrandedByMemory | Cause::Fragmentation => &mut sums.stranding,
+                Cause::Priority | Cause::NoFreeCard | Cause::NoFreeCores | Cause::NodesDown | Cause::NoQuotaOrRoom => {
+                    &mut sums.capacity
+                }
+                Cause::StrandedByCores | Cause::StrandedByMemory | Cause::Fragmentation | Cause::BackOff => {
+                    &mut sums.stranding
+                }
                 _ => &mut sums.policy,
             } += row.share;
         }

@@ -13,6 +13,7 @@ mod hardware;
 pub mod lints;
 mod live;
 mod promises;
+mod quotas;
 mod score;
 mod shares;
 mod speeds;
@@ -35,6 +36,7 @@ pub use self::gpu_hours::GpuHours;
 pub use self::groups::GroupFigures;
 pub use self::hardware::HardwareUse;
 pub use self::live::LiveFigures;
+pub use self::quotas::{KueueFigures, QueueFigures, QuotaUse};
 pub use self::score::Score;
 pub use self::shares::AccountFigures;
 pub use self::speeds::SpeedRow;
@@ -74,6 +76,8 @@ pub struct Figures {
     /// Steps that were refused, or that their job did not outlive.
     pub steps_not_started: usize,
     pub quirks: BTreeMap<&'static str, u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kueue: Option<KueueFigures>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -124,6 +128,7 @@ impl Figures {
             accounts: shares::by_account(run, window),
             sizes: waits::by_size(run, window),
             never_ran: by_name,
+            kueue: KueueFigures::of(run, window, in_detail),
             steps_not_started: run.ledger.steps.iter().filter(|step| step.tasks.is_empty()).count(),
             quirks: run.ledger.quirks.iter().map(|(quirk, &jobs)| (quirk.name(), jobs)).collect(),
         }

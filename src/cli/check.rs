@@ -10,7 +10,8 @@ use crate::report::counted;
 
 pub const EXAMPLES: &str = "Examples:
   gresim check scenarios/lab.toml
-  gresim check --slurm traces/site --trace traces/site/sacct.txt";
+  gresim check --slurm traces/site --trace traces/site/sacct.txt
+  gresim check --kueue traces/kueue";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +26,7 @@ pub fn check(args: &Args) -> Loaded<String> {
     let input = args.work.load_over(Sources { is_lenient: true, ..Sources::default() })?;
     let site = &input.scenario.site;
     let load = match &input.scenario.workload {
-        Workload::Replay(trace) if !site.cluster.nodes.is_empty() => {
+        Workload::Replay(trace) if !site.cluster.nodes.is_empty() && site.kueue.is_none() => {
             let ledger = engine::run(site, trace, &mut SimulatedWorld::new(site, trace), Options::default());
             Some(Load::of(Run { site, trace, ledger: &ledger }))
         }

@@ -26,13 +26,16 @@ pub struct Common {
 
 /// What to run, and on what.
 #[derive(Args)]
-#[command(group(ArgGroup::new("input").required(true).multiple(true).args(["scenario", "slurm", "trace"])))]
+#[command(group(ArgGroup::new("input").required(true).multiple(true).args(["scenario", "slurm", "kueue", "trace"])))]
 pub struct Work {
     /// A scenario file
     scenario: Option<PathBuf>,
     /// A snapshot, or a folder with slurm.conf and, if the site has them, gres.conf, cgroup.conf, accounts.cfg and qos.txt
     #[arg(long, value_name = "DIR")]
     slurm: Option<PathBuf>,
+    /// Kueue's manifests, with any Nodes and Jobs: a YAML file, or a folder of them. It may be given more than once
+    #[arg(long, value_name = "PATH")]
+    kueue: Vec<PathBuf>,
     /// Jobs to replay: sacct output, SWF, a job list, gresim's own CSV or Parquet, or any table with a mapping. It may be gzipped [default: the Slurm folder's sacct.txt]
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
@@ -41,7 +44,7 @@ pub struct Work {
     /// Speeds that `live calibrate` measured. It may be given more than once
     #[arg(long, value_name = "FILE")]
     calibration: Vec<PathBuf>,
-    /// The scheduler [default: slurm, or easy for an SWF log alone]
+    /// The scheduler [default: slurm, kueue with manifests, or easy for an SWF log alone]
     #[arg(long, ignore_case = true, value_parser = SchedulerKind::NAMED.map(|(name, _)| name))]
     policy: Option<String>,
     /// The release to behave as, from 22.05 to 26.05 [default: that of the folder's config.txt, or 26.05]
@@ -80,6 +83,7 @@ impl Work {
         let sources = Sources {
             scenario,
             slurm: self.slurm.as_deref(),
+            kueue: &self.kueue,
             trace: self.trace.as_deref().or(own_trace.as_deref()),
             calibrations: &self.calibration,
             ..base

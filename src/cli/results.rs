@@ -42,6 +42,9 @@ impl<'a> Writer<'a> {
         if !run.ledger.delay_ranges.is_empty() {
             folder.add_table("causes.csv", |sheet| results::causes(run, sheet))?;
         }
+        if let Some(objects) = run.site.kueue.as_ref().filter(|_| page.is_some()) {
+            folder.add_table("admissions.csv", |sheet| results::admissions(run, objects, sheet))?;
+        }
         if let Some(name) = page {
             folder.add_text(name, &report::page(results).map_err(|error| unwritten(&error))?)?;
         }

@@ -18,6 +18,7 @@ pub const EXAMPLES: &str = "Examples:
   gresim run scenarios/lab.toml
   gresim run scenarios/lab.toml --set PriorityDecayHalfLife=14-0 --set nodes.small.count=2
   gresim run --slurm traces/site --trace traces/site/sacct.txt
+  gresim run --kueue traces/kueue
   gresim run --trace traces/small.swf --policy easy";
 
 /// A run shorter than this shows no progress bar.

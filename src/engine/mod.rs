@@ -228,6 +228,7 @@ impl<W: World> Engine<'_, W> {
                 ranges[job] = all.len() as u32..(all.len() + delays.len()) as u32;
                 all.extend(delays);
             }
+            Decision::Released(admission) => self.ledger.admissions.push(admission),
             Decision::Sighted(sighting) => self.ledger.sightings.push(sighting),
             Decision::Start(launch) => self.start(launch),
             Decision::Stop { job, at, overdue_after, outcome } => {

@@ -66,6 +66,7 @@ impl Input {
             .iter()
             .chain(self.written.section("nodes"))
             .find(names_it)
+            .or_else(|| self.written.get("kueue")?.get("Node")?.get(name))
             .unwrap_or(&self.written)
             .origin
     }

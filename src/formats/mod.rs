@@ -1,4 +1,4 @@
-//! Files to model and back: scenario TOML, Slurm folders, traces and run folders.
+//! Files to model and back: scenario TOML, Slurm folders, Kueue manifests, traces and run folders.
 
 mod base;
 mod calibration;
@@ -11,6 +11,7 @@ mod group_requests;
 mod hostlist;
 mod input;
 pub mod journal;
+pub mod kueue;
 pub mod live_results;
 pub mod mig_parted;
 mod moving;

@@ -192,6 +192,7 @@ impl Base {
         self.take_costs(&mut fields)?;
         offers.iter().try_for_each(|offer| self.add_offer(offer, &servers))?;
         self.fill_in(if self.has("trace") { "" } else { "make_do = true\nrun_times_on = 'h200_nvl'" })?;
+        self.fill_in(if self.has("kueue") { "kueue.quotas_follow_nodes = true" } else { "" })?;
         self.promise_something()?;
         let (scenario, owned) = (self.input(&[])?.scenario, fields.section("owned")?);
         if let Some(unknown) = owned.iter().find(|own| offers.iter().all(|offer| offer.key != own.key)) {

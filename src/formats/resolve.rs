@@ -8,7 +8,7 @@ use super::settings::{Fields, Setting};
 use super::site::{self, Member};
 use super::traces::{self, TraceFile};
 use super::values::{count, span};
-use super::{Fault, Loaded, Notes, calibration, classes, moving, people, questions, replay, rhythm};
+use super::{Fault, Loaded, Notes, calibration, classes, kueue, moving, people, questions, replay, rhythm};
 use crate::model::*;
 
 fn members_of(trace: &Trace) -> Vec<Member> {
@@ -35,7 +35,7 @@ pub(super) fn resolve(
     notes: &mut Notes,
 ) -> Loaded<(Scenario, Vec<RecordedShares>)> {
     let mut top = Fields::of(tree)?;
-    top.ignore(&["format", "trace", "extends", "slurm"]);
+    top.ignore(&["format", "trace", "job_manifests", "extends", "slurm"]);
     let name = top.text("name")?.unwrap_or_default();
     let seed = site::seed(&mut top)?;
     let runs = top.parse("runs", |text| count(text, 1..=10_000))?.unwrap_or(10);
@@ -73,6 +73,7 @@ pub(super) fn resolve(
     site::finish(top, notes)?;
     let mut moved = None;
     let groups = people::groups(tree, &mut site, (period.warmup + duration).min(Seconds::LONGEST))?;
+    kueue::set_slurm_aside(tree, &mut site, notes);
     let promises = questions::promises(&mut Fields::of(tree)?, &site, &groups)?;
     let recorded_shares = replay::add_past(tree, &mut site, file.as_mut(), notes)?;
     let workload = match file {
@@ -100,9 +101,13 @@ pub(super) fn resolve(
             }
         }
         None if groups.is_empty() && !notes.is_lenient => {
-            return Err(tree
-                .origin
-                .problem("there is no work to simulate", "add a [users] table, or give --trace FILE"));
+            let jobs = if site.kueue.is_some() {
+                " Jobs with the annotations gresim/submit and gresim/runtime, or"
+            } else {
+                ""
+            };
+            let fix = format!("add{jobs} a [users] table, or give --trace FILE");
+            return Err(tree.origin.problem("there is no work to simulate", fix));
         }
         None => Workload::Generate { source: Population::Groups(groups), duration, runs },
     };

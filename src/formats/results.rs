@@ -3,7 +3,9 @@
 use std::io;
 
 use super::sheet::{Cell, Sheet};
-use crate::model::{Cluster, Failure, Holding, IdVec, JobId, Run, SchedulerKind, SimTime};
+use crate::model::{Admission, Admitted, Cluster, Failure, Holding, IdVec, JobId, Kueue, Run, SchedulerKind, SimTime};
+
+const ADMISSION_COLUMNS: [&str; 4] = ["admitted", "flavors", "wait_for_quota", "wait_for_nodes"];
 
 pub(super) fn time(time: Option<SimTime>) -> Cell<'static> {
     Cell::Whole(time.map(|time| time.0))
@@ -25,7 +27,7 @@ pub(super) fn push_devices(text: &mut String, cluster: &Cluster, holdings: &[Hol
 
 pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
     let Run { site, trace, ledger } = run;
-    sheet.header(&[
+    let columns = [
         "id",
         "name",
         "user",
@@ -47,7 +49,9 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
         "attempts",
         "class",
         "failure",
-    ])?;
+    ];
+    let admitted = site.kueue.as_ref().map(|objects| (objects, ledger.admissions_by_job()));
+    sheet.header(&[&columns[..], if admitted.is_some() { &ADMISSION_COLUMNS[..] } else { &[] }].concat())?;
     let mut attempts: IdVec<JobId, u32> = ledger.jobs.map(|_| 0);
     ledger.attempts.iter().for_each(|attempt| attempts[attempt.job] += 1);
     let [mut nodes, mut gpus, mut listed] = [const { String::new() }; 3];
@@ -80,8 +84,9 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
             .map(|filing| site.accounts.qos[filing.qos].name.as_str());
         let total =
             |part: fn(&Holding) -> u64| Cell::Whole(attempt.map(|_| holdings.iter().map(part).sum::<u64>() as i64));
-        sheet.row(&[
-            Cell::Text(&trace.id_of(id)),
+        let label = trace.id_of(id);
+        let cells = [
+            Cell::Text(&label),
             Cell::Text(trace.name_of(id)),
             Cell::Text(&trace.users[job.ask.user]),
             Cell::Text(run.account_of(id)),
@@ -102,9 +107,46 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
             Cell::number(attempts[id]),
             Cell::Text(job.work.class.map_or("", |class| &trace.classes[class])),
             Cell::Text(attempt.and_then(|attempt| attempt.failure).map_or("", Failure::name)),
-        ])?;
+        ];
+        let Some((objects, Admitted { last, wait_for_nodes })) =
+            admitted.as_ref().map(|(objects, all)| (objects, all[id]))
+        else {
+            sheet.row(&cells)?;
+            continue;
+        };
+        let flavors = last.map(|last| flavors_of(objects, last)).unwrap_or_default();
+        let more = [
+            time(last.map(|last| last.during.start)),
+            Cell::Text(&flavors),
+            Cell::Whole(attempt.map(|attempt| (attempt.wait() - wait_for_nodes).0)),
+            Cell::Whole(attempt.map(|_| wait_for_nodes.0)),
+        ];
+        sheet.row(&[&cells[..], &more].concat())?;
     }
     Ok(())
+}
+
+fn flavors_of(objects: &Kueue, admission: &Admission) -> String {
+    let mut names: Vec<_> = admission.claims.iter().map(|&(pair, _)| objects.flavor_of(pair).name.as_str()).collect();
+    names.dedup();
+    names.join(",")
+}
+
+/// A row for each time that a job held quota, in the order in which they gave it back.
+pub fn admissions(Run { trace, ledger, .. }: Run, objects: &Kueue, sheet: &mut dyn Sheet) -> io::Result<()> {
+    sheet.header(&["id", "name", "queue", "flavors", "admitted", "released", "eviction", "evicted_by"])?;
+    ledger.admissions.iter().try_for_each(|own| {
+        sheet.row(&[
+            Cell::Text(&trace.id_of(own.job)),
+            Cell::Text(trace.name_of(own.job)),
+            Cell::Text(&objects.holders[own.queue].name),
+            Cell::Text(&flavors_of(objects, own)),
+            time(Some(own.during.start)),
+            time(Some(own.during.end)),
+            Cell::Text(&own.eviction.map(|(why, _)| format!("{why:?}")).unwrap_or_default()),
+            Cell::Text(&own.eviction.and_then(|(_, by)| by).map(|by| trace.id_of(by)).unwrap_or_default()),
+        ])
+    })
 }
 
 /// A row for each job and cause. A job's rows with `is_wait` 1 add up to its wait.

@@ -7,8 +7,8 @@ use super::resolve::resolve;
 use super::settings::{Fields, Setting, Value};
 use super::traces::{self, SwfHeader, TraceFile};
 use super::{
-    Additions, Fault, Input, Loaded, Notes, Origin, RowCounts, check_format, replay, site, slurm, text, toml_settings,
-    values,
+    Additions, Fault, Input, Loaded, Notes, Origin, RowCounts, check_format, kueue, replay, site, slurm, text,
+    toml_settings, values,
 };
 use crate::model::{Clock, Period, Site, Trace};
 
@@ -20,6 +20,8 @@ const MOST_SCENARIO_FILES: usize = 256;
 #[derive(Default)]
 pub struct Sources<'a> {
     pub slurm: Option<&'a Path>,
+    /// Files of manifests, or folders of them.
+    pub kueue: &'a [PathBuf],
     pub scenario: Option<&'a Path>,
     /// Stands for a scenario file that has not been written.
     pub scenario_text: Option<&'a str>,
@@ -42,6 +44,10 @@ pub fn load(sources: &Sources) -> Loaded<Input> {
 }
 
 pub(super) fn read_trace(tree: &Setting, notes: &mut Notes) -> Loaded<Option<TraceFile>> {
+    if let Some(files) = tree.get("job_manifests").filter(|_| tree.get("trace").is_none()) {
+        let paths = files.items().iter().map(|own| Ok(own.as_text()?.into())).collect::<Loaded<Vec<_>>>()?;
+        return traces::read_manifests(&paths, notes).map(Some);
+    }
     let path = tree.get("trace").map(Setting::as_text).transpose()?;
     path.as_ref().map(Path::new).map(|path| traces::read(path, &replay::reading(tree, path, notes)?, notes)).transpose()
 }
@@ -67,6 +73,7 @@ pub(super) fn complete(mut tree: Setting, mut file: Option<TraceFile>, mut notes
         .iter_mut()
         .filter(|own| own.is("partition") || own.is("users"))
         .for_each(Setting::spread_default);
+    kueue::add_qos(&mut tree);
     infer_qos(&mut tree, file.as_ref().map(|file| &file.trace), &mut notes);
     let resolved = toml_settings::write(&tree);
     let is_pool =
@@ -110,7 +117,8 @@ fn paths_of(table: &Setting, key: &str, resolve: impl Fn(&Setting) -> Loaded<Pat
 }
 
 pub(super) fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
-    let main = sources.scenario.or(sources.slurm).or(sources.trace).unwrap_or(Path::new("run"));
+    let manifests = sources.kueue.first().map(PathBuf::as_path);
+    let main = sources.scenario.or(sources.slurm).or(manifests).or(sources.trace).unwrap_or(Path::new("run"));
     let origin = Origin::file(main);
     let whole = main.canonicalize().unwrap_or(main.into());
     let file_name = whole.file_name().unwrap_or_default().to_string_lossy();
@@ -132,6 +140,14 @@ pub(super) fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
     }
     if let Some(text) = sources.scenario_text {
         tree.merge(toml_settings::parse(text, &origin)?);
+    }
+    if let Some(path) = manifests {
+        // They take the place of a scenario's own objects, and leave its other settings for Kueue.
+        let earlier = tree.entries_mut().iter_mut().filter(|own| own.is("kueue"));
+        earlier.for_each(|own| {
+            own.entries_mut().retain(|own| own.is("Node") || !kueue::KINDS.iter().any(|kind| own.is(kind)))
+        });
+        add_manifests(&mut tree, sources.kueue, &Origin::file(path), notes)?;
     }
     if let Some(path) = sources.trace {
         tree.put(Setting::text("trace", &path.to_string_lossy(), &Origin::named("--trace")));
@@ -164,8 +180,20 @@ pub(super) fn assign(tree: &mut Setting, assignment: &str, origin: &Origin) -> L
     if key.matches('.').count() > DEEPEST_EXTENSION {
         return Err(origin.problem("no setting lies that deep", "check the key"));
     }
-    tree.set(key.trim(), toml_settings::parse_value(value.trim(), origin)?, origin)
+    tree.set(&kueue::spell_out(tree, key.trim()), toml_settings::parse_value(value.trim(), origin)?, origin)
         .map_err(|fault| fault.at(origin))?;
+    Ok(())
+}
+
+/// Their Jobs are the work, unless a trace is named.
+fn add_manifests(tree: &mut Setting, paths: &[PathBuf], origin: &Origin, notes: &mut Notes) -> Loaded<()> {
+    let manifests = kueue::Manifests::read(paths, notes)?;
+    tree.put(manifests.settings(origin, notes)?);
+    tree.put(Setting::text("policy", "kueue", origin));
+    if manifests.has_timed_jobs() {
+        let whole = |path| Setting::text("", &std::path::absolute(path).unwrap_or_default().to_string_lossy(), origin);
+        tree.put(Setting::new("job_manifests", Value::List(paths.iter().map(whole).collect()), origin));
+    }
     Ok(())
 }
 
@@ -203,6 +231,14 @@ fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, n
     open.pop();
     if let Some(folder) = own.take("slurm") {
         tree.merge(slurm::read_folder(&beside(&folder)?, notes)?);
+    }
+    if let Some(mut table) = own.take("kueue") {
+        let files = if matches!(table.value, Value::Table(_)) { table.take("manifests") } else { Some(table.clone()) };
+        let paths = files.iter().flat_map(Setting::items).map(beside).collect::<Loaded<Vec<_>>>()?;
+        add_manifests(&mut tree, &paths, &table.origin, notes)?;
+        if matches!(table.value, Value::Table(_)) {
+            own.put(table);
+        }
     }
     if let Some(trace) = own.take("trace") {
         own.put(Setting::text("trace", &beside(&trace)?.to_string_lossy(), &trace.origin));
@@ -273,7 +309,7 @@ fn add_swf_machine(tree: &mut Setting, header: SwfHeader) -> Loaded<bool> {
 
 /// Where no file defines any QOS, each that the settings or the trace name is taken to exist, with no limits.
 fn infer_qos(tree: &mut Setting, trace: Option<&Trace>, notes: &mut Notes) {
-    if tree.section("qos").iter().any(|qos| !qos.inherited) {
+    if tree.section("qos").iter().any(|qos| !qos.inherited) || tree.get("kueue").is_some() {
         return;
     }
     let accounts = tree.section("account").iter().flat_map(|account| account.section("user").iter().chain([account]));

@@ -21,7 +21,11 @@ pub enum Value {
 }
 
 /// Tables whose keys are names that users choose.
-const NAMED_SECTIONS: [&str; 13] = [
+const NAMED_SECTIONS: [&str; 17] = [
+    "ClusterQueue",
+    "Cohort",
+    "LocalQueue",
+    "ResourceFlavor",
     "offer",
     "layouts",
     "partition",

@@ -26,6 +26,14 @@ pub enum Cause {
     NotReached,
     /// It was in the recorded queue when the replay began.
     BeforeReplay,
+    /// Nodes had room for it, and its queue had no quota left.
+    NoQuota,
+    NoQuotaOrRoom,
+    /// It had quota, behind a head that had none.
+    BehindHead,
+    VictimsLeaving,
+    /// Its pods had not found nodes in time, and it was kept out of its queue.
+    BackOff,
 }
 
 impl Cause {
@@ -55,6 +63,11 @@ impl Cause {
             Self::BackfillReservation => "backfill_reservation",
             Self::NotReached => "not_reached",
             Self::BeforeReplay => "before_replay",
+            Self::NoQuota => "no_quota",
+            Self::NoQuotaOrRoom => "no_quota_or_room",
+            Self::BehindHead => "behind_head",
+            Self::VictimsLeaving => "victims_leaving",
+            Self::BackOff => "back_off",
         }
     }
 

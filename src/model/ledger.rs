@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::{
-    AssociationId, AttemptId, Closure, Delay, DeviceSet, Failure, IdVec, JobId, MiB, NodeId, PartitionId, QosId, Quirk,
-    Reason, Seconds, Sighting, SimTime,
+    Admission, AssociationId, AttemptId, Closure, Delay, DeviceSet, Failure, IdVec, JobId, MiB, NodeId, PartitionId,
+    QosId, Quirk, Reason, Seconds, Sighting, SimTime,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +46,8 @@ pub struct Ledger {
     /// In order of start.
     pub attempts: IdVec<AttemptId, Attempt>,
     pub holdings: Vec<Holding>,
+    /// In order of their ends. Empty for a scheduler that admits and places a job in one step.
+    pub admissions: Vec<Admission>,
     pub steps: Vec<StepRun>,
     /// When Slurm cancelled each job that it did while the job was pending.
     pub cancellations: BTreeMap<JobId, SimTime>,
@@ -165,7 +167,26 @@ impl Attempt {
     }
 }
 
+/// A job's admissions, summed up.
+#[derive(Clone, Copy, Default)]
+pub struct Admitted<'a> {
+    pub last: Option<&'a Admission>,
+    /// The part of its last attempt's wait in which it held quota.
+    pub wait_for_nodes: Seconds,
+}
+
 impl Ledger {
+    pub fn admissions_by_job(&self) -> IdVec<JobId, Admitted<'_>> {
+        let mut all = self.jobs.map(|_| Admitted::default());
+        for admission @ Admission { job, during, .. } in &self.admissions {
+            let overlap =
+                |own: &Attempt| (during.end.min(own.start) - during.start.max(own.eligible)).max(Seconds::ZERO);
+            all[*job].wait_for_nodes += self.last_attempt(*job).map_or(Seconds::ZERO, overlap);
+            all[*job].last = Some(admission);
+        }
+        all
+    }
+
     pub fn holdings_of(&self, attempt: &Attempt) -> &[Holding] {
         &self.holdings[attempt.holdings.start as usize..attempt.holdings.end as usize]
     }

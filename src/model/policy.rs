@@ -36,10 +36,12 @@ pub enum SchedulerKind {
     Slurm,
     Fcfs,
     Easy,
+    Kueue,
 }
 
 impl SchedulerKind {
-    pub const NAMED: [(&'static str, Self); 3] = [("slurm", Self::Slurm), ("fcfs", Self::Fcfs), ("easy", Self::Easy)];
+    pub const NAMED: [(&'static str, Self); 4] =
+        [("slurm", Self::Slurm), ("fcfs", Self::Fcfs), ("easy", Self::Easy), ("kueue", Self::Kueue)];
 }
 
 /// SelectType and its parameters.

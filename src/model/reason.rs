@@ -47,6 +47,17 @@ pub enum Reason {
     Withdrawn,
     /// Its user's patience ran out.
     GaveUp,
+    // Under Kueue. These names are ours too.
+    Quota,
+    Unschedulable,
+    NoLocalQueue,
+    QueueInactive,
+    NamespaceMismatch,
+    ResourceNotCovered,
+    NoMatchingFlavor,
+    ExceedsQuota,
+    InvalidPriorityClass,
+    RequeueLimit,
     Limit(LimitOwner, LimitKind, TresKind),
 }
 

@@ -1,6 +1,6 @@
 //! What a job asks for, in sbatch's terms and before any default is applied.
 
-use super::{MiB, Seconds};
+use super::{MiB, Pods, Seconds};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Request {
@@ -14,6 +14,8 @@ pub struct Request {
     pub requeue: Option<bool>,
     pub kill_on_invalid_dependency: Option<bool>,
     pub resources: Resources,
+    /// From a Job manifest. Under Kueue they stand in place of `resources`.
+    pub pods: Option<Box<Pods>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{
-    Accounts, Attempt, ClassId, ClassNameId, Cluster, Costs, GpuTypeId, Group, IdVec, JobClass, JobId, Ledger, Move,
-    Operations, Outage, Outcome, Partition, PartitionId, PastUsage, Policy, Promise, Resampling, Reservation,
+    Accounts, Attempt, ClassId, ClassNameId, Cluster, Costs, GpuTypeId, Group, IdVec, JobClass, JobId, Kueue, Ledger,
+    Move, Operations, Outage, Outcome, Partition, PartitionId, PastUsage, Policy, Promise, Resampling, Reservation,
     ReservationId, Seconds, SimTime, SubmitRule, Trace, TresTable,
 };
 
@@ -55,6 +55,7 @@ pub struct Site {
     pub operations: Operations,
     pub costs: Costs,
     pub classes: IdVec<ClassId, JobClass>,
+    pub kueue: Option<Kueue>,
     pub past_usage: Option<PastUsage>,
     /// One node, always up, whose jobs ask only for a number of processors: the machine of an SWF log.
     pub is_processor_pool: bool,

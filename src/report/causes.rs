@@ -28,6 +28,11 @@ pub fn label(cause: Cause) -> String {
         Cause::BackfillReservation => "a backfill reservation",
         Cause::NotReached => "the next scheduler pass",
         Cause::BeforeReplay => "before the replay",
+        Cause::NoQuota => "no quota, with nodes free",
+        Cause::NoQuotaOrRoom => "no quota, and nodes full",
+        Cause::BehindHead => "a head that did not fit",
+        Cause::VictimsLeaving => "its victims stopping",
+        Cause::BackOff => "back-off after a timeout",
     }
     .into()
 }
@@ -36,7 +41,15 @@ pub fn capacity_or_policy(Results { runs, .. }: Results) -> Option<String> {
     let first = runs.first();
     let all = first.wait_causes.as_ref().filter(|all| !all.causes.is_empty())?;
     let is_policy = |row: &&CauseFigures| {
-        matches!(row.of, Cause::Limit(_) | Cause::Reservation | Cause::BackfillReservation | Cause::NotReached)
+        matches!(
+            row.of,
+            Cause::Limit(_)
+                | Cause::Reservation
+                | Cause::BackfillReservation
+                | Cause::NotReached
+                | Cause::NoQuota
+                | Cause::BehindHead
+        )
     };
     let rule = all.causes.iter().find(is_policy).map_or(String::new(), |row| format!(" (mostly {})", label(row.of)));
     let answer = match () {

@@ -1,6 +1,7 @@
 //! Charts as SVG text, drawn by plotters, which escapes every label.
 
 use plotters::coord::Shift;
+use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 
 use super::units::time_unit;
@@ -44,14 +45,19 @@ pub fn over_time(means: &[f64], bin: Seconds, capacity: Option<f64>, unit: &str)
     compared_over_time(means, &[], bin, capacity, unit)
 }
 
-/// With `others` as lines over the area of `means`, so that they differ on grey paper too.
-pub fn compared_over_time(means: &[f64], others: &[&[f64]], bin: Seconds, capacity: Option<f64>, unit: &str) -> Drawn {
-    let length = (bin.0 * means.len().max(1) as i64) as f64;
+type TimeChart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
+
+/// Axes for `bins` of time, with a line at `level`. `draw` is also given the width of a bin.
+fn time_chart(
+    (bins, bin): (usize, Seconds),
+    (highest, level): (f64, Option<f64>),
+    (height, unit): (u32, &str),
+    draw: impl FnOnce(&mut TimeChart, f64) -> Result<(), DrawingAreaErrorKind<std::io::Error>>,
+) -> Drawn {
+    let length = (bin.0 * bins.max(1) as i64) as f64;
     let (scale, time_name) = time_unit(length);
-    let (step, end) = (bin.0 as f64 / scale, length / scale);
-    let top =
-        means.iter().chain(others.iter().copied().flatten()).copied().fold(capacity.unwrap_or(1.0), f64::max) * 1.08;
-    svg(if others.is_empty() { 190 } else { 280 }, |area| {
+    let (end, top) = (length / scale, highest.max(level.filter(|&level| level > 0.0).unwrap_or(1.0)) * 1.08);
+    svg(height, |area| {
         let mut chart = ChartBuilder::on(area)
             .margin(8)
             .margin_right(18)
@@ -71,19 +77,49 @@ pub fn compared_over_time(means: &[f64], others: &[&[f64]], bin: Seconds, capaci
             .x_desc(format!("{time_name} from the start"))
             .y_desc(unit)
             .draw()?;
-        let steps = means
-            .iter()
-            .enumerate()
-            .flat_map(|(place, &mean)| [(place as f64 * step, mean), ((place + 1) as f64 * step, mean)]);
+        draw(&mut chart, bin.0 as f64 / scale)?;
+        chart.draw_series(level.map(|level| PathElement::new([(0.0, level), (end, level)], INK)))?;
+        Ok(())
+    })
+}
+
+fn steps(means: &[f64], step: f64) -> impl Iterator<Item = (f64, f64)> {
+    means
+        .iter()
+        .enumerate()
+        .flat_map(move |(place, &mean)| [(place as f64 * step, mean), ((place + 1) as f64 * step, mean)])
+}
+
+/// With `others` as lines over the area of `means`, so that they differ on grey paper too.
+pub fn compared_over_time(means: &[f64], others: &[&[f64]], bin: Seconds, capacity: Option<f64>, unit: &str) -> Drawn {
+    let highest = means.iter().chain(others.iter().copied().flatten()).copied().fold(0.0, f64::max);
+    let (height, opacity) = if others.is_empty() { (190, 0.75) } else { (280, 0.45) };
+    time_chart((means.len(), bin), (highest, capacity), (height, unit), |chart, step| {
         let colour = COLOURS[usize::from(capacity.is_none())];
-        chart.draw_series(AreaSeries::new(steps, 0.0, colour.mix(if others.is_empty() { 0.75 } else { 0.45 })))?;
+        chart.draw_series(AreaSeries::new(steps(means, step), 0.0, colour.mix(opacity)))?;
         for (other, colour) in others.iter().zip(&COLOURS[1..]) {
             let points = other.iter().enumerate().map(|(place, &mean)| ((place as f64 + 0.5) * step, mean));
             chart.draw_series(LineSeries::new(points, colour.stroke_width(2)))?;
         }
-        chart.draw_series(capacity.map(|level| PathElement::new([(0.0, level), (end, level)], INK)))?;
         Ok(())
     })
+}
+
+/// Each layer on top of those before it, with a line at `level`.
+pub fn stacked_over_time(layers: &[Vec<f64>; 3], bin: Seconds, level: f64, unit: &str) -> Drawn {
+    let top_of = |layer: usize| -> Vec<f64> {
+        (0..layers[0].len()).map(|place| layers[..=layer].iter().map(|own| own[place]).sum()).collect()
+    };
+    time_chart(
+        (layers[0].len(), bin),
+        (top_of(2).into_iter().fold(0.0, f64::max), Some(level)),
+        (190, unit),
+        |chart, step| {
+            (0..3).rev().try_for_each(|layer| {
+                chart.draw_series(AreaSeries::new(steps(&top_of(layer), step), 0.0, COLOURS[layer])).map(drop)
+            })
+        },
+    )
 }
 
 /// Each series with its colour, for the page.

@@ -52,7 +52,7 @@ impl<'a> Check<'a> {
             gpu_hours,
             origin: origin.clone(),
         };
-        let in_model = lints::find(site, &|path| input.written(path).0, load).into_iter().map(|found| {
+        let in_model = lints::find(&input.scenario, &|path| input.written(path).0, load).into_iter().map(|found| {
             let origin = match &found.place {
                 Place::Setting(path) => input.written(&path.iter().map(String::as_str).collect::<Vec<_>>()).1,
                 Place::Node(name) => input.node_origin(name),
@@ -70,7 +70,7 @@ impl<'a> Check<'a> {
         });
         let mut findings: Vec<_> = in_model.chain(in_text).collect();
         findings.sort_by_key(|finding| (finding.code.len(), finding.code));
-        Self { input, findings, bills: lints::typical_bills(site) }
+        Self { input, findings, bills: if site.kueue.is_some() { Vec::new() } else { lints::typical_bills(site) } }
     }
 
     fn keys(&self, standing: Standing) -> Vec<&'a str> {
@@ -154,6 +154,7 @@ impl<'a> Check<'a> {
             "unsupported": self.keys(Standing::Unsupported),
             "settings": settings.collect::<Vec<_>>(),
             "bills": self.bills,
+            "queues": site.kueue.as_ref().map(super::quotas::queues_json),
             "findings": self.findings,
             "trace": self.trace().map(|[jobs, with_gpus, gpus]| json!({ "jobs": jobs, "jobs_with_gpus": with_gpus, "gpus": gpus })),
             "trace_rows": self.input.rows,
@@ -167,18 +168,26 @@ impl<'a> Check<'a> {
         let unsupported: Vec<_> =
             input.notes.keys.values().filter(|listed| listed.standing == Standing::Unsupported).collect();
         let mut lines = vec![format!(
-            "{} has {}, {} and {} in {}. As Slurm {}: {}, {} not modelled.",
+            "{} has {}, {} and {} in {}. As {}: {}, {} not modelled.",
             input.scenario.name,
             counted(site.cluster.nodes.len() as u64, "node"),
             counted(self.cpus(), "CPU"),
             counted(site.cluster.usual_devices().count() as u64, "GPU"),
-            counted(site.partitions.len() as u64, "partition"),
-            site.policy.version,
+            match &site.kueue {
+                Some(objects) => counted(objects.queues().count() as u64, "ClusterQueue"),
+                None => counted(site.partitions.len() as u64, "partition"),
+            },
+            if site.kueue.is_some() { "Kueue v0.19".into() } else { format!("Slurm {}", site.policy.version) },
             counted(self.findings.len() as u64, "finding"),
             counted(unsupported.len() as u64, "setting"),
         )];
-        lines.extend(site.cluster.nodes.is_empty().then(|| {
-            "No node is defined. If nodes register at run time, save `scontrol show nodes` as nodes.txt.".into()
+        lines.extend(site.cluster.nodes.is_empty().then(|| match site.kueue {
+            Some(_) => {
+                "No node is defined. To run it, add the output of `kubectl get nodes -o yaml`, or a scenario.".into()
+            }
+            None => {
+                "No node is defined. If nodes register at run time, save `scontrol show nodes` as nodes.txt.".into()
+            }
         }));
         for same in self.findings.chunk_by(|a, b| a.code == b.code) {
             lines.push(String::new());
@@ -246,14 +255,22 @@ impl<'a> Check<'a> {
         let mut lines = vec![String::new()];
         lines.extend((!gres.is_empty()).then(|| {
             format!(
-                "GRES: {}.",
+                "{}: {}.",
+                if site.kueue.is_some() { "Devices" } else { "GRES" },
                 some_of(gres.iter().map(|(name, count)| format!("{} {name}", thousands(*count))), MOST_ROWS)
             )
         }));
-        for (header, mut rows) in [
-            (vec!["Partition", "Nodes", "GPUs", "Time limit"], partitions.collect::<Vec<_>>()),
-            (vec!["Partition", "With its defaults, a request for", "CPUs", "GiB", "Is billed"], bills.collect()),
-        ] {
+        let tables = match &site.kueue {
+            Some(objects) => vec![super::quotas::quota_table(objects)],
+            None => vec![
+                Table { header: vec!["Partition", "Nodes", "GPUs", "Time limit"], rows: partitions.collect() },
+                Table {
+                    header: vec!["Partition", "With its defaults, a request for", "CPUs", "GiB", "Is billed"],
+                    rows: bills.collect(),
+                },
+            ],
+        };
+        for Table { header, mut rows } in tables {
             let more = rows.len().saturating_sub(MOST_ROWS);
             rows.truncate(MOST_ROWS);
             lines.extend(grid(Table { header, rows }, 30));

@@ -70,6 +70,9 @@ impl<'a> Explanation<'a> {
         let naming = |plain: &str, with_jobs: String| {
             if in_the_way.is_empty() { plain.into() } else { format!("{plain} {with_jobs}") }
         };
+        if let Some((plain, lead)) = super::quotas::telling(*cause).filter(|_| site.kueue.is_some()) {
+            return naming(plain, format!("{lead} {others}."));
+        }
         match cause {
             Cause::Limit(Reason::JobArrayTaskLimit) => naming(
                 "Its array had as many tasks running as it allows (JobArrayTaskLimit).",
@@ -133,6 +136,7 @@ impl<'a> Explanation<'a> {
                 naming("It would have fitted, but no scheduler pass had reached it.", format!("Ahead of it: {others}."))
             }
             Cause::BeforeReplay => "It was in the recorded queue.".into(),
+            other => label(*other),
         }
     }
 
@@ -233,10 +237,19 @@ impl<'a> Explanation<'a> {
                 )
             });
             let text = format!(
-                "It started on {}, ran for {}, and ended as {}.",
+                "It started on {}, ran for {}, and ended as {}{}.",
                 some_of(nodes, MOST_NAMED),
                 span(attempt.elapsed()),
-                attempt.outcome.name()
+                attempt.outcome.name(),
+                ledger
+                    .admissions
+                    .iter()
+                    .filter(|own| (own.job, own.during.end) == (self.job, attempt.end))
+                    .find_map(|own| {
+                        let (why, by) = own.eviction.filter(|_| attempt.outcome == Outcome::Preempted)?;
+                        Some(format!(" by {} ({why:?})", self.jobs(&[by?])))
+                    })
+                    .unwrap_or_default()
             );
             timeline.push((attempt.start, String::new(), text));
         }

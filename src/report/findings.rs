@@ -26,6 +26,7 @@ pub fn headline(results @ Results { runs, .. }: Results) -> Vec<String> {
         wait(runs.estimate(|figures| figures.wait_seconds.mean)),
         wait(runs.estimate(|figures| figures.wait_seconds.p95)),
     )];
+    sentences.extend(super::quotas::two_waits(results));
     sentences.extend(super::causes::capacity_or_policy(results));
     sentences.extend(super::causes::card_time(results));
     let p95_of = |size| runs.estimate(|figures| figures.sizes.iter().find(|own| own.size == size)?.wait_seconds.p95);
@@ -134,6 +135,7 @@ pub fn assumptions(Results { input, runs, live }: Results) -> Vec<String> {
         SchedulerKind::Slurm => {
             format!("Slurm {} (only 22.05 and 26.05 are checked against recordings)", policy.version)
         }
+        SchedulerKind::Kueue => "Kueue v0.19 (not checked against a running cluster)".into(),
         SchedulerKind::Fcfs => "FCFS, with no priorities or limits".into(),
         SchedulerKind::Easy => "EASY backfilling, with no priorities or limits".into(),
     };

@@ -13,6 +13,7 @@ mod layout;
 pub mod live;
 mod page;
 mod plots;
+mod quotas;
 mod speeds;
 pub mod studies;
 mod tables;

@@ -32,6 +32,7 @@ pub fn page(results: Results) -> Built<String> {
     let note = "GPU-hours are for one person. Unable jobs were refused, never started or failed for their devices. Slowdown is \
         run time against the stated one, from slower cards, slices, links and neighbours.";
     sections.extend(Section::of_table("Each group of users", note.into(), tables::groups(results)));
+    sections.extend(super::quotas::sections(results)?);
     sections.push(in_use(results, &timeline)?);
     sections.extend(each_device(results)?);
     sections.push(queue(results, &timeline)?);
@@ -59,7 +60,7 @@ pub fn page(results: Results) -> Built<String> {
     Ok(page.render()?)
 }
 
-fn in_first_run(results: Results) -> &'static str {
+pub(super) fn in_first_run(results: Results) -> &'static str {
     if results.runs.figures.len() > 1 { ", in the first run" } else { "" }
 }
 
@@ -233,8 +234,15 @@ fn shares(results: Results) -> Built<Section> {
         results,
         &[&|own| own.share_promised, &|own| own.share_received, &|own| own.share_received_while_contested],
     );
-    let note = "Promised follows the shares of the accounts that submitted work. Fair-share can act only while jobs wait, and \
-        an account that asks for less than its share receives less.";
+    let note = match results.input.scenario.site.kueue {
+        Some(_) => {
+            "Promised follows the nominal quotas of the queues that had work. Kueue bills nothing, so shares are of cards."
+        }
+        None => {
+            "Promised follows the shares of the accounts that submitted work. Fair-share can act only while jobs wait, and \
+            an account that asks for less than its share receives less."
+        }
+    };
     Ok(Section {
         title: "Share promised and received",
         note: format!("{note}{}", which_accounts(results)),

@@ -5,6 +5,7 @@
 
 mod classic;
 mod directory;
+mod kueue;
 mod quote;
 mod resolve;
 mod slurm;
@@ -13,10 +14,11 @@ mod usage;
 use smallvec::SmallVec;
 
 pub use self::directory::Directory;
+pub use self::kueue::{Prospect, potentials, prospect};
 pub use self::quote::{Quote, Quoter};
 use crate::model::{
-    Ask, Clock, Delay, Dependency, DeviceSet, Filing, Holding, JobId, NodeId, OutageKind, Outcome, Quirk, Reason,
-    Request, SchedulerKind, Sighting, SimTime, Site, Snapshot,
+    Admission, Ask, Clock, Delay, Dependency, DeviceSet, Filing, Holding, JobId, NodeId, OutageKind, Outcome, Quirk,
+    Reason, Request, SchedulerKind, Sighting, SimTime, Site, Snapshot,
 };
 
 /// How to schedule. No setting changes a start.
@@ -114,6 +116,8 @@ pub enum Decision {
         delays: SmallVec<[Delay; 4]>,
     },
     Sighted(Sighting),
+    /// A job has given up the quota with which it was admitted.
+    Released(Admission),
 }
 
 #[derive(Debug)]
@@ -148,9 +152,9 @@ pub trait Scheduler {
 }
 
 pub fn for_site(site: &Site, clock: Clock, mode: Mode) -> Box<dyn Scheduler + '_> {
-    match site.policy.scheduler {
-        SchedulerKind::Slurm => Box::new(slurm::Slurm::new(site, clock, mode)),
-        SchedulerKind::Fcfs => classic::scheduler(site, false, mode),
-        SchedulerKind::Easy => classic::scheduler(site, true, mode),
+    match (&site.kueue, site.policy.scheduler) {
+        (Some(objects), _) => Box::new(kueue::Controller::new(site, objects, mode)),
+        (_, SchedulerKind::Slurm) => Box::new(slurm::Slurm::new(site, clock, mode)),
+        (_, kind) => classic::scheduler(site, kind == SchedulerKind::Easy, mode),
     }
 }

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use crate::engine::{self, Options, SimulatedWorld};
 use crate::model::{
-    Ask, Attempt, Id, JobId, Ledger, Memory, MiB, NodeRange, PartitionId, Request, Seconds, SimTime, Site, Trace,
+    Ask, Attempt, Id, JobId, Ledger, Memory, MiB, NodeRange, PartitionId, Pods, Request, Seconds, SimTime, Site, Trace,
 };
 use crate::sched::{Mode, Quoter};
 
@@ -129,6 +129,29 @@ fn ladders(
         change(&mut variant.request);
         variant
     };
+    if let Some(pods) = &own.request.pods {
+        let with =
+            |change: &dyn Fn(&mut Pods)| edit(true, &|request| request.pods.iter_mut().for_each(|pods| change(pods)));
+        let mut ladders =
+            vec![Vec::from_iter((!pods.node_terms.is_empty()).then(|| with(&|pods| pods.node_terms.clear())))];
+        let classes =
+            site.kueue.iter().flat_map(|objects| &objects.priority_classes).filter(|class| !class.is_for_pods);
+        let others = classes.filter(|class| own.request.qos.as_ref() != Some(&class.name)).take(MOST_ALTERNATIVES);
+        ladders.extend(others.map(|class| vec![edit(false, &|request| request.qos = Some(class.name.clone()))]));
+        for (place, &(_, amount)) in pods.requests.iter().enumerate() {
+            ladders.push(
+                reductions(amount as u64)
+                    .into_iter()
+                    .map(|less| with(&|pods| pods.requests[place].1 = less as i64))
+                    .collect(),
+            );
+        }
+        ladders.push(
+            reductions(pods.count.into()).into_iter().map(|less| with(&|pods| pods.count = less as u32)).collect(),
+        );
+        ladders.retain(|ladder| !ladder.is_empty());
+        return ladders;
+    }
     let (resources, mut quoter) = (&own.request.resources, Quoter::new(site));
     let quote = quoter.of_request(&own.request);
     let listed = quote

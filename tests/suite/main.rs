@@ -8,8 +8,12 @@ mod decisions;
 mod docs;
 mod generator;
 mod history;
+mod kueue;
+mod kueue_cases;
+mod kueue_properties;
 #[cfg(target_os = "linux")]
 mod live;
+mod manifests;
 mod operations;
 mod outputs;
 mod people;

@@ -10,7 +10,7 @@ use crate::random_site::{CPUS, MEMORY_MIB, RandomSite, SHARDS_PER_CARD};
 use crate::support::{Desk, Row, number};
 
 /// `GRESIM_SEEDS=5000 cargo test --release properties` searches further.
-fn seeds(default: u64) -> impl ParallelIterator<Item = u64> {
+pub fn seeds(default: u64) -> impl ParallelIterator<Item = u64> {
     (0..std::env::var("GRESIM_SEEDS").map_or(default, |seeds| seeds.parse().unwrap())).into_par_iter()
 }
 

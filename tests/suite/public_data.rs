@@ -172,3 +172,31 @@ fn each_public_trace_converts_by_its_preset_and_the_two_richest_are_fitted_close
         }
     }
 }
+
+#[test]
+#[ignore = "needs GRESIM_DATA"]
+fn published_kueue_manifests_load_or_are_refused_as_their_sources_say() {
+    let desk = Desk::new();
+    let arguments = |name: &str| format!("check --kueue '{}'", data(&format!("kueue/{name}.yaml")).display());
+    assert!(desk.refuse(&arguments("borrowing-limit-invalid")).contains("`memory` is covered"));
+    for (name, queues, codes) in [
+        ("single-queue", 1, ""),
+        ("shared-credits", 1, ""),
+        ("admission-fair-sharing", 1, ""),
+        ("gpu-topology", 1, ""),
+        ("demo-cohorts", 4, "L20"),
+        ("lending-limit", 2, "K1 K1 L20 L20"),
+        ("cohort-quota", 1, "K1 K1"),
+        ("cohort-weights", 0, "K2"),
+        ("two-teams-gpu", 2, ""),
+        ("teams-with-spot", 3, "L20 L20"),
+        ("train-and-serve", 1, "K2"),
+    ] {
+        let check = desk.json(&arguments(name));
+        let found: Vec<_> =
+            check["findings"].as_array().unwrap().iter().map(|own| own["code"].as_str().unwrap()).collect();
+        assert_eq!((check["queues"].as_array().unwrap().len(), found.join(" ").as_str()), (queues, codes), "{name}");
+    }
+    let queues = desk.json(&arguments("lending-limit"))["queues"].clone();
+    assert_eq!([0, 1].map(|queue| &queues[queue]["quotas"][0]["can_reach"]), ["10", "21"]);
+}

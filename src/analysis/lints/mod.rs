@@ -2,6 +2,7 @@
 
 mod billing;
 mod hardware;
+mod kueue;
 mod limits;
 mod load;
 mod priority;
@@ -9,7 +10,7 @@ mod scheduling;
 
 pub use self::billing::{Bill, typical_bills};
 pub use self::load::{Jobs, Load};
-use crate::model::{Accounts, Node, Partition, Qos, QosId, Seconds, Site};
+use crate::model::{Accounts, Node, Partition, Qos, QosId, Scenario, Seconds, Site};
 
 /// Where a mistake is written.
 pub enum Place {
@@ -42,7 +43,11 @@ struct Linter<'a> {
 }
 
 /// `written` gives the text of a setting, since some mistakes are in how it is spelt.
-pub fn find(site: &Site, written: Written, load: Option<&Load>) -> Vec<Finding> {
+pub fn find(scenario: &Scenario, written: Written, load: Option<&Load>) -> Vec<Finding> {
+    let site = &scenario.site;
+    if let Some(objects) = &site.kueue {
+        return kueue::find(scenario, objects);
+    }
     let mut linter = Linter { site, written, load, findings: Vec::new() };
     linter.billing();
     linter.limits();

@@ -73,7 +73,9 @@ pub enum Command {
     },
 }
 
-const SLURM_FILES: [&str; 8] = [
+const QUOTA_SCRIPT: &str = "quotas.sh";
+const FILES_TO_INSTALL: [&str; 9] = [
+    QUOTA_SCRIPT,
     "slurm/reservations.sh",
     "slurm/slurm.conf",
     "slurm/gres.conf",
@@ -156,28 +158,52 @@ fn findings_in(files: &[(&str, String)]) -> Loaded<usize> {
 fn size(study: &Study, is_exhaustive: bool) -> Loaded<String> {
     let mut base = seeded(study.work.base(None)?, true)?;
     let (purchase, method) = (base.purchase()?, Method { stops_early: true, ..Method::default() });
-    study.carry_out(Plan { command: "size", bases: &[base], method, files: &SLURM_FILES, expected_runs: 40 }, |desk| {
-        let sizing = size::size(&mut desk.bench, &purchase, desk.runs, is_exhaustive)?;
-        let mut answer = studies::size::Request { sizing: &sizing, purchase: &purchase }.answer(desk.bench.used.len());
-        if let (Ok(answer), Some(winner)) = (&mut answer, sizing.winner.as_ref().and_then(|own| own.variant.as_ref())) {
-            answer.files = slurm_folder::files(&desk.bench.input(winner)?);
-            let doubt = if findings_in(&answer.files) == Ok(0) {
-                ""
-            } else {
-                " Run gresim check on it: some of the scenario's own settings need mending."
-            };
-            let has_layouts = answer.files.iter().any(|(name, _)| name.ends_with(".yaml"));
-            let boot =
-                if has_layouts { " Its mig-parted.yaml must be applied at every boot, before slurmd." } else { "" };
-            answer.findings.push(format!("To install it, start from the folder slurm.{boot}{doubt}"));
-        }
-        Ok(answer)
-    })
+    study.carry_out(
+        Plan { command: "size", bases: &[base], method, files: &FILES_TO_INSTALL, expected_runs: 40 },
+        |desk| {
+            let sizing = size::size(&mut desk.bench, &purchase, desk.runs, is_exhaustive)?;
+            let mut answer =
+                studies::size::Request { sizing: &sizing, purchase: &purchase }.answer(desk.bench.used.len());
+            if let (Ok(answer), Some(winner)) =
+                (&mut answer, sizing.winner.as_ref().and_then(|own| own.variant.as_ref()))
+            {
+                let input = desk.bench.input(winner)?;
+                if let Some(script) = formats::kueue::quota_script(&input) {
+                    answer.files = vec![(QUOTA_SCRIPT, script)];
+                    answer.findings.push(format!(
+                        "Quotas kept their proportions, and grew with the nodes. {QUOTA_SCRIPT} sets them."
+                    ));
+                    return Ok(Ok(std::mem::take(answer)));
+                }
+                answer.files = slurm_folder::files(&input);
+                let doubt = if findings_in(&answer.files) == Ok(0) {
+                    ""
+                } else {
+                    " Run gresim check on it: some of the scenario's own settings need mending."
+                };
+                let has_layouts = answer.files.iter().any(|(name, _)| name.ends_with(".yaml"));
+                let boot =
+                    if has_layouts { " Its mig-parted.yaml must be applied at every boot, before slurmd." } else { "" };
+                answer.findings.push(format!("To install it, start from the folder slurm.{boot}{doubt}"));
+            }
+            Ok(answer)
+        },
+    )
+}
+
+/// For a study of billing and fair-share, which Kueue has not.
+fn of_slurm(base: Base) -> Loaded<Base> {
+    let fix = "try its quotas and limits with gresim sweep --vary ClusterQueue.NAME.FLAVOR.RESOURCE.nominalQuota=2..8";
+    if base.has("kueue") {
+        Err(base.origin("kueue").problem("Kueue has no billing or half-life to study", fix))
+    } else {
+        Ok(base)
+    }
 }
 
 fn tune(study: &Study, aim: Aim, also: &[Extra]) -> Loaded<String> {
     let (bases, method) =
-        ([seeded(study.work.base(None)?, false)?], Method { with_fairness: true, ..Method::default() });
+        ([seeded(of_slurm(study.work.base(None)?)?, false)?], Method { with_fairness: true, ..Method::default() });
     let files = &["slurm.conf.patch", "settings.txt", "sacctmgr.sh", "sacctmgr-undo.sh"];
     let slurm_conf = bases[0].notes.files.iter().find(|path| path.ends_with("slurm.conf"));
     study.carry_out(Plan { command: "tune", bases: &bases, method, files, expected_runs: 20 }, |desk| {
@@ -194,7 +220,7 @@ fn tune(study: &Study, aim: Aim, also: &[Extra]) -> Loaded<String> {
 }
 
 fn shares(study: &Study) -> Loaded<String> {
-    let mut base = seeded(study.work.base(None)?, true)?;
+    let mut base = seeded(of_slurm(study.work.base(None)?)?, true)?;
     base.promise_something()?;
     let method = Method { stops_early: true, ..Method::default() };
     study.carry_out(Plan { command: "shares", bases: &[base], method, files: &[], expected_runs: 8 }, |desk| {

@@ -19,6 +19,9 @@ pub fn write_gres(request: &Request) -> String {
 
 /// One option to each word.
 pub fn write_all_options(request: &Request, time_limit: Option<Seconds>) -> Vec<String> {
+    if let Some(pods) = &request.pods {
+        return crate::formats::kueue::jobs::describe(request, pods);
+    }
     let own = [
         ("partition", request.partitions.join(",")),
         ("qos", request.qos.clone().unwrap_or_default()),

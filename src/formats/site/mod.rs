@@ -5,6 +5,7 @@ mod calendar;
 mod catalogue;
 mod costs;
 pub mod keys;
+mod kube_nodes;
 mod layouts;
 mod limits;
 mod node_groups;
@@ -22,7 +23,7 @@ pub use self::catalogue::{built_in_cards, card_named};
 pub use self::costs::money;
 pub use self::policy::slurm_version;
 use super::settings::{Fields, Setting};
-use super::{Dates, Fault, Loaded, Notes, Origin, Parsed, calibration, classes, hostlist};
+use super::{Dates, Fault, Loaded, Notes, Origin, Parsed, calibration, classes, hostlist, kueue};
 use crate::model::{CardId, Clock, Cluster, GpuType, GpuTypeId, Node, NodeSet, Site, natural_order};
 
 /// `members` are the users that a workload brings, who get associations if the settings give them none.
@@ -40,6 +41,7 @@ pub fn resolve(
     }
     node_groups::add(top.section("nodes")?, clock.monday_of(clock.start), &mut hardware, notes)?;
     slurm_nodes::add(top, &mut hardware, notes)?;
+    kube_nodes::add(top.table.get("kueue").map_or(&[], |own| own.section("Node")), &mut hardware, notes)?;
     let (mut cluster, names) = hardware.finish(top, notes)?;
     let network = top.parse("network_gbps", node_groups::network)?;
     cluster.nodes.iter_mut().for_each(|node| node.network_gbps = node.network_gbps.or(network));
@@ -71,6 +73,7 @@ pub fn resolve(
         submit_rules: Vec::new(),
         reservations: Default::default(),
         outages: Vec::new(),
+        kueue: None,
         past_usage: None,
         is_processor_pool: false,
     };
@@ -79,6 +82,7 @@ pub fn resolve(
     site.outages = calendar::outages(top.list("outage")?, &site.cluster, &names, (clock, dates))?;
     let seed = seed(top)?;
     operations::add(top, &mut site, &names, (clock, dates), seed)?;
+    kueue::resolve(top, &mut site, notes)?;
     ["gres", "qos", "account"]
         .iter()
         .filter_map(|key| top.table.get(key))
@@ -112,6 +116,7 @@ pub fn misspelt_section(top: &Setting) -> Option<super::Problem> {
         "failures",
         "costs",
         "calendar",
+        "kueue",
         "purchase",
         "offer",
         "promise",
@@ -170,10 +175,13 @@ impl Hardware {
             return Err(origin.problem(format!("node {} is defined twice", node.name), "give each node one definition"));
         }
         if self.nodes.is_empty() && !notes.is_lenient {
-            return Err(top.table.origin.problem(
-                "no node is defined",
-                "add a [nodes.NAME] table, NodeName lines in slurm.conf, or `scontrol show nodes` as nodes.txt",
-            ));
+            let fix = match top.table.get("kueue") {
+                Some(_) => {
+                    "add the output of `kubectl get nodes -o yaml` to the manifests, or a scenario with [nodes.NAME]"
+                }
+                None => "add a [nodes.NAME] table, NodeName lines in slurm.conf, or `scontrol show nodes` as nodes.txt",
+            };
+            return Err(top.table.origin.problem("no node is defined", fix));
         }
         self.cluster.nodes = self.nodes.into_iter().map(|(node, _)| node).collect();
         top.ignore(&["NodeSet"]);

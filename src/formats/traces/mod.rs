@@ -10,8 +10,9 @@ mod sacct;
 mod swf;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+pub use self::collector::trace_is_full;
 pub use self::mapped::settle_parts;
 pub use self::mapping::Mapping;
 pub use self::own::{COLUMNS, FIRST_COLUMNS};
@@ -20,7 +21,7 @@ pub use self::sacct::{EXPORT, refine_requests};
 use super::dates::Dates;
 use super::settings::Setting;
 use super::table::Source;
-use super::{Fault, Loaded, Notes, Origin, parquet, text};
+use super::{Fault, Loaded, Notes, Origin, kueue, parquet, text};
 use crate::model::{RequestId, SimTime, Trace};
 
 /// What became of a trace's rows.
@@ -33,7 +34,7 @@ pub struct RowCounts {
 }
 
 impl RowCounts {
-    fn leave_out(&mut self, reason: &'static str) {
+    pub(super) fn leave_out(&mut self, reason: &'static str) {
         *self.left_out.entry(reason).or_default() += 1;
     }
 }
@@ -76,7 +77,17 @@ pub struct SwfHeader {
     pub processors: Option<u32>,
 }
 
+pub fn read_manifests(paths: &[PathBuf], notes: &mut Notes) -> Loaded<TraceFile> {
+    let (trace, rows) = kueue::jobs::read(paths, notes)?;
+    let origin = Origin::file(paths.first().map_or(Path::new(""), |path| path));
+    let class_lines = vec![origin.clone(); trace.classes.len()];
+    usable(TraceFile { trace, rows, class_lines, ..TraceFile::default() }, &origin)
+}
+
 pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFile> {
+    if kueue::is_manifest(path) {
+        return read_manifests(&[path.into()], notes);
+    }
     notes.used(path);
     let source =
         if parquet::is_parquet(path) { parquet::as_table(path)? } else { Source::open(path, text::LARGEST_TRACE)? };
@@ -138,8 +149,11 @@ pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFi
             file.reservations = job_list::reservations(path, notes)?;
         }
     }
-    let jobs = &file.trace.jobs;
-    match jobs.last() {
+    usable(file, &origin)
+}
+
+fn usable(file: TraceFile, origin: &Origin) -> Loaded<TraceFile> {
+    match file.trace.jobs.last() {
         None => {
             let reasons: Vec<_> =
                 file.rows.left_out.iter().map(|(reason, rows)| format!("; {rows} {reason}")).collect();

@@ -88,6 +88,10 @@ impl Space<'_> {
         let present = || self.purchase.offers.iter().zip(&totals).filter(|&(_, &count)| count > 0);
         let lever = |label: String, settings: Vec<String>| Lever { label, settings };
         let mut lists: Vec<_> = present().map(|(offer, _)| offer.layouts.clone()).collect();
+        if self.scenario.site.kueue.is_some() {
+            // Reservations and caps are Slurm's.
+            return lists;
+        }
         let has_promise = |name: &str| self.scenario.promises.iter().any(|own| own.to == name);
         for course in self
             .scenario

@@ -1,0 +1,174 @@
+//! Job manifests as a trace.
+
+use std::path::PathBuf;
+
+use super::manifests::{Manifests, at, text_at};
+use super::words::{self, amounts, label_tests, labels, write_amount};
+use crate::formats::settings::Setting;
+use crate::formats::site::keys::unsupported;
+use crate::formats::traces::{RowCounts, trace_is_full};
+use crate::formats::values::{self, count, real};
+use crate::formats::{Dates, Loaded, Notes};
+use crate::model::*;
+
+const SUBMIT: [&str; 3] = ["metadata", "annotations", "gresim/submit"];
+const RUN_TIME: [&str; 3] = ["metadata", "annotations", "gresim/runtime"];
+const MOST_PODS: u32 = 100_000;
+
+pub(super) fn is_timed(job: &Setting) -> bool {
+    [&RUN_TIME[..], &SUBMIT, &["status", "completionTime"]].iter().any(|path| at(job, path).is_some())
+}
+
+/// In seconds, or with a unit.
+fn seconds(job: &Setting, path: &[&str]) -> Loaded<Option<Seconds>> {
+    let plain = |text: &str| real(text, 0.0..=(1u64 << 32) as f64).map(|seconds| Seconds(seconds.round() as i64));
+    at(job, path)
+        .map(|own| own.parse(|text| plain(text).or_else(|fault| values::span(text).map_err(|_| fault))))
+        .transpose()
+}
+
+/// When it was submitted and how long it runs: as annotated, or else as the cluster recorded it.
+fn times(job: &Setting) -> Loaded<(SimTime, Seconds)> {
+    let recorded =
+        |path: [&str; 2]| at(job, &path).map(|own| own.parse(|text| Dates::default().instant(text))).transpose();
+    let ran = recorded(["status", "completionTime"])?
+        .zip(recorded(["status", "startTime"])?)
+        .map(|(end, start)| Seconds(end - start));
+    let no_time =
+        || job.origin.problem("this Job does not say how long it runs", "add the annotation gresim/runtime: \"3600\"");
+    let run_time = seconds(job, &RUN_TIME)?.or(ran).ok_or_else(no_time)?;
+    let submit = seconds(job, &SUBMIT)?.map(|own| own.0).or(recorded(["metadata", "creationTimestamp"])?);
+    Ok((SimTime(submit.unwrap_or(0)), run_time.clamp(Seconds::ZERO, Seconds::LONGEST)))
+}
+
+/// A limit stands in for a missing request.
+fn container_requests(container: &Setting) -> Loaded<Requests> {
+    let mut requests = amounts(at(container, &["resources", "requests"]))?;
+    for (name, limit) in amounts(at(container, &["resources", "limits"]))? {
+        requests.extend(amount_of(&requests, &name).is_none().then_some((name, limit)));
+    }
+    Ok(requests)
+}
+
+/// Containers and sidecars add up. Other init containers run alone, so only the largest counts.
+fn pod_requests(spec: &Setting) -> Loaded<Requests> {
+    let mut total = Requests::new();
+    let is_sidecar = |own: &&Setting| own.get("restartPolicy").is_some();
+    for container in spec.section("containers").iter().chain(spec.section("initContainers").iter().filter(is_sidecar)) {
+        container_requests(container)?.iter().for_each(|(name, amount)| add_request(&mut total, name, *amount));
+    }
+    for container in spec.section("initContainers").iter().filter(|own| !is_sidecar(own)) {
+        for (name, amount) in container_requests(container)? {
+            let more = amount - amount_of(&total, &name).unwrap_or(0);
+            add_request(&mut total, &name, more.max(0));
+        }
+    }
+    amounts(spec.get("overhead"))?.iter().for_each(|(name, amount)| add_request(&mut total, name, *amount));
+    total.retain(|&(_, amount)| amount > 0);
+    total.sort();
+    Ok(total)
+}
+
+fn pods(job: &Setting, notes: &mut Notes) -> Loaded<Pods> {
+    let no_pod = || job.origin.problem("this Job has no pod", "add spec.template.spec.containers");
+    let template = at(job, &["spec", "template"]).ok_or_else(no_pod)?;
+    let spec = template.get("spec").filter(|spec| !spec.section("containers").is_empty()).ok_or_else(no_pod)?;
+    let number = |key| at(job, &["spec", key]).map(|own| own.parse(|text| count(text, 1..=MOST_PODS))).transpose();
+    let selector: Vec<_> = labels(spec.get("nodeSelector"))?.iter().map(LabelTest::equals).collect();
+    let affinity = at(spec, &["affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"]);
+    let terms = affinity.map_or(&[][..], |own| own.section("nodeSelectorTerms")).iter();
+    let mut node_terms =
+        terms.map(|term| Ok([label_tests(term)?, selector.clone()].concat())).collect::<Loaded<Vec<_>>>()?;
+    node_terms.extend((node_terms.is_empty() && !selector.is_empty()).then_some(selector));
+    let together = |how: &str| -> Loaded<_> {
+        let label = text_at(template, &["metadata", "annotations", &format!("kueue.x-k8s.io/podset-{how}-topology")])?;
+        Ok(label.map(|label| Together { label, is_required: how == "required" }))
+    };
+    for (setting, effect) in [
+        (at(job, &["metadata", "annotations", "kueue.x-k8s.io/job-min-parallelism"]), "a job is admitted whole"),
+        (at(spec, &["affinity", "podAffinity"]), "pods are placed without it"),
+        (at(spec, &["affinity", "podAntiAffinity"]), "pods are placed without it"),
+        (spec.get("topologySpreadConstraints"), "pods are placed without it"),
+        (spec.get("resourceClaims"), "such devices are not counted"),
+    ] {
+        setting.inspect(|own| unsupported(own, &own.key, effect, notes));
+    }
+    Ok(Pods {
+        count: number("parallelism")?.unwrap_or(1).min(number("completions")?.unwrap_or(MOST_PODS)),
+        requests: pod_requests(spec)?,
+        node_terms,
+        tolerations: words::tolerations(spec.get("tolerations"))?,
+        priority_class: text_at(spec, &["priorityClassName"])?,
+        together: together("required")?.or(together("preferred")?),
+    })
+}
+
+/// The same in Slurm's terms, as near as they come: a task for each pod.
+fn in_slurms_terms(pods: &Pods) -> Resources {
+    let whole =
+        |name, unit: Amount| amount_of(&pods.requests, name).map(|amount| (amount as u64).div_ceil(unit as u64));
+    let cpus = whole(CPU, MILLI).unwrap_or(1).min(1 << 24);
+    let gres = |(name, count): &(String, Amount)| {
+        let kind = name.trim_end_matches(SHARED_SUFFIX).strip_prefix(MIG_PREFIX).map(|own| own.replace("gb.", "gb+"));
+        let name = if name.ends_with(SHARED_SUFFIX) { "shard" } else { "gpu" };
+        let per = if pods.count > 1 { GresScope::Task } else { GresScope::Node };
+        GresRequest { name: name.into(), kind, per, count: *count as u64 }
+    };
+    Resources {
+        tasks: Some(pods.count),
+        cpus_per_task: Some(cpus as u32),
+        memory: Vec::from_iter(whole(MEMORY, BYTES_PER_MIB).map(|mib| Memory::PerCpu(MiB(mib.div_ceil(cpus))))),
+        gres: pods.requests.iter().filter(|(name, _)| is_gpu_resource(name)).map(gres).collect(),
+        ..Resources::default()
+    }
+}
+
+/// What a manifest asks for, a word for each part.
+pub fn describe(request: &Request, pods: &Pods) -> Vec<String> {
+    let amounts = pods.requests.iter().map(|(name, amount)| format!("{name}={}", write_amount(name, *amount)));
+    let others = [
+        (pods.count > 1).then(|| format!("parallelism={}", pods.count)),
+        (!pods.node_terms.is_empty()).then(|| "nodeSelector".into()),
+        request.qos.as_ref().map(|class| format!("priority-class={class}")),
+    ];
+    amounts.chain(others.into_iter().flatten()).collect()
+}
+
+pub fn read(paths: &[PathBuf], notes: &mut Notes) -> Loaded<(Trace, RowCounts)> {
+    let (manifests, mut builder, mut rows) =
+        (Manifests::read(paths, notes)?, TraceBuilder::default(), RowCounts::default());
+    let mut jobs = Vec::new();
+    for job in manifests.jobs() {
+        let name = text_at(job, &["metadata", "name"])?.or(text_at(job, &["metadata", "generateName"])?);
+        if is_timed(job) {
+            jobs.push((times(job)?, name.unwrap_or_default(), job));
+        } else {
+            rows.leave_out("Jobs without gresim/runtime");
+        }
+    }
+    // Kueue breaks ties by a random UID, for which the name stands.
+    jobs.sort_by(|a, b| (a.0.0, &a.1).cmp(&(b.0.0, &b.1)));
+    let start = jobs.first().map(|((submit, _), ..)| *submit).unwrap_or_default();
+    for ((submit, run_time), name, job) in jobs {
+        let label = |key: &str| text_at(job, &["metadata", "labels", &format!("kueue.x-k8s.io/{key}")]);
+        let (pods, namespace) =
+            (pods(job, notes)?, text_at(job, &["metadata", "namespace"])?.unwrap_or("default".into()));
+        let (qos, resources) = (label("priority-class")?, in_slurms_terms(&pods));
+        let limits =
+            [&["spec", "activeDeadlineSeconds"][..], &["metadata", "labels", "kueue.x-k8s.io/max-exec-time-seconds"]];
+        let ask = Ask {
+            user: builder.user(&namespace),
+            account: Some(builder.account(&format!("{namespace}/{}", label("queue-name")?.unwrap_or_default()))),
+            request: builder.request(&Request { qos, resources, pods: Some(Box::new(pods)), ..Request::default() }),
+            time_limit: seconds(job, limits[0])?.into_iter().chain(seconds(job, limits[1])?).min(),
+            conditions: None,
+        };
+        let class = text_at(job, &["metadata", "annotations", "gresim/class"])?.map(|name| builder.class(&name));
+        let work = Work { class, ..Work::fixed(run_time, Outcome::Completed) };
+        builder.push("", &name, submit, ask, work).ok_or_else(|| trace_is_full().at(&job.origin))?;
+        rows.used += 1;
+    }
+    // Small numbers count from the start of the run, and large ones are Unix times.
+    let start = if start - SimTime::default() > Seconds::YEAR { start } else { SimTime::default() };
+    Ok((builder.finish(Clock { start, ..Clock::default() }), rows))
+}

@@ -1,0 +1,219 @@
+//! Files of Kubernetes objects, many to a file or as `kubectl get -o yaml` prints them.
+
+use std::path::{Path, PathBuf};
+
+use rustc_hash::FxHashMap;
+
+use super::KINDS;
+use crate::formats::settings::{Fields, Setting};
+use crate::formats::site::keys::unsupported;
+use crate::formats::{Fault, Loaded, Notes, Origin, Standing, quoted, text, yaml};
+
+const KUEUE_GROUP: &str = "kueue.x-k8s.io";
+const VERSIONS: [&str; 3] = ["v1beta2", "v1beta1", "v1alpha1"];
+const CONFIGURATION_KEYS: [&str; 5] =
+    ["fairSharing", "waitForPodsReady", "resources", "admissionFairSharing", "featureGates"];
+const OTHER_WORK: &str = "Workload JobSet RayJob RayCluster RayService PyTorchJob TFJob MPIJob XGBoostJob JAXJob TrainJob \
+    AppWrapper CronJob Pod Deployment StatefulSet LeaderWorkerSet DaemonSet";
+const OTHER_RULES: &str =
+    "AdmissionCheck MultiKueueCluster MultiKueueConfig ProvisioningRequestConfig LimitRange ResourceQuota";
+
+#[derive(Default)]
+pub struct Manifests {
+    objects: Vec<Setting>,
+}
+
+pub fn is_manifest(path: &Path) -> bool {
+    let name = path.to_string_lossy().to_lowercase();
+    [".yaml", ".yml"].iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending))
+}
+
+pub(super) fn at<'a>(setting: &'a Setting, path: &[&str]) -> Option<&'a Setting> {
+    path.iter().try_fold(setting, |table, key| table.get(key))
+}
+
+pub(super) fn text_at(setting: &Setting, path: &[&str]) -> Loaded<Option<String>> {
+    at(setting, path).map(Setting::as_text).transpose()
+}
+
+fn kind_of(object: &Setting) -> String {
+    text_at(object, &["kind"]).ok().flatten().unwrap_or_default()
+}
+
+fn files_at(path: &Path) -> Loaded<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let entries = path.read_dir().map_err(|error| text::unreadable(&Origin::file(path), &error))?;
+    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(|file| is_manifest(file)).collect();
+    files.sort();
+    let none = || {
+        Origin::file(path).problem("it holds no .yaml or .yml file", "give the folder of the manifests, or one file")
+    };
+    if files.is_empty() { Err(none()) } else { Ok(files) }
+}
+
+impl Manifests {
+    /// Each path is a file, or a folder of them.
+    pub fn read(paths: &[PathBuf], notes: &mut Notes) -> Loaded<Self> {
+        let mut all = Self::default();
+        for file in paths.iter().map(|path| files_at(path)).collect::<Loaded<Vec<_>>>()?.concat() {
+            notes.used(&file);
+            yaml::documents(&text::read(&file)?, &Origin::file(&file))?.into_iter().try_for_each(|own| all.add(own))?;
+        }
+        Ok(all)
+    }
+
+    fn add(&mut self, mut object: Setting) -> Loaded<()> {
+        let kind = kind_of(&object);
+        if kind.is_empty() {
+            let fix =
+                "give manifests with apiVersion, kind and metadata, such as `kubectl get clusterqueues -o yaml` prints";
+            return Err(object.origin.problem("this is no Kubernetes object, for it has no `kind`", fix));
+        } else if kind.ends_with("List") {
+            let mut items = object.take("items").map(|mut own| std::mem::take(own.entries_mut())).unwrap_or_default();
+            return items.drain(..).try_for_each(|item| self.add(item));
+        }
+        let embedded = at(&object, &["data", "controller_manager_config.yaml"]).filter(|_| kind == "ConfigMap");
+        match embedded {
+            Some(file) => {
+                // Blank lines keep the numbers of the file around it.
+                let text = "\n".repeat(file.origin.line_number() as usize) + &file.as_text()?;
+                self.objects.extend(yaml::documents(&text, &file.origin)?);
+            }
+            None => self.objects.push(object),
+        }
+        Ok(())
+    }
+
+    pub(super) fn jobs(&self) -> impl Iterator<Item = &Setting> {
+        self.objects.iter().filter(|object| kind_of(object) == "Job")
+    }
+
+    pub fn has_timed_jobs(&self) -> bool {
+        self.jobs().any(super::jobs::is_timed)
+    }
+
+    /// The `kueue` table.
+    pub fn settings(&self, origin: &Origin, notes: &mut Notes) -> Loaded<Setting> {
+        let mut table = Setting::table("kueue", Vec::new(), origin);
+        let (mut sections, mut seen) = (KINDS.map(|_| Vec::new()), FxHashMap::default());
+        let has_timed_jobs = self.has_timed_jobs();
+        for object in &self.objects {
+            let (kind, origin) = (kind_of(object), &object.origin);
+            let is_among = |kinds: &str| kinds.split_whitespace().any(|own| own == kind);
+            let (listed, version) = (Setting::text(&kind, "", origin), kueue_version(object)?);
+            match (KINDS.iter().position(|own| own.eq_ignore_ascii_case(&kind)), kind.as_str(), version) {
+                (Some(place), ..) => {
+                    let own = named_object(object, KINDS[place], version)?;
+                    if let Some(first) = seen.insert((place, own.key.clone()), origin) {
+                        let cause = format!("{kind} {} is defined twice, first at {first}", quoted(&own.key));
+                        return Err(origin.problem(cause, "keep one of the two"));
+                    }
+                    sections[place].push(own);
+                }
+                (_, "Configuration", Some(version)) => table.merge(configuration(object, version)?),
+                (_, "ClusterPolicy", _) => at(object, &["spec", "mig", "strategy"])
+                    .into_iter()
+                    .for_each(|own| table.put(Setting { key: "mig_strategy".into(), ..own.clone() })),
+                (_, "Job", _) if has_timed_jobs => notes.list(&listed, Standing::Modelled, None),
+                (_, "Job", _) => {
+                    unsupported(&listed, "a Job without the annotation gresim/runtime", "it is left out", notes)
+                }
+                _ if is_among(OTHER_WORK) => unsupported(
+                    &listed,
+                    &format!("a {kind}"),
+                    "it is left out; write it as a Job with parallelism",
+                    notes,
+                ),
+                _ if is_among(OTHER_RULES) => unsupported(&listed, &format!("a {kind}"), "it holds no job back", notes),
+                (.., Some(_)) => return Err(Fault::unknown("kind", &kind, KINDS).at(origin)),
+                _ => notes.list(&listed, Standing::Irrelevant, None),
+            }
+        }
+        for (kind, objects) in KINDS.iter().zip(sections).filter(|(_, objects)| !objects.is_empty()) {
+            table.put(Setting::table(kind, objects, origin));
+        }
+        Ok(table)
+    }
+}
+
+/// `None` for an object that is not Kueue's own.
+fn kueue_version(object: &Setting) -> Loaded<Option<&'static str>> {
+    let Some(setting) = object.get("apiVersion") else {
+        return Err(object.origin.problem("`apiVersion` is missing", format!("add apiVersion: {KUEUE_GROUP}/v1beta2")));
+    };
+    setting.parse(|text| match text.split_once('/').filter(|(group, _)| group.ends_with(KUEUE_GROUP)) {
+        None => Ok(None),
+        Some((_, version)) => VERSIONS.into_iter().find(|own| *own == version).map(Some).ok_or_else(|| {
+            Fault::new(format!("{} is not a version that gresim reads", quoted(version)), "use v1beta2 or v1beta1")
+        }),
+    })
+}
+
+/// What the other version of the API spells otherwise, and this one refuses.
+fn refuse_other_spellings(spec: &Setting, kind: &str, version: &str) -> Loaded<()> {
+    let renamed: &[(&str, &str)] = match (kind, version) {
+        ("ClusterQueue", "v1beta2") => &[("cohort", "cohortName"), ("admissionChecks", "admissionChecksStrategy")],
+        ("ClusterQueue", _) => &[("cohortName", "cohort")],
+        ("Cohort", "v1alpha1") => &[("parentName", "parent")],
+        ("Cohort", _) => &[("parent", "parentName")],
+        _ => &[],
+    };
+    let is_old_word =
+        |own: &&Setting| version == "v1beta2" && own.as_text().is_ok_and(|text| text == "Borrow" || text == "Preempt");
+    let old_word = spec.section("flavorFungibility").iter().find(is_old_word).map(|own| (own, "MayStopSearch"));
+    match renamed.iter().find_map(|&(wrong, right)| Some((spec.get(wrong)?, right))).or(old_word) {
+        Some((wrong, right)) => Err(wrong.problem(format!("{version} does not spell it so"), format!("write {right}"))),
+        None => Ok(()),
+    }
+}
+
+/// Under its name, with only the fields that say what it is.
+fn named_object(object: &Setting, kind: &str, version: Option<&str>) -> Loaded<Setting> {
+    let no_name = || object.origin.problem(format!("this {kind} has no name"), "add metadata.name");
+    let mut name = text_at(object, &["metadata", "name"])?.filter(|name| !name.is_empty()).ok_or_else(no_name)?;
+    let is_header = |own: &Setting| ["apiVersion", "kind", "metadata", "status"].iter().any(|key| own.is(key));
+    let picked = |paths: &[&[&str]]| paths.iter().filter_map(|path| at(object, path)).cloned().collect();
+    let entries = match kind {
+        "Namespace" => picked(&[&["metadata", "labels"]]),
+        "Node" => {
+            let amounts = at(object, &["status", "allocatable"]).or(at(object, &["status", "capacity"]));
+            let amounts = amounts.map(|own| Setting { key: "allocatable".into(), ..own.clone() });
+            [
+                picked(&[&["metadata", "labels"], &["spec", "taints"], &["spec", "unschedulable"]]),
+                Vec::from_iter(amounts),
+            ]
+            .concat()
+        }
+        "PriorityClass" | "WorkloadPriorityClass" => {
+            object.entries().iter().filter(|own| !is_header(own)).cloned().collect()
+        }
+        _ => {
+            let mut fields = Fields::of(object)?;
+            let spec = fields.get("spec").map(Fields::of).transpose()?.map(|spec| spec.table);
+            fields.finish_except(is_header)?;
+            spec.zip(version).map(|(spec, version)| refuse_other_spellings(spec, kind, version)).transpose()?;
+            spec.map_or(Vec::new(), |spec| spec.entries().to_vec())
+        }
+    };
+    if kind == "LocalQueue" {
+        name = format!("{}/{name}", text_at(object, &["metadata", "namespace"])?.unwrap_or("default".into()));
+    }
+    Ok(Setting::table(&name, entries, &object.origin))
+}
+
+/// In v1beta2 a feature is on if it is there, and before that only with `enable`.
+fn configuration(object: &Setting, version: &str) -> Loaded<Setting> {
+    let mut entries: Vec<_> = CONFIGURATION_KEYS.iter().filter_map(|key| object.get(key)).cloned().collect();
+    for feature in entries.iter_mut().filter(|own| own.is("fairSharing") || own.is("waitForPodsReady")) {
+        Fields::of(feature)?;
+        if version != "v1beta2" && feature.get("enable").is_none() {
+            feature.put(Setting::text("enable", "false", &feature.origin.clone()));
+        } else if version == "v1beta2" && feature.is("fairSharing") && feature.get("preemptionStrategies").is_none() {
+            let fix = "add preemptionStrategies: [LessThanOrEqualToFinalShare, LessThanInitialShare]";
+            return Err(feature.problem("v1beta2 requires its strategies", fix));
+        }
+    }
+    Ok(Setting::table("kueue", entries, &object.origin))
+}

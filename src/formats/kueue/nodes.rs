@@ -1,0 +1,115 @@
+//! Nodes as Kubernetes sees them: labels, taints, and their devices under the GPU Operator's names.
+
+use rustc_hash::FxHashMap;
+
+use super::words::{amounts, labels, taints};
+use crate::formats::settings::{Fields, Setting};
+use crate::formats::values::{boolean, word};
+use crate::formats::{Loaded, quoted};
+use crate::model::*;
+
+const GROUP_LABEL: &str = "gresim/group";
+
+/// How the GPU Operator names devices.
+#[derive(Clone, Copy)]
+struct Naming {
+    /// The mixed strategy. Under the single one a MIG instance is an `nvidia.com/gpu`.
+    names_profiles: bool,
+    /// `renameByDefault`.
+    marks_replicas: bool,
+}
+
+impl Naming {
+    fn of(self, cluster: &Cluster, device: &Device) -> String {
+        let kind = &cluster.gpu_types[device.gpu_type];
+        let profile = kind.name.rsplit('_').next().unwrap_or_default().replace('+', ".");
+        let base = if kind.is_slice && self.names_profiles { format!("{MIG_PREFIX}{profile}") } else { GPU.into() };
+        base + if device.shares > 0 && self.marks_replicas { SHARED_SUFFIX } else { "" }
+    }
+}
+
+fn gpu_resources(node: &Node, name_of: impl Fn(&Device) -> String) -> Vec<GpuResource> {
+    let mut offers = Vec::<GpuResource>::new();
+    for device in &node.devices {
+        let name = name_of(device);
+        match offers.iter_mut().find(|own| own.name == name) {
+            Some(own) if own.types.contains(&device.gpu_type) => {}
+            Some(own) => own.types.push(device.gpu_type),
+            None => offers.push(GpuResource { name, types: vec![device.gpu_type], replicas: device.shares }),
+        }
+    }
+    offers
+}
+
+fn of_object(cluster: &Cluster, node: &Node, object: &Setting) -> Loaded<KubeNode> {
+    let mut allocatable = amounts(object.get("allocatable"))?;
+    let namings = [(true, true), (true, false), (false, true), (false, false)];
+    let gpus = gpu_resources(node, |device| {
+        let names = namings
+            .map(|(names_profiles, marks_replicas)| Naming { names_profiles, marks_replicas }.of(cluster, device));
+        names.into_iter().find(|name| amount_of(&allocatable, name) > Some(0)).unwrap_or(GPU.into())
+    });
+    allocatable.retain(|(name, _)| gpus.iter().all(|own| own.name != *name));
+    let (labels, taints) = (labels(object.get("labels"))?, taints(object.get("taints"))?);
+    Ok(KubeNode { labels, taints, products: Vec::new(), allocatable, lists_everything: true, gpus })
+}
+
+fn of_scenario(cluster: &Cluster, node: &Node, group: Option<&Setting>, naming: Naming) -> Loaded<KubeNode> {
+    let mut labels = labels(group.and_then(|own| own.get("labels")))?;
+    labels.extend(group.map(|own| (GROUP_LABEL.into(), own.key.clone())));
+    let types = node.layout.by_type.iter().map(|&(kind, _)| &cluster.gpu_types[kind]);
+    let cards = types.clone().filter_map(|kind| Some(&cluster.cards[kind.card?]));
+    let names = cards.flat_map(|card| card.aliases.iter().chain([&card.model])).chain(types.map(|kind| &kind.name));
+    let products = names.filter(|_| label(&labels, PRODUCT_LABEL).is_none()).map(|name| product_name(name)).collect();
+    Ok(KubeNode {
+        labels,
+        products,
+        taints: taints(group.and_then(|own| own.get("taints")))?,
+        allocatable: vec![
+            (CPU.into(), Amount::from(node.cpus()) * MILLI),
+            (MEMORY.into(), (node.memory.0 as Amount).min(LARGEST_AMOUNT / BYTES_PER_MIB) * BYTES_PER_MIB),
+        ],
+        lists_everything: false,
+        gpus: gpu_resources(node, |device| naming.of(cluster, device)),
+    })
+}
+
+/// It also makes each thread of the cluster a CPU of its own, as Kubernetes does.
+pub(super) fn resolve(top: &Setting, fields: &mut Fields, cluster: &mut Cluster) -> Loaded<IdVec<NodeId, KubeNode>> {
+    for node in cluster.nodes.iter_mut() {
+        let threads = std::mem::replace(&mut node.cpus_per_core, 1);
+        node.socket_cores.iter_mut().for_each(|cores| *cores *= threads);
+        node.sharing.iter_mut().for_each(|sharing| sharing.one_device_at_a_time = false);
+    }
+    let strategy = fields.get("mig_strategy");
+    let strategies = [("mixed", true), ("single", false), ("none", false)];
+    let naming = Naming {
+        names_profiles: strategy.map(|own| own.parse(|text| word(text, &strategies))).transpose()?.unwrap_or(true),
+        marks_replicas: fields.parse("renameByDefault", boolean)?.unwrap_or(false),
+    };
+    let objects: FxHashMap<_, _> = fields.section("Node")?.iter().map(|own| (own.key.as_str(), own)).collect();
+    let one = |node: &Node| {
+        let group =
+            node.layouts.as_ref().and_then(|layouts| top.section("nodes").iter().find(|own| own.key == layouts.group));
+        let mut own = match objects.get(node.name.as_str()) {
+            Some(object) => of_object(cluster, node, object)?,
+            None => of_scenario(cluster, node, group, naming)?,
+        };
+        own.labels.insert(0, (HOSTNAME_LABEL.into(), node.name.clone()));
+        let is_mixed = |devices: DeviceSet| {
+            let types = || devices.iter().map(|index| node.devices[index].gpu_type);
+            types().any(|kind| cluster.gpu_types[kind].is_slice && types().any(|other| other != kind))
+        };
+        match strategy.filter(|_| !naming.names_profiles && !own.lists_everything && node.device_sets().any(is_mixed)) {
+            Some(strategy) => Err(strategy.problem(
+                format!(
+                    "node {} has MIG instances beside other devices, which only the mixed strategy can offer",
+                    quoted(&node.name)
+                ),
+                "use mixed, or give all its cards one profile",
+            )),
+            None => Ok(own),
+        }
+    };
+    cluster.nodes.iter().map(one).collect()
+}

@@ -1,0 +1,237 @@
+//! Flavors, cohorts, ClusterQueues and LocalQueues.
+
+use rustc_hash::FxHashMap;
+
+use super::quotas::{self, Owner};
+use super::words::{self, label_tests, labels, quantity};
+use crate::formats::settings::{Fields, Setting};
+use crate::formats::site::keys::unsupported;
+use crate::formats::values::{whole, word};
+use crate::formats::{Loaded, Notes, quoted};
+use crate::model::*;
+
+const MOST_HOLDERS: usize = 4096;
+/// Queues and cohorts, times pairs of flavor and resource.
+const MOST_CELLS: usize = 4_000_000;
+const DEEPEST_TREE: usize = 64;
+const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
+
+struct Reader<'a> {
+    objects: &'a mut Kueue,
+    notes: &'a mut Notes,
+    cohort_objects: FxHashMap<&'a str, &'a Setting>,
+    cohorts: FxHashMap<String, HolderId>,
+    /// Each queue, with its namespace selector if it has one.
+    queues: FxHashMap<&'a str, (HolderId, Option<Vec<LabelTest>>)>,
+}
+
+pub(super) fn read(fields: &mut Fields, objects: &mut Kueue, notes: &mut Notes) -> Loaded<()> {
+    let (cohorts, topologies) = (fields.section("Cohort")?, fields.section("Topology")?);
+    let cohort_objects = cohorts.iter().map(|own| (own.key.as_str(), own)).collect();
+    let mut reader =
+        Reader { objects, notes, cohort_objects, cohorts: FxHashMap::default(), queues: FxHashMap::default() };
+    fields.section("ResourceFlavor")?.iter().try_for_each(|own| reader.add_flavor(own, topologies))?;
+    cohorts.iter().try_for_each(|own| reader.cohort(&own.key, 0).map(drop))?;
+    fields.section("ClusterQueue")?.iter().try_for_each(|own| reader.add_queue(own))?;
+    let namespaces = fields.section("Namespace")?;
+    fields.section("LocalQueue")?.iter().try_for_each(|own| reader.add_local_queue(own, namespaces))
+}
+
+fn weight(fields: &mut Fields) -> Loaded<f64> {
+    let Some(mut sharing) = fields.get("fairSharing").map(Fields::of).transpose()? else { return Ok(1.0) };
+    let weight = sharing.parse("weight", quantity)?.unwrap_or(1.0);
+    sharing.finish().map(|()| weight)
+}
+
+fn is_held(fields: &mut Fields) -> Loaded<bool> {
+    let policies = [("None", false), ("Hold", true), ("HoldAndDrain", true)];
+    Ok(fields.parse("stopPolicy", |text| word(text, &policies))?.unwrap_or(false))
+}
+
+fn add_fungibility(setting: &Setting, rules: &mut QueueRules) -> Loaded<()> {
+    let mut fields = Fields::of(setting)?;
+    let mut looks_on = |key, old_word| {
+        fields.parse(key, |text| word(text, &[("TryNextFlavor", true), ("MayStopSearch", false), (old_word, false)]))
+    };
+    rules.looks_on_if_borrowing = looks_on("whenCanBorrow", "Borrow")?.unwrap_or(false);
+    rules.looks_on_if_preempting = looks_on("whenCanPreempt", "Preempt")?.unwrap_or(true);
+    if let Some(preference) = fields.get("preference") {
+        let words = [("BorrowingOverPreemption", false), ("PreemptionOverBorrowing", true)];
+        rules.prefers_preemption = preference.parse(|text| word(text, &words))?;
+        if !(rules.looks_on_if_borrowing && rules.looks_on_if_preempting) {
+            let fix = "set both whenCanBorrow and whenCanPreempt to TryNextFlavor, or remove this";
+            return Err(preference.problem("Kueue refuses it where the search may stop early", fix));
+        }
+    }
+    fields.finish()
+}
+
+fn add_preemption(setting: &Setting, rules: &mut QueueRules) -> Loaded<()> {
+    let mut fields = Fields::of(setting)?;
+    let mut policy = |key, widest| {
+        let words = [("Never", Victims::Never), ("LowerPriority", Victims::LowerPriority), widest];
+        fields.parse(key, |text| word(text, &words)).map(Option::unwrap_or_default)
+    };
+    rules.within = policy("withinClusterQueue", ("LowerOrNewerEqualPriority", Victims::LowerOrNewerEqualPriority))?;
+    rules.reclaim = policy("reclaimWithinCohort", ("Any", Victims::Any))?;
+    if let Some(mut borrowing) = fields.get("borrowWithinCohort").map(Fields::of).transpose()? {
+        let is_on = borrowing.parse("policy", |text| word(text, &[("Never", false), ("LowerPriority", true)]))?;
+        let threshold =
+            borrowing.parse("maxPriorityThreshold", |text| whole(text, i32::MIN.into()..=i32::MAX.into()))?;
+        rules.borrowing_evicts_up_to = (is_on == Some(true)).then(|| threshold.map_or(i32::MAX, |most| most as i32));
+        if is_on == Some(true) && rules.reclaim == Victims::Never {
+            let fix = "set reclaimWithinCohort to LowerPriority or Any";
+            return Err(borrowing.table.problem("Kueue refuses it while reclaimWithinCohort is Never", fix));
+        }
+        borrowing.finish()?;
+    }
+    fields.finish()
+}
+
+impl<'a> Reader<'a> {
+    fn add_flavor(&mut self, setting: &Setting, topologies: &[Setting]) -> Loaded<()> {
+        let mut fields = Fields::of(setting)?;
+        let (labels, topology) = (labels(fields.get("nodeLabels"))?, fields.get("topologyName"));
+        let tests: Vec<_> = labels.iter().map(LabelTest::equals).collect();
+        let nodes = self.objects.nodes.entries().filter(|(_, node)| tests.iter().all(|test| node.passes(test)));
+        let mut flavor = Flavor {
+            name: setting.key.clone(),
+            taints: words::taints(fields.get("nodeTaints"))?,
+            tolerations: words::tolerations(fields.get("tolerations"))?,
+            knows_topology: topology.is_some(),
+            exists: true,
+            nodes: NodeSet::of(self.objects.nodes.len(), nodes.map(|(id, _)| id)),
+            labels,
+        };
+        if let Some(topology) = topology {
+            if flavor.labels.is_empty() {
+                return Err(topology
+                    .problem("Kueue refuses it on a flavor without nodeLabels", "add a label that its nodes have"));
+            }
+            flavor.exists = topologies.iter().any(|own| topology.as_text().is_ok_and(|name| own.key == name));
+        }
+        self.objects.flavors.push(flavor);
+        fields.finish()
+    }
+
+    fn push(&mut self, holder: Holder, setting: Option<&Setting>) -> Loaded<HolderId> {
+        let (id, count) = (self.objects.holders.push(holder), self.objects.holders.len());
+        match setting.filter(|_| count > MOST_HOLDERS || count * self.objects.pairs.len() > MOST_CELLS) {
+            Some(setting) => Err(setting.problem(
+                format!("there are over {MOST_HOLDERS} queues and cohorts, or over {MOST_CELLS} quotas among them"),
+                "simulate one tree of cohorts at a time",
+            )),
+            None => Ok(id),
+        }
+    }
+
+    fn parent(&mut self, fields: &mut Fields, keys: &[&'static str], depth: usize) -> Loaded<Option<HolderId>> {
+        let Some(setting) = fields.any(keys) else { return Ok(None) };
+        let too_deep = || {
+            let cause = format!("cohorts are each other's parents, or nested more than {DEEPEST_TREE} deep");
+            setting.problem(cause, "let every line of parents end in a cohort that has none")
+        };
+        let name = Some(setting.as_text()?).filter(|_| depth < DEEPEST_TREE).ok_or_else(too_deep)?;
+        let parent = (!name.is_empty()).then(|| self.cohort(&name, depth + 1)).transpose()?;
+        if parent.is_some_and(|parent| self.objects.lineage(parent).count() > DEEPEST_TREE) {
+            Err(too_deep())
+        } else {
+            Ok(parent)
+        }
+    }
+
+    /// One that is only named exists too, with no quota.
+    fn cohort(&mut self, name: &str, depth: usize) -> Loaded<HolderId> {
+        if let Some(&known) = self.cohorts.get(name) {
+            return Ok(known);
+        }
+        let mut holder = Holder { name: name.into(), parent: None, weight: 1.0, quotas: Vec::new(), queue: None };
+        let setting = self.cohort_objects.get(name).copied();
+        if let Some(mut fields) = setting.map(Fields::of).transpose()? {
+            (holder.parent, holder.weight) =
+                (self.parent(&mut fields, &["parentName", "parent"], depth)?, weight(&mut fields)?);
+            let owner = Owner { is_queue: false, has_parent: holder.parent.is_some() };
+            holder.quotas = quotas::groups(&mut fields, owner, self.objects)?.1;
+            fields.finish()?;
+        }
+        let id = self.push(holder, setting)?;
+        self.cohorts.insert(name.into(), id);
+        Ok(id)
+    }
+
+    fn add_queue(&mut self, setting: &'a Setting) -> Loaded<()> {
+        let mut fields = Fields::of(setting)?;
+        let parent = self.parent(&mut fields, &["cohortName", "cohort"], 0)?;
+        let (groups, quotas) =
+            quotas::groups(&mut fields, Owner { is_queue: true, has_parent: parent.is_some() }, self.objects)?;
+        let selector = fields.get("namespaceSelector").map(label_tests).transpose()?;
+        let has_flavors = quotas.iter().all(|quota| self.objects.flavor_of(quota.pair).exists);
+        let strategies = [("BestEffortFIFO", false), ("StrictFIFO", true)];
+        let mut rules = QueueRules {
+            groups,
+            is_strict: fields.parse("queueingStrategy", |text| word(text, &strategies))?.unwrap_or(false),
+            is_active: !is_held(&mut fields)? && has_flavors,
+            has_namespace_selector: selector.is_some(),
+            looks_on_if_preempting: true,
+            ..QueueRules::default()
+        };
+        fields.get("flavorFungibility").map(|own| add_fungibility(own, &mut rules)).transpose()?;
+        fields.get("preemption").map(|own| add_preemption(own, &mut rules)).transpose()?;
+        let is_off = |own: &Setting| {
+            own.get("admissionMode").is_some_and(|mode| mode.as_text().is_ok_and(|text| text.starts_with("No")))
+        };
+        for (key, effect) in [
+            ("admissionChecks", "every check passes at once"),
+            ("admissionChecksStrategy", "every check passes at once"),
+            ("admissionScope", "LocalQueues are not ordered by their past usage"),
+            ("concurrentAdmissionPolicy", "a workload keeps the flavor that it was admitted on"),
+        ] {
+            fields.get(key).filter(|own| !is_off(own)).inspect(|own| unsupported(own, key, effect, self.notes));
+        }
+        let holder =
+            Holder { name: setting.key.clone(), parent, weight: weight(&mut fields)?, quotas, queue: Some(rules) };
+        let id = self.push(holder, Some(setting))?;
+        self.queues.insert(&setting.key, (id, selector));
+        fields.finish()
+    }
+
+    fn add_local_queue(&mut self, setting: &Setting, namespaces: &[Setting]) -> Loaded<()> {
+        let mut fields = Fields::of(setting)?;
+        let (namespace, name) = setting.key.split_once('/').unwrap_or(("default", &setting.key));
+        let (target, is_held) =
+            (fields.require("clusterQueue", "\"team\"", |name| Ok(name.to_owned()))?, is_held(&mut fields)?);
+        weight(&mut fields)?;
+        fields.finish()?;
+        let known = namespaces.iter().find(|own| own.key == namespace);
+        let mut own_labels = labels(known.and_then(|own| own.get("labels")))?;
+        own_labels.push((NAMESPACE_LABEL.into(), namespace.into()));
+        let route = match self.queues.get(target.as_str()) {
+            None => {
+                let cause = format!(
+                    "LocalQueue {name} points to {}, which does not exist, so its jobs stay pending",
+                    quoted(&target)
+                );
+                self.notes.warn_of_mistake(
+                    "K1",
+                    setting.origin.problem(cause, "add that ClusterQueue, or mend clusterQueue"),
+                );
+                Route::Stuck(Reason::QueueInactive, None)
+            }
+            Some(&(id, _)) if is_held => Route::Stuck(Reason::QueueInactive, Some(id)),
+            Some((id, selector)) => {
+                let is_unknown = |test: &LabelTest| known.is_none() && test.key != NAMESPACE_LABEL;
+                if selector.iter().flatten().any(is_unknown) {
+                    let cause =
+                        format!("the labels of namespace {} are not given, and are taken to match", quoted(namespace));
+                    self.notes.warn(setting.origin.problem(cause, "add them with: kubectl get namespaces -o yaml"));
+                }
+                let admits =
+                    |tests: &Vec<LabelTest>| tests.iter().all(|test| is_unknown(test) || test.passes(&own_labels));
+                let rules = self.objects.holders[*id].queue.as_ref();
+                rules.map_or(Route::Unmanaged, |rules| rules.route(*id, selector.as_ref().is_some_and(admits)))
+            }
+        };
+        self.objects.local_queues.push(LocalQueue { namespace: namespace.into(), name: name.into(), route });
+        Ok(())
+    }
+}

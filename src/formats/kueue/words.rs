@@ -1,0 +1,132 @@
+//! Kubernetes' own spellings: quantities, label selectors, taints and tolerations.
+
+use crate::formats::settings::{Fields, Setting};
+use crate::formats::values::word;
+use crate::formats::{Fault, Loaded, Parsed};
+use crate::model::*;
+
+const SUFFIXES: [(&str, f64); 15] = [
+    ("Ki", 1024.0),
+    ("Mi", (1u64 << 20) as f64),
+    ("Gi", (1u64 << 30) as f64),
+    ("Ti", (1u64 << 40) as f64),
+    ("Pi", (1u64 << 50) as f64),
+    ("Ei", (1u64 << 60) as f64),
+    ("n", 1e-9),
+    ("u", 1e-6),
+    ("m", 1e-3),
+    ("k", 1e3),
+    ("M", 1e6),
+    ("G", 1e9),
+    ("T", 1e12),
+    ("P", 1e15),
+    ("E", 1e18),
+];
+
+/// `9`, `1.5`, `500m`, `36Gi` or `2e3`.
+pub fn quantity(text: &str) -> Parsed<f64> {
+    let with_suffix = SUFFIXES.iter().find_map(|&(suffix, factor)| Some((text.trim().strip_suffix(suffix)?, factor)));
+    let (digits, factor) = with_suffix.unwrap_or((text.trim(), 1.0));
+    match digits.parse::<f64>().ok().filter(|number| number.is_finite()) {
+        Some(number) if number >= 0.0 => Ok(number * factor),
+        Some(_) => {
+            Err(Fault::not_a("0 or more", text, "Kueue refuses a negative amount: write one such as 0, 4 or 36Gi"))
+        }
+        None => Err(Fault::not_a("a quantity", text, "write one such as 4, 500m or 36Gi")),
+    }
+}
+
+/// Rounded up, as Kueue does.
+pub fn amount(resource: &str, text: &str) -> Parsed<Amount> {
+    let exact = quantity(text)? * if resource == CPU { MILLI as f64 } else { 1.0 };
+    // A decimal fraction such as 0.007 is a hair off in binary.
+    let whole = if (exact - exact.round()).abs() < 1e-6 { exact.round() } else { exact.ceil() };
+    Ok((whole as Amount).min(LARGEST_AMOUNT))
+}
+
+pub fn write_amount(resource: &str, amount: Amount) -> String {
+    let binary =
+        [("Ti", 40), ("Gi", 30), ("Mi", 20)].into_iter().find(|(_, power)| amount > 0 && amount % (1 << power) == 0);
+    match (resource, binary) {
+        (CPU, _) if amount % MILLI == 0 => (amount / MILLI).to_string(),
+        (CPU, _) => format!("{amount}m"),
+        (_, Some((suffix, power))) => format!("{}{suffix}", amount >> power),
+        _ => amount.to_string(),
+    }
+}
+
+pub fn amounts(table: Option<&Setting>) -> Loaded<Requests> {
+    table.map(Fields::of).transpose()?;
+    let entries = table.into_iter().flat_map(Setting::entries);
+    entries.map(|own| Ok((own.key.clone(), own.parse(|text| amount(&own.key, text))?))).collect()
+}
+
+pub fn labels(table: Option<&Setting>) -> Loaded<Labels> {
+    table.map(Fields::of).transpose()?;
+    table.into_iter().flat_map(Setting::entries).map(|own| Ok((own.key.clone(), own.as_text()?))).collect()
+}
+
+/// A label selector, or one of a node affinity's terms.
+pub fn label_tests(selector: &Setting) -> Loaded<Vec<LabelTest>> {
+    let mut fields = Fields::of(selector)?;
+    let mut tests: Vec<_> = labels(fields.get("matchLabels"))?.iter().map(LabelTest::equals).collect();
+    for expression in fields.list("matchExpressions")? {
+        let mut fields = Fields::of(expression)?;
+        let operators = [
+            ("In", (true, false)),
+            ("NotIn", (true, true)),
+            ("Exists", (false, false)),
+            ("DoesNotExist", (false, true)),
+        ];
+        let (has_values, is_negated) = fields.require("operator", "In", |text| word(text, &operators))?;
+        let values =
+            fields.get("values").into_iter().flat_map(Setting::items).map(Setting::as_text).collect::<Loaded<_>>()?;
+        let key = fields.require("key", "team", |text| Ok(text.to_owned()))?;
+        tests.push(LabelTest { key, values: has_values.then_some(values), is_negated });
+        fields.finish()?;
+    }
+    fields.finish().map(|()| tests)
+}
+
+pub fn taints(list: Option<&Setting>) -> Loaded<Vec<Taint>> {
+    let mut taints = Vec::new();
+    for taint in list.into_iter().flat_map(Setting::items) {
+        let mut fields = Fields::of(taint)?;
+        fields.ignore(&["timeAdded"]);
+        let effects = ["NoSchedule", "NoExecute", "PreferNoSchedule"].map(|effect| (effect, effect));
+        let effect = fields.require("effect", "NoSchedule", |text| word(text, &effects))?;
+        let key = fields.require("key", "spot", |text| Ok(text.to_owned()))?;
+        let taint = Taint { key, value: fields.text("value")?.unwrap_or_default(), effect: effect.into() };
+        taints.extend((effect != "PreferNoSchedule").then_some(taint));
+        fields.finish()?;
+    }
+    Ok(taints)
+}
+
+pub fn tolerations(list: Option<&Setting>) -> Loaded<Vec<Toleration>> {
+    let toleration = |setting: &Setting| {
+        let mut fields = Fields::of(setting)?;
+        fields.ignore(&["tolerationSeconds"]);
+        let compares =
+            fields.parse("operator", |text| word(text, &[("Equal", true), ("", true), ("Exists", false)]))?;
+        let value = Some(fields.text("value")?.unwrap_or_default()).filter(|_| compares.unwrap_or(true));
+        let mut part = |key| Ok(fields.text(key)?.filter(|text| !text.is_empty()));
+        let toleration = Toleration { key: part("key")?, effect: part("effect")?, value };
+        fields.finish().map(|()| toleration)
+    };
+    list.into_iter().flat_map(Setting::items).map(toleration).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_follow_the_kubernetes_api() {
+        let cpus = ["9", "1.5", "500m", "0.007", "100u", "2e3"].map(|text| amount(CPU, text).unwrap());
+        assert_eq!(cpus, [9000, 1500, 500, 7, 1, 2_000_000]);
+        let bytes = ["36Gi", "129M", "129e6", "1.5Ki", "400m"].map(|text| amount(MEMORY, text).unwrap());
+        assert_eq!(bytes, [36 << 30, 129_000_000, 129_000_000, 1536, 1]);
+        assert!(["-1", "4GB", "nan", "inf", "", "1K"].iter().all(|text| quantity(text).is_err()));
+    }
+}

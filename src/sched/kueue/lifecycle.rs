@@ -1,0 +1,200 @@
+//! A workload outside its admissions: submission, gates, timers, and its end.
+
+use std::cmp::Reverse;
+
+use super::gates::Gate;
+use super::line::Turn;
+use super::{Controller, Stage, Timer, Workload};
+use crate::model::*;
+use crate::sched::{Decision, Submission};
+
+impl Workload {
+    pub(super) fn turn(&self, job: JobId, priority: i32) -> Turn {
+        Turn { priority: Reverse(priority), queued_at: self.queued_at, job }
+    }
+
+    pub(super) fn is_eligible(&self) -> bool {
+        self.eligible < SimTime::NEVER
+    }
+
+    /// The longer of its two waits.
+    pub(super) fn waited_on(&self, now: SimTime) -> Reason {
+        if self.hung_for * 2 > now - self.eligible { Reason::Unschedulable } else { Reason::Quota }
+    }
+}
+
+impl Controller<'_> {
+    pub(super) fn set_timer(&mut self, at: SimTime, job: JobId, timer: Timer) {
+        self.timers.push(Reverse((at, job, timer)));
+    }
+
+    pub(super) fn submit(&mut self, submission: &Submission) {
+        self.note_progress();
+        let (ask, found) = (submission.ask, self.kinds.of(submission, &self.books.quotas));
+        let conditions = ask.conditions.as_deref();
+        for (place, job) in submission.tasks().enumerate() {
+            self.gates.submitted(job);
+            let kind = match found {
+                Ok(kind) => kind,
+                Err(reason) => {
+                    self.decisions.push(Decision::Reject { job, reason });
+                    self.to_review.extend(self.gates.ended(job, self.now, Outcome::Rejected));
+                    continue;
+                }
+            };
+            let filing = self.kinds[kind].filing;
+            let partition = &self.site.partitions[filing.partition];
+            let usual_limit =
+                submission.request.pods.is_none().then(|| partition.default_time.unwrap_or(partition.max_time));
+            let is_held = submission.request.hold;
+            let dependency = submission.task_dependencies.get(place).copied().unwrap_or(ask.dependency());
+            let workload = Workload {
+                kind,
+                stage: Stage::Outside(if is_held { Reason::JobHeldUser } else { Reason::BeginTime }),
+                time_limit: ask.time_limit.or(usual_limit).unwrap_or(Seconds::UNLIMITED),
+                queued_at: self.now,
+                eligible: SimTime::NEVER,
+                hung_for: Seconds::ZERO,
+                timeouts: 0,
+                has_started: false,
+                dependency: dependency.cloned().map(Box::new),
+                begin: conditions.and_then(|own| own.begin).unwrap_or(self.now),
+                throttle: ask.array().and_then(|task| Some((submission.job, task.throttle?))),
+            };
+            self.workloads.insert(job, workload);
+            self.decisions.push(Decision::Accept { job, filing });
+            self.to_review.push(job);
+            self.note_cause(job, Cause::Deferred);
+            ask.patience().inspect(|&patience| self.set_timer(self.now + patience, job, Timer::Patience));
+            let withdrawn_at = conditions.and_then(|own| own.inheritance.as_ref()?.withdrawn_at);
+            withdrawn_at.inspect(|&time| self.set_timer(time, job, Timer::Withdrawal));
+        }
+    }
+
+    pub(super) fn review_gate(&mut self, job: JobId) {
+        let Some(workload) = self.workloads.get_mut(&job) else { return };
+        if !matches!(workload.stage, Stage::Outside(Reason::BeginTime | Reason::Dependency)) {
+            return;
+        }
+        let gate = workload.dependency.as_ref().map(|dependency| self.gates.look_at(job, dependency));
+        let obstacle = match gate.unwrap_or(Gate::OpensAt(self.now)).max(Gate::OpensAt(workload.begin)) {
+            Gate::NeverOpens => Reason::DependencyNeverSatisfied,
+            Gate::WaitsFor(_) => Reason::Dependency,
+            Gate::OpensAt(time) if time > self.now => {
+                self.set_timer(time, job, Timer::Begin);
+                Reason::BeginTime
+            }
+            _ if workload.throttle.is_some_and(|(array, most)| !self.gates.enter_array(array, most, job)) => {
+                Reason::JobArrayTaskLimit
+            }
+            _ => return self.create(job),
+        };
+        self.keep_outside(job, obstacle);
+    }
+
+    pub(super) fn keep_outside(&mut self, job: JobId, obstacle: Reason) {
+        self.workloads.entry(job).and_modify(|workload| workload.stage = Stage::Outside(obstacle));
+        self.note_cause(job, Cause::of_obstacle(obstacle));
+    }
+
+    fn create(&mut self, job: JobId) {
+        self.workloads.entry(job).and_modify(|own| (own.queued_at, own.eligible) = (self.now, self.now));
+        self.enqueue(job);
+    }
+
+    pub(super) fn enqueue(&mut self, job: JobId) {
+        let Some(workload) = self.workloads.get_mut(&job) else { return };
+        let kind = &self.kinds[workload.kind];
+        match kind.route {
+            Route::Stuck(reason, _) => self.keep_outside(job, reason),
+            Route::Unmanaged => self.admit(job, &Default::default(), Claims::new()),
+            Route::Queue(queue) => {
+                workload.stage = Stage::Pending;
+                self.lines[queue].push(workload.kind, workload.turn(job, kind.priority));
+                self.stir(queue, false);
+                self.note_in_line(job);
+            }
+        }
+    }
+
+    pub(super) fn fire_timers(&mut self) {
+        while let Some(&Reverse((time, job, timer))) =
+            self.timers.peek().filter(|Reverse((time, ..))| *time <= self.now)
+        {
+            self.timers.pop();
+            let Some(workload) = self.workloads.get(&job) else { continue };
+            let timeout = self.objects.pods_ready.map_or(Seconds::ZERO, |rules| rules.timeout);
+            match (timer, &workload.stage) {
+                (Timer::Begin, _) => self.to_review.push(job),
+                (Timer::BackOff, Stage::BackingOff) => self.enqueue(job),
+                (Timer::PodsReady, Stage::Admitted(stay)) if stay.hangs_since == Some(time - timeout) => {
+                    // Nodes that came free in this very second are in time.
+                    self.place_hanging();
+                    self.time_out(job);
+                }
+                (Timer::Patience, _) if !workload.has_started => self.withdraw(job, Reason::GaveUp),
+                (Timer::Withdrawal, _) if !workload.has_started => self.withdraw(job, Reason::Withdrawn),
+                _ => {}
+            }
+        }
+    }
+
+    fn withdraw(&mut self, job: JobId, reason: Reason) {
+        let workload = &self.workloads[&job];
+        let kind = &self.kinds[workload.kind];
+        if let (Stage::Pending, Some(queue)) = (&workload.stage, kind.route.queue()) {
+            self.lines[queue].remove(workload.kind, workload.turn(job, kind.priority));
+            self.stir(queue, false);
+        }
+        self.decisions.push(Decision::Cancel { job, reason });
+        self.report_delays(job);
+        self.forget(job, Outcome::Cancelled);
+    }
+
+    fn forget(&mut self, job: JobId, outcome: Outcome) {
+        self.end_stay(job);
+        self.note_progress();
+        self.to_review.extend(self.gates.ended(job, self.now, outcome));
+        let Some(workload) = self.workloads.remove(&job) else { return };
+        self.stragglers -= usize::from(workload.timeouts > 0);
+        let array = workload.throttle.filter(|_| workload.is_eligible()).map(|(array, _)| array);
+        let next = array.and_then(|array| self.gates.leave_array(array, |task| self.workloads.contains_key(&task)));
+        next.inspect(|&task| self.create(task));
+    }
+
+    /// Kueue saves no progress: an evicted job queues again as a whole. One that lost a node keeps its quota.
+    pub(super) fn end(&mut self, job: JobId, outcome: Outcome, killed: bool) {
+        if !killed || !matches!(outcome, Outcome::Preempted | Outcome::NodeFail) {
+            return self.forget(job, outcome);
+        }
+        self.decisions.push(Decision::Requeue { job });
+        let Some(workload) = self.workloads.get_mut(&job) else { return };
+        (workload.eligible, workload.hung_for) = (self.now, Seconds::ZERO);
+        if matches!(&workload.stage, Stage::Admitted(stay) if stay.eviction.is_none()) {
+            self.lose_nodes(job);
+        } else {
+            self.end_stay(job);
+            self.enqueue(job);
+        }
+    }
+
+    pub(super) fn close(&mut self) {
+        let mut jobs: Vec<_> = self.workloads.keys().copied().collect();
+        jobs.sort_unstable();
+        for job in jobs {
+            let workload = &self.workloads[&job];
+            let reason = match &workload.stage {
+                Stage::Outside(reason) => Some(*reason),
+                Stage::Pending if workload.timeouts == 0 => self.kinds[workload.kind].obstacle.or(Some(Reason::Quota)),
+                Stage::Admitted(stay) if stay.hangs_since.is_none() => None,
+                _ => Some(Reason::Unschedulable),
+            };
+            if let Some(reason) = reason {
+                let eligible = workload.is_eligible().then_some(workload.eligible);
+                self.decisions.push(Decision::StillPending { job, eligible, reason });
+                self.report_delays(job);
+            }
+            self.end_stay(job);
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! Kueue v0.19, which admits workloads by quota, and kube-scheduler, which then finds nodes for their pods.
+
+mod books;
+mod causes;
+mod cycle;
+mod fair;
+mod flavors;
+mod gates;
+mod kinds;
+mod lifecycle;
+mod line;
+mod nodes;
+mod pods;
+mod preempt;
+mod quota;
+mod stays;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use self::books::{Books, Seat};
+use self::causes::Causes;
+use self::gates::Gates;
+use self::kinds::{KindId, Kinds};
+pub use self::kinds::{Prospect, prospect};
+use self::line::{Line, Turn};
+use self::nodes::{Nodes, Placed, Placing};
+pub use self::quota::potentials;
+use super::{Decision, Event, Mode, Scheduler};
+use crate::model::*;
+
+/// With nothing else going on, pods that have timed out this often will never find nodes.
+const TRIES_IN_VAIN: usize = 3;
+
+struct Workload {
+    kind: KindId,
+    stage: Stage,
+    time_limit: Seconds,
+    /// Its place in the queue goes by this.
+    queued_at: SimTime,
+    eligible: SimTime,
+    /// Since it became eligible, admitted and without nodes.
+    hung_for: Seconds,
+    timeouts: u32,
+    has_started: bool,
+    dependency: Option<Box<Dependency>>,
+    begin: SimTime,
+    /// Its array's first task, and how many tasks may be out at once.
+    throttle: Option<(JobId, u32)>,
+}
+
+enum Stage {
+    /// Not yet created, or never to be admitted.
+    Outside(Reason),
+    Pending,
+    BackingOff,
+    Admitted(Box<Stay>),
+}
+
+struct Stay {
+    seat: Seat,
+    placing: Rc<Placing>,
+    placed: SmallVec<[Placed; 1]>,
+    /// `None` once all its pods have nodes.
+    hangs_since: Option<SimTime>,
+    eviction: Option<(Eviction, Option<JobId>)>,
+}
+
+/// One that has been overtaken by events does nothing.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Begin,
+    BackOff,
+    PodsReady,
+    Withdrawal,
+    Patience,
+}
+
+pub struct Controller<'a> {
+    site: &'a Site,
+    objects: &'a Kueue,
+    mode: Mode,
+    knows_topology: bool,
+    now: SimTime,
+    decisions: Vec<Decision>,
+    workloads: FxHashMap<JobId, Workload>,
+    kinds: Kinds<'a>,
+    gates: Gates,
+    /// Jobs whose gates must be looked at.
+    to_review: Vec<JobId>,
+    lines: IdVec<HolderId, Line>,
+    books: Books<'a>,
+    /// The trees of cohorts in which something has changed, by root, with whether parked workloads are to return.
+    stirred: BTreeMap<HolderId, bool>,
+    nodes: Nodes<'a>,
+    /// Admitted workloads that lack nodes, by the serial of their placing, in kube-scheduler's order.
+    hanging: BTreeMap<usize, BTreeSet<Turn>>,
+    has_freed_nodes: bool,
+    timers: BinaryHeap<Reverse<(SimTime, JobId, Timer)>>,
+    /// Workloads whose pods have timed out and that have not started since, and timeouts since anything else happened.
+    stragglers: usize,
+    timeouts_in_vain: usize,
+    causes: Option<Causes>,
+}
+
+impl<'a> Controller<'a> {
+    pub fn new(site: &'a Site, objects: &'a Kueue, mode: Mode) -> Self {
+        Self {
+            site,
+            objects,
+            mode,
+            knows_topology: objects.flavors.iter().any(|flavor| flavor.knows_topology),
+            now: SimTime::default(),
+            decisions: Vec::new(),
+            workloads: FxHashMap::default(),
+            kinds: Kinds::new(site, objects),
+            gates: Gates::default(),
+            to_review: Vec::new(),
+            lines: objects.holders.map(|own| Line::new(own.queue.as_ref().is_some_and(|rules| rules.is_strict))),
+            books: Books::new(objects),
+            stirred: BTreeMap::new(),
+            nodes: Nodes::new(site, objects),
+            hanging: BTreeMap::new(),
+            has_freed_nodes: false,
+            timers: BinaryHeap::new(),
+            stragglers: 0,
+            timeouts_in_vain: 0,
+            causes: mode.reasons.then(Causes::default),
+        }
+    }
+
+    fn stir(&mut self, queue: HolderId, unparks: bool) {
+        *self.stirred.entry(self.books.roots[queue]).or_default() |= unparks;
+    }
+
+    fn note_progress(&mut self) {
+        self.timeouts_in_vain = 0;
+        self.books.forget_evictions();
+    }
+
+    fn is_admission_blocked(&self) -> bool {
+        !self.hanging.is_empty() && self.objects.pods_ready.is_some_and(|rules| rules.blocks_admission)
+    }
+
+    fn settle(&mut self) {
+        self.fire_timers();
+        loop {
+            while !self.to_review.is_empty() {
+                std::mem::take(&mut self.to_review).into_iter().for_each(|job| self.review_gate(job));
+            }
+            if std::mem::take(&mut self.has_freed_nodes) {
+                self.place_hanging();
+                for (queue, ..) in self.objects.queues().filter(|_| self.knows_topology).collect::<Vec<_>>() {
+                    self.stir(queue, true);
+                }
+            } else if !self.is_admission_blocked()
+                && let Some((root, unparks)) = self.stirred.pop_first()
+            {
+                let queues = self.books.queues_under[root].iter().filter(|_| unparks);
+                queues.for_each(|&queue| self.lines[queue].unpark_all());
+                self.run_cycles(root);
+                if self.is_admission_blocked() {
+                    self.stir(root, false);
+                }
+            } else {
+                return self.review_causes();
+            }
+        }
+    }
+
+    fn change_node(&mut self, node: NodeId, outage: Option<OutageKind>) {
+        self.nodes.set_up(node, outage.is_none());
+        self.has_freed_nodes |= outage.is_none();
+        if let Some(kind) = outage {
+            self.clear_node(node, kind);
+        }
+    }
+}
+
+impl Scheduler for Controller<'_> {
+    fn handle(&mut self, now: SimTime, event: Event, decisions: &mut Vec<Decision>) {
+        self.now = now;
+        std::mem::swap(&mut self.decisions, decisions);
+        match event {
+            Event::SecondBegins => self.causes.iter_mut().for_each(|causes| causes.catch_up(now)),
+            Event::Submitted(submission) => self.submit(&submission),
+            Event::Ended { job, outcome, killed } => self.end(job, outcome, killed),
+            Event::NodeChanged { node, outage } => self.change_node(node, outage),
+            Event::LayoutChanged { node, devices } => {
+                self.clear_node(node, OutageKind::Drain);
+                self.nodes.use_layout(node, devices);
+            }
+            Event::SecondEnds => self.settle(),
+            Event::RunEnds => self.close(),
+        }
+        std::mem::swap(&mut self.decisions, decisions);
+    }
+
+    fn next_wake(&self) -> SimTime {
+        self.timers.peek().map_or(SimTime::NEVER, |Reverse((time, ..))| *time)
+    }
+
+    fn is_settled(&self) -> bool {
+        let is_stalled = self.timeouts_in_vain > TRIES_IN_VAIN * self.stragglers
+            && self.objects.pods_ready.is_some_and(|rules| rules.most_requeues.is_none())
+            && !self.timers.iter().any(|Reverse((.., timer))| !matches!(timer, Timer::BackOff | Timer::PodsReady));
+        self.timers.is_empty() || self.workloads.is_empty() || is_stalled
+    }
+
+    fn submissions_first(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,187 @@
+//! Kueue beyond single cycles: nodes, the GPU Operator's resources, manifests, lints and studies.
+
+use serde_json::{Value, json};
+
+use crate::manifests::*;
+use crate::support::{Desk, Row, number, repository};
+
+const GPU: &str = "nvidia.com/gpu";
+
+fn one_queue(resource: &str, quota: i64, flavor: Value) -> Vec<Value> {
+    let queue = queue("q", json!({ "resourceGroups": groups(resource, &[("f", json!({ "nominalQuota": quota }))]) }));
+    [&queue[..], &[object("ResourceFlavor", "f", flavor)]].concat()
+}
+
+/// Two jobs of two GPUs come to two nodes of four, and then one of four.
+fn scattered(flavor: Value, more: &[Value]) -> Desk {
+    let nodes = ["a", "b"].map(|name| node(name, json!({ "pool": "gpu" }), json!({ "cpu": 16, GPU: 4 })));
+    let jobs = [("x", 0, 5000, 2), ("y", 0, 9000, 2), ("wide", 10, 100, 4)];
+    let jobs =
+        jobs.map(|(name, submit, run_time, gpus)| job(name, "q", [submit, run_time], json!({ "cpu": 1, GPU: gpus })));
+    let spare_cpus = configuration(json!({ "resources": { "excludeResourcePrefixes": ["cpu"] } }));
+    let desk = Desk::new();
+    desk.write("k.yaml", file(&[&one_queue(GPU, 8, flavor), &nodes[..], &jobs, &[spare_cpus], more].concat()));
+    desk
+}
+
+fn waits(row: &Row) -> [i64; 3] {
+    ["start", "wait_for_quota", "wait_for_nodes"].map(|column| number(row, column))
+}
+
+#[test]
+fn an_admitted_job_hangs_while_gpus_are_scattered_and_backs_off_by_the_defaults() {
+    let desk = scattered(json!({}), &[]);
+    // Admitted at 10, 1870 and 3790, with 30 minutes for its pods each time and 60 s and then 120 s between.
+    assert_eq!(waits(&desk.run("--kueue k.yaml")["wide"]), [5000, 180, 4810]);
+    assert_eq!(desk.summary()["kueue"]["evictions"], json!({ "PodsReadyTimeout": 2 }));
+    let story = desk.succeed("explain out wide").0;
+    assert!(story.contains("scattered") && story.contains("nvidia.com/gpu=2 in place of nvidia.com/gpu=4"), "{story}");
+    assert_eq!(waits(&desk.run("--kueue k.yaml --set kueue.waitForPodsReady.enable=false")["wide"]), [5000, 0, 4990]);
+    let given_up = desk.run("--kueue k.yaml --set kueue.waitForPodsReady.requeuingStrategy.backoffLimitCount=1");
+    assert_eq!([&given_up["wide"]["outcome"], &given_up["wide"]["reason"]], ["pending", "RequeueLimit"]);
+    assert_eq!(waits(&desk.run("--kueue k.yaml --set kueue.node_scoring=MostAllocated")["wide"]), [10, 0, 0]);
+    assert_eq!(desk.json("check --kueue k.yaml")["findings"][0]["code"], "L20");
+}
+
+#[test]
+fn a_topology_packs_pods_and_admits_only_what_has_nodes() {
+    let topology = object("Topology", "hosts", json!({ "levels": [{ "nodeLabel": "kubernetes.io/hostname" }] }));
+    let mut pair = job("pair", "q", [20, 50], json!({ GPU: 1 }));
+    pair["spec"]["parallelism"] = 2.into();
+    pair["spec"]["template"]["metadata"] =
+        json!({ "annotations": { "kueue.x-k8s.io/podset-required-topology": "kubernetes.io/hostname" } });
+    let desk = scattered(json!({ "nodeLabels": { "pool": "gpu" }, "topologyName": "hosts" }), &[topology, pair]);
+    let jobs = desk.run("--kueue k.yaml --set ClusterQueue.q.f.nvidia.com/gpu.nominalQuota=20");
+    assert_eq!([waits(&jobs["wide"]), waits(&jobs["pair"])], [[10, 0, 0], [110, 90, 0]]);
+    assert_eq!([&jobs["x"]["gpus"], &jobs["y"]["gpus"], &jobs["pair"]["gpus"]], ["a:0,1", "a:2,3", "b:0,1"]);
+    assert_eq!(desk.json("check --kueue k.yaml")["findings"], json!([]));
+}
+
+#[test]
+fn a_pod_that_no_node_can_take_does_not_keep_the_run_going() {
+    let desk = scattered(
+        json!({}),
+        &[job("huge", "q", [0, 10], json!({ GPU: 5 })), job("lost", "nowhere", [0, 10], json!({}))],
+    );
+    let jobs = desk.run("--kueue k.yaml");
+    assert_eq!(["huge", "lost", "wide"].map(|name| &jobs[name]["outcome"]), ["pending", "pending", "completed"]);
+    assert_eq!([&jobs["huge"]["reason"], &jobs["lost"]["reason"]], ["Unschedulable", "NoLocalQueue"]);
+    let findings = desk.json("check --kueue k.yaml")["findings"].clone();
+    assert_eq!(findings.as_array().unwrap().iter().filter(|own| own["code"] == "K4").count(), 2);
+}
+
+#[test]
+fn strict_fifo_blocks_behind_its_head_and_best_effort_does_not() {
+    let jobs = [("first", 0, 3), ("large", 1, 4), ("small", 2, 1)]
+        .map(|(name, at, cpus)| job(name, "q", [at, 100], json!({ "cpu": cpus })));
+    let desk = Desk::new();
+    desk.write(
+        "k.yaml",
+        file(&[&one_queue("cpu", 4, json!({})), &jobs[..], &[node("n", json!({}), json!({ "cpu": 64 }))]].concat()),
+    );
+    let starts = |strategy: &str| {
+        let jobs = desk.run(&format!("--kueue k.yaml --set ClusterQueue.q.queueingStrategy={strategy}"));
+        ["large", "small"].map(|name| number(&jobs[name], "start"))
+    };
+    assert_eq!([starts("BestEffortFIFO"), starts("StrictFIFO")], [[102, 2], [100, 200]]);
+}
+
+#[test]
+fn the_gpu_operators_resources_seat_as_many_pods_as_it_advertises() {
+    let product = |name: &str| json!({ "nvidia.com/gpu.product": name });
+    let sliced = json!({ "nvidia.com/gpu.product": "NVIDIA-H200-NVL-SHARED", "nvidia.com/gpu.replicas": "4" });
+    for (resource, labels, count, devices, cards) in [
+        (GPU, product("NVIDIA-H200-NVL"), 2, 2, 2),
+        (GPU, product("NVIDIA-H200-NVL-MIG-1g.18gb"), 14, 14, 2),
+        ("nvidia.com/mig-1g.18gb", product("NVIDIA-H200-NVL"), 7, 7, 1),
+        (GPU, sliced.clone(), 8, 2, 2),
+        ("nvidia.com/gpu.shared", sliced, 8, 2, 2),
+    ] {
+        let jobs = (0..=count).map(|place| job(&format!("j{place:02}"), "q", [0, 100], json!({ resource: 1 })));
+        let objects = [
+            one_queue(resource, 99, json!({})),
+            vec![node("n", labels, json!({ "cpu": 1, resource: count }))],
+            jobs.collect(),
+        ];
+        let desk = Desk::new();
+        let jobs = desk.write("k.yaml", file(&objects.concat())).run("--kueue k.yaml");
+        assert_eq!(jobs.values().filter(|row| row["start"] == "0").count(), count, "{resource}");
+        let hardware = &desk.summary()["hardware"];
+        assert_eq!([&hardware["schedulable_devices"], &hardware["installed_cards"]], [devices, cards], "{resource}");
+    }
+}
+
+#[test]
+fn a_trace_runs_by_account_on_a_scenarios_nodes_with_dependencies_and_throttles() {
+    let desk = Desk::new();
+    desk.write(
+        "k.yaml",
+        file(&one_queue(GPU, 4, json!({ "nodeLabels": { "nvidia.com/gpu.product": "NVIDIA-H200-NVL" } }))),
+    );
+    let nodes = |name: &str, model: &str| {
+        format!("[nodes.{name}]\ncores = 8\nmemory = '64G'\ncards = [{{ model = '{model}', count = 4 }}]\n")
+    };
+    desk.write("s.toml", format!("kueue = 'k.yaml'\n{}{}", nodes("a", "l40s"), nodes("b", "h200_nvl")));
+    let list = "0 ann 100 -J one -A any --gres=gpu:1\n0 ann 10 -J after --gres=gpu:1 -d afterok:1\n0 bob 30 -J t --gres=gpu:1 -a 0-2%2\n";
+    let jobs = desk.write("jobs.txt", list).run("s.toml --trace jobs.txt");
+    assert_eq!(["one", "after", "t_1", "t_2"].map(|name| number(&jobs[name], "start")), [0, 100, 0, 30]);
+    assert!(jobs.values().all(|row| row["account"] == "q" && row["nodes"] == "b1"), "{jobs:?}");
+}
+
+#[test]
+fn check_refuses_what_kueue_would_with_the_line() {
+    let desk = Desk::new();
+    let head = "apiVersion: kueue.x-k8s.io/v1beta2\nkind: ClusterQueue\nmetadata: {name: q}\nspec:\n";
+    let quota = |rest: &str| {
+        format!(
+            "resourceGroups: [{{coveredResources: [cpu], flavors: [{{name: f, resources: [{{name: cpu, {rest}}}]}}]}}]"
+        )
+    };
+    for (spec, cause) in [
+        (quota("nominalQuota: -1"), "negative"),
+        (quota("nominalQuota: 1, borrowingLimit: 1"), "no cohort"),
+        (quota("nominalQuota: 1, lendingLimit: 2") + "\n  cohortName: c", "above nominalQuota"),
+        (quota("nominalQuota: 1").replace("[cpu]", "[cpu, cpu]"), "twice"),
+        (quota("nominalQuota: 1").replace("[cpu]", "[cpu, memory]"), "no quota for it"),
+        ("preemption: {borrowWithinCohort: {policy: LowerPriority}}".into(), "reclaimWithinCohort is Never"),
+        ("flavorFungibility: {preference: PreemptionOverBorrowing}".into(), "TryNextFlavor"),
+        ("flavorFungibility: {whenCanBorrow: Borrow}".into(), "MayStopSearch"),
+        ("cohort: c".into(), "cohortName"),
+        ("queuingStrategy: StrictFIFO".into(), "queueingStrategy"),
+    ] {
+        let message = desk.write("k.yaml", format!("{head}  {spec}\n")).refuse("check --kueue k.yaml");
+        assert!(message.contains("k.yaml:5: ") && message.contains(cause), "{spec}: {message}");
+    }
+    let circle = [("a", "b"), ("b", "a")].map(|(name, parent)| object("Cohort", name, json!({ "parentName": parent })));
+    assert!(desk.write("k.yaml", file(&circle)).refuse("check --kueue k.yaml").contains("each other's parents"));
+    desk.write("k.yaml", format!("{}  cohort: c\n  admissionChecks: [budget]\n", head.replace("v1beta2", "v1beta1")));
+    assert_eq!(desk.json("check --kueue k.yaml")["unsupported"], json!(["admissionChecks"]));
+}
+
+#[test]
+fn the_lab_has_the_same_draws_under_both_schedulers_and_its_quotas_can_be_swept() {
+    let desk = Desk::new();
+    desk.copy(&repository().join("scenarios"), "scenarios");
+    let drawn = |name: &str| {
+        desk.succeed(&format!("generate scenarios/{name}.toml --set duration=4w --out {name}.csv"));
+        desk.read(&format!("{name}.csv"))
+    };
+    assert!(drawn("lab") == drawn("kueue"));
+    assert_eq!(desk.json("check scenarios/kueue.toml")["findings"], json!([]));
+    let key = "ClusterQueue.chemistry.h200.nvidia.com/gpu.borrowingLimit";
+    desk.succeed(&format!("sweep scenarios/kueue.toml --set duration=4w --runs 2 --vary {key}=0..5:5 --out out"));
+    let points = desk.rows("sweep.csv");
+    assert!(points.len() == 2 && points[0].values().skip(1).ne(points[1].values().skip(1)), "{points:?}");
+}
+
+#[test]
+fn quota_lent_is_quota_borrowed() {
+    let desk = Desk::new();
+    desk.copy(&repository().join("traces/kueue"), "k").run("--kueue k");
+    let queues = desk.summary()["kueue"]["queues"].clone();
+    let gpus = |queue: usize, what: &str| queues[queue]["quotas"][1][what].as_f64().unwrap();
+    // `extra` takes vision to 7 GPUs of its 4 from 5,000 s to 6,000 s, and to 6 from 7,200 s to its end at 14,400 s.
+    let borrowed = (3.0 * 1000.0 + 2.0 * 7200.0) / 14_400.0;
+    assert!((gpus(0, "borrowed") - borrowed).abs() < 1e-9 && (gpus(1, "lent") - borrowed).abs() < 1e-9, "{queues:#}");
+    assert!((queues[0]["card_hours_lost_to_preemption"].as_f64().unwrap() - 6.0 * 1000.0 / 3600.0).abs() < 1e-9);
+}
