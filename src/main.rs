@@ -1,3 +1,6 @@
+#[global_allocator]
+static ALLOCATOR: gresim::Refusing = gresim::Refusing;
+
 fn main() -> std::process::ExitCode {
     gresim::main()
 }

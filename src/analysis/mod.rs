@@ -37,7 +37,7 @@ pub use self::groups::GroupFigures;
 pub use self::hardware::HardwareUse;
 pub use self::live::LiveFigures;
 pub use self::quotas::{KueueFigures, QueueFigures, QuotaUse};
-pub use self::score::Score;
+pub use self::score::{Score, SizeScore};
 pub use self::shares::AccountFigures;
 pub use self::speeds::SpeedRow;
 pub use self::timeline::{DeviceTimeline, Timeline};

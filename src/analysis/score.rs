@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::fairness::Fairness;
 use super::groups::group_of_users;
 use super::promises::shares_kept;
-use super::waits::last_attempts;
-use super::{Cost, GroupFigures, HardwareUse, Power, Waits, shares};
+use super::waits::{by_size, last_attempts};
+use super::{Cost, GroupFigures, HardwareUse, Power, SizeFigures, Waits, shares};
 use crate::model::{JobId, Outcome, Rhythm, Run, Scenario, Seconds, SimTime};
 
 /// Waits are in seconds, and zero if no job started.
@@ -32,6 +32,8 @@ pub struct Score {
     pub electricity: Option<f64>,
     pub card_hours_by_type: BTreeMap<String, f64>,
     pub accounts: BTreeMap<String, AccountScore>,
+    /// The smallest first.
+    pub sizes: Vec<SizeScore>,
     /// For each group, for one person and week.
     pub group_card_hours: Vec<f64>,
     /// For each promise. 1 for those that no job put to the test.
@@ -42,8 +44,15 @@ pub struct Score {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AccountScore {
-    pub wait_mean: f64,
+    pub wait_p50: f64,
     pub wait_p95: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SizeScore {
+    pub size: String,
+    pub wait_p95: f64,
+    pub wait_max: f64,
 }
 
 fn light_wait_p95(run: Run, window: &Range<SimTime>) -> f64 {
@@ -73,7 +82,10 @@ impl Score {
             run.ledger.jobs[job].never_ran() || run.ledger.last_attempt(job).is_some_and(|own| own.failure.is_some())
         };
         let account = |own: shares::AccountFigures| {
-            Some((own.account, AccountScore { wait_mean: own.wait_seconds.mean?, wait_p95: own.wait_seconds.p95? }))
+            Some((own.account, AccountScore { wait_p50: own.wait_seconds.p50?, wait_p95: own.wait_seconds.p95? }))
+        };
+        let size = |SizeFigures { size, wait_seconds }| {
+            Some(SizeScore { size: size.into(), wait_p95: wait_seconds.p95?, wait_max: wait_seconds.max? })
         };
         Self {
             jobs: JobId::each(&jobs).count() as f64,
@@ -92,6 +104,7 @@ impl Score {
                 .map(|own| (own.name.clone(), own.card_hours_allocated * yearly))
                 .collect(),
             accounts: shares::by_account(run, window).into_iter().filter_map(account).collect(),
+            sizes: by_size(run, window).into_iter().filter_map(size).collect(),
             group_card_hours: GroupFigures::all(scenario.groups(), run, window)
                 .iter()
                 .map(|own| own.card_hours_per_person_week)
@@ -108,6 +121,11 @@ impl Score {
     /// Such jobs shorten the queue, and so flatter the waits.
     pub fn undone(&self) -> f64 {
         self.unable + self.timed_out
+    }
+
+    /// Of the largest size that any job had.
+    pub fn large_wait_p95(&self) -> f64 {
+        self.sizes.last().map_or(0.0, |largest| largest.wait_p95)
     }
 
     pub fn share_error(&self) -> Option<f64> {

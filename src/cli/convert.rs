@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::inputs::{Common, OneFile, Reading, folder_for, has_ending, trace_file};
-use crate::formats::{self, Loaded, Origin, Sources, mig_parted};
+use crate::formats::{self, Loaded, Origin, Sources, mig_parted, slurm_folder};
 use crate::model::{JobId, SimTime};
 use crate::report::{self, counted};
 
@@ -11,6 +11,7 @@ pub const EXAMPLES: &str = "Examples:
   gresim convert traces/site/sacct.txt --out results/site.csv
   gresim convert traces/pods.csv --map submit=created --map run_time=seconds --map gpus=cards --shards 4
   gresim convert scenarios/lab.toml --out results/mig-parted.yaml
+  gresim convert scenarios/lab.toml --out results/gres.conf
 
 Fields: id, name, user, account, partition, qos, submit, start, end, run_time, time_limit, gpus, gpu_fraction, gpu_type,
 nodes, cpus, memory and outcome.";
@@ -19,7 +20,7 @@ nodes, cpus, memory and outcome.";
 pub struct Args {
     #[command(flatten)]
     input: OneFile,
-    /// A .csv, .csv.gz, .parquet or .yaml file, or a folder for trace.csv [default: results/NAME]
+    /// A .csv, .csv.gz or .parquet file, or a folder for trace.csv. For a scenario, a .yaml or .conf file [default: results/NAME]
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
     /// Requests for part of a card become shards, of this many to a card [default: 8]
@@ -47,6 +48,15 @@ pub fn convert(args: &Args) -> Loaded<String> {
             false => format!("Wrote {}. Apply it at every boot, before slurmd.", out.display()),
         });
     }
+    if has_ending(&out, &["conf"]) {
+        let input = args.common.load(Sources { scenario: Some(&file), ..Sources::default() }, &[])?;
+        let nodes = slurm_folder::write_gres_conf(&out, &input.scenario.site.cluster)?;
+        return Ok(match args.common.json {
+            true => serde_json::json!({ "format": 1, "gres_conf": out.display().to_string(), "slurm_conf": nodes })
+                .to_string(),
+            false => format!("Wrote {}. Its lines for slurm.conf are:\n{}", out.display(), nodes.trim_end()),
+        });
+    }
     let parts = [("fractions_as_shards", args.shards.clone()), ("fractions_as_slices_of", args.slices.clone())];
     let (mut trace, rows, period) = args.common.load_trace(&file, &[&parts[..], &args.reading.flags()].concat())?;
     if !trace.steps.is_empty() {
@@ -58,7 +68,7 @@ pub fn convert(args: &Args) -> Loaded<String> {
         trace = trace.rearranged(JobId::each(&kept).map(|job| (job, trace.jobs[job].submit)));
     }
     let path = trace_file(out);
-    if path.canonicalize().is_ok_and(|path| file.canonicalize().is_ok_and(|file| file == path)) {
+    if formats::is_same_file(&path, &file) {
         return Err(Origin::file(&path).problem("this is the file that is being read", "give another --out"));
     }
     formats::write_trace(&path, &trace)?;

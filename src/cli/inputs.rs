@@ -8,6 +8,9 @@ use crate::formats::{self, Base, Input, Loaded, Notes, Origin, Problem, RowCount
 use crate::model::{Period, SchedulerKind, Trace};
 use crate::workload::TooManyJobs;
 
+/// Of a flag, in a message.
+const LONGEST_ECHO: usize = 160;
+
 #[derive(Args)]
 pub struct Common {
     /// Change a setting, such as PriorityDecayHalfLife=14-0 or partition.gpu.MaxTime=1-0
@@ -169,11 +172,12 @@ impl Common {
     /// `flags` are settings that have a flag of their own.
     fn with_overrides<'a>(&self, mut sources: Sources<'a>, flags: &[(&str, Option<String>)]) -> Sources<'a> {
         use_threads(self.threads);
-        let origin = |flag: &str| Origin::named(&formats::printable(flag));
+        let origin =
+            |flag: &str| Origin::named(&formats::printable(flag).chars().take(LONGEST_ECHO).collect::<String>());
         sources.overrides.extend(self.set.iter().map(|text| (text.clone(), origin(&format!("--set {text}")))));
         for (key, value) in flags.iter().chain(&[("seed", self.seed.map(|seed| seed.to_string()))]) {
-            let (joint, flag) =
-                (if *key == "map" { '.' } else { '=' }, origin(&format!("--{}", key.replace('_', "-"))));
+            let name = key.trim_start_matches("fractions_as_").trim_end_matches("_of").replace('_', "-");
+            let (joint, flag) = (if *key == "map" { '.' } else { '=' }, origin(&format!("--{name}")));
             sources.overrides.extend(value.iter().map(|value| (format!("{key}{joint}{value}"), flag.clone())));
         }
         sources
@@ -227,7 +231,7 @@ pub fn too_many_jobs(input: &Input, error: &TooManyJobs) -> Problem {
         None => ("resampling".into(), "lower the load"),
     };
     origin.problem(
-        format!("{who} takes the trace past {} jobs", Trace::MOST_JOBS),
+        format!("{who} takes the trace past {} jobs", Trace::most_jobs()),
         format!("shorten the duration, or {fix}"),
     )
 }

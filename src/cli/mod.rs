@@ -5,8 +5,11 @@ mod convert;
 mod explain;
 mod fit;
 mod generate;
+mod init;
 mod inputs;
 mod live;
+mod manuals;
+mod memory;
 mod results;
 mod run;
 mod snapshot;
@@ -14,15 +17,27 @@ mod studies;
 mod validate;
 
 use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::formats::{Loaded, Origin, printable};
+pub use self::inputs::too_many_jobs;
+pub use self::memory::Refusing;
+use crate::formats::{Loaded, Origin, printable, schema};
 
-/// Simulates shared GPU clusters: Slurm's scheduling and fair-share, MIG and shards
+const SCHEMA_EXAMPLES: &str = "Example:
+  gresim schema
+
+Save that as gresim.schema.json, and begin a scenario with the line: #:schema ./gresim.schema.json";
+
+/// Simulates shared GPU clusters: Slurm and Kueue, fair-share, MIG and shards
 #[derive(Parser)]
-#[command(name = "gresim", version, after_help = "Start with: gresim run scenarios/lab.toml")]
+#[command(
+    name = "gresim",
+    version,
+    after_help = "Start with `gresim init`. `gresim COMMAND --help` has examples, whose files are in the repository."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -30,7 +45,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Simulate a scenario, or replay a trace on a site's own Slurm files
+    /// Write a commented scenario to start from
+    #[command(after_help = init::EXAMPLES)]
+    Init(init::Args),
+    /// Simulate a scenario, or replay a trace on a site's own Slurm files or Kueue manifests
     #[command(after_help = run::EXAMPLES)]
     Run(run::Args),
     /// On a login node, export a site's settings and history with read-only Slurm commands
@@ -53,17 +71,35 @@ enum Command {
     /// Make a workload model with no names from a trace, and set the two side by side
     #[command(after_help = fit::EXAMPLES)]
     Fit(fit::Args),
-    /// Write any table of jobs as gresim's own trace, or a scenario's MIG layouts for mig-parted
+    /// Write any table of jobs as gresim's own trace, or a scenario's cards for mig-parted or gres.conf
     #[command(after_help = convert::EXAMPLES)]
     Convert(convert::Args),
     /// Use this machine's real GPUs: list them, run jobs on them, or measure them
     #[command(subcommand)]
     Live(live::Command),
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = manuals::COMPLETIONS_EXAMPLES)]
+    Completions { shell: clap_complete::Shell },
+    /// Write man pages
+    #[command(after_help = manuals::MAN_EXAMPLES)]
+    Man {
+        /// A folder for all pages [default: print the first]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+    /// Print the JSON schema of a scenario, for editors
+    #[command(after_help = SCHEMA_EXAMPLES)]
+    Schema,
 }
 
 /// Runs the command in the process's arguments. The exit code is 0 when done, 1 for wrong input and 2 for wrong usage.
 pub fn main() -> ExitCode {
+    memory::fit_limits_to_memory();
     match Cli::parse().command {
+        Command::Init(args) => finish(init::init(&args)),
+        Command::Completions { shell } => finish(manuals::completions(shell)),
+        Command::Man { out } => finish(manuals::man(out)),
+        Command::Schema => finish(schema::json()),
         Command::Run(args) => finish(run::run(&args)),
         Command::Snapshot(args) => finish(snapshot::snapshot(&args)),
         Command::Check(args) => finish(check::check(&args)),

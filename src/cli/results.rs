@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::as_word;
-use crate::formats::{Loaded, Manifest, Origin, RunFolder, results};
+use crate::formats::{Input, Loaded, Origin, RunFolder, results};
 use crate::model::{JobId, Seconds};
 use crate::report::{self, Results};
 
@@ -15,7 +15,7 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     /// `others` are the files that the caller will add.
-    pub fn open(out: &'a Path, with_page: bool, others: &[&'static str]) -> Loaded<Self> {
+    pub fn open(out: &'a Path, input: &Input, with_page: bool, others: &[&'static str]) -> Loaded<Self> {
         let page = with_page.then_some("report.html");
         let names = [
             &["jobs.csv", "summary.json", "scenario.toml"][..],
@@ -23,7 +23,7 @@ impl<'a> Writer<'a> {
             others,
         ]
         .concat();
-        Ok(Self { folder: RunFolder::open(out, &names)?, out, page })
+        Ok(Self { folder: RunFolder::open(out, "run", &names, &input.notes.files)?, out, page })
     }
 
     /// Gives the text to print.
@@ -48,7 +48,7 @@ impl<'a> Writer<'a> {
         if let Some(name) = page {
             folder.add_text(name, &report::page(results).map_err(|error| unwritten(&error))?)?;
         }
-        folder.commit(Manifest::new(input.scenario.seed, &input.notes.files))?;
+        folder.commit(input.scenario.seed)?;
         let to_open = out.join(page.unwrap_or("jobs.csv"));
         let counted = JobId::each(&run.trace.submitted_within(&results.runs.window));
         let longest = counted.filter_map(|job| run.ledger.last_attempt(job)).max_by_key(|attempt| attempt.wait());

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::inputs::{Work, default_folder, too_many_jobs};
 use super::results::Writer;
 use crate::engine::Options;
-use crate::formats::{Input, Loaded, results};
+use crate::formats::{Input, Loaded, Origin, Sources, results};
 use crate::model::{SimTime, Workload};
 use crate::report::Results;
 use crate::sched::Mode;
@@ -31,6 +31,9 @@ pub struct Args {
     /// The run's folder [default: results/NAME]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// How many seeds of a generated workload to run [default: the scenario's runs, or 10]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    runs: Option<u32>,
     /// Write no report.html, and do not work out what jobs waited on
     #[arg(long)]
     no_report: bool,
@@ -46,9 +49,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Loaded<String> {
-    let input = args.work.load(None)?;
+    let overrides = args.runs.iter().map(|runs| (format!("runs={runs}"), Origin::named("--runs"))).collect();
+    let input = args.work.load_over(Sources { overrides, ..Sources::default() })?;
     let out = args.out.clone().unwrap_or_else(|| default_folder(&input, ""));
-    let mut writer = Writer::open(&out, !args.no_report, &[])?;
+    let mut writer = Writer::open(&out, &input, !args.no_report, &[])?;
     let runs = simulate(args, &input)?;
     let results = Results { input: &input, runs: &runs, live: None };
     let run = results.first_run();

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::complain;
 use crate::formats::snapshot::Pseudonyms;
-use crate::formats::{Loaded, Manifest, Origin, RunFolder};
+use crate::formats::{Loaded, Origin, RunFolder};
 use crate::host::{self, Export};
 use crate::model::{Seconds, SimTime};
 use crate::report::counted;
@@ -49,13 +49,13 @@ pub fn snapshot(args: &Args) -> Loaded<String> {
     }
     let out = args.out.clone().unwrap_or("results/snapshot".into());
     // These would be read in place of the snapshot's own files.
-    let mut folder = RunFolder::open(&out, &[&host::FILES[..], &["slurm.conf"]].concat())?;
+    let mut folder = RunFolder::open(&out, "snapshot", &[&host::FILES[..], &["slurm.conf"]].concat(), &[])?;
     let usual_key = || std::env::home_dir().map(|home| home.join(".config/gresim/pseudonyms.key"));
     let no_home =
         || Origin::named("--pseudonyms").problem("there is no home folder for the key", "name a key file after it");
     let key = args.pseudonyms.as_ref().map(|path| path.clone().or_else(usual_key).ok_or_else(no_home)).transpose()?;
     let taken = host::take(export, key.as_deref().map(Pseudonyms::with_key).transpose()?, &mut folder)?;
-    folder.commit(Manifest::new(0, &[]))?;
+    folder.commit(0)?;
     taken.warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
     if args.json {
         let warnings: Vec<_> = taken.warnings.iter().map(ToString::to_string).collect();

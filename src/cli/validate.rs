@@ -48,7 +48,8 @@ pub fn validate(args: &Args) -> Loaded<String> {
     let (site, (trace, recording)) = (&input.scenario.site, recorded(&input)?);
     let out = args.out.clone().unwrap_or_else(|| default_folder(&input, "-validate"));
     let pages = if args.no_report { &[][..] } else { &["report.html"] };
-    let mut writer = Writer::open(&out, false, &[&["validation.json", "comparison.csv", "twin.toml"], pages].concat())?;
+    let mut writer =
+        Writer::open(&out, &input, false, &[&["validation.json", "comparison.csv", "twin.toml"], pages].concat())?;
 
     let plain = validate::replay(&input, trace, recording, args.reference);
     let run = Run { site, trace, ledger: &plain.ledger };

@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-use super::output::Manifest;
+use super::manifest::Manifest;
 use super::scenario::{assign, complete, gather, read_trace};
 use super::settings::Setting;
 use super::traces::TraceFile;

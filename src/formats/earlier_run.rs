@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::output::Manifest;
+use super::manifest::Manifest;
 use super::sheet::unguard;
 use super::table::Source;
 use super::{Fault, Input, Loaded, Origin, Sources, load, quoted, text};
@@ -18,7 +18,7 @@ pub struct EarlierRun {
 impl EarlierRun {
     /// `wanted` is a job's id, or else its name. Of the attempts that sacct gives one id, the last is taken.
     pub fn open(folder: &Path, wanted: &str) -> Loaded<Self> {
-        Manifest::read(folder)?.check_inputs()?;
+        Manifest::of_run(folder)?;
         let source = Source::open(&folder.join("jobs.csv"), text::LARGEST_TRACE)?;
         let file = source.origin.clone();
         let columns = |header: &super::table::Header| {

@@ -8,7 +8,9 @@ use polars::prelude::{AnyValue, Column, DataFrame, DataType, ParquetReader, Parq
 
 use super::sheet::{Cell, Sheet, write_csv};
 use super::table::Source;
+use super::traces::trace_is_full;
 use super::{Loaded, Origin, text};
+use crate::model::Trace;
 
 enum Values {
     Text(Vec<Option<String>>),
@@ -64,30 +66,37 @@ pub fn is_parquet(path: &Path) -> bool {
     path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"PAR1"
 }
 
+/// polars panics on some damaged files, and on column types that this build leaves out.
+fn read_frame(path: &Path) -> io::Result<DataFrame> {
+    let (file, usual_hook) = (text::open_file(path)?, std::panic::take_hook());
+    std::panic::set_hook(Box::new(|_| ()));
+    let read = std::panic::catch_unwind(|| {
+        let mut reader = ParquetReader::new(file);
+        match reader.num_rows().map_err(io::Error::other)? {
+            rows if rows > Trace::most_jobs() => Err(io::Error::other(trace_is_full().cause)),
+            _ => reader.finish().map_err(io::Error::other),
+        }
+    });
+    std::panic::set_hook(usual_hook);
+    read.map_err(|_| io::Error::other("it is damaged, or has a column that is not text or a 64-bit number"))?
+}
+
 /// The file as CSV text, so that one reader serves both. Its header counts as line 1.
 pub fn as_table(path: &Path) -> Loaded<Source> {
-    let origin = Origin::file(path);
+    let (origin, most) = (Origin::file(path), text::most_unpacked(path));
     let convert = || -> io::Result<Vec<u8>> {
-        let file = File::open(path)?;
-        // polars panics on some damaged files, and on column types that this build leaves out.
-        let read = std::panic::catch_unwind(|| ParquetReader::new(file).finish());
-        let frame = read
-            .map_err(|_| io::Error::other("it is damaged, or has a column that is not text or a 64-bit number"))?
-            .map_err(io::Error::other)?;
-        let columns = frame
-            .columns()
-            .iter()
-            .map(|column| column.cast(&DataType::String))
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(io::Error::other)?;
-        let mut text = Vec::new();
+        let frame = read_frame(path)?;
+        let columns = frame.columns().iter().map(|column| column.cast(&DataType::String));
+        let columns = columns.collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
+        let (mut text, mut bytes) = (Vec::new(), 0);
         write_csv(&mut text, |sheet| {
             sheet.header(&columns.iter().map(|column| column.name().as_str()).collect::<Vec<_>>())?;
             (0..frame.height()).try_for_each(|row| {
-                let cells = columns
+                let texts = columns
                     .iter()
-                    .map(|column| Cell::Text(if let Ok(AnyValue::String(text)) = column.get(row) { text } else { "" }));
-                sheet.row(&cells.collect::<Vec<_>>())
+                    .map(|column| if let Ok(AnyValue::String(text)) = column.get(row) { text } else { "" });
+                let cells: Vec<_> = texts.inspect(|text| bytes += text.len() as u64).map(Cell::Text).collect();
+                if bytes > most { Err(text::too_large(most)) } else { sheet.row(&cells) }
             })
         })?;
         Ok(text)

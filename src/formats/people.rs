@@ -94,8 +94,8 @@ fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -
         group.time_limit.get_or_insert((group.median_run_time * 30).min(Seconds::LONGEST));
     }
     group.rhythm = rhythm::rhythm(&mut fields, &group, duration)?;
-    if expected_jobs(&group, duration) > Trace::MOST_JOBS as f64 {
-        let cause = format!("it would take the trace past {} jobs", Trace::MOST_JOBS);
+    if expected_jobs(&group, duration) > Trace::most_jobs() as f64 {
+        let cause = format!("it would take the trace past {} jobs", Trace::most_jobs());
         return Err(setting.problem(cause, "shorten the duration, or lower the group's count or rate"));
     }
     if let Rhythm::Class { .. } = group.rhythm

@@ -8,7 +8,7 @@ use super::settings::{Fields, Setting};
 use super::slurm::history;
 use super::traces::{self, Mapping, Reading, TraceFile};
 use super::values::{self, boolean, span};
-use super::{Dates, Loaded, Notes, Origin};
+use super::{Dates, Loaded, Notes, Origin, is_same_file};
 use crate::model::{Clock, JobId, LimitKind, Period, RecordedShares, Resampling, Seconds, SimTime, Site, Trace};
 use crate::workload;
 
@@ -26,9 +26,12 @@ fn instant(tree: &Setting, key: &str, dates: Dates) -> Loaded<Option<SimTime>> {
 
 pub fn reading(tree: &Setting, trace: &Path, notes: &mut Notes) -> Loaded<Reading> {
     let (mut top, dates) = (Fields::of(tree)?, dates(tree)?);
-    let is_its_own = |folder: &PathBuf| {
-        folder.join("sacct.txt").canonicalize().is_ok_and(|own| trace.canonicalize().is_ok_and(|trace| trace == own))
-    };
+    let is_its_own = |folder: &PathBuf| is_same_file(&folder.join("sacct.txt"), trace);
+    if let (Ok(Some(from)), Ok(Some(until))) = (instant(tree, "from", dates), instant(tree, "until", dates))
+        && until < from
+    {
+        return Err(tree.get("until").unwrap_or(tree).problem("it lies before `from`", "swap the two"));
+    }
     let of_snapshot = history_folder(tree)?.filter(is_its_own).map(|folder| history::snapshot_start(&folder, notes));
     // sacct takes a width after a field's name, as in JobName%40.
     let fields = |text: &str| {
@@ -50,6 +53,19 @@ pub fn reading(tree: &Setting, trace: &Path, notes: &mut Notes) -> Loaded<Readin
         mapping: Mapping::stated(tree, notes)?,
         prefers_presets: false,
     })
+}
+
+/// `honest_limits`: no job of a trace asks for more than this multiple of the time that it takes.
+pub fn tighten_limits(top: &mut Fields, file: Option<&mut TraceFile>) -> Loaded<()> {
+    let Some(setting) = top.get("honest_limits") else { return Ok(()) };
+    let factor = setting.parse(|text| values::real(text, 1.0..=1000.0))?;
+    let file =
+        file.ok_or_else(|| setting.problem("it applies only to a trace", "for a group of users, set time_limit"))?;
+    for job in file.trace.jobs.iter_mut() {
+        let honest = (job.work.run_time.scaled(factor) + Seconds::ONE).round_up_to_minutes();
+        job.ask.time_limit = job.ask.time_limit.map(|limit| limit.min(honest));
+    }
+    Ok(())
 }
 
 /// A scenario's `[resample]`, at this multiple of its load.

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::settings::{Fields, Setting};
 use super::site::{self, Member};
 use super::traces::{self, TraceFile};
-use super::values::{count, span};
+use super::values::{count, positive_span};
 use super::{Fault, Loaded, Notes, calibration, classes, kueue, moving, people, questions, replay, rhythm};
 use crate::model::*;
 
@@ -39,7 +39,7 @@ pub(super) fn resolve(
     let name = top.text("name")?.unwrap_or_default();
     let seed = site::seed(&mut top)?;
     let runs = top.parse("runs", |text| count(text, 1..=10_000))?.unwrap_or(10);
-    let (stated_duration, demand) = (top.parse("duration", span)?, rhythm::demand(&mut top)?);
+    let (stated_duration, demand) = (top.parse("duration", positive_span)?, rhythm::demand(&mut top)?);
     let duration = stated_duration.unwrap_or(Seconds::WEEK * 12);
     let mut members = people::members(top.section("users")?)?;
     let clock = file.as_ref().map_or(Clock { epoch: GENERATED_EPOCH, ..Clock::default() }, |file| file.trace.clock);
@@ -70,6 +70,7 @@ pub(super) fn resolve(
     if let Some(file) = &mut file {
         traces::settle_parts(file, &mut top, Some(&site.cluster))?;
     }
+    replay::tighten_limits(&mut top, file.as_mut())?;
     site::finish(top, notes)?;
     let mut moved = None;
     let groups = people::groups(tree, &mut site, (period.warmup + duration).min(Seconds::LONGEST))?;

@@ -1,14 +1,14 @@
 //! Gathers files and flags into one tree of settings.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::implied::{add_recorded_nodes, add_swf_machine, has_nodes, infer_qos};
 use super::resolve::resolve;
 use super::settings::{Fields, Setting, Value};
-use super::traces::{self, SwfHeader, TraceFile};
+use super::traces::{self, TraceFile};
 use super::{
     Additions, Fault, Input, Loaded, Notes, Origin, RowCounts, check_format, kueue, replay, site, slurm, text,
-    toml_settings, values,
+    toml_settings,
 };
 use crate::model::{Clock, Period, Site, Trace};
 
@@ -78,6 +78,9 @@ pub(super) fn complete(mut tree: Setting, mut file: Option<TraceFile>, mut notes
     let resolved = toml_settings::write(&tree);
     let is_pool =
         file.as_ref().and_then(|file| file.swf).map_or(Ok(false), |header| add_swf_machine(&mut tree, header))?;
+    if let Some(file) = file.as_ref().filter(|_| !notes.is_lenient) {
+        add_recorded_nodes(&mut tree, &file.trace, &mut notes);
+    }
     let rows = file.as_ref().map(|file| file.rows.clone());
     let (mut scenario, recorded_shares) = resolve(&tree, file, &mut notes)?;
     scenario.site.is_processor_pool = is_pool;
@@ -160,7 +163,7 @@ pub(super) fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
         );
         tree.put(Setting::new("calibration", Value::List(files), &flag));
     }
-    if let Some(machine) = sources.machine.filter(|_| tree.get("nodes").or(tree.get("NodeName")).is_none()) {
+    if let Some(machine) = sources.machine.filter(|_| !has_nodes(&tree)) {
         let mut base = toml_settings::parse(machine, &Origin::named("this machine"))?;
         base.origin = tree.origin.clone();
         base.merge(tree);
@@ -169,6 +172,7 @@ pub(super) fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
     for (assignment, origin) in &sources.overrides {
         assign(&mut tree, assignment, origin)?;
     }
+    refuse_newer_format(&tree)?;
     sources.additions.inspect(|additions| additions.add_to(&mut tree));
     Ok(tree)
 }
@@ -179,6 +183,9 @@ pub(super) fn assign(tree: &mut Setting, assignment: &str, origin: &Origin) -> L
     let (key, value) = assignment.split_once('=').ok_or_else(no_value)?;
     if key.matches('.').count() > DEEPEST_EXTENSION {
         return Err(origin.problem("no setting lies that deep", "check the key"));
+    }
+    if key.starts_with("partition.all.") && tree.section("partition").is_empty() {
+        tree.put(Setting::table("partition", vec![site::partition_of_all(&tree.origin)], origin));
     }
     tree.set(&kueue::spell_out(tree, key.trim()), toml_settings::parse_value(value.trim(), origin)?, origin)
         .map_err(|fault| fault.at(origin))?;
@@ -197,11 +204,30 @@ fn add_manifests(tree: &mut Setting, paths: &[PathBuf], origin: &Origin, notes: 
     Ok(())
 }
 
+fn refuse_newer_format(settings: &Setting) -> Loaded<()> {
+    settings.get("format").map_or(Ok(()), |version| version.parse(|text| check_format(text, FORMAT)))
+}
+
+/// The flag that takes a file which was given in place of a scenario.
+fn flag_for(path: &Path) -> Option<&'static str> {
+    let name = path.to_string_lossy().to_lowercase();
+    match name.trim_end_matches(".gz").rsplit('.').next() {
+        _ if kueue::is_manifest(path) => Some("--kueue"),
+        _ if path.is_dir() => Some("--slurm, or --kueue,"),
+        Some("conf") => Some("--slurm"),
+        Some("csv" | "tsv" | "swf" | "parquet" | "json") => Some("--trace"),
+        _ => None,
+    }
+}
+
 /// A scenario file laid over what it extends and over its Slurm folder. Its paths start from its own folder.
 fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, notes: &mut Notes) -> Loaded<Setting> {
+    if let Some(flag) = flag_for(path).filter(|_| open.is_empty()) {
+        return Err(Origin::file(path).problem("this is not a scenario file", format!("put {flag} before it")));
+    }
     let mut own = toml_settings::parse(&text::read(path)?, &Origin::file(path))?;
     notes.used(path);
-    own.get("format").map(|version| version.parse(|text| check_format(text, FORMAT))).transpose()?;
+    refuse_newer_format(&own)?;
     let beside = |setting: &Setting| {
         let target = path.parent().unwrap_or(Path::new("")).join(setting.as_text()?);
         if target.exists() {
@@ -221,7 +247,7 @@ fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, n
             || *files_read > MOST_SCENARIO_FILES
         {
             return Err(base.problem(
-                format!("scenarios extend each other in a circle, or more than {DEEPEST_EXTENSION} deep"),
+                format!("scenarios extend each other in a circle, more than {DEEPEST_EXTENSION} deep, or more than {MOST_SCENARIO_FILES} times"),
                 "remove this",
             ));
         }
@@ -262,76 +288,4 @@ fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, n
     }
     tree.merge(own);
     Ok(tree)
-}
-
-/// With no hardware given, a log runs under EASY on the machine that its header describes. Tells whether that is a plain pool.
-fn add_swf_machine(tree: &mut Setting, header: SwfHeader) -> Loaded<bool> {
-    if tree.get("nodes").or(tree.get("NodeName")).is_some() {
-        return Ok(false);
-    }
-    let origin = tree.origin.clone();
-    let no_size = || {
-        origin.line(1).problem("the header does not give the machine's size", "add a line such as `; MaxProcs: 128`")
-    };
-    let cores = header.processors.ok_or_else(no_size)?.to_string();
-    let is_plain = tree.entries().iter().all(|entry| {
-        [
-            "format",
-            "name",
-            "trace",
-            "policy",
-            "seed",
-            "slurm_version",
-            "from",
-            "until",
-            "warmup",
-            "resample",
-            "runs",
-            "demand",
-        ]
-        .iter()
-        .any(|key| entry.is(key))
-    });
-    let node = [("Sockets", "1"), ("CoresPerSocket", &cores)].map(|(key, value)| Setting::text(key, value, &origin));
-    tree.put(Setting::table("NodeName", vec![Setting::table("machine", node.into(), &origin)], &origin));
-    for (key, value) in [
-        ("policy", "easy"),
-        ("SelectType", "select/cons_tres"),
-        ("SelectTypeParameters", "CR_CPU"),
-        ("MaxJobCount", "UNLIMITED"),
-    ] {
-        if tree.get(key).is_none() {
-            tree.put(Setting::text(key, value, &origin));
-        }
-    }
-    Ok(is_plain)
-}
-
-/// Where no file defines any QOS, each that the settings or the trace name is taken to exist, with no limits.
-fn infer_qos(tree: &mut Setting, trace: Option<&Trace>, notes: &mut Notes) {
-    if tree.section("qos").iter().any(|qos| !qos.inherited) || tree.get("kueue").is_some() {
-        return;
-    }
-    let accounts = tree.section("account").iter().flat_map(|account| account.section("user").iter().chain([account]));
-    let lists =
-        accounts.chain(tree.section("partition")).flat_map(|owner| ["QOS", "DefaultQOS"].map(|key| owner.get(key)));
-    let lists = lists.flatten().filter_map(|list| list.as_text().ok());
-    let asked = trace.iter().flat_map(|trace| trace.requests.iter()).filter_map(|request| request.qos.clone());
-    let mut names = BTreeSet::new();
-    for list in lists.chain(asked) {
-        names.extend(values::list(&list).map(|name| name.trim_start_matches(['+', '-']).to_lowercase()));
-    }
-    names.retain(|name| {
-        !["normal", "n/a"].contains(&name.as_str()) && tree.get("qos").and_then(|all| all.get(name)).is_none()
-    });
-    if !names.is_empty() {
-        let origin = tree.origin.clone();
-        let cause = "no QOS is defined, so those that are named have no limits and no priority";
-        notes.warn(origin.problem(cause, "export them with: sacctmgr -P show qos > qos.txt"));
-        tree.put(Setting::table(
-            "qos",
-            names.iter().map(|name| Setting::table(name, Vec::new(), &origin)).collect(),
-            &origin,
-        ));
-    }
 }

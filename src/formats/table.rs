@@ -9,6 +9,8 @@ use super::{Loaded, Origin, Parsed};
 
 /// A header is looked for in this many lines.
 const TITLE_LINES: usize = 60;
+/// A last line of our own. It ends up inside a cell if a quote is never closed.
+const AFTER_THE_END: &[u8] = b"\n\0end";
 const SEPARATORS: [u8; 4] = *b"|\t;,";
 
 /// A text file with its first lines at hand, so that its kind can be told before it is read.
@@ -158,13 +160,22 @@ impl Source {
             .quoting(quoting)
             // Cells are trimmed of any carriage return, and lines are then counted alike in either kind of file.
             .terminator(csv::Terminator::Any(b'\n'))
-            .from_reader(self.head[offset..].chain(self.rest));
+            .from_reader(self.head[offset..].chain(self.rest).chain(AFTER_THE_END));
         let mut bytes = ByteRecord::new();
         while reader.read_byte_record(&mut bytes).map_err(|error| unreadable(&origin, &error))? {
+            if bytes.as_slice() == &AFTER_THE_END[1..] {
+                break;
+            }
             // The position of a record is that of any blank lines before it, so count back from its end.
             let breaks = bytes.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
             let first = bytes.position().map_or(1, csv::Position::line);
             let line = lines_above + reader.position().line().saturating_sub(1 + breaks).max(first);
+            if bytes.as_slice().ends_with(AFTER_THE_END) {
+                let line = lines_above + reader.position().line() - breaks;
+                return Err(origin
+                    .line(line)
+                    .problem("a quote is never closed", "close it, or write it twice inside quotes"));
+            }
             let mut row = StringRecord::from_byte_record_lossy(bytes);
             match &header.cut {
                 Cut::Columns(starts) if row.len() == 1 => row = cut_columns(&row[0], starts),

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
+use std::sync::Mutex;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
@@ -13,6 +14,8 @@ use super::{Loaded, Origin, Problem};
 const MIB: u64 = 1 << 20;
 pub const LARGEST_SETTINGS_FILE: u64 = 64 * MIB;
 pub const LARGEST_TRACE: u64 = 8192 * MIB;
+/// Real logs shrink some 10 to 30 times. Past this, and the size of a settings file, a compressed file is taken for a bomb.
+const MOST_EXPANSION: u64 = 200;
 const LONGEST_LINE: usize = MIB as usize;
 
 struct Bounded<R> {
@@ -35,7 +38,7 @@ impl<R: Read> Read for Bounded<R> {
         let since_break = buffer[..count].iter().rev().position(|&byte| byte == b'\n');
         self.line_so_far = since_break.unwrap_or(self.line_so_far + count);
         if self.total > self.most {
-            return Err(io::Error::other(format!("it holds more than {} MiB of text", self.most / MIB)));
+            return Err(too_large(self.most));
         }
         if self.line_so_far > LONGEST_LINE && !self.is_json {
             return Err(io::Error::other("a line is longer than 1 MiB"));
@@ -44,13 +47,38 @@ impl<R: Read> Read for Bounded<R> {
     }
 }
 
+static LAST_OPENED: Mutex<String> = Mutex::new(String::new());
+
+/// Gives `tell` the file that memory is most likely to have run out on. It allocates nothing.
+pub fn last_opened(tell: impl FnOnce(&str)) {
+    tell(LAST_OPENED.try_lock().as_deref().map_or("", String::as_str));
+}
+
+pub(super) fn open_file(path: &Path) -> io::Result<File> {
+    let name = path.display().to_string();
+    LAST_OPENED.lock().into_iter().for_each(|mut last| last.clone_from(&name));
+    File::open(path)
+}
+
+/// The most text that a compressed file may stand for.
+pub(super) fn most_unpacked(path: &Path) -> u64 {
+    let size = path.metadata().ok().filter(|own| own.is_file()).map(|own| own.len());
+    size.map_or(LARGEST_TRACE, |size| size.saturating_mul(MOST_EXPANSION).clamp(LARGEST_SETTINGS_FILE, LARGEST_TRACE))
+}
+
+pub(super) fn too_large(most: u64) -> io::Error {
+    let why =
+        if [LARGEST_SETTINGS_FILE, LARGEST_TRACE].contains(&most) { "" } else { ", too much for its compressed size" };
+    io::Error::other(format!("it holds more than {} MiB of text{why}", most / MIB))
+}
+
 pub fn unreadable(origin: &Origin, error: &dyn std::fmt::Display) -> Problem {
     origin.problem(format!("cannot be read: {error}"), "check the path, and that the file is whole and readable")
 }
 
 pub fn open(path: &Path, most_bytes: u64) -> Loaded<Box<dyn Read>> {
     let open = || -> io::Result<Box<dyn Read>> {
-        let mut file = BufReader::new(File::open(path)?);
+        let mut file = BufReader::new(open_file(path)?);
         let is_gzip = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
         let bytes: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
         let mut decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
@@ -60,7 +88,8 @@ pub fn open(path: &Path, most_bytes: u64) -> Loaded<Box<dyn Read>> {
         let returns_end_lines = !head.contains(&b'\n');
         let is_json = head.trim_ascii_start().starts_with(b"{");
         let inner = io::Cursor::new(head).chain(decoded);
-        Ok(Box::new(Bounded { inner, most: most_bytes, total: 0, line_so_far: 0, returns_end_lines, is_json }))
+        let most = if is_gzip { most_bytes.min(most_unpacked(path)) } else { most_bytes };
+        Ok(Box::new(Bounded { inner, most, total: 0, line_so_far: 0, returns_end_lines, is_json }))
     };
     open().map_err(|error| unreadable(&Origin::file(path), &error))
 }

@@ -146,7 +146,7 @@ pub fn span(text: &str) -> Parsed<Seconds> {
         return slurm_time(text);
     }
     let span = humantime::parse_duration(text).ok().and_then(|span| span.as_secs().try_into().ok()).map(Seconds);
-    let fix = "give it a unit, such as \"90m\", \"8h\", \"2d\" or \"26w\", up to 50 years";
+    let fix = "give it a unit, such as \"90m\", \"8h\", \"2d\" or \"26w\", and keep it under 50 years";
     span.filter(|&span| span <= Seconds::LONGEST).ok_or_else(|| Fault::not_a("a span of time", text, fix))
 }
 

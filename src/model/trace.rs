@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::hash::Hash;
 use std::num::NonZeroU32;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustc_hash::FxHashMap;
 
@@ -11,6 +12,8 @@ use super::{
     AccountNameId, ClassNameId, Clock, Id, IdVec, Inheritance, JobId, Outcome, Recording, Request, RequestId, Seconds,
     SimTime, Step, UserId,
 };
+
+static MOST_JOBS: AtomicUsize = AtomicUsize::new(20_000_000);
 
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
@@ -180,7 +183,14 @@ impl JobId {
 }
 
 impl Trace {
-    pub const MOST_JOBS: usize = 20_000_000;
+    pub fn most_jobs() -> usize {
+        MOST_JOBS.load(Ordering::Relaxed)
+    }
+
+    /// For a process whose memory is limited, so that a trace is refused before it runs out.
+    pub fn allow_at_most(jobs: usize) {
+        MOST_JOBS.fetch_min(jobs, Ordering::Relaxed);
+    }
 
     /// A job without an id of its own is numbered from 1 in order of submission, as Slurm would.
     pub fn id_of(&self, job: JobId) -> Cow<'_, str> {
@@ -266,7 +276,7 @@ impl TraceBuilder {
     /// `None` once the trace is full.
     pub fn push(&mut self, id: &str, name: &str, submit: SimTime, ask: Ask, work: Work) -> Option<Label> {
         let label = Label {
-            start: self.trace.labels.len().try_into().ok().filter(|_| self.trace.jobs.len() < Trace::MOST_JOBS)?,
+            start: self.trace.labels.len().try_into().ok().filter(|_| self.trace.jobs.len() < Trace::most_jobs())?,
             id_len: id.len().try_into().ok()?,
             name_len: name.len().try_into().ok()?,
         };

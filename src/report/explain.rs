@@ -7,7 +7,9 @@ use super::causes::label;
 use super::terminal::{hanging, wrapped};
 use super::units::{counted, moment, some_of, span};
 use crate::formats::{Input, write_all_options};
-use crate::model::{Cause, Counted, JobId, Outcome, PriorityByFactor, Reason, Run, Seconds, Sighting, SimTime};
+use crate::model::{
+    Attempt, Cause, Counted, JobId, Outcome, PriorityByFactor, Reason, Run, Seconds, Sighting, SimTime,
+};
 use crate::study::explain::{Remedy, Story};
 
 /// A longer story is told by cause.
@@ -78,9 +80,10 @@ impl<'a> Explanation<'a> {
                 "Its array had as many tasks running as it allows (JobArrayTaskLimit).",
                 format!("They were {others}."),
             ),
-            Cause::Limit(limit @ Reason::Limit(_, kind, _)) if kind.counted() != Counted::Job => {
-                naming(&format!("It would have passed the limit {limit}."), format!("Counted against that: {others}."))
-            }
+            Cause::Limit(limit @ Reason::Limit(_, kind, _)) if kind.counted() != Counted::Job => naming(
+                &format!("It would have gone over the limit {limit}."),
+                format!("Counted against that: {others}."),
+            ),
             Cause::Limit(limit) => format!("Its request by itself breaks a rule ({limit})."),
             Cause::Dependency => naming("Its dependency was not met.", format!("It needed {others}.")),
             Cause::Deferred if self.run.trace.jobs[self.job].ask.is_inherited() => {
@@ -138,6 +141,12 @@ impl<'a> Explanation<'a> {
             Cause::BeforeReplay => "It was in the recorded queue.".into(),
             other => label(*other),
         }
+    }
+
+    fn evictor(&self, attempt: &Attempt) -> Option<String> {
+        let mut admissions = self.run.ledger.admissions.iter();
+        let (why, by) = admissions.find(|own| (own.job, own.during.end) == (self.job, attempt.end))?.eviction?;
+        (attempt.outcome == Outcome::Preempted).then_some(format!(" for {}, by the rule {why:?}", self.jobs(&[by?])))
     }
 
     fn change(&self, Remedy { variant, start }: &Remedy) -> Change {
@@ -241,15 +250,7 @@ impl<'a> Explanation<'a> {
                 some_of(nodes, MOST_NAMED),
                 span(attempt.elapsed()),
                 attempt.outcome.name(),
-                ledger
-                    .admissions
-                    .iter()
-                    .filter(|own| (own.job, own.during.end) == (self.job, attempt.end))
-                    .find_map(|own| {
-                        let (why, by) = own.eviction.filter(|_| attempt.outcome == Outcome::Preempted)?;
-                        Some(format!(" by {} ({why:?})", self.jobs(&[by?])))
-                    })
-                    .unwrap_or_default()
+                self.evictor(attempt).unwrap_or_default()
             );
             timeline.push((attempt.start, String::new(), text));
         }

@@ -46,7 +46,8 @@ pub fn outcomes(Results { runs, .. }: Results) -> Vec<String> {
     let counts = Outcome::NAMED.iter().filter(|(_, outcome)| first.count(*outcome) > 0);
     let counts: Vec<_> = counts.map(|&(name, outcome)| format!("{} {name}", thousands(first.count(outcome)))).collect();
     let whose = if runs.figures.len() > 1 { " in the first run" } else { "" };
-    let mut sentences = vec![format!("{}{whose}: {}.", counted(first.jobs["total"], "job"), counts.join(", "))];
+    let mut sentences =
+        vec![format!("{}{whose}: {}.", counted(first.jobs["total"], "job"), counts.join(", ")).replace(": .", ".")];
     let mut reasons: Vec<_> = first.never_ran.iter().collect();
     reasons.sort_by_key(|&(_, jobs)| std::cmp::Reverse(jobs));
     let commonest: Vec<_> =

@@ -183,7 +183,7 @@ impl<'a> Bench<'a> {
             alike.par_iter().with_max_len(1).try_for_each(|trial| {
                 let score =
                     self.score(&scenario, earlier.as_ref().map(|own| &own.scenario), trial.1).ok_or_else(|| {
-                        let cause = format!("a run of it has more than {} jobs", Trace::MOST_JOBS);
+                        let cause = format!("a run of it has more than {} jobs", Trace::most_jobs());
                         self.bases[variant.base]
                             .origin("duration")
                             .problem(cause, "shorten the duration, or lower the demand")

@@ -15,6 +15,8 @@ const MOST_DOUBLINGS: u32 = 4;
 
 pub struct Contender {
     pub label: String,
+    /// Each `KEY=VALUE` by which it differs from the first scenario.
+    pub settings: Vec<String>,
     pub scores: Scores,
     /// From the baseline, in mean wait. `None` for a tie, and for the baseline itself.
     pub change: Option<Estimate>,
@@ -28,7 +30,8 @@ fn mean_wait(score: &Score) -> Option<f64> {
 pub fn compare(bench: &mut Bench, options: &[(String, Variant)], runs: u32, is_fixed: bool) -> Loaded<Vec<Contender>> {
     let (others, mut all) = ((options.len() - 1).max(1) as f64, Vec::<Contender>::new());
     let mut open: Vec<_> = (1..options.len()).collect();
-    all.extend(options.iter().map(|(label, _)| Contender {
+    all.extend(options.iter().map(|(label, variant)| Contender {
+        settings: variant.settings.clone(),
         label: label.clone(),
         scores: Scores::default(),
         change: None,

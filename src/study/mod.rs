@@ -69,6 +69,11 @@ pub fn simulate(scenario: &Scenario, options: Options) -> Result<(Arc<Trace>, Le
     let (trace, ledger) = play(&scenario.site, plan_for(scenario, options.run)?, options);
     let window = match &scenario.workload {
         Workload::Replay(_) => scenario.period.of_replay(&trace, ledger.span.end),
+        // As for its replay, a short trace is mostly drain.
+        Workload::Generate { source: Population::Recorded(..), duration, .. } if *duration < Seconds::DAY => {
+            let period = bench::counted(scenario);
+            period.start..period.end.max(ledger.span.end)
+        }
         Workload::Generate { .. } => bench::counted(scenario),
     };
     Ok((trace, ledger, window))

@@ -18,6 +18,7 @@ pub enum Aim {
     MeanWait,
     P95Wait,
     LightWait,
+    LargeWait,
 }
 
 impl Aim {
@@ -27,6 +28,7 @@ impl Aim {
             Self::MeanWait => score.wait_mean,
             Self::P95Wait => score.wait_p95,
             Self::LightWait => score.light_wait_p95,
+            Self::LargeWait => score.large_wait_p95(),
         })
     }
 
@@ -53,6 +55,8 @@ pub fn is_acceptable(scores: &Scores, present: &Scores) -> bool {
 
 pub struct Tuning {
     pub input: Input,
+    /// With the chosen settings.
+    pub proposed_input: Input,
     pub aim: Aim,
     pub is_contested: bool,
     pub is_split: bool,
@@ -216,6 +220,7 @@ pub fn tune(bench: &mut Bench, aim: Aim, runs: u32, also: [bool; 2]) -> Loaded<T
     }
     let unconfirmed = if chosen.is_empty() { found } else { Vec::new() };
     Ok(Tuning {
+        proposed_input: bench.input(&Variant::default().with_levers(&chosen))?,
         aim,
         is_contested,
         is_split,

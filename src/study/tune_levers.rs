@@ -97,7 +97,10 @@ pub fn caps(input: &Input) -> Vec<Lever> {
             .map(String::from);
         let setting =
             format!("qos.normal.{key}={}", kept.chain([format!("gres/gpu={gpus}")]).collect::<Vec<_>>().join(","));
-        lever(format!("{gpus} GPUs for {who}"), needed.iter().cloned().chain([setting]))
+        lever(
+            format!("{gpus} GPU{} for {who}", if gpus == 1 { "" } else { "s" }),
+            needed.iter().cloned().chain([setting]),
+        )
     };
     let kinds = [("MaxTRESPerUser", "MaxTRESPU", "a user"), ("MaxTRESPerAccount", "MaxTRESPA", "an account")];
     kinds.into_iter().flat_map(|(key, short, who)| [1, 2, 3].map(|part| (key, short, who, part))).map(cap).collect()

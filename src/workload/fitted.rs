@@ -54,7 +54,7 @@ fn batch_times(
         });
         let midnight = SimTime::default() + Seconds::DAY * today as i64;
         let batches = (model.batches_by_day[day] * appetite(midnight + Seconds::HOUR * 12) + own.unit()) as usize;
-        (batches < Trace::MOST_JOBS - times.len()).then_some(())?;
+        (batches < Trace::most_jobs() - times.len()).then_some(())?;
         for _ in 0..batches {
             let (&(hour, _), within) = weighted(&hours, |(_, weight)| *weight, own.unit())?;
             times.push(midnight.0 as f64 + 3600.0 * (hour as f64 + within));
@@ -96,7 +96,7 @@ pub(super) fn arrivals(
             }));
             time += draws.exponential(model.batch_gap);
         }
-        (all.len() < Trace::MOST_JOBS).then_some(())?;
+        (all.len() < Trace::most_jobs()).then_some(())?;
     }
     Some(all)
 }

@@ -68,7 +68,7 @@ pub fn resample(trace: &Trace, how: &Resampling, duration: Seconds, seed: u64) -
                     placed.extend(is_kept.then_some((origin + Seconds(time) + shaken, id, day, job)));
                 }
             }
-            if placed.len() > Trace::MOST_JOBS {
+            if placed.len() > Trace::most_jobs() {
                 return Err(TooManyJobs { group: None });
             }
         }

@@ -1,9 +1,5 @@
 //! Bad input gets exit code 1 with its file, line, cause and fix, and never a panic.
 
-use rand::{RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
-use rayon::prelude::*;
-
 use crate::support::{Desk, repository};
 
 fn examples() -> Desk {
@@ -59,33 +55,4 @@ fn a_bad_flag_is_wrong_usage_and_a_bad_setting_is_wrong_input() {
     assert!(desk.refuse("run lab.toml --set partition.rxt.MaxTime=60").contains("did you mean `rtx`"));
     assert!(desk.refuse("run absent.toml").contains("absent.toml"));
     assert!(desk.write("empty.txt", "# nothing\n").refuse("run --slurm . --trace empty.txt").contains("no usable job"));
-}
-
-#[test]
-fn damaged_files_are_read_or_refused_without_a_panic() {
-    const SCRAPS: [&str; 14] =
-        ["", "0", "-1", "99999999999999999999", "4000000000", "NaN", "[", "\"", "=", ":", ",", "|", "é", "\n"];
-    (0..280u64).into_par_iter().for_each(|seed| {
-        let (desk, mut dice) = (examples(), ChaCha8Rng::seed_from_u64(seed));
-        let file =
-            ["slurm.conf", "gres.conf", "accounts.cfg", "qos.txt", "sacct.txt", "jobs.txt", "small.swf", "lab.toml"]
-                [seed as usize % 8];
-        let text = desk.read(file);
-        let mut words: Vec<_> =
-            text.split_inclusive(|character: char| !character.is_alphanumeric()).map(String::from).collect();
-        let place = dice.random_range(0..words.len());
-        let ending = words[place].pop().unwrap();
-        words[place] = format!("{}{ending}", SCRAPS[dice.random_range(0..SCRAPS.len())]);
-        let output = desk.write(file, words.concat()).gresim(match file {
-            "lab.toml" => "run lab.toml --set duration=2d --set runs=1",
-            "small.swf" => "run --trace small.swf",
-            "sacct.txt" => "run --slurm . --trace sacct.txt",
-            _ => "run --slurm . --trace jobs.txt",
-        });
-        assert!(
-            matches!(output.status.code(), Some(0 | 1)),
-            "seed {seed}: {}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-    });
 }

@@ -5,8 +5,14 @@ use std::fs;
 use crate::stand_in::TWO_CARDS;
 use crate::support::{Desk, repository};
 
+/// Those in the README's table of questions.
+fn answers() -> String {
+    let readme = fs::read_to_string(repository().join("README.md")).unwrap();
+    readme.lines().filter_map(|line| Some(line.split_once("? | `")?.1.replace("` |", "\n"))).collect()
+}
+
 /// The text of each fenced block in this language.
-fn blocks(language: &str) -> Vec<String> {
+pub fn blocks(language: &str) -> Vec<String> {
     let pages = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let mut pages: Vec<_> =
         pages.chain(["README.md", "traces/README.md"].map(|name| repository().join(name))).collect();
@@ -36,6 +42,10 @@ fn checkout() -> Desk {
 fn the_commands_in_the_manual_and_in_the_help_work() {
     let desk = checkout();
     let help = [
+        "init",
+        "completions",
+        "man",
+        "schema",
         "run",
         "snapshot",
         "check",
@@ -54,7 +64,7 @@ fn the_commands_in_the_manual_and_in_the_help_work() {
         "live calibrate",
     ]
     .map(|command| desk.succeed(&format!("{command} --help")).0);
-    let text = blocks("sh").concat() + &help.concat();
+    let text = answers() + &blocks("sh").concat() + &help.concat();
     let commands: Vec<_> = text
         .lines()
         .filter_map(|line| line.trim().strip_prefix("gresim ").or(line.strip_prefix("cargo run --release -- ")))

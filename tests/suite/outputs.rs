@@ -74,3 +74,17 @@ fn users_text_stays_text_in_cells_pages_and_charts() {
     let page = desk.read("out/report.html");
     assert!(!page.contains("<script") && !page.contains("<b>") && page.contains("&lt;script&gt;"));
 }
+
+#[test]
+fn one_command_never_removes_anothers_files_or_a_users_edits() {
+    let desk = Desk::new();
+    desk.copy(&repository().join("traces/site"), "site").succeed("validate --slurm site --out out");
+    desk.write("out/twin.toml", desk.read("out/twin.toml") + "# Mine.\n");
+    desk.run("out/twin.toml");
+    desk.succeed("compare --slurm site --vary PriorityWeightAge=0 --runs 2 --out out");
+    desk.succeed("explain out 1");
+    assert!(desk.refuse("validate --slurm site --out out").contains("twin.toml: this file has been changed"));
+    assert!(desk.read("out/twin.toml").ends_with("# Mine.\n"));
+    desk.write("out/scenario.toml", format!("seed = 7\n{}", desk.read("out/scenario.toml"))).run("out/scenario.toml");
+    assert_eq!(desk.summary()["seed"], 7);
+}

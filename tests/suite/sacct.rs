@@ -150,3 +150,29 @@ fn what_slurm_once_accepted_runs_although_the_rules_have_changed() {
     assert_eq!([&jobs["long"]["outcome"], &jobs["new"]["outcome"]], ["completed"; 2]);
     assert!(warnings.contains("left in lab"), "{warnings}");
 }
+
+#[test]
+fn sacct_alone_runs_on_nodes_as_large_as_their_jobs_ever_needed() {
+    let rows = [
+        ("1", 0, 0, 600, 3, "a1"),
+        ("2", 0, 0, 300, 1, "a1"),
+        ("3", 10, 300, 400, 1, "a1"),
+        ("4", 20, 20, 50, 2, "b1"),
+    ];
+    let time = |seconds: i64| 1_767_225_600 + seconds;
+    let rows = rows.map(|(id, submit, start, end, gpus, node)| {
+        let (submit, start, end, partition) = (time(submit), time(start), time(end), &node[..1]);
+        format!("{id}|j{id}|ann|{partition}|{submit}|{start}|{end}|20|COMPLETED|cpu=2,gres/gpu={gpus},mem=4G,node=1|{node}\n")
+    });
+    let desk = Desk::new();
+    desk.write(
+        "sacct.txt",
+        format!(
+            "JobID|JobName|User|Partition|Submit|Start|End|TimelimitRaw|State|AllocTRES|NodeList\n{}",
+            rows.concat()
+        ),
+    );
+    let jobs = desk.run("--trace sacct.txt");
+    assert_eq!(desk.summary()["hardware"]["installed_cards"], 4 + 2);
+    assert!(jobs["j3"]["start"] >= jobs["j2"]["end"] && jobs["j4"]["nodes"] == "b1", "{jobs:?}");
+}

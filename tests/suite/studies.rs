@@ -138,3 +138,43 @@ fn a_trace_is_studied_on_shaken_copies_of_itself() {
     let jobs = read_rows(&desk.path("lab-week.csv")).len() as f64;
     assert!(desk.rows("runs.csv").iter().all(|run| run["jobs"].parse::<f64>().unwrap() == jobs) && found["runs"] == 6);
 }
+
+#[test]
+fn rules_are_compared_one_by_one_with_their_commands_and_undo() {
+    let desk = Desk::new();
+    desk.succeed("init");
+    let rules = "--vary account.vision.GrpTRES=gres/gpu=4 --vary qos.normal.MaxJobsPerUser=2 --separately";
+    let limits = "--set AccountingStorageEnforce=limits --set qos.normal.MaxJobsPerUser=9 --set duration=1w --runs 2";
+    let options = desk.json(&format!("compare cluster.toml {limits} {rules}"))["options"].clone();
+    let words = |option: usize, side: usize| {
+        shlex::split(options[option]["sacctmgr"][0][side].as_str().unwrap()).unwrap().join(" ")
+    };
+    assert_eq!(words(1, 0), "sacctmgr -i modify account vision set GrpTRES=gres/gpu=4");
+    assert_eq!(words(1, 1), "sacctmgr -i modify account vision set GrpTRES=gres/gpu=-1");
+    assert_eq!(words(2, 1), "sacctmgr -i modify qos normal set MaxJobsPerUser=9");
+}
+
+#[test]
+fn a_short_contested_burst_is_tuned_on_a_cluster_with_no_partition_of_its_own() {
+    let desk = Desk::new();
+    desk.write(
+        "s.toml",
+        "DefMemPerCPU = 1000\n[nodes.n]\ncores = 8\nmemory = '64G'\ncards = [{ model = 'l40s', count = 2 }]\n",
+    );
+    let jobs: String = (0..24).map(|job| format!("{job} u{0} 3600 -A a{0} --gres=gpu:1 -t 90\n", job % 3)).collect();
+    assert_eq!(desk.write("jobs.txt", jobs).json("tune s.toml --trace jobs.txt --runs 2")["contested"], true);
+}
+
+#[test]
+fn honest_limits_let_a_short_job_into_the_gap() {
+    let desk = Desk::new();
+    desk.write("s.toml", "DefMemPerCPU = 1000\n[nodes.n]\ncores = 4\nmemory = '64G'\n");
+    desk.write(
+        "jobs.txt",
+        "0 ann 3000 -J first -c 2 -t 60\n1 ann 60 -J wide -c 4 -t 5\n2 bob 600 -J short -c 2 -t 600\n",
+    );
+    let start = |settings: &str| {
+        crate::support::number(&desk.run(&format!("s.toml --trace jobs.txt {settings}"))["short"], "start")
+    };
+    assert!(start("") > 3000 && start("--set honest_limits=1.5") < 100);
+}

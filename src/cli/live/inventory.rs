@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Devices;
-use crate::formats::{self, Loaded, Manifest, RunFolder, Sources};
+use crate::formats::{self, Loaded, RunFolder, Sources};
 use crate::live::{self, Lines, Machine};
 use crate::report;
 
@@ -53,9 +53,9 @@ pub fn inventory(args: &Args) -> Loaded<String> {
             ("gres.conf", &lines.gres_conf),
             ("inventory.json", &json),
         ];
-        let mut folder = RunFolder::open(out, &[])?;
+        let mut folder = RunFolder::open(out, "inventory", &[], &[])?;
         files.into_iter().try_for_each(|(name, text)| folder.add_text(name, text))?;
-        folder.commit(Manifest::new(0, &[]))?;
+        folder.commit(0)?;
     }
     Ok(if args.json { json } else { report::live::inventory(&machine, &lines, differences.as_ref()) })
 }

@@ -53,7 +53,7 @@ pub fn run(args: &Args) -> Loaded<String> {
     let trace = study::first_trace(&input.scenario).map_err(|error| too_many_jobs(&input, &error))?;
     let rehearsal = Rehearsal::new(site, &trace, &machine)?;
     let out = args.out.clone().unwrap_or_else(|| default_folder(&input, "-live"));
-    let mut writer = Writer::open(&out, !args.no_report, &OWN_FILES)?;
+    let mut writer = Writer::open(&out, &input, !args.no_report, &OWN_FILES)?;
     writer.folder.try_out()?;
     let span = rehearsal.simulate(Seconds::ZERO).span;
     complain(&format!(

@@ -24,6 +24,7 @@ pub enum Command {
     /// Set scenarios, or variants of one, side by side: who gains and who loses
     #[command(after_help = "Examples:
   gresim compare scenarios/lab.toml --vary nodes.small.count=2 --runs 3
+  gresim compare scenarios/lab.toml scenarios/kueue.toml --runs 2
   gresim compare --slurm traces/site --vary PriorityWeightQOS=0")]
     Compare {
         #[command(flatten)]
@@ -33,6 +34,9 @@ pub enum Command {
         /// A variant of the first. Each value of a key is one, and several keys are combined
         #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
         vary: Vec<String>,
+        /// Try each key by itself, and combine none
+        #[arg(long)]
+        separately: bool,
     },
     /// Run every combination of some settings' values, and draw curves and heat maps
     #[command(after_help = "Example:
@@ -94,11 +98,12 @@ fn axes(vary: &[String]) -> Loaded<Vec<sweep::Axis>> {
     sweep::axes(vary).map_err(|fault| fault.at(&Origin::named("--vary")))
 }
 
-fn compare(study: &Study, others: &[PathBuf], vary: &[String]) -> Loaded<String> {
+fn compare(study: &Study, others: &[PathBuf], vary: &[String], separately: bool) -> Loaded<String> {
     let files = [None].into_iter().chain(others.iter().map(|path| Some(path.as_path())));
     let bases = files.map(|path| seeded(study.work.base(path)?, false)).collect::<Loaded<Vec<_>>>()?;
-    let variants =
-        sweep::combinations(&axes(vary)?).into_iter().map(|(_, variant)| variant).filter(|_| !vary.is_empty());
+    let axes = axes(vary)?;
+    let together = axes.chunks(if separately { 1 } else { axes.len().max(1) });
+    let variants = together.flat_map(sweep::combinations).map(|(_, variant)| variant);
     let variants: Vec<_> =
         (0..bases.len()).map(|base| Variant { base, ..Variant::default() }).chain(variants).collect();
     if variants.len() < 2 {
@@ -231,7 +236,7 @@ fn shares(study: &Study) -> Loaded<String> {
 
 pub fn dispatch(command: &Command) -> Loaded<String> {
     match command {
-        Command::Compare { study, others, vary } => compare(study, others, vary),
+        Command::Compare { study, others, vary, separately } => compare(study, others, vary, *separately),
         Command::Sweep { study, vary } => sweep(study, vary),
         Command::Size { study, exhaustive } => size(study, *exhaustive),
         Command::Tune { study, aim, also } => tune(study, *aim, also),

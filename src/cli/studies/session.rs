@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::cli::complain;
 use crate::cli::inputs::{Work, default_folder};
-use crate::formats::{Base, Input, Loaded, Manifest, Origin, RunFolder};
+use crate::formats::{Base, Input, Loaded, Origin, RunFolder};
 use crate::report::studies::{self, Answer, Built};
 use crate::sched::Mode;
 use crate::study::bench::{Bench, Method};
@@ -28,7 +28,7 @@ pub struct Study {
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Seeds for each option. Close contenders get more, except in `compare` [default: the scenario's runs, or 10]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=2000))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pub runs: Option<u32>,
     /// Where the runs are made. `slurm` submits each batch as a job array, and needs the folder to be shared
     #[arg(long, value_enum, default_value = "local")]
@@ -92,9 +92,12 @@ impl Study {
         warnings.sort();
         warnings.dedup();
         warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
+        let files: Vec<_> = plan.bases.iter().flat_map(|base| base.notes.files.clone()).collect();
         let folder = RunFolder::open(
             &out,
+            plan.command,
             &[&["summary.json", "runs.csv", "runs.parquet", "report.html"], plan.files].concat(),
+            &files,
         )?;
         folder.try_out()?;
         let unquoted = || Origin::named("--sbatch").problem("a quote is never closed", "add the closing quote");
@@ -129,8 +132,7 @@ impl Study {
             let warnings = warnings.iter().map(|own| format!("{}: {}", own.origin, own.fault.cause)).collect();
             folder.add_text("report.html", &answer.page(name, warnings).map_err(unwritten)?)?;
         }
-        let files: Vec<_> = plan.bases.iter().flat_map(|base| base.notes.files.clone()).collect();
-        folder.commit(Manifest::new(input.scenario.seed, &files))?;
+        folder.commit(input.scenario.seed)?;
         bench.finish();
         let to_open = out.join(if self.no_report { "summary.json" } else { "report.html" });
         Ok(if self.work.common.json { json } else { format!("{text}\nOpen {}", to_open.display()) })

@@ -9,6 +9,8 @@ mod quotas;
 pub mod words;
 mod write;
 
+use std::path::Path;
+
 pub use self::manifests::{Manifests, is_manifest};
 pub use self::write::quota_script;
 use super::settings::{Fields, Setting, Value};
@@ -171,10 +173,17 @@ pub fn set_slurm_aside(tree: &Setting, site: &mut Site, notes: &mut Notes) {
     if site.kueue.is_none() {
         return;
     }
-    for listed in notes.keys.values_mut().filter(|own| own.key.starts_with(char::is_uppercase)) {
+    for listed in notes
+        .keys
+        .values_mut()
+        .filter(|own| own.key.starts_with(char::is_uppercase) && !is_manifest(Path::new(own.origin.source())))
+    {
         if !STILL_READ.iter().any(|start| listed.key.to_lowercase().starts_with(start)) {
             (listed.standing, listed.effect) = (Standing::Irrelevant, None);
         }
+    }
+    if tree.get("partition").is_none() {
+        notes.keys.retain(|key, _| !["default", "nodes"].contains(&key.as_str()));
     }
     let reserving = tree.section("users").iter().filter_map(|group| group.get("reserve"));
     let mut reserving = reserving.filter(|own| own.as_text().is_ok_and(|nodes| !nodes.is_empty()));

@@ -21,10 +21,13 @@ use rustc_hash::FxHashMap;
 pub use self::accounts::Member;
 pub use self::catalogue::{built_in_cards, card_named};
 pub use self::costs::money;
+pub use self::partitions::partition_of_all;
 pub use self::policy::slurm_version;
 use super::settings::{Fields, Setting};
 use super::{Dates, Fault, Loaded, Notes, Origin, Parsed, calibration, classes, hostlist, kueue};
 use crate::model::{CardId, Clock, Cluster, GpuType, GpuTypeId, Node, NodeSet, Site, natural_order};
+
+const MOST_DEVICES: usize = 1_000_000;
 
 /// `members` are the users that a workload brings, who get associations if the settings give them none.
 pub fn resolve(
@@ -148,6 +151,7 @@ pub fn nodes_named(top: &Setting, cluster: &Cluster, text: &str) -> Parsed<NodeS
 struct Hardware {
     cluster: Cluster,
     nodes: Vec<(Node, Origin)>,
+    devices: usize,
 }
 
 impl Hardware {
@@ -159,10 +163,11 @@ impl Hardware {
     }
 
     fn add(&mut self, node: Node, origin: &Origin) -> Loaded<()> {
+        self.devices += node.devices.len();
         self.nodes.push((node, origin.clone()));
-        if self.nodes.len() > hostlist::MOST_NAMES {
+        if self.nodes.len() > hostlist::MOST_NAMES || self.devices > MOST_DEVICES {
             return Err(origin.problem(
-                format!("the cluster has more than {} nodes", hostlist::MOST_NAMES),
+                format!("the cluster has more than {} nodes, or {MOST_DEVICES} devices", hostlist::MOST_NAMES),
                 "simulate a part of it",
             ));
         }

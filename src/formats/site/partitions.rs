@@ -6,7 +6,7 @@ use super::policy::preempt_mode;
 use super::{NodeNames, keys};
 use crate::formats::settings::{Fields, Setting};
 use crate::formats::values::{self, boolean, count, slurm_integer, slurm_minutes, word};
-use crate::formats::{Loaded, Notes};
+use crate::formats::{Loaded, Notes, Origin};
 use crate::model::*;
 
 pub(super) struct Context<'a> {
@@ -14,6 +14,10 @@ pub(super) struct Context<'a> {
     pub names: &'a NodeNames,
     pub policy: &'a Policy,
     pub qos: &'a IdVec<QosId, Qos>,
+}
+
+pub fn partition_of_all(origin: &Origin) -> Setting {
+    Setting::table("all", vec![Setting::text("Nodes", "ALL", origin), Setting::text("Default", "YES", origin)], origin)
 }
 
 /// All partitions, and the default one. Settings that name none get one with every node.
@@ -25,12 +29,7 @@ pub(super) fn partitions(
 ) -> Loaded<(IdVec<PartitionId, Partition>, Option<PartitionId>)> {
     let defaults = job_defaults(top, JobDefaults::default())?;
     let over_time_limit = top.parse("OverTimeLimit", slurm_minutes)?.unwrap_or_default();
-    let origin = &top.table.origin;
-    let everything = [Setting::table(
-        "all",
-        vec![Setting::text("Nodes", "ALL", origin), Setting::text("Default", "YES", origin)],
-        origin,
-    )];
+    let everything = [partition_of_all(&top.table.origin)];
     let settings = Some(top.section("partition")?).filter(|section| !section.is_empty()).unwrap_or(&everything);
     let (mut partitions, mut default) = (IdVec::default(), None);
     for setting in settings {

@@ -19,7 +19,11 @@ impl Change {
     pub fn of(setting: &str, present: &Input) -> Self {
         let (path, new) = setting.split_once('=').unwrap_or((setting, ""));
         let (owner, key) = path.rsplit_once('.').map_or((None, path), |(owner, key)| (owner.split_once('.'), key));
-        let path: Vec<_> = owner.iter().flat_map(|&(section, name)| [section, name]).chain([key]).collect();
+        let path: Vec<_> = match owner.map(|(section, name)| (section, name, name.split_once(".user."))) {
+            Some((section, _, Some((account, user)))) => vec![section, account, "user", user, key],
+            Some((section, name, None)) => vec![section, name, key],
+            None => vec![key],
+        };
         let owner = owner.map(|(section, name)| (section.into(), name.into()));
         Self { owner, key: key.into(), old: present.written(&path).0, new: new.into() }
     }
@@ -46,22 +50,31 @@ impl Change {
         )
     }
 
-    /// For a QOS's list of TRES: the command that sets it, and the one that puts it back.
+    /// For a QOS, an account or a user in one: the command that sets it, and the one that puts it back.
     pub fn commands(&self) -> Option<[String; 2]> {
-        let (_, qos) = self.owner.as_ref().filter(|_| !self.is_in_slurm_conf())?;
-        // sacctmgr keeps the TRES that a list does not name, and clears one that is set to -1.
-        let name = |item: &'_ str| item.split('=').next().unwrap_or_default().to_lowercase();
-        let old: Vec<_> = self.old.iter().flat_map(|old| old.split(',')).filter(|item| !item.is_empty()).collect();
-        let added = self
-            .new
-            .split(',')
-            .filter(|item| old.iter().all(|own| name(own) != name(item)))
-            .map(|item| name(item) + "=-1");
-        let undo = old.iter().map(|&item| item.to_owned()).chain(added).collect::<Vec<_>>().join(",");
-        let command = |value: &str| {
-            shlex::try_join(["sacctmgr", "-i", "modify", "qos", qos, "set", &format!("{}={value}", self.key)]).ok()
+        let target = match self.owner.as_ref().map(|(section, name)| (section.to_lowercase(), name))? {
+            (section, name) if section == "account" && name.contains(".user.") => {
+                let (account, user) = name.split_once(".user.")?;
+                vec!["user".into(), user.into(), "where".into(), format!("account={account}")]
+            }
+            (section, name) if section == "account" || section == "qos" => vec![section, name.clone()],
+            _ => return None,
         };
-        Some([command(&self.new)?, command(&undo)?])
+        // sacctmgr keeps the TRES that a list does not name, and clears whatever is set to -1.
+        let towards = |wanted: &str, present: &str| {
+            let name = |item: &'_ str| item.split('=').next().unwrap_or_default().to_lowercase();
+            let dropped = present
+                .split(',')
+                .filter(|item| item.contains('=') && wanted.split(',').all(|own| name(own) != name(item)));
+            let kept = wanted.split(',').filter(|item| !item.is_empty()).map(String::from);
+            let items: Vec<_> = kept.chain(dropped.map(|item| name(item) + "=-1")).collect();
+            let pair = format!("{}={}", self.key, if items.is_empty() { "-1".into() } else { items.join(",") });
+            let words =
+                ["sacctmgr", "-i", "modify"].into_iter().chain(target.iter().map(String::as_str)).chain(["set", &pair]);
+            shlex::try_join(words).ok()
+        };
+        let old = self.old.as_deref().unwrap_or_default();
+        Some([towards(&self.new, old)?, towards(old, &self.new)?])
     }
 }
 

@@ -1,13 +1,14 @@
 //! A scenario's cluster as a Slurm folder, with the mistakes that `check` looks for mended.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use super::SUBMIT_RULES;
 use crate::analysis::CostWeights;
 use crate::formats::settings::Setting;
 use crate::formats::site::keys::is_cluster_key;
 use crate::formats::values::{self, write_slurm_time};
-use crate::formats::{Dates, Input, mig_parted};
+use crate::formats::{Dates, Input, Loaded, mig_parted, output};
 use crate::model::*;
 
 const HEADING: &str =
@@ -41,6 +42,13 @@ fn word(text: &str) -> String {
 
 fn name(text: &str) -> String {
     word(text).replace([',', '=', ':', '/'], "_")
+}
+
+/// Gives the lines that slurm.conf needs beside it.
+pub fn write_gres_conf(path: &Path, cluster: &Cluster) -> Loaded<String> {
+    const HEADING: &str = "# Written by gresim convert.";
+    let (nodes, gres): (String, String) = cluster.nodes.iter().map(|node| node_lines(cluster, node)).unzip();
+    output::replace_own_text(path, HEADING, &format!("{HEADING}\n{gres}")).map(|()| nodes)
 }
 
 /// Lines for slurm.conf and for gres.conf.

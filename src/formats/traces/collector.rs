@@ -41,8 +41,8 @@ pub struct Collector {
 
 pub fn trace_is_full() -> Fault {
     Fault::new(
-        format!("the trace has more than {} jobs, or a name of over 65,535 bytes", Trace::MOST_JOBS),
-        "replay a shorter period",
+        format!("the trace has more than {} jobs, or a name of over 65,535 bytes", Trace::most_jobs()),
+        "replay a shorter period. Under `ulimit -v`, more memory allows up to 20 million",
     )
 }
 

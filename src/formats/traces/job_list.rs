@@ -115,7 +115,7 @@ fn add_steps(trace: &mut Trace, path: &Path, notes: &mut Notes) -> Loaded<()> {
             gpu_bind: options.gpu_bind,
         };
         trace.steps.extend(JobId::each(&jobs).map(|job| (job, step.clone())));
-        if trace.steps.len() > Trace::MOST_JOBS / 10 {
+        if trace.steps.len() > Trace::most_jobs() / 10 {
             Err(Fault::new("there are over 2 million steps", "replay fewer"))
         } else {
             Ok(())

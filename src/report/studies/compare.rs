@@ -1,7 +1,8 @@
 //! Options side by side, and who gains and who loses.
 
-use super::{Answer, Built, NO_EFFECT, UNDONE, are_alike, method, unit_for, wait_change};
-use crate::analysis::Estimate;
+use super::{Answer, Built, UNDONE, are_alike, method, no_effect, unit_for, wait_change};
+use crate::analysis::{Estimate, SizeScore};
+use crate::formats::patch::Change;
 use crate::formats::{Input, printable};
 use crate::report::charts::{self, Bars};
 use crate::report::layout::Section;
@@ -38,6 +39,22 @@ pub(super) fn gainers_and_losers(accounts: &[(String, [Option<Estimate>; 3])]) -
     format!("In p95 wait, who gains: {}. Who loses: {}.", side(-1.0), side(1.0))
 }
 
+/// For the sizes that the baseline's first run had.
+fn by_size(before: &Scores, after: &Scores) -> Table {
+    let row = |size: &str| {
+        let figure = |scores: &Scores, of: fn(&SizeScore) -> f64| {
+            wait(scores.estimate(|score| score.sizes.iter().find(|own| own.size == size).map(of)))
+        };
+        let (p95, worst) = (|own: &SizeScore| own.wait_p95, |own: &SizeScore| own.wait_max);
+        vec![size.into(), figure(before, p95), figure(after, p95), figure(before, worst), figure(after, worst)]
+    };
+    let sizes = before.0.iter().take(1).flat_map(|first| &first.sizes);
+    Table {
+        header: vec!["Size", "p95 before", "After", "Worst before", "After"],
+        rows: sizes.map(|own| row(&own.size)).collect(),
+    }
+}
+
 pub fn answer(input: &Input, all: &[Contender], runs: usize) -> Built<Answer> {
     let (baseline, others) = (&all[0], &all[1..]);
     let mut headline = Vec::new();
@@ -62,7 +79,7 @@ pub fn answer(input: &Input, all: &[Contender], runs: usize) -> Built<Answer> {
                 None => format!("In mean wait, {name} ties with {base}."),
             },
         });
-        headline.extend(are_alike(&own.scores, &before).then(|| NO_EFFECT.into()));
+        headline.extend(are_alike(&own.scores, &before).then(|| no_effect(input)));
         let undone = own.scores.change_from(&before, 0.05, |score| Some(score.undone())).filter(Estimate::is_clear);
         headline.extend(undone.map(|own| {
             let jobs = amount(Some(Estimate { mean: own.mean.abs(), ..own }));
@@ -99,27 +116,44 @@ pub fn answer(input: &Input, all: &[Contender], runs: usize) -> Built<Answer> {
     }];
     let (mut findings, mut options) = (Vec::new(), Vec::new());
     for (place, own) in all.iter().enumerate() {
+        let whose = if others.len() > 1 { format!("{}: ", own.label) } else { String::new() };
         let accounts = if place == 0 { Vec::new() } else { by_account(&baseline.scores, &own.scores) };
         let rows = accounts.iter().map(|(name, [before, after, change])| {
-            vec![account_label(name), wait(*before), wait(*after), wait_change(*change)]
+            let median = |scores: &Scores| wait(scores.estimate(|score| Some(score.accounts.get(name)?.wait_p50)));
+            vec![
+                account_label(name),
+                median(&baseline.scores),
+                median(&own.scores),
+                wait(*before),
+                wait(*after),
+                wait_change(*change),
+            ]
         });
-        let table =
-            Table { header: vec!["Account", "p95 wait before", "After", "Paired change"], rows: rows.collect() };
+        let table = Table {
+            header: vec!["Account", "Median before", "After", "p95 before", "After", "Paired change"],
+            rows: rows.collect(),
+        };
         sections.extend(Section::of_table("Who gains and who loses", format!("With {}.", own.label), table));
-        findings.extend((accounts.len() > 1).then(|| {
-            format!(
-                "{}{}",
-                if others.len() > 1 { format!("{}: ", own.label) } else { String::new() },
-                gainers_and_losers(&accounts)
-            )
-        }));
+        let sizes = by_size(&baseline.scores, &own.scores);
+        if let Some([size, .., before, after]) =
+            sizes.rows.last().map(Vec::as_slice).filter(|_| place > 0 && sizes.rows.len() > 1)
+        {
+            findings.push(format!("{whose}For jobs with {size}, the worst wait goes from {before} to {after}."));
+            sections.extend(Section::of_table("Waits by job size", format!("With {}.", own.label), sizes));
+        }
+        findings.extend((accounts.len() > 1).then(|| format!("{whose}{}", gainers_and_losers(&accounts))));
+        let commands: Vec<_> =
+            own.settings.iter().filter_map(|setting| Change::of(setting, input).commands()).collect();
+        for [apply, undo] in commands.iter().filter(|_| input.scenario.site.kueue.is_none()) {
+            findings.extend([format!("  To apply: {}", printable(apply)), format!("  To undo:  {}", printable(undo))]);
+        }
         let accounts: Vec<_> = accounts
             .iter()
             .map(|(name, [.., change])| serde_json::json!({ "account": name, "wait_p95_change": change }))
             .collect();
         options.push(serde_json::json!({
             "name": own.label, "runs": own.scores.0.len(), "wait_mean": waits(own)[0], "wait_p95": waits(own)[1],
-            "differs": own.change.is_some(), "accounts": accounts,
+            "differs": own.change.is_some(), "accounts": accounts, "sacctmgr": commands,
             "wait_mean_change": own.scores.change_from(&baseline.scores, 0.05, |score| Some(score.wait_mean)).filter(|_| place > 0),
         }));
     }

@@ -18,7 +18,7 @@ use super::terminal::{grid, wrapped};
 use super::units::{duration, time_unit, wait};
 use crate::analysis::{Estimate, Score};
 use crate::formats::{Cell, Input, Sheet, printable};
-use crate::model::{Population, Promise, PromiseKind, Workload};
+use crate::model::{Population, Promise, PromiseKind, SchedulerKind, Workload};
 use crate::study::bench::{Bench, FRESH, Scores, counted};
 
 const FORMAT: u32 = 1;
@@ -51,9 +51,18 @@ impl Answer {
                 header: table.header.clone(),
                 rows: table.rows.iter().take(MOST_ROWS_ON_SCREEN).cloned().collect(),
             };
-            grid(shown, 40).into_iter().chain(more)
+            grid(shown, 40).into_iter().chain(more).chain([String::new()])
         });
-        wrapped([self.headline.clone(), tables.collect(), self.findings.clone(), self.assumptions.clone()].concat())
+        wrapped(
+            [
+                self.headline.clone(),
+                vec![String::new()],
+                tables.collect(),
+                self.findings.clone(),
+                self.assumptions.clone(),
+            ]
+            .concat(),
+        )
     }
 
     pub fn json(&self, study: &str, name: &str, runs: usize) -> String {
@@ -127,8 +136,13 @@ fn method(input: &Input, runs: usize) -> Vec<String> {
 }
 
 const UNDONE: &str = "Undone jobs never ran, failed for their devices, or timed out with work left.";
-const NO_EFFECT: &str =
-    "The runs are alike in every wait, so the change has no effect here. Limits need AccountingStorageEnforce=limits.";
+
+fn no_effect(input: &Input) -> String {
+    let policy = &input.scenario.site.policy;
+    let is_unenforced = policy.scheduler == SchedulerKind::Slurm && !policy.enforce.limits;
+    let hint = if is_unenforced { " A limit needs AccountingStorageEnforce=limits." } else { "" };
+    format!("The runs are alike in every wait, so the change has no effect here.{hint}")
+}
 
 fn are_alike(one: &Scores, other: &Scores) -> bool {
     one.0.iter().zip(&other.0).all(|(one, other)| one.wait_mean == other.wait_mean && one.wait_mean > 60.0)

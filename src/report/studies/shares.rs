@@ -62,7 +62,7 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
         vec![
             count(*shares),
             whole(price_at(*shares)),
-            percent(kept(scores)),
+            percent(kept(scores)) + if most.is_none_or(|most| *shares > most) { " !" } else { "" },
             wait(scores.estimate(|own| Some(own.wait_p95))),
         ]
     };
@@ -81,14 +81,14 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
     });
     let each = capacity * 8760.0 / sold;
     let findings = vec![format!(
-        "A share stands for {} of one {}, or {} of its hours a year. A share uses {}.",
+        "A share stands for {} of one {}, or {} of its hours a year. A share uses {} of those hours.",
         figure(exactly(capacity / sold)),
         types[*reference].name,
         whole(each),
         amount(used)
     )];
     let mut assumptions = vec![format!(
-        "The cluster costs {currency} {} a year, and {} of quarters go unpaid. Each further share brings as much work as one of today's. The promise is: {promises}.",
+        "! marks a broken promise. The cluster costs {currency} {} a year, and {} of quarters go unpaid. Each further share brings as much work as one of today's. The promise is: {promises}.",
         whole(*yearly_cost),
         share(scheme.unused_quarters)
     )];

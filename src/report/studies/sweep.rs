@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Answer, Built, FIGURES, NO_EFFECT, UNDONE, are_alike, heading, method, unit_for};
+use super::{Answer, Built, FIGURES, UNDONE, are_alike, heading, method, no_effect, unit_for};
 use crate::analysis::{Estimate, Score};
 use crate::formats::{Cell, Input, Sheet, printable};
 use crate::report::layout::Section;
@@ -52,7 +52,7 @@ pub fn answer(input: &Input, sweep: &Sweep, runs: usize) -> Built<Answer> {
         )),
     }
     let (best, all) = (&sweep.points[sweep.best].1, || sweep.points.iter().map(|(_, scores)| scores));
-    headline.extend((sweep.points.len() > 1 && all().all(|own| are_alike(own, best))).then(|| NO_EFFECT.into()));
+    headline.extend((sweep.points.len() > 1 && all().all(|own| are_alike(own, best))).then(|| no_effect(input)));
     let only_seems_better = |own: &Scores| {
         own.mean(|score| score.wait_mean) < best.mean(|score| score.wait_mean)
             && own.mean(Score::undone) > best.mean(Score::undone) + 0.01 * own.mean(|score| score.jobs)

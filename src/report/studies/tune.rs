@@ -4,14 +4,16 @@ use std::path::Path;
 
 use super::compare::{by_account, gainers_and_losers};
 use super::{Answer, Built, method, unit_for, wait_change};
+use crate::analysis::lints::{Bill, typical_bills};
 use crate::analysis::{Estimate, Score};
 use crate::formats::patch::{self, Change};
+use crate::formats::printable;
 use crate::model::Seconds;
 use crate::report::charts;
 use crate::report::layout::Section;
 use crate::report::plots::{self, Point};
 use crate::report::tables::{Table, account_label};
-use crate::report::units::{duration, percent, share, wait};
+use crate::report::units::{amount, duration, exactly, percent, share, wait};
 use crate::study::bench::Scores;
 use crate::study::tune::{Aim, Tuning};
 
@@ -44,6 +46,7 @@ fn before_and_after(Tuning { present, proposed, chosen, .. }: &Tuning) -> Table 
         row("Light users, p95 wait", |own| Some(own.light_wait_p95), wait, wait_change),
         row("All users, mean wait", |own| Some(own.wait_mean), wait, wait_change),
         row("All users, p95 wait", |own| Some(own.wait_p95), wait, wait_change),
+        row("Largest jobs, p95 wait", |own| Some(own.large_wait_p95()), wait, wait_change),
     ];
     Table {
         header: ["Held back", "Present", "Proposed", "Paired change"][..if chosen.is_empty() { 2 } else { 4 }].into(),
@@ -150,6 +153,21 @@ fn accounts_table(Tuning { present, proposed, .. }: &Tuning) -> Table {
     }
 }
 
+/// Those that change.
+fn bills(tuning: &Tuning) -> Table {
+    let [before, after] = [&tuning.input, &tuning.proposed_input].map(|input| typical_bills(&input.scenario.site));
+    let changed = before.into_iter().zip(after).filter(|(old, new)| old.billing != new.billing);
+    let row = |(old, new): (Bill, Bill)| {
+        vec![
+            printable(&old.partition),
+            printable(&old.request),
+            amount(exactly(old.billing)),
+            amount(exactly(new.billing)),
+        ]
+    };
+    Table { header: vec!["Partition", "A request for", "Present", "Proposed"], rows: changed.map(row).collect() }
+}
+
 fn first_weeks([present, proposed]: &[Scores; 2]) -> Table {
     let row = |week: usize| {
         let error = |own: &Score| *own.fairness.error_by_week.get(week)?;
@@ -189,6 +207,7 @@ fn headline(tuning: &Tuning, changes: &[Change]) -> Vec<String> {
         Aim::MeanWait => ("The mean wait", wait),
         Aim::P95Wait => ("The p95 wait", wait),
         Aim::LightWait => ("Light users' p95 wait", wait),
+        Aim::LargeWait => ("The largest jobs' p95 wait", wait),
     };
     let [before, after] =
         [&tuning.present, &tuning.proposed].map(|scores| write(scores.estimate(|own| tuning.aim.of(own))));
@@ -254,7 +273,14 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
                 format!("{} to {} tie", duration(from.0 as f64), duration(to.0 as f64))
             }
         };
-        findings.push(format!("Of half-lives, {} over 30 days, and {} over 7.", range(monthly), range(weekly)));
+        findings.push(match weekly == monthly {
+            true => format!("Of half-lives, {}.", range(monthly)),
+            false => format!(
+                "Of half-lives, {} if shares are judged by the month, and {} by the week.",
+                range(monthly),
+                range(weekly)
+            ),
+        });
     }
     let in_force = tuning.chosen.iter().any(|own| own.label.starts_with("half-life"));
     if tied[1].is_some_and(|[from, to]| !(from..=to).contains(&priority.half_life)) && !in_force {
@@ -268,6 +294,8 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
             "Shares are of the hardware cost that was contested.".into(),
             accounts_table(tuning),
         ));
+        let note = "With each partition's defaults. Weights change priority, not invoices.".into();
+        sections.extend(Section::of_table("What requests are billed", note, bills(tuning)));
         findings.push(gainers_and_losers(&by_account(&tuning.present, &tuning.proposed)));
     }
     if let Some(table) = tuning.transition.as_ref().map(first_weeks).filter(|table| !table.rows.is_empty()) {

@@ -101,7 +101,10 @@ pub fn size(bench: &mut Bench, purchase: &Purchase, runs: u32, is_exhaustive: bo
     for offer in (0..purchase.offers.len()).filter(|_| winner.is_none()) {
         let judged =
             search.at_best_policy(&space.one_more(nearest.map_or(&baskets[0], |own| &own.basket), offer), 1.0)?;
-        if judged.keeps && beyond_limits.as_ref().is_none_or(|best| judged.basket.life_cost < best.basket.life_cost) {
+        if judged.keeps
+            && !space.allows(&judged.basket)
+            && beyond_limits.as_ref().is_none_or(|best| judged.basket.life_cost < best.basket.life_cost)
+        {
             beyond_limits = Some(judged);
         }
     }

@@ -144,7 +144,7 @@ impl Reader {
         } else if let Some(reason) = self.add_attempt(id, cells)? {
             self.rows.leave_out(reason);
         }
-        if self.attempts.len() > Trace::MOST_JOBS { Err(trace_is_full()) } else { Ok(()) }
+        if self.attempts.len() > Trace::most_jobs() { Err(trace_is_full()) } else { Ok(()) }
     }
 
     /// Tells why the row is left out, if it is.

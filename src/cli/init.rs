@@ -1,0 +1,58 @@
+//! `gresim init`.
+
+use std::path::{Path, PathBuf};
+
+use super::as_word;
+use super::inputs::has_ending;
+use crate::formats::examples::EXAMPLES as SHIPPED;
+use crate::formats::{Fault, Loaded, Origin, write_new};
+
+pub const EXAMPLES: &str = "Examples:
+  gresim init
+  gresim init kueue --out try-kueue
+
+The examples are cluster (a small one, for run, size and tune), lab, course, facility, purchase, tuning and kueue.";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The example to start from, or the .toml file to write the usual one to [default: cluster]
+    example: Option<PathBuf>,
+    /// A folder, or a .toml file [default: here]
+    #[arg(long, value_name = "PATH")]
+    out: Option<PathBuf>,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn init(args: &Args) -> Loaded<String> {
+    let is_file = |path: &&PathBuf| has_ending(path, &["toml"]);
+    let name = args
+        .example
+        .as_ref()
+        .filter(|path| !is_file(path))
+        .map_or(SHIPPED[0].name.into(), |name| name.to_string_lossy());
+    let unknown = || Fault::unknown("example", &name, SHIPPED.map(|own| own.name)).at(&Origin::named("init"));
+    let example = SHIPPED.iter().find(|own| own.name.eq_ignore_ascii_case(&name)).ok_or_else(unknown)?;
+    let scenario = match args.out.as_ref().or(args.example.as_ref().filter(is_file)) {
+        Some(file) if is_file(&file) => file.clone(),
+        folder => folder.map_or(Path::new(""), |folder| folder).join(example.files[0].0),
+    };
+    let texts: Vec<_> = example.files.iter().map(|(_, text)| text.replace(" scenarios/", " ")).collect();
+    let paths =
+        [scenario.clone()].into_iter().chain(example.files[1..].iter().map(|(name, _)| scenario.with_file_name(name)));
+    let files: Vec<_> = paths.zip(texts.iter().map(String::as_str)).collect();
+    if files[1..].iter().any(|(path, _)| *path == scenario) {
+        return Err(
+            Origin::file(&scenario).problem("the example needs this name for a file of its own", "give another --out")
+        );
+    }
+    write_new(&files)?;
+    let names: Vec<_> = files.iter().map(|(path, _)| path.to_string_lossy()).collect();
+    if args.json {
+        return Ok(serde_json::json!({ "format": 1, "scenario": names[0], "files": names }).to_string());
+    }
+    let next: String =
+        example.commands.iter().map(|command| format!("\n  gresim {command} {}", as_word(&names[0]))).collect();
+    Ok(format!("Wrote {}. Edit it to match your cluster, or try it as it is:{next}", names.join(", ")))
+}

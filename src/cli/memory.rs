@@ -1,0 +1,56 @@
+//! What happens at the end of memory: a refusal in gresim's words, and no abort.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::io::Write;
+
+use crate::formats::last_opened;
+use crate::model::Trace;
+
+/// Measured address space: of the program with its threads, and for each job of a run with its report.
+const BYTES_AT_REST: u64 = 384 << 20;
+const BYTES_PER_JOB: u64 = 640;
+
+/// The system's allocator, but for what it does when that has nothing left.
+pub struct Refusing;
+
+fn or_refuse(block: *mut u8) -> *mut u8 {
+    if block.is_null() {
+        last_opened(|file| {
+            let cause = "there is not enough memory for this input, or it is damaged";
+            writeln!(
+                std::io::stderr(),
+                "error: {file}: {cause}\n  fix: try fewer --threads or a shorter period, or allow more memory"
+            )
+            .ok();
+        });
+        std::process::exit(1);
+    }
+    block
+}
+
+// SAFETY: every call goes to the system's allocator unchanged, and nothing here allocates or unwinds.
+unsafe impl GlobalAlloc for Refusing {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        or_refuse(unsafe { System.alloc(layout) })
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        or_refuse(unsafe { System.alloc_zeroed(layout) })
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        or_refuse(unsafe { System.realloc(block, layout, size) })
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+/// Login nodes often set `ulimit -v`.
+pub fn fit_limits_to_memory() {
+    #[cfg(unix)]
+    if let Some(bytes) = rustix::process::getrlimit(rustix::process::Resource::As).current {
+        Trace::allow_at_most((bytes.saturating_sub(BYTES_AT_REST) / BYTES_PER_JOB).max(100_000) as usize);
+    }
+}

@@ -1,0 +1,27 @@
+//! What a program needs in order to run simulations of its own.
+
+use std::path::Path;
+
+use crate::cli::too_many_jobs;
+use crate::engine::Options;
+use crate::formats::{self, Origin, Problem, Sources};
+use crate::report::{Results, summary_json};
+use crate::study;
+
+/// What is wrong with an input. It is displayed with its file, line, cause and fix.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Problem);
+
+/// Runs a scenario file, and gives the JSON that `gresim run --no-report --json` would print. It writes no file.
+///
+/// Each of `settings` is a `KEY=VALUE`, as `--set` takes it. `docs/outputs.md` describes the result.
+pub fn simulate(scenario: impl AsRef<Path>, settings: &[&str]) -> Result<String, Error> {
+    let overrides = settings.iter().map(|&text| (text.into(), Origin::named(&formats::printable(text)))).collect();
+    let input = formats::load(&Sources { scenario: Some(scenario.as_ref()), overrides, ..Sources::default() })
+        .map_err(Error)?;
+    let runs = study::run(&input.scenario, Options::default(), &|| ())
+        .map_err(|error| Error(too_many_jobs(&input, &error)))?;
+    summary_json(Results { input: &input, runs: &runs, live: None })
+        .map_err(|error| Error(Origin::file(scenario.as_ref()).problem(format!("the summary failed: {error}"), "")))
+}

@@ -1,0 +1,223 @@
+//! Settings that a trace implies where no file gives them: its machine, its nodes and partitions, and its QOS.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::settings::Setting;
+use super::traces::SwfHeader;
+use super::{Loaded, Notes, hostlist, values};
+use crate::model::{GresScope, Memory, Resources, Seconds, SimTime, Trace};
+
+const CPUS: &str = "CPUs";
+const MEMORY: &str = "RealMemory";
+
+pub fn has_nodes(tree: &Setting) -> bool {
+    tree.get("nodes").or(tree.get("NodeName")).or(tree.get("kueue").and_then(|own| own.get("Node"))).is_some()
+}
+
+/// What the jobs on one node held: of CPUs, memory, and each GRES with and without its type.
+#[derive(Default)]
+struct SeenNode<'a> {
+    changes: BTreeMap<String, Vec<(SimTime, i64)>>,
+    features: BTreeSet<&'a str>,
+}
+
+/// On each of its `nodes`, taken to be alike.
+fn held_on_each(resources: &Resources, nodes: u64) -> Vec<(String, u64)> {
+    let tasks = resources.tasks_per_node.map_or(u64::from(resources.tasks.unwrap_or(1)).div_ceil(nodes), u64::from);
+    let (gpus, mut held) = (resources.gpus().div_ceil(nodes), Vec::new());
+    let cpus = (tasks * u64::from(resources.cpus_per_task.unwrap_or(1)))
+        .max(gpus.saturating_mul(resources.cpus_per_gpu.unwrap_or(0).into()))
+        .max(resources.min_cpus_per_node.unwrap_or(0).into());
+    held.push((CPUS.into(), cpus));
+    held.extend(resources.memory.first().map(|memory| match memory {
+        Memory::PerNode(each) => (MEMORY.into(), each.0),
+        Memory::PerCpu(each) => (MEMORY.into(), each.0.saturating_mul(cpus)),
+        Memory::PerGpu(each) => (MEMORY.into(), each.0.saturating_mul(gpus)),
+    }));
+    for gres in &resources.gres {
+        let count = match gres.per {
+            GresScope::Job => gres.count.div_ceil(nodes),
+            GresScope::Task => gres.count.saturating_mul(tasks),
+            GresScope::Node | GresScope::Socket => gres.count,
+        };
+        held.push((gres.name.clone(), count));
+        held.extend(gres.kind.as_ref().filter(|_| gres.is_gpu()).map(|kind| (format!("gpu:{kind}"), count)));
+    }
+    held
+}
+
+impl SeenNode<'_> {
+    /// Each key of its NodeName line.
+    fn keys(self) -> [(&'static str, String); 4] {
+        let peak = |mut changes: Vec<(SimTime, i64)>| {
+            changes.sort_unstable();
+            changes.into_iter().fold((0, 0), |(now, most), (_, change)| (now + change, (now + change).max(most))).1
+        };
+        let mut peaks: BTreeMap<_, i64> =
+            self.changes.into_iter().map(|(name, changes)| (name, peak(changes))).collect();
+        let [cpus, memory] = [CPUS, MEMORY].map(|key| peaks.remove(key).unwrap_or(0).clamp(1, 1 << 24).to_string());
+        let types: Vec<_> = peaks.keys().filter(|name| name.starts_with("gpu:")).cloned().collect();
+        if let Some((first, all)) = types.first().and_then(|first| Some((first, peaks.remove("gpu")?))) {
+            let typed: i64 = types.iter().map(|name| peaks[name]).sum();
+            peaks.entry(first.clone()).and_modify(|count| *count += (all - typed).max(0));
+        }
+        let has_gpus = peaks.keys().any(|name| name.starts_with("gpu"));
+        peaks.extend(
+            (!has_gpus && (peaks.contains_key("shard") || peaks.contains_key("mps"))).then(|| ("gpu".into(), 1)),
+        );
+        let gres: Vec<_> =
+            peaks.iter().filter(|(_, count)| **count > 0).map(|(name, count)| format!("{name}:{count}")).collect();
+        [
+            (CPUS, cpus),
+            (MEMORY, memory),
+            ("Gres", gres.join(",")),
+            ("Features", Vec::from_iter(self.features).join(",")),
+        ]
+    }
+}
+
+/// With sacct's output alone, each node is taken to have the most that its jobs ever held at once.
+pub fn add_recorded_nodes(tree: &mut Setting, trace: &Trace, notes: &mut Notes) {
+    let Some(recording) = trace.recording.as_ref().filter(|_| !has_nodes(tree) && tree.get("partition").is_none())
+    else {
+        return;
+    };
+    let lists = recording.node_lists.map(|list| hostlist::expand(list).unwrap_or_default());
+    let (mut nodes, mut partitions) = (BTreeMap::<&str, SeenNode>::new(), BTreeMap::<&str, BTreeSet<&str>>::new());
+    for (job, recorded) in trace.jobs.iter().zip(recording.jobs.iter()) {
+        let (request, Some((start, list))) = (&trace.requests[job.ask.request], recorded.start.zip(recorded.nodes))
+        else {
+            continue;
+        };
+        let held = held_on_each(&request.resources, lists[list].len().max(1) as u64);
+        for name in &lists[list] {
+            let node = nodes.entry(name).or_default();
+            for (what, amount) in &held {
+                let (amount, end) = ((*amount).min(1 << 32) as i64, recorded.end.max(start + Seconds::ONE));
+                node.changes.entry(what.clone()).or_default().extend([(start, amount), (end, -amount)]);
+            }
+            node.features.extend(
+                request
+                    .resources
+                    .constraint
+                    .iter()
+                    .flat_map(|own| own.alternatives.iter().flatten())
+                    .map(String::as_str),
+            );
+            partitions.entry(request.partitions.first().map_or("all", String::as_str)).or_default().insert(name);
+        }
+    }
+    if nodes.is_empty() {
+        return;
+    }
+    let origin = tree.get("trace").unwrap_or(tree).origin.clone();
+    let table = |name: &str, keys: &[(&str, String)]| {
+        let entries =
+            keys.iter().filter(|(_, text)| !text.is_empty()).map(|(key, text)| Setting::text(key, text, &origin));
+        Setting::table(name, entries.collect(), &origin)
+    };
+    let cause = format!(
+        "no hardware is given, so its {} nodes are taken to have the most that their jobs held at once, under Slurm's default policy",
+        nodes.len()
+    );
+    notes.warn(
+        origin.problem(
+            cause,
+            "for the real nodes, priorities and limits, add --slurm with the folder of gresim snapshot",
+        ),
+    );
+    let partition = |(name, nodes): (&str, BTreeSet<&str>)| {
+        table(
+            name,
+            &[("Nodes", Vec::from_iter(nodes).join(",")), ("Default", if name == "all" { "YES" } else { "" }.into())],
+        )
+    };
+    let mut implied = Setting::table(
+        "",
+        vec![
+            Setting::table(
+                "NodeName",
+                nodes.into_iter().map(|(name, node)| table(name, &node.keys())).collect(),
+                &origin,
+            ),
+            Setting::table("partition", partitions.into_iter().map(partition).collect(), &origin),
+        ],
+        &tree.origin,
+    );
+    implied.merge(table("", &[("SelectType", "select/cons_tres".into()), ("SelectTypeParameters", "CR_CPU".into())]));
+    implied.merge(tree.clone());
+    *tree = implied;
+}
+
+/// With no hardware given, a log runs under EASY on the machine that its header describes. Tells whether that is a plain pool.
+pub fn add_swf_machine(tree: &mut Setting, header: SwfHeader) -> Loaded<bool> {
+    if has_nodes(tree) {
+        return Ok(false);
+    }
+    let origin = tree.origin.clone();
+    let no_size = || {
+        origin.line(1).problem("the header does not give the machine's size", "add a line such as `; MaxProcs: 128`")
+    };
+    let cores = header.processors.ok_or_else(no_size)?.to_string();
+    let is_plain = tree.entries().iter().all(|entry| {
+        [
+            "format",
+            "name",
+            "trace",
+            "policy",
+            "seed",
+            "slurm_version",
+            "from",
+            "until",
+            "warmup",
+            "resample",
+            "runs",
+            "demand",
+            "honest_limits",
+        ]
+        .iter()
+        .any(|key| entry.is(key))
+    });
+    let node = [("Sockets", "1"), ("CoresPerSocket", &cores)].map(|(key, value)| Setting::text(key, value, &origin));
+    tree.put(Setting::table("NodeName", vec![Setting::table("machine", node.into(), &origin)], &origin));
+    for (key, value) in [
+        ("policy", "easy"),
+        ("SelectType", "select/cons_tres"),
+        ("SelectTypeParameters", "CR_CPU"),
+        ("MaxJobCount", "UNLIMITED"),
+    ] {
+        if tree.get(key).is_none() {
+            tree.put(Setting::text(key, value, &origin));
+        }
+    }
+    Ok(is_plain)
+}
+
+/// Where no file defines any QOS, each that the settings or the trace name is taken to exist, with no limits.
+pub fn infer_qos(tree: &mut Setting, trace: Option<&Trace>, notes: &mut Notes) {
+    if tree.section("qos").iter().any(|qos| !qos.inherited) || tree.get("kueue").is_some() {
+        return;
+    }
+    let accounts = tree.section("account").iter().flat_map(|account| account.section("user").iter().chain([account]));
+    let lists =
+        accounts.chain(tree.section("partition")).flat_map(|owner| ["QOS", "DefaultQOS"].map(|key| owner.get(key)));
+    let lists = lists.flatten().filter_map(|list| list.as_text().ok());
+    let asked = trace.iter().flat_map(|trace| trace.requests.iter()).filter_map(|request| request.qos.clone());
+    let mut names = BTreeSet::new();
+    for list in lists.chain(asked) {
+        names.extend(values::list(&list).map(|name| name.trim_start_matches(['+', '-']).to_lowercase()));
+    }
+    names.retain(|name| {
+        !["normal", "n/a"].contains(&name.as_str()) && tree.get("qos").and_then(|all| all.get(name)).is_none()
+    });
+    if !names.is_empty() {
+        let origin = tree.origin.clone();
+        let cause = "no QOS is defined, so those that are named have no limits and no priority";
+        notes.warn(origin.problem(cause, "export them with: sacctmgr -P show qos > qos.txt"));
+        tree.put(Setting::table(
+            "qos",
+            names.iter().map(|name| Setting::table(name, Vec::new(), &origin)).collect(),
+            &origin,
+        ));
+    }
+}
