@@ -53,6 +53,7 @@ pub struct Figures {
     /// What the figures below cover, on the trace's clock.
     pub period: CountedPeriod,
     pub wait_seconds: Waits,
+    pub mean_wait_over_all_attempts: Option<f64>,
     /// This and `gpu_hours` are worked out only for a report.
     pub wait_causes: Option<WaitCauses>,
     pub gpu_hours: Option<GpuHours>,
@@ -116,6 +117,7 @@ impl Figures {
             wait_causes: WaitCauses::of(run, window),
             gpu_hours: in_detail.then(|| GpuHours::of(run, window)).flatten(),
             wait_seconds: Waits::of(waits::last_attempts(run, window).map(|attempt| attempt.wait().0 as f64).collect()),
+            mean_wait_over_all_attempts: waits::mean_over_all_attempts(run, window),
             mean_bounded_slowdown: waits::mean_bounded_slowdown(run, window),
             hardware: HardwareUse::of(run, window),
             card_energy: Energy::of(run, window),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::fairness::Fairness;
 use super::groups::group_of_users;
 use super::promises::shares_kept;
-use super::waits::{by_size, last_attempts};
+use super::waits::{by_size, last_attempts, mean_over_all_attempts};
 use super::{Cost, GroupFigures, HardwareUse, Power, SizeFigures, Waits, shares};
 use crate::model::{JobId, Outcome, Rhythm, Run, Scenario, Seconds, SimTime};
 
@@ -23,6 +23,7 @@ pub struct Score {
     pub wait_mean: f64,
     pub wait_p50: f64,
     pub wait_p95: f64,
+    pub wait_mean_over_all_attempts: f64,
     /// Of the half of the users who submit least.
     pub light_wait_p95: f64,
     pub share_allocated: f64,
@@ -93,6 +94,7 @@ impl Score {
             wait_mean: waits.mean.unwrap_or(0.0),
             wait_p50: waits.p50.unwrap_or(0.0),
             wait_p95: waits.p95.unwrap_or(0.0),
+            wait_mean_over_all_attempts: mean_over_all_attempts(run, window).unwrap_or(0.0),
             light_wait_p95: light_wait_p95(run, window),
             share_allocated: hardware.card_share_allocated.or(hardware.cpu_share_allocated).unwrap_or(0.0),
             card_hours: hardware.card_hours_allocated * yearly,

@@ -40,6 +40,15 @@ pub(super) fn last_attempts<'a>(run: Run<'a>, window: &Range<SimTime>) -> impl I
     JobId::each(&run.trace.submitted_within(window)).filter_map(move |job| run.ledger.last_attempt(job))
 }
 
+/// The mean wait, with the waits of attempts that were cut short.
+pub(super) fn mean_over_all_attempts(run: Run, window: &Range<SimTime>) -> Option<f64> {
+    let (counted, started) = (run.trace.submitted_within(window), last_attempts(run, window).count());
+    let is_counted =
+        |attempt: &&Attempt| counted.contains(&attempt.job) && run.ledger.last_attempt(attempt.job).is_some();
+    let total: i64 = run.ledger.attempts.iter().filter(is_counted).map(|attempt| attempt.wait().0).sum();
+    (started > 0).then(|| total as f64 / started as f64)
+}
+
 /// Feitelson's measure, in which a job counts as running for at least 10 seconds.
 pub(super) fn mean_bounded_slowdown(run: Run, window: &Range<SimTime>) -> Option<f64> {
     let slowdown = |attempt: &Attempt| {

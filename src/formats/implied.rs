@@ -117,7 +117,7 @@ pub fn add_recorded_nodes(tree: &mut Setting, trace: &Trace, notes: &mut Notes) 
         Setting::table(name, entries.collect(), &origin)
     };
     let cause = format!(
-        "no hardware is given, so its {} nodes are taken to have the most that their jobs held at once, under Slurm's default policy",
+        "no hardware is given, so its {} nodes are taken to have the most that their jobs held at once",
         nodes.len()
     );
     notes.warn(

@@ -99,6 +99,7 @@ impl RunFolder {
         let is_stale = |name: &String| {
             let is_its_own = match &old[name] {
                 Some(mark) => mark.by == self.command,
+                // A manifest without marks does not say whose its files are. The tables beside jobs.csv are a run's.
                 None => {
                     !self.earlier.marks.contains_key(name) && name.ends_with(".csv") && old.contains_key("jobs.csv")
                 }

@@ -197,6 +197,9 @@ fn add_manifests(tree: &mut Setting, paths: &[PathBuf], origin: &Origin, notes: 
     let manifests = kueue::Manifests::read(paths, notes)?;
     tree.put(manifests.settings(origin, notes)?);
     tree.put(Setting::text("policy", "kueue", origin));
+    if let Some(pipe) = paths.iter().find(|path| manifests.has_timed_jobs() && !path.is_file() && !path.is_dir()) {
+        return Err(Origin::file(pipe).problem("Jobs cannot be read from a pipe", "save them to a file"));
+    }
     if manifests.has_timed_jobs() {
         let whole = |path| Setting::text("", &std::path::absolute(path).unwrap_or_default().to_string_lossy(), origin);
         tree.put(Setting::new("job_manifests", Value::List(paths.iter().map(whole).collect()), origin));

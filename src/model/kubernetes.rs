@@ -1,5 +1,7 @@
 //! What Kubernetes knows of pods and nodes: resources, labels and taints.
 
+use std::cmp::Ordering;
+
 use super::GpuTypeId;
 
 /// Thousandths of a CPU, or whole units of any other resource, as Kueue counts.
@@ -64,15 +66,22 @@ pub struct LabelTest {
     /// `None` for any value.
     pub values: Option<Vec<String>>,
     pub is_negated: bool,
+    /// `Gt` or `Lt`: how the label's number must compare with the value.
+    pub order: Option<Ordering>,
 }
 
 impl LabelTest {
     pub fn equals((key, value): &(String, String)) -> Self {
-        Self { key: key.clone(), values: Some(vec![value.clone()]), is_negated: false }
+        Self { key: key.clone(), values: Some(vec![value.clone()]), is_negated: false, order: None }
     }
 
     pub fn passes(&self, labels: &Labels) -> bool {
-        let is_listed = |own: &str| self.values.as_ref().is_none_or(|values| values.iter().any(|value| value == own));
+        let agrees = |own: &str, value: &str| match (self.order, own.parse::<i64>(), value.parse::<i64>()) {
+            (Some(order), Ok(own), Ok(value)) => own.cmp(&value) == order,
+            (order, ..) => order.is_none() && own == value,
+        };
+        let is_listed =
+            |own: &str| self.values.as_ref().is_none_or(|values| values.iter().any(|value| agrees(own, value)));
         label(labels, &self.key).is_some_and(is_listed) != self.is_negated
     }
 }

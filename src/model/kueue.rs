@@ -247,7 +247,8 @@ impl Kueue {
         let mapped = |account| label(&self.routes, account);
         let own = account.and_then(|account| self.route_by_name(mapped(account).unwrap_or(account)));
         let lone = || Some(self.local_queues.first().filter(|_| self.local_queues.len() == 1)?.route);
-        own.or_else(|| self.route_by_name(mapped(Self::OTHER_ACCOUNTS).unwrap_or("default")))
+        own.or_else(|| self.route_by_name(mapped(Self::OTHER_ACCOUNTS)?))
+            .or_else(|| Some(self.local_queues.iter().find(|own| own.name == "default")?.route))
             .or_else(lone)
             .unwrap_or(Route::Stuck(Reason::NoLocalQueue, None))
     }

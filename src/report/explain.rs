@@ -188,6 +188,11 @@ impl<'a> Explanation<'a> {
         } else {
             String::new()
         };
+        let earlier = ledger.attempts.entries().filter(|&(id, own)| own.job == job && Some(id) != fate.attempt);
+        let before = match earlier.fold(Seconds::ZERO, |sum, (_, own)| sum + own.wait()) {
+            Seconds::ZERO => before,
+            waited => format!("{before} Its earlier attempts had waited {}.", span(waited)),
+        };
         match (ledger.last_attempt(job), delays.iter().filter(|delay| delay.is_wait).max_by_key(|delay| delay.length)) {
             (Some(attempt), Some(most)) => format!(
                 "{who} waited {}. The main cause, for {}: {}.{before}",

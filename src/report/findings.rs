@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Results;
 use super::units::{amount, counted, duration, moment, percent, thousands, wait};
-use crate::analysis::SpeedRow;
+use crate::analysis::{Estimate, SpeedRow};
 use crate::formats::{Input, RowCounts, printable};
 use crate::model::{
     Failure, Inheritance, Outcome, Population, Quirk, SchedulerKind, Seconds, SimTime, Trace, Workload,
@@ -26,6 +26,8 @@ pub fn headline(results @ Results { runs, .. }: Results) -> Vec<String> {
         wait(runs.estimate(|figures| figures.wait_seconds.mean)),
         wait(runs.estimate(|figures| figures.wait_seconds.p95)),
     )];
+    let over_all_attempts = runs.estimate(|figures| figures.mean_wait_over_all_attempts);
+    sentences.extend(with_earlier_attempts(over_all_attempts, runs.estimate(|figures| figures.wait_seconds.mean)));
     sentences.extend(super::quotas::two_waits(results));
     sentences.extend(super::causes::capacity_or_policy(results));
     sentences.extend(super::causes::card_time(results));
@@ -38,6 +40,12 @@ pub fn headline(results @ Results { runs, .. }: Results) -> Vec<String> {
     let slowest = slowest.filter(|(_, p95)| p95.mean >= 60.0 && first.sizes.len() > 1);
     sentences.extend(slowest.map(|(size, p95)| format!("Jobs with {size} waited longest: p95 {}.", wait(Some(p95)))));
     sentences
+}
+
+/// Only where that adds over a twentieth to the mean wait of last attempts.
+pub(super) fn with_earlier_attempts(all: Option<Estimate>, last: Option<Estimate>) -> Option<String> {
+    (all?.mean > 1.05 * last?.mean + 1.0)
+        .then(|| format!("With the waits of attempts that were cut short, the mean is {}.", wait(all)))
 }
 
 /// What became of the jobs, and what went wrong for any.

@@ -185,3 +185,63 @@ fn quota_lent_is_quota_borrowed() {
     assert!((gpus(0, "borrowed") - borrowed).abs() < 1e-9 && (gpus(1, "lent") - borrowed).abs() < 1e-9, "{queues:#}");
     assert!((queues[0]["card_hours_lost_to_preemption"].as_f64().unwrap() - 6.0 * 1000.0 / 3600.0).abs() < 1e-9);
 }
+
+#[test]
+fn jobs_exported_from_a_cluster_run_with_their_own_times_and_kubernetes_sums() {
+    let mut failed = job("failed", "q", [0, 0], json!({ "cpu": 1 }));
+    failed["metadata"]["annotations"] = json!({});
+    failed["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z".into();
+    let condition = json!({ "type": "Failed", "status": "True", "lastTransitionTime": "2026-01-01T01:10:00Z" });
+    failed["status"] = json!({ "startTime": "2026-01-01T00:10:00Z", "conditions": [condition] });
+    let mut added = job("added", "q", [600, 5], json!({ "cpu": 1 }));
+    let container = |cpus: i64| json!({ "resources": { "requests": { "cpu": cpus } }, "restartPolicy": (cpus == 2).then_some("Always") });
+    let larger = json!({ "matchExpressions": [{ "key": "memory", "operator": "Gt", "values": ["40"] }] });
+    let pod = &mut added["spec"]["template"]["spec"];
+    pod["initContainers"] = json!([container(2), container(4)]);
+    pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"] =
+        json!([larger]);
+    let nodes =
+        [("a", "40"), ("b", "141")].map(|(name, memory)| node(name, json!({ "memory": memory }), json!({ "cpu": 8 })));
+    let desk = Desk::new();
+    let jobs = desk
+        .write("k.yaml", file(&[&one_queue("cpu", 9, json!({})), &nodes[..], &[failed, added]].concat()))
+        .run("--kueue k.yaml");
+    let after_midnight = |name: &str, column| number(&jobs[name], column) - 1_767_225_600;
+    assert_eq!([after_midnight("failed", "end"), after_midnight("added", "start")], [3600, 600]);
+    assert_eq!([&jobs["failed"]["outcome"], &jobs["added"]["nodes"], &jobs["added"]["cpus"]], ["failed", "b", "6"]);
+    assert!(
+        desk.write("k.yaml", desk.read("k.yaml").replace("gresim/submit", "gresim/sumbit"))
+            .refuse("run --kueue k.yaml")
+            .contains("gresim/submit")
+    );
+}
+
+#[test]
+fn a_held_queue_still_lends_and_an_account_without_a_queue_gets_none() {
+    let desk = Desk::new();
+    desk.copy(&repository().join("traces/kueue"), "k");
+    desk.write(
+        "jobs.txt",
+        "0 ann 60 -J six -A vision -p unknown -N 2 --gres=gpu:3\n0 bob 60 -J lost -A other --gres=gpu:1\n",
+    );
+    let jobs = desk.run("--kueue k --trace jobs.txt --set ClusterQueue.speech.stopPolicy=Hold");
+    assert_eq!([&jobs["six"]["outcome"], &jobs["lost"]["reason"]], ["completed", "NoLocalQueue"]);
+}
+
+#[test]
+fn size_lets_quotas_grow_with_the_nodes_that_it_buys() {
+    let desk = Desk::new();
+    desk.succeed("init");
+    desk.write("k.yaml", file(&one_queue(GPU, 1, json!({}))));
+    let scenario = "extends = 'cluster.toml'\nduration = '2w'\nruns = 2\nusers.students.options = ''\noffer.rtx.layouts = 'whole'\n";
+    desk.write("s.toml", format!("{scenario}kueue = 'k.yaml'\n"));
+    desk.succeed("size s.toml --out out");
+    let script = desk.read("out/quotas.sh");
+    let patch: Value = shlex::split(&script).unwrap().last().unwrap().parse().unwrap();
+    let gpus: u32 = patch["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap();
+    assert!(gpus >= 8 && gpus.is_multiple_of(4), "{script}");
+}

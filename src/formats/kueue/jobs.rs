@@ -8,15 +8,42 @@ use crate::formats::settings::Setting;
 use crate::formats::site::keys::unsupported;
 use crate::formats::traces::{RowCounts, trace_is_full};
 use crate::formats::values::{self, count, real};
-use crate::formats::{Dates, Loaded, Notes};
+use crate::formats::{Dates, Fault, Loaded, Notes};
 use crate::model::*;
 
 const SUBMIT: [&str; 3] = ["metadata", "annotations", "gresim/submit"];
 const RUN_TIME: [&str; 3] = ["metadata", "annotations", "gresim/runtime"];
+const CLASS: [&str; 3] = ["metadata", "annotations", "gresim/class"];
+const SPEC_KEYS: [&str; 3] = ["parallelism", "completions", "activeDeadlineSeconds"];
 const MOST_PODS: u32 = 100_000;
 
 pub(super) fn is_timed(job: &Setting) -> bool {
-    [&RUN_TIME[..], &SUBMIT, &["status", "completionTime"]].iter().any(|path| at(job, path).is_some())
+    at(job, &RUN_TIME).or(at(job, &SUBMIT)).is_some() || recorded_end(job).is_some()
+}
+
+fn recorded_end(job: &Setting) -> Option<(&Setting, Outcome)> {
+    let says =
+        |condition: &Setting, key, text: &str| text_at(condition, &[key]).is_ok_and(|own| own.as_deref() == Some(text));
+    let mut conditions = at(job, &["status", "conditions"]).into_iter().flat_map(Setting::items);
+    let failure = conditions.find(|own| says(own, "type", "Failed") && says(own, "status", "True"));
+    let failed = failure.and_then(|own| own.get("lastTransitionTime")).map(|time| (time, Outcome::Failed));
+    at(job, &["status", "startTime"])?;
+    at(job, &["status", "completionTime"]).map(|time| (time, Outcome::Completed)).or(failed)
+}
+
+/// A slip in one of these keys would change the result without a word.
+fn refuse_slips(job: &Setting) -> Loaded<()> {
+    let annotations =
+        at(job, &SUBMIT[..2]).into_iter().flat_map(Setting::entries).filter(|own| own.key.starts_with("gresim"));
+    let is_near = |own: &&Setting| SPEC_KEYS.iter().any(|key| strsim::damerau_levenshtein(&own.key, key) <= 2);
+    let known = [SUBMIT[2], RUN_TIME[2], CLASS[2]].into_iter().chain(SPEC_KEYS);
+    match annotations
+        .chain(job.section("spec").iter().filter(is_near))
+        .find(|own| !known.clone().any(|key| own.is(key)))
+    {
+        Some(slip) => Err(Fault::unknown("key", &slip.key, known).at(&slip.origin)),
+        None => Ok(()),
+    }
 }
 
 /// In seconds, or with a unit.
@@ -27,18 +54,23 @@ fn seconds(job: &Setting, path: &[&str]) -> Loaded<Option<Seconds>> {
         .transpose()
 }
 
-/// When it was submitted and how long it runs: as annotated, or else as the cluster recorded it.
-fn times(job: &Setting) -> Loaded<(SimTime, Seconds)> {
-    let recorded =
-        |path: [&str; 2]| at(job, &path).map(|own| own.parse(|text| Dates::default().instant(text))).transpose();
-    let ran = recorded(["status", "completionTime"])?
-        .zip(recorded(["status", "startTime"])?)
-        .map(|(end, start)| Seconds(end - start));
+fn instant(setting: Option<&Setting>) -> Loaded<Option<SimTime>> {
+    setting.map(|own| own.parse(|text| Dates::default().instant(text).map(SimTime))).transpose()
+}
+
+/// When the cluster saw it created, unless an annotation says otherwise.
+fn created(job: &Setting) -> Loaded<Option<SimTime>> {
+    instant(at(job, &["metadata", "creationTimestamp"]).filter(|_| at(job, &SUBMIT).is_none()))
+}
+
+/// As annotated, or else as the cluster recorded it.
+fn work(job: &Setting) -> Loaded<Work> {
+    let (end, exit) = recorded_end(job).unzip();
+    let ran = instant(end)?.zip(instant(at(job, &["status", "startTime"]))?).map(|(end, start)| end - start);
     let no_time =
         || job.origin.problem("this Job does not say how long it runs", "add the annotation gresim/runtime: \"3600\"");
     let run_time = seconds(job, &RUN_TIME)?.or(ran).ok_or_else(no_time)?;
-    let submit = seconds(job, &SUBMIT)?.map(|own| own.0).or(recorded(["metadata", "creationTimestamp"])?);
-    Ok((SimTime(submit.unwrap_or(0)), run_time.clamp(Seconds::ZERO, Seconds::LONGEST)))
+    Ok(Work::fixed(run_time.clamp(Seconds::ZERO, Seconds::LONGEST), exit.unwrap_or(Outcome::Completed)))
 }
 
 /// A limit stands in for a missing request.
@@ -50,18 +82,23 @@ fn container_requests(container: &Setting) -> Loaded<Requests> {
     Ok(requests)
 }
 
-/// Containers and sidecars add up. Other init containers run alone, so only the largest counts.
+/// Containers and sidecars add up. Any other init container runs first, beside only the sidecars before it.
 fn pod_requests(spec: &Setting) -> Loaded<Requests> {
-    let mut total = Requests::new();
-    let is_sidecar = |own: &&Setting| own.get("restartPolicy").is_some();
-    for container in spec.section("containers").iter().chain(spec.section("initContainers").iter().filter(is_sidecar)) {
+    let with = |mut total: Requests, container: &Setting| -> Loaded<Requests> {
         container_requests(container)?.iter().for_each(|(name, amount)| add_request(&mut total, name, *amount));
-    }
-    for container in spec.section("initContainers").iter().filter(|own| !is_sidecar(own)) {
-        for (name, amount) in container_requests(container)? {
-            let more = amount - amount_of(&total, &name).unwrap_or(0);
-            add_request(&mut total, &name, more.max(0));
+        Ok(total)
+    };
+    let (mut sidecars, mut at_start) = (Requests::new(), Requests::new());
+    for container in spec.section("initContainers") {
+        match container.get("restartPolicy") {
+            Some(_) => sidecars = with(sidecars, container)?,
+            None => at_start.extend(with(sidecars.clone(), container)?),
         }
+    }
+    let mut total = spec.section("containers").iter().try_fold(sidecars, with)?;
+    for (name, amount) in at_start {
+        let more = amount - amount_of(&total, &name).unwrap_or(0);
+        add_request(&mut total, &name, more.max(0));
     }
     amounts(spec.get("overhead"))?.iter().for_each(|(name, amount)| add_request(&mut total, name, *amount));
     total.retain(|&(_, amount)| amount > 0);
@@ -74,7 +111,8 @@ fn pods(job: &Setting, notes: &mut Notes) -> Loaded<Pods> {
     let template = at(job, &["spec", "template"]).ok_or_else(no_pod)?;
     let spec = template.get("spec").filter(|spec| !spec.section("containers").is_empty()).ok_or_else(no_pod)?;
     let number = |key| at(job, &["spec", key]).map(|own| own.parse(|text| count(text, 1..=MOST_PODS))).transpose();
-    let selector: Vec<_> = labels(spec.get("nodeSelector"))?.iter().map(LabelTest::equals).collect();
+    let host = text_at(spec, &["nodeName"])?.map(|name| (HOSTNAME_LABEL.to_owned(), name));
+    let selector: Vec<_> = labels(spec.get("nodeSelector"))?.iter().chain(&host).map(LabelTest::equals).collect();
     let affinity = at(spec, &["affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"]);
     let terms = affinity.map_or(&[][..], |own| own.section("nodeSelectorTerms")).iter();
     let mut node_terms =
@@ -138,18 +176,25 @@ pub fn read(paths: &[PathBuf], notes: &mut Notes) -> Loaded<(Trace, RowCounts)> 
     let (manifests, mut builder, mut rows) =
         (Manifests::read(paths, notes)?, TraceBuilder::default(), RowCounts::default());
     let mut jobs = Vec::new();
+    // Beside Jobs that a cluster recorded, gresim/submit counts from the first of those.
+    let recorded = manifests.jobs().filter(|job| is_timed(job)).map(created).collect::<Loaded<Vec<_>>>()?;
+    let zero = recorded.into_iter().flatten().min().unwrap_or_default();
     for job in manifests.jobs() {
+        refuse_slips(job)?;
         let name = text_at(job, &["metadata", "name"])?.or(text_at(job, &["metadata", "generateName"])?);
-        if is_timed(job) {
-            jobs.push((times(job)?, name.unwrap_or_default(), job));
+        if text_at(job, &["spec", "parallelism"])?.as_deref() == Some("0") {
+            rows.leave_out("Jobs with no pods");
+        } else if is_timed(job) {
+            let submit = created(job)?.unwrap_or(zero + seconds(job, &SUBMIT)?.unwrap_or_default());
+            jobs.push((submit, name.unwrap_or_default(), job));
         } else {
             rows.leave_out("Jobs without gresim/runtime");
         }
     }
     // Kueue breaks ties by a random UID, for which the name stands.
-    jobs.sort_by(|a, b| (a.0.0, &a.1).cmp(&(b.0.0, &b.1)));
-    let start = jobs.first().map(|((submit, _), ..)| *submit).unwrap_or_default();
-    for ((submit, run_time), name, job) in jobs {
+    jobs.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
+    let start = jobs.first().map(|(submit, ..)| *submit).unwrap_or_default();
+    for (submit, name, job) in jobs {
         let label = |key: &str| text_at(job, &["metadata", "labels", &format!("kueue.x-k8s.io/{key}")]);
         let (pods, namespace) =
             (pods(job, notes)?, text_at(job, &["metadata", "namespace"])?.unwrap_or("default".into()));
@@ -163,8 +208,8 @@ pub fn read(paths: &[PathBuf], notes: &mut Notes) -> Loaded<(Trace, RowCounts)> 
             time_limit: seconds(job, limits[0])?.into_iter().chain(seconds(job, limits[1])?).min(),
             conditions: None,
         };
-        let class = text_at(job, &["metadata", "annotations", "gresim/class"])?.map(|name| builder.class(&name));
-        let work = Work { class, ..Work::fixed(run_time, Outcome::Completed) };
+        let class = text_at(job, &CLASS)?.map(|name| builder.class(&name));
+        let work = Work { class, ..work(job)? };
         builder.push("", &name, submit, ask, work).ok_or_else(|| trace_is_full().at(&job.origin))?;
         rows.used += 1;
     }

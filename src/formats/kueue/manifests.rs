@@ -40,16 +40,27 @@ fn kind_of(object: &Setting) -> String {
     text_at(object, &["kind"]).ok().flatten().unwrap_or_default()
 }
 
-fn files_at(path: &Path) -> Loaded<Vec<PathBuf>> {
+/// As kubectl takes a folder: its YAML and JSON, and not its subfolders.
+fn files_at(path: &Path, notes: &mut Notes) -> Loaded<Vec<PathBuf>> {
+    let inside = |folder: &Path| Ok::<Vec<_>, _>(folder.read_dir()?.flatten().map(|entry| entry.path()).collect());
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
-    let entries = path.read_dir().map_err(|error| text::unreadable(&Origin::file(path), &error))?;
-    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(|file| is_manifest(file)).collect();
+    let mut files = inside(path).map_err(|error: std::io::Error| text::unreadable(&Origin::file(path), &error))?;
     files.sort();
-    let none = || {
-        Origin::file(path).problem("it holds no .yaml or .yml file", "give the folder of the manifests, or one file")
-    };
+    if let Some(folder) =
+        files.iter().find(|own| inside(own).is_ok_and(|files| files.iter().any(|file| is_manifest(file))))
+    {
+        notes.warn(
+            Origin::file(folder)
+                .problem("the manifests in subfolders are not read", "give each folder a --kueue of its own"),
+        );
+    }
+    let is_object = |file: &Path| text::read(file).is_ok_and(|text| text.contains("\"apiVersion\""));
+    let is_json = |file: &Path| file.extension().is_some_and(|ending| ending == "json") && is_object(file);
+    files.retain(|file| (is_manifest(file) || is_json(file)) && !file.ends_with("kustomization.yaml"));
+    let none =
+        || Origin::file(path).problem("it holds no manifest", "give a folder of .yaml or .json files, or one file");
     if files.is_empty() { Err(none()) } else { Ok(files) }
 }
 
@@ -57,7 +68,7 @@ impl Manifests {
     /// Each path is a file, or a folder of them.
     pub fn read(paths: &[PathBuf], notes: &mut Notes) -> Loaded<Self> {
         let mut all = Self::default();
-        for file in paths.iter().map(|path| files_at(path)).collect::<Loaded<Vec<_>>>()?.concat() {
+        for file in paths.iter().map(|path| files_at(path, notes)).collect::<Loaded<Vec<_>>>()?.concat() {
             notes.used(&file);
             yaml::documents(&text::read(&file)?, &Origin::file(&file))?.into_iter().try_for_each(|own| all.add(own))?;
         }

@@ -14,7 +14,7 @@ use std::path::Path;
 pub use self::manifests::{Manifests, is_manifest};
 pub use self::write::quota_script;
 use super::settings::{Fields, Setting, Value};
-use super::site::keys::unsupported;
+use super::site::keys::{self, unsupported};
 use super::values::{boolean, whole};
 use super::{Fault, Loaded, Notes, Standing};
 use crate::model::*;
@@ -33,7 +33,7 @@ pub const KINDS: [&str; 9] = [
 ];
 
 /// Slurm's keys that still shape a job's pods, or the hardware.
-const STILL_READ: [&str; 5] = ["def", "nodes", "maxtime", "gres", "maxmem"];
+const STILL_READ: &str = "Default DefaultTime DefCpuPerGPU DefMemPer* MaxMemPer* MaxTime Nodes Gres CPUs RealMemory Sockets CoresPerSocket ThreadsPerCore";
 
 /// A key of `--set` in full: `kueue.` may be left out, and flavors and resources may be named in place of positions.
 pub fn spell_out(tree: &Setting, key: &str) -> String {
@@ -88,6 +88,15 @@ fn priority_classes(fields: &mut Fields, site: &Site, notes: &mut Notes) -> Load
             classes.push(PriorityClass { name: setting.key.clone(), value, is_for_pods, is_default, qos });
         }
     }
+    let built_in = [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
+    let qos = Accounts::normal_qos();
+    classes.extend(built_in.map(|(name, value)| PriorityClass {
+        name: name.into(),
+        value,
+        is_for_pods: true,
+        is_default: false,
+        qos,
+    }));
     Ok(classes)
 }
 
@@ -178,7 +187,7 @@ pub fn set_slurm_aside(tree: &Setting, site: &mut Site, notes: &mut Notes) {
         .values_mut()
         .filter(|own| own.key.starts_with(char::is_uppercase) && !is_manifest(Path::new(own.origin.source())))
     {
-        if !STILL_READ.iter().any(|start| listed.key.to_lowercase().starts_with(start)) {
+        if !keys::lists(STILL_READ, &Setting::text(&listed.key, "", &listed.origin)) {
             (listed.standing, listed.effect) = (Standing::Irrelevant, None);
         }
     }

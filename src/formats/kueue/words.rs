@@ -1,5 +1,7 @@
 //! Kubernetes' own spellings: quantities, label selectors, taints and tolerations.
 
+use std::cmp::Ordering;
+
 use crate::formats::settings::{Fields, Setting};
 use crate::formats::values::word;
 use crate::formats::{Fault, Loaded, Parsed};
@@ -39,6 +41,9 @@ pub fn quantity(text: &str) -> Parsed<f64> {
 /// Rounded up, as Kueue does.
 pub fn amount(resource: &str, text: &str) -> Parsed<Amount> {
     let exact = quantity(text)? * if resource == CPU { MILLI as f64 } else { 1.0 };
+    if is_gpu_resource(resource) && exact.fract() != 0.0 {
+        return Err(Fault::not_a("a whole number", text, "Kubernetes divides a GPU only by MIG or time-slicing"));
+    }
     // A decimal fraction such as 0.007 is a hair off in binary.
     let whole = if (exact - exact.round()).abs() < 1e-6 { exact.round() } else { exact.ceil() };
     Ok((whole as Amount).min(LARGEST_AMOUNT))
@@ -70,19 +75,23 @@ pub fn labels(table: Option<&Setting>) -> Loaded<Labels> {
 pub fn label_tests(selector: &Setting) -> Loaded<Vec<LabelTest>> {
     let mut fields = Fields::of(selector)?;
     let mut tests: Vec<_> = labels(fields.get("matchLabels"))?.iter().map(LabelTest::equals).collect();
-    for expression in fields.list("matchExpressions")? {
+    for expression in fields.list("matchExpressions")?.iter().chain(fields.list("matchFields")?) {
         let mut fields = Fields::of(expression)?;
         let operators = [
-            ("In", (true, false)),
-            ("NotIn", (true, true)),
-            ("Exists", (false, false)),
-            ("DoesNotExist", (false, true)),
+            ("In", (true, false, None)),
+            ("NotIn", (true, true, None)),
+            ("Exists", (false, false, None)),
+            ("DoesNotExist", (false, true, None)),
+            ("Gt", (true, false, Some(Ordering::Greater))),
+            ("Lt", (true, false, Some(Ordering::Less))),
         ];
-        let (has_values, is_negated) = fields.require("operator", "In", |text| word(text, &operators))?;
+        let (has_values, is_negated, order) = fields.require("operator", "In", |text| word(text, &operators))?;
         let values =
             fields.get("values").into_iter().flat_map(Setting::items).map(Setting::as_text).collect::<Loaded<_>>()?;
-        let key = fields.require("key", "team", |text| Ok(text.to_owned()))?;
-        tests.push(LabelTest { key, values: has_values.then_some(values), is_negated });
+        let key = fields.require("key", "team", |text| {
+            Ok(if text == "metadata.name" { HOSTNAME_LABEL } else { text }.to_owned())
+        })?;
+        tests.push(LabelTest { key, values: has_values.then_some(values), is_negated, order });
         fields.finish()?;
     }
     fields.finish().map(|()| tests)

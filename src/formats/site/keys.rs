@@ -66,7 +66,7 @@ pub const PARTITION: Keys = Keys {
     ],
 };
 
-fn lists(names: &str, setting: &Setting) -> bool {
+pub fn lists(names: &str, setting: &Setting) -> bool {
     names.split_whitespace().any(|name| match name.strip_suffix('*') {
         Some(start) => setting.key.get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start)),
         None => setting.is(name),

@@ -5,6 +5,7 @@ use crate::analysis::{Estimate, SizeScore};
 use crate::formats::patch::Change;
 use crate::formats::{Input, printable};
 use crate::report::charts::{self, Bars};
+use crate::report::findings::with_earlier_attempts;
 use crate::report::layout::Section;
 use crate::report::tables::{Table, account_label};
 use crate::report::units::{amount, duration, percent, share, some_of, wait};
@@ -134,11 +135,16 @@ pub fn answer(input: &Input, all: &[Contender], runs: usize) -> Built<Answer> {
             rows: rows.collect(),
         };
         sections.extend(Section::of_table("Who gains and who loses", format!("With {}.", own.label), table));
+        let means = (own.scores.estimate(|score| Some(score.wait_mean_over_all_attempts)), waits(own)[0]);
+        findings.extend(with_earlier_attempts(means.0, means.1).map(|sentence| format!("{}: {sentence}", own.label)));
         let sizes = by_size(&baseline.scores, &own.scores);
         if let Some([size, .., before, after]) =
             sizes.rows.last().map(Vec::as_slice).filter(|_| place > 0 && sizes.rows.len() > 1)
         {
-            findings.push(format!("{whose}For jobs with {size}, the worst wait goes from {before} to {after}."));
+            findings.extend(
+                (before != after)
+                    .then(|| format!("{whose}For jobs with {size}, the worst wait goes from {before} to {after}.")),
+            );
             sections.extend(Section::of_table("Waits by job size", format!("With {}.", own.label), sizes));
         }
         findings.extend((accounts.len() > 1).then(|| format!("{whose}{}", gainers_and_losers(&accounts))));

@@ -145,7 +145,8 @@ fn no_effect(input: &Input) -> String {
 }
 
 fn are_alike(one: &Scores, other: &Scores) -> bool {
-    one.0.iter().zip(&other.0).all(|(one, other)| one.wait_mean == other.wait_mean && one.wait_mean > 60.0)
+    let figures = |own: &Score| [own.wait_mean, own.wait_p95, own.wait_mean_over_all_attempts, own.share_allocated];
+    one.0.iter().zip(&other.0).all(|(one, other)| figures(one) == figures(other) && one.wait_mean > 60.0)
 }
 
 type Figure = (&'static str, fn(&Score) -> Option<f64>);

@@ -226,10 +226,10 @@ impl Request<'_> {
         .collect();
         sections.push(self.chart()?);
         let mut assumptions = vec![format!(
-            "A ! marks a broken promise. Low and high demand are {} and {} times the expected. Cost over life is the price, and {:.1} years at {:.0}% of peak power.",
+            "A ! marks a broken promise. Low and high demand are {} and {} times the expected. Cost over life is the price, and {} years at {:.0}% of peak power.",
             self.purchase.low_demand,
             self.purchase.high_demand,
-            costs.life.hours() / 8760.0,
+            (costs.life.hours() / 876.0).round() / 10.0,
             MEAN_DRAW * 100.0
         )];
         if let Some(winner) = sizing.winner.as_ref().filter(|_| !scenario.groups().is_empty()) {

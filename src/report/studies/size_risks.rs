@@ -79,7 +79,7 @@ pub(super) fn all(request: &Request) -> Vec<String> {
     let stops = sizing.one_down.iter().map(|(offer, broken)| match &broken[..] {
         [] => format!("With one {offer} down, the promises hold."),
         _ => format!(
-            "With one {offer} down, they break for {}.",
+            "With one {offer} down, the promises break for {}.",
             some_of(broken.iter().map(|&own| scenario.promises[own].to.clone()), 4)
         ),
     });

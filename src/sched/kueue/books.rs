@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Bound;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::line::Turn;
 use super::quota::{Claim, Quotas};
@@ -49,6 +50,7 @@ pub(super) struct Books<'a> {
     pub roots: IdVec<HolderId, HolderId>,
     /// Each job's victims since a job last came or finished.
     recent_victims: FxHashMap<JobId, Vec<JobId>>,
+    pub takes_no_shortcut: bool,
 }
 
 impl Contender<'_> {
@@ -65,7 +67,7 @@ impl Contender<'_> {
 }
 
 impl<'a> Books<'a> {
-    pub fn new(objects: &'a Kueue) -> Self {
+    pub fn new(objects: &'a Kueue, takes_no_shortcut: bool) -> Self {
         let holders = &objects.holders;
         let (mut children, mut queues_under) = (holders.map(|_| Vec::new()), holders.map(|_| Vec::new()));
         for (id, holder) in holders.entries() {
@@ -80,6 +82,7 @@ impl<'a> Books<'a> {
             queues_under,
             roots: holders.ids().map(|id| objects.root_of(id)).collect(),
             recent_victims: FxHashMap::default(),
+            takes_no_shortcut,
         }
     }
 
@@ -125,47 +128,59 @@ impl<'a> Books<'a> {
 
     /// Kueue's rules can send two workloads after each other without end, which a simulation must not follow.
     fn would_go_round(&self, by: JobId, victim: JobId) -> bool {
-        if self.recent_victims.is_empty() {
-            return false;
-        }
         let victims_of = |job| self.recent_victims.get(&job).into_iter().flatten().copied();
-        let (mut reached, mut next) = (vec![victim], 0);
-        while let Some(&job) = reached.get(next) {
-            for further in victims_of(job) {
-                reached.extend((!reached.contains(&further)).then_some(further));
-            }
-            next += 1;
+        let (mut to_visit, mut reached): (Vec<_>, FxHashSet<_>) = (victims_of(victim).collect(), FxHashSet::default());
+        while let Some(job) = to_visit.pop() {
+            to_visit.extend(reached.insert(job).then(|| victims_of(job)).into_iter().flatten());
         }
         reached.contains(&by) || victims_of(by).any(|earlier| earlier == victim)
     }
 
-    /// Those of a queue that use a contested pair and that the contender's policy allows, in the order of eviction.
-    pub fn candidates_in(&self, who: &Contender, queue: HolderId, contested: &[PairId]) -> impl Iterator<Item = Seat> {
-        let policy = if queue == who.queue { who.rules.within } else { who.rules.reclaim };
-        let is_in_reach = move |seat: &Seat| match policy {
-            Victims::Never => false,
-            Victims::LowerPriority => !seat.is_staying || seat.priority < who.turn.priority.0,
-            Victims::LowerOrNewerEqualPriority => !seat.is_staying || seat.priority <= who.turn.priority.0,
-            Victims::Any => true,
-        };
-        let allowed = self.tenants[queue].iter().take_while(move |(seat, _)| is_in_reach(seat));
-        let allowed = allowed.filter(move |(seat, tenant)| {
+    /// A queue's next workload, in the order of eviction, that uses a contested pair and that the policy allows.
+    pub fn candidate_in(
+        &self,
+        who: &Contender,
+        queue: HolderId,
+        contested: &[PairId],
+        after: Option<Seat>,
+    ) -> Option<Seat> {
+        let policy = Some(if queue == who.queue { who.rules.within } else { who.rules.reclaim })
+            .filter(|&own| own != Victims::Never)?;
+        let highest = i64::from(who.turn.priority.0) - i64::from(policy == Victims::LowerPriority);
+        let later = self.tenants[queue].range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        let mut in_reach = later
+            .take_while(|(seat, _)| policy == Victims::Any || !seat.is_staying || i64::from(seat.priority) <= highest);
+        let found = in_reach.find(|(seat, tenant)| {
             who.outranks(policy, seat, tenant)
                 && tenant.claims.iter().any(|(pair, _)| contested.contains(pair))
                 && !(seat.is_staying && self.would_go_round(who.turn.job, seat.job))
         });
-        allowed.map(|(&seat, _)| seat)
+        found.map(|(&seat, _)| seat)
     }
 
-    /// False only if no search could find the victims to make room for this claim.
+    /// **No victims.** False only if no search could make room for this claim, alone or as part of a request.
     pub fn may_find_victims(&self, who: &Contender, claim @ (pair, _): Claim) -> bool {
-        let rules = who.rules;
-        let may_reclaim = rules.reclaim != Victims::Never
-            && self.roots[who.queue] != who.queue
-            && (self.shares_fairly()
-                || rules.borrowing_evicts_up_to.is_some()
-                || self.quotas.fits_below_root(who.queue, claim));
-        may_reclaim || self.candidates_in(who, who.queue, &[pair]).next().is_some()
+        let (rules, objects) = (who.rules, self.objects);
+        if self.takes_no_shortcut || self.candidate_in(who, who.queue, &[pair], None).is_some() {
+            return true;
+        } else if rules.reclaim == Victims::Never || self.roots[who.queue] == who.queue {
+            return false;
+        } else if !self.shares_fairly() {
+            return rules.borrowing_evicts_up_to.is_some() || self.quotas.fits_below_root(who.queue, claim);
+        }
+        // Beyond its own quota it needs a first victim at home, or on a side whose share is at least its own.
+        let is_outdone = |(holder, ours)| {
+            let mut others = objects.holders[holder].parent.iter().flat_map(|&parent| &self.children[parent]);
+            others.any(|&other| other != holder && ours <= self.quotas.share(other))
+        };
+        let lowest = self.tenants[who.queue].first_key_value();
+        self.quotas.fits_nominal(who.queue, &[claim])
+            || lowest.is_some_and(|(seat, tenant)| {
+                !seat.is_staying
+                    || who.outranks(rules.within, seat, tenant)
+                    || rules.within == Victims::LowerOrNewerEqualPriority
+            })
+            || self.quotas.shares_with(who.queue, claim).any(is_outdone)
     }
 
     /// Puts back, from the last but one, each victim that is not needed. All are in their places again afterwards.

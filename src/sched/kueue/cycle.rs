@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::books::{Contender, Victim};
+use super::fair::Rank;
 use super::flavors::{Assignment, Grade, Picks};
 use super::line::Front;
 use super::quota::Claim;
@@ -12,6 +13,8 @@ use crate::model::{Claims, HolderId, JobId, Victims};
 pub(super) struct Entry<'a> {
     pub who: Contender<'a>,
     pub claims: Claims,
+    /// Within its own cohort, under fair sharing. No other queue's entry changes it.
+    pub rank: Option<Rank>,
     head: Front,
     assignment: Assignment,
     victims: Vec<Victim>,
@@ -37,6 +40,7 @@ impl<'a> Controller<'a> {
 
     pub(super) fn run_cycles(&mut self, root: HolderId) {
         let (mut resumes, mut searches_in_vain, mut hopeful) = (Resumes::default(), 0, 0);
+        // A head that bookings keep out would go round its flavors for ever. Once round is enough.
         while !self.is_admission_blocked() && searches_in_vain <= self.objects.flavors.len() {
             // **No hope.** Heads that can neither start nor evict do nothing but get parked, in whatever order.
             if !self.mode.reference && !self.find_hope(root, &mut hopeful) {
@@ -70,9 +74,10 @@ impl<'a> Controller<'a> {
         let claims: Claims = picked.flat_map(|(flavors, &pick)| &flavors[pick].1).copied().collect();
         let contested = self.books.contested(&who, &claims);
         let may_get = |claim: &Claim| !contested.contains(&claim.0) || self.books.may_find_victims(&who, *claim);
-        let searches = !contested.is_empty() && (self.mode.reference || claims.iter().all(may_get));
+        let searches = !contested.is_empty() && claims.iter().all(may_get);
         let victims = if searches { self.books.victims(&who, &claims, &contested) } else { Vec::new() };
-        Some(Entry { who, claims, head, assignment, victims })
+        let rank = self.books.shares_fairly().then(|| self.books.rank_at(queue, &who, &claims));
+        Some(Entry { who, claims, rank, head, assignment, victims })
     }
 
     fn run_cycle(&mut self, root: HolderId, resumes: &mut Resumes) -> Cycle {
@@ -80,12 +85,14 @@ impl<'a> Controller<'a> {
         let mut entries: Vec<_> =
             queues.filter_map(|place| self.nominate(self.books.queues_under[root][place], resumes)).collect();
         let mut cycle = Cycle::default();
-        if self.books.shares_fairly() {
-            // Those that cannot fit take nothing, so their order is of no account.
-            for entry in entries.extract_if(.., |entry| entry.assignment.grade == Grade::NoFit).collect::<Vec<_>>() {
-                self.take_entry(&entry, &mut cycle, resumes);
-            }
-        } else {
+        // A head that cannot fit has no claims, so it books nothing and its place is of no account.
+        let goes_first = |entry: &mut Entry| {
+            entry.assignment.grade == Grade::NoFit || self.workloads[&entry.who.turn.job].is_owed_room()
+        };
+        for entry in entries.extract_if(.., goes_first).collect::<Vec<_>>() {
+            self.take_entry(&entry, &mut cycle, resumes);
+        }
+        if !self.books.shares_fairly() {
             entries.sort_unstable_by_key(|entry| std::cmp::Reverse((entry.assignment.borrow_level, entry.who.turn)));
         }
         while let Some(last) = entries.len().checked_sub(1) {
@@ -104,7 +111,7 @@ impl<'a> Controller<'a> {
     }
 
     fn take_entry(&mut self, entry: &Entry, cycle: &mut Cycle, resumes: &mut Resumes) {
-        let Entry { who, claims, head, assignment, victims } = entry;
+        let Entry { who, claims, head, assignment, victims, .. } = entry;
         let (queue, job) = (who.queue, who.turn.job);
         let was_resumed = resumes.remove(&job).is_some();
         if assignment.grade != Grade::Fit && victims.is_empty() {
@@ -131,6 +138,10 @@ impl<'a> Controller<'a> {
             self.book(queue, claims.clone(), cycle);
             cycle.victims.extend(victims.iter().map(|&victim| (job, victim)));
             self.lines[queue].pin(*head);
+            let rounds = u8::from(victims.iter().any(|victim| victim.seat.is_staying));
+            self.workloads
+                .entry(job)
+                .and_modify(|own| own.eviction_rounds = own.eviction_rounds.saturating_add(rounds));
         }
     }
 

@@ -1,46 +1,52 @@
-//! Fair sharing: the order of admission and the choice of victims, by dominant resource share.
+//! Fair sharing (KEP-1714): the order of admission and the choice of victims, by dominant resource share.
 
 use std::cmp::Ordering;
-use std::collections::VecDeque;
-
-use rustc_hash::FxHashMap;
 
 use super::books::{Books, Contender, Seat, Victim};
 use super::cycle::Entry;
+use super::line::Turn;
 use super::quota::{Claim, Quotas, Share};
-use crate::model::{Eviction, HolderId, PairId, ShareTest, Victims};
+use crate::model::{Eviction, HolderId, IdVec, PairId, ShareTest, Victims};
 
-/// For each queue, the candidates that are left.
-type Candidates = FxHashMap<HolderId, VecDeque<Seat>>;
+/// Each queue's next candidate.
+type Candidates = IdVec<HolderId, Option<Seat>>;
+/// Whether a side would borrow with its nominee, its share then, and the nominee's turn. The least wins.
+pub(super) type Rank = (bool, Share, Turn);
 
 impl Books<'_> {
-    /// The entry that wins the tournament under this holder. `entries` are in the order of their queues.
-    pub fn nominee(&mut self, holder: HolderId, entries: &[Entry]) -> Option<usize> {
-        if self.objects.holders[holder].queue.is_some() {
-            return entries.binary_search_by_key(&holder, |entry| entry.who.queue).ok();
-        }
+    pub fn rank_at(&mut self, side: HolderId, who: &Contender, claims: &[Claim]) -> Rank {
+        self.quotas.take(who.queue, claims);
+        let borrows = claims.iter().any(|&(pair, _)| self.quotas.unused(side, pair) < 0);
+        let rank = (borrows, self.quotas.share(side), who.turn);
+        self.quotas.give_back(who.queue, claims);
+        rank
+    }
+
+    /// The entry that wins the tournament under this cohort. `entries` are in the order of their queues.
+    pub fn nominee(&mut self, cohort: HolderId, entries: &[Entry]) -> Option<usize> {
         let mut best = None;
-        for place in 0..self.children[holder].len() {
-            let child = self.children[holder][place];
-            let Some(nominee) = self.nominee(child, entries) else { continue };
-            let Entry { who, claims, .. } = &entries[nominee];
-            self.quotas.take(who.queue, claims);
-            let borrows = claims.iter().any(|&(pair, _)| self.quotas.unused(child, pair) < 0);
-            let rank = (borrows, self.quotas.share(child), who.turn);
-            self.quotas.give_back(who.queue, claims);
-            if best.is_none_or(|(other, _)| rank < other) {
-                best = Some((rank, nominee));
-            }
+        for place in 0..self.children[cohort].len() {
+            let child = self.children[cohort][place];
+            let judged = match self.objects.holders[child].queue {
+                Some(_) => entries
+                    .binary_search_by_key(&child, |entry| entry.who.queue)
+                    .ok()
+                    .and_then(|own| Some((entries[own].rank?, own))),
+                None => self
+                    .nominee(child, entries)
+                    .map(|own| (self.rank_at(child, &entries[own].who, &entries[own].claims), own)),
+            };
+            best = judged.filter(|(rank, _)| best.is_none_or(|(other, _)| *rank < other)).or(best);
         }
         best.map(|(_, nominee)| nominee)
     }
 
     pub fn victims_by_share(&mut self, who: &Contender, claims: &[Claim], contested: &[PairId]) -> Vec<Victim> {
-        let reclaims = who.rules.reclaim != Victims::Never;
-        let queues = self.queues_under[if reclaims { self.roots[who.queue] } else { who.queue }].iter().copied();
-        let queues = queues.filter(|&queue| queue == who.queue || self.quotas.borrows_any(queue, contested));
-        let mut candidates: Candidates =
-            queues.map(|queue| (queue, self.candidates_in(who, queue, contested).collect())).collect();
+        let (root, mut candidates) = (self.roots[who.queue], self.objects.holders.map(|_| None));
+        let queues = &self.queues_under[if who.rules.reclaim == Victims::Never { who.queue } else { root }];
+        for &queue in queues.iter().filter(|&&queue| queue == who.queue || self.quotas.borrows_any(queue, contested)) {
+            candidates[queue] = self.candidate_in(who, queue, contested, None);
+        }
         // The request counts towards its queue's share throughout.
         let fits = |quotas: &mut Quotas| {
             quotas.give_back(who.queue, claims);
@@ -51,16 +57,23 @@ impl Books<'_> {
         self.quotas.take(who.queue, claims);
         let (mut victims, mut has_room) = (Vec::new(), false);
         for (round, &test) in self.objects.fair_sharing.iter().enumerate() {
-            let mut passed_over = Candidates::default();
-            while !has_room && let Some(queue) = self.richest(self.roots[who.queue], who, &candidates) {
-                let Some(line) = candidates.get_mut(&queue) else { break };
-                let victim = if round == 0 {
-                    self.first_victim(who, (queue, line), contested, test, passed_over.entry(queue).or_default())
-                } else {
-                    let only =
-                        line.drain(..).next().map(|seat| Victim { queue, seat, why: Eviction::InCohortFairSharing });
-                    only.filter(|victim| self.evens_out(who, victim, test))
+            let mut passed_over: Candidates = candidates.map(|_| None);
+            while !has_room && let Some((queue, seat)) = self.richest(root, who, &candidates) {
+                if let Some(cohort) = self.outdone_cohort(who, queue, contested, round) {
+                    for &queue in &self.queues_under[cohort] {
+                        passed_over[queue] = passed_over[queue].or(candidates[queue].take());
+                    }
+                    continue;
+                }
+                let victim = match round {
+                    0 => self.first_victim(who, (queue, seat), contested, test, &mut passed_over[queue]),
+                    _ => Some(Victim { queue, seat, why: Eviction::InCohortFairSharing })
+                        .filter(|own| self.evens_out(who, own, test)),
                 };
+                // The second strategy tests one candidate of each queue.
+                candidates[queue] = victim
+                    .filter(|_| round == 0)
+                    .and_then(|own| self.candidate_in(who, queue, contested, Some(own.seat)));
                 if let Some(victim) = victim {
                     self.set_aside(&victim);
                     victims.push(victim);
@@ -74,61 +87,76 @@ impl Books<'_> {
         victims
     }
 
+    /// **All poorer.** If the richest side left in a cohort has a lower share than ours, no candidate there passes a test.
+    fn outdone_cohort(
+        &self,
+        who: &Contender,
+        richest: HolderId,
+        contested: &[PairId],
+        round: usize,
+    ) -> Option<HolderId> {
+        let is_tested = richest != who.queue && (round > 0 || self.quotas.borrows_any(who.queue, contested));
+        let [ours, theirs] = (is_tested && !self.takes_no_shortcut).then(|| self.sides(who.queue, richest))?;
+        self.objects.holders[theirs].parent.filter(|_| self.quotas.share(ours) > self.quotas.share(theirs))
+    }
+
+    /// From `first` on. The first that fails the test is left in `passed_over`.
     fn first_victim(
         &mut self,
         who: &Contender,
-        (queue, line): (HolderId, &mut VecDeque<Seat>),
+        (queue, first): (HolderId, Seat),
         contested: &[PairId],
         test: ShareTest,
-        passed_over: &mut VecDeque<Seat>,
+        passed_over: &mut Option<Seat>,
     ) -> Option<Victim> {
         let why = match () {
             _ if queue == who.queue => Eviction::InClusterQueue,
             _ if !self.quotas.borrows_any(who.queue, contested) => Eviction::InCohortReclamation,
             _ => Eviction::InCohortFairSharing,
         };
-        while let Some(seat) = line.pop_front() {
-            let victim = Victim { queue, seat, why };
-            if why != Eviction::InCohortFairSharing || self.evens_out(who, &victim, test) {
-                return Some(victim);
-            }
-            passed_over.push_back(seat);
+        let mut victim = Victim { queue, seat: first, why };
+        while why == Eviction::InCohortFairSharing && !self.evens_out(who, &victim, test) {
+            passed_over.get_or_insert(victim.seat);
+            victim.seat = self.candidate_in(who, queue, contested, Some(victim.seat))?;
         }
-        None
+        Some(victim)
     }
 
-    /// Compares the two children of the lowest cohort that holds both queues.
+    /// The two children of the lowest cohort that holds both queues.
+    fn sides(&self, ours: HolderId, theirs: HolderId) -> [HolderId; 2] {
+        [(ours, theirs), (theirs, ours)].map(|(own, other)| {
+            let is_apart = |&holder: &HolderId| self.objects.lineage(other).all(|above| above != holder);
+            self.objects.lineage(own).take_while(is_apart).last().unwrap_or(own)
+        })
+    }
+
     fn evens_out(&mut self, who: &Contender, victim: &Victim, test: ShareTest) -> bool {
-        let objects = self.objects;
-        let side = |own: HolderId, other: HolderId| {
-            let is_apart = |&holder: &HolderId| objects.lineage(other).all(|above| above != holder);
-            objects.lineage(own).take_while(is_apart).last().unwrap_or(own)
-        };
-        let (ours, theirs) = (self.quotas.share(side(who.queue, victim.queue)), side(victim.queue, who.queue));
+        let sides = self.sides(who.queue, victim.queue);
+        let [ours, theirs] = sides.map(|side| self.quotas.share(side));
         if test == ShareTest::LessThanInitialShare {
-            return ours < self.quotas.share(theirs);
+            return ours < theirs;
         }
         self.set_aside(victim);
-        let passes = ours <= self.quotas.share(theirs);
+        let passes = ours <= self.quotas.share(sides[1]);
         self.put_back(victim);
         passes
     }
 
-    /// Descends by the highest share to a queue that has candidates left.
-    fn richest(&self, holder: HolderId, who: &Contender, candidates: &Candidates) -> Option<HolderId> {
+    /// Descends by the highest share to a queue that has a candidate left. A cohort wins a tie with a queue.
+    fn richest(&self, holder: HolderId, who: &Contender, candidates: &Candidates) -> Option<(HolderId, Seat)> {
         if self.objects.holders[holder].queue.is_some() {
-            return candidates.get(&holder)?.front().map(|_| holder);
+            return Some((holder, candidates[holder]?));
         }
-        let rank = |&child: &HolderId| -> Option<(Share, bool, HolderId)> {
-            let (queue, share) = (self.richest(child, who, candidates)?, self.quotas.share(child));
+        let rank = |&child: &HolderId| {
+            let ((queue, seat), share) = (self.richest(child, who, candidates)?, self.quotas.share(child));
             let is_home = || self.objects.lineage(who.queue).any(|above| above == child);
-            (!share.is_zero() || is_home()).then_some((share, queue != child, queue))
+            let in_order = std::cmp::Reverse((seat.is_staying, queue == who.queue, seat));
+            (!share.is_zero() || is_home()).then_some(((share, queue != child, in_order), (queue, seat)))
         };
-        let next_of =
-            |queue: HolderId| candidates[&queue].front().map(|seat| (seat.is_staying, queue == who.queue, *seat));
-        let best = self.children[holder].iter().filter_map(rank).max_by(|a, b| {
-            (a.0, a.1).partial_cmp(&(b.0, b.1)).unwrap_or(Ordering::Equal).then_with(|| next_of(b.2).cmp(&next_of(a.2)))
-        });
-        best.map(|(.., queue)| queue)
+        let best = self.children[holder]
+            .iter()
+            .filter_map(rank)
+            .max_by(|a, b| a.0.partial_cmp(&b.0).unwrap_or(Ordering::Equal));
+        best.map(|(_, candidate)| candidate)
     }
 }

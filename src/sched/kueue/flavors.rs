@@ -36,7 +36,7 @@ pub(super) struct Assignment {
 }
 
 impl Verdict {
-    /// Lower is better.
+    /// Lower is better. NoCandidates and NoFit come last under either preference, which then weighs grade and level.
     fn rank(self, who: &Contender) -> (Grade, u32, Grade, u32) {
         let first_level = if who.rules.prefers_preemption { self.borrow_level } else { 0 };
         (self.grade.max(Grade::Preempt), first_level, self.grade, self.borrow_level)
@@ -74,7 +74,7 @@ impl Books<'_> {
     fn judge_flavor(&mut self, who: &Contender, claims: &[Claim]) -> Verdict {
         let mut worst = Verdict { grade: Grade::Fit, borrow_level: 0 };
         for &claim in claims {
-            let verdict = self.judge(who, claim);
+            let verdict = self.judge(who, claim, worst);
             if verdict.grade == Grade::NoFit {
                 return verdict;
             }
@@ -83,7 +83,7 @@ impl Books<'_> {
         worst
     }
 
-    fn judge(&mut self, who: &Contender, claim @ (pair, amount): Claim) -> Verdict {
+    fn judge(&mut self, who: &Contender, claim @ (pair, amount): Claim, worst: Verdict) -> Verdict {
         let (quotas, queue, rules) = (&self.quotas, who.queue, who.rules);
         let verdict = |grade| Verdict { grade, borrow_level: quotas.borrow_level(queue, claim) };
         if amount <= quotas.available(queue, pair) {
@@ -97,7 +97,13 @@ impl Books<'_> {
             return verdict(Grade::NoFit);
         }
         let without_victims = verdict(Grade::NoCandidates);
-        let victims = if self.may_find_victims(who, claim) { self.victims(who, &[claim], &[pair]) } else { Vec::new() };
+        // Victims could only make this verdict better, and another resource's is as bad without them.
+        let matters = without_victims.rank(who) > worst.rank(who);
+        let victims = if matters && self.may_find_victims(who, claim) {
+            self.victims(who, &[claim], &[pair])
+        } else {
+            Vec::new()
+        };
         if victims.is_empty() {
             return without_victims;
         }

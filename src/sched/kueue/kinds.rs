@@ -25,6 +25,7 @@ pub(super) struct Kind {
     shape: Shape,
     together: Option<Together>,
     placings: FxHashMap<Picks, Rc<Placing>>,
+    every_placing: Option<Rc<[Rc<Placing>]>>,
 }
 
 pub(super) struct Kinds<'a> {
@@ -49,7 +50,7 @@ pub struct Prospect {
 /// For each request, with its account.
 pub fn prospect(site: &Site, objects: &Kueue, asks: &[(&Request, Option<&str>)]) -> Vec<Prospect> {
     let (mut kinds, quotas) = (Kinds::new(site, objects), Quotas::new(objects));
-    let mut nodes = super::nodes::Nodes::new(site, objects);
+    let mut nodes = super::nodes::Nodes::new(site, objects, false);
     let one = |&(request, account): &(&Request, Option<&str>)| {
         let route = objects.route(account);
         let mut prospect = Prospect { obstacle: None, queue: route.queue(), gpus_per_pod: 0, flavors: Vec::new() };
@@ -98,8 +99,8 @@ impl<'a> Kinds<'a> {
         let classes = &self.objects.priority_classes;
         let of_pods = request.pods.as_ref().and_then(|pods| pods.priority_class.as_ref());
         let Some(name) = request.qos.as_ref().or(of_pods) else { return Ok(classes.iter().find(|own| own.is_default)) };
-        let named = classes.iter().filter(|own| own.name.eq_ignore_ascii_case(name));
-        match named.min_by_key(|own| own.is_for_pods == request.qos.is_some()) {
+        let is_right_kind = |own: &PriorityClass| request.pods.is_none() || own.is_for_pods == request.qos.is_none();
+        match classes.iter().find(|own| own.name.eq_ignore_ascii_case(name) && is_right_kind(own)) {
             None if request.pods.is_some() => Err(Reason::InvalidPriorityClass),
             found => Ok(found.or(classes.iter().find(|own| own.is_default))),
         }
@@ -133,6 +134,7 @@ impl<'a> Kinds<'a> {
             shape,
             together: request.pods.as_ref().and_then(|pods| pods.together.clone()),
             placings: FxHashMap::default(),
+            every_placing: None,
         }))
     }
 
@@ -196,18 +198,22 @@ impl<'a> Kinds<'a> {
     }
 
     /// With each flavor of each group, beside the first of the other groups.
-    pub fn every_placing(&mut self, id: KindId) -> Vec<Rc<Placing>> {
+    pub fn every_placing(&mut self, id: KindId) -> Rc<[Rc<Placing>]> {
+        if let Some(known) = &self.all[id].every_placing {
+            return known.clone();
+        }
         let sizes: Vec<_> = self.all[id].choices.iter().map(Vec::len).collect();
         let firsts = Picks::from_elem(0, sizes.len());
         let others = sizes.iter().enumerate().flat_map(|(group, &size)| (1..size).map(move |pick| (group, pick)));
         let others =
             others.map(|(group, pick)| (0..sizes.len()).map(|own| if own == group { pick } else { 0 }).collect());
-        [firsts]
+        let all = [firsts]
             .into_iter()
             .chain(others)
             .filter(|_| !sizes.contains(&0))
             .map(|picks| self.placing(id, &picks))
-            .collect()
+            .collect();
+        self.all[id].every_placing.insert(all).clone()
     }
 }
 
@@ -218,5 +224,6 @@ fn suits(flavor: &Flavor, shape: &Shape, request: &Request) -> bool {
     let has_its_nodes = || shape.pods.iter().all(|pod| pod.ways.iter().any(|way| way.allowed.meets(&flavor.nodes)));
     flavor.taints.iter().all(|taint| taint.is_tolerated(tolerations()))
         && (terms.is_empty() || terms.iter().any(|term| term.iter().all(agrees)))
+        && (flavor.knows_topology || request.pods.as_ref().is_none_or(|pods| pods.together.is_none()))
         && (!shape.is_choosy || has_its_nodes())
 }

@@ -17,6 +17,12 @@ impl Workload {
         self.eligible < SimTime::NEVER
     }
 
+    /// Its victims can win back the room that they leave, over and over. In a real cluster chance ends that, and here a
+    /// head that has had to evict twice goes first.
+    pub(super) fn is_owed_room(&self) -> bool {
+        self.eviction_rounds >= 2
+    }
+
     /// The longer of its two waits.
     pub(super) fn waited_on(&self, now: SimTime) -> Reason {
         if self.hung_for * 2 > now - self.eligible { Reason::Unschedulable } else { Reason::Quota }
@@ -56,6 +62,7 @@ impl Controller<'_> {
                 eligible: SimTime::NEVER,
                 hung_for: Seconds::ZERO,
                 timeouts: 0,
+                eviction_rounds: 0,
                 has_started: false,
                 dependency: dependency.cloned().map(Box::new),
                 begin: conditions.and_then(|own| own.begin).unwrap_or(self.now),
@@ -129,7 +136,9 @@ impl Controller<'_> {
                 (Timer::BackOff, Stage::BackingOff) => self.enqueue(job),
                 (Timer::PodsReady, Stage::Admitted(stay)) if stay.hangs_since == Some(time - timeout) => {
                     // Nodes that came free in this very second are in time.
-                    self.place_hanging();
+                    if self.has_freed_nodes {
+                        self.place_hanging();
+                    }
                     self.time_out(job);
                 }
                 (Timer::Patience, _) if !workload.has_started => self.withdraw(job, Reason::GaveUp),
@@ -185,7 +194,11 @@ impl Controller<'_> {
             let workload = &self.workloads[&job];
             let reason = match &workload.stage {
                 Stage::Outside(reason) => Some(*reason),
-                Stage::Pending if workload.timeouts == 0 => self.kinds[workload.kind].obstacle.or(Some(Reason::Quota)),
+                Stage::Pending if workload.timeouts == 0 => {
+                    let (kind, placings) = (workload.kind, self.kinds.every_placing(workload.kind));
+                    let has_room = placings.iter().any(|placing| self.nodes.have_room_for(placing));
+                    self.kinds[kind].obstacle.or(Some(if has_room { Reason::Quota } else { Reason::Unschedulable }))
+                }
                 Stage::Admitted(stay) if stay.hangs_since.is_none() => None,
                 _ => Some(Reason::Unschedulable),
             };

@@ -46,6 +46,8 @@ struct Workload {
     /// Since it became eligible, admitted and without nodes.
     hung_for: Seconds,
     timeouts: u32,
+    /// How often it has evicted others since it last held quota.
+    eviction_rounds: u8,
     has_started: bool,
     dependency: Option<Box<Dependency>>,
     begin: SimTime,
@@ -57,6 +59,7 @@ enum Stage {
     /// Not yet created, or never to be admitted.
     Outside(Reason),
     Pending,
+    /// It has given its quota back, and is not yet in its queue again.
     BackingOff,
     Admitted(Box<Stay>),
 }
@@ -121,9 +124,9 @@ impl<'a> Controller<'a> {
             gates: Gates::default(),
             to_review: Vec::new(),
             lines: objects.holders.map(|own| Line::new(own.queue.as_ref().is_some_and(|rules| rules.is_strict))),
-            books: Books::new(objects),
+            books: Books::new(objects, mode.reference),
             stirred: BTreeMap::new(),
-            nodes: Nodes::new(site, objects),
+            nodes: Nodes::new(site, objects, mode.reference),
             hanging: BTreeMap::new(),
             has_freed_nodes: false,
             timers: BinaryHeap::new(),

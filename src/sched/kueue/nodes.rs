@@ -1,5 +1,6 @@
 //! kube-scheduler: it places pods one by one, each on the node with the best score.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
@@ -11,12 +12,15 @@ use crate::model::*;
 /// Amounts of resources that are only counted, by their place in [`counted_resources`].
 type Counts = SmallVec<[(usize, Amount); 3]>;
 
+const REMEMBERED_OPENINGS: usize = 16;
 const UNLIMITED: Amount = Amount::MAX / 2;
 
 struct PodPlacing {
     count: u32,
     counts: Counts,
     ways: Vec<Demand>,
+    /// The count of [`Nodes::openings`] at which no node had room for it.
+    found_none_at: Cell<Option<usize>>,
 }
 
 /// The pods of an admitted workload, with the nodes that each may take.
@@ -41,6 +45,10 @@ pub(super) struct Nodes<'a> {
     states: IdVec<NodeId, NodeState>,
     capacity: IdVec<NodeId, SmallVec<[Amount; 4]>>,
     free: IdVec<NodeId, SmallVec<[Amount; 4]>>,
+    /// Counts the times that a node gained room. The last few of those nodes lie round a ring.
+    openings: usize,
+    last_opened: [NodeId; REMEMBERED_OPENINGS],
+    takes_no_shortcut: bool,
 }
 
 /// CPU and memory first, since the score is made of them.
@@ -52,6 +60,7 @@ fn counted_resources(objects: &Kueue) -> Vec<&str> {
     names
 }
 
+/// A scenario's node lists only its GPUs, and is taken to have any other resource.
 fn offers(node: &KubeNode, resource: &str) -> bool {
     let must_be_listed = is_gpu_resource(resource) || (node.lists_everything && resource.contains('/'));
     !must_be_listed
@@ -79,7 +88,7 @@ impl Placing {
             ways.iter_mut().for_each(|way| way.allowed.retain(is_open));
             let amount = |name: &str| if name == PODS { Some(1) } else { amount_of(&pod.requests, name) };
             let counts = names.iter().enumerate().filter_map(|(place, name)| Some((place, amount(name)?))).collect();
-            PodPlacing { count: pod.count, counts, ways }
+            PodPlacing { count: pod.count, counts, ways, found_none_at: Cell::new(None) }
         });
         let knows_topology = flavors.iter().any(|flavor| flavor.knows_topology);
         let (together, node_count) = (together.filter(|_| knows_topology), objects.nodes.len());
@@ -104,21 +113,38 @@ impl Placing {
 }
 
 impl<'a> Nodes<'a> {
-    pub fn new(site: &'a Site, objects: &'a Kueue) -> Self {
+    pub fn new(site: &'a Site, objects: &'a Kueue, takes_no_shortcut: bool) -> Self {
         let names = counted_resources(objects);
         let capacity = objects
             .nodes
             .map(|node| names.iter().map(|name| amount_of(&node.allocatable, name).unwrap_or(UNLIMITED)).collect());
         let (up, states) = (site.cluster.nodes_where(|node| node.in_service), site.cluster.nodes.map(NodeState::empty));
-        Self { site, objects, up, states, free: capacity.clone(), capacity }
+        Self {
+            site,
+            objects,
+            up,
+            last_opened: [NodeId::at(0); REMEMBERED_OPENINGS],
+            states,
+            free: capacity.clone(),
+            capacity,
+            openings: 0,
+            takes_no_shortcut,
+        }
+    }
+
+    fn open(&mut self, node: NodeId) {
+        self.last_opened[self.openings % REMEMBERED_OPENINGS] = node;
+        self.openings += 1;
     }
 
     pub fn set_up(&mut self, node: NodeId, up: bool) {
         self.up.set(node, up && self.site.cluster.nodes[node].in_service);
+        self.open(node);
     }
 
     pub fn use_layout(&mut self, node: NodeId, devices: DeviceSet) {
         self.states[node].use_layout(devices);
+        self.open(node);
     }
 
     pub fn take(&mut self, Placed { grant, counts }: &Placed) {
@@ -128,32 +154,44 @@ impl<'a> Nodes<'a> {
 
     pub fn release(&mut self, Placed { grant, counts }: &Placed) {
         self.states[grant.node].release(grant);
+        self.open(grant.node);
         counts.iter().for_each(|&(place, amount)| self.free[grant.node][place] += amount);
     }
 
     /// The parts of its CPU and of its memory that the pod would leave free, added up. `None` if a count is short.
     fn slack(&self, node: NodeId, counts: &Counts) -> Option<f64> {
         let (free, capacity) = (&self.free[node], &self.capacity[node]);
-        counts.iter().all(|&(place, amount)| amount <= free[place]).then(|| {
-            let asked = |wanted| counts.iter().find(|&&(place, _)| place == wanted).map_or(0, |&(_, amount)| amount);
-            (0..2).map(|place| (free[place] - asked(place)) as f64 / capacity[place].max(1) as f64).sum()
-        })
+        let mut left = [free[0], free[1]];
+        for &(place, amount) in counts {
+            (amount <= free[place]).then_some(())?;
+            left.get_mut(place).into_iter().for_each(|left| *left -= amount);
+        }
+        Some(left[0] as f64 / capacity[0].max(1) as f64 + left[1] as f64 / capacity[1].max(1) as f64)
     }
 
     fn place_pod(&self, pod: &PodPlacing, domain: &NodeSet, packs: bool) -> Option<Placed> {
         let (cluster, mut best) = (&self.site.cluster, None);
+        // **Still full.** A node that had no room for the pod has none until it gains some.
+        let failed_at = pod.found_none_at.get().filter(|then| self.openings - then <= REMEMBERED_OPENINGS);
         for way in &pod.ways {
-            for id in way.allowed.iter().filter(|&id| self.up.contains(id) && domain.contains(id)) {
-                if way.gpus.is_some() && !self.states[id].has_idle_device() {
-                    continue;
-                }
-                let Some(slack) = self.slack(id, &pod.counts) else { continue };
+            let consider = |id: NodeId| {
+                let Some(slack) = self.slack(id, &pod.counts) else { return };
                 let rank = (if packs { slack } else { -slack }, id);
                 if best.is_none_or(|(other, _)| rank < other)
+                    && self.up.contains(id)
+                    && domain.contains(id)
                     && alloc::has_room(way, &cluster.nodes[id], &self.states[id])
                 {
                     best = Some((rank, way));
                 }
+            };
+            let has_a_device = |&id: &NodeId| way.gpus.is_none() || self.states[id].has_idle_device();
+            match failed_at {
+                Some(then) => {
+                    let opened = (then..self.openings).map(|count| self.last_opened[count % REMEMBERED_OPENINGS]);
+                    opened.filter(|&id| way.allowed.contains(id)).for_each(consider)
+                }
+                None => way.allowed.iter().filter(has_a_device).for_each(consider),
             }
         }
         let ((_, node), way) = best?;
@@ -166,7 +204,12 @@ impl<'a> Nodes<'a> {
         let (packs, before) = (placing.knows_topology || self.objects.packs_pods, placed.len());
         placing.domains.iter().any(|domain| {
             let is_complete = placing.each_pod().skip(before).all(|pod| {
-                let Some(pod) = self.place_pod(pod, domain, packs) else { return false };
+                let Some(pod) = self.place_pod(pod, domain, packs) else {
+                    if placing.domains.len() == 1 && !self.takes_no_shortcut {
+                        pod.found_none_at.set(Some(self.openings));
+                    }
+                    return false;
+                };
                 self.take(&pod);
                 placed.push(pod);
                 true

@@ -6,6 +6,9 @@ use crate::alloc::{Demand, GpuCount, GpuDemand, GpuTypes, Grant, ShareDemand, Te
 use crate::model::*;
 use crate::sched::resolve::{self, EmptyCluster};
 
+/// Of cores or devices, and still safe to add to.
+const BEYOND_ANY_NODE: Amount = 1 << 25;
+
 pub(super) struct Pod {
     pub count: u32,
     pub requests: Requests,
@@ -38,7 +41,7 @@ pub(super) fn shape(
 /// Whole cores and MiB. The rest is counted beside them.
 fn plain_demand(nodes: NodeSet, requests: &Requests) -> Demand {
     let whole = |resource, unit| amount_of(requests, resource).unwrap_or(0) / unit;
-    Demand::of_one_task(nodes, whole(CPU, MILLI).min(1 << 28) as u32, MiB(whole(MEMORY, BYTES_PER_MIB) as u64))
+    Demand::of_one_task(nodes, whole(CPU, MILLI).min(BEYOND_ANY_NODE) as u32, MiB(whole(MEMORY, BYTES_PER_MIB) as u64))
 }
 
 fn add_devices(demand: &mut Demand, types: &[GpuTypeId], count: u32, shared: Option<ShareKind>) {
@@ -65,7 +68,7 @@ fn of_manifest(site: &Site, objects: &Kueue, pods: &Pods) -> Shape {
         for offer in &node.gpus {
             let shared = cluster.nodes[id].sharing.filter(|_| offer.replicas > 0).map(|sharing| sharing.kind);
             amount_of(&pods.requests, &offer.name)
-                .inspect(|&count| add_devices(&mut demand, &offer.types, count.min(1 << 20) as u32, shared));
+                .inspect(|&count| add_devices(&mut demand, &offer.types, count.min(BEYOND_ANY_NODE) as u32, shared));
         }
         let devices = |own: &Demand| (own.gpus.clone(), own.other_gpus.clone(), own.shares.clone());
         let place = ways.iter().position(|way| devices(way) == devices(&demand)).unwrap_or(ways.len());
@@ -83,9 +86,10 @@ fn of_manifest(site: &Site, objects: &Kueue, pods: &Pods) -> Shape {
 
 fn of_request(site: &Site, objects: &Kueue, empty: &mut EmptyCluster, request: &Request) -> Result<Shape, Reason> {
     let (resources, mut refusal) = (&request.resources, Reason::InvalidPartition);
-    let named = request.partitions.iter().filter_map(|name| site.partition_named(name));
+    // Kubernetes has no partitions, so one that the scenario does not define selects nothing.
+    let named: Vec<_> = request.partitions.iter().filter_map(|name| site.partition_named(name)).collect();
     let (mut first, mut allowed) = (None, site.cluster.no_nodes());
-    for partition in named.chain(site.default_partition.filter(|_| request.partitions.is_empty())) {
+    for partition in named.iter().copied().chain(site.default_partition.filter(|_| named.is_empty())) {
         let defaults = site.partitions[partition].defaults;
         let has_memory =
             !resources.memory.is_empty() || defaults.memory.or(defaults.memory_per_gpu.map(Memory::PerGpu)).is_some();

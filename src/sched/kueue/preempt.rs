@@ -1,6 +1,9 @@
-//! The choice of victims without fair sharing.
+//! The choice of victims without fair sharing, after Kueue's `preemption/classical`.
 
-use super::books::{Books, Contender, Victim};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::books::{Books, Contender, Seat, Victim};
 use super::quota::{Claim, Quotas};
 use crate::model::{Eviction, HolderId, PairId, Victims};
 
@@ -13,11 +16,28 @@ enum Standing {
     AtHome,
 }
 
+/// The next of one queue. The least is evicted first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
-    victim: Victim,
+    is_staying: bool,
     standing: Standing,
+    seat: Seat,
+    queue: HolderId,
     /// Where its line of cohorts meets the contender's.
     meets_at: HolderId,
+}
+
+impl Candidate {
+    fn reason(&self, who: &Contender) -> Eviction {
+        let is_exposed = |most| self.seat.priority < who.turn.priority.0 && self.seat.priority <= most;
+        match self.standing {
+            Standing::AtHome => Eviction::InClusterQueue,
+            Standing::Elsewhere if who.rules.borrowing_evicts_up_to.is_some_and(is_exposed) => {
+                Eviction::InCohortReclaimWhileBorrowing
+            }
+            _ => Eviction::InCohortReclamation,
+        }
+    }
 }
 
 impl Books<'_> {
@@ -26,17 +46,18 @@ impl Books<'_> {
         if self.shares_fairly() {
             return self.victims_by_share(who, claims, contested);
         }
-        let candidates = self.candidates(who, claims, contested);
-        let has = |standing| candidates.iter().any(|candidate| candidate.standing == standing);
+        let firsts = self.first_candidates(who, claims, contested);
+        let has = |standing| firsts.iter().any(|candidate| candidate.standing == standing);
         let may_evict_to_borrow = who.rules.borrowing_evicts_up_to.is_some();
         let is_spent = contested.iter().any(|&pair| self.quotas.unused(who.queue, pair) <= 0);
+        // For each attempt, whether the request may end up borrowing.
         let attempts: &[bool] = match (has(Standing::Outranked), has(Standing::Elsewhere)) {
             (false, false) => &[true],
             _ if is_spent && !may_evict_to_borrow => &[true],
             (false, _) if !may_evict_to_borrow => &[false, true],
             _ => &[true, false],
         };
-        let mut found = attempts.iter().map(|&borrows| self.attempt(who, claims, contested, &candidates, borrows));
+        let mut found = attempts.iter().map(|&borrows| self.attempt(who, claims, contested, &firsts, borrows));
         found.find(|victims| !victims.is_empty()).unwrap_or_default()
     }
 
@@ -45,37 +66,27 @@ impl Books<'_> {
         below.all(|holder| self.quotas.borrows_any(holder, contested))
     }
 
-    fn candidates(&self, who: &Contender, claims: &[Claim], contested: &[PairId]) -> Vec<Candidate> {
-        let own = self.candidates_in(who, who.queue, contested).map(|seat| Candidate {
-            victim: Victim { queue: who.queue, seat, why: Eviction::InClusterQueue },
-            standing: Standing::AtHome,
-            meets_at: who.queue,
-        });
-        let mut all: Vec<_> = own.collect();
-        let mut fits_so_far = false;
+    fn first_candidates(&self, who: &Contender, claims: &[Claim], contested: &[PairId]) -> Vec<Candidate> {
+        let first = |queue, standing, meets_at| {
+            let seat = self.candidate_in(who, queue, contested, None)?;
+            Some(Candidate { is_staying: seat.is_staying, standing, seat, queue, meets_at })
+        };
+        let (mut all, mut standing) =
+            (Vec::from_iter(first(who.queue, Standing::AtHome, who.queue)), Standing::Elsewhere);
         for (level, holder) in self.objects.lineage(who.queue).enumerate() {
             let parent = self.objects.holders[holder].parent;
             let Some(meets_at) = parent.filter(|_| who.rules.reclaim != Victims::Never) else { break };
-            let fits_here =
-                |&claim: &Claim| self.quotas.climb(who.queue, claim).nth(level).is_some_and(|(_, fits)| fits);
-            fits_so_far |= claims.iter().all(fits_here);
-            let others = self.children[meets_at].iter().filter(|&&child| child != holder);
-            let borrowers = others.flat_map(|&child| &self.queues_under[child]).copied();
-            for queue in borrowers.filter(|&queue| self.borrows_up_to(queue, meets_at, contested)) {
-                all.extend(self.candidates_in(who, queue, contested).map(|seat| {
-                    let is_lower = seat.priority < who.turn.priority.0;
-                    let is_exposed =
-                        who.rules.borrowing_evicts_up_to.is_some_and(|most| is_lower && seat.priority <= most);
-                    let (standing, why) = match (fits_so_far, is_exposed) {
-                        (true, _) => (Standing::Outranked, Eviction::InCohortReclamation),
-                        (_, true) => (Standing::Elsewhere, Eviction::InCohortReclaimWhileBorrowing),
-                        _ => (Standing::Elsewhere, Eviction::InCohortReclamation),
-                    };
-                    Candidate { victim: Victim { queue, seat, why }, standing, meets_at }
-                }));
+            if claims.iter().all(|&claim| self.quotas.climb(who.queue, claim).nth(level).is_some_and(|(_, fits)| fits))
+            {
+                standing = Standing::Outranked;
             }
+            let others = self.children[meets_at]
+                .iter()
+                .filter(|&&child| child != holder && self.quotas.borrows_any(child, contested));
+            let queues = others.flat_map(|&child| &self.queues_under[child]).copied();
+            let borrowers = queues.filter(|&queue| self.borrows_up_to(queue, meets_at, contested));
+            all.extend(borrowers.filter_map(|queue| first(queue, standing, meets_at)));
         }
-        all.sort_unstable_by_key(|own| (own.victim.seat.is_staying, own.standing, own.victim.seat));
         all
     }
 
@@ -84,22 +95,29 @@ impl Books<'_> {
         who: &Contender,
         claims: &[Claim],
         contested: &[PairId],
-        candidates: &[Candidate],
+        firsts: &[Candidate],
         borrows: bool,
     ) -> Vec<Victim> {
         let fits =
             |quotas: &mut Quotas| quotas.fits(who.queue, claims) && (borrows || quotas.fits_nominal(who.queue, claims));
-        let mut victims = Vec::new();
-        for &Candidate { victim, standing, meets_at } in candidates {
+        let (mut candidates, mut victims): (BinaryHeap<_>, _) =
+            (firsts.iter().copied().map(Reverse).collect(), Vec::new());
+        while let Some(Reverse(own @ Candidate { queue, seat, .. })) = candidates.pop() {
+            let victim = Victim { queue, seat, why: own.reason(who) };
             let is_protected =
-                borrows && standing == Standing::Elsewhere && victim.why == Eviction::InCohortReclamation;
-            if !is_protected && self.borrows_up_to(victim.queue, meets_at, contested) {
+                borrows && own.standing == Standing::Elsewhere && victim.why == Eviction::InCohortReclamation;
+            // Those behind it in its queue would be passed over too, since priorities rise and usage only falls.
+            if (is_protected && seat.is_staying) || !self.borrows_up_to(queue, own.meets_at, contested) {
+                continue;
+            } else if !is_protected {
                 self.set_aside(&victim);
                 victims.push(victim);
                 if fits(&mut self.quotas) {
                     break;
                 }
             }
+            let next = self.candidate_in(who, queue, contested, Some(seat));
+            candidates.extend(next.map(|seat| Reverse(Candidate { is_staying: seat.is_staying, seat, ..own })));
         }
         self.minimise(victims, fits)
     }

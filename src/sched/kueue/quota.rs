@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::model::{Amount, HolderId, Id, IdVec, Kueue, PairId, QueueRules};
+use crate::model::{Amount, HolderId, Id, IdVec, Kueue, PairId};
 
 pub(super) type Claim = (PairId, Amount);
 
@@ -51,21 +51,19 @@ pub(super) struct Quotas<'a> {
     cells: Vec<Cell>,
     /// For each holder and resource, all that its parent could lend.
     lendable: IdVec<HolderId, Vec<Amount>>,
+    /// Each is forgotten when its holder's usage changes.
+    shares: IdVec<HolderId, std::cell::Cell<Option<Share>>>,
 }
 
 impl<'a> Quotas<'a> {
-    /// An inactive queue lends nothing.
     pub fn new(objects: &'a Kueue) -> Self {
-        Self::lent_by(objects, |rules| rules.is_active)
-    }
-
-    fn lent_by(objects: &'a Kueue, lends: fn(&QueueRules) -> bool) -> Self {
         let holders = &objects.holders;
         let mut all = Self {
             objects,
             parents: holders.map(|holder| holder.parent),
             heights: holders.map(|_| 0),
             cells: vec![Cell::default(); holders.len() * objects.pairs.len()],
+            shares: holders.map(|_| None.into()),
             lendable: holders.map(|_| vec![0; objects.resources.len()]),
         };
         for (id, holder) in holders.entries().rev() {
@@ -77,7 +75,7 @@ impl<'a> Quotas<'a> {
             }
             let Some(parent) = holder.parent else { continue };
             all.heights[parent] = all.heights[parent].max(all.heights[id] + 1);
-            for pair in objects.pairs.ids().filter(|_| holder.queue.as_ref().is_none_or(lends)) {
+            for pair in objects.pairs.ids() {
                 all.cell_mut(parent, pair).quota += all.cell(id, pair).quota - all.cell(id, pair).kept;
             }
         }
@@ -146,16 +144,21 @@ impl<'a> Quotas<'a> {
             let before = cell.used_of_parent();
             cell.used += by;
             (by, next) = (cell.used_of_parent() - before, self.parents[holder]);
+            self.shares[holder].set(None);
         }
     }
 
-    /// From the queue to its root, each holder with whether the claim fits within its own quota.
-    pub fn climb(&self, queue: HolderId, (pair, amount): Claim) -> impl Iterator<Item = (HolderId, bool)> {
+    /// From the queue to its root, each holder with how much of the claim would reach it.
+    fn spill(&self, queue: HolderId, (pair, amount): Claim) -> impl Iterator<Item = (HolderId, Amount)> {
         let step = move |&(holder, left): &(HolderId, Amount)| {
             Some((self.parents[holder]?, (left - self.cell(holder, pair).kept_unused()).max(0)))
         };
         std::iter::successors(Some((queue, amount)), step)
-            .map(move |(holder, left)| (holder, left <= self.unused(holder, pair)))
+    }
+
+    /// From the queue to its root, each holder with whether the claim fits within its own quota.
+    pub fn climb(&self, queue: HolderId, claim: Claim) -> impl Iterator<Item = (HolderId, bool)> {
+        self.spill(queue, claim).map(move |(holder, left)| (holder, left <= self.unused(holder, claim.0)))
     }
 
     pub fn fits_below_root(&self, queue: HolderId, claim: Claim) -> bool {
@@ -174,10 +177,23 @@ impl<'a> Quotas<'a> {
         (pair, limit.map_or(amount, |limit| amount.min(self.unused(queue, pair) + limit).max(0)))
     }
 
+    /// From the queue up, each holder with the share that it would have with the claim.
+    pub fn shares_with(&self, queue: HolderId, (pair, amount): Claim) -> impl Iterator<Item = (HolderId, Share)> {
+        self.spill(queue, (pair, amount))
+            .map(move |(holder, more)| (holder, self.work_out_share(holder, Some((pair, more)))))
+    }
+
     pub fn share(&self, holder: HolderId) -> Share {
+        let share = self.shares[holder].get().unwrap_or_else(|| self.work_out_share(holder, None));
+        self.shares[holder].set(Some(share));
+        share
+    }
+
+    fn work_out_share(&self, holder: HolderId, more: Option<Claim>) -> Share {
         let mut borrowed = SmallVec::<[Amount; 8]>::from_elem(0, self.objects.resources.len());
         for (id, pair) in self.objects.pairs.entries() {
-            borrowed[pair.resource.index()] += (-self.unused(holder, id)).max(0);
+            let more = more.filter(|&(own, _)| own == id).map_or(0, |(_, amount)| amount);
+            borrowed[pair.resource.index()] += (more - self.unused(holder, id)).max(0);
         }
         let parts = borrowed.iter().zip(&self.lendable[holder]).filter(|&(&own, &all)| own > 0 && all > 0);
         let largest = parts.map(|(&own, &all)| 1000.0 * own as f64 / all as f64).fold(0.0, f64::max);
@@ -188,8 +204,8 @@ impl<'a> Quotas<'a> {
     }
 }
 
-/// The most that each holder could ever hold of each pair, with all queues active.
+/// The most that each holder could ever hold of each pair.
 pub fn potentials(objects: &Kueue) -> impl Fn(HolderId, PairId) -> Amount {
-    let quotas = Quotas::lent_by(objects, |_| true);
+    let quotas = Quotas::new(objects);
     move |holder, pair| quotas.potential(holder, pair)
 }

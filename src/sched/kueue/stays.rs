@@ -1,7 +1,7 @@
 //! A workload from its admission until it gives its quota back: finding nodes, starting, and eviction.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, BinaryHeap};
 
 use smallvec::SmallVec;
 
@@ -47,7 +47,7 @@ impl Controller<'_> {
         }
         let has_others_waiting = self.hanging.contains_key(&placing.serial);
         let stay = Stay { seat, placing, placed: SmallVec::new(), hangs_since: Some(self.now), eviction: None };
-        workload.stage = Stage::Admitted(Box::new(stay));
+        (workload.stage, workload.eviction_rounds) = (Stage::Admitted(Box::new(stay)), 0);
         if (has_others_waiting && !self.has_freed_nodes) || !self.try_to_start(job) {
             self.hang(job);
         }
@@ -78,11 +78,11 @@ impl Controller<'_> {
 
     /// Where one workload's pod finds no node, those of the same placing behind it find none either.
     pub(super) fn place_hanging(&mut self) {
-        let mut firsts: BTreeSet<_> =
-            self.hanging.iter().filter_map(|(&key, line)| Some((*line.first()?, key))).collect();
-        while let Some((turn, serial)) = firsts.pop_first() {
+        let first_of = |(&serial, line): (&usize, &BTreeSet<Turn>)| Some(Reverse((*line.first()?, serial)));
+        let mut firsts: BinaryHeap<_> = self.hanging.iter().filter_map(first_of).collect();
+        while let Some(Reverse((turn, serial))) = firsts.pop() {
             if self.try_to_start(turn.job) {
-                firsts.extend(self.hanging.get(&serial).and_then(BTreeSet::first).map(|&next| (next, serial)));
+                firsts.extend(self.hanging.get_key_value(&serial).and_then(first_of));
             }
         }
     }
