@@ -5,6 +5,11 @@ use crate::model::{Id, NodeId, NodeSet};
 
 /// Adds `count` of `nodes` to `chosen`, in the order taken, and tells whether there were enough.
 pub(super) fn best_fit(nodes: &NodeSet, count: usize, chosen: &mut Vec<NodeId>) -> bool {
+    if count == 1
+        && let Some(node) = first_lone(nodes)
+    {
+        chosen.push(node);
+    }
     while chosen.len() < count {
         let lacking = count - chosen.len();
         let (mut best, mut best_merit) = (0..0, usize::MAX);
@@ -23,4 +28,15 @@ pub(super) fn best_fit(nodes: &NodeSet, count: usize, chosen: &mut Vec<NodeId>) 
         chosen.extend(best.take(lacking).map(NodeId::at));
     }
     true
+}
+
+/// The first of `nodes` with no neighbour among them: the shortest run that there can be.
+#[inline]
+fn first_lone(nodes: &NodeSet) -> Option<NodeId> {
+    let (words, mut before) = (nodes.words(), 0);
+    words.iter().enumerate().find_map(|(place, &word)| {
+        let after = words.get(place + 1).copied().unwrap_or(0);
+        let lone = word & !(word << 1 | std::mem::replace(&mut before, word) >> 63) & !(word >> 1 | after << 63);
+        (lone != 0).then(|| NodeId::at(place * 64 + lone.trailing_zeros() as usize))
+    })
 }

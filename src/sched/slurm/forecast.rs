@@ -1,17 +1,12 @@
 //! The earliest start of a job, as Slurm estimates it: running jobs are released in growing batches, so it runs late.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
-use super::occupancy::{Lease, Occupancy, RunId, Turn};
+use super::batches::{Batch, Batches};
+use super::occupancy::{Occupancy, RunId, Turn};
 use super::turns::Turns;
 use crate::alloc::{Demand, NodeState, Placer};
 use crate::model::{Change, Clock, IdVec, NodeId, NodeSet, Seconds, SimTime, Site};
-
-/// The first batch takes jobs that end within this of each other.
-const FIRST_WINDOW: Seconds = Seconds(30);
-
-const FEW_NODES: u32 = 7;
-const FEW_JOBS: usize = 24;
 
 pub struct Question<'a> {
     pub demand: &'a Demand,
@@ -25,12 +20,10 @@ pub struct Question<'a> {
     pub turns: Option<&'a Turns>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Forecast {
-    Starts(SimTime),
-    /// Too few nodes have room by the end of the slot.
-    TooEarly,
-    NotInSlot,
+pub struct Forecast {
+    pub start: SimTime,
+    /// It would be the same, on the same nodes, had the slot ended at any of these times.
+    pub holds_for_ends: RangeInclusive<SimTime>,
 }
 
 pub struct Forecaster<'a> {
@@ -40,8 +33,6 @@ pub struct Forecaster<'a> {
     trial: IdVec<NodeId, NodeState>,
     turns: Vec<Turn>,
     with_room: NodeSet,
-    /// The last running job that the last forecast counted as gone.
-    pub released: Turn,
 }
 
 impl<'a> Forecaster<'a> {
@@ -54,7 +45,6 @@ impl<'a> Forecaster<'a> {
             trial,
             turns: Vec::new(),
             with_room: site.cluster.no_nodes(),
-            released: Turn::NOW,
         }
     }
 
@@ -63,16 +53,20 @@ impl<'a> Forecaster<'a> {
         self.placer.chosen()
     }
 
-    pub fn earliest_start(&mut self, occupancy: &Occupancy, question: &Question) -> Forecast {
+    /// `None` if the job cannot start within the slot.
+    #[inline]
+    pub fn earliest_start(&mut self, occupancy: &Occupancy, question: &Question) -> Option<Forecast> {
         // **Too early.** No test can succeed before enough nodes have room.
-        let first_chance = question.turns.map_or(Turn::NOW, |turns| self.first_chance(question, turns));
-        if first_chance > occupancy.turn_at(question.slot.end) {
-            return Forecast::TooEarly;
+        let by_end = occupancy.turn_at(question.slot.end);
+        let first_chance = question.turns.map_or(Turn::NOW, |turns| self.first_chance(question, turns, by_end));
+        if first_chance > by_end {
+            return None;
         }
-        self.release_until_it_fits(occupancy, question, first_chance).map_or(Forecast::NotInSlot, Forecast::Starts)
+        self.release_until_it_fits(occupancy, question, first_chance)
     }
 
     /// Leaves in `with_room` the nodes that may have room once the jobs up to `released` are gone.
+    #[inline]
     fn has_enough_room(&mut self, question: &Question, released: Turn) -> bool {
         self.with_room.clone_from(question.nodes);
         question.turns.inspect(|turns| turns.keep_by(released, &mut self.with_room));
@@ -84,45 +78,53 @@ impl<'a> Forecaster<'a> {
         occupancy: &Occupancy,
         question: &Question,
         first_chance: Turn,
-    ) -> Option<SimTime> {
-        let (version, slot) = (self.site.policy.version, &question.slot);
-        let within_slot = version.has(Change::ForecastWithinSlot);
+    ) -> Option<Forecast> {
+        let (policy, Question { slot, victims, .. }) = (&self.site.policy, question);
+        let within_slot = policy.version.has(Change::ForecastWithinSlot);
         let by_start = if within_slot && slot.start > question.now { occupancy.turn_at(slot.start) } else { Turn::NOW };
-        self.released = by_start;
         if (first_chance <= by_start && self.fits(occupancy, question, by_start, &[]))
-            || (!question.victims.is_empty() && self.fits(occupancy, question, by_start, question.victims))
+            || (!victims.is_empty() && self.fits(occupancy, question, by_start, victims))
         {
-            return Some(slot.start);
+            return Some(Forecast { start: slot.start, holds_for_ends: slot.start..=SimTime::NEVER });
         }
-        self.released = Turn::NEVER;
-        let last_turn = if within_slot { occupancy.turn_at(slot.end) } else { Turn::NEVER };
-        let rest = &occupancy.by_turn[count_up_to(&occupancy.by_turn, by_start)..];
-        let rest = if slot.end < SimTime::NEVER { &rest[..count_up_to(rest, last_turn)] } else { rest };
-        let mut batches =
-            Batches { occupancy, question, words: question.nodes.words(), rest, horizon: None, epoch: self.epoch };
-        let released = std::iter::from_fn(|| batches.release(self.site.policy.backfill.linear_window))
-            .filter(|&turn| turn >= first_chance)
-            .find(|&turn| self.fits(occupancy, question, turn, question.victims))?;
-        self.released = released;
-        let last = if version.has(Change::StartFromChosenNodes) {
-            let leases = self.chosen().flat_map(|node| occupancy.leases_on(node));
-            let awaited =
-                leases.filter(|lease| lease.turn <= released && question.victims.binary_search(&lease.run).is_err());
-            awaited.map(|lease| lease.turn).max().unwrap_or(released)
-        } else {
-            released
+        let up_to = if within_slot { occupancy.turn_at(slot.end) } else { Turn::NEVER };
+        let words = question.nodes.words();
+        let batches = Batches { occupancy, words, victims, after: by_start, up_to, epoch: self.epoch };
+        let mut suffices = |batch: &Batch| self.fits(occupancy, question, batch.last, victims);
+        let batch = match (question.turns, policy.backfill.linear_window) {
+            (Some(_), None) => {
+                let mut batch = batches.first_to_reach(first_chance)?;
+                while !suffices(&batch) {
+                    batch = batches.first_to_reach(batch.last.next())?;
+                }
+                batch
+            }
+            (_, step) => batches.each(step).filter(|batch| batch.last >= first_chance).find(suffices)?,
         };
-        Some(self.expected_end(occupancy, last, question.now).max(slot.start)).filter(|&start| start <= slot.end)
+        let last = if policy.version.has(Change::StartFromChosenNodes) {
+            let leases = self.chosen().flat_map(|node| occupancy.leases_on(node));
+            let awaited = leases.filter(|lease| lease.turn <= batch.last && victims.binary_search(&lease.run).is_err());
+            awaited.map(|lease| lease.turn).max().unwrap_or(batch.last)
+        } else {
+            batch.last
+        };
+        let start = self.expected_end(occupancy, last, question.now).max(slot.start);
+        let latest_end = if batch.is_cut_short { slot.end } else { SimTime::NEVER };
+        let holds_for_ends = start.max(occupancy.due_at(batch.last))..=latest_end;
+        (start <= slot.end).then_some(Forecast { start, holds_for_ends })
     }
 
-    fn first_chance(&mut self, question: &Question, turns: &Turns) -> Turn {
+    /// No later than the turn at which enough nodes have room, unless that is after `by_end`.
+    #[inline]
+    fn first_chance(&mut self, question: &Question, turns: &Turns, by_end: Turn) -> Turn {
         if question.demand.nodes.min == 1 {
             return turns.earliest(question.nodes);
+        } else if !self.has_enough_room(question, by_end) {
+            return Turn::NEVER;
         }
         self.turns.clear();
-        self.turns.extend(question.nodes.iter().map(|node| turns[node]));
-        let place = question.demand.nodes.min as usize - 1;
-        if place < self.turns.len() { *self.turns.select_nth_unstable(place).1 } else { Turn::NEVER }
+        self.turns.extend(self.with_room.iter().map(|node| turns[node]));
+        *self.turns.select_nth_unstable(question.demand.nodes.min as usize - 1).1
     }
 
     /// A job past its limit is expected to be killed soon.
@@ -140,6 +142,7 @@ impl<'a> Forecaster<'a> {
     }
 
     /// Whether the job fits once all jobs up to `released`, and the `victims`, are gone.
+    #[inline]
     fn fits(&mut self, occupancy: &Occupancy, question: &Question, released: Turn, victims: &[RunId]) -> bool {
         if !self.has_enough_room(question, released) {
             return false;
@@ -150,6 +153,18 @@ impl<'a> Forecaster<'a> {
         if question.turns.is_some() && !prefers_busy && self.placer.choose_without_states(question.demand, nodes) {
             return true;
         }
+        self.fits_by_trial(occupancy, question, released, victims, prefers_busy)
+    }
+
+    fn fits_by_trial(
+        &mut self,
+        occupancy: &Occupancy,
+        question: &Question,
+        released: Turn,
+        victims: &[RunId],
+        prefers_busy: bool,
+    ) -> bool {
+        let nodes = &self.with_room;
         for node in nodes.iter() {
             let state = &mut self.trial[node];
             state.clone_from(&occupancy.states[node]);
@@ -162,85 +177,5 @@ impl<'a> Forecaster<'a> {
         });
         let trial = &self.trial;
         self.placer.choose(question.demand, nodes, |node| &trial[node], busy.as_ref())
-    }
-}
-
-/// Walks the running jobs of the whole cluster by due time. Jobs on other nodes are not released, but lengthen a batch.
-struct Batches<'a> {
-    occupancy: &'a Occupancy,
-    question: &'a Question<'a>,
-    words: &'a [u64],
-    /// From the next job to the last that is due within the slot.
-    rest: &'a [Lease],
-    /// The instant that windows count from, and the present window.
-    horizon: Option<(SimTime, Seconds)>,
-    epoch: SimTime,
-}
-
-/// How many leases have their turn by `last`. It looks near the front first, where the answer mostly is.
-fn count_up_to(leases: &[Lease], last: Turn) -> usize {
-    const NEAR: usize = 8;
-    match leases.get(NEAR) {
-        Some(lease) if lease.turn <= last => NEAR + leases[NEAR..].partition_point(|lease| lease.turn <= last),
-        _ => leases.iter().take(NEAR).filter(|lease| lease.turn <= last).count(),
-    }
-}
-
-impl Batches<'_> {
-    #[inline(always)]
-    fn is_released(&self, lease: &Lease) -> bool {
-        self.occupancy.touches(lease, self.words) && self.question.victims.binary_search(&lease.run).is_err()
-    }
-
-    #[inline(always)]
-    fn first_released(&self, leases: &[Lease]) -> Option<usize> {
-        for (place, lease) in leases.iter().enumerate() {
-            if self.is_released(lease) {
-                return Some(place);
-            }
-        }
-        None
-    }
-
-    /// The first released job at or after `from`. Past a few jobs, the lists of a few nodes are the shorter search.
-    #[inline(always)]
-    fn next_released(&self, from: usize) -> Option<usize> {
-        let (Self { occupancy, question, .. }, rest) = (self, &self.rest[from..]);
-        let (near, far) = rest.split_at(rest.len().min(FEW_JOBS));
-        if let Some(place) = self.first_released(near) {
-            return Some(from + place);
-        }
-        let earliest = far.first()?.turn;
-        let place = if question.turns.is_none() || question.nodes.has_at_least(FEW_NODES) {
-            self.first_released(far)?
-        } else {
-            let next_on = |node| occupancy.leases_on(node).map(|lease| lease.turn).find(|&turn| turn >= earliest);
-            let next = question.nodes.iter().filter_map(next_on).min()?;
-            far.binary_search_by_key(&next, |lease| lease.turn).ok()?
-        };
-        Some(from + near.len() + place)
-    }
-
-    /// Releases one more batch, and tells the turn of its last job.
-    fn release(&mut self, linear_step: Option<Seconds>) -> Option<Turn> {
-        let leases = self.rest;
-        let due = |lease: &Lease| self.occupancy.due_at(lease.turn);
-        let first = self.next_released(0)?;
-        let start = || ((due(&leases[first]) + Seconds::ONE).ceil(self.epoch, FIRST_WINDOW), FIRST_WINDOW);
-        let (origin, mut window) = self.horizon.unwrap_or_else(start);
-        // The batch ends with the first released job whose successor in the list is due after the window.
-        let last_in_window = first + count_up_to(&leases[first + 1..], self.occupancy.turn_at(origin + window));
-        let last_before = || leases[..last_in_window].iter().rposition(|lease| self.is_released(lease));
-        let last =
-            if last_in_window == first { first } else { self.next_released(last_in_window).or_else(last_before)? };
-        self.rest = &leases[last + 1..];
-        let looked_at = self.rest.first().map_or(Seconds::ZERO, |next| due(next) - origin);
-        window = match linear_step {
-            Some(step) => window + step * (((looked_at - window).0 + step.0 - 1) / step.0).max(1),
-            None => std::iter::successors(Some(window * 2), |&window| Some(window * 2))
-                .find(|&window| window >= looked_at)?,
-        };
-        self.horizon = Some((origin, window));
-        Some(leases[last].turn)
     }
 }

@@ -1,71 +1,61 @@
-//! **Lanes.** Backfill asks again and again which nodes are promised at some time, and its next question is nearly
-//! always about a time close to the last. So each node's stretch at the last time asked about is kept in flat arrays,
-//! which the compiler compares several nodes at a time, and only nodes whose stretch has changed are looked up.
+//! **Lanes.** Backfill asks again and again which nodes are promised at some time. So the plan's stretches are also
+//! kept in vectors with a lane for each node, and one instruction makes the same comparison for many nodes.
 
 use std::ops::Range;
 
-pub const WIDTH: usize = 32;
-/// Times here are seconds from the plan's start. A plan is at most 30 days long.
-pub const NEVER: i32 = i32::MAX;
+use wide::i16x16;
 
-const BITS: [u32; WIDTH] = {
-    let (mut bits, mut lane) = ([0; WIDTH], 0);
-    while lane < WIDTH {
-        bits[lane] = 1 << lane;
-        lane += 1;
-    }
-    bits
-};
+const LANES: usize = 16;
+const WORD: usize = 64;
+/// Times here are slots of the plan, and all are below this.
+pub const NEVER: i16 = i16::MAX;
 
+/// The first stretch of each node, or the second, and so on.
 #[derive(Clone)]
-#[repr(align(64))]
-pub struct Lanes {
-    start: [i32; WIDTH],
-    end: [i32; WIDTH],
-    /// The end of the stretch before. The stretch is the right one from then until its own end.
-    valid_from: [i32; WIDTH],
+struct Layer {
+    starts: [i16x16; WORD / LANES],
+    /// From each end to [`NEVER`], so that zero stands for no stretch.
+    rests: [i16x16; WORD / LANES],
 }
 
-fn all_if(condition: bool) -> u32 {
-    u32::from(condition).wrapping_neg()
-}
+/// For the nodes of one word of a set.
+#[derive(Clone, Default)]
+pub struct Lanes(Vec<Layer>);
 
 impl Lanes {
-    pub const UNPLANNED: Self = Self { start: [NEVER; WIDTH], end: [NEVER; WIDTH], valid_from: [0; WIDTH] };
-
-    pub fn set(&mut self, lane: usize, valid_from: i32, stretch: Range<i32>) {
-        (self.valid_from[lane], self.start[lane], self.end[lane]) = (valid_from, stretch.start, stretch.end);
+    pub fn clear(&mut self) {
+        self.0.clear();
     }
 
-    /// As bits, the lanes whose stretch is not the first that ends after `time`.
-    #[inline(never)]
-    pub fn outdated(&self, time: i32) -> u32 {
-        let lane = |lane: usize| BITS[lane] & (all_if(self.end[lane] <= time) | all_if(self.valid_from[lane] > time));
-        (0..WIDTH).map(lane).fold(0, |bits, bit| bits | bit)
-    }
-
-    /// Those of the lanes in `among` whose stretch begins by `until`, and the first end of those stretches.
-    #[inline(never)]
-    pub fn promised_by(&self, until: i32, among: u32) -> (u32, i32) {
-        let (mut promised, mut first_end) = (0, NEVER);
-        #[expect(clippy::needless_range_loop, reason = "several arrays go by lane, and this form vectorises")]
-        for lane in 0..WIDTH {
-            let bit = BITS[lane] & among & all_if(self.start[lane] <= until);
-            promised |= bit;
-            first_end = first_end.min(self.end[lane] | (all_if(bit == 0) >> 1) as i32);
+    /// Sets the node's stretch at this place in its list. An empty one is none.
+    #[inline]
+    pub fn set(&mut self, node: usize, place: usize, stretch: &Range<u32>) {
+        if place == self.0.len() {
+            self.0.push(Layer { starts: Default::default(), rests: Default::default() });
         }
-        (promised, first_end)
+        let (layer, vector, lane) = (&mut self.0[place], node % WORD / LANES, node % LANES);
+        layer.starts[vector].as_mut_array()[lane] = stretch.start as i16;
+        layer.rests[vector].as_mut_array()[lane] = if stretch.is_empty() { 0 } else { NEVER - stretch.end as i16 };
     }
-}
 
-/// As bits, the lanes whose value is at most `most`.
-#[inline(never)]
-pub fn at_most(values: &[i32; WIDTH], most: i32) -> u32 {
-    (0..WIDTH).map(|lane| BITS[lane] & all_if(values[lane] <= most)).fold(0, |bits, bit| bits | bit)
-}
-
-/// The least value of the lanes in `among`. No value may be negative.
-#[inline(never)]
-pub fn least(values: &[i32; WIDTH], among: u32) -> i32 {
-    (0..WIDTH).map(|lane| values[lane] | (all_if(BITS[lane] & among == 0) >> 1) as i32).fold(NEVER, i32::min)
+    /// Those of the nodes in `among` that are promised for a slot in `first..=last`, and the first end of those stretches.
+    #[inline]
+    pub fn promised(&self, first: i16, last: i16, among: u64) -> (u64, i16) {
+        const BITS: i16x16 =
+            i16x16::from_array([1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, i16::MIN]);
+        let (too_late, over) = (i16x16::splat(last + 1), i16x16::splat(NEVER - first));
+        let mut longest_rests = [i16x16::ZERO; WORD / LANES];
+        for layer in &self.0 {
+            for ((longest, &start), &rest) in longest_rests.iter_mut().zip(&layer.starts).zip(&layer.rests) {
+                *longest = longest.max(rest & too_late.simd_gt(start) & over.simd_gt(rest));
+            }
+        }
+        let (mut promised, mut longest) = (0, i16x16::ZERO);
+        for (vector, rests) in longest_rests.into_iter().enumerate() {
+            let is_among = (i16x16::splat((among >> (vector * LANES)) as i16) & BITS).simd_eq(BITS);
+            promised |= u64::from(rests.simd_gt(i16x16::ZERO).to_bitmask()) << (vector * LANES);
+            longest = longest.max(rests & is_among);
+        }
+        (promised & among, NEVER - longest.reduce_max())
+    }
 }

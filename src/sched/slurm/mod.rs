@@ -1,6 +1,7 @@
 //! Slurm's controller: admission, the queue, two schedulers on their own timers, priority, limits and preemption.
 
 mod backfill;
+mod batches;
 mod causes;
 mod claims;
 mod conditions;
@@ -105,8 +106,8 @@ impl<'a> Slurm<'a> {
             readiness: Readiness::default(),
             placer: Placer::new(&site.cluster),
             forecaster: Forecaster::new(site, clock),
-            plan: Plan::new(site, clock),
-            trails: Trails::default(),
+            plan: Plan::new(site, clock, mode.reference),
+            trails: Trails::new(site),
             islands: site.islands(),
             job_count: 0,
             reasons: mode.reasons.then(|| Reasons::new(&site.cluster)),

@@ -47,6 +47,10 @@ impl Turn {
     pub const NOW: Self = Self(0);
     pub const NEVER: Self = Self(u64::MAX);
 
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+
     /// Rises with the turn. Those some 68 years on all have the last.
     pub fn second(self) -> i32 {
         (self.0 >> Self::JOB_BITS).min(i32::MAX as u64) as i32

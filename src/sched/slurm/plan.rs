@@ -4,8 +4,11 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::lanes::{self, Lanes, WIDTH};
+use super::lanes::{self, Lanes};
 use crate::model::{Change, Clock, Id, IdVec, NodeId, NodeSet, Seconds, SimTime, Site};
+
+/// Counted in steps of `bf_resolution` from the plan's start.
+pub type Slots = Range<u32>;
 
 pub struct Plan {
     epoch: SimTime,
@@ -13,36 +16,38 @@ pub struct Plan {
     window: Seconds,
     end_rounds_up: bool,
     span: Range<SimTime>,
+    slot_count: u32,
     /// Each node's promised stretches in order, those that touch being joined.
-    promised: IdVec<NodeId, Vec<Range<SimTime>>>,
-    lanes: Vec<Lanes>,
+    promised: IdVec<NodeId, Vec<Slots>>,
+    /// `None` for the plain way, or if a lane cannot count the slots.
+    lanes: Option<Vec<Lanes>>,
     planned: NodeSet,
-    /// In the order made. One that lasts to the end of the plan never ends.
-    pub promises: Vec<(NodeId, Range<SimTime>)>,
-    /// Slurm cuts its table of slots at each, and stops when there are too many.
-    boundaries: FxHashSet<SimTime>,
-    /// How many of `cuts` are among the boundaries, which are counted only once there could be too many.
-    cuts_counted: usize,
+    /// Slurm cuts its table at both ends of each promise, and stops when it has too many parts.
+    is_cut: Vec<bool>,
+    parts: u32,
     /// The slots of each promise, with the rank of the entry that got it.
-    cuts: Vec<(usize, [SimTime; 2])>,
+    cuts: Vec<(usize, [u32; 2])>,
     /// The last entry in the queue to ask for a slot, with how many cuts had been made by then.
     last_wish: (usize, usize),
 }
 
 impl Plan {
-    pub fn new(site: &Site, clock: Clock) -> Self {
+    pub fn new(site: &Site, clock: Clock, reference: bool) -> Self {
+        let settings = &site.policy.backfill;
+        let most_slots = (settings.window.0 / settings.resolution.0) as usize + 1;
+        let has_lanes = !reference && most_slots + 2 < lanes::NEVER as usize;
         Self {
             epoch: clock.epoch,
-            resolution: site.policy.backfill.resolution,
-            window: site.policy.backfill.window,
+            resolution: settings.resolution,
+            window: settings.window,
             end_rounds_up: site.policy.version.has(Change::PlanEndRoundsUp),
             span: clock.start..clock.start,
+            slot_count: 0,
             promised: site.cluster.nodes.map(|_| Vec::new()),
-            lanes: vec![Lanes::UNPLANNED; site.cluster.nodes.len().div_ceil(WIDTH)],
+            lanes: has_lanes.then(|| vec![Lanes::default(); site.cluster.nodes.len().div_ceil(64)]),
             planned: site.cluster.no_nodes(),
-            promises: Vec::new(),
-            boundaries: FxHashSet::default(),
-            cuts_counted: 0,
+            is_cut: vec![false; most_slots + 1],
+            parts: 1,
             cuts: Vec::new(),
             last_wish: (0, 0),
         }
@@ -50,31 +55,33 @@ impl Plan {
 
     pub fn begin(&mut self, now: SimTime) {
         self.span = now.floor(self.epoch, self.resolution)..(now + self.window).floor(self.epoch, self.resolution);
-        for node in self.planned.iter() {
-            self.promised[node].clear();
-            self.lanes[node.index() / WIDTH].set(node.index() % WIDTH, 0, lanes::NEVER..lanes::NEVER);
-        }
+        self.slot_count = self.slot_of(self.span.end);
+        self.planned.iter().for_each(|node| self.promised[node].clear());
         self.planned.clear();
-        self.boundaries.clear();
-        self.promises.clear();
-        self.cuts.clear();
-        (self.cuts_counted, self.last_wish) = (0, (0, 0));
+        self.lanes.iter_mut().flatten().for_each(Lanes::clear);
+        self.cuts.drain(..).flat_map(|(_, ends)| ends).for_each(|slot| self.is_cut[slot as usize] = false);
+        (self.parts, self.last_wish) = (1, (0, 0));
     }
 
     pub fn end(&self) -> SimTime {
         self.span.end
     }
 
-    /// Whether the table has at least so many slots.
+    /// All times from the plan's end on count as one slot. A plan is at most 30 days long.
     #[inline]
-    pub fn has_slots(&mut self, count: u32) -> bool {
-        let most = 1 + self.boundaries.len() + 2 * (self.cuts.len() - self.cuts_counted);
-        most >= count as usize && {
-            let new = self.cuts[std::mem::replace(&mut self.cuts_counted, self.cuts.len())..].iter();
-            self.boundaries
-                .extend(new.flat_map(|(_, ends)| ends).filter(|&&time| self.span.start < time && time < self.span.end));
-            1 + self.boundaries.len() >= count as usize
-        }
+    fn slot_of(&self, time: SimTime) -> u32 {
+        (time.min(self.span.end) - self.span.start).0.max(0) as u32 / self.resolution.0 as u32
+    }
+
+    /// When the slot begins, or never if the plan ends first.
+    #[inline]
+    pub fn time_of(&self, slot: u32) -> SimTime {
+        if slot < self.slot_count { self.span.start + self.resolution * i64::from(slot) } else { SimTime::NEVER }
+    }
+
+    /// Whether Slurm's table has at least so many parts.
+    pub fn has_slots(&self, count: u32) -> bool {
+        self.parts >= count
     }
 
     pub fn note_wish(&mut self, rank: usize) {
@@ -82,105 +89,95 @@ impl Plan {
     }
 
     /// Whether some entry would have found the table full, had all been planned in the order of the queue.
-    pub fn overflowed(&mut self, most_slots: u32) -> bool {
+    pub fn overflowed(&self, most_slots: u32) -> bool {
         self.has_slots(most_slots) && {
             let earlier = self.cuts.iter().enumerate().filter(|&(made, &(rank, _))| (rank, made) < self.last_wish);
-            let times =
-                earlier.flat_map(|(_, (_, ends))| ends).filter(|&&time| self.span.start < time && time < self.span.end);
-            1 + times.collect::<FxHashSet<_>>().len() >= most_slots as usize
+            let inner = earlier.flat_map(|(_, (_, ends))| ends).filter(|&&slot| 0 < slot && slot < self.slot_count);
+            1 + inner.collect::<FxHashSet<_>>().len() >= most_slots as usize
         }
     }
 
-    /// The slots that a job would take, at least one.
-    pub fn slots_for(&self, start: SimTime, limit: Seconds) -> Range<SimTime> {
-        let begin = start.floor(self.epoch, self.resolution);
-        let end = if self.end_rounds_up {
-            (start + limit).ceil(self.epoch, self.resolution)
-        } else {
-            (start + limit).floor(self.epoch, self.resolution)
-        };
-        begin..end.max(begin + self.resolution)
+    /// The slots that a job would take: at least one, unless it starts after the plan's end.
+    #[inline]
+    pub fn slots_for(&self, start: SimTime, limit: Seconds) -> Slots {
+        let rounding = if self.end_rounds_up { self.resolution - Seconds::ONE } else { Seconds::ZERO };
+        let first = self.slot_of(start);
+        first..self.slot_of(start + limit + rounding).max(first + 1).min(self.slot_count)
     }
 
     /// When the node is first promised.
     pub fn first_promise(&self, node: NodeId) -> SimTime {
-        self.promised[node].first().map_or(SimTime::NEVER, |stretch| stretch.start)
+        self.promised[node].first().map_or(SimTime::NEVER, |stretch| self.time_of(stretch.start))
     }
 
     /// Leaves in `nodes` those that are free from `start` until after `start + limit`, and tells when the first of the
     /// others comes free.
+    #[inline(always)]
     pub fn keep_free(&self, start: SimTime, limit: Seconds, nodes: &mut NodeSet) -> SimTime {
-        let mut next_free = SimTime::NEVER;
+        let (first, last) = (self.slot_of(start), self.slot_of(start + limit));
+        let Some(lanes) = &self.lanes else { return self.keep_free_plainly(first, last, nodes) };
+        let mut next_free = lanes::NEVER;
+        for (word, lanes) in nodes.words_mut().iter_mut().zip(lanes).filter(|(word, _)| **word != 0) {
+            let (promised, first_end) = lanes.promised(first as i16, last as i16, *word);
+            *word &= !promised;
+            next_free = next_free.min(first_end);
+        }
+        self.time_of(next_free as u32)
+    }
+
+    fn keep_free_plainly(&self, first: u32, last: u32, nodes: &mut NodeSet) -> SimTime {
+        let mut next_free = u32::MAX;
         nodes.retain(|node| {
-            let next = self.promised[node].iter().find(|stretch| stretch.end > start);
-            let in_the_way = next.filter(|next| next.start <= start + limit);
+            let next = self.promised[node].iter().find(|stretch| stretch.end > first);
+            let in_the_way = next.filter(|next| next.start <= last);
             in_the_way.inspect(|stretch| next_free = next_free.min(stretch.end)).is_none()
         });
-        if next_free < self.span.end { next_free } else { SimTime::NEVER }
+        self.time_of(next_free)
     }
 
-    /// The same as [`Self::keep_free`].
-    pub fn keep_free_by_lanes(&mut self, start: SimTime, limit: Seconds, nodes: &mut NodeSet) -> SimTime {
-        let origin = self.span.start;
-        let offset = |time: SimTime| (time - origin).0.min(i64::from(lanes::NEVER) - 1) as i32;
-        let (from, until, mut next_free) = (offset(start), offset(start + limit), lanes::NEVER);
-        let words = nodes.words_mut().iter_mut().zip(self.planned.words()).zip(self.lanes.chunks_mut(64 / WIDTH));
-        for (place, ((word, planned), pair)) in
-            words.enumerate().filter(|(_, ((word, planned), _))| **word & **planned != 0)
-        {
-            for (half, lanes) in pair.iter_mut().enumerate() {
-                let among = ((*word & planned) >> (half * WIDTH)) as u32;
-                if among == 0 {
-                    continue;
-                }
-                let mut outdated = lanes.outdated(from) & among;
-                while outdated != 0 {
-                    let lane = outdated.trailing_zeros() as usize;
-                    let stretches = self.promised[NodeId::at(place * 64 + half * WIDTH + lane)].as_slice();
-                    let over = stretches.iter().filter(|stretch| stretch.end <= start).count();
-                    let next = stretches
-                        .get(over)
-                        .map_or(lanes::NEVER..lanes::NEVER, |next| offset(next.start)..offset(next.end));
-                    lanes.set(lane, stretches[..over].last().map_or(0, |before| offset(before.end)), next);
-                    outdated &= outdated - 1;
-                }
-                let (promised, first_end) = lanes.promised_by(until, among);
-                *word &= !(u64::from(promised) << (half * WIDTH));
-                next_free = next_free.min(first_end);
-            }
-        }
-        Some(origin + Seconds(next_free.into())).filter(|&time| time < self.span.end).unwrap_or(SimTime::NEVER)
-    }
-
-    pub fn is_promised(&self, node: NodeId, slots: &Range<SimTime>) -> bool {
+    #[inline]
+    pub fn is_promised(&self, node: NodeId, slots: &Slots) -> bool {
         self.promised[node].iter().any(|stretch| stretch.start < slots.end && slots.start < stretch.end)
     }
 
-    pub fn promise(&mut self, nodes: impl Iterator<Item = NodeId>, slots: &Range<SimTime>, rank: usize) {
-        let slots = slots.start..slots.end.min(self.span.end);
+    pub fn promise(&mut self, nodes: impl Iterator<Item = NodeId>, slots: &Slots, rank: usize) {
         if slots.is_empty() {
             return;
         }
         self.cuts.push((rank, [slots.start, slots.end]));
+        for slot in [slots.start, slots.end] {
+            let is_new = !std::mem::replace(&mut self.is_cut[slot as usize], true);
+            self.parts += u32::from(is_new & (0 < slot) & (slot < self.slot_count));
+        }
         for node in nodes {
             self.planned.insert(node);
-            self.promises.push((node, slots.start..if slots.end < self.span.end { slots.end } else { SimTime::NEVER }));
             let stretches = &mut self.promised[node];
-            let first = stretches.iter().filter(|stretch| stretch.end < slots.start).count();
-            let touching = stretches[first..].iter().take_while(|stretch| stretch.start <= slots.end).count();
-            match touching {
-                0 if first == stretches.len() => stretches.push(slots.clone()),
-                0 => stretches.insert(first, slots.clone()),
-                _ => {
-                    stretches[first] =
-                        stretches[first].start.min(slots.start)..stretches[first + touching - 1].end.max(slots.end)
+            let count_before = stretches.len();
+            let first_changed = join(stretches, slots);
+            if let Some(lanes) = &mut self.lanes {
+                for place in first_changed..count_before.max(stretches.len()) {
+                    lanes[node.index() / 64].set(node.index(), place, stretches.get(place).unwrap_or(&(0..0)));
                 }
             }
-            if touching > 1 {
-                stretches.drain(first + 1..first + touching);
-            }
-            // No time is both before and after this, so the lane is looked up again.
-            self.lanes[node.index() / WIDTH].set(node.index() % WIDTH, lanes::NEVER, 0..0);
         }
     }
+}
+
+/// Adds `slots` to the stretches, and tells where.
+#[inline]
+fn join(stretches: &mut Vec<Slots>, slots: &Slots) -> usize {
+    let first = stretches.len() - stretches.iter().rev().take_while(|stretch| stretch.end >= slots.start).count();
+    let touching = stretches[first..].iter().take_while(|stretch| stretch.start <= slots.end).count();
+    match touching {
+        0 if first == stretches.len() => stretches.push(slots.clone()),
+        0 => stretches.insert(first, slots.clone()),
+        _ => {
+            stretches[first] =
+                stretches[first].start.min(slots.start)..stretches[first + touching - 1].end.max(slots.end)
+        }
+    }
+    if touching > 1 {
+        stretches.drain(first + 1..first + touching);
+    }
+    first
 }

@@ -1,6 +1,7 @@
 //! Runnable jobs in the order in which both schedulers take them.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
@@ -145,6 +146,19 @@ impl Queue {
     /// The sorted front as it stands, in two parts.
     pub fn front(&self) -> impl Iterator<Item = &[Entry]> {
         <[_; 2]>::from(self.front.as_slices()).into_iter()
+    }
+
+    /// The first entry of the sorted front among `ranks` that passes the test, with its rank.
+    #[inline]
+    pub fn find(&self, ranks: Range<usize>, test: impl Fn(&Entry) -> bool) -> Option<(usize, Entry)> {
+        let end = ranks.end.min(self.front.len());
+        let rank = ranks.start + self.front.range(ranks.start.min(end)..end).position(test)?;
+        Some((rank, self.front[rank]))
+    }
+
+    /// How many entries are in order.
+    pub fn sorted_len(&self) -> usize {
+        self.front.len()
     }
 
     /// The shapes that some entry has, in no particular order.

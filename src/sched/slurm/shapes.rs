@@ -72,6 +72,10 @@ impl<'a> Shapes<'a> {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.shapes.len()
+    }
+
     /// `id` is `None` for a request that a submit rule has changed.
     pub fn resolve(&mut self, id: Option<RequestId>, request: &Request, user: UserId) -> Resolution {
         let owner = resolve::owner(self.site, &request.resources, user);

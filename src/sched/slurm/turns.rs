@@ -1,13 +1,17 @@
 //! For one shape, the last job that must end on each node before the shape has room there.
 
-use super::lanes::{self, WIDTH};
+use wide::i32x16;
+
 use super::occupancy::Turn;
 use crate::model::{Id, IdVec, NodeId, NodeSet};
 
+const LANES: usize = 16;
+const WORD: usize = 64;
+
 pub struct Turns {
     exact: IdVec<NodeId, Turn>,
-    /// The second of each, in lanes.
-    seconds: Vec<[i32; WIDTH]>,
+    /// The second of each in a lane, for each word of a set.
+    seconds: Vec<[i32x16; WORD / LANES]>,
 }
 
 impl std::ops::Index<NodeId> for Turns {
@@ -20,44 +24,43 @@ impl std::ops::Index<NodeId> for Turns {
 
 impl Turns {
     pub fn never(node_count: usize) -> Self {
-        let seconds = vec![[Turn::NEVER.second(); WIDTH]; node_count.next_multiple_of(64) / WIDTH];
+        let seconds = vec![[i32x16::splat(Turn::NEVER.second()); WORD / LANES]; node_count.div_ceil(WORD)];
         Self { exact: vec![Turn::NEVER; node_count].into(), seconds }
     }
 
     pub fn set(&mut self, node: NodeId, turn: Turn) {
         self.exact[node] = turn;
-        self.seconds[node.index() / WIDTH][node.index() % WIDTH] = turn.second();
-    }
-
-    fn keep_by_second(&self, second: i32, nodes: &mut NodeSet) {
-        for (word, pair) in
-            nodes.words_mut().iter_mut().zip(self.seconds.chunks_exact(2)).filter(|(word, _)| **word != 0)
-        {
-            let half = |half: usize| match (*word >> (half * WIDTH)) as u32 {
-                0 => 0,
-                among => u64::from(among & lanes::at_most(&pair[half], second)) << (half * WIDTH),
-            };
-            *word = half(0) | half(1);
-        }
+        let (word, bit) = (node.index() / WORD, node.index() % WORD);
+        self.seconds[word][bit / LANES].as_mut_array()[bit % LANES] = turn.second();
     }
 
     /// Leaves in `nodes` those that have room once the jobs up to `released` are gone.
+    #[inline]
     pub fn keep_by(&self, released: Turn, nodes: &mut NodeSet) {
-        self.keep_by_second(released.second(), nodes);
-        if !released.ends_its_second() {
+        let (last, is_exact) = (i32x16::splat(released.second()), released.ends_its_second());
+        for (word, seconds) in nodes.words_mut().iter_mut().zip(&self.seconds).filter(|(word, _)| **word != 0) {
+            for (vector, seconds) in seconds.iter().enumerate() {
+                *word &= !(u64::from(seconds.simd_gt(last).to_bitmask()) << (vector * LANES));
+            }
+        }
+        if !is_exact {
             nodes.retain(|node| self.exact[node] <= released);
         }
     }
 
     /// No turn among `nodes` is earlier, and one is in the same second.
+    #[inline]
     pub fn earliest(&self, nodes: &NodeSet) -> Turn {
-        let mut least = lanes::NEVER;
-        for (&word, pair) in nodes.words().iter().zip(self.seconds.chunks_exact(2)) {
-            for (among, own) in
-                [word as u32, (word >> WIDTH) as u32].into_iter().zip(pair).filter(|&(among, _)| among != 0)
-            {
-                least = least.min(lanes::least(own, among));
-            }
+        const BITS: i32x16 =
+            i32x16::from_array([1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768]);
+        let mut least = i32::MAX;
+        for (&word, seconds) in nodes.words().iter().zip(&self.seconds).filter(|(word, _)| **word != 0) {
+            // No second is negative, so setting all of a lane's other bits leaves it out.
+            let among = |(vector, &seconds): (usize, &i32x16)| {
+                let is_out = (i32x16::splat((word >> (vector * LANES)) as i32) & BITS).simd_eq(i32x16::ZERO);
+                seconds | (is_out & i32x16::MAX)
+            };
+            least = least.min(seconds.iter().enumerate().map(among).fold(i32x16::MAX, i32x16::min).reduce_min());
         }
         Turn::first_of(least)
     }

@@ -13,6 +13,7 @@ use super::Slurm;
 use super::hopefuls::Hopefuls;
 use super::limits::Verdict;
 use super::queue::Entry;
+use super::reach::Reach;
 use super::record::RecordId;
 use crate::alloc::Tenancy;
 use crate::model::{AssociationId, PartitionId, UserId};
@@ -32,6 +33,7 @@ enum Capped {
 struct Pass {
     /// `None` if every entry is to be tried.
     hopefuls: Option<Hopefuls>,
+    reach: Reach,
     put_off: PutOff,
     /// Of the entry being tried.
     rank: usize,
@@ -41,6 +43,13 @@ struct Pass {
     tested: u32,
     started: u32,
     counts: FxHashMap<Capped, u32>,
+}
+
+impl Pass {
+    fn count_test(&mut self, counts: bool) {
+        self.tested += u32::from(counts);
+        self.reach.note_test(self.rank, counts);
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,42 +65,48 @@ enum Tried {
 impl Slurm<'_> {
     pub(super) fn backfill(&mut self) {
         if self.reference {
-            self.run_pass(Pass::default());
+            self.begin_plan();
+            self.run_pass(&mut Pass::default());
         } else if !self.queue.is_empty() && !self.timers.is_stuck {
             self.update_priorities();
-            let hopefuls = self.hopefuls();
-            if hopefuls.any_from(0) {
-                self.run_pass(Pass { hopefuls: Some(hopefuls), ..Pass::default() });
+            if let Some(mut hopefuls) = self.hopefuls() {
+                self.begin_plan();
+                if self.any_hopeful(&mut hopefuls, 0..usize::MAX) {
+                    let reach = self.reach();
+                    self.run_pass(&mut Pass { hopefuls: Some(hopefuls), reach, ..Pass::default() });
+                }
             }
         }
         self.settle_records();
     }
 
-    fn run_pass(&mut self, mut pass: Pass) {
+    fn begin_plan(&mut self) {
+        self.plan.begin(self.now);
+        self.trails.forget();
+        if self.site.policy.backfill.plan_running_jobs {
+            self.plan_exclusive_runs();
+        }
+    }
+
+    fn run_pass(&mut self, pass: &mut Pass) {
         let settings = self.site.policy.backfill;
         // Caps count across islands.
         let skips_islands = !settings.has_caps() && !settings.one_plan_per_job && !settings.plan_running_jobs;
-        self.plan.begin(self.now);
-        self.trails.forget();
-        if settings.plan_running_jobs {
-            self.plan_exclusive_runs();
-        }
         for rank in 0.. {
-            let Some(partition) = self.queue.get(rank).map(|entry| entry.partition) else { return };
-            if let Some(hopefuls) = &mut pass.hopefuls {
-                if pass.started == 0 && rank == settings.max_tests as usize / 2 {
-                    self.strike_out_of_reach(hopefuls);
-                }
-                if !hopefuls.any_from(rank) {
+            let Some(entry) = self.queue.get(rank) else { return };
+            let ahead = rank..pass.reach.end();
+            if let Some(hopefuls) = &mut pass.hopefuls
+                && !self.any_hopeful_on(hopefuls, self.islands[entry.partition], &ahead)
+            {
+                if !self.any_hopeful(hopefuls, ahead) {
                     return;
-                }
-                if skips_islands && !hopefuls.any_on(self.islands[partition], rank) {
+                } else if skips_islands {
                     pass.put_off.recent.push(rank);
                     continue;
                 }
             }
             pass.rank = rank;
-            if self.queue.get(rank).is_none_or(|entry| self.try_tasks(&entry, None, &mut pass).is_some()) {
+            if self.try_tasks(&entry, None, pass).is_some() {
                 return;
             }
         }
@@ -115,7 +130,7 @@ impl Slurm<'_> {
                     pass.started += 1;
                     pass.put_off.starts.push((pass.rank, job));
                     self.trails.forget();
-                    pass.hopefuls.iter_mut().for_each(|hopefuls| self.strike_after_start(hopefuls));
+                    pass.hopefuls.iter_mut().for_each(Hopefuls::note_start);
                 }
                 Tried::Planned => plans += 1,
                 Tried::Passed => break,

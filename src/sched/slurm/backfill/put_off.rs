@@ -48,7 +48,7 @@ impl Slurm<'_> {
         !put_off.cannot_wait && self.limits_are_out_of_reach(pass)
     }
 
-    fn limits_are_out_of_reach(&mut self, pass: &Pass) -> bool {
+    fn limits_are_out_of_reach(&self, pass: &Pass) -> bool {
         let (settings, put_off) = (&self.site.policy.backfill, &pass.put_off);
         put_off.earlier.is_empty()
             || (pass.tested + put_off.most_tests < settings.max_tests
@@ -64,6 +64,10 @@ impl Slurm<'_> {
         (pass.is_catching_up, pass.last_passed) = (true, None);
         self.trails.forget();
         while goes_on && (must_finish || !self.limits_are_out_of_reach(pass)) {
+            if rank >= pass.reach.end() {
+                goes_on = false;
+                break;
+            }
             let Some(next) = pass.put_off.earlier.pop_front() else { break };
             pass.put_off.most_tests -= next.most_tests;
             pass.put_off.most_plans -= next.most_plans;

@@ -1,6 +1,8 @@
 //! Backfill's search for one job's slot: start it now, plan it for later, or pass it over.
 
-use super::trail::{Seeker, Step};
+use std::ops::Range;
+
+use super::trail::{Failure, Progress};
 use super::{Capped, Pass, Tried};
 use crate::alloc::Tenancy;
 use crate::model::{NodeSet, Seconds, SimTime};
@@ -8,11 +10,12 @@ use crate::sched::slurm::Slurm;
 use crate::sched::slurm::forecast::{Forecast, Question};
 use crate::sched::slurm::limits::{Stage, Verdict};
 use crate::sched::slurm::main_pass::Attempt;
+use crate::sched::slurm::plan::Slots;
 use crate::sched::slurm::queue::Entry;
 use crate::sched::slurm::shapes::ShapeId;
 
 /// All that the search for a slot depends on, other than the plan.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Likeness {
     shape: ShapeId,
     limit: Seconds,
@@ -26,7 +29,6 @@ struct Search {
     /// Towards `bf_max_job_test`.
     counted: bool,
     tried_to_start: bool,
-    trail: Option<usize>,
 }
 
 impl Slurm<'_> {
@@ -47,7 +49,7 @@ impl Slurm<'_> {
         };
         // **Like the last.** If the job before was alike and was passed over, nothing has changed for this one.
         if let Some((_, counted)) = pass.last_passed.filter(|&(last, _)| last == likeness) {
-            pass.tested += u32::from(counted);
+            pass.count_test(counted);
             return Tried::Passed;
         }
         let mut search = Search {
@@ -55,11 +57,9 @@ impl Slurm<'_> {
             may_start: held.is_none() && !pass.is_catching_up,
             counted: false,
             tried_to_start: false,
-            trail: None,
         };
         let tried = self.search(entry, &mut search, pass);
-        search.trail.inspect(|&trail| self.trails.get(trail).end());
-        pass.tested += u32::from(search.counted && tried != Tried::InDoubt);
+        pass.count_test(search.counted && tried != Tried::InDoubt);
         let holds_for_next = self.are_searches_alike() && tried == Tried::Passed && !search.tried_to_start;
         pass.last_passed = holds_for_next.then_some((likeness, search.counted));
         tried
@@ -72,67 +72,63 @@ impl Slurm<'_> {
 
     /// Tries slot after slot until the job starts, is planned, or has nowhere left to go.
     fn search(&mut self, entry: &Entry, search: &mut Search, pass: &mut Pass) -> Tried {
-        let (now, policy, Likeness { shape, limit, is_futile, may_reserve }) =
-            (self.now, &self.site.policy, search.likeness);
+        let (now, settings, Likeness { shape, limit, is_futile, may_reserve }) =
+            (self.now, &self.site.policy.backfill, search.likeness);
         let (cluster, demand) = (&self.site.cluster, &self.shapes[shape].demand);
-        let (usable, nodes_needed, required) =
-            (demand.allowed.shared_with(&self.occupancy.up), demand.nodes.min, demand.required.clone());
+        let is_full = self.plan.has_slots(settings.max_slots);
+        let has_trail = may_reserve && demand.required.is_none() && !is_full && self.are_searches_alike();
+        let mut from = now;
+        if has_trail {
+            let Progress { to, counts, wished } =
+                self.trails.resume(search.likeness, self.islands[entry.partition], now);
+            if wished {
+                self.plan.note_wish(pass.rank);
+            }
+            (from, search.counted) = (to, counts);
+            if from == SimTime::NEVER {
+                return Tried::Passed;
+            }
+        }
+        let usable = demand.allowed.shared_with(&self.occupancy.up);
         let victims = self.preemptable(entry, &usable);
         let knows_turns = !self.reference && victims.is_empty() && !is_futile;
         if knows_turns {
             self.readiness.fits(cluster, &self.occupancy, shape, demand).update_turns(cluster, &self.occupancy, demand);
         }
-        let is_full = self.plan.has_slots(policy.backfill.max_slots);
-        let has_trail = knows_turns && may_reserve && required.is_none() && !is_full;
-        search.trail = (has_trail && self.are_searches_alike())
-            .then(|| self.trails.begin(shape, limit, &usable, &self.plan.promises));
-        let (mut from, mut nodes) = (now, usable.clone());
-        loop {
-            if let Some((trail, turns)) = search.trail.zip(self.readiness.turns(shape)) {
-                let seeker =
-                    Seeker { limit, nodes_needed, words: usable.words().len(), occupancy: &self.occupancy, turns };
-                let (to, counts, wished) = self.trails.get(trail).follow(from, &seeker);
-                if wished {
-                    self.plan.note_wish(pass.rank);
-                }
-                (from, search.counted) = (to, search.counted || counts);
-            }
-            nodes.clone_from(&usable);
-            let reserved = self.apply_reservations(&entry.terms, from, limit, &mut nodes);
-            if reserved.starts > now + policy.backfill.window {
-                return Tried::Passed;
-            }
-            from = reserved.starts;
-            let mut next = match self.reference {
-                true => self.plan.keep_free(from, limit, &mut nodes),
-                false => self.plan.keep_free_by_lanes(from, limit, &mut nodes),
-            };
-            if reserved.first_end + Seconds::ONE < self.plan.end() {
-                next = next.min(reserved.first_end + Seconds::ONE);
-            }
-            let mut forecast = Forecast::TooEarly;
+        let (mut nodes, latest_start) = (usable.clone(), now + settings.window);
+        while from < SimTime::NEVER {
+            let Some(slot) = self.open_slot(entry, from, &usable, &mut nodes) else { break };
+            let demand = &self.shapes[shape].demand;
             // Only an entry that finds enough unplanned nodes counts towards bf_max_job_test.
-            let counts =
-                nodes.has_at_least(nodes_needed) && required.as_ref().is_none_or(|required| required.is_within(&nodes));
-            if counts {
-                search.counted = true;
-                if is_futile {
-                    return Tried::Passed;
-                }
-                let (demand, turns) = (&self.shapes[shape].demand, self.readiness.turns(shape).filter(|_| knows_turns));
-                let question = Question { demand, nodes: &nodes, now, slot: from..next, victims: &victims, turns };
-                forecast = self.forecaster.earliest_start(&self.occupancy, &question);
+            let counts = nodes.has_at_least(demand.nodes.min)
+                && demand.required.as_ref().is_none_or(|required| required.is_within(&nodes));
+            search.counted |= counts;
+            if counts && is_futile {
+                break;
+            } else if counts
+                && has_trail
+                && let Some(to) = self.trails.repeat_clash(&slot, &nodes, limit)
+            {
+                self.plan.note_wish(pass.rank);
+                from = to;
+                continue;
             }
-            let released = (forecast != Forecast::TooEarly).then_some(self.forecaster.released);
-            let failed = Step { from, next, to: next, released, counts, wished: false };
-            let Forecast::Starts(mut start) = forecast else {
-                if next == SimTime::NEVER || !may_reserve {
-                    return Tried::Passed;
+            let turns = self.readiness.turns(shape).filter(|_| knows_turns);
+            let question = Question { demand, nodes: &nodes, now, slot: slot.clone(), victims: &victims, turns };
+            let Some(forecast) = counts.then(|| self.forecaster.earliest_start(&self.occupancy, &question)).flatten()
+            else {
+                if has_trail {
+                    self.trails.record(
+                        &slot,
+                        &nodes,
+                        limit,
+                        if counts { Failure::NoRoom } else { Failure::TooFewNodes },
+                    );
                 }
-                search.trail.inspect(|&trail| self.trails.get(trail).record(failed, &nodes));
-                from = next;
+                from = if may_reserve { slot.end } else { SimTime::NEVER };
                 continue;
             };
+            let mut start = forecast.start;
             if start == now && self.forecaster.chosen().any(|node| self.occupancy.completing.contains(node)) {
                 start = now + Seconds::ONE;
             }
@@ -142,8 +138,8 @@ impl Slurm<'_> {
                     return tried;
                 }
             }
-            if !may_reserve || start > now + policy.backfill.window {
-                return Tried::Passed;
+            if !may_reserve || start > latest_start {
+                break;
             }
             // The slots of later entries are in the table already when an earlier one catches up.
             if is_full && !pass.is_catching_up {
@@ -151,20 +147,39 @@ impl Slurm<'_> {
             }
             self.plan.note_wish(pass.rank);
             let slots = self.plan.slots_for(start, limit);
-            if start > from && self.forecaster.chosen().any(|node| self.plan.is_promised(node, &slots)) {
-                search.trail.inspect(|&trail| {
-                    self.trails.get(trail).record(Step { to: start, wished: true, ..failed }, &nodes)
-                });
-                from = start;
-                continue;
+            if start == slot.start || !self.forecaster.chosen().any(|node| self.plan.is_promised(node, &slots)) {
+                self.plan_chosen_nodes(entry, &slots, pass);
+                return Tried::Planned;
+            } else if has_trail {
+                self.trails.record(&slot, &nodes, limit, Failure::Clash(Forecast { start, ..forecast }));
             }
-            self.plan.promise(self.forecaster.chosen(), &slots, pass.rank);
-            if let Some(hopefuls) = pass.hopefuls.as_mut().filter(|_| slots.start < self.plan.end()) {
-                hopefuls.strike(self.forecaster.chosen(), now, slots.start);
-            }
-            self.count_plan(entry, pass);
-            return Tried::Planned;
+            from = start;
         }
+        Tried::Passed
+    }
+
+    /// The slot at or after `from`, which lasts until the next that is worth trying. Leaves in `nodes` those of `usable`
+    /// that it offers. `None` if it lies beyond the window.
+    #[inline(always)]
+    fn open_slot(&self, entry: &Entry, from: SimTime, usable: &NodeSet, nodes: &mut NodeSet) -> Option<Range<SimTime>> {
+        nodes.clone_from(usable);
+        let reserved = self.apply_reservations(&entry.terms, from, entry.backfill_limit, nodes);
+        if reserved.starts > self.now + self.site.policy.backfill.window {
+            return None;
+        }
+        let next = self.plan.keep_free(reserved.starts, entry.backfill_limit, nodes);
+        let after_reservation = reserved.first_end + Seconds::ONE;
+        Some(reserved.starts..if after_reservation < self.plan.end() { next.min(after_reservation) } else { next })
+    }
+
+    fn plan_chosen_nodes(&mut self, entry: &Entry, slots: &Slots, pass: &mut Pass) {
+        let (island, planned_from) = (self.islands[entry.partition], self.plan.time_of(slots.start));
+        self.plan.promise(self.forecaster.chosen(), slots, pass.rank);
+        self.trails.note_plan(island, planned_from);
+        if let Some(hopefuls) = &mut pass.hopefuls {
+            hopefuls.strike(island, self.forecaster.chosen(), planned_from - self.now);
+        }
+        self.count_plan(entry, pass);
     }
 
     /// `None` if the job did not start, and is to keep the nodes that were chosen for it.

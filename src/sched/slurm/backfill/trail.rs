@@ -1,159 +1,150 @@
-//! **Trails.** Jobs of one shape and limit try the same slots in the same order, and fail in each for the same reason,
-//! until a new plan changes what that slot offers. So the failed steps of a search are kept, and the next search
-//! repeats only those that a plan made since could have changed.
+//! **Trails.** Like jobs try the same slots in the same order, and fail in each for the same reason, until a new plan
+//! changes what that slot offers. So the failed steps of a search are kept, and the next search begins at the first
+//! that a plan made since could have changed. Within a pass, plans only ever take nodes from a slot.
 
 use std::ops::Range;
 
-use crate::model::{Id, NodeId, NodeSet, Seconds, SimTime};
-use crate::sched::slurm::occupancy::{Occupancy, Turn};
-use crate::sched::slurm::shapes::ShapeId;
-use crate::sched::slurm::turns::Turns;
+use rustc_hash::FxHashMap;
 
-/// Checking a step against more plans than this costs more than repeating it.
-const MOST_NEW_PROMISES: usize = 24;
+use super::search::Likeness;
+use crate::model::{IdVec, NodeSet, PartitionId, Seconds, SimTime, Site};
+use crate::sched::slurm::forecast::Forecast;
 
-/// A slot that gave no plan.
+/// Why a slot gave no plan.
+pub enum Failure {
+    /// Too few nodes are unplanned.
+    TooFewNodes,
+    /// Those that are have no room before the next slot.
+    NoRoom,
+    /// The job would start later than the slot does, and so run into a plan.
+    Clash(Forecast),
+}
+
+/// Where a search has got to, and what its steps so far have done.
 #[derive(Clone, Copy)]
-pub struct Step {
-    pub from: SimTime,
-    /// When the first of the promised nodes comes free.
-    pub next: SimTime,
-    /// Where the search went on.
+pub struct Progress {
     pub to: SimTime,
-    /// The last running job that the forecast released. `None` if too few nodes had room for it to release any.
-    pub released: Option<Turn>,
-    /// Whether it had enough unplanned nodes to count towards `bf_max_job_test`.
+    /// Whether one had enough unplanned nodes to count towards `bf_max_job_test`.
     pub counts: bool,
-    /// Whether it got as far as asking for a slot in the table.
+    /// Whether one got as far as asking for a slot in the table.
     pub wished: bool,
 }
 
-#[derive(Default)]
-pub struct Trail {
-    steps: Vec<Step>,
-    /// The words of each step's unplanned nodes, end to end.
-    free: Vec<u64>,
-    /// How many of the pass's promises the steps allow for.
-    promises_seen: usize,
-    /// Those since, on nodes that the shape can use.
-    news: Vec<(NodeId, Range<SimTime>)>,
-    /// The steps before this one are known to hold in the present search.
-    place: usize,
+#[derive(Clone, Copy)]
+struct Step {
+    from: SimTime,
+    progress: Progress,
+    /// No plan that begins later can change this step or one before it.
+    horizon: SimTime,
+    clash: Option<Clash>,
 }
 
-/// What a step is judged by.
-pub struct Seeker<'a> {
-    pub limit: Seconds,
-    pub nodes_needed: u32,
-    pub words: usize,
-    pub occupancy: &'a Occupancy,
-    pub turns: &'a Turns,
+/// What a clash depends on. As many nodes as before are the same nodes.
+#[derive(Clone, Copy)]
+struct Clash {
+    node_count: u32,
+    earliest_end: SimTime,
+    latest_end: SimTime,
+}
+
+#[derive(Default)]
+struct Trail {
+    /// No earlier slot has enough unplanned nodes, nor will have. The steps begin here.
+    opening: SimTime,
+    steps: Vec<Step>,
+    /// How many of the pass's plans the steps allow for.
+    plans_seen: usize,
 }
 
 /// Their buffers are kept from pass to pass.
-#[derive(Default)]
 pub struct Trails {
-    in_use: Vec<(ShapeId, Seconds)>,
+    places: FxHashMap<Likeness, usize>,
     trails: Vec<Trail>,
+    /// The place of the present search's trail.
+    present: usize,
+    /// Steps of that trail that may no longer hold, the last first.
+    in_doubt: Vec<Step>,
+    plan_count: usize,
+    /// On each island, the number and start of each plan that begins before all made after it.
+    earliest_plans: IdVec<PartitionId, Vec<(usize, SimTime)>>,
 }
 
 impl Trails {
+    pub fn new(site: &Site) -> Self {
+        let (places, trails, in_doubt) = Default::default();
+        let earliest_plans = site.partitions.map(|_| Vec::new());
+        Self { places, trails, present: 0, in_doubt, plan_count: 0, earliest_plans }
+    }
+
     /// A start changes the running jobs, and with them every forecast.
     pub fn forget(&mut self) {
-        self.in_use.clear();
+        self.places.clear();
+        self.earliest_plans.iter_mut().for_each(Vec::clear);
     }
 
-    /// The place of the trail, made ready for a search.
-    pub fn begin(
-        &mut self,
-        shape: ShapeId,
-        limit: Seconds,
-        usable: &NodeSet,
-        promises: &[(NodeId, Range<SimTime>)],
-    ) -> usize {
-        let known = self.in_use.iter().rposition(|&other| other == (shape, limit));
-        let place = known.unwrap_or(self.in_use.len());
-        if known.is_none() {
-            self.in_use.push((shape, limit));
-            self.trails.resize_with(self.trails.len().max(place + 1), Trail::default);
-        }
-        let trail = &mut self.trails[place];
-        trail.news.clear();
-        if known.is_some() && !trail.steps.is_empty() {
-            let news = promises[trail.promises_seen..].iter().filter(|(node, _)| usable.contains(*node));
-            trail.news.extend(news.take(MOST_NEW_PROMISES + 1).cloned());
-        }
-        (trail.promises_seen, trail.place) = (promises.len(), 0);
-        if known.is_none() || trail.news.len() > MOST_NEW_PROMISES {
-            trail.end();
-        }
-        place
+    #[inline]
+    pub fn note_plan(&mut self, island: PartitionId, start: SimTime) {
+        let plans = &mut self.earliest_plans[island];
+        while plans.pop_if(|(_, earlier)| *earlier >= start).is_some() {}
+        plans.push((self.plan_count, start));
+        self.plan_count += 1;
     }
 
-    pub fn get(&mut self, place: usize) -> &mut Trail {
-        &mut self.trails[place]
-    }
-}
-
-impl Trail {
-    /// Follows the steps that still hold. Tells where they lead, and whether one of them counts, and one wished.
-    pub fn follow(&mut self, mut from: SimTime, seeker: &Seeker) -> (SimTime, bool, bool) {
-        let (mut counts, mut wished) = (false, false);
-        while let Some(step) = self.steps.get_mut(self.place).filter(|step| step.from == from) {
-            let free = &mut self.free[self.place * seeker.words..][..seeker.words];
-            if !self.news.iter().all(|(node, slots)| step.outlasts(*node, slots, free, seeker)) {
-                break;
+    /// Begins a search, as far along its trail as the steps are sure to hold.
+    #[inline]
+    pub(super) fn resume(&mut self, likeness: Likeness, island: PartitionId, now: SimTime) -> Progress {
+        let unused = self.places.len();
+        self.present = *self.places.entry(likeness).or_insert(unused);
+        self.trails.resize_with(self.trails.len().max(self.present + 1), Trail::default);
+        let trail = &mut self.trails[self.present];
+        self.in_doubt.clear();
+        if self.present == unused {
+            trail.opening = now;
+            trail.steps.clear();
+        } else if !trail.steps.is_empty() {
+            let news = self.earliest_plans[island].iter().rev().take_while(|&&(number, _)| number >= trail.plans_seen);
+            let changed_from = news.last().map_or(SimTime::NEVER, |&(_, start)| start);
+            while let Some(step) = trail.steps.pop_if(|step| step.horizon >= changed_from) {
+                self.in_doubt.extend(step.clash.and(Some(step)));
             }
-            (from, counts, wished) = (step.to, counts || step.counts, wished || step.wished);
-            self.place += 1;
         }
-        (from, counts, wished)
+        trail.plans_seen = self.plan_count;
+        trail.steps.last().map_or(Progress { to: trail.opening, counts: false, wished: false }, |step| step.progress)
     }
 
-    /// Puts a step that was just tried in the place of the next. The rest stay if it leads where that one did.
-    pub fn record(&mut self, step: Step, free: &NodeSet) {
-        let words = free.words();
-        if self.steps.get(self.place).is_some_and(|old| (old.from, old.to) == (step.from, step.to)) {
-            self.steps[self.place] = step;
-            self.free[self.place * words.len()..][..words.len()]
-                .iter_mut()
-                .zip(words)
-                .for_each(|(old, new)| *old = *new);
-        } else {
-            self.end();
-            self.steps.push(step);
-            self.free.truncate(self.place * words.len());
-            self.free.extend(words.iter().copied());
-        }
-        self.place += 1;
+    /// If the slot ended in a clash before and offers what it did then, takes that step again and tells where it leads.
+    #[inline]
+    pub fn repeat_clash(&mut self, slot: &Range<SimTime>, nodes: &NodeSet, limit: Seconds) -> Option<SimTime> {
+        while self.in_doubt.pop_if(|step| step.from < slot.start).is_some() {}
+        let step = self.in_doubt.pop_if(|step| step.from == slot.start)?;
+        let clash = step.clash.filter(|clash| {
+            (clash.earliest_end..=clash.latest_end).contains(&slot.end) && clash.node_count == nodes.len()
+        })?;
+        self.push(slot, limit, step.progress.to, Some(clash));
+        Some(step.progress.to)
     }
 
-    /// Drops the steps that the search did not get to, and so did not check.
-    pub fn end(&mut self) {
-        self.steps.truncate(self.place);
-    }
-}
-
-impl Step {
-    /// Whether the step comes out the same once `node` is promised for `slots`.
-    #[inline(always)]
-    fn outlasts(&mut self, node: NodeId, slots: &Range<SimTime>, free: &mut [u64], seeker: &Seeker) -> bool {
-        let (word, bit) = (node.index() / 64, 1 << (node.index() % 64));
-        if slots.end <= self.from {
-            return true;
-        } else if free[word] & bit == 0 {
-            // The node was promised already, and matters only if it may no longer, or may now, come free first.
-            return slots.start > self.next;
-        } else if slots.start > self.from + seeker.limit {
-            return true;
+    #[inline]
+    pub fn record(&mut self, slot: &Range<SimTime>, nodes: &NodeSet, limit: Seconds, failure: Failure) {
+        let trail = &mut self.trails[self.present];
+        match failure {
+            Failure::TooFewNodes if trail.steps.is_empty() => trail.opening = slot.end,
+            Failure::TooFewNodes | Failure::NoRoom => self.push(slot, limit, slot.end, None),
+            Failure::Clash(Forecast { start, holds_for_ends }) => {
+                let (earliest_end, latest_end) = holds_for_ends.into_inner();
+                self.push(slot, limit, start, Some(Clash { node_count: nodes.len(), earliest_end, latest_end }));
+            }
         }
-        // The node is lost to the slot, which changes nothing if the forecast never got to it.
-        let played_no_part = self.released.is_none_or(|released| {
-            seeker.turns[node] > released
-                && seeker.occupancy.leases_on(node).next().is_none_or(|first| first.turn > released)
-        });
-        free[word] &= !bit;
-        self.counts &= free.iter().map(|word| word.count_ones()).sum::<u32>() >= seeker.nodes_needed;
-        played_no_part && slots.end >= self.next
+    }
+
+    #[inline]
+    fn push(&mut self, slot: &Range<SimTime>, limit: Seconds, to: SimTime, clash: Option<Clash>) {
+        let steps = &mut self.trails[self.present].steps;
+        // A plan that begins after the job would end can only put off the slot's end, by joining the plan that sets it.
+        let minds_later_end = clash.map_or(slot.end, |clash| clash.latest_end) < SimTime::NEVER;
+        let horizon = (slot.start + limit).max(if minds_later_end { slot.end } else { slot.start });
+        let (wished, before) = steps.last().map_or((false, horizon), |last| (last.progress.wished, last.horizon));
+        let progress = Progress { to, counts: true, wished: wished || clash.is_some() };
+        steps.push(Step { from: slot.start, progress, horizon: horizon.max(before), clash });
     }
 }

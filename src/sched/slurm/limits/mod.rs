@@ -146,8 +146,12 @@ impl<'a> Limits<'a> {
         )
     }
 
-    pub fn counts_running_jobs(&self, scope: ScopeId) -> bool {
-        self.scopes[scope].to_start.iter().any(|check| check.stage() == Stage::BeforeChoice && check.tally.is_some())
+    /// Whether no limit can stop the job before nodes are chosen, whatever else starts.
+    pub fn always_gets_to_choose(&self, terms: &Terms, shape: &Shape) -> bool {
+        let checks = self.scopes[terms.scope].to_start.iter();
+        checks
+            .take_while(|check| check.stage() == Stage::BeforeChoice)
+            .all(|check| check.tally.is_none() && check.passes(&self.candidate(terms, &shape.expected), None))
     }
 
     pub fn add_submitted(&mut self, scope: ScopeId, jobs: i64) {
