@@ -99,13 +99,8 @@ impl Figures {
             |own: &&Attempt| own.outcome == Outcome::Cancelled && run.trace.jobs[own.job].work.idle_from.is_some();
         let mut by_name = BTreeMap::new();
         never_ran.into_iter().for_each(|(reason, jobs)| *by_name.entry(reason.to_string()).or_default() += jobs);
-        let failed_by = |failure| {
-            run.ledger
-                .jobs
-                .ids()
-                .filter(|&job| run.ledger.last_attempt(job).is_some_and(|last| last.failure == Some(failure)))
-                .count() as u64
-        };
+        let failures: Vec<_> = run.ledger.jobs.ids().filter_map(|job| run.ledger.last_attempt(job)?.failure).collect();
+        let failed_by = |failure| failures.iter().filter(|&&own| own == failure).count() as u64;
         Self {
             jobs: counts.into_iter().chain([("total", run.ledger.jobs.len() as u64)]).collect(),
             period: CountedPeriod { from: window.start.0, until: window.end.0 },

@@ -101,7 +101,12 @@ impl Scenario {
         let names: Vec<_> = match &self.workload {
             Workload::Replay(trace) | Workload::Generate { source: Population::Recorded(trace, _), .. } => {
                 let mut used = trace.classes.map(|_| false);
-                trace.jobs.iter().filter_map(|job| job.work.class).for_each(|class| used[class] = true);
+                trace
+                    .jobs
+                    .iter()
+                    .take_while(|_| !trace.classes.is_empty())
+                    .filter_map(|job| job.work.class)
+                    .for_each(|class| used[class] = true);
                 trace.classes.entries().filter(|&(id, _)| used[id]).map(|(_, name)| name).collect()
             }
             Workload::Generate { .. } => self.groups().iter().filter_map(|group| group.class.as_ref()).collect(),

@@ -17,6 +17,7 @@ const ESTIMATE: usize = 9;
 const USER: usize = 12;
 const GROUP: usize = 13;
 
+#[inline]
 fn number(fields: &[&str], position: usize) -> Parsed<i64> {
     let text = fields[position - 1];
     let number = text
@@ -66,11 +67,9 @@ pub fn read(source: Source) -> Loaded<TraceFile> {
             rows.leave_out(reason);
             return Ok(());
         }
-        let request = *requests.entry(size).or_insert_with(|| {
-            builder.request(&Request {
-                resources: Resources { tasks: Some(size as u32), ..Resources::default() },
-                ..Request::default()
-            })
+        let request = requests.get(&size).copied().unwrap_or_else(|| {
+            let resources = Resources { tasks: Some(size as u32), ..Resources::default() };
+            *requests.entry(size).or_insert(builder.request(&Request { resources, ..Request::default() }))
         });
         let known = |position: usize| Some(fields[position - 1]).filter(|text| !text.starts_with('-'));
         let (user, account) =

@@ -89,7 +89,10 @@ impl Line {
         if *self.shortest.get(1)? > longest {
             return None;
         }
-        let from = self.front + self.places[self.front..].partition_point(|waiting| waiting.job <= after);
+        let from = match self.front() {
+            Some(first) if first.job > after => self.front,
+            _ => self.front + self.places[self.front..].partition_point(|waiting| waiting.job <= after),
+        };
         let mut branch = self.leaves() + self.places.get(from).map(|_| from)?;
         while self.shortest[branch] > longest {
             // Up past every right child, then over to the next subtree.

@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::batches::{Batch, Batches};
-use super::occupancy::{Occupancy, RunId, Turn};
+use super::occupancy::{Lease, Occupancy, RunId, Turn};
 use super::turns::Turns;
 use crate::alloc::{Demand, NodeState, Placer};
 use crate::model::{Change, Clock, IdVec, NodeId, NodeSet, Seconds, SimTime, Site};
@@ -102,9 +102,12 @@ impl<'a> Forecaster<'a> {
             (_, step) => batches.each(step).filter(|batch| batch.last >= first_chance).find(suffices)?,
         };
         let last = if policy.version.has(Change::StartFromChosenNodes) {
-            let leases = self.chosen().flat_map(|node| occupancy.leases_on(node));
-            let awaited = leases.filter(|lease| lease.turn <= batch.last && victims.binary_search(&lease.run).is_err());
-            awaited.map(|lease| lease.turn).max().unwrap_or(batch.last)
+            let is_awaited = |lease: &&Lease| lease.turn <= batch.last && victims.binary_search(&lease.run).is_err();
+            let mut last = None;
+            for node in self.chosen() {
+                last = last.max(occupancy.leases_on(node).rfind(is_awaited).map(|lease| lease.turn));
+            }
+            last.unwrap_or(batch.last)
         } else {
             batch.last
         };

@@ -195,7 +195,7 @@ impl Occupancy {
     }
 
     /// Soonest due first.
-    pub fn leases_on(&self, node: NodeId) -> impl Iterator<Item = &Lease> {
+    pub fn leases_on(&self, node: NodeId) -> impl DoubleEndedIterator<Item = &Lease> {
         self.on_node[node].iter()
     }
 

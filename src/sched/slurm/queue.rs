@@ -118,8 +118,8 @@ impl Queue {
     }
 
     /// For each place below [`Self::len`], another entry.
-    pub fn in_any_order(&self, place: usize) -> Entry {
-        *self.front.get(place).unwrap_or_else(|| &self.back[place - self.front.len()])
+    pub fn in_any_order(&self, place: usize) -> &Entry {
+        self.front.get(place).unwrap_or_else(|| &self.back[place - self.front.len()])
     }
 
     /// How many entries each partition has.

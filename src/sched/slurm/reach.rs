@@ -82,11 +82,17 @@ impl Slurm<'_> {
         let (mut limits, mut turns) = (IdVec::from(vec![Seconds::ZERO; self.shapes.count()]), Vec::new());
         for shape in self.queue.shapes().filter(|&shape| self.shapes[shape].demand.required.is_none()) {
             let demand = &self.shapes[shape].demand;
-            turns.clear();
-            turns.extend(demand.allowed.shared_with(&occupancy.up).iter().map(|node| first_room[node]));
-            if let Some(place) = turns.len().checked_sub(demand.nodes.min as usize) {
-                let unplanned_until = occupancy.due_at(*turns.select_nth_unstable(place).1);
-                limits[shape] = unplanned_until - self.now - self.site.policy.backfill.resolution;
+            let usable = demand.allowed.shared_with(&occupancy.up);
+            let own = usable.iter().map(|node| first_room[node]);
+            let enough_until = if demand.nodes.min == 1 {
+                own.max()
+            } else {
+                turns.clear();
+                turns.extend(own);
+                turns.len().checked_sub(demand.nodes.min as usize).map(|place| *turns.select_nth_unstable(place).1)
+            };
+            if let Some(turn) = enough_until {
+                limits[shape] = occupancy.due_at(turn) - self.now - self.site.policy.backfill.resolution;
             }
         }
         limits

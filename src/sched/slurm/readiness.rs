@@ -5,7 +5,7 @@ use super::occupancy::{Occupancy, Turn};
 use super::shapes::ShapeId;
 use super::turns::Turns;
 use crate::alloc::{Demand, has_room};
-use crate::model::{Cluster, Id, NodeId, NodeSet};
+use crate::model::{Cluster, Id, NodeSet};
 
 /// Past this many remembered (shape, node) pairs, all are forgotten.
 const MOST_PAIRS: usize = 4_000_000;
@@ -15,7 +15,7 @@ pub struct Fits {
     /// Valid outside `stale`.
     turns: Turns,
     stale: NodeSet,
-    seen_changes: usize,
+    seen_changes: Option<usize>,
 }
 
 #[derive(Default)]
@@ -25,33 +25,25 @@ pub struct Readiness {
 }
 
 impl Readiness {
+    #[inline]
     pub fn fits(&mut self, cluster: &Cluster, occupancy: &Occupancy, shape: ShapeId, demand: &Demand) -> &mut Fits {
         if self.shapes.get(shape.index()).is_none_or(Option::is_none) {
-            self.pairs += cluster.nodes.len();
-            if self.pairs > MOST_PAIRS {
-                *self = Self { shapes: Vec::new(), pairs: cluster.nodes.len() };
-            }
-            self.shapes.resize_with(self.shapes.len().max(shape.index() + 1), || None);
+            self.make_place(cluster, shape);
         }
-        let slot = &mut self.shapes[shape.index()];
-        let is_new = slot.is_none();
-        let fits = slot.get_or_insert_with(|| Fits {
-            now: cluster.no_nodes(),
-            turns: Turns::never(cluster.nodes.len()),
-            stale: cluster.no_nodes(),
-            seen_changes: 0,
-        });
-        let changed = occupancy.changed_since(fits.seen_changes).filter(|_| !is_new);
-        fits.seen_changes = occupancy.change_count;
-        let refresh = |node: NodeId| {
-            fits.now.set(node, has_room(demand, &cluster.nodes[node], &occupancy.states[node]));
-            fits.stale.insert(node);
-        };
-        match changed {
-            Some(nodes) => nodes.filter(|&node| demand.allowed.contains(node)).for_each(refresh),
-            None => demand.allowed.iter().for_each(refresh),
+        let fits = self.shapes[shape.index()].get_or_insert_with(|| Fits::unknown(cluster));
+        if fits.seen_changes != Some(occupancy.change_count) {
+            fits.refresh(cluster, occupancy, demand);
         }
         fits
+    }
+
+    #[cold]
+    fn make_place(&mut self, cluster: &Cluster, shape: ShapeId) {
+        self.pairs += cluster.nodes.len();
+        if self.pairs > MOST_PAIRS {
+            *self = Self { shapes: Vec::new(), pairs: cluster.nodes.len() };
+        }
+        self.shapes.resize_with(self.shapes.len().max(shape.index() + 1), || None);
     }
 
     /// As [`Fits::update_turns`] left them.
@@ -61,8 +53,34 @@ impl Readiness {
 }
 
 impl Fits {
+    #[cold]
+    fn unknown(cluster: &Cluster) -> Self {
+        let turns = Turns::never(cluster.nodes.len());
+        Self { now: cluster.no_nodes(), turns, stale: cluster.no_nodes(), seen_changes: None }
+    }
+
+    fn refresh(&mut self, cluster: &Cluster, occupancy: &Occupancy, demand: &Demand) {
+        let mut changed = demand.allowed.clone();
+        if let Some(nodes) = self.seen_changes.and_then(|seen| occupancy.changed_since(seen)) {
+            changed.keep_only(&NodeSet::of(cluster.nodes.len(), nodes));
+        }
+        for node in changed.iter() {
+            self.now.set(node, has_room(demand, &cluster.nodes[node], &occupancy.states[node]));
+        }
+        self.stale.add_all(&changed);
+        self.seen_changes = Some(occupancy.change_count);
+    }
+
     /// For each allowed node, the last job that must end before the shape has room there.
+    #[inline]
     pub fn update_turns(&mut self, cluster: &Cluster, occupancy: &Occupancy, demand: &Demand) -> &Turns {
+        if self.stale.has_at_least(1) {
+            self.find_stale_turns(cluster, occupancy, demand);
+        }
+        &self.turns
+    }
+
+    fn find_stale_turns(&mut self, cluster: &Cluster, occupancy: &Occupancy, demand: &Demand) {
         for node in self.stale.iter() {
             let turn = if self.now.contains(node) {
                 Turn::NOW
@@ -77,6 +95,5 @@ impl Fits {
             self.turns.set(node, turn);
         }
         self.stale.clear();
-        &self.turns
     }
 }

@@ -89,6 +89,10 @@ impl Timers {
         self.note_change(now);
     }
 
+    pub fn last_event(&self) -> SimTime {
+        self.last_event
+    }
+
     pub fn request_pass(&mut self) {
         self.pass_requested = self.main.interval.is_some();
     }

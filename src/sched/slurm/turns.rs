@@ -55,12 +55,13 @@ impl Turns {
             i32x16::from_array([1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768]);
         let mut least = i32::MAX;
         for (&word, seconds) in nodes.words().iter().zip(&self.seconds).filter(|(word, _)| **word != 0) {
-            // No second is negative, so setting all of a lane's other bits leaves it out.
-            let among = |(vector, &seconds): (usize, &i32x16)| {
+            let mut in_word = i32x16::MAX;
+            for (vector, &seconds) in seconds.iter().enumerate() {
+                // No second is negative, so setting all of a lane's other bits leaves it out.
                 let is_out = (i32x16::splat((word >> (vector * LANES)) as i32) & BITS).simd_eq(i32x16::ZERO);
-                seconds | (is_out & i32x16::MAX)
-            };
-            least = least.min(seconds.iter().enumerate().map(among).fold(i32x16::MAX, i32x16::min).reduce_min());
+                in_word = in_word.min(seconds | (is_out & i32x16::MAX));
+            }
+            least = least.min(in_word.reduce_min());
         }
         Turn::first_of(least)
     }

@@ -92,21 +92,24 @@ impl Slurm<'_> {
         let settings = self.site.policy.backfill;
         // Caps count across islands.
         let skips_islands = !settings.has_caps() && !settings.one_plan_per_job && !settings.plan_running_jobs;
+        let mut is_putting_off = false;
         for rank in 0.. {
-            let Some(entry) = self.queue.get(rank) else { return };
+            let Some(partition) = self.queue.get(rank).map(|entry| entry.partition) else { return };
             let ahead = rank..pass.reach.end();
             if let Some(hopefuls) = &mut pass.hopefuls
-                && !self.any_hopeful_on(hopefuls, self.islands[entry.partition], &ahead)
+                && !self.any_hopeful_on(hopefuls, self.islands[partition], &ahead)
             {
-                if !self.any_hopeful(hopefuls, ahead) {
+                // Only trying an entry can strike the hopeful that was found for the last one put off.
+                if ahead.is_empty() || !(is_putting_off || self.any_hopeful(hopefuls, ahead)) {
                     return;
                 } else if skips_islands {
                     pass.put_off.recent.push(rank);
+                    is_putting_off = true;
                     continue;
                 }
             }
-            pass.rank = rank;
-            if self.try_tasks(&entry, None, pass).is_some() {
+            (pass.rank, is_putting_off) = (rank, false);
+            if self.queue.get(rank).is_none_or(|entry| self.try_tasks(&entry, None, pass).is_some()) {
                 return;
             }
         }

@@ -94,8 +94,11 @@ impl Trails {
     #[inline]
     pub(super) fn resume(&mut self, likeness: Likeness, island: PartitionId, now: SimTime) -> Progress {
         let unused = self.places.len();
-        self.present = *self.places.entry(likeness).or_insert(unused);
-        self.trails.resize_with(self.trails.len().max(self.present + 1), Trail::default);
+        self.present = self.places.get(&likeness).copied().unwrap_or_else(|| {
+            self.places.insert(likeness, unused);
+            self.trails.resize_with(self.trails.len().max(unused + 1), Trail::default);
+            unused
+        });
         let trail = &mut self.trails[self.present];
         self.in_doubt.clear();
         if self.present == unused {

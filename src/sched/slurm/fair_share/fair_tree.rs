@@ -1,14 +1,32 @@
 //! Fair Tree (fair_tree.html): users are ranked by a walk of the tree, best-served siblings last.
 
+use std::cmp::Ordering;
+
 use super::{PerAssociation, ShareTree};
 use crate::model::{Accounts, AssociationId};
 
+#[derive(Clone, Copy)]
+struct Sibling {
+    id: AssociationId,
+    is_user: bool,
+    shares: Option<u32>,
+    fraction: f64,
+    level_factor: f64,
+}
+
+impl Sibling {
+    /// A higher level factor goes first, then a user before an account.
+    #[inline]
+    fn order(&self, other: &Self) -> Ordering {
+        let by_kind = || other.is_user.cmp(&self.is_user).then(self.id.cmp(&other.id));
+        other.level_factor.total_cmp(&self.level_factor).then_with(by_kind)
+    }
+}
+
 pub(super) struct Ranking {
     /// Siblings in their last order, which is nearly the next.
-    order: PerAssociation<Vec<AssociationId>>,
-    is_user: PerAssociation<bool>,
+    order: PerAssociation<Vec<Sibling>>,
     usage: PerAssociation<f64>,
-    level_factor: PerAssociation<f64>,
     /// The factor of each rank.
     factor_of: Vec<f64>,
     users: u32,
@@ -18,17 +36,22 @@ pub(super) struct Ranking {
 
 impl Ranking {
     pub fn new(tree: &ShareTree) -> Self {
-        let is_user = tree.accounts.associations.map(|association| association.user.is_some());
-        let users = is_user.iter().filter(|&&is_user| is_user).count() as u32;
+        let all = &tree.accounts.associations;
+        let users = all.iter().filter(|association| association.user.is_some()).count() as u32;
+        let sibling = |&id: &AssociationId| Sibling {
+            id,
+            is_user: all[id].user.is_some(),
+            shares: all[id].shares,
+            fraction: tree.fraction[id],
+            level_factor: 0.0,
+        };
         Self {
-            order: tree.children.clone(),
-            usage: is_user.map(|_| 0.0),
-            level_factor: is_user.map(|_| 0.0),
+            order: tree.children.map(|children| children.iter().map(sibling).collect()),
+            usage: all.map(|_| 0.0),
             factor_of: (0..=users).map(|rank| f64::from(rank) / f64::from(users)).collect(),
             users,
             rank: 0,
             next_rank: 0,
-            is_user,
         }
     }
 
@@ -36,37 +59,34 @@ impl Ranking {
         self.usage.copy_from_slice(user_usage);
         tree.sum_up(&mut self.usage);
         (self.rank, self.next_rank) = (self.users, self.users);
-        self.walk(tree, Accounts::root(), false, factors);
+        self.walk(Accounts::root(), false, factors);
     }
 
     /// The manual says that the children of tied accounts are merged. Slurm walks them in turn, and passes the tie on
     /// to the first child.
-    fn walk(&mut self, tree: &ShareTree, account: AssociationId, mut tied: bool, factors: &mut PerAssociation<f64>) {
-        let mut siblings = std::mem::take(&mut self.order[account]);
-        for &id in &siblings {
-            self.level_factor[id] = match tree.accounts.associations[id].shares {
+    fn walk(&mut self, account: AssociationId, is_tied: bool, factors: &mut PerAssociation<f64>) {
+        let (mut siblings, total) = (std::mem::take(&mut self.order[account]), self.usage[account]);
+        for sibling in &mut siblings {
+            let usage = self.usage[sibling.id];
+            sibling.level_factor = match sibling.shares {
                 Some(0) => 0.0,
-                Some(_) if self.usage[id] > 0.0 => tree.fraction[id] / (self.usage[id] / self.usage[account]),
+                Some(_) if usage > 0.0 => sibling.fraction / (usage / total),
                 _ => f64::INFINITY,
             };
         }
-        let level = &self.level_factor;
-        let order = |&a: &AssociationId, &b: &AssociationId| {
-            level[b].total_cmp(&level[a]).then_with(|| self.is_user[b].cmp(&self.is_user[a]).then(a.cmp(&b)))
-        };
-        if !siblings.is_sorted_by(|a, b| order(a, b).is_le()) {
-            siblings.sort_by(order);
+        if !siblings.is_sorted_by(|a, b| a.order(b).is_le()) {
+            siblings.sort_by(Sibling::order);
         }
-        for (position, &id) in siblings.iter().enumerate() {
-            if position > 0 {
-                tied = self.level_factor[id] == self.level_factor[siblings[position - 1]];
-            }
-            if self.is_user[id] {
-                self.rank = if tied { self.rank } else { self.next_rank };
-                factors[id] = self.factor_of[self.rank as usize];
+        let mut last_factor = None;
+        for sibling in &siblings {
+            let is_tied =
+                last_factor.replace(sibling.level_factor).map_or(is_tied, |last| last == sibling.level_factor);
+            if sibling.is_user {
+                self.rank = if is_tied { self.rank } else { self.next_rank };
+                factors[sibling.id] = self.factor_of[self.rank as usize];
                 self.next_rank -= 1;
             } else {
-                self.walk(tree, id, tied, factors);
+                self.walk(sibling.id, is_tied, factors);
             }
         }
         self.order[account] = siblings;

@@ -3,6 +3,8 @@
 mod classic;
 mod fair_tree;
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use super::occupancy::Run;
@@ -26,6 +28,8 @@ struct ShareTree<'a> {
     children: PerAssociation<Vec<AssociationId>>,
     /// Its shares over those of itself and its siblings.
     fraction: PerAssociation<f64>,
+    /// Each run of neighbours with one true parent, the last first.
+    broods: Vec<(AssociationId, Range<usize>)>,
 }
 
 impl<'a> ShareTree<'a> {
@@ -45,13 +49,18 @@ impl<'a> ShareTree<'a> {
             (_, None) => 1.0,
             _ => 0.0,
         };
-        Self { accounts, fraction: all.ids().map(fraction).collect(), parent, children }
+        let (mut broods, mut end) = (Vec::new(), all.len());
+        for brood in all.chunk_by(|a, b| a.parent == b.parent).rev() {
+            broods.extend(brood[0].parent.map(|parent| (parent, end - brood.len()..end)));
+            end -= brood.len();
+        }
+        Self { accounts, fraction: all.ids().map(fraction).collect(), parent, children, broods }
     }
 
     /// Each association's usage with that of all below it.
     fn sum_up(&self, usage: &mut PerAssociation<f64>) {
-        for (id, association) in self.accounts.associations.entries().rev() {
-            association.parent.inspect(|&parent| usage[parent] += usage[id]);
+        for (parent, brood) in &self.broods {
+            usage[*parent] = (**usage)[brood.clone()].iter().rfold(usage[*parent], |sum, own| sum + own);
         }
     }
 }
