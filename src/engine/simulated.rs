@@ -59,6 +59,8 @@ pub struct SimulatedWorld<'a> {
     /// An end that has been superseded is dropped when it surfaces.
     ends: BinaryHeap<Reverse<(SimTime, u32, JobId)>>,
     any_superseded: bool,
+    /// Whether the first of `ends` may be one.
+    is_first_in_doubt: bool,
     /// The work that stopped jobs had done by their last checkpoints.
     saved: FxHashMap<JobId, Seconds>,
     starts: u32,
@@ -75,6 +77,7 @@ impl<'a> SimulatedWorld<'a> {
             working: FxHashMap::default(),
             ends: BinaryHeap::new(),
             any_superseded: false,
+            is_first_in_doubt: false,
             starts: 0,
         }
     }
@@ -87,7 +90,8 @@ impl<'a> SimulatedWorld<'a> {
     fn first_end(&mut self) -> Option<(SimTime, JobId)> {
         loop {
             let event @ Reverse((time, _, job)) = *self.ends.peek()?;
-            if !self.any_superseded || self.working.get(&job).is_some_and(|working| working.event(job) == event) {
+            if !self.is_first_in_doubt || self.working.get(&job).is_some_and(|working| working.event(job) == event) {
+                self.is_first_in_doubt = false;
                 return Some((time, job));
             }
             self.ends.pop();
@@ -117,7 +121,7 @@ impl<'a> SimulatedWorld<'a> {
             paced.progress = progress;
             working.done_at = paced.done_at();
             self.ends.push(working.event(job));
-            self.any_superseded = true;
+            (self.any_superseded, self.is_first_in_doubt) = (true, true);
         }
     }
 }
@@ -143,7 +147,7 @@ impl World for SimulatedWorld<'_> {
         if let Some(working) = self.working.get_mut(&job) {
             working.kill_at = at;
             self.ends.push(working.event(job));
-            self.any_superseded = true;
+            (self.any_superseded, self.is_first_in_doubt) = (true, true);
         }
     }
 
@@ -155,6 +159,7 @@ impl World for SimulatedWorld<'_> {
         self.ends.peek().filter(|Reverse((time, ..))| *time <= now)?;
         let (_, job) = self.first_end().filter(|&(time, _)| time <= now)?;
         self.ends.pop();
+        self.is_first_in_doubt = self.any_superseded;
         let Working { start, done_at, kill_at, reaped_at, failure, paced, .. } = self.working.remove(&job)?;
         let mut done = now - start;
         let busy = paced.map(|mut paced| {

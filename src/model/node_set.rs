@@ -27,17 +27,24 @@ impl Clone for NodeSet {
         Self(self.0.clone())
     }
 
-    #[inline]
+    #[inline(always)]
     fn clone_from(&mut self, other: &Self) {
         match (&mut self.0, &other.0) {
             (Words::Few(ours), Words::Few(theirs)) => *ours = *theirs,
-            (Words::Many(ours), Words::Many(theirs)) => ours.clone_from(theirs),
-            _ => *self = other.clone(),
+            _ => self.clone_from_many(other),
         }
     }
 }
 
 impl NodeSet {
+    #[inline(never)]
+    fn clone_from_many(&mut self, other: &Self) {
+        match (&mut self.0, &other.0) {
+            (Words::Many(ours), Words::Many(theirs)) => ours.clone_from(theirs),
+            _ => *self = other.clone(),
+        }
+    }
+
     pub fn none(node_count: usize) -> Self {
         let words = node_count.div_ceil(64);
         Self(if words <= FEW { Words::Few([0; FEW]) } else { Words::Many(vec![0; words].into()) })
@@ -87,6 +94,13 @@ impl NodeSet {
     #[inline]
     pub fn has_at_least(&self, count: u32) -> bool {
         if count == 1 { self.words().iter().any(|&word| word != 0) } else { self.len() >= count }
+    }
+
+    /// Its member, if it has just one.
+    #[inline]
+    pub fn sole_member(&self) -> Option<NodeId> {
+        let mut members = self.iter();
+        members.next().filter(|_| members.next().is_none())
     }
 
     /// Node `64 * i + j` is bit `j` of word `i`.

@@ -56,17 +56,46 @@ impl<'a> Forecaster<'a> {
     /// `None` if the job cannot start within the slot.
     #[inline]
     pub fn earliest_start(&mut self, occupancy: &Occupancy, question: &Question) -> Option<Forecast> {
+        let Some(turns) = question.turns else { return self.release_until_it_fits(occupancy, question, Turn::NOW) };
         // **Too early.** No test can succeed before enough nodes have room.
-        let by_end = occupancy.turn_at(question.slot.end);
-        let first_chance = question.turns.map_or(Turn::NOW, |turns| self.first_chance(question, turns, by_end));
-        if first_chance > by_end {
+        if !self.has_enough_room(question, occupancy.turn_at(question.slot.end)) {
             return None;
         }
+        let sole = self.with_room.sole_member();
+        if let Some(forecast) = sole.and_then(|node| self.on_sole_node(occupancy, question, node, turns[node])) {
+            return Some(forecast);
+        }
+        let first_chance = sole.map_or_else(|| self.first_chance(question, turns), |node| turns[node]);
         self.release_until_it_fits(occupancy, question, first_chance)
     }
 
-    /// Leaves in `with_room` the nodes that may have room once the jobs up to `released` are gone.
+    /// **Sole node.** If just one node has room within the slot, and the job that gives it room is the last to end there
+    /// within the slot, no batch can lead to another node or time. `None` if the batches must be looked at.
     #[inline]
+    fn on_sole_node(
+        &mut self,
+        occupancy: &Occupancy,
+        question: &Question,
+        node: NodeId,
+        turn: Turn,
+    ) -> Option<Forecast> {
+        let (policy, slot) = (&self.site.policy, &question.slot);
+        let is_plain = policy.version.has(Change::ForecastWithinSlot)
+            && policy.version.has(Change::StartFromChosenNodes)
+            && !policy.backfill.prefer_busy_nodes;
+        let (due, by_end) = (occupancy.due_at(turn), occupancy.turn_at(slot.end));
+        let is_last =
+            || occupancy.leases_on(node).rfind(|lease| lease.turn <= by_end).is_some_and(|last| last.turn == turn);
+        let has_room_at_once = turn == Turn::NOW || (slot.start > question.now && due <= slot.start);
+        let is_known = is_plain && (has_room_at_once || (due > question.now && is_last()));
+        (is_known && self.placer.choose_without_states(question.demand, &self.with_room)).then(|| {
+            let start = due.max(slot.start);
+            Forecast { start, holds_for_ends: start..=if has_room_at_once { SimTime::NEVER } else { slot.end } }
+        })
+    }
+
+    /// Leaves in `with_room` the nodes that may have room once the jobs up to `released` are gone.
+    #[inline(always)]
     fn has_enough_room(&mut self, question: &Question, released: Turn) -> bool {
         self.with_room.clone_from(question.nodes);
         question.turns.inspect(|turns| turns.keep_by(released, &mut self.with_room));
@@ -117,13 +146,11 @@ impl<'a> Forecaster<'a> {
         (start <= slot.end).then_some(Forecast { start, holds_for_ends })
     }
 
-    /// No later than the turn at which enough nodes have room, unless that is after `by_end`.
+    /// No later than the turn at which enough of `with_room` have room.
     #[inline]
-    fn first_chance(&mut self, question: &Question, turns: &Turns, by_end: Turn) -> Turn {
+    fn first_chance(&mut self, question: &Question, turns: &Turns) -> Turn {
         if question.demand.nodes.min == 1 {
-            return turns.earliest(question.nodes);
-        } else if !self.has_enough_room(question, by_end) {
-            return Turn::NEVER;
+            return turns.earliest(&self.with_room);
         }
         self.turns.clear();
         self.turns.extend(self.with_room.iter().map(|node| turns[node]));

@@ -68,7 +68,11 @@ impl Slurm<'_> {
         }
         for choice in (0..record.choices.len()).filter(|&choice| record.choices[choice].barred.is_none()) {
             let shape = &self.shapes[record.choices[choice].terms.shape];
-            self.queue.insert(self.priorities.entry(id, record, choice, shape, &mut self.fair_share));
+            let mut entry = self.priorities.entry(id, record, choice, shape, &mut self.fair_share);
+            entry.is_always_tried = entry.is_lone
+                && self.site.accounts.qos[entry.qos].usage_threshold.is_none()
+                && self.limits.always_gets_to_choose(&entry.terms, shape);
+            self.queue.insert(entry);
         }
         record.entries = record.open_choices().count() as u32;
         self.reasons.iter_mut().for_each(|reasons| reasons.logs.enqueue(self.now, id, record));

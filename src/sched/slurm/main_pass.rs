@@ -28,12 +28,14 @@ struct Blocks {
 
 impl Slurm<'_> {
     pub(super) fn main_pass(&mut self, depth: Depth) {
+        if !self.main_pass_is_futile() {
+            self.update_priorities();
+        }
         let futile = self.main_pass_is_futile();
         if depth == Depth::Full {
             self.timers.note_full_pass(futile && !self.queue.is_empty());
         }
         if !futile {
-            self.update_priorities();
             self.walk_queue(depth);
             self.settle_records();
             self.note_if_stuck();

@@ -69,6 +69,8 @@ pub struct Slurm<'a> {
     priorities: Priorities<'a>,
     /// Whether the queue has yet to get the priorities of the last tick.
     priorities_are_old: bool,
+    /// Whether a priority or a fair-share factor is ever compared with a set value.
+    has_priority_thresholds: bool,
     fair_share: FairShare<'a>,
     limits: Limits<'a>,
     occupancy: Occupancy,
@@ -100,6 +102,8 @@ impl<'a> Slurm<'a> {
             queue: Queue::new(site, mode.reference),
             priorities: Priorities::new(site),
             priorities_are_old: false,
+            has_priority_thresholds: site.policy.backfill.min_priority_to_reserve > 0
+                || site.accounts.qos.iter().any(|qos| qos.min_priority_to_reserve > 0 || qos.usage_threshold.is_some()),
             fair_share: FairShare::new(site, clock),
             limits: Limits::new(site),
             occupancy: Occupancy::new(&site.cluster, clock.start),
@@ -159,7 +163,7 @@ impl<'a> Slurm<'a> {
         self.stop_jobs_over_budget();
         self.timers.is_stuck &= !self.limits.counts_minutes;
         if !self.queue.is_empty() {
-            self.timers.note_change(self.now);
+            self.timers.note_tick(self.now, !self.only_order_matters());
             self.priorities_are_old = true;
             let settings = &self.site.policy.priority;
             let has_memory = settings.flags.increase_only || settings.formula != FairShareFormula::FairTree;
@@ -174,8 +178,16 @@ impl<'a> Slurm<'a> {
     fn update_priorities(&mut self) {
         if std::mem::take(&mut self.priorities_are_old) {
             let (priorities, fair_share) = (&self.priorities, &mut self.fair_share);
-            self.queue.reprioritise(|entry| priorities.at_tick(fair_share.last_tick(), entry, fair_share));
+            if self.queue.reprioritise(|entry| priorities.at_tick(fair_share.last_tick(), entry, fair_share)) {
+                self.timers.note_new_order();
+            }
         }
+    }
+
+    /// **Same order.** Whether a tick can change a main pass only through the order of the queue. If so, one that
+    /// leaves the order as it was leaves the queue quiet.
+    fn only_order_matters(&self) -> bool {
+        !self.has_priority_thresholds && !self.limits.counts_minutes
     }
 
     fn node_changed(&mut self, node: NodeId, outage: Option<OutageKind>) {
@@ -206,7 +218,9 @@ impl<'a> Slurm<'a> {
         !self.reference
             && (self.queue.is_empty()
                 || self.timers.is_stuck
-                || (self.timers.is_unchanged_since_full_pass(self.now) && !self.time_matters()))
+                || (self.timers.is_unchanged_since_full_pass(self.now)
+                    && !self.priorities_are_old
+                    && !self.time_matters()))
     }
 }
 

@@ -75,11 +75,13 @@ impl<'a> Priorities<'a> {
         entry.with_priority(priority)
     }
 
+    #[inline(always)]
     pub fn at_tick(&self, now: SimTime, entry: &Entry, fair_share: &mut FairShare) -> u32 {
         let priority = self.sum(now, entry, entry.steady_priority, fair_share);
         if self.site.policy.priority.flags.increase_only { priority.max(entry.priority()) } else { priority }
     }
 
+    #[inline(always)]
     fn sum(&self, now: SimTime, entry: &Entry, steady_part: f64, fair_share: &mut FairShare) -> u32 {
         let [age, share] = self.moving_terms(now, entry, fair_share);
         ((age + share + steady_part) as u32).max(1)
@@ -101,6 +103,7 @@ impl<'a> Priorities<'a> {
         names.into_iter().zip(terms).filter(|_| self.site.policy.priority.multifactor).collect()
     }
 
+    #[inline(always)]
     fn moving_terms(&self, now: SimTime, entry: &Entry, fair_share: &mut FairShare) -> [f64; 2] {
         let settings = &self.site.policy.priority;
         let age = ((now - entry.accrues_from).0 as f64 / settings.max_age.0.max(1) as f64).clamp(0.0, 1.0);

@@ -25,6 +25,8 @@ pub struct Entry {
     pub terms: Terms,
     /// Its job is no array task and has no other entry, so nothing else in a pass can start or throttle it.
     pub is_lone: bool,
+    /// It is lone, and no limit or threshold can keep backfill from looking for its nodes.
+    pub is_always_tried: bool,
     /// The limit that backfill plans with: `--time-min` if there is one.
     pub backfill_limit: Seconds,
     /// The inputs of priority, kept here so that a tick need not visit the records.
@@ -63,6 +65,7 @@ impl Entry {
             arrival: (record.submit, record.job, choice as u16),
             record: id,
             is_lone: record.array.is_none() && record.choices.len() == 1,
+            is_always_tried: false,
             partition,
             qos: record.qos,
             terms,
@@ -240,30 +243,26 @@ impl Queue {
         Some(entry)
     }
 
-    pub fn reprioritise(&mut self, mut priority_of: impl FnMut(&Entry) -> u32) {
-        // The jobs of a batch are neighbours, and have one priority.
-        let mut last: Option<(Entry, u32)> = None;
-        let mut update = |entry: &mut Entry| {
-            let inputs = |entry: &Entry| (entry.standing, entry.association, entry.accrues_from, entry.steady_priority);
-            let priority = match &last {
-                Some((other, priority)) if inputs(other) == inputs(entry) => *priority,
-                _ => last.insert((*entry, priority_of(entry))).1,
-            };
-            entry.standing = entry.with_priority(priority).standing;
-        };
-        self.front.iter_mut().for_each(&mut update);
-        self.front.make_contiguous().sort_by_key(Entry::key);
-        self.needs_promotion = self.preempts.is_some();
-        let Some(last) = self.front.back().map(Entry::key).filter(|_| !self.back.is_empty()) else {
-            return self.back.iter_mut().for_each(update);
-        };
-        let mut best_at_back = last;
-        for entry in &mut self.back {
-            update(entry);
-            best_at_back = best_at_back.min(entry.key());
+    /// Tells whether the order may have changed.
+    #[inline]
+    pub fn reprioritise(&mut self, mut priority_of: impl FnMut(&Entry) -> u32) -> bool {
+        let front = self.front.make_contiguous();
+        for entries in [&mut *front, &mut self.back] {
+            for entry in entries {
+                entry.standing = entry.with_priority(priority_of(entry)).standing;
+            }
         }
+        let is_in_order = front.is_sorted_by_key(Entry::key);
+        if !is_in_order {
+            front.sort_by_key(Entry::key);
+        }
+        self.needs_promotion = self.preempts.is_some();
+        let Some(best_at_back) = self.back.iter().map(Entry::key).min() else {
+            return !is_in_order;
+        };
         let still_ahead = self.front.partition_point(|entry| entry.key() <= best_at_back);
         self.front.split_off(still_ahead).into_iter().for_each(|entry| self.push_back(entry));
+        true
     }
 
     /// An entry goes ahead of the first that it could preempt, whatever their priorities.

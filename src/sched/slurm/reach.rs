@@ -3,11 +3,13 @@
 //! limit ends before that, on enough nodes, is sure to count. Those, and the others that have counted so far, bound
 //! the depth of the pass.
 
+use smallvec::SmallVec;
+
 use super::Slurm;
 use super::occupancy::Turn;
-use super::queue::Entry;
 use super::shapes::ShapeId;
-use crate::model::{IdVec, Seconds};
+use crate::alloc::Demand;
+use crate::model::{Id, IdVec, Seconds};
 
 #[derive(Default)]
 pub struct Reach {
@@ -51,56 +53,50 @@ impl Slurm<'_> {
             return Reach::default();
         }
         let sure_below = self.limits_sure_to_count();
-        let (is_sure, sure) = (Vec::with_capacity(self.queue.sorted_len()), Vec::with_capacity(tests));
-        let mut reach = Reach { is_sure, sure, tests_left: Some(tests) };
-        let mut last = None;
-        for (rank, entry) in self.queue.front().flatten().enumerate() {
-            let is_sure = entry.backfill_limit < sure_below[entry.terms.shape]
-                && entry.is_lone
-                && (last == Some(entry.terms) || self.is_sure_to_be_tried(entry));
-            reach.is_sure.push(is_sure);
-            if is_sure {
-                last = Some(entry.terms);
-                reach.sure.push(rank as u32);
-                if reach.sure.len() == tests {
-                    break;
-                }
+        let (mut is_sure, mut sure, mut count) = (vec![false; self.queue.sorted_len()], vec![0; tests], 0);
+        let mut rank = 0;
+        for entries in self.queue.front() {
+            for entry in entries {
+                // Sure entries come at random, so each rank is written and only the count decides.
+                let Some(next) = sure.get_mut(count) else { break };
+                is_sure[rank] = entry.is_always_tried & (entry.backfill_limit < sure_below[entry.terms.shape]);
+                (*next, count) = (rank as u32, count + usize::from(is_sure[rank]));
+                rank += 1;
             }
         }
-        reach
+        sure.truncate(count);
+        Reach { is_sure, sure, tests_left: Some(tests) }
     }
 
     /// For each queued shape, the limit below which an entry finds enough unplanned nodes at once.
     fn limits_sure_to_count(&mut self) -> IdVec<ShapeId, Seconds> {
         let (cluster, occupancy) = (&self.site.cluster, &self.occupancy);
-        let mut first_room = cluster.nodes.map(|_| Turn::NEVER);
+        let mut first_room = vec![Turn::NEVER.second(); cluster.nodes.len()];
         for shape in self.queue.shapes() {
             let demand = &self.shapes[shape].demand;
             let turns = self.readiness.fits(cluster, occupancy, shape, demand).update_turns(cluster, occupancy, demand);
-            demand.allowed.iter().for_each(|node| first_room[node] = first_room[node].min(turns[node]));
+            turns.lower(&mut first_room);
         }
-        let (mut limits, mut turns) = (IdVec::from(vec![Seconds::ZERO; self.shapes.count()]), Vec::new());
+        let (mut limits, mut seconds) = (IdVec::from(vec![Seconds::ZERO; self.shapes.count()]), Vec::new());
+        // Most shapes of a partition have the same nodes.
+        let mut known: SmallVec<[(&Demand, Seconds); 8]> = SmallVec::new();
         for shape in self.queue.shapes().filter(|&shape| self.shapes[shape].demand.required.is_none()) {
             let demand = &self.shapes[shape].demand;
-            let usable = demand.allowed.shared_with(&occupancy.up);
-            let own = usable.iter().map(|node| first_room[node]);
-            let enough_until = if demand.nodes.min == 1 {
-                own.max()
-            } else {
-                turns.clear();
-                turns.extend(own);
-                turns.len().checked_sub(demand.nodes.min as usize).map(|place| *turns.select_nth_unstable(place).1)
-            };
-            if let Some(turn) = enough_until {
-                limits[shape] = occupancy.due_at(turn) - self.now - self.site.policy.backfill.resolution;
+            let is_alike = |other: &Demand| other.nodes.min == demand.nodes.min && other.allowed == demand.allowed;
+            if let Some(&(_, limit)) = known.iter().find(|(other, _)| is_alike(other)) {
+                limits[shape] = limit;
+                continue;
+            }
+            seconds.clear();
+            seconds.extend(demand.allowed.shared_with(&occupancy.up).iter().map(|node| first_room[node.index()]));
+            if let Some(place) = seconds.len().checked_sub(demand.nodes.min as usize) {
+                let unplanned_until = occupancy.due_at(Turn::first_of(*seconds.select_nth_unstable(place).1));
+                limits[shape] = unplanned_until - self.now - self.site.policy.backfill.resolution;
+            }
+            if known.len() < known.inline_size() {
+                known.push((demand, limits[shape]));
             }
         }
         limits
-    }
-
-    /// Whether nothing that happens earlier in the pass can keep a lone entry from being tried.
-    fn is_sure_to_be_tried(&self, entry: &Entry) -> bool {
-        self.site.accounts.qos[entry.qos].usage_threshold.is_none()
-            && self.limits.always_gets_to_choose(&entry.terms, &self.shapes[entry.terms.shape])
     }
 }

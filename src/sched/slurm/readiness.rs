@@ -25,7 +25,7 @@ pub struct Readiness {
 }
 
 impl Readiness {
-    #[inline]
+    #[inline(always)]
     pub fn fits(&mut self, cluster: &Cluster, occupancy: &Occupancy, shape: ShapeId, demand: &Demand) -> &mut Fits {
         if self.shapes.get(shape.index()).is_none_or(Option::is_none) {
             self.make_place(cluster, shape);

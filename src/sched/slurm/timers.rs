@@ -83,6 +83,16 @@ impl Timers {
         self.revision += 1;
     }
 
+    pub fn note_tick(&mut self, now: SimTime, changes_main_pass: bool) {
+        self.last_change = now;
+        self.changed_since_full_pass |= changes_main_pass;
+        self.revision += 1;
+    }
+
+    pub fn note_new_order(&mut self) {
+        self.changed_since_full_pass = true;
+    }
+
     pub fn note_event(&mut self, now: SimTime) {
         self.last_event = now;
         self.is_stuck = false;

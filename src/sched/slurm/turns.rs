@@ -34,8 +34,15 @@ impl Turns {
         self.seconds[word][bit / LANES].as_mut_array()[bit % LANES] = turn.second();
     }
 
+    /// Lowers each node's [`Turn::second`] to that of its turn here, if that is earlier.
+    pub fn lower(&self, seconds: &mut [i32]) {
+        for (theirs, ours) in seconds.chunks_mut(LANES).zip(self.seconds.as_flattened()) {
+            theirs.iter_mut().zip(ours.as_array()).for_each(|(theirs, &ours)| *theirs = ours.min(*theirs));
+        }
+    }
+
     /// Leaves in `nodes` those that have room once the jobs up to `released` are gone.
-    #[inline]
+    #[inline(always)]
     pub fn keep_by(&self, released: Turn, nodes: &mut NodeSet) {
         let (last, is_exact) = (i32x16::splat(released.second()), released.ends_its_second());
         for (word, seconds) in nodes.words_mut().iter_mut().zip(&self.seconds).filter(|(word, _)| **word != 0) {

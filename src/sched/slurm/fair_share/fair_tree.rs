@@ -27,11 +27,25 @@ pub(super) struct Ranking {
     /// Siblings in their last order, which is nearly the next.
     order: PerAssociation<Vec<Sibling>>,
     usage: PerAssociation<f64>,
+    /// Whether it is an account with children, all of them users.
+    has_only_users: PerAssociation<bool>,
+    /// For such an account whose users are not ranked yet, where the walk stood.
+    put_off: PerAssociation<Option<Standing>>,
+    /// The account whose last user is the last so far, if it was put off.
+    last_put_off: Option<AssociationId>,
+    factors: PerAssociation<f64>,
     /// The factor of each rank.
     factor_of: Vec<f64>,
     users: u32,
     rank: u32,
     next_rank: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Standing {
+    rank: u32,
+    next_rank: u32,
+    is_tied: bool,
 }
 
 impl Ranking {
@@ -48,6 +62,10 @@ impl Ranking {
         Self {
             order: tree.children.map(|children| children.iter().map(sibling).collect()),
             usage: all.map(|_| 0.0),
+            has_only_users: tree.children.map(|own| !own.is_empty() && own.iter().all(|&id| all[id].user.is_some())),
+            put_off: all.map(|_| None),
+            last_put_off: None,
+            factors: all.map(|_| 0.0),
             factor_of: (0..=users).map(|rank| f64::from(rank) / f64::from(users)).collect(),
             users,
             rank: 0,
@@ -55,16 +73,32 @@ impl Ranking {
         }
     }
 
-    pub fn rank(&mut self, tree: &ShareTree, user_usage: &PerAssociation<f64>, factors: &mut PerAssociation<f64>) {
+    pub fn rank(&mut self, tree: &ShareTree, user_usage: &PerAssociation<f64>) {
         self.usage.copy_from_slice(user_usage);
         tree.sum_up(&mut self.usage);
-        (self.rank, self.next_rank) = (self.users, self.users);
-        self.walk(Accounts::root(), false, factors);
+        (self.rank, self.next_rank, self.last_put_off) = (self.users, self.users, None);
+        self.walk(Accounts::root(), false);
+    }
+
+    #[inline]
+    pub fn factor(&mut self, tree: &ShareTree, user: AssociationId) -> f64 {
+        if let Some(account) = tree.parent[user].filter(|&account| self.put_off[account].is_some()) {
+            self.catch_up(account);
+        }
+        self.factors[user]
+    }
+
+    /// Ranks the users of an account, if they were put off.
+    fn catch_up(&mut self, account: AssociationId) {
+        if let Some(Standing { rank, next_rank, is_tied }) = self.put_off[account].take() {
+            (self.rank, self.next_rank, self.last_put_off) = (rank, next_rank, None);
+            self.walk(account, is_tied);
+        }
     }
 
     /// The manual says that the children of tied accounts are merged. Slurm walks them in turn, and passes the tie on
     /// to the first child.
-    fn walk(&mut self, account: AssociationId, is_tied: bool, factors: &mut PerAssociation<f64>) {
+    fn walk(&mut self, account: AssociationId, is_tied: bool) {
         let (mut siblings, total) = (std::mem::take(&mut self.order[account]), self.usage[account]);
         for sibling in &mut siblings {
             let usage = self.usage[sibling.id];
@@ -81,12 +115,20 @@ impl Ranking {
         for sibling in &siblings {
             let is_tied =
                 last_factor.replace(sibling.level_factor).map_or(is_tied, |last| last == sibling.level_factor);
+            if let Some(before) = self.last_put_off.filter(|_| is_tied) {
+                self.catch_up(before);
+            }
             if sibling.is_user {
                 self.rank = if is_tied { self.rank } else { self.next_rank };
-                factors[sibling.id] = self.factor_of[self.rank as usize];
-                self.next_rank -= 1;
+                self.factors[sibling.id] = self.factor_of[self.rank as usize];
+                (self.next_rank, self.last_put_off) = (self.next_rank - 1, None);
+            } else if self.has_only_users[sibling.id] {
+                // The order of its users matters to others only through a tie with the last.
+                self.put_off[sibling.id] = Some(Standing { rank: self.rank, next_rank: self.next_rank, is_tied });
+                self.next_rank -= self.order[sibling.id].len() as u32;
+                self.last_put_off = Some(sibling.id);
             } else {
-                self.walk(sibling.id, is_tied, factors);
+                self.walk(sibling.id, is_tied);
             }
         }
         self.order[account] = siblings;

@@ -108,7 +108,6 @@ pub struct FairShare<'a> {
     /// [`Decay::over`] one period.
     kept_each_period: f64,
     started_since_tick: FxHashMap<JobId, (AssociationId, u128, SimTime)>,
-    factors: PerAssociation<f64>,
     ranking: fair_tree::Ranking,
     ranked: bool,
     classic: classic::Classic,
@@ -134,8 +133,7 @@ impl<'a> FairShare<'a> {
             ranked: false,
             classic: classic::Classic::new(&tree, settings),
             usage: zeros.clone(),
-            ended: zeros.clone(),
-            factors: zeros,
+            ended: zeros,
             tree,
         }
     }
@@ -230,18 +228,23 @@ impl<'a> FairShare<'a> {
         usage
     }
 
-    /// **Ranks on demand.** Fair Tree depends only on usage at the last tick, so it is run when a factor is first needed.
+    /// **Ranks on demand.** Fair Tree depends only on usage at the last tick, so it is run when a factor is first needed,
+    /// and an account's users are put in order when one of theirs is.
+    #[inline(always)]
     pub fn factor(&mut self, user: AssociationId) -> f64 {
+        if self.ranked { self.ranking.factor(&self.tree, user) } else { self.factor_while_unranked(user) }
+    }
+
+    fn factor_while_unranked(&mut self, user: AssociationId) -> f64 {
         if self.settings.formula != FairShareFormula::FairTree {
             return self.classic.remembered(user).unwrap_or_else(|| {
                 let factor = self.classic_factor(user);
                 self.classic.remember(user, factor)
             });
         }
-        if !std::mem::replace(&mut self.ranked, true) {
-            self.ranking.rank(&self.tree, &self.usage, &mut self.factors);
-        }
-        self.factors[user]
+        self.ranked = true;
+        self.ranking.rank(&self.tree, &self.usage);
+        self.ranking.factor(&self.tree, user)
     }
 
     /// Slurm's tick goes through the jobs by id, charging those that run and fixing the classic factor of those that
