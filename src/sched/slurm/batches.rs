@@ -2,7 +2,7 @@
 //! other nodes are not released, but lengthen a batch.
 
 use super::occupancy::{Lease, Occupancy, RunId, Turn};
-use crate::model::{Seconds, SimTime};
+use crate::model::{NodeSet, Seconds, SimTime};
 
 /// The first batch takes jobs that end within this of each other.
 const FIRST_WINDOW: Seconds = Seconds(30);
@@ -25,6 +25,38 @@ pub struct Batch {
     pub last: Turn,
     /// Whether it might have been longer with a later `up_to`.
     pub is_cut_short: bool,
+    /// No job with a later turn had a say in it.
+    looked_to: Turn,
+}
+
+/// A call of [`Batches::first_to_reach`], with its answer.
+pub struct Consulted {
+    nodes: NodeSet,
+    after: Turn,
+    up_to: Turn,
+    epoch: SimTime,
+    wanted: Turn,
+    batch: Batch,
+}
+
+impl Consulted {
+    #[inline]
+    pub fn new(&Batches { after, up_to, epoch, .. }: &Batches, nodes: &NodeSet, wanted: Turn, batch: Batch) -> Self {
+        Self { nodes: nodes.clone(), after, up_to, epoch, wanted, batch }
+    }
+
+    /// Whether the answer is the same now that jobs with these turns, all on other nodes, have come or gone.
+    #[inline]
+    pub fn outlasts(&mut self, changed: &[Turn], occupancy: &Occupancy) -> bool {
+        let &mut Self { ref nodes, after, up_to, epoch, wanted, batch: old } = self;
+        if !changed.iter().fold(false, |any, &turn| any | ((after < turn) & (turn <= old.looked_to))) {
+            return true;
+        }
+        let batches = Batches { occupancy, words: nodes.words(), victims: &[], after, up_to, epoch };
+        let new =
+            batches.first_to_reach(wanted).filter(|new| (new.last, new.is_cut_short) == (old.last, old.is_cut_short));
+        new.map(|new| self.batch = new).is_some()
+    }
 }
 
 /// How many leases have their turn by `last`. It looks near the front first, where the answer mostly is.
@@ -60,7 +92,7 @@ impl Batches<'_> {
             let last_in_window = first + count_up_to(&rest[first + 1..], self.occupancy.turn_at(origin + window));
             let later = rest[last_in_window..].iter().position(is_released).map(|place| last_in_window + place);
             let last = later.or_else(|| rest[..last_in_window].iter().rposition(is_released))?;
-            let batch = Batch { last: rest[last].turn, is_cut_short: true };
+            let batch = Batch { last: rest[last].turn, is_cut_short: true, looked_to: self.up_to };
             rest = &rest[last + 1..];
             let looked_at = rest.first().map_or(Seconds::ZERO, |next| self.due(next) - origin);
             window = match linear_step {
@@ -97,12 +129,9 @@ impl Batches<'_> {
         };
         let window_end = self.occupancy.turn_at(window_end);
         let last_in_window = count_up_to(rest, window_end.min(self.up_to)).saturating_sub(1);
-        Some(match next_released(last_in_window) {
-            Some(last) => Batch { last: last.turn, is_cut_short: window_end > self.up_to },
-            None => Batch {
-                last: rest[..last_in_window].iter().rfind(|lease| is_released(lease))?.turn,
-                is_cut_short: true,
-            },
-        })
+        let later = next_released(last_in_window);
+        let last = later.or_else(|| rest[..last_in_window].iter().rfind(|lease| is_released(lease)))?.turn;
+        let is_cut_short = later.is_none() || window_end > self.up_to;
+        Some(Batch { last, is_cut_short, looked_to: last.max(window_end.min(self.up_to)) })
     }
 }

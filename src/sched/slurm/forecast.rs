@@ -2,7 +2,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use super::batches::{Batch, Batches};
+use super::batches::{Batches, Consulted};
 use super::occupancy::{Lease, Occupancy, RunId, Turn};
 use super::turns::Turns;
 use crate::alloc::{Demand, NodeState, Placer};
@@ -33,6 +33,9 @@ pub struct Forecaster<'a> {
     trial: IdVec<NodeId, NodeState>,
     turns: Vec<Turn>,
     with_room: NodeSet,
+    /// The batches that forecasts have gone straight to, while `notes_batches`.
+    pub consulted: Vec<Consulted>,
+    pub notes_batches: bool,
 }
 
 impl<'a> Forecaster<'a> {
@@ -45,6 +48,8 @@ impl<'a> Forecaster<'a> {
             trial,
             turns: Vec::new(),
             with_room: site.cluster.no_nodes(),
+            consulted: Vec::new(),
+            notes_batches: false,
         }
     }
 
@@ -98,7 +103,9 @@ impl<'a> Forecaster<'a> {
     #[inline(always)]
     fn has_enough_room(&mut self, question: &Question, released: Turn) -> bool {
         self.with_room.clone_from(question.nodes);
-        question.turns.inspect(|turns| turns.keep_by(released, &mut self.with_room));
+        if let Some(turns) = question.turns {
+            turns.keep_by(released, &mut self.with_room);
+        }
         self.with_room.has_at_least(question.demand.nodes.min)
     }
 
@@ -119,16 +126,21 @@ impl<'a> Forecaster<'a> {
         let up_to = if within_slot { occupancy.turn_at(slot.end) } else { Turn::NEVER };
         let words = question.nodes.words();
         let batches = Batches { occupancy, words, victims, after: by_start, up_to, epoch: self.epoch };
-        let mut suffices = |batch: &Batch| self.fits(occupancy, question, batch.last, victims);
+        let mut wanted = first_chance;
         let batch = match (question.turns, policy.backfill.linear_window) {
-            (Some(_), None) => {
-                let mut batch = batches.first_to_reach(first_chance)?;
-                while !suffices(&batch) {
-                    batch = batches.first_to_reach(batch.last.next())?;
+            (Some(_), None) => loop {
+                let batch = batches.first_to_reach(wanted)?;
+                if self.notes_batches {
+                    self.consulted.push(Consulted::new(&batches, question.nodes, wanted, batch));
                 }
-                batch
-            }
-            (_, step) => batches.each(step).filter(|batch| batch.last >= first_chance).find(suffices)?,
+                if self.fits(occupancy, question, batch.last, victims) {
+                    break batch;
+                }
+                wanted = batch.last.next();
+            },
+            (_, step) => batches
+                .each(step)
+                .find(|batch| batch.last >= wanted && self.fits(occupancy, question, batch.last, victims))?,
         };
         let last = if policy.version.has(Change::StartFromChosenNodes) {
             let is_awaited = |lease: &&Lease| lease.turn <= batch.last && victims.binary_search(&lease.run).is_err();

@@ -64,9 +64,16 @@ impl Slurm<'_> {
                     return;
                 }
                 if main.partition_depth.is_none() {
-                    let skipped = self
-                        .queue
-                        .count_from(next_rank, |entry| entry.is_lone && blocks.partitions[entry.partition.index()]);
+                    let counts_once = |entry: &Entry| entry.is_lone || started == 0;
+                    if let Some(passed) = blocks.passed {
+                        let alike =
+                            self.queue.count_from(next_rank, |entry| counts_once(entry) && entry.terms == passed);
+                        unblocked_seen[self.shapes[passed.shape].partition.index()] += alike as u32;
+                        (next_rank, seen) = (next_rank + alike, seen + alike as u32);
+                    }
+                    let skipped = self.queue.count_from(next_rank, |entry| {
+                        counts_once(entry) && blocks.partitions[entry.partition.index()]
+                    });
                     (next_rank, seen) = (next_rank + skipped, seen + skipped as u32);
                 }
             }

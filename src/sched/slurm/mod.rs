@@ -34,7 +34,7 @@ mod timers;
 mod turns;
 mod watch;
 
-use self::backfill::Trails;
+use self::backfill::{Encores, Trails};
 use self::conditions::Conditions;
 use self::fair_share::FairShare;
 use self::forecast::Forecaster;
@@ -79,6 +79,7 @@ pub struct Slurm<'a> {
     forecaster: Forecaster<'a>,
     plan: Plan,
     trails: Trails,
+    encores: Encores,
     /// Partitions that share nodes, even through others, have the same island.
     islands: IdVec<PartitionId, PartitionId>,
     /// Pending and running jobs, for MaxJobCount.
@@ -112,6 +113,7 @@ impl<'a> Slurm<'a> {
             forecaster: Forecaster::new(site, clock),
             plan: Plan::new(site, clock, mode.reference),
             trails: Trails::new(site),
+            encores: Encores::new(site),
             islands: site.islands(),
             job_count: 0,
             reasons: mode.reasons.then(|| Reasons::new(&site.cluster)),

@@ -63,13 +63,17 @@ impl Plan {
         (self.parts, self.last_wish) = (1, (0, 0));
     }
 
+    pub fn span(&self) -> [SimTime; 2] {
+        [self.span.start, self.span.end]
+    }
+
     pub fn end(&self) -> SimTime {
         self.span.end
     }
 
     /// All times from the plan's end on count as one slot. A plan is at most 30 days long.
     #[inline]
-    fn slot_of(&self, time: SimTime) -> u32 {
+    pub fn slot_of(&self, time: SimTime) -> u32 {
         (time.min(self.span.end) - self.span.start).0.max(0) as u32 / self.resolution.0 as u32
     }
 

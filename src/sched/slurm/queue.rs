@@ -246,20 +246,24 @@ impl Queue {
     /// Tells whether the order may have changed.
     #[inline]
     pub fn reprioritise(&mut self, mut priority_of: impl FnMut(&Entry) -> u32) -> bool {
-        let front = self.front.make_contiguous();
-        for entries in [&mut *front, &mut self.back] {
-            for entry in entries {
-                entry.standing = entry.with_priority(priority_of(entry)).standing;
+        let mut update = |entry: &mut Entry| entry.standing = entry.with_priority(priority_of(entry)).standing;
+        let mut best_at_back = (u64::MAX, (SimTime::NEVER, JobId::at(0), 0));
+        for entry in &mut self.back {
+            update(entry);
+            if entry.standing <= best_at_back.0 {
+                best_at_back = best_at_back.min(entry.key());
             }
         }
+        let front = self.front.make_contiguous();
+        front.iter_mut().for_each(update);
         let is_in_order = front.is_sorted_by_key(Entry::key);
         if !is_in_order {
             front.sort_by_key(Entry::key);
         }
         self.needs_promotion = self.preempts.is_some();
-        let Some(best_at_back) = self.back.iter().map(Entry::key).min() else {
+        if self.back.is_empty() {
             return !is_in_order;
-        };
+        }
         let still_ahead = self.front.partition_point(|entry| entry.key() <= best_at_back);
         self.front.split_off(still_ahead).into_iter().for_each(|entry| self.push_back(entry));
         true

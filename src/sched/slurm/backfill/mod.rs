@@ -1,11 +1,13 @@
 //! The backfill scheduler: conservative, over whole nodes, and from scratch in every pass (sched_config.html).
 
+mod encore;
 mod put_off;
 mod search;
 mod trail;
 
 use rustc_hash::FxHashMap;
 
+pub use self::encore::Encores;
 use self::put_off::PutOff;
 use self::search::Likeness;
 pub use self::trail::Trails;
@@ -16,7 +18,7 @@ use super::queue::Entry;
 use super::reach::Reach;
 use super::record::RecordId;
 use crate::alloc::Tenancy;
-use crate::model::{AssociationId, PartitionId, UserId};
+use crate::model::{AssociationId, NodeId, PartitionId, UserId};
 
 /// What a `bf_max_job_*` cap, or the like, counts.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -43,6 +45,8 @@ struct Pass {
     tested: u32,
     started: u32,
     counts: FxHashMap<Capped, u32>,
+    /// A buffer for the nodes of a plan.
+    nodes: Vec<NodeId>,
 }
 
 impl Pass {
@@ -72,6 +76,7 @@ impl Slurm<'_> {
             if let Some(mut hopefuls) = self.hopefuls() {
                 self.begin_plan();
                 if self.any_hopeful(&mut hopefuls, 0..usize::MAX) {
+                    self.begin_encores();
                     let reach = self.reach();
                     self.run_pass(&mut Pass { hopefuls: Some(hopefuls), reach, ..Pass::default() });
                 }
@@ -86,6 +91,22 @@ impl Slurm<'_> {
         if self.site.policy.backfill.plan_running_jobs {
             self.plan_exclusive_runs();
         }
+    }
+
+    fn begin_encores(&mut self) {
+        let (settings, occupancy) = (&self.site.policy.backfill, &self.occupancy);
+        // When an overdue or ending job will be gone depends on the present second.
+        let is_timeless = occupancy.by_turn.first().is_none_or(|first| occupancy.due_at(first.turn) > self.now)
+            && !occupancy.completing.has_at_least(1);
+        let is_plain = self.are_searches_alike() && settings.linear_window.is_none() && !settings.plan_running_jobs;
+        let is_long = self.queue.len() > settings.max_tests as usize;
+        self.encores.begin((is_long && is_timeless && is_plain).then(|| self.plan.span()), occupancy);
+    }
+
+    /// A job that starts, or is hidden or shown, can change any forecast.
+    fn note_running_jobs(&mut self) {
+        self.trails.forget();
+        self.encores.note_running_jobs(&self.occupancy);
     }
 
     fn run_pass(&mut self, pass: &mut Pass) {
@@ -132,7 +153,7 @@ impl Slurm<'_> {
                 Tried::Started => {
                     pass.started += 1;
                     pass.put_off.starts.push((pass.rank, job));
-                    self.trails.forget();
+                    self.note_running_jobs();
                     pass.hopefuls.iter_mut().for_each(Hopefuls::note_start);
                 }
                 Tried::Planned => plans += 1,

@@ -62,7 +62,9 @@ impl Slurm<'_> {
         let (mut hidden, mut goes_on, rank) = (starts.as_slice(), true, pass.rank);
         let must_finish = pass.put_off.cannot_wait;
         (pass.is_catching_up, pass.last_passed) = (true, None);
-        self.trails.forget();
+        if !hidden.is_empty() {
+            self.note_running_jobs();
+        }
         while goes_on && (must_finish || !self.limits_are_out_of_reach(pass)) {
             if rank >= pass.reach.end() {
                 goes_on = false;
@@ -73,7 +75,7 @@ impl Slurm<'_> {
             pass.put_off.most_plans -= next.most_plans;
             while let Some((&(_, job), later)) = hidden.split_first().filter(|((started, _), _)| *started < next.rank) {
                 self.occupancy.show(job);
-                self.trails.forget();
+                self.note_running_jobs();
                 (hidden, pass.last_passed) = (later, None);
             }
             pass.rank = next.rank;
@@ -82,7 +84,9 @@ impl Slurm<'_> {
                 entry.is_some_and(|entry| self.try_tasks(&entry, Some(next.held), pass) != Some(Tried::EndOfPass));
         }
         hidden.iter().for_each(|&(_, job)| self.occupancy.show(job));
-        self.trails.forget();
+        if !hidden.is_empty() {
+            self.note_running_jobs();
+        }
         (pass.is_catching_up, pass.last_passed, pass.rank, pass.put_off.cannot_wait) = (false, None, rank, false);
         goes_on && !self.plan.overflowed(self.site.policy.backfill.max_slots)
     }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::encore::{Cue, Outcome};
 use super::trail::{Failure, Progress};
 use super::{Capped, Pass, Tried};
 use crate::alloc::Tenancy;
@@ -26,9 +27,10 @@ pub(super) struct Likeness {
 struct Search {
     likeness: Likeness,
     may_start: bool,
-    /// Towards `bf_max_job_test`.
-    counted: bool,
+    outcome: Outcome,
     tried_to_start: bool,
+    /// Whether a start lay beyond the window, which a later one may not.
+    met_window: bool,
 }
 
 impl Slurm<'_> {
@@ -52,25 +54,54 @@ impl Slurm<'_> {
             pass.count_test(counted);
             return Tried::Passed;
         }
-        let mut search = Search {
-            likeness,
-            may_start: held.is_none() && !pass.is_catching_up,
-            counted: false,
-            tried_to_start: false,
-        };
-        let tried = self.search(entry, &mut search, pass);
-        pass.count_test(search.counted && tried != Tried::InDoubt);
+        let may_start = held.is_none() && !pass.is_catching_up;
+        let mut search =
+            Search { likeness, may_start, outcome: Outcome::default(), tried_to_start: false, met_window: false };
+        let tried = self.repeat_or_search(entry, &mut search, pass);
+        let Outcome { counted, wished, ref planned } = search.outcome;
+        if wished {
+            self.plan.note_wish(pass.rank);
+        }
+        if let Some(slots) = planned {
+            self.plan_nodes(entry, slots, pass);
+        }
+        pass.count_test(counted && tried != Tried::InDoubt);
         let holds_for_next = self.are_searches_alike() && tried == Tried::Passed && !search.tried_to_start;
-        pass.last_passed = holds_for_next.then_some((likeness, search.counted));
+        pass.last_passed = holds_for_next.then_some((likeness, counted));
+        tried
+    }
+
+    /// Leaves the nodes of a plan in the pass's buffer.
+    fn repeat_or_search(&mut self, entry: &Entry, search: &mut Search, pass: &mut Pass) -> Tried {
+        let island = self.islands[entry.partition];
+        if self.plan.has_slots(self.site.policy.backfill.max_slots) {
+            self.encores.leave_script(island);
+        }
+        self.forecaster.notes_batches = self.encores.is_following(island);
+        if !self.forecaster.notes_batches {
+            return self.search(entry, search, pass);
+        }
+        let cue = Cue { likeness: search.likeness, last_slot: self.plan.slot_of(self.now + entry.backfill_limit) };
+        if let Some(outcome) = self.encores.repeat(island, cue, &mut pass.nodes) {
+            search.outcome = outcome;
+            return if search.outcome.planned.is_some() { Tried::Planned } else { Tried::Passed };
+        }
+        self.forecaster.consulted.clear();
+        let tried = self.search(entry, search, pass);
+        if search.tried_to_start || search.met_window {
+            self.encores.leave_script(island);
+        }
+        let act = (cue, search.outcome.clone());
+        self.encores.record(island, act, pass.nodes.iter().copied(), &mut self.forecaster.consulted);
         tried
     }
 
     /// Whether a search depends only on its [`Likeness`] and the plan.
-    fn are_searches_alike(&self) -> bool {
+    pub(super) fn are_searches_alike(&self) -> bool {
         !self.reference && self.site.policy.preemption.by.is_none() && self.site.reservations.is_empty()
     }
 
-    /// Tries slot after slot until the job starts, is planned, or has nowhere left to go.
+    /// Tries slot after slot until the job starts, has a slot to be planned in, or has nowhere left to go.
     fn search(&mut self, entry: &Entry, search: &mut Search, pass: &mut Pass) -> Tried {
         let (now, settings, Likeness { shape, limit, is_futile, may_reserve }) =
             (self.now, &self.site.policy.backfill, search.likeness);
@@ -81,10 +112,7 @@ impl Slurm<'_> {
         if has_trail {
             let Progress { to, counts, wished } =
                 self.trails.resume(search.likeness, self.islands[entry.partition], now);
-            if wished {
-                self.plan.note_wish(pass.rank);
-            }
-            (from, search.counted) = (to, counts);
+            (from, search.outcome.counted, search.outcome.wished) = (to, counts, wished);
             if from == SimTime::NEVER {
                 return Tried::Passed;
             }
@@ -102,15 +130,14 @@ impl Slurm<'_> {
             // Only an entry that finds enough unplanned nodes counts towards bf_max_job_test.
             let counts = nodes.has_at_least(demand.nodes.min)
                 && demand.required.as_ref().is_none_or(|required| required.is_within(&nodes));
-            search.counted |= counts;
+            search.outcome.counted |= counts;
             if counts && is_futile {
                 break;
             } else if counts
                 && has_trail
                 && let Some(to) = self.trails.repeat_clash(&slot, &nodes, limit)
             {
-                self.plan.note_wish(pass.rank);
-                from = to;
+                (from, search.outcome.wished) = (to, true);
                 continue;
             }
             let turns = self.readiness.turns(shape).filter(|_| knows_turns);
@@ -138,17 +165,20 @@ impl Slurm<'_> {
                     return tried;
                 }
             }
-            if !may_reserve || start > latest_start {
+            search.met_window = start > latest_start;
+            if !may_reserve || search.met_window {
                 break;
             }
             // The slots of later entries are in the table already when an earlier one catches up.
             if is_full && !pass.is_catching_up {
                 return Tried::EndOfPass;
             }
-            self.plan.note_wish(pass.rank);
+            search.outcome.wished = true;
             let slots = self.plan.slots_for(start, limit);
             if start == slot.start || !self.forecaster.chosen().any(|node| self.plan.is_promised(node, &slots)) {
-                self.plan_chosen_nodes(entry, &slots, pass);
+                pass.nodes.clear();
+                self.forecaster.chosen().for_each(|node| pass.nodes.push(node));
+                search.outcome.planned = Some(slots);
                 return Tried::Planned;
             } else if has_trail {
                 self.trails.record(&slot, &nodes, limit, Failure::Clash(Forecast { start, ..forecast }));
@@ -172,12 +202,12 @@ impl Slurm<'_> {
         Some(reserved.starts..if after_reservation < self.plan.end() { next.min(after_reservation) } else { next })
     }
 
-    fn plan_chosen_nodes(&mut self, entry: &Entry, slots: &Slots, pass: &mut Pass) {
+    fn plan_nodes(&mut self, entry: &Entry, slots: &Slots, pass: &mut Pass) {
         let (island, planned_from) = (self.islands[entry.partition], self.plan.time_of(slots.start));
-        self.plan.promise(self.forecaster.chosen(), slots, pass.rank);
+        self.plan.promise(pass.nodes.iter().copied(), slots, pass.rank);
         self.trails.note_plan(island, planned_from);
         if let Some(hopefuls) = &mut pass.hopefuls {
-            hopefuls.strike(island, self.forecaster.chosen(), planned_from - self.now);
+            hopefuls.strike(island, pass.nodes.iter().copied(), planned_from - self.now);
         }
         self.count_plan(entry, pass);
     }

@@ -76,7 +76,6 @@ impl Trails {
         Self { places, trails, present: 0, in_doubt, plan_count: 0, earliest_plans }
     }
 
-    /// A start changes the running jobs, and with them every forecast.
     pub fn forget(&mut self) {
         self.places.clear();
         self.earliest_plans.iter_mut().for_each(Vec::clear);
