@@ -116,8 +116,8 @@ impl Batches<'_> {
             (all.partition_point(|lease| lease.turn <= self.after), all.partition_point(|lease| lease.turn < wanted));
         let (earlier, rest) = all[first_open..].split_at(first_wanted.saturating_sub(first_open));
         let next_released = |from: usize| {
-            let in_reach = rest[from..].iter().take_while(|lease| lease.turn <= self.up_to);
-            in_reach.into_iter().find(|lease| is_released(lease))
+            let mut in_reach = rest[from..].iter().take_while(|lease| lease.turn <= self.up_to);
+            in_reach.find(|lease| is_released(lease))
         };
         let window_end = match earlier.iter().rposition(is_released) {
             None => self.origin(next_released(0)?) + FIRST_WINDOW,

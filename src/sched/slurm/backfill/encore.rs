@@ -170,9 +170,7 @@ impl Encores {
         if outcome.planned.is_some() {
             chosen.for_each(|node| script.nodes.push(node));
         }
-        while let Some(batch) = batches.pop() {
-            script.batches.push(batch);
-        }
+        script.batches.append(batches);
         script.acts.push(Act { cue, outcome, nodes_end: script.nodes.len(), batches_end: script.batches.len() });
         script.place = Some(place + 1);
     }
