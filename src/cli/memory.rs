@@ -1,7 +1,9 @@
 //! What happens at the end of memory: a refusal in gresim's words, and no abort.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+use std::alloc::{GlobalAlloc, Layout};
 use std::io::Write;
+
+use mimalloc::MiMalloc;
 
 use crate::formats::last_opened;
 use crate::model::Trace;
@@ -10,7 +12,7 @@ use crate::model::Trace;
 const BYTES_AT_REST: u64 = 384 << 20;
 const BYTES_PER_JOB: u64 = 640;
 
-/// The system's allocator, but for what it does when that has nothing left.
+/// mimalloc, whose huge pages spare a short run most of its page faults, but for what it does when nothing is left.
 pub struct Refusing;
 
 fn or_refuse(block: *mut u8) -> *mut u8 {
@@ -28,22 +30,22 @@ fn or_refuse(block: *mut u8) -> *mut u8 {
     block
 }
 
-// SAFETY: every call goes to the system's allocator unchanged, and nothing here allocates or unwinds.
+// SAFETY: every call goes to mimalloc unchanged, and nothing here allocates or unwinds.
 unsafe impl GlobalAlloc for Refusing {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        or_refuse(unsafe { System.alloc(layout) })
+        or_refuse(unsafe { MiMalloc.alloc(layout) })
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        or_refuse(unsafe { System.alloc_zeroed(layout) })
+        or_refuse(unsafe { MiMalloc.alloc_zeroed(layout) })
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        or_refuse(unsafe { System.realloc(block, layout, size) })
+        or_refuse(unsafe { MiMalloc.realloc(block, layout, size) })
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        unsafe { System.dealloc(block, layout) }
+        unsafe { MiMalloc.dealloc(block, layout) }
     }
 }
 

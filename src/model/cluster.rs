@@ -139,6 +139,25 @@ impl DeviceLayout {
 impl Node {
     pub const MOST_SOCKETS: u32 = 64;
 
+    /// In service, with one thread to a core and no device.
+    pub fn plain(socket_cores: Vec<u32>, memory: MiB) -> Self {
+        Self {
+            name: String::new(),
+            socket_cores,
+            cpus_per_core: 1,
+            memory,
+            weight: 1,
+            features: Vec::new(),
+            in_service: true,
+            devices: Vec::new(),
+            sharing: None,
+            counted: Vec::new(),
+            layout: DeviceLayout::default(),
+            layouts: None,
+            network_gbps: None,
+        }
+    }
+
     pub fn cpus(&self) -> u32 {
         self.socket_cores.iter().sum::<u32>() * self.cpus_per_core
     }

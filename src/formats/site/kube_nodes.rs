@@ -18,21 +18,10 @@ pub(super) fn add(objects: &[Setting], hardware: &mut Hardware, notes: &mut Note
         let no_cpu = || {
             object.problem("this Node gives no cpu", "add status.allocatable, as `kubectl get nodes -o yaml` prints it")
         };
-        let mut node = Node {
-            name: object.key.clone(),
-            socket_cores: vec![(amount_of(&allocatable, CPU).ok_or_else(no_cpu)? / MILLI).clamp(1, MOST_CPUS) as u32],
-            cpus_per_core: 1,
-            memory: MiB((amount_of(&allocatable, MEMORY).unwrap_or(LARGEST_AMOUNT) / BYTES_PER_MIB) as u64),
-            weight: 1,
-            features: Vec::new(),
-            in_service: !fields.parse("unschedulable", boolean)?.unwrap_or(false),
-            devices: Vec::new(),
-            sharing: None,
-            counted: Vec::new(),
-            layout: DeviceLayout::default(),
-            layouts: None,
-            network_gbps: None,
-        };
+        let cpus = (amount_of(&allocatable, CPU).ok_or_else(no_cpu)? / MILLI).clamp(1, MOST_CPUS) as u32;
+        let memory = MiB((amount_of(&allocatable, MEMORY).unwrap_or(LARGEST_AMOUNT) / BYTES_PER_MIB) as u64);
+        let in_service = !fields.parse("unschedulable", boolean)?.unwrap_or(false);
+        let mut node = Node { name: object.key.clone(), in_service, ..Node::plain(vec![cpus], memory) };
         fields.finish()?;
         for (name, count) in allocatable.iter().filter(|(name, count)| is_gpu_resource(name) && *count > 0) {
             let (device, copies) = device(name, *count, &labels, hardware);

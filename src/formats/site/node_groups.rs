@@ -36,20 +36,13 @@ pub(super) fn add(groups: &[Setting], monday: SimTime, hardware: &mut Hardware, 
                 Err(Fault::new(format!("{cores} cores do not divide over {sockets} sockets"), "give the node's total"))
             }
         })?;
+        let memory = fields.require("memory", "\"512G\"", values::memory)?;
         let mut node = Node {
-            name: String::new(),
-            socket_cores: vec![cores / sockets; sockets as usize],
             cpus_per_core: fields.parse("threads_per_core", |text| count(text, 1..=8))?.unwrap_or(1),
-            memory: fields.require("memory", "\"512G\"", values::memory)?,
             weight: fields.parse("weight", |text| count(text, 0..=u32::MAX))?.unwrap_or(1),
             features: fields.parse("features", values::names)?.unwrap_or_default(),
-            in_service: true,
-            devices: Vec::new(),
-            sharing: None,
-            counted: Vec::new(),
-            layout: DeviceLayout::default(),
-            layouts: None,
             network_gbps: fields.parse("network_gbps", network)?,
+            ..Node::plain(vec![cores / sockets; sockets as usize], memory)
         };
         let layouts = Equipment { node: &mut node, bridges: Vec::new(), hardware, notes }.fit(&mut fields, monday)?;
         node.layouts = Some(Arc::new(layouts));

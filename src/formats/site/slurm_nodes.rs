@@ -5,7 +5,7 @@ use super::{Hardware, keys};
 use crate::formats::settings::Fields;
 use crate::formats::values::{self, slurm_integer, word};
 use crate::formats::{Fault, Loaded, Notes, Parsed, hostlist};
-use crate::model::{DeviceLayout, MiB, Node};
+use crate::model::{MiB, Node};
 
 const MOST_CPUS: u32 = 1 << 24;
 
@@ -69,21 +69,15 @@ fn node(fields: &mut Fields) -> Loaded<(Node, u32)> {
             .problem("every core is set aside for the system", "lower CoreSpecCount or shorten CpuSpecList"));
     }
     let memory = fields.parse("RealMemory", slurm_integer)?.unwrap_or(1);
+    let memory = MiB(memory.saturating_sub(fields.parse("MemSpecLimit", slurm_integer)?.unwrap_or(0)).into());
+    // Slurm sets cores aside in turn from the last socket backwards.
+    let socket_cores = (0..sockets).map(|socket| cores - (set_aside + socket) / sockets).collect();
     let node = Node {
-        name: String::new(),
-        // Slurm sets cores aside in turn from the last socket backwards.
-        socket_cores: (0..sockets).map(|socket| cores - (set_aside + socket) / sockets).collect(),
         cpus_per_core,
-        memory: MiB(memory.saturating_sub(fields.parse("MemSpecLimit", slurm_integer)?.unwrap_or(0)).into()),
         weight: fields.parse("Weight", slurm_integer)?.unwrap_or(1),
         features: fields.parse_any(&["Features", "Feature"], values::names)?.unwrap_or_default(),
         in_service: fields.parse("State", is_in_service)?.unwrap_or(true),
-        devices: Vec::new(),
-        sharing: None,
-        counted: Vec::new(),
-        layout: DeviceLayout::default(),
-        layouts: None,
-        network_gbps: None,
+        ..Node::plain(socket_cores, memory)
     };
     Ok((node, cores))
 }

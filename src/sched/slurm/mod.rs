@@ -1,6 +1,7 @@
 //! Slurm's controller: admission, the queue, two schedulers on their own timers, priority, limits and preemption.
 
 mod backfill;
+mod batches;
 mod causes;
 mod claims;
 mod conditions;
@@ -33,7 +34,7 @@ mod timers;
 mod turns;
 mod watch;
 
-use self::backfill::Trails;
+use self::backfill::{Encores, Trails};
 use self::conditions::Conditions;
 use self::fair_share::FairShare;
 use self::forecast::Forecaster;
@@ -68,6 +69,8 @@ pub struct Slurm<'a> {
     priorities: Priorities<'a>,
     /// Whether the queue has yet to get the priorities of the last tick.
     priorities_are_old: bool,
+    /// Whether a priority or a fair-share factor is ever compared with a set value.
+    has_priority_thresholds: bool,
     fair_share: FairShare<'a>,
     limits: Limits<'a>,
     occupancy: Occupancy,
@@ -76,6 +79,7 @@ pub struct Slurm<'a> {
     forecaster: Forecaster<'a>,
     plan: Plan,
     trails: Trails,
+    encores: Encores,
     /// Partitions that share nodes, even through others, have the same island.
     islands: IdVec<PartitionId, PartitionId>,
     /// Pending and running jobs, for MaxJobCount.
@@ -99,14 +103,17 @@ impl<'a> Slurm<'a> {
             queue: Queue::new(site, mode.reference),
             priorities: Priorities::new(site),
             priorities_are_old: false,
+            has_priority_thresholds: site.policy.backfill.min_priority_to_reserve > 0
+                || site.accounts.qos.iter().any(|qos| qos.min_priority_to_reserve > 0 || qos.usage_threshold.is_some()),
             fair_share: FairShare::new(site, clock),
             limits: Limits::new(site),
             occupancy: Occupancy::new(&site.cluster, clock.start),
             readiness: Readiness::default(),
             placer: Placer::new(&site.cluster),
             forecaster: Forecaster::new(site, clock),
-            plan: Plan::new(site, clock),
-            trails: Trails::default(),
+            plan: Plan::new(site, clock, mode.reference),
+            trails: Trails::new(site),
+            encores: Encores::new(site),
             islands: site.islands(),
             job_count: 0,
             reasons: mode.reasons.then(|| Reasons::new(&site.cluster)),
@@ -158,7 +165,7 @@ impl<'a> Slurm<'a> {
         self.stop_jobs_over_budget();
         self.timers.is_stuck &= !self.limits.counts_minutes;
         if !self.queue.is_empty() {
-            self.timers.note_change(self.now);
+            self.timers.note_tick(self.now, !self.only_order_matters());
             self.priorities_are_old = true;
             let settings = &self.site.policy.priority;
             let has_memory = settings.flags.increase_only || settings.formula != FairShareFormula::FairTree;
@@ -173,8 +180,16 @@ impl<'a> Slurm<'a> {
     fn update_priorities(&mut self) {
         if std::mem::take(&mut self.priorities_are_old) {
             let (priorities, fair_share) = (&self.priorities, &mut self.fair_share);
-            self.queue.reprioritise(|entry| priorities.at_tick(fair_share.last_tick(), entry, fair_share));
+            if self.queue.reprioritise(|entry| priorities.at_tick(fair_share.last_tick(), entry, fair_share)) {
+                self.timers.note_new_order();
+            }
         }
+    }
+
+    /// **Same order.** Whether a tick can change a main pass only through the order of the queue. If so, one that
+    /// leaves the order as it was leaves the queue quiet.
+    fn only_order_matters(&self) -> bool {
+        !self.has_priority_thresholds && !self.limits.counts_minutes
     }
 
     fn node_changed(&mut self, node: NodeId, outage: Option<OutageKind>) {
@@ -205,7 +220,9 @@ impl<'a> Slurm<'a> {
         !self.reference
             && (self.queue.is_empty()
                 || self.timers.is_stuck
-                || (self.timers.is_unchanged_since_full_pass(self.now) && !self.time_matters()))
+                || (self.timers.is_unchanged_since_full_pass(self.now)
+                    && !self.priorities_are_old
+                    && !self.time_matters()))
     }
 }
 

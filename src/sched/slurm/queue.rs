@@ -1,6 +1,7 @@
 //! Runnable jobs in the order in which both schedulers take them.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
@@ -24,6 +25,8 @@ pub struct Entry {
     pub terms: Terms,
     /// Its job is no array task and has no other entry, so nothing else in a pass can start or throttle it.
     pub is_lone: bool,
+    /// It is lone, and no limit or threshold can keep backfill from looking for its nodes.
+    pub is_always_tried: bool,
     /// The limit that backfill plans with: `--time-min` if there is one.
     pub backfill_limit: Seconds,
     /// The inputs of priority, kept here so that a tick need not visit the records.
@@ -62,6 +65,7 @@ impl Entry {
             arrival: (record.submit, record.job, choice as u16),
             record: id,
             is_lone: record.array.is_none() && record.choices.len() == 1,
+            is_always_tried: false,
             partition,
             qos: record.qos,
             terms,
@@ -117,8 +121,8 @@ impl Queue {
     }
 
     /// For each place below [`Self::len`], another entry.
-    pub fn in_any_order(&self, place: usize) -> Entry {
-        *self.front.get(place).unwrap_or_else(|| &self.back[place - self.front.len()])
+    pub fn in_any_order(&self, place: usize) -> &Entry {
+        self.front.get(place).unwrap_or_else(|| &self.back[place - self.front.len()])
     }
 
     /// How many entries each partition has.
@@ -145,6 +149,19 @@ impl Queue {
     /// The sorted front as it stands, in two parts.
     pub fn front(&self) -> impl Iterator<Item = &[Entry]> {
         <[_; 2]>::from(self.front.as_slices()).into_iter()
+    }
+
+    /// The first entry of the sorted front among `ranks` that passes the test, with its rank.
+    #[inline]
+    pub fn find(&self, ranks: Range<usize>, test: impl Fn(&Entry) -> bool) -> Option<(usize, Entry)> {
+        let end = ranks.end.min(self.front.len());
+        let rank = ranks.start + self.front.range(ranks.start.min(end)..end).position(test)?;
+        Some((rank, self.front[rank]))
+    }
+
+    /// How many entries are in order.
+    pub fn sorted_len(&self) -> usize {
+        self.front.len()
     }
 
     /// The shapes that some entry has, in no particular order.
@@ -226,30 +243,30 @@ impl Queue {
         Some(entry)
     }
 
-    pub fn reprioritise(&mut self, mut priority_of: impl FnMut(&Entry) -> u32) {
-        // The jobs of a batch are neighbours, and have one priority.
-        let mut last: Option<(Entry, u32)> = None;
-        let mut update = |entry: &mut Entry| {
-            let inputs = |entry: &Entry| (entry.standing, entry.association, entry.accrues_from, entry.steady_priority);
-            let priority = match &last {
-                Some((other, priority)) if inputs(other) == inputs(entry) => *priority,
-                _ => last.insert((*entry, priority_of(entry))).1,
-            };
-            entry.standing = entry.with_priority(priority).standing;
-        };
-        self.front.iter_mut().for_each(&mut update);
-        self.front.make_contiguous().sort_by_key(Entry::key);
-        self.needs_promotion = self.preempts.is_some();
-        let Some(last) = self.front.back().map(Entry::key).filter(|_| !self.back.is_empty()) else {
-            return self.back.iter_mut().for_each(update);
-        };
-        let mut best_at_back = last;
+    /// Tells whether the order may have changed.
+    #[inline]
+    pub fn reprioritise(&mut self, mut priority_of: impl FnMut(&Entry) -> u32) -> bool {
+        let mut update = |entry: &mut Entry| entry.standing = entry.with_priority(priority_of(entry)).standing;
+        let mut best_at_back = (u64::MAX, (SimTime::NEVER, JobId::at(0), 0));
         for entry in &mut self.back {
             update(entry);
-            best_at_back = best_at_back.min(entry.key());
+            if entry.standing <= best_at_back.0 {
+                best_at_back = best_at_back.min(entry.key());
+            }
+        }
+        let front = self.front.make_contiguous();
+        front.iter_mut().for_each(update);
+        let is_in_order = front.is_sorted_by_key(Entry::key);
+        if !is_in_order {
+            front.sort_by_key(Entry::key);
+        }
+        self.needs_promotion = self.preempts.is_some();
+        if self.back.is_empty() {
+            return !is_in_order;
         }
         let still_ahead = self.front.partition_point(|entry| entry.key() <= best_at_back);
         self.front.split_off(still_ahead).into_iter().for_each(|entry| self.push_back(entry));
+        true
     }
 
     /// An entry goes ahead of the first that it could preempt, whatever their priorities.

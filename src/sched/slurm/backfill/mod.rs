@@ -1,11 +1,13 @@
 //! The backfill scheduler: conservative, over whole nodes, and from scratch in every pass (sched_config.html).
 
+mod encore;
 mod put_off;
 mod search;
 mod trail;
 
 use rustc_hash::FxHashMap;
 
+pub use self::encore::Encores;
 use self::put_off::PutOff;
 use self::search::Likeness;
 pub use self::trail::Trails;
@@ -13,9 +15,10 @@ use super::Slurm;
 use super::hopefuls::Hopefuls;
 use super::limits::Verdict;
 use super::queue::Entry;
+use super::reach::Reach;
 use super::record::RecordId;
 use crate::alloc::Tenancy;
-use crate::model::{AssociationId, PartitionId, UserId};
+use crate::model::{AssociationId, NodeId, PartitionId, UserId};
 
 /// What a `bf_max_job_*` cap, or the like, counts.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -32,6 +35,7 @@ enum Capped {
 struct Pass {
     /// `None` if every entry is to be tried.
     hopefuls: Option<Hopefuls>,
+    reach: Reach,
     put_off: PutOff,
     /// Of the entry being tried.
     rank: usize,
@@ -41,6 +45,15 @@ struct Pass {
     tested: u32,
     started: u32,
     counts: FxHashMap<Capped, u32>,
+    /// A buffer for the nodes of a plan.
+    nodes: Vec<NodeId>,
+}
+
+impl Pass {
+    fn count_test(&mut self, counts: bool) {
+        self.tested += u32::from(counts);
+        self.reach.note_test(self.rank, counts);
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,42 +69,68 @@ enum Tried {
 impl Slurm<'_> {
     pub(super) fn backfill(&mut self) {
         if self.reference {
-            self.run_pass(Pass::default());
+            self.begin_plan();
+            self.run_pass(&mut Pass::default());
         } else if !self.queue.is_empty() && !self.timers.is_stuck {
             self.update_priorities();
-            let hopefuls = self.hopefuls();
-            if hopefuls.any_from(0) {
-                self.run_pass(Pass { hopefuls: Some(hopefuls), ..Pass::default() });
+            if let Some(mut hopefuls) = self.hopefuls() {
+                self.begin_plan();
+                if self.any_hopeful(&mut hopefuls, 0..usize::MAX) {
+                    self.begin_encores();
+                    let reach = self.reach();
+                    self.run_pass(&mut Pass { hopefuls: Some(hopefuls), reach, ..Pass::default() });
+                }
             }
         }
         self.settle_records();
     }
 
-    fn run_pass(&mut self, mut pass: Pass) {
+    fn begin_plan(&mut self) {
+        self.plan.begin(self.now);
+        self.trails.forget();
+        if self.site.policy.backfill.plan_running_jobs {
+            self.plan_exclusive_runs();
+        }
+    }
+
+    fn begin_encores(&mut self) {
+        let (settings, occupancy) = (&self.site.policy.backfill, &self.occupancy);
+        // When an overdue or ending job will be gone depends on the present second.
+        let is_timeless = occupancy.by_turn.first().is_none_or(|first| occupancy.due_at(first.turn) > self.now)
+            && !occupancy.completing.has_at_least(1);
+        let is_plain = self.are_searches_alike() && settings.linear_window.is_none() && !settings.plan_running_jobs;
+        let is_long = self.queue.len() > settings.max_tests as usize;
+        self.encores.begin((is_long && is_timeless && is_plain).then(|| self.plan.span()), occupancy);
+    }
+
+    /// A job that starts, or is hidden or shown, can change any forecast.
+    fn note_running_jobs(&mut self) {
+        self.trails.forget();
+        self.encores.note_running_jobs(&self.occupancy);
+    }
+
+    fn run_pass(&mut self, pass: &mut Pass) {
         let settings = self.site.policy.backfill;
         // Caps count across islands.
         let skips_islands = !settings.has_caps() && !settings.one_plan_per_job && !settings.plan_running_jobs;
-        self.plan.begin(self.now);
-        self.trails.forget();
-        if settings.plan_running_jobs {
-            self.plan_exclusive_runs();
-        }
+        let mut is_putting_off = false;
         for rank in 0.. {
             let Some(partition) = self.queue.get(rank).map(|entry| entry.partition) else { return };
-            if let Some(hopefuls) = &mut pass.hopefuls {
-                if pass.started == 0 && rank == settings.max_tests as usize / 2 {
-                    self.strike_out_of_reach(hopefuls);
-                }
-                if !hopefuls.any_from(rank) {
+            let ahead = rank..pass.reach.end();
+            if let Some(hopefuls) = &mut pass.hopefuls
+                && !self.any_hopeful_on(hopefuls, self.islands[partition], &ahead)
+            {
+                // Only trying an entry can strike the hopeful that was found for the last one put off.
+                if ahead.is_empty() || !(is_putting_off || self.any_hopeful(hopefuls, ahead)) {
                     return;
-                }
-                if skips_islands && !hopefuls.any_on(self.islands[partition], rank) {
+                } else if skips_islands {
                     pass.put_off.recent.push(rank);
+                    is_putting_off = true;
                     continue;
                 }
             }
-            pass.rank = rank;
-            if self.queue.get(rank).is_none_or(|entry| self.try_tasks(&entry, None, &mut pass).is_some()) {
+            (pass.rank, is_putting_off) = (rank, false);
+            if self.queue.get(rank).is_none_or(|entry| self.try_tasks(&entry, None, pass).is_some()) {
                 return;
             }
         }
@@ -114,8 +153,8 @@ impl Slurm<'_> {
                 Tried::Started => {
                     pass.started += 1;
                     pass.put_off.starts.push((pass.rank, job));
-                    self.trails.forget();
-                    pass.hopefuls.iter_mut().for_each(|hopefuls| self.strike_after_start(hopefuls));
+                    self.note_running_jobs();
+                    pass.hopefuls.iter_mut().for_each(Hopefuls::note_start);
                 }
                 Tried::Planned => plans += 1,
                 Tried::Passed => break,

@@ -1,14 +1,39 @@
 //! Fair Tree (fair_tree.html): users are ranked by a walk of the tree, best-served siblings last.
 
+use std::cmp::Ordering;
+
 use super::{PerAssociation, ShareTree};
 use crate::model::{Accounts, AssociationId};
 
+#[derive(Clone, Copy)]
+struct Sibling {
+    id: AssociationId,
+    is_user: bool,
+    shares: Option<u32>,
+    fraction: f64,
+    level_factor: f64,
+}
+
+impl Sibling {
+    /// A higher level factor goes first, then a user before an account.
+    #[inline]
+    fn order(&self, other: &Self) -> Ordering {
+        let by_kind = || other.is_user.cmp(&self.is_user).then(self.id.cmp(&other.id));
+        other.level_factor.total_cmp(&self.level_factor).then_with(by_kind)
+    }
+}
+
 pub(super) struct Ranking {
     /// Siblings in their last order, which is nearly the next.
-    order: PerAssociation<Vec<AssociationId>>,
-    is_user: PerAssociation<bool>,
+    order: PerAssociation<Vec<Sibling>>,
     usage: PerAssociation<f64>,
-    level_factor: PerAssociation<f64>,
+    /// Whether it is an account with children, all of them users.
+    has_only_users: PerAssociation<bool>,
+    /// For such an account whose users are not ranked yet, where the walk stood.
+    put_off: PerAssociation<Option<Standing>>,
+    /// The account whose last user is the last so far, if it was put off.
+    last_put_off: Option<AssociationId>,
+    factors: PerAssociation<f64>,
     /// The factor of each rank.
     factor_of: Vec<f64>,
     users: u32,
@@ -16,57 +41,94 @@ pub(super) struct Ranking {
     next_rank: u32,
 }
 
+#[derive(Clone, Copy)]
+struct Standing {
+    rank: u32,
+    next_rank: u32,
+    is_tied: bool,
+}
+
 impl Ranking {
     pub fn new(tree: &ShareTree) -> Self {
-        let is_user = tree.accounts.associations.map(|association| association.user.is_some());
-        let users = is_user.iter().filter(|&&is_user| is_user).count() as u32;
+        let all = &tree.accounts.associations;
+        let users = all.iter().filter(|association| association.user.is_some()).count() as u32;
+        let sibling = |&id: &AssociationId| Sibling {
+            id,
+            is_user: all[id].user.is_some(),
+            shares: all[id].shares,
+            fraction: tree.fraction[id],
+            level_factor: 0.0,
+        };
         Self {
-            order: tree.children.clone(),
-            usage: is_user.map(|_| 0.0),
-            level_factor: is_user.map(|_| 0.0),
+            order: tree.children.map(|children| children.iter().map(sibling).collect()),
+            usage: all.map(|_| 0.0),
+            has_only_users: tree.children.map(|own| !own.is_empty() && own.iter().all(|&id| all[id].user.is_some())),
+            put_off: all.map(|_| None),
+            last_put_off: None,
+            factors: all.map(|_| 0.0),
             factor_of: (0..=users).map(|rank| f64::from(rank) / f64::from(users)).collect(),
             users,
             rank: 0,
             next_rank: 0,
-            is_user,
         }
     }
 
-    pub fn rank(&mut self, tree: &ShareTree, user_usage: &PerAssociation<f64>, factors: &mut PerAssociation<f64>) {
+    pub fn rank(&mut self, tree: &ShareTree, user_usage: &PerAssociation<f64>) {
         self.usage.copy_from_slice(user_usage);
         tree.sum_up(&mut self.usage);
-        (self.rank, self.next_rank) = (self.users, self.users);
-        self.walk(tree, Accounts::root(), false, factors);
+        (self.rank, self.next_rank, self.last_put_off) = (self.users, self.users, None);
+        self.walk(Accounts::root(), false);
+    }
+
+    #[inline]
+    pub fn factor(&mut self, tree: &ShareTree, user: AssociationId) -> f64 {
+        if let Some(account) = tree.parent[user].filter(|&account| self.put_off[account].is_some()) {
+            self.catch_up(account);
+        }
+        self.factors[user]
+    }
+
+    /// Ranks the users of an account, if they were put off.
+    fn catch_up(&mut self, account: AssociationId) {
+        if let Some(Standing { rank, next_rank, is_tied }) = self.put_off[account].take() {
+            (self.rank, self.next_rank, self.last_put_off) = (rank, next_rank, None);
+            self.walk(account, is_tied);
+        }
     }
 
     /// The manual says that the children of tied accounts are merged. Slurm walks them in turn, and passes the tie on
     /// to the first child.
-    fn walk(&mut self, tree: &ShareTree, account: AssociationId, mut tied: bool, factors: &mut PerAssociation<f64>) {
-        let mut siblings = std::mem::take(&mut self.order[account]);
-        for &id in &siblings {
-            self.level_factor[id] = match tree.accounts.associations[id].shares {
+    fn walk(&mut self, account: AssociationId, is_tied: bool) {
+        let (mut siblings, total) = (std::mem::take(&mut self.order[account]), self.usage[account]);
+        for sibling in &mut siblings {
+            let usage = self.usage[sibling.id];
+            sibling.level_factor = match sibling.shares {
                 Some(0) => 0.0,
-                Some(_) if self.usage[id] > 0.0 => tree.fraction[id] / (self.usage[id] / self.usage[account]),
+                Some(_) if usage > 0.0 => sibling.fraction / (usage / total),
                 _ => f64::INFINITY,
             };
         }
-        let level = &self.level_factor;
-        let order = |&a: &AssociationId, &b: &AssociationId| {
-            level[b].total_cmp(&level[a]).then_with(|| self.is_user[b].cmp(&self.is_user[a]).then(a.cmp(&b)))
-        };
-        if !siblings.is_sorted_by(|a, b| order(a, b).is_le()) {
-            siblings.sort_by(order);
+        if !siblings.is_sorted_by(|a, b| a.order(b).is_le()) {
+            siblings.sort_by(Sibling::order);
         }
-        for (position, &id) in siblings.iter().enumerate() {
-            if position > 0 {
-                tied = self.level_factor[id] == self.level_factor[siblings[position - 1]];
+        let mut last_factor = None;
+        for sibling in &siblings {
+            let is_tied =
+                last_factor.replace(sibling.level_factor).map_or(is_tied, |last| last == sibling.level_factor);
+            if let Some(before) = self.last_put_off.filter(|_| is_tied) {
+                self.catch_up(before);
             }
-            if self.is_user[id] {
-                self.rank = if tied { self.rank } else { self.next_rank };
-                factors[id] = self.factor_of[self.rank as usize];
-                self.next_rank -= 1;
+            if sibling.is_user {
+                self.rank = if is_tied { self.rank } else { self.next_rank };
+                self.factors[sibling.id] = self.factor_of[self.rank as usize];
+                (self.next_rank, self.last_put_off) = (self.next_rank - 1, None);
+            } else if self.has_only_users[sibling.id] {
+                // The order of its users matters to others only through a tie with the last.
+                self.put_off[sibling.id] = Some(Standing { rank: self.rank, next_rank: self.next_rank, is_tied });
+                self.next_rank -= self.order[sibling.id].len() as u32;
+                self.last_put_off = Some(sibling.id);
             } else {
-                self.walk(tree, id, tied, factors);
+                self.walk(sibling.id, is_tied);
             }
         }
         self.order[account] = siblings;

@@ -3,6 +3,8 @@
 mod classic;
 mod fair_tree;
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use super::occupancy::Run;
@@ -26,6 +28,8 @@ struct ShareTree<'a> {
     children: PerAssociation<Vec<AssociationId>>,
     /// Its shares over those of itself and its siblings.
     fraction: PerAssociation<f64>,
+    /// Each run of neighbours with one true parent, the last first.
+    broods: Vec<(AssociationId, Range<usize>)>,
 }
 
 impl<'a> ShareTree<'a> {
@@ -45,13 +49,18 @@ impl<'a> ShareTree<'a> {
             (_, None) => 1.0,
             _ => 0.0,
         };
-        Self { accounts, fraction: all.ids().map(fraction).collect(), parent, children }
+        let (mut broods, mut end) = (Vec::new(), all.len());
+        for brood in all.chunk_by(|a, b| a.parent == b.parent).rev() {
+            broods.extend(brood[0].parent.map(|parent| (parent, end - brood.len()..end)));
+            end -= brood.len();
+        }
+        Self { accounts, fraction: all.ids().map(fraction).collect(), parent, children, broods }
     }
 
     /// Each association's usage with that of all below it.
     fn sum_up(&self, usage: &mut PerAssociation<f64>) {
-        for (id, association) in self.accounts.associations.entries().rev() {
-            association.parent.inspect(|&parent| usage[parent] += usage[id]);
+        for (parent, brood) in &self.broods {
+            usage[*parent] = (**usage)[brood.clone()].iter().rfold(usage[*parent], |sum, own| sum + own);
         }
     }
 }
@@ -99,7 +108,6 @@ pub struct FairShare<'a> {
     /// [`Decay::over`] one period.
     kept_each_period: f64,
     started_since_tick: FxHashMap<JobId, (AssociationId, u128, SimTime)>,
-    factors: PerAssociation<f64>,
     ranking: fair_tree::Ranking,
     ranked: bool,
     classic: classic::Classic,
@@ -125,8 +133,7 @@ impl<'a> FairShare<'a> {
             ranked: false,
             classic: classic::Classic::new(&tree, settings),
             usage: zeros.clone(),
-            ended: zeros.clone(),
-            factors: zeros,
+            ended: zeros,
             tree,
         }
     }
@@ -221,18 +228,23 @@ impl<'a> FairShare<'a> {
         usage
     }
 
-    /// **Ranks on demand.** Fair Tree depends only on usage at the last tick, so it is run when a factor is first needed.
+    /// **Ranks on demand.** Fair Tree depends only on usage at the last tick, so it is run when a factor is first needed,
+    /// and an account's users are put in order when one of theirs is.
+    #[inline(always)]
     pub fn factor(&mut self, user: AssociationId) -> f64 {
+        if self.ranked { self.ranking.factor(&self.tree, user) } else { self.factor_while_unranked(user) }
+    }
+
+    fn factor_while_unranked(&mut self, user: AssociationId) -> f64 {
         if self.settings.formula != FairShareFormula::FairTree {
             return self.classic.remembered(user).unwrap_or_else(|| {
                 let factor = self.classic_factor(user);
                 self.classic.remember(user, factor)
             });
         }
-        if !std::mem::replace(&mut self.ranked, true) {
-            self.ranking.rank(&self.tree, &self.usage, &mut self.factors);
-        }
-        self.factors[user]
+        self.ranked = true;
+        self.ranking.rank(&self.tree, &self.usage);
+        self.ranking.factor(&self.tree, user)
     }
 
     /// Slurm's tick goes through the jobs by id, charging those that run and fixing the classic factor of those that
