@@ -1,6 +1,9 @@
 //! The tables of a run's folder. docs/outputs.md describes their columns.
 
+use std::borrow::Cow;
 use std::io;
+
+use smallvec::SmallVec;
 
 use super::sheet::{Cell, Sheet};
 use crate::model::{Admission, Admitted, Cluster, Failure, Holding, IdVec, JobId, Kueue, Run, SchedulerKind, SimTime};
@@ -126,10 +129,11 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
     Ok(())
 }
 
-fn flavors_of(objects: &Kueue, admission: &Admission) -> String {
-    let mut names: Vec<_> = admission.claims.iter().map(|&(pair, _)| objects.flavor_of(pair).name.as_str()).collect();
+fn flavors_of<'a>(objects: &'a Kueue, admission: &Admission) -> Cow<'a, str> {
+    let mut names: SmallVec<[_; 4]> =
+        admission.claims.iter().map(|&(pair, _)| objects.flavor_of(pair).name.as_str()).collect();
     names.dedup();
-    names.join(",")
+    if let [only] = names[..] { only.into() } else { names.join(",").into() }
 }
 
 /// A row for each time that a job held quota, in the order in which they gave it back.

@@ -53,6 +53,33 @@ fn the_shortcuts_change_no_result_when_the_queue_outgrows_its_sorted_front() {
     });
 }
 
+/// With a queue longer than `bf_max_job_test`, backfill repeats its last pass on the islands that have not changed.
+#[test]
+fn the_shortcuts_change_no_result_for_a_long_queue_over_several_islands() {
+    seeds(10).for_each(|seed| {
+        let mut dice = ChaCha8Rng::seed_from_u64(seed);
+        let mut one_of = |among: &[u32]| among[dice.random_range(0..among.len())];
+        let mut scenario = format!(
+            "PriorityWeightFairshare = 9000\nPriorityWeightAge = 900\npartition.DEFAULT = {{ DefCpuPerGPU = 1, DefMemPerCPU = 100 }}
+            SchedulerParameters = 'bf_max_job_test={},bf_interval={},bf_window={},bf_resolution={}'\n",
+            one_of(&[15, 40, 90]), one_of(&[10, 30]), one_of(&[30, 90, 200]), one_of(&[60, 300])
+        );
+        for island in 0..3 {
+            let nodes = format!("count = {}, cores = 8, memory = '8G', cards = [{{ model = 'l4', count = 4 }}]", one_of(&[2, 5, 9]));
+            scenario += &format!("nodes.p{island}n = {{ {nodes} }}\npartition.p{island}.Nodes = 'p{island}n'\n");
+        }
+        let mut jobs = String::new();
+        for batch in 0..90 {
+            let (user, island, gpus, limit) = (one_of(&[0, 1, 2, 3, 4]), one_of(&[0, 1, 2]), one_of(&[1, 1, 2, 3, 4]), one_of(&[3, 7, 20, 45]));
+            let options = format!("-p p{island} -N {} --gres=gpu:{gpus} -t {limit}", one_of(&[1, 1, 1, 2]));
+            for place in 0..one_of(&[1, 3, 6]) {
+                jobs += &format!("{} u{user} {} -J j{batch}-{place} {options}\n", batch * 10, limit * one_of(&[7, 25, 59, 65]));
+            }
+        }
+        assert_reference_agrees(&desk_with(&RandomSite { scenario, jobs }), "site.toml --trace jobs.txt --no-report", seed);
+    });
+}
+
 /// Batches of like jobs on alike nodes, with no reservation or preemption, are where backfill skips most.
 #[test]
 fn the_shortcuts_change_no_result_for_batches_on_many_alike_nodes() {

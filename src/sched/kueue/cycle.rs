@@ -44,7 +44,7 @@ impl<'a> Controller<'a> {
         while !self.is_admission_blocked() && searches_in_vain <= self.objects.flavors.len() {
             // **No hope.** Heads that can neither start nor evict do nothing but get parked, in whatever order.
             if !self.mode.reference && !self.find_hope(root, &mut hopeful) {
-                return self.books.queues_under[root].iter().for_each(|&queue| self.lines[queue].park_all());
+                return self.occupied[root].iter().for_each(|&queue| self.lines[queue].park_all());
             }
             let cycle = self.run_cycle(root, &mut resumes);
             if !cycle.has_moved_on && !cycle.has_advanced_a_search {
@@ -56,7 +56,7 @@ impl<'a> Controller<'a> {
 
     /// Looks first at the queue in place `hopeful`, and leaves there the one that it finds.
     fn find_hope(&self, root: HolderId, hopeful: &mut usize) -> bool {
-        let queues = &self.books.queues_under[root];
+        let queues = &self.occupied[root];
         let has_hope = |&place: &usize| {
             self.lines[queues[place]].in_reach().any(|front| {
                 let who = self.contender(queues[place], front);
@@ -81,9 +81,9 @@ impl<'a> Controller<'a> {
     }
 
     fn run_cycle(&mut self, root: HolderId, resumes: &mut Resumes) -> Cycle {
-        let queues = 0..self.books.queues_under[root].len();
+        let queues = 0..self.occupied[root].len();
         let mut entries: Vec<_> =
-            queues.filter_map(|place| self.nominate(self.books.queues_under[root][place], resumes)).collect();
+            queues.filter_map(|place| self.nominate(self.occupied[root][place], resumes)).collect();
         let mut cycle = Cycle::default();
         // A head that cannot fit has no claims, so it books nothing and its place is of no account.
         let goes_first = |entry: &mut Entry| {

@@ -118,6 +118,10 @@ impl Controller<'_> {
             Route::Queue(queue) => {
                 workload.stage = Stage::Pending;
                 self.lines[queue].push(workload.kind, workload.turn(job, kind.priority));
+                let occupied = &mut self.occupied[self.books.roots[queue]];
+                if let Err(place) = occupied.binary_search(&queue) {
+                    occupied.insert(place, queue);
+                }
                 self.stir(queue, false);
                 self.note_in_line(job);
             }

@@ -96,6 +96,8 @@ pub struct Controller<'a> {
     /// Jobs whose gates must be looked at.
     to_review: Vec<JobId>,
     lines: IdVec<HolderId, Line>,
+    /// For each root, in order, the queues under it that may have a pending workload.
+    occupied: IdVec<HolderId, Vec<HolderId>>,
     books: Books<'a>,
     /// The trees of cohorts in which something has changed, by root, with whether parked workloads are to return.
     stirred: BTreeMap<HolderId, bool>,
@@ -124,6 +126,7 @@ impl<'a> Controller<'a> {
             gates: Gates::default(),
             to_review: Vec::new(),
             lines: objects.holders.map(|own| Line::new(own.queue.as_ref().is_some_and(|rules| rules.is_strict))),
+            occupied: objects.holders.map(|_| Vec::new()),
             books: Books::new(objects, mode.reference),
             stirred: BTreeMap::new(),
             nodes: Nodes::new(site, objects, mode.reference),
@@ -163,7 +166,8 @@ impl<'a> Controller<'a> {
             } else if !self.is_admission_blocked()
                 && let Some((root, unparks)) = self.stirred.pop_first()
             {
-                let queues = self.books.queues_under[root].iter().filter(|_| unparks);
+                self.occupied[root].retain(|&queue| !self.lines[queue].fronts().is_empty());
+                let queues = self.occupied[root].iter().filter(|_| unparks);
                 queues.for_each(|&queue| self.lines[queue].unpark_all());
                 self.run_cycles(root);
                 if self.is_admission_blocked() {
