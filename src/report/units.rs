@@ -4,7 +4,7 @@ use crate::analysis::Estimate;
 use crate::formats::{Dates, Input};
 use crate::model::{Seconds, SimTime, Workload};
 
-const ABSENT: &str = "-";
+pub const ABSENT: &str = "-";
 
 pub fn thousands(number: u64) -> String {
     let digits = number.to_string();

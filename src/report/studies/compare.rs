@@ -8,7 +8,7 @@ use crate::report::charts::{self, Bars};
 use crate::report::findings::with_earlier_attempts;
 use crate::report::layout::Section;
 use crate::report::tables::{Table, account_label};
-use crate::report::units::{amount, duration, percent, share, some_of, wait};
+use crate::report::units::{ABSENT, amount, duration, percent, share, some_of, wait};
 use crate::study::bench::Scores;
 use crate::study::compare::Contender;
 
@@ -141,10 +141,10 @@ pub fn answer(input: &Input, all: &[Contender], runs: usize) -> Built<Answer> {
         if let Some([size, .., before, after]) =
             sizes.rows.last().map(Vec::as_slice).filter(|_| place > 0 && sizes.rows.len() > 1)
         {
-            findings.extend(
-                (before != after)
-                    .then(|| format!("{whose}For jobs with {size}, the worst wait goes from {before} to {after}.")),
-            );
+            findings.extend((before != after).then(|| match after == ABSENT {
+                true => format!("{whose}No job with {size} starts any more."),
+                false => format!("{whose}For jobs with {size}, the worst wait goes from {before} to {after}."),
+            }));
             sections.extend(Section::of_table("Waits by job size", format!("With {}.", own.label), sizes));
         }
         findings.extend((accounts.len() > 1).then(|| format!("{whose}{}", gainers_and_losers(&accounts))));
