@@ -163,8 +163,9 @@ pub fn assignment(text: &str) -> Result<String, &'static str> {
 
 pub fn use_threads(threads: Option<u16>) {
     if let Some(threads) = threads {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.into());
         // It fails only if the pool is running already, and the number of threads changes no result.
-        rayon::ThreadPoolBuilder::new().num_threads(threads.into()).build_global().ok();
+        if threads == 1 { pool.use_current_thread() } else { pool }.build_global().ok();
     }
 }
 

@@ -1,8 +1,8 @@
 //! Settings and a trace that are read once, and from which a study makes any number of variants.
 
-use sha2::{Digest, Sha256};
+use ring::digest::{SHA256, digest};
 
-use super::manifest::Manifest;
+use super::manifest::{Manifest, hex};
 use super::scenario::{assign, complete, gather, read_trace};
 use super::settings::Setting;
 use super::traces::TraceFile;
@@ -66,7 +66,6 @@ impl Base {
     /// It changes with any setting, any input file, and gresim's version.
     pub fn fingerprint(&self) -> String {
         let files = serde_json::to_string(&Manifest::new(0, &self.notes.files)).unwrap_or_default();
-        let hash = Sha256::new().chain_update(toml_settings::write(&self.tree)).chain_update(files).finalize();
-        hash.iter().take(12).map(|byte| format!("{byte:02x}")).collect()
+        hex(&digest(&SHA256, (toml_settings::write(&self.tree) + &files).as_bytes()).as_ref()[..12])
     }
 }

@@ -5,8 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::{Loaded, Origin, check_format};
 
@@ -36,7 +36,7 @@ struct InputFile {
 }
 
 /// Tells whether a file has been changed.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Mark {
     /// The command that wrote it.
     pub by: String,
@@ -50,8 +50,8 @@ impl Mark {
         Ok(Self { by: by.into(), bytes, sha256: (bytes <= LARGEST_HASHED).then(|| sha256(path)).transpose()? })
     }
 
-    pub fn fits(&self, path: &Path) -> bool {
-        Self::of(path, &self.by).is_ok_and(|now| now == *self)
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        (self.bytes, &self.sha256) == (other.bytes, &other.sha256)
     }
 }
 
@@ -117,9 +117,13 @@ pub fn is_same_file(one: &Path, other: &Path) -> bool {
 }
 
 fn sha256(path: &Path) -> io::Result<String> {
-    let (mut file, mut hash, mut block) = (File::open(path)?, Sha256::new(), vec![0; 1 << 16]);
+    let (mut file, mut hash, mut block) = (File::open(path)?, Context::new(&SHA256), vec![0; 1 << 16]);
     while let count @ 1.. = file.read(&mut block)? {
         hash.update(&block[..count]);
     }
-    Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(hex(hash.finish().as_ref()))
+}
+
+pub(super) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -1,9 +1,11 @@
 //! A folder of results. Earlier ones stay whole until every new file has been written.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Read, Write};
 use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 
 use tempfile::NamedTempFile;
 
@@ -17,6 +19,8 @@ pub struct RunFolder {
     command: &'static str,
     inputs: Vec<PathBuf>,
     earlier: Manifest,
+    /// Of the files that are there, by name, time of last change and size, so that each is hashed once.
+    found: RefCell<BTreeMap<(String, SystemTime, u64), Option<Mark>>>,
     staged: Vec<(&'static str, NamedTempFile)>,
 }
 
@@ -27,7 +31,8 @@ impl RunFolder {
             return Err(not_ours(path));
         }
         let earlier = Manifest::find(path)?.unwrap_or_default();
-        let folder = Self { path: path.into(), command, inputs: inputs.into(), earlier, staged: Vec::new() };
+        let (found, staged) = Default::default();
+        let folder = Self { path: path.into(), command, inputs: inputs.into(), earlier, found, staged };
         names.iter().chain(&[MANIFEST]).try_for_each(|name| folder.claim(name).map(drop))?;
         Ok(folder)
     }
@@ -36,9 +41,16 @@ impl RunFolder {
         self.inputs.iter().any(|input| is_same_file(input, &self.path.join(name)))
     }
 
+    fn present_mark(&self, name: &str) -> Option<Mark> {
+        let path = self.path.join(name);
+        let key = path.metadata().and_then(|own| Ok((name.into(), own.modified()?, own.len()))).ok()?;
+        self.found.borrow_mut().entry(key).or_insert_with(|| Mark::of(&path, self.command).ok()).clone()
+    }
+
     /// The mark that a file still fits.
     fn mark_of(&self, name: &str) -> Option<&Mark> {
-        self.earlier.marks.get(name)?.iter().find(|mark| mark.fits(&self.path.join(name)))
+        let (marks, present) = (self.earlier.marks.get(name)?, self.present_mark(name)?);
+        marks.iter().find(|mark| mark.has_content_of(&present))
     }
 
     fn claim(&self, name: &str) -> Loaded<PathBuf> {
@@ -118,8 +130,7 @@ impl RunFolder {
         // Until the last, a manifest that knows both sets stands in, so that a kill half-way leaves no file unclaimed.
         manifest.files.extend(stale.iter().cloned());
         for name in old.keys().filter(|name| new.contains_key(*name) || stale.contains(name)) {
-            let before = Mark::of(&self.path.join(name), self.command).ok();
-            manifest.marks.entry(name.clone()).or_default().extend(before);
+            manifest.marks.entry(name.clone()).or_default().extend(self.present_mark(name));
         }
         let first = self.stage_manifest(&manifest)?;
 

@@ -121,7 +121,10 @@ pub fn for_each_line(
             break;
         }
         let text = str::from_utf8(&block).map_or_else(|_| String::from_utf8_lossy(&block), Cow::Borrowed);
-        for line in text.lines().map(str::trim) {
+        let last_end = (!text.ends_with('\n')).then_some(text.len());
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', text.as_bytes()).chain(last_end) {
+            let line = text[std::mem::replace(&mut start, end + 1)..end].trim();
             if !line.is_empty() {
                 each(number, line).map_err(|fault| fault.at(&origin.line(number)))?;
             }

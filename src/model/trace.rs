@@ -195,7 +195,7 @@ impl Trace {
     /// A job without an id of its own is numbered from 1 in order of submission, as Slurm would.
     pub fn id_of(&self, job: JobId) -> Cow<'_, str> {
         match self.jobs[job].label {
-            Label { id_len: 0, .. } => (job.index() + 1).to_string().into(),
+            Label { id_len: 0, .. } => itoa::Buffer::new().format(job.index() + 1).to_owned().into(),
             label => self.labels[label.start as usize..][..label.id_len.into()].into(),
         }
     }
@@ -274,13 +274,15 @@ impl TraceBuilder {
     }
 
     /// `None` once the trace is full.
+    #[inline]
     pub fn push(&mut self, id: &str, name: &str, submit: SimTime, ask: Ask, work: Work) -> Option<Label> {
         let label = Label {
             start: self.trace.labels.len().try_into().ok().filter(|_| self.trace.jobs.len() < Trace::most_jobs())?,
             id_len: id.len().try_into().ok()?,
             name_len: name.len().try_into().ok()?,
         };
-        self.trace.labels.extend([id, name]);
+        self.trace.labels.push_str(id);
+        self.trace.labels.push_str(name);
         self.trace.jobs.push(Job { label, submit, ask, work });
         Some(label)
     }

@@ -3,7 +3,7 @@
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use sha2::{Digest, Sha256};
+use ring::digest::{SHA256, digest};
 
 use crate::model::Seconds;
 
@@ -27,8 +27,8 @@ pub struct Draws(ChaCha8Rng);
 impl Draws {
     /// Keyed by the user's name, so that adding other users changes nothing.
     pub fn new(seed: u64, user: &str, purpose: Purpose) -> Self {
-        let key = Sha256::new().chain_update(seed.to_le_bytes()).chain_update(user).finalize();
-        let mut rng = ChaCha8Rng::from_seed(key.into());
+        let key = digest(&SHA256, &[&seed.to_le_bytes(), user.as_bytes()].concat());
+        let mut rng = ChaCha8Rng::from_seed(std::array::from_fn(|place| key.as_ref()[place]));
         rng.set_stream(purpose as u64);
         Self(rng)
     }

@@ -5,24 +5,20 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use hmac::{Hmac, KeyInit, Mac};
+use ring::hmac;
 use rustc_hash::FxHashSet;
-use sha2::Sha256;
 
 use super::Rows;
+use crate::formats::manifest::hex;
 use crate::formats::table::fold;
 use crate::formats::{Loaded, Origin};
 
 const BETWEEN_FEATURES: [char; 9] = [',', '&', '|', '\u{a6}', '*', '[', ']', '(', ')'];
 
 pub struct Pseudonyms {
-    keyed: Hmac<Sha256>,
+    keyed: hmac::Key,
     /// Users and accounts, after whom partitions and QOS are often named.
     people: FxHashSet<String>,
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn create_key(path: &Path) -> io::Result<()> {
@@ -40,7 +36,7 @@ impl Pseudonyms {
         };
         let key = if path.exists() { Ok(()) } else { create_key(path) }.and_then(|()| fs::read(path));
         let key = key.map_err(|error| problem(format!("the key cannot be read or made: {error}")))?;
-        let keyed = Hmac::new_from_slice(key.trim_ascii()).ok().filter(|_| !key.trim_ascii().is_empty());
+        let keyed = (!key.trim_ascii().is_empty()).then(|| hmac::Key::new(hmac::HMAC_SHA256, key.trim_ascii()));
         Ok(Self { keyed: keyed.ok_or_else(|| problem("the key is empty".into()))?, people: FxHashSet::default() })
     }
 
@@ -57,8 +53,8 @@ impl Pseudonyms {
     }
 
     fn of(&self, kind: &str, name: &str) -> String {
-        let hash = self.keyed.clone().chain_update(format!("{kind} {name}")).finalize().into_bytes();
-        format!("{kind}-{}", hex(&hash[..6]))
+        let hash = hmac::sign(&self.keyed, format!("{kind} {name}").as_bytes());
+        format!("{kind}-{}", hex(&hash.as_ref()[..6]))
     }
 
     /// `key` is a column's title, or a key of scontrol.
