@@ -8,9 +8,11 @@ use super::{Demand, NodeState, ShareDemand};
 use crate::model::{Binding, DeviceSet, Node};
 
 /// The idle devices of the job's first GPU type. `None` if one of its other types is short.
+#[inline(always)]
 pub(super) fn usable_gpus(demand: &Demand, node: &Node, state: &NodeState) -> Option<DeviceSet> {
     let Some(gpus) = &demand.gpus else { return Some(DeviceSet::NONE) };
-    Some(gpus.types.on(node).shared_with(state.idle_devices).without(pick_other_gpus(demand, node, state)?))
+    let idle = gpus.types.on(node).shared_with(state.idle_devices);
+    Some(if demand.other_gpus.is_empty() { idle } else { idle.without(pick_other_gpus(demand, node, state)?) })
 }
 
 pub(super) fn pick_other_gpus(demand: &Demand, node: &Node, state: &NodeState) -> Option<DeviceSet> {
@@ -67,6 +69,9 @@ pub(super) fn local_sockets(demand: &Demand, node: &Node, state: &NodeState, wan
 
 /// Takes from the sockets where the job has `cores` first, then from anywhere.
 pub(super) fn pick_gpus(demand: &Demand, node: &Node, usable: DeviceSet, count: u32, cores: &[u32]) -> DeviceSet {
+    if !node.layout.has_links && node.layout.by_socket.is_empty() {
+        return usable.lowest(count);
+    }
     let mut chosen = DeviceSet::NONE;
     let mut take = |from: DeviceSet, most: u32| {
         for _ in 0..most.min(count - chosen.len()) {

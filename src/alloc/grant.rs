@@ -42,7 +42,7 @@ pub(super) fn grants<'s>(
     let grant = |(offer, tasks, gpus): &(Offer, u32, u32)| {
         grant_on(demand, &cluster.nodes[offer.node], state_of(offer.node), offer, *tasks, *gpus)
     };
-    parts.iter().map(grant).collect()
+    if let [only] = &parts[..] { [grant(only)].into() } else { parts.iter().map(grant).collect() }
 }
 
 fn take_from(spare: &mut u32, most: u32) -> u32 {
@@ -89,7 +89,11 @@ fn grant_on(demand: &Demand, node: &Node, state: &NodeState, offer: &Offer, task
         holds_memory: demand.holds_memory,
         devices,
         shares: shares.map_or_else(Vec::new, |picks| picks.to_vec()),
-        counted: pick_counted(demand, node, state).unwrap_or_default(),
+        counted: if demand.counted.is_empty() {
+            Vec::new()
+        } else {
+            pick_counted(demand, node, state).unwrap_or_default()
+        },
         capped_by: demand.cpu_cap.map(|(partition, _)| partition),
         sole_user: if let Tenancy::OnlyUser(user) = demand.tenancy { Some(user) } else { None },
     }

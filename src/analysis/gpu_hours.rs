@@ -127,7 +127,8 @@ impl GpuHours {
         outages.into_iter().for_each(|during| add(during, [0.0, 0.0, 0.0, 0.0, 1.0, 0.0]));
         reservations.into_iter().for_each(|during| add(during, [0.0, 0.0, 0.0, 0.0, 0.0, 1.0]));
         changes.push((window.end, Levels::default()));
-        changes.sort_by_key(|&(time, _)| time);
+        let mut order: Vec<_> = changes.iter().zip(0u32..).map(|(&(time, _), place)| (time, place)).collect();
+        order.sort_by_key(|&(time, _)| time);
 
         let (all_devices, all_cards) =
             (node.usual_devices().count() as f64, node.usual_devices().map(|device| device.card_share).sum::<f64>());
@@ -138,7 +139,7 @@ impl GpuHours {
         };
         let (usual_cpus, usual_memory) = (usual(cpus_each, all_cpus), usual(memory_each, all_memory));
         let (mut since, mut levels) = (window.start, Levels::default());
-        for (time, change) in changes {
+        for (time, change) in order.into_iter().map(|(_, place)| changes[place as usize]) {
             let [cpus, memory, devices, cards, outages, reservations] = levels;
             let idle = (all_cards - cards).max(0.0) * hours_within(window, since, time);
             let room = ((all_cpus - cpus) / usual_cpus).min(if usual_memory > 0.0 {

@@ -39,10 +39,13 @@ pub fn group_of_users(groups: &[Group], trace: &Trace) -> IdVec<UserId, Option<u
 
 impl GroupFigures {
     pub fn all(groups: &[Group], run: Run, window: &Range<SimTime>) -> Vec<Self> {
+        if groups.is_empty() {
+            return Vec::new();
+        }
         let (Run { site, trace, ledger }, mut jobs) = (run, vec![Vec::new(); groups.len()]);
         let (place_of, mut card_hours) = (group_of_users(groups, trace), vec![0.0; groups.len()]);
         let place = |job: JobId| place_of[trace.jobs[job].ask.user];
-        for job in JobId::each(&trace.submitted_within(window)).filter(|_| !groups.is_empty()) {
+        for job in JobId::each(&trace.submitted_within(window)) {
             place(job).inspect(|&place| jobs[place].push(job));
         }
         for (attempt, place) in ledger.attempts.iter().filter_map(|attempt| Some((attempt, place(attempt.job)?))) {

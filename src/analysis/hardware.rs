@@ -111,11 +111,14 @@ impl HardwareUse {
             let held_for = hours_within(window, attempt.start, attempt.end);
             let lost_for = run.lost_from(attempt).map_or(0.0, |from| hours_within(window, from, attempt.end));
             for held in run.ledger.holdings_of(attempt) {
+                cpu_hours += f64::from(held.cpus) * held_for;
+                if held.devices.is_empty() {
+                    continue;
+                }
                 let later =
                     &relayouts[held.node][relayouts[held.node].partition_point(|own| own.end <= attempt.start)..];
                 let drains = later.iter().take_while(|own| own.start < attempt.end);
                 let in_drains: f64 = drains.map(|own| hours_within(window, own.start, own.end.min(attempt.end))).sum();
-                cpu_hours += f64::from(held.cpus) * held_for;
                 let was_evicted = attempt.outcome == Outcome::NodeFail
                     && later.iter().take_while(|own| own.start < attempt.end).any(|own| own.end >= attempt.end);
                 let (lost_for, evicted_for) = if was_evicted { (0.0, lost_for) } else { (lost_for, 0.0) };

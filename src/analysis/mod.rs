@@ -101,29 +101,34 @@ impl Figures {
         let jobs_too_long = never_ran.iter().filter(|(reason, _)| reason.is_time_limit()).map(|(_, jobs)| jobs).sum();
         let power = (in_detail || run.site.costs.are_stated).then(|| Power::of(run, window)).flatten();
         let was_idle =
-            |own: &&Attempt| own.outcome == Outcome::Cancelled && run.trace.jobs[own.job].work.idle_from.is_some();
+            |own: &Attempt| own.outcome == Outcome::Cancelled && run.trace.jobs[own.job].work.idle_from.is_some();
         let mut by_name = BTreeMap::new();
         never_ran.into_iter().for_each(|(reason, jobs)| *by_name.entry(reason.to_string()).or_default() += jobs);
-        let failures: Vec<_> = run.ledger.jobs.ids().filter_map(|job| run.ledger.last_attempt(job)?.failure).collect();
+        let (mut failures, mut jobs_ended_idle) = (Vec::new(), 0);
+        for (id, attempt) in run.ledger.attempts.entries() {
+            failures.extend(attempt.failure.filter(|_| run.ledger.jobs[attempt.job].attempt == Some(id)));
+            jobs_ended_idle += u64::from(was_idle(attempt));
+        }
+        let waits = waits::WaitFigures::of(run, window);
         let failed_by = |failure| failures.iter().filter(|&&own| own == failure).count() as u64;
         Self {
             jobs: counts.into_iter().chain([("total", run.ledger.jobs.len() as u64)]).collect(),
             period: CountedPeriod { from: window.start.0, until: window.end.0 },
             wait_causes: WaitCauses::of(run, window),
             gpu_hours: in_detail.then(|| GpuHours::of(run, window)).flatten(),
-            wait_seconds: Waits::of(waits::last_attempts(run, window).map(|attempt| attempt.wait().0 as f64).collect()),
-            mean_wait_over_all_attempts: waits::mean_over_all_attempts(run, window),
-            mean_bounded_slowdown: waits::mean_bounded_slowdown(run, window),
+            wait_seconds: waits.all,
+            mean_wait_over_all_attempts: waits.mean_over_all_attempts,
+            mean_bounded_slowdown: waits.mean_bounded_slowdown,
             hardware: HardwareUse::of(run, window),
             card_energy: Energy::of(run, window),
             cost: power.as_ref().and_then(|power| Cost::of(run, window, power)),
             power,
             jobs_too_long,
-            jobs_ended_idle: run.ledger.attempts.iter().filter(was_idle).count() as u64,
+            jobs_ended_idle,
             groups: Vec::new(),
             device_failures: Failure::ALL.map(|failure| (failure.name(), failed_by(failure))).into(),
             accounts: shares::by_account(run, window),
-            sizes: waits::by_size(run, window),
+            sizes: waits.sizes,
             never_ran: by_name,
             kueue: KueueFigures::of(run, window, in_detail),
             steps_not_started: run.ledger.steps.iter().filter(|step| step.tasks.is_empty()).count(),

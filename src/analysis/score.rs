@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::fairness::Fairness;
 use super::groups::group_of_users;
 use super::promises::shares_kept;
-use super::waits::{by_size, last_attempts, mean_over_all_attempts};
+use super::waits::{WaitFigures, last_attempts};
 use super::{Cost, GroupFigures, HardwareUse, Power, SizeFigures, Waits, shares};
 use crate::model::{JobId, Outcome, Rhythm, Run, Scenario, Seconds, SimTime};
 
@@ -70,7 +70,7 @@ fn light_wait_p95(run: Run, window: &Range<SimTime>) -> f64 {
 impl Score {
     pub fn of(scenario: &Scenario, run: Run, window: &Range<SimTime>, with_fairness: bool) -> Self {
         let (hardware, jobs) = (HardwareUse::of(run, window), run.trace.submitted_within(window));
-        let waits = Waits::of(last_attempts(run, window).map(|own| own.wait().0 as f64).collect());
+        let WaitFigures { all: waits, sizes, mean_over_all_attempts, .. } = WaitFigures::of(run, window);
         let cost = Power::of(run, window).and_then(|power| Cost::of(run, window, &power));
         // A class is meant to end at its time, and so is a notebook that was left open.
         let in_class = group_of_users(scenario.groups(), run.trace)
@@ -94,7 +94,7 @@ impl Score {
             wait_mean: waits.mean.unwrap_or(0.0),
             wait_p50: waits.p50.unwrap_or(0.0),
             wait_p95: waits.p95.unwrap_or(0.0),
-            wait_mean_over_all_attempts: mean_over_all_attempts(run, window).unwrap_or(0.0),
+            wait_mean_over_all_attempts: mean_over_all_attempts.unwrap_or(0.0),
             light_wait_p95: light_wait_p95(run, window),
             share_allocated: hardware.card_share_allocated.or(hardware.cpu_share_allocated).unwrap_or(0.0),
             card_hours: hardware.card_hours_allocated * yearly,
@@ -106,7 +106,7 @@ impl Score {
                 .map(|own| (own.name.clone(), own.card_hours_allocated * yearly))
                 .collect(),
             accounts: shares::by_account(run, window).into_iter().filter_map(account).collect(),
-            sizes: by_size(run, window).into_iter().filter_map(size).collect(),
+            sizes: sizes.into_iter().filter_map(size).collect(),
             group_card_hours: GroupFigures::all(scenario.groups(), run, window)
                 .iter()
                 .map(|own| own.card_hours_per_person_week)

@@ -51,9 +51,14 @@ impl Contention {
         Self(stretches)
     }
 
-    fn total_until(&self, time: SimTime) -> Seconds {
-        let begun = &self.0[..self.0.partition_point(|&(from, ..)| from < time)];
-        begun.last().map_or(Seconds::ZERO, |&(from, until, before)| before + (until.min(time) - from))
+    /// `begun` counts the stretches that begin before an earlier time, and is moved on to this one, which is mostly near.
+    fn total_until(&self, time: SimTime, begun: &mut usize) -> Seconds {
+        let (later, mut reach) = (&self.0[*begun..], 0);
+        while later.get(reach).is_some_and(|&(from, ..)| from < time) {
+            reach = 2 * reach + 1;
+        }
+        *begun += later[..reach.min(later.len())].partition_point(|&(from, ..)| from < time);
+        self.0[..*begun].last().map_or(Seconds::ZERO, |&(from, until, before)| before + (until.min(time) - from))
     }
 }
 
@@ -85,11 +90,12 @@ pub(super) fn by_account(run: Run, window: &Range<SimTime>) -> Vec<AccountFigure
     let counted = run.trace.submitted_within(window);
     for (job, fate) in ledger.jobs.entries() {
         let key = (fate.filing.and_then(|filing| filing.association), run.trace.jobs[job].ask.account);
-        place_of_job[job] = *place_of_ids.entry(key).or_insert_with(|| {
-            *places.entry(run.account_of(job)).or_insert_with_key(|&name| {
+        place_of_job[job] = place_of_ids.get(&key).copied().unwrap_or_else(|| {
+            let place = *places.entry(run.account_of(job)).or_insert_with_key(|&name| {
                 totals.push(Totals { name, ..Totals::default() });
                 totals.len() as u32 - 1
-            })
+            });
+            *place_of_ids.entry(key).or_insert(place)
         });
         let own = &mut totals[place_of_job[job] as usize];
         if counted.contains(&job) {
@@ -99,13 +105,13 @@ pub(super) fn by_account(run: Run, window: &Range<SimTime>) -> Vec<AccountFigure
         }
         fate.filing.and_then(|filing| filing.association).inspect(|&association| active[association] = true);
     }
-    let contention = Contention::of(run);
+    let (contention, mut begun) = (Contention::of(run), 0);
     for attempt in ledger.attempts.iter() {
         let own = &mut totals[place_of_job[attempt.job] as usize];
         let [start, end] = [attempt.start, attempt.end].map(|time| time.clamp(window.start, window.end));
         own.billing += attempt.billing * (end - start).0 as f64;
-        own.contested_billing +=
-            attempt.billing * (contention.total_until(end) - contention.total_until(start)).0 as f64;
+        let before = contention.total_until(start, &mut begun);
+        own.contested_billing += attempt.billing * (contention.total_until(end, &mut { begun }) - before).0 as f64;
     }
     for (id, part) in promised(accounts, active.clone()).entries().filter(|&(id, _)| active[id]) {
         *totals[places[accounts.associations[id].account.as_str()] as usize].promised.get_or_insert(0.0) += part;

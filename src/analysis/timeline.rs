@@ -74,12 +74,7 @@ impl Timeline {
                 });
             }
         }
-        ledger
-            .jobs
-            .iter()
-            .filter(|fate| fate.attempt.is_none())
-            .filter_map(|fate| fate.eligible)
-            .for_each(|since| queue.add(since, window.end, 1.0));
+        ledger.still_eligible.values().for_each(|&since| queue.add(since, window.end, 1.0));
         Self { bin, devices: devices.into_iter().map(Bins::means).collect(), cpus: cpus.means(), queue: queue.means() }
     }
 }

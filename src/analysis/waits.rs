@@ -40,21 +40,38 @@ pub(super) fn last_attempts<'a>(run: Run<'a>, window: &Range<SimTime>) -> impl I
     JobId::each(&run.trace.submitted_within(window)).filter_map(move |job| run.ledger.last_attempt(job))
 }
 
-/// The mean wait, with the waits of attempts that were cut short.
-pub(super) fn mean_over_all_attempts(run: Run, window: &Range<SimTime>) -> Option<f64> {
-    let (counted, started) = (run.trace.submitted_within(window), last_attempts(run, window).count());
-    let is_counted =
-        |attempt: &&Attempt| counted.contains(&attempt.job) && run.ledger.last_attempt(attempt.job).is_some();
-    let total: i64 = run.ledger.attempts.iter().filter(is_counted).map(|attempt| attempt.wait().0).sum();
-    (started > 0).then(|| total as f64 / started as f64)
+/// Of the jobs submitted within the window.
+pub(super) struct WaitFigures {
+    pub all: Waits,
+    pub sizes: Vec<SizeFigures>,
+    /// With the waits of attempts that were cut short.
+    pub mean_over_all_attempts: Option<f64>,
+    /// Feitelson's measure, in which a job counts as running for at least 10 seconds.
+    pub mean_bounded_slowdown: Option<f64>,
 }
 
-/// Feitelson's measure, in which a job counts as running for at least 10 seconds.
-pub(super) fn mean_bounded_slowdown(run: Run, window: &Range<SimTime>) -> Option<f64> {
-    let slowdown = |attempt: &Attempt| {
-        ((attempt.wait() + attempt.elapsed()).0 as f64 / attempt.elapsed().0.max(10) as f64).max(1.0)
-    };
-    Float64Chunked::from_vec("slowdown".into(), last_attempts(run, window).map(slowdown).collect()).mean()
+impl WaitFigures {
+    pub fn of(run: Run, window: &Range<SimTime>) -> Self {
+        let (counted, sizes, mut of_size) =
+            (run.trace.submitted_within(window), Sizes::new(run), [const { Vec::new() }; 8]);
+        let [mut waits, mut slowdowns] = [(); 2].map(|()| Vec::with_capacity(run.ledger.jobs.len()));
+        for attempt in last_attempts(run, window) {
+            let (wait, elapsed) = (attempt.wait().0 as f64, attempt.elapsed().0 as f64);
+            waits.push(wait);
+            of_size[sizes.class_of(attempt)].push(wait);
+            slowdowns.push(((wait + elapsed) / elapsed.max(10.0)).max(1.0));
+        }
+        let is_counted =
+            |attempt: &&Attempt| counted.contains(&attempt.job) && run.ledger.jobs[attempt.job].attempt.is_some();
+        let total: i64 = run.ledger.attempts.iter().filter(is_counted).map(|attempt| attempt.wait().0).sum();
+        let classes = sizes.names().into_iter().zip(of_size).filter(|(_, waits)| !waits.is_empty());
+        Self {
+            mean_over_all_attempts: (!waits.is_empty()).then(|| total as f64 / waits.len() as f64),
+            mean_bounded_slowdown: Float64Chunked::from_vec("slowdown".into(), slowdowns).mean(),
+            all: Waits::of(waits),
+            sizes: classes.map(|(size, waits)| SizeFigures { size, wait_seconds: Waits::of(waits) }).collect(),
+        }
+    }
 }
 
 /// By GPUs, or by CPUs on a cluster that has none.
@@ -85,6 +102,7 @@ impl<'a> Sizes<'a> {
     }
 
     /// A place in [`Self::names`].
+    #[inline]
     pub fn class_of(&self, attempt: &Attempt) -> usize {
         let (cluster, holdings) = (&self.run.site.cluster, self.run.ledger.holdings_of(attempt));
         let doublings = |count: u32| count.next_power_of_two().ilog2() as usize;
@@ -100,11 +118,4 @@ impl<'a> Sizes<'a> {
         };
         class.min(7)
     }
-}
-
-pub(super) fn by_size(run: Run, window: &Range<SimTime>) -> Vec<SizeFigures> {
-    let (sizes, mut waits) = (Sizes::new(run), [const { Vec::new() }; 8]);
-    last_attempts(run, window).for_each(|attempt| waits[sizes.class_of(attempt)].push(attempt.wait().0 as f64));
-    let classes = sizes.names().into_iter().zip(waits).filter(|(_, waits)| !waits.is_empty());
-    classes.map(|(size, waits)| SizeFigures { size, wait_seconds: Waits::of(waits) }).collect()
 }

@@ -1,5 +1,6 @@
 //! The life of a job, from submission to its row in the Ledger, over a World that supplies time and job ends.
 
+mod holdings;
 mod seating;
 mod sharing;
 mod simulated;
@@ -7,13 +8,16 @@ mod steps;
 mod upkeep;
 mod world;
 
-use rustc_hash::FxHashMap;
+use std::ops::Range;
 
+use self::holdings::Holdings;
 pub use self::seating::Seating;
 pub use self::simulated::SimulatedWorld;
 use self::upkeep::Upkeep;
 pub use self::world::{End, World};
-use crate::model::{Attempt, AttemptId, FollowUp, Id, JobFate, JobId, Ledger, Outcome, Seconds, SimTime, Site, Trace};
+use crate::model::{
+    Attempt, AttemptId, FollowUp, Id, JobFate, JobId, JobMap, Ledger, Outcome, Seconds, SimTime, Site, Trace,
+};
 use crate::sched::{self, Decision, Event, Launch, Mode, Scheduler};
 use crate::workload::Feed;
 
@@ -48,7 +52,8 @@ struct Engine<'a, W> {
     scheduler: Box<dyn Scheduler + 'a>,
     feed: Feed<'a>,
     upkeep: Upkeep<'a>,
-    running: FxHashMap<JobId, Running>,
+    running: JobMap<Running>,
+    holdings: Holdings,
     decisions: Vec<Decision>,
     ledger: Ledger,
     now: SimTime,
@@ -63,12 +68,12 @@ pub fn run(site: &Site, trace: &Trace, world: &mut impl World, options: Options)
         scheduler: sched::for_site(site, trace.clock, options.mode),
         feed: Feed::new(trace, options.follow_ups),
         upkeep: Upkeep::new(site, trace, options.run),
-        running: FxHashMap::default(),
+        running: JobMap::default(),
+        holdings: Holdings::default(),
         decisions: Vec::new(),
         ledger: Ledger {
             jobs: Vec::with_capacity(trace.jobs.len()).into(),
             attempts: Vec::with_capacity(trace.jobs.len()).into(),
-            holdings: Vec::with_capacity(trace.jobs.len()),
             span: first_submit..first_submit,
             ..Ledger::default()
         },
@@ -81,20 +86,19 @@ pub fn run(site: &Site, trace: &Trace, world: &mut impl World, options: Options)
 
 impl<W: World> Engine<'_, W> {
     fn run(mut self) -> Ledger {
-        while let Some(limit) = self.next_known_time() {
-            let Some(now) = self.world.advance(limit) else { break };
-            if self.options.stop_at.is_some_and(|last| now > last) {
-                break;
-            }
+        let (last, submissions_first) =
+            (self.options.stop_at.unwrap_or(SimTime(i64::MAX)), self.scheduler.submissions_first());
+        while let Some(limit) = self.next_known_time().filter(|_| self.now < last) {
+            let Some(now) = self.world.advance(limit.min(last)) else { break };
             self.now = now;
-            self.play_second();
+            self.play_second(submissions_first);
         }
         self.tell(Event::RunEnds);
         for running in self.running.values() {
             self.ledger.attempts[running.attempt].end = self.now;
             self.ledger.span.end = self.now;
         }
-        Ledger { submissions: self.feed.into_submissions(), ..self.ledger }
+        Ledger { submissions: self.feed.into_submissions(), holdings: self.holdings.rows, ..self.ledger }
     }
 
     /// The next time at which something other than a job's end happens. `None` when the run is over.
@@ -105,17 +109,16 @@ impl<W: World> Engine<'_, W> {
             && self.running.is_empty()
             && self.scheduler.is_settled()
             && (next_outage.is_none() || self.ledger.jobs.iter().all(|fate| fate.outcome != Outcome::Pending));
-        let next = [next_submit, next_snapshot, next_outage]
-            .into_iter()
-            .flatten()
-            .fold(self.scheduler.next_wake(), SimTime::min);
+        let [submit, snapshot, outage] =
+            [next_submit, next_snapshot, next_outage].map(|time| time.unwrap_or(SimTime::NEVER));
+        let next = self.scheduler.next_wake().min(submit).min(snapshot).min(outage);
         (!is_over && (next < SimTime::NEVER || !self.running.is_empty())).then(|| next.max(self.now + Seconds::ONE))
     }
 
-    fn play_second(&mut self) {
+    fn play_second(&mut self, submissions_first: bool) {
         self.tell(Event::SecondBegins);
         self.change_nodes();
-        if self.scheduler.submissions_first() {
+        if submissions_first {
             self.submit_jobs();
         }
         self.end_jobs();
@@ -138,71 +141,90 @@ impl<W: World> Engine<'_, W> {
         }
     }
 
+    #[inline(always)]
     fn submit_jobs(&mut self) {
-        let trace = self.trace;
         while let Some(jobs) = self.feed.take_due(self.now) {
-            let pending =
-                JobFate { outcome: Outcome::Pending, reason: None, filing: None, eligible: None, attempt: None };
-            for _ in JobId::each(&jobs) {
-                self.ledger.jobs.push(pending);
-                if let Some(progress) =
-                    self.options.progress.filter(|_| self.ledger.jobs.len().is_multiple_of(PROGRESS_EVERY))
-                {
-                    progress(self.ledger.jobs.len());
-                }
-            }
-            let ask = &*self.feed.ask_of(jobs.start);
-            let tasks = JobId::each(&jobs).filter(|_| ask.array().is_some() && ask.dependency().is_some());
-            let task_dependencies: Vec<_> = tasks.map(|job| trace.jobs[job].ask.dependency()).collect();
-            self.ledger.span.end = self.now;
-            self.tell(Event::Submitted(sched::Submission {
-                job: self.feed.in_run(jobs.start),
-                ask,
-                request: &trace.requests[ask.request],
-                user: &trace.users[ask.user],
-                account: ask.account.map(|account| trace.accounts[account].as_str()),
-                task_dependencies: &task_dependencies,
-            }));
+            self.submit(jobs);
         }
     }
 
+    fn submit(&mut self, jobs: Range<JobId>) {
+        let trace = self.trace;
+        for _ in JobId::each(&jobs) {
+            self.ledger.jobs.push(JobFate { outcome: Outcome::Pending, reason: None, filing: None, attempt: None });
+            if let Some(progress) =
+                self.options.progress.filter(|_| self.ledger.jobs.len().is_multiple_of(PROGRESS_EVERY))
+            {
+                progress(self.ledger.jobs.len());
+            }
+        }
+        let ask = &*self.feed.ask_of(jobs.start);
+        let mut task_dependencies = Vec::new();
+        if ask.array().is_some() && ask.dependency().is_some() {
+            task_dependencies.extend(JobId::each(&jobs).map(|job| trace.jobs[job].ask.dependency()));
+        }
+        self.ledger.span.end = self.now;
+        self.tell(Event::Submitted(sched::Submission {
+            job: self.feed.in_run(jobs.start),
+            ask,
+            request: &trace.requests[ask.request],
+            user: &trace.users[ask.user],
+            account: ask.account.map(|account| trace.accounts[account].as_str()),
+            task_dependencies: &task_dependencies,
+        }));
+    }
+
     /// Tells whether there were any.
+    #[inline(always)]
     fn end_jobs(&mut self) -> bool {
         let mut any = false;
-        while let Some(End { job, exit, failure, busy }) = self.world.next_end(self.now) {
-            let job = self.feed.in_run(job);
-            let Some(running) = self.running.remove(&job) else { continue };
-            let outcome = match exit {
-                None => running.outcome_if_killed,
-                Some(_) if self.now > running.limit_at => Outcome::Timeout,
-                Some(outcome) => outcome,
-            };
-            let attempt = &mut self.ledger.attempts[running.attempt];
-            (attempt.end, attempt.outcome, attempt.failure, attempt.busy) = (self.now, outcome, failure, busy);
-            self.ledger.jobs[job].outcome = outcome;
-            self.ledger.span.end = self.now;
-            self.upkeep.note_job(self.now, self.ledger.holdings_of(&self.ledger.attempts[running.attempt]), false);
-            self.tell(Event::Ended { job, outcome, killed: exit.is_none() });
-            if self.ledger.jobs[job].attempt == Some(running.attempt) {
-                self.feed.note_gone(job, self.now);
-            }
-            any = true;
+        while let Some(end) = self.world.next_end(self.now) {
+            any |= self.end(end);
         }
         any
     }
 
+    /// Tells whether the job was running.
+    fn end(&mut self, End { job, exit, failure, busy }: End) -> bool {
+        let job = self.feed.in_run(job);
+        let Some(running) = self.running.remove(job) else { return false };
+        let outcome = match exit {
+            None => running.outcome_if_killed,
+            Some(_) if self.now > running.limit_at => Outcome::Timeout,
+            Some(outcome) => outcome,
+        };
+        let attempt = &mut self.ledger.attempts[running.attempt];
+        (attempt.end, attempt.outcome, attempt.failure, attempt.busy) = (self.now, outcome, failure, busy);
+        self.ledger.jobs[job].outcome = outcome;
+        self.ledger.span.end = self.now;
+        let held = attempt.holdings.start as usize..attempt.holdings.end as usize;
+        self.upkeep.note_job(self.now, &self.holdings.rows[held], false);
+        self.tell(Event::Ended { job, outcome, killed: exit.is_none() });
+        if self.ledger.jobs[job].attempt == Some(running.attempt) {
+            self.feed.note_gone(job, self.now);
+        }
+        true
+    }
+
+    #[inline(always)]
     fn tell(&mut self, event: Event) {
         self.scheduler.handle(self.now, event, &mut self.decisions);
         if !self.decisions.is_empty() {
-            let mut decisions = std::mem::take(&mut self.decisions);
-            decisions.drain(..).for_each(|decision| self.carry_out(decision));
-            self.decisions = decisions;
+            self.carry_out_decisions();
         }
     }
 
-    fn carry_out(&mut self, decision: Decision) {
+    #[inline(never)]
+    fn carry_out_decisions(&mut self) {
+        let mut decisions = std::mem::take(&mut self.decisions);
+        decisions.iter().for_each(|decision| self.carry_out(decision));
+        decisions.clear();
+        self.decisions = decisions;
+    }
+
+    fn carry_out(&mut self, decision: &Decision) {
         let jobs = &mut self.ledger.jobs;
-        match decision {
+        match *decision {
             Decision::Accept { job, filing } => jobs[job].filing = Some(filing),
             Decision::Reject { job, reason } => {
                 (jobs[job].outcome, jobs[job].reason) = (Outcome::Rejected, Some(reason));
@@ -214,25 +236,24 @@ impl<W: World> Engine<'_, W> {
                 self.feed.note_gone(job, self.now);
             }
             Decision::StillPending { job, eligible, reason } => {
-                (jobs[job].eligible, jobs[job].reason) = (eligible, Some(reason))
+                jobs[job].reason = Some(reason);
+                self.ledger.still_eligible.extend(eligible.map(|since| (job, since)));
             }
-            Decision::Requeue { job } => {
-                jobs[job] = JobFate { outcome: Outcome::Pending, eligible: None, attempt: None, ..jobs[job] }
-            }
+            Decision::Requeue { job } => jobs[job] = JobFate { outcome: Outcome::Pending, attempt: None, ..jobs[job] },
             Decision::Quirk(quirk) => *self.ledger.quirks.entry(quirk).or_default() += 1,
-            Decision::Delayed { job, delays } => {
+            Decision::Delayed { job, ref delays } => {
                 let Ledger { delays: all, delay_ranges: ranges, .. } = &mut self.ledger;
                 while ranges.len() <= job.index() {
                     ranges.push(0..0);
                 }
                 ranges[job] = all.len() as u32..(all.len() + delays.len()) as u32;
-                all.extend(delays);
+                all.extend_from_slice(delays);
             }
-            Decision::Released(admission) => self.ledger.admissions.push(admission),
-            Decision::Sighted(sighting) => self.ledger.sightings.push(sighting),
-            Decision::Start(launch) => self.start(launch),
+            Decision::Released(ref admission) => self.ledger.admissions.push(admission.clone()),
+            Decision::Sighted(ref sighting) => self.ledger.sightings.push(sighting.clone()),
+            Decision::Start(ref launch) => self.start(launch),
             Decision::Stop { job, at, overdue_after, outcome } => {
-                if let Some(running) = self.running.get_mut(&job).filter(|running| at <= running.kill_at) {
+                if let Some(running) = self.running.get_mut(job).filter(|running| at <= running.kill_at) {
                     (running.kill_at, running.outcome_if_killed) = (at, outcome);
                     running.limit_at = running.limit_at.min(overdue_after);
                     self.world.stop(self.feed.in_plan(job), at);
@@ -241,13 +262,10 @@ impl<W: World> Engine<'_, W> {
         }
     }
 
-    fn start(&mut self, launch: Launch) {
-        let Launch { job, filing, holdings, billing, eligible, waited_on, limit_at, kill_at } = launch;
+    fn start(&mut self, launch: &Launch) {
+        let Launch { job, filing, ref holdings, billing, eligible, waited_on, limit_at, kill_at } = *launch;
         let (ledger, now) = (&mut self.ledger, self.now);
-        let first = ledger.holdings.len() as u32;
-        ledger.holdings.extend_from_slice(&holdings);
         let outcome = Outcome::Running;
-        let held = first..ledger.holdings.len() as u32;
         let attempt = ledger.attempts.push(Attempt {
             job,
             eligible,
@@ -255,19 +273,13 @@ impl<W: World> Engine<'_, W> {
             end: now,
             outcome,
             billing,
-            holdings: held,
+            holdings: self.holdings.store(holdings),
             failure: None,
             busy: None,
         });
-        ledger.jobs[job] = JobFate {
-            outcome,
-            reason: waited_on,
-            filing: Some(filing),
-            eligible: Some(eligible),
-            attempt: Some(attempt),
-        };
+        ledger.jobs[job] = JobFate { outcome, reason: waited_on, filing: Some(filing), attempt: Some(attempt) };
         self.running.insert(job, Running { attempt, limit_at, kill_at, outcome_if_killed: Outcome::Timeout });
-        self.upkeep.note_job(now, &holdings, true);
-        self.world.start(now, self.feed.in_plan(job), &holdings, kill_at);
+        self.upkeep.note_job(now, holdings, true);
+        self.world.start(now, self.feed.in_plan(job), holdings, kill_at);
     }
 }

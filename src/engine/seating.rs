@@ -20,17 +20,18 @@ pub struct Seating<'a> {
     trace: &'a Trace,
     classes: IdVec<ClassNameId, Option<ClassId>>,
     paces: FxHashMap<(ClassId, GpuTypeId), Pace>,
-    seats: FxHashMap<Place, Vec<Seat>>,
-    places: FxHashMap<JobId, SmallVec<[Place; 2]>>,
+    /// For each device of each node.
+    seats: IdVec<NodeId, Vec<Vec<Seat>>>,
+    places: JobMap<SmallVec<[Place; 2]>>,
+    /// The jobs whose speed has been touched, and not yet asked for.
+    changed: Vec<JobId>,
 }
-
-/// The jobs whose speed a change touched, each with its progress from now on.
-pub type Changes = SmallVec<[(JobId, Progress); 4]>;
 
 impl<'a> Seating<'a> {
     pub fn new(site: &'a Site, trace: &'a Trace) -> Self {
         let (classes, paces) = (site.classes_of(trace), FxHashMap::default());
-        Self { site, trace, classes, paces, seats: FxHashMap::default(), places: FxHashMap::default() }
+        let seats = site.cluster.nodes.map(|node| node.devices.iter().map(|_| Vec::new()).collect());
+        Self { site, trace, classes, paces, seats, places: JobMap::default(), changed: Vec::new() }
     }
 
     pub fn class_of(&self, job: JobId) -> Option<ClassId> {
@@ -56,12 +57,16 @@ impl<'a> Seating<'a> {
     }
 
     /// A job with no class, or no device, is not seated: it keeps its run time and slows nobody.
-    pub fn seat(&mut self, job: JobId, holdings: &[Holding]) -> Result<Changes, Failure> {
-        let Some(class) = self.class_of(job) else { return Ok(Changes::new()) };
+    #[inline]
+    pub fn seat(&mut self, job: JobId, holdings: &[Holding]) -> Result<(), Failure> {
+        self.class_of(job).map_or(Ok(()), |class| self.seat_as(class, job, holdings))
+    }
+
+    fn seat_as(&mut self, class: ClassId, job: JobId, holdings: &[Holding]) -> Result<(), Failure> {
         let (cluster, memory) = (&self.site.cluster, self.site.classes[class].gpu_memory);
         let paces = self.paces(class, holdings)?;
-        for &(place @ (node, index), _) in &paces {
-            let taken: u64 = self.seats.get(&place).into_iter().flatten().map(|seat| seat.memory.0).sum();
+        for &((node, index), _) in &paces {
+            let taken: u64 = self.seats[node][index].iter().map(|seat| seat.memory.0).sum();
             let capacity = cluster.gpu_memory(cluster.nodes[node].devices[index].gpu_type);
             if capacity.is_some_and(|capacity| capacity.0 < taken + memory.0) {
                 return Err(Failure::OutOfGpuMemory);
@@ -69,41 +74,53 @@ impl<'a> Seating<'a> {
         }
         let under_mps = holdings.iter().any(|held| cluster.sharing_of(held) == Some(ShareKind::Mps));
         let mps_user = under_mps.then_some(self.trace.jobs[job].ask.user);
-        for &(place, pace) in &paces {
-            let seats = self.seats.entry(place).or_default();
+        let mut places = SmallVec::new();
+        for &((node, index), pace) in &paces {
+            let seats = &mut self.seats[node][index];
             let seat = Seat { job, memory, neighbour: Neighbour { pace, mps_user }, progress: Progress::alone(&pace) };
             seats.insert(seats.partition_point(|other| other.neighbour.mps_user <= mps_user), seat);
+            places.push((node, index));
         }
-        let places: SmallVec<_> = paces.iter().map(|&(place, _)| place).collect();
-        self.places.insert(job, places.clone());
-        Ok(self.review(&places))
+        if !places.is_empty() {
+            self.review(&places);
+            self.places.insert(job, places);
+        }
+        Ok(())
     }
 
-    pub fn unseat(&mut self, job: JobId) -> Changes {
-        let places = self.places.remove(&job).unwrap_or_default();
-        for place in &places {
-            self.seats.entry(*place).or_default().retain(|seat| seat.job != job);
-        }
-        self.review(&places)
+    pub fn unseat(&mut self, job: JobId) {
+        let places = self.places.remove(job).unwrap_or_default();
+        places.iter().for_each(|&(node, index)| self.seats[node][index].retain(|seat| seat.job != job));
+        self.review(&places);
     }
 
-    fn review(&mut self, places: &[Place]) -> Changes {
-        let mut jobs = SmallVec::<[JobId; 8]>::new();
-        for place in places {
-            let seats = self.seats.entry(*place).or_default();
-            let neighbours: SmallVec<[_; 8]> = seats.iter().map(|seat| seat.neighbour).collect();
-            seats.iter_mut().zip(sharing::progress(&neighbours)).for_each(|(seat, progress)| seat.progress = progress);
-            jobs.extend(seats.iter().map(|seat| seat.job));
+    /// A job whose speed a change has touched, with its progress from now on.
+    #[inline]
+    pub fn next_change(&mut self) -> Option<(JobId, Progress)> {
+        self.changed.pop().map(|job| (job, self.progress_of(job)))
+    }
+
+    fn review(&mut self, places: &[Place]) {
+        for &(node, index) in places {
+            match &mut self.seats[node][index][..] {
+                [] => {}
+                [sole] => sole.progress = Progress::alone(&sole.neighbour.pace),
+                seats => {
+                    let neighbours: Vec<_> = seats.iter().map(|seat| seat.neighbour).collect();
+                    seats.iter_mut().zip(sharing::progress(&neighbours)).for_each(|(seat, own)| seat.progress = own);
+                }
+            }
+            self.changed.extend(self.seats[node][index].iter().map(|seat| seat.job));
         }
-        jobs.sort_unstable();
-        jobs.dedup();
-        jobs.into_iter().map(|job| (job, self.progress_of(job))).collect()
+        self.changed.sort_unstable();
+        self.changed.dedup();
     }
 
     /// A job goes at the pace of its slowest device, for which its others wait.
     fn progress_of(&self, job: JobId) -> Progress {
-        let places = &self.places[&job];
-        let own = || places.iter().filter_map(|place| self.seats[place].iter().find(|seat| seat.job == job));
+        let places = self.places.get(job).map_or(&[][..], |places| places);
+        let own =
+            || places.iter().filter_map(|&(node, index)| self.seats[node][index].iter().find(|seat| seat.job == job));
         let slowdown = own().map(|seat| seat.progress.slowdown).fold(0.0, f64::max);
         let busy: f64 = own().map(|seat| seat.progress.busy * seat.progress.slowdown / slowdown).sum();
         Progress { slowdown, busy: busy / places.len() as f64 }

@@ -4,8 +4,6 @@
 //! run together. Each job's share of time on the card depends on the others', so the shares are found by iteration, as
 //! in Schweitzer's approximation for closed queueing networks (1979).
 
-use smallvec::SmallVec;
-
 use crate::model::{Pace, UserId};
 
 const ROUNDS: usize = 24;
@@ -41,10 +39,10 @@ pub fn capped(mut pace: Pace, share_of_cores: f64) -> Pace {
 }
 
 /// `jobs` must be in order of `mps_user`.
-pub fn progress(jobs: &[Neighbour]) -> SmallVec<[Progress; 8]> {
-    let mut progress: SmallVec<[_; 8]> = jobs.iter().map(|job| Progress::alone(&job.pace)).collect();
-    let mut on_card: SmallVec<[f64; 8]> = progress.iter().map(|alone| alone.busy).collect();
-    let mut tenants = SmallVec::<[_; 8]>::new();
+pub fn progress(jobs: &[Neighbour]) -> Vec<Progress> {
+    let mut progress: Vec<_> = jobs.iter().map(|job| Progress::alone(&job.pace)).collect();
+    let mut on_card: Vec<_> = progress.iter().map(|alone| alone.busy).collect();
+    let (mut tenants, mut before) = (Vec::with_capacity(jobs.len()), on_card.clone());
     for tenant in jobs.chunk_by(|a, b| a.mps_user.is_some() && a.mps_user == b.mps_user) {
         let first = tenants.last().map_or(0, |before: &std::ops::Range<usize>| before.end);
         tenants.push(first..first + tenant.len());
@@ -52,7 +50,7 @@ pub fn progress(jobs: &[Neighbour]) -> SmallVec<[Progress; 8]> {
     let presence = |on_card: &[f64]| 1.0 - on_card.iter().map(|share| 1.0 - share).product::<f64>();
     for _ in 0..if jobs.len() > 1 { ROUNDS } else { 0 } {
         let present: f64 = tenants.iter().map(|tenant| presence(&on_card[tenant.clone()])).sum();
-        let before = on_card.clone();
+        before.copy_from_slice(&on_card);
         for tenant in &tenants {
             let taking_turns = (1.0 + present - presence(&before[tenant.clone()])).max(1.0);
             let together: f64 = before[tenant.clone()].iter().sum();

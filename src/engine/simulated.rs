@@ -5,10 +5,10 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
-use super::seating::{Changes, Seating};
+use super::seating::Seating;
 use super::sharing::Progress;
 use super::{End, World};
-use crate::model::{Failure, Holding, JobId, Outcome, Seconds, SimTime, Site, Trace};
+use crate::model::{Failure, Holding, JobId, JobMap, Outcome, Seconds, SimTime, Site, Trace};
 
 struct Working {
     /// Counts starts, and so orders the ends of one second.
@@ -55,7 +55,7 @@ pub struct SimulatedWorld<'a> {
     trace: &'a Trace,
     seating: Seating<'a>,
     start_delay: Seconds,
-    working: FxHashMap<JobId, Working>,
+    working: JobMap<Working>,
     /// An end that has been superseded is dropped when it surfaces.
     ends: BinaryHeap<Reverse<(SimTime, u32, JobId)>>,
     any_superseded: bool,
@@ -74,7 +74,7 @@ impl<'a> SimulatedWorld<'a> {
             saved: FxHashMap::default(),
             seating: Seating::new(site, trace),
             start_delay: Seconds::ZERO,
-            working: FxHashMap::default(),
+            working: JobMap::default(),
             ends: BinaryHeap::new(),
             any_superseded: false,
             is_first_in_doubt: false,
@@ -87,10 +87,11 @@ impl<'a> SimulatedWorld<'a> {
         Self { start_delay, ..self }
     }
 
+    #[inline(always)]
     fn first_end(&mut self) -> Option<(SimTime, JobId)> {
         loop {
             let event @ Reverse((time, _, job)) = *self.ends.peek()?;
-            if !self.is_first_in_doubt || self.working.get(&job).is_some_and(|working| working.event(job) == event) {
+            if !self.is_first_in_doubt || self.working.get(job).is_some_and(|working| working.event(job) == event) {
                 self.is_first_in_doubt = false;
                 return Some((time, job));
             }
@@ -111,60 +112,33 @@ impl<'a> SimulatedWorld<'a> {
         }
     }
 
-    fn change_pace(&mut self, now: SimTime, changes: &Changes) {
-        for &(job, progress) in changes {
+    #[inline]
+    fn change_pace(&mut self, now: SimTime) {
+        while let Some((job, progress)) = self.seating.next_change() {
             let (since, work_left) = (now + self.start_delay, self.work_left(job).0 as f64);
-            let Some(working) = self.working.get_mut(&job) else { continue };
+            let Some(working) = self.working.get_mut(job) else { continue };
             let paced =
                 working.paced.get_or_insert_with(|| Box::new(Paced { since, work_left, busy_seconds: 0.0, progress }));
             paced.catch_up(now);
             paced.progress = progress;
-            working.done_at = paced.done_at();
-            self.ends.push(working.event(job));
-            (self.any_superseded, self.is_first_in_doubt) = (true, true);
-        }
-    }
-}
-
-impl World for SimulatedWorld<'_> {
-    fn start(&mut self, now: SimTime, job: JobId, holdings: &[Holding], kill_at: SimTime) {
-        self.starts += 1;
-        let seated = self.seating.seat(job, holdings);
-        let failure = seated.as_ref().err().copied();
-        let run_time = if failure.is_some() { Seconds::ONE } else { self.work_left(job) };
-        let idle = self.site.operations.end_idle_after.zip(self.trace.jobs[job].work.active_for());
-        let reaped_at = idle.map_or(SimTime::NEVER, |(allowed, active)| now + active + allowed);
-        let (serial, done_at) = (self.starts, now + run_time);
-        let working = Working { serial, start: now, done_at, kill_at, reaped_at, failure, paced: None };
-        self.ends.push(working.event(job));
-        self.working.insert(job, working);
-        if let Ok(changes) = &seated {
-            self.change_pace(now, changes);
+            let (done_at, before) = (paced.done_at(), working.event(job));
+            working.done_at = done_at;
+            if working.event(job) != before {
+                self.ends.push(working.event(job));
+                (self.any_superseded, self.is_first_in_doubt) = (true, true);
+            }
         }
     }
 
-    fn stop(&mut self, job: JobId, at: SimTime) {
-        if let Some(working) = self.working.get_mut(&job) {
-            working.kill_at = at;
-            self.ends.push(working.event(job));
-            (self.any_superseded, self.is_first_in_doubt) = (true, true);
-        }
-    }
-
-    fn advance(&mut self, limit: SimTime) -> Option<SimTime> {
-        Some(self.first_end().map_or(limit, |(time, _)| time.min(limit)))
-    }
-
-    fn next_end(&mut self, now: SimTime) -> Option<End> {
-        self.ends.peek().filter(|Reverse((time, ..))| *time <= now)?;
+    fn take_end(&mut self, now: SimTime) -> Option<End> {
         let (_, job) = self.first_end().filter(|&(time, _)| time <= now)?;
         self.ends.pop();
         self.is_first_in_doubt = self.any_superseded;
-        let Working { start, done_at, kill_at, reaped_at, failure, paced, .. } = self.working.remove(&job)?;
+        let Working { start, done_at, kill_at, reaped_at, failure, paced, .. } = self.working.remove(job)?;
         let mut done = now - start;
         let busy = paced.map(|mut paced| {
-            let changes = self.seating.unseat(job);
-            self.change_pace(now, &changes);
+            self.seating.unseat(job);
+            self.change_pace(now);
             paced.catch_up(now);
             done = self.work_left(job) - Seconds(paced.work_left.round() as i64);
             (paced.busy_seconds / (now - start).0.max(1) as f64) as f32
@@ -178,5 +152,39 @@ impl World for SimulatedWorld<'_> {
             self.save(job, done, now - start);
         }
         Some(End { job, exit, failure, busy: busy.or(failure.map(|_| 0.0)) })
+    }
+}
+
+impl World for SimulatedWorld<'_> {
+    fn start(&mut self, now: SimTime, job: JobId, holdings: &[Holding], kill_at: SimTime) {
+        self.starts += 1;
+        let failure = self.seating.seat(job, holdings).err();
+        let run_time = if failure.is_some() { Seconds::ONE } else { self.work_left(job) };
+        let idle = self.site.operations.end_idle_after.zip(self.trace.jobs[job].work.active_for());
+        let reaped_at = idle.map_or(SimTime::NEVER, |(allowed, active)| now + active + allowed);
+        let (serial, done_at) = (self.starts, now + run_time);
+        let working = Working { serial, start: now, done_at, kill_at, reaped_at, failure, paced: None };
+        self.ends.push(working.event(job));
+        self.working.insert(job, working);
+        self.change_pace(now);
+    }
+
+    fn stop(&mut self, job: JobId, at: SimTime) {
+        if let Some(working) = self.working.get_mut(job) {
+            working.kill_at = at;
+            self.ends.push(working.event(job));
+            (self.any_superseded, self.is_first_in_doubt) = (true, true);
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, limit: SimTime) -> Option<SimTime> {
+        Some(self.first_end().map_or(limit, |(time, _)| time.min(limit)))
+    }
+
+    #[inline(always)]
+    fn next_end(&mut self, now: SimTime) -> Option<End> {
+        self.ends.peek().filter(|Reverse((time, ..))| *time <= now)?;
+        self.take_end(now)
     }
 }

@@ -16,11 +16,22 @@ pub(super) fn time(time: Option<SimTime>) -> Cell<'static> {
 
 fn push_indexes(text: &mut String, indexes: impl Iterator<Item = usize>) {
     for (place, index) in indexes.enumerate() {
-        text.extend([if place > 0 { "," } else { "" }, itoa::Buffer::new().format(index)]);
+        text.extend((place > 0).then_some(','));
+        text.push_str(itoa::Buffer::new().format(index));
+    }
+}
+
+fn node_names<'a>(cluster: &'a Cluster, holdings: &[Holding]) -> Cow<'a, str> {
+    let name = |held: &Holding| cluster.nodes[held.node].name.as_str();
+    if let [only] = holdings {
+        name(only).into()
+    } else {
+        holdings.iter().map(name).collect::<Vec<_>>().join(",").into()
     }
 }
 
 /// As `n1:0,1;n2:3`.
+#[inline]
 pub(super) fn push_devices(text: &mut String, cluster: &Cluster, holdings: &[Holding]) {
     for held in holdings.iter().filter(|held| !held.devices.is_empty()) {
         text.extend([if text.is_empty() { "" } else { ";" }, &cluster.nodes[held.node].name, ":"]);
@@ -57,17 +68,13 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
     sheet.header(&[&columns[..], if admitted.is_some() { &ADMISSION_COLUMNS[..] } else { &[] }].concat())?;
     let mut attempts: IdVec<JobId, u32> = ledger.jobs.map(|_| 0);
     ledger.attempts.iter().for_each(|attempt| attempts[attempt.job] += 1);
-    let [mut nodes, mut gpus, mut listed] = [const { String::new() }; 3];
+    let [mut gpus, mut listed] = [const { String::new() }; 2];
     let mut reasons = rustc_hash::FxHashMap::default();
     for (id, fate) in ledger.jobs.entries() {
         let (job, attempt) = (&trace.jobs[id], ledger.last_attempt(id));
         let (request, holdings) =
             (&trace.requests[job.ask.request], attempt.map_or(&[][..], |attempt| ledger.holdings_of(attempt)));
-        [&mut nodes, &mut gpus].into_iter().for_each(String::clear);
-        for holding in holdings {
-            let name = site.cluster.nodes[holding.node].name.as_str();
-            nodes.extend([if nodes.is_empty() { "" } else { "," }, name]);
-        }
+        gpus.clear();
         push_devices(&mut gpus, &site.cluster, holdings);
         let reason = fate.reason.map_or("", |why| reasons.entry(why).or_insert_with(|| why.to_string()));
         let partition = match fate.filing.filter(|_| attempt.is_some() || request.partitions.len() < 2) {
@@ -87,7 +94,7 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
             .map(|filing| site.accounts.qos[filing.qos].name.as_str());
         let total =
             |part: fn(&Holding) -> u64| Cell::Whole(attempt.map(|_| holdings.iter().map(part).sum::<u64>() as i64));
-        let label = trace.id_of(id);
+        let (label, nodes) = (trace.id_of(id), node_names(&site.cluster, holdings));
         let cells = [
             Cell::Text(&label),
             Cell::Text(trace.name_of(id)),
@@ -97,7 +104,7 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
             Cell::Text(qos.or(request.qos.as_deref()).unwrap_or_default()),
             Cell::Text(fate.outcome.name()),
             time(Some(job.submit)),
-            time(fate.eligible),
+            time(ledger.eligible(id)),
             time(attempt.map(|attempt| attempt.start)),
             time(attempt.map(|attempt| attempt.end).or_else(|| ledger.cancellations.get(&id).copied())),
             Cell::Text(&nodes),

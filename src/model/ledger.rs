@@ -45,12 +45,15 @@ pub struct Ledger {
     pub jobs: IdVec<JobId, JobFate>,
     /// In order of start.
     pub attempts: IdVec<AttemptId, Attempt>,
+    /// Attempts that held the same may share a place here.
     pub holdings: Vec<Holding>,
     /// In order of their ends. Empty for a scheduler that admits and places a job in one step.
     pub admissions: Vec<Admission>,
     pub steps: Vec<StepRun>,
     /// When Slurm cancelled each job that it did while the job was pending.
     pub cancellations: BTreeMap<JobId, SimTime>,
+    /// When each job that was pending at the end had become eligible, if it had.
+    pub still_eligible: BTreeMap<JobId, SimTime>,
     /// How many jobs met each quirk.
     pub quirks: BTreeMap<Quirk, u64>,
     pub snapshots: Vec<Snapshot>,
@@ -74,8 +77,7 @@ pub struct JobFate {
     /// What it waited on longest, or why it was refused.
     pub reason: Option<Reason>,
     pub filing: Option<Filing>,
-    /// `None` again after a requeue, as is `attempt`.
-    pub eligible: Option<SimTime>,
+    /// `None` again after a requeue.
     pub attempt: Option<AttemptId>,
 }
 
@@ -104,7 +106,7 @@ pub struct Attempt {
 }
 
 /// What an attempt held on one node.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Holding {
     pub node: NodeId,
     pub tasks: u32,
@@ -194,6 +196,11 @@ impl Ledger {
     pub fn delays_of(&self, job: JobId) -> &[Delay] {
         let range = self.delay_ranges.get(super::Id::index(job));
         range.map_or(&[], |range| &self.delays[range.start as usize..range.end as usize])
+    }
+
+    #[inline]
+    pub fn eligible(&self, job: JobId) -> Option<SimTime> {
+        self.last_attempt(job).map(|attempt| attempt.eligible).or_else(|| self.still_eligible.get(&job).copied())
     }
 
     pub fn last_attempt(&self, job: JobId) -> Option<&Attempt> {

@@ -15,6 +15,8 @@ enum Words {
     Many(Box<[u64]>),
 }
 
+type Pairs<'a> = std::iter::Zip<std::slice::Iter<'a, u64>, std::slice::Iter<'a, u64>>;
+
 impl Default for NodeSet {
     fn default() -> Self {
         Self::none(0)
@@ -22,9 +24,9 @@ impl Default for NodeSet {
 }
 
 impl Clone for NodeSet {
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        if let Words::Few(words) = self.0 { Self(Words::Few(words)) } else { self.clone_many() }
     }
 
     #[inline(always)]
@@ -38,6 +40,11 @@ impl Clone for NodeSet {
 
 impl NodeSet {
     #[inline(never)]
+    fn clone_many(&self) -> Self {
+        Self(self.0.clone())
+    }
+
+    #[inline(never)]
     fn clone_from_many(&mut self, other: &Self) {
         match (&mut self.0, &other.0) {
             (Words::Many(ours), Words::Many(theirs)) => ours.clone_from(theirs),
@@ -45,6 +52,7 @@ impl NodeSet {
         }
     }
 
+    #[inline]
     pub fn none(node_count: usize) -> Self {
         let words = node_count.div_ceil(64);
         Self(if words <= FEW { Words::Few([0; FEW]) } else { Words::Many(vec![0; words].into()) })
@@ -60,6 +68,16 @@ impl NodeSet {
         }
     }
 
+    /// Compiled apart for a small cluster, where `look` then needs no loop.
+    #[inline(always)]
+    fn beside<T>(&self, other: &Self, look: impl Fn(Pairs) -> T) -> T {
+        match (&self.0, &other.0) {
+            (Words::Few(ours), Words::Few(theirs)) => look(ours.iter().zip(theirs.iter())),
+            _ => look(self.words().iter().zip(other.words().iter())),
+        }
+    }
+
+    #[inline]
     pub fn of(node_count: usize, nodes: impl IntoIterator<Item = NodeId>) -> Self {
         let mut set = Self::none(node_count);
         nodes.into_iter().for_each(|node| set.insert(node));
@@ -79,26 +97,34 @@ impl NodeSet {
     }
 
     pub fn clear(&mut self) {
-        self.words_mut().fill(0);
+        match &mut self.0 {
+            Words::Few(words) => *words = [0; FEW],
+            Words::Many(words) => words.fill(0),
+        }
     }
 
     pub fn contains(&self, node: NodeId) -> bool {
         self.words()[node.index() / 64] >> (node.index() % 64) & 1 == 1
     }
 
+    #[inline]
     pub fn len(&self) -> u32 {
-        self.words().iter().map(|word| word.count_ones()).sum()
+        self.beside(self, |pairs| pairs.map(|(word, _)| word.count_ones()).sum())
     }
 
     /// Quicker than counting them all.
-    #[inline]
+    #[inline(always)]
     pub fn has_at_least(&self, count: u32) -> bool {
-        if count == 1 { self.words().iter().any(|&word| word != 0) } else { self.len() >= count }
+        self.shares_at_least(self, count)
     }
 
     /// Its member, if it has just one.
     #[inline]
     pub fn sole_member(&self) -> Option<NodeId> {
+        if let Words::Few([low, high]) = self.0 {
+            let bits = u128::from(high) << 64 | u128::from(low);
+            return (bits != 0 && bits & (bits - 1) == 0).then(|| NodeId::at(bits.trailing_zeros() as usize));
+        }
         let mut members = self.iter();
         members.next().filter(|_| members.next().is_none())
     }
@@ -160,24 +186,30 @@ impl NodeSet {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn shared_with(&self, other: &Self) -> Self {
         let mut shared = self.clone();
         shared.keep_only(other);
         shared
     }
 
+    #[inline(always)]
     pub fn shares_at_least(&self, other: &Self, count: u32) -> bool {
-        let shared = || self.words().iter().zip(other.words()).map(|(ours, theirs)| (ours & theirs).count_ones());
-        if count == 1 { self.meets(other) } else { shared().sum::<u32>() >= count }
+        if count == 1 { self.meets(other) } else { self.count_shared(other) >= count }
     }
 
+    fn count_shared(&self, other: &Self) -> u32 {
+        self.beside(other, |pairs| pairs.map(|(ours, theirs)| (ours & theirs).count_ones()).sum())
+    }
+
+    #[inline(always)]
     pub fn meets(&self, other: &Self) -> bool {
-        self.words().iter().zip(other.words()).any(|(ours, theirs)| ours & theirs != 0)
+        self.beside(other, |mut pairs| pairs.any(|(ours, theirs)| ours & theirs != 0))
     }
 
+    #[inline(always)]
     pub fn is_within(&self, other: &Self) -> bool {
-        self.words().iter().zip(other.words()).all(|(ours, theirs)| ours & !theirs == 0)
+        self.beside(other, |mut pairs| pairs.all(|(ours, theirs)| ours & !theirs == 0))
     }
 
     /// In node order.

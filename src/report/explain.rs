@@ -320,7 +320,7 @@ impl<'a> Explanation<'a> {
             "outcome": fate.outcome.name(),
             "reason": fate.reason.map(|reason| reason.to_string()),
             "submit": trace.jobs[job].submit.0,
-            "eligible": fate.eligible.map(|time| time.0),
+            "eligible": ledger.eligible(job).map(|time| time.0),
             "start": attempt.map(|attempt| attempt.start.0),
             "wait_seconds": attempt.map(|attempt| attempt.wait().0),
             "causes": causes.collect::<Vec<_>>(),

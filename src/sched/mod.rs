@@ -134,6 +134,7 @@ pub struct Launch {
 }
 
 pub trait Scheduler {
+    /// `decisions` comes empty.
     fn handle(&mut self, now: SimTime, event: Event, decisions: &mut Vec<Decision>);
 
     /// The next second that it must be told of, whatever else happens.

@@ -45,7 +45,7 @@ impl<'a> Quoter<'a> {
             memory: MiB(grants.iter().map(|grant| grant.memory.0).sum()),
             devices: grants.iter().map(|grant| grant.devices.len()).sum(),
             shares: grants.iter().map(|grant| grant.holding().shares).sum(),
-            billing: usage::count(self.site, partition, &grants, |_, _| true).1,
+            billing: usage::count(self.site, partition, &grants).1,
         })
     }
 }

@@ -3,24 +3,19 @@
 use crate::alloc::Grant;
 use crate::model::{BillingRule, Partition, Site, Tres, TresCounts};
 
-/// The count of every TRES in `grants`. Typed GRES count only where `typed(name)` says so, because limits are checked
-/// against the types requested, while usage is counted by the types received.
-pub fn count(
-    site: &Site,
-    partition: &Partition,
-    grants: &[Grant],
-    typed: impl Fn(&str, &str) -> bool,
-) -> (TresCounts, f64) {
-    let total = |tres: &Tres| match tres {
-        Tres::Gres { name, kind: Some(kind) } if !typed(name, kind) => 0,
-        _ => grants.iter().fold(0u64, |sum, grant| sum.saturating_add(amount(site, grant, tres))),
-    };
-    let mut counts = TresCounts(site.tres.0.iter().map(total).collect());
+/// The count of every TRES in `grants`, and their billing.
+pub fn count(site: &Site, partition: &Partition, grants: &[Grant]) -> (TresCounts, f64) {
+    let mut counts = TresCounts(smallvec::smallvec![0; site.tres.0.len()]);
+    for grant in grants {
+        let totals = counts.0.iter_mut().zip(site.tres.0.iter());
+        totals.for_each(|(total, tres)| *total = total.saturating_add(amount(site, grant, tres)));
+    }
     let billing = billing(site, partition, &counts);
     counts.set_billing(billing as u64);
     (counts, billing)
 }
 
+#[inline(always)]
 fn amount(site: &Site, grant: &Grant, tres: &Tres) -> u64 {
     let node = &site.cluster.nodes[grant.node];
     match tres {
@@ -71,5 +66,5 @@ pub fn billing(site: &Site, partition: &Partition, counts: &TresCounts) -> f64 {
 /// Every TRES that the partition's nodes have.
 pub fn capacity(site: &Site, partition: &Partition) -> TresCounts {
     let everything: Vec<_> = partition.nodes.iter().map(|id| Grant::everything(id, &site.cluster.nodes[id])).collect();
-    count(site, partition, &everything, |_, _| true).0
+    count(site, partition, &everything).0
 }

@@ -15,6 +15,8 @@ pub struct Feed<'a> {
     /// The next that waits for no result.
     next: JobId,
     reactions: Option<Reactions<'a>>,
+    /// The next of either kind, with its time.
+    first: Option<(SimTime, JobId)>,
 }
 
 struct Reactions<'a> {
@@ -48,24 +50,31 @@ impl<'a> Reactions<'a> {
 impl<'a> Feed<'a> {
     pub fn new(trace: &'a Trace, follow_ups: &'a [FollowUp]) -> Self {
         let reactions = (!follow_ups.is_empty()).then(|| Reactions::new(trace, follow_ups));
-        Self { trace, next: JobId::at(0), reactions }
+        let mut feed = Self { trace, next: JobId::at(0), reactions, first: None };
+        feed.find_first();
+        feed
     }
 
-    fn first(&self) -> Option<(SimTime, JobId)> {
+    #[inline]
+    fn find_first(&mut self) {
         let unconditional = self.trace.jobs.get(self.next.index()).map(|job| (job.submit, self.next));
-        match self.reactions.as_ref().and_then(|reactions| reactions.due.peek()) {
+        self.first = match self.reactions.as_ref().and_then(|reactions| reactions.due.peek()) {
             Some(&Reverse(due)) => Some(unconditional.map_or(due, |other| other.min(due))),
             None => unconditional,
         }
     }
 
     pub fn next_time(&self) -> Option<SimTime> {
-        self.first().map(|(time, _)| time)
+        self.first.map(|(time, _)| time)
     }
 
     /// The next submission of the plan, if it is due: one job, or all tasks of an array.
+    #[inline(always)]
     pub fn take_due(&mut self, now: SimTime) -> Option<Range<JobId>> {
-        let (_, first) = self.first().filter(|&(time, _)| time <= now)?;
+        self.first.filter(|&(time, _)| time <= now).map(|(_, first)| self.take(first, now))
+    }
+
+    fn take(&mut self, first: JobId, now: SimTime) -> Range<JobId> {
         let jobs = first..first.plus(self.trace.jobs[first].ask.array().map_or(1, |task| task.task_count));
         if first == self.next {
             self.next = jobs.end;
@@ -81,10 +90,12 @@ impl<'a> Feed<'a> {
                 self.next = self.next.plus(1);
             }
         }
-        Some(jobs)
+        self.find_first();
+        jobs
     }
 
     /// With the run's own ids in its dependency.
+    #[inline]
     pub fn ask_of(&self, planned: JobId) -> Cow<'a, Ask> {
         let ask = &self.trace.jobs[planned].ask;
         match self.reactions.as_ref().filter(|_| ask.dependency().is_some()) {
@@ -111,6 +122,7 @@ impl<'a> Feed<'a> {
         if *awaited == 0 && time < follow_up.until {
             let leads = |job: &JobId| self.trace.jobs[*job].ask.array().is_none_or(|task| task.position == 0);
             reactions.due.extend(JobId::each(&follow_up.jobs).filter(leads).map(|job| Reverse((time, job))));
+            self.find_first();
         }
     }
 

@@ -112,6 +112,37 @@ fn the_shortcuts_change_no_result_for_batches_on_many_alike_nodes() {
     });
 }
 
+/// Between rare events the controller dozes, or stands still behind one plan, while ages and usage move on.
+#[test]
+fn the_shortcuts_change_no_result_over_long_lulls() {
+    seeds(40).for_each(|seed| {
+        let mut dice = ChaCha8Rng::seed_from_u64(seed);
+        let mut one_of = |among: &[u32]| among[dice.random_range(0..among.len())];
+        let scenario = format!(
+            "PriorityWeightFairshare = {}\nPriorityWeightAge = 9000\nPriorityMaxAge = 300\nPriorityDecayHalfLife = 90
+            PriorityCalcPeriod = {}\nSchedulerParameters = 'bf_interval={},bf_window={},bf_resolution={},default_queue_depth={}'
+            AccountingStorageEnforce = 'limits'\nqos.normal.MaxTRESPerUser = 'gres/gpu=6'\nOverTimeLimit = {}
+            nodes.a = {{ count = {}, cores = 8, memory = '8G', cards = [{{ model = 'l4', count = 4 }}] }}
+            nodes.b = {{ count = 1, cores = 8, memory = '8G', cards = [{{ model = 'l4', count = 4 }}] }}
+            partition.DEFAULT = {{ DefCpuPerGPU = 1, DefMemPerCPU = 100 }}\npartition.a.Nodes = 'a'\npartition.b.Nodes = 'b'
+            reservation.class = {{ StartTime = '{}m', Duration = 40, Nodes = '{}1', Users = 'u1', Flags = 'DAILY,MAGNETIC' }}",
+            one_of(&[0, 3000, 30_000]), one_of(&[1, 5]), one_of(&[30, 47, 400]), one_of(&[60, 200, 900]), one_of(&[60, 600]),
+            one_of(&[2, 100]), one_of(&[0, 0, 20]), one_of(&[1, 2, 3]), one_of(&[200, 700]), ["a", "b"][seed as usize % 2]
+        );
+        let (mut jobs, mut submit) = (String::new(), 0);
+        for batch in 0..40 {
+            submit += one_of(&[0, 7, 611, 2903, 9001]);
+            let (user, partition, limit) = (one_of(&[0, 1, 2, 3]), ["a", "b"][one_of(&[0, 0, 1]) as usize], one_of(&[10, 45, 120, 240]));
+            let options = format!("-p {partition} --gres=gpu:{} -t {limit} {}", one_of(&[1, 1, 2, 4]), ["", "--array=1-3"][one_of(&[0, 0, 0, 1]) as usize]);
+            for place in 0..one_of(&[1, 2, 3]) {
+                jobs += &format!("{submit} u{user} {} -J j{batch}-{place} {options}\n", limit * one_of(&[7, 25, 59, 70]));
+            }
+        }
+        let flags = if seed % 4 == 0 { "" } else { "--no-report" };
+        assert_reference_agrees(&desk_with(&RandomSite { scenario, jobs }), &format!("site.toml --trace jobs.txt {flags}"), seed);
+    });
+}
+
 #[test]
 fn easy_on_a_pool_of_processors_equals_easy_by_trial_placement() {
     seeds(10).for_each(|seed| {

@@ -4,11 +4,12 @@ use std::rc::Rc;
 
 use super::{Kind, Running};
 use crate::alloc::{Allocation, Grant, NodeState, Placer};
-use crate::model::{DeviceSet, IdVec, NodeId, NodeSet, SimTime, Site};
+use crate::model::{DeviceSet, Holding, IdVec, NodeId, NodeSet, SimTime, Site};
 use crate::sched::usage;
 
 pub(super) struct Placement {
     pub grants: Allocation,
+    pub holdings: Vec<Holding>,
     pub cpus: u32,
     pub billing: f64,
 }
@@ -18,14 +19,14 @@ pub(super) trait Machine {
     fn fits(&mut self, kind: &Kind) -> bool;
     /// The job must fit.
     fn take(&mut self, kind: &mut Kind) -> Rc<Placement>;
-    fn release(&mut self, grants: &[Grant]);
+    fn release(&mut self, placement: &Placement);
     fn set_up(&mut self, node: NodeId, up: bool);
     fn use_layout(&mut self, node: NodeId, devices: DeviceSet);
     /// The *shadow time*: when `head` would fit if every job ran to its limit. Remembers what is free then.
     fn reserve(&mut self, head: &Kind, running: &[Running]) -> SimTime;
     /// Whether `head` would still fit at the shadow time beside a job that starts now.
     fn leaves_room(&mut self, kind: &Kind, head: &Kind) -> bool;
-    fn hold_at_shadow(&mut self, grants: &[Grant]);
+    fn hold_at_shadow(&mut self, placement: &Placement);
 }
 
 pub(super) struct Nodes<'a> {
@@ -57,8 +58,9 @@ impl<'a> Nodes<'a> {
 
     fn placement(&mut self, kind: &Kind) -> Rc<Placement> {
         let grants = self.place_now(kind).expect("the job was found to fit");
-        let (_, billing) = usage::count(self.site, &self.site.partitions[kind.partition], &grants, |_, _| true);
-        Rc::new(Placement { cpus: grants.iter().map(|grant| grant.cpus).sum(), grants, billing })
+        let (_, billing) = usage::count(self.site, &self.site.partitions[kind.partition], &grants);
+        let holdings = grants.iter().map(Grant::holding).collect();
+        Rc::new(Placement { cpus: grants.iter().map(|grant| grant.cpus).sum(), grants, holdings, billing })
     }
 
     fn fits_at_shadow(&mut self, kind: &Kind) -> bool {
@@ -84,8 +86,8 @@ impl Machine for Nodes<'_> {
         placement
     }
 
-    fn release(&mut self, grants: &[Grant]) {
-        for grant in grants {
+    fn release(&mut self, placement: &Placement) {
+        for grant in &placement.grants {
             self.now[grant.node].release(grant);
             self.free_cpus += u64::from(grant.cpus);
         }
@@ -117,14 +119,14 @@ impl Machine for Nodes<'_> {
 
     fn leaves_room(&mut self, kind: &Kind, head: &Kind) -> bool {
         let Some(allocation) = self.place_now(kind) else { return false };
-        self.hold_at_shadow(&allocation);
+        allocation.iter().for_each(|grant| self.at_shadow[grant.node].take(grant));
         let fits = self.fits_at_shadow(head);
         allocation.iter().for_each(|grant| self.at_shadow[grant.node].release(grant));
         fits
     }
 
-    fn hold_at_shadow(&mut self, grants: &[Grant]) {
-        grants.iter().for_each(|grant| self.at_shadow[grant.node].take(grant));
+    fn hold_at_shadow(&mut self, placement: &Placement) {
+        placement.grants.iter().for_each(|grant| self.at_shadow[grant.node].take(grant));
     }
 }
 
@@ -156,8 +158,8 @@ impl Machine for Pool<'_> {
         kind.usual_placement.insert(placement).clone()
     }
 
-    fn release(&mut self, grants: &[Grant]) {
-        self.nodes.free_cpus += grants.iter().map(|grant| u64::from(grant.cpus)).sum::<u64>();
+    fn release(&mut self, placement: &Placement) {
+        self.nodes.free_cpus += u64::from(placement.cpus);
     }
 
     fn set_up(&mut self, _: NodeId, _: bool) {}
@@ -183,7 +185,7 @@ impl Machine for Pool<'_> {
         i64::from(kind.least_cpus) <= self.spare_at_shadow
     }
 
-    fn hold_at_shadow(&mut self, grants: &[Grant]) {
-        self.spare_at_shadow -= grants.iter().map(|grant| i64::from(grant.cpus)).sum::<i64>();
+    fn hold_at_shadow(&mut self, placement: &Placement) {
+        self.spare_at_shadow -= i64::from(placement.cpus);
     }
 }

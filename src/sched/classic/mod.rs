@@ -20,8 +20,8 @@ use super::resolve::{self, EmptyCluster};
 use super::{Decision, Event, Launch, Mode, Scheduler, Submission};
 use crate::alloc::Demand;
 use crate::model::{
-    Accounts, Cause, Filing, IdVec, JobId, OutageKind, Outcome, PartitionId, Reason, RequestId, Seconds, SimTime, Site,
-    UserId, define_id,
+    Accounts, Cause, Filing, IdVec, JobId, JobMap, OutageKind, Outcome, PartitionId, Reason, RequestId, Seconds,
+    SimTime, Site, UserId, define_id,
 };
 
 define_id!(
@@ -58,7 +58,7 @@ struct Classic<'a, M> {
     arrivals: VecDeque<(JobId, KindId)>,
     /// Latest due first.
     running: Vec<Running>,
-    due_of: FxHashMap<JobId, SimTime>,
+    due_of: JobMap<SimTime>,
     /// When users will cancel jobs that have not started.
     ultimatums: BinaryHeap<Reverse<(SimTime, JobId, KindId)>>,
     causes: Option<Causes>,
@@ -83,7 +83,7 @@ impl<'a, M: Machine> Classic<'a, M> {
             waiting_kinds: Vec::new(),
             arrivals: VecDeque::new(),
             running: Vec::new(),
-            due_of: FxHashMap::default(),
+            due_of: JobMap::default(),
             ultimatums: BinaryHeap::new(),
             causes: mode.reasons.then(Causes::default),
         }
@@ -113,6 +113,7 @@ impl<'a, M: Machine> Classic<'a, M> {
         Err(refusal)
     }
 
+    #[inline(never)]
     fn submit(&mut self, now: SimTime, submission: &Submission, decisions: &mut Vec<Decision>) {
         let key =
             (submission.ask.request, resolve::owner(self.site, &submission.request.resources, submission.ask.user));
@@ -188,7 +189,7 @@ impl<'a, M: Machine> Classic<'a, M> {
             let Some((job, kind, place, outlasts_shadow)) = first else { return };
             let placement = self.start(now, kind, place, decisions);
             if outlasts_shadow {
-                self.machine.hold_at_shadow(&placement.grants);
+                self.machine.hold_at_shadow(&placement);
             }
             after = job;
         }
@@ -202,6 +203,7 @@ impl<'a, M: Machine> Classic<'a, M> {
         waiting
     }
 
+    #[inline(never)]
     fn let_users_give_up(&mut self, now: SimTime, decisions: &mut Vec<Decision>) {
         while let Some(&Reverse((_, job, kind))) = self.ultimatums.peek().filter(|Reverse((time, ..))| *time <= now) {
             self.ultimatums.pop();
@@ -224,7 +226,7 @@ impl<'a, M: Machine> Classic<'a, M> {
         decisions.push(Decision::Start(Launch {
             job,
             filing: filing(kind.partition),
-            holdings: placement.grants.iter().map(|grant| grant.holding()).collect(),
+            holdings: if let [only] = placement.holdings[..] { [only].into() } else { placement.holdings[..].into() },
             billing: placement.billing,
             eligible: submit,
             waited_on: (now > submit).then_some(Reason::Resources),
@@ -245,6 +247,7 @@ impl<'a, M: Machine> Classic<'a, M> {
         decisions.push(Decision::Delayed { job, delays: causes.delays(job, kind, wait, [at_head, with_room]) });
     }
 
+    #[inline(never)]
     fn review_causes(&mut self) {
         let Some(mut causes) = self.causes.take() else { return };
         let (head, free_cpus) = (self.head(), self.machine.free_cpus());
@@ -255,9 +258,9 @@ impl<'a, M: Machine> Classic<'a, M> {
     }
 
     fn release(&mut self, job: JobId) {
-        if let Some(due) = self.due_of.remove(&job) {
+        if let Some(due) = self.due_of.remove(job) {
             let ended = self.running.remove(self.running.partition_point(|other| (other.due, other.job) > (due, job)));
-            self.machine.release(&ended.placement.grants);
+            self.machine.release(&ended.placement);
         }
     }
 }
@@ -298,8 +301,12 @@ impl<M: Machine> Scheduler for Classic<'_, M> {
             }
             Event::LayoutChanged { node, devices } => self.machine.use_layout(node, devices),
             Event::SecondEnds => {
-                self.let_users_give_up(now, decisions);
-                self.review_causes();
+                if !self.ultimatums.is_empty() {
+                    self.let_users_give_up(now, decisions);
+                }
+                if self.causes.is_some() {
+                    self.review_causes();
+                }
             }
             Event::RunEnds => {
                 let waiting =

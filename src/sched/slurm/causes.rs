@@ -6,7 +6,7 @@ use super::Slurm;
 use super::claims::Claim;
 use super::logs::Logs;
 use super::record::Terms;
-use super::shapes::ShapeId;
+use super::shapes::{Placed, ShapeId};
 use crate::alloc::{gpus_needed_and_free, shortage};
 use crate::model::{Cause, Cluster, Id, NodeSet, Reason};
 
@@ -102,7 +102,7 @@ impl Slurm<'_> {
         let placed = [&in_use, nodes]
             .into_iter()
             .find_map(|nodes| self.placer.place(&shape.demand, nodes, |node| &states[node]))?;
-        self.limits.forbidding(terms, shape, &placed)
+        self.limits.forbidding(terms, shape, &Placed::new(self.site, shape.partition, placed))
     }
 
     /// Just after backfill, a job within its depth that still fits was passed over for the sake of a plan.

@@ -190,6 +190,7 @@ impl Slurm<'_> {
         }
     }
 
+    #[inline]
     pub(super) fn wake_conditions(&mut self) {
         while self.conditions.next_wake() <= self.now {
             self.conditions.stirred.extend(self.conditions.alarms.pop().map(|Reverse((_, id))| id));

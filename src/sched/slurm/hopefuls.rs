@@ -119,7 +119,9 @@ impl Slurm<'_> {
                 continue;
             }
             let mut nodes = self.nodes_with_room(entry.terms.shape);
-            self.add_preemptable_nodes(&entry, &mut nodes);
+            if preemption {
+                self.add_preemptable_nodes(&entry, &mut nodes);
+            }
             match self.hopeful(entry.terms.shape, entry.backfill_limit, rank..rank + 1, nodes) {
                 None if preemption => {}
                 None => too_long[entry.terms.shape] = entry.backfill_limit,
@@ -143,11 +145,13 @@ impl Slurm<'_> {
         nodes.has_at_least(nodes_needed).then_some(Hopeful { ranks, limit, nodes, nodes_needed })
     }
 
+    #[inline(always)]
     pub(super) fn nodes_with_room(&mut self, shape: ShapeId) -> NodeSet {
         let fits = self.readiness.fits(&self.site.cluster, &self.occupancy, shape, &self.shapes[shape].demand);
         fits.now.shared_with(&self.occupancy.up)
     }
 
+    #[inline(never)]
     fn add_preemptable_nodes(&self, entry: &Entry, nodes: &mut NodeSet) {
         let allowed = &self.shapes[entry.terms.shape].demand.allowed;
         let grants = self.preemptable(entry, allowed).into_iter().flat_map(|run| &self.occupancy.runs[run].allocation);

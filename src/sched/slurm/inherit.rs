@@ -2,6 +2,7 @@
 
 use super::Slurm;
 use super::record::RecordId;
+use super::shapes::Placed;
 use crate::model::NodeSet;
 
 impl Slurm<'_> {
@@ -34,6 +35,7 @@ impl Slurm<'_> {
         let shape = &self.shapes[record.choices[choice].terms.shape];
         let entry = self.priorities.entry(id, record, choice, shape, &mut self.fair_share);
         let placed = self.placer.place(&shape.demand, &nodes.shared_with(&shape.demand.allowed), |node| &states[node]);
-        placed.map(|allocation| self.start(&entry, allocation, entry.terms.limit)).is_some()
+        let placed = placed.map(|allocation| Placed::new(self.site, entry.partition, allocation));
+        placed.map(|placed| self.start(&entry, placed, entry.terms.limit)).is_some()
     }
 }

@@ -5,13 +5,20 @@ use super::conditions::Phase;
 use super::occupancy::{Run, RunId};
 use super::queue::Entry;
 use super::record::{Record, RecordId};
-use crate::alloc::Allocation;
+use super::shapes::Placed;
 use crate::model::{Change, JobId, Outcome, Quirk, Reason, Seconds, SimTime};
-use crate::sched::{Decision, Launch, usage};
+use crate::sched::{Decision, Launch};
 
 impl Slurm<'_> {
     /// Brings the queue into line with every record that was stirred. Never called during a pass.
+    #[inline(always)]
     pub(super) fn settle_records(&mut self) {
+        if !self.conditions.stirred.is_empty() {
+            self.settle_stirred();
+        }
+    }
+
+    fn settle_stirred(&mut self) {
         let mut next = 0;
         while let Some(&id) = self.conditions.stirred.get(next) {
             next += 1;
@@ -122,7 +129,8 @@ impl Slurm<'_> {
     }
 
     /// Starts the entry's next task with this time limit. The queue is not touched until the pass is over.
-    pub(super) fn start(&mut self, entry: &Entry, allocation: Allocation, limit: Seconds) {
+    pub(super) fn start(&mut self, entry: &Entry, placed: Placed, limit: Seconds) {
+        let Placed { allocation, mut counts, mut billing } = placed;
         let (site, now) = (self.site, self.now);
         let partition = &site.partitions[entry.partition];
         let longest = self.report_delays(entry.record, 1);
@@ -143,7 +151,6 @@ impl Slurm<'_> {
         {
             self.decisions.push(Decision::Quirk(Quirk::BindingOverAllocation));
         }
-        let (mut counts, mut billing) = usage::count(site, partition, &allocation, |_, _| true);
         if !site.policy.version.has(Change::BillingAfreshOnRequeue) {
             billing = *record.first_billing.get_or_insert(billing);
             counts.set_billing(billing as u64);
@@ -154,7 +161,10 @@ impl Slurm<'_> {
         self.decisions.push(Decision::Start(Launch {
             job: record.job,
             filing: record.filing(entry.partition),
-            holdings: allocation.iter().map(|grant| grant.holding()).collect(),
+            holdings: match &allocation[..] {
+                [only] => [only.holding()].into(),
+                grants => grants.iter().map(|grant| grant.holding()).collect(),
+            },
             billing,
             eligible,
             waited_on: longest.filter(|_| waited),
@@ -196,6 +206,7 @@ impl Slurm<'_> {
         }
     }
 
+    #[inline(never)]
     pub(super) fn ended(&mut self, job: JobId, outcome: Outcome, killed: bool) {
         let (policy, now) = (&self.site.policy, self.now);
         let Some(mut run) = self.occupancy.vacate(job) else { return };
@@ -240,6 +251,7 @@ impl Slurm<'_> {
     }
 
     /// Without `safe`, a spent budget ends running jobs at the next check of limits.
+    #[inline]
     pub(super) fn stop_jobs_over_budget(&mut self) {
         if self.limits.can_end_jobs() {
             let runs = self.occupancy.runs.entries().filter(|(_, run)| self.limits.budget_is_spent(run));
@@ -249,6 +261,7 @@ impl Slurm<'_> {
         }
     }
 
+    #[cold]
     pub(super) fn report_pending(&mut self) {
         let ids: Vec<_> = self.records.entries().map(|(id, _)| id).collect();
         for id in ids {

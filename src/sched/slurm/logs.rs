@@ -5,8 +5,7 @@ use smallvec::SmallVec;
 
 use super::claims::Claim;
 use super::record::{Record, RecordId, Terms};
-use super::slab::Slab;
-use crate::model::{Cause, Delay, Id, Reason, Seconds, SimTime, define_id};
+use crate::model::{Cause, Delay, Id, Reason, Seconds, SimTime, Slab, define_id};
 
 define_id!(GroupId);
 

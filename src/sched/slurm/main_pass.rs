@@ -1,11 +1,12 @@
 //! The main scheduler: strict priority order, with no look ahead (sched_config.html).
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::Slurm;
 use super::limits::Stage;
 use super::queue::Entry;
 use super::record::Terms;
+use super::shapes::{Placed, ShapeId};
 use super::timers::Depth;
 use crate::alloc::Allocation;
 use crate::model::{AssociationId, Id, IdVec, NodeSet, PartitionId, QosId, ReservationId, Seconds};
@@ -26,13 +27,19 @@ struct Blocks {
     passed: Option<Terms>,
 }
 
+/// Quicker than filling them one by one.
+fn zeros<T: Copy + Default>(count: usize) -> SmallVec<[T; 16]> {
+    if count <= 16 { SmallVec::from_buf_and_len([T::default(); 16], count) } else { vec![T::default(); count].into() }
+}
+
 impl Slurm<'_> {
+    #[inline]
     pub(super) fn main_pass(&mut self, depth: Depth) {
         if !self.main_pass_is_futile() {
             self.update_priorities();
         }
         let futile = self.main_pass_is_futile();
-        if depth == Depth::Full {
+        if depth == Depth::Full || !futile {
             self.timers.note_full_pass(futile && !self.queue.is_empty());
         }
         if !futile {
@@ -42,17 +49,18 @@ impl Slurm<'_> {
         }
     }
 
+    #[inline(never)]
     fn walk_queue(&mut self, depth: Depth) {
         let (site, main) = (self.site, self.site.policy.main);
         let mut blocks = Blocks {
             open_nodes: self.occupancy.up.clone(),
-            partitions: smallvec![false; site.partitions.len()],
+            partitions: zeros(site.partitions.len()),
             reservations: Vec::new(),
             passed: None,
         };
         let mut seen_in_partition: IdVec<PartitionId, u32> =
             main.partition_depth.map_or_else(IdVec::default, |_| site.partitions.map(|_| 0));
-        let mut unblocked_seen: SmallVec<[u32; 16]> = smallvec![0; site.partitions.len()];
+        let mut unblocked_seen: SmallVec<[u32; 16]> = zeros(site.partitions.len());
         let (mut seen, mut started) = (0, 0);
         let mut next_rank = 0;
         loop {
@@ -89,9 +97,9 @@ impl Slurm<'_> {
                         break;
                     }
                 }
-                if (depth == Depth::Limited && seen > main.queue_depth)
-                    || main.max_starts.is_some_and(|most| started >= most)
-                {
+                if depth == Depth::Limited && seen > main.queue_depth {
+                    return self.timers.note_pass_cut_short();
+                } else if main.max_starts.is_some_and(|most| started >= most) {
                     return;
                 }
                 seen += 1;
@@ -166,7 +174,7 @@ impl Slurm<'_> {
     /// Starts the job on some of `nodes`, or else preempts for it.
     pub(super) fn try_to_start(&mut self, entry: &Entry, nodes: &NodeSet, limit: Seconds) -> Attempt {
         let shape = entry.terms.shape;
-        if self.shapes[shape].locked_out {
+        if self.shapes[shape].locked_out || self.surely_lacks_room(shape, nodes) {
             return Attempt::Busy;
         }
         let mut nodes = nodes.clone();
@@ -175,16 +183,25 @@ impl Slurm<'_> {
         let in_use = self.limits.nodes_in_use(entry.terms.scope, &nodes);
         let placed =
             in_use.and_then(|in_use| self.place_now(entry, in_use)).or_else(|| self.place_now(entry, nodes.clone()));
-        match placed {
-            Some(allocation) if self.limits.forbidding(&entry.terms, &self.shapes[shape], &allocation).is_some() => {
-                Attempt::Held
-            }
-            Some(allocation) => {
-                self.start(entry, allocation, limit);
-                Attempt::Started
-            }
-            None => self.preempt_for(entry, &nodes),
+        let Some(allocation) = placed else { return self.preempt_for(entry, &nodes) };
+        let placed = Placed::new(self.site, entry.partition, allocation);
+        if self.limits.forbidding(&entry.terms, &self.shapes[shape], &placed).is_some() {
+            return Attempt::Held;
         }
+        self.start(entry, placed, limit);
+        Attempt::Started
+    }
+
+    #[inline]
+    fn surely_lacks_room(&mut self, shape: ShapeId, nodes: &NodeSet) -> bool {
+        let demand = &self.shapes[shape].demand;
+        !self.reference
+            && self.site.policy.preemption.by.is_none()
+            && !self
+                .readiness
+                .fits(&self.site.cluster, &self.occupancy, shape, demand)
+                .now
+                .shares_at_least(nodes, demand.nodes.min)
     }
 
     fn place_now(&mut self, entry: &Entry, mut nodes: NodeSet) -> Option<Allocation> {

@@ -5,6 +5,7 @@ mod batches;
 mod causes;
 mod claims;
 mod conditions;
+mod doze;
 mod fair_share;
 mod forecast;
 mod hopefuls;
@@ -24,9 +25,9 @@ mod readiness;
 mod reasons;
 mod record;
 mod reservations;
+mod resort;
 mod rules;
 mod shapes;
-mod slab;
 mod stuck;
 mod submit;
 mod tally;
@@ -46,14 +47,15 @@ use self::queue::Queue;
 use self::readiness::Readiness;
 use self::reasons::Reasons;
 use self::record::{Record, RecordId};
+use self::reservations::Diary;
 use self::shapes::Shapes;
-use self::slab::Slab;
 use self::timers::{Depth, Timers};
 use self::watch::Watch;
 use super::{Decision, Directory, Event, Mode, Scheduler};
 use crate::alloc::Placer;
 use crate::model::{
-    Change, Clock, FairShareFormula, IdVec, NodeId, OutageKind, Outcome, PartitionId, Seconds, SimTime, Site, Snapshot,
+    Change, Clock, FairShareFormula, IdVec, NodeId, OutageKind, Outcome, PartitionId, Seconds, SimTime, Site, Slab,
+    Snapshot,
 };
 
 pub struct Slurm<'a> {
@@ -62,6 +64,7 @@ pub struct Slurm<'a> {
     now: SimTime,
     timers: Timers,
     directory: Directory<'a>,
+    diary: Diary,
     shapes: Shapes<'a>,
     records: Slab<RecordId, Record>,
     conditions: Conditions,
@@ -97,6 +100,7 @@ impl<'a> Slurm<'a> {
             now: clock.start,
             timers: Timers::new(site, clock),
             directory: Directory::new(&site.accounts),
+            diary: Diary::new(site, clock.start),
             shapes: Shapes::new(site),
             records: Slab::default(),
             conditions: Conditions::default(),
@@ -123,13 +127,18 @@ impl<'a> Slurm<'a> {
     }
 
     fn begin_second(&mut self) {
+        if self.is_dozing() {
+            self.wake_up();
+        }
         self.timers.catch_up(self.now);
         self.fair_share.inherit(self.now);
         if self.timers.take_tick(self.now) {
             self.tick();
         }
         self.wake_conditions();
-        self.timers.take_reservation_boundary(self.now, self.site);
+        if self.timers.take_reservation_boundary(self.now, self.site) {
+            self.diary.turn_to(self.site, self.now);
+        }
         if self.site.policy.version.has(Change::TimerPassFirst) {
             self.run_timer_pass();
         }
@@ -146,8 +155,10 @@ impl<'a> Slurm<'a> {
         if backfills {
             self.backfill();
         }
-        self.review_reasons(backfills);
-        self.look_at_watched_job();
+        if self.reasons.is_some() {
+            self.review_reasons(backfills);
+            self.look_at_watched_job();
+        }
     }
 
     fn run_timer_pass(&mut self) {
@@ -177,12 +188,17 @@ impl<'a> Slurm<'a> {
 
     /// **Priorities on demand.** Under Fair Tree a tick's priorities follow from that tick alone, so they are worked
     /// out only if something looks at the queue before the next.
+    #[inline(always)]
     fn update_priorities(&mut self) {
         if std::mem::take(&mut self.priorities_are_old) {
-            let (priorities, fair_share) = (&self.priorities, &mut self.fair_share);
-            if self.queue.reprioritise(|entry| priorities.at_tick(fair_share.last_tick(), entry, fair_share)) {
-                self.timers.note_new_order();
-            }
+            self.reprioritise();
+        }
+    }
+
+    #[inline(never)]
+    fn reprioritise(&mut self) {
+        if self.queue.reprioritise(self.priorities.at_last_tick(&mut self.fair_share)) {
+            self.timers.note_new_order();
         }
     }
 
@@ -241,13 +257,16 @@ impl Scheduler for Slurm<'_> {
             Event::SecondEnds => self.end_second(),
             Event::RunEnds => self.report_pending(),
         }
-        decisions.append(&mut self.decisions);
+        if !self.decisions.is_empty() {
+            std::mem::swap(decisions, &mut self.decisions);
+        }
     }
 
     fn next_wake(&self) -> SimTime {
         // The quiet queue is not slept through when idle, because the last full pass is what ends the run.
         let may_sleep = self.main_pass_is_futile() && (self.queue.is_empty() || !self.occupancy.runs.is_empty());
-        self.timers.next_wake(self.now, may_sleep).min(self.conditions.next_wake())
+        let routine = if self.is_dozing() { SimTime::NEVER } else { self.timers.next_tick_or_backfill() };
+        self.timers.next_wake(may_sleep).min(routine).min(self.conditions.next_wake()).max(self.now + Seconds::ONE)
     }
 
     fn is_settled(&self) -> bool {

@@ -1,13 +1,11 @@
 //! The running jobs: by node, and in the order in which their limits fall due.
 
-use rustc_hash::FxHashMap;
-
 use super::limits::ScopeId;
 use super::record::Record;
-use super::slab::Slab;
 use crate::alloc::{Allocation, Grant, NodeState};
 use crate::model::{
-    Cluster, DeviceSet, Id, IdVec, JobId, NodeId, NodeSet, PartitionId, Seconds, SimTime, TresCounts, define_id,
+    Cluster, DeviceSet, Id, IdVec, JobId, JobMap, NodeId, NodeSet, PartitionId, Seconds, SimTime, Slab, TresCounts,
+    define_id,
 };
 
 define_id!(RunId);
@@ -86,7 +84,7 @@ pub struct Occupancy {
     /// Ending a job in this very second, and closed to new ones until it is gone.
     pub completing: NodeSet,
     pub runs: Slab<RunId, Run>,
-    run_of: FxHashMap<JobId, RunId>,
+    run_of: JobMap<RunId>,
     pub by_turn: Vec<Lease>,
     hidden: Vec<Lease>,
     on_node: IdVec<NodeId, Vec<Lease>>,
@@ -103,7 +101,7 @@ impl Occupancy {
             up: cluster.nodes_where(|node| node.in_service),
             completing: cluster.no_nodes(),
             runs: Slab::default(),
-            run_of: FxHashMap::default(),
+            run_of: JobMap::default(),
             by_turn: Vec::new(),
             hidden: Vec::new(),
             on_node: cluster.nodes.map(|_| Vec::new()),
@@ -147,7 +145,7 @@ impl Occupancy {
     }
 
     pub fn vacate(&mut self, job: JobId) -> Option<Run> {
-        let run = self.runs.remove(self.run_of.remove(&job)?);
+        let run = self.runs.remove(self.run_of.remove(job)?);
         let turn = self.turn_of(&run);
         let remove = |list: &mut Vec<Lease>| list.remove(list.partition_point(|other| other.turn < turn));
         remove(&mut self.by_turn);
@@ -176,18 +174,18 @@ impl Occupancy {
 
     /// Takes a job off the cluster's list, but not off its nodes, until [`Self::show`].
     pub fn hide(&mut self, job: JobId) {
-        let turn = self.turn_of(&self.runs[self.run_of[&job]]);
+        let Some(turn) = self.run_of(job).map(|run| self.turn_of(run)) else { return };
         self.hidden.push(self.by_turn.remove(self.by_turn.partition_point(|other| other.turn < turn)));
     }
 
     pub fn show(&mut self, job: JobId) {
-        for lease in self.hidden.extract_if(.., |lease| lease.run == self.run_of[&job]) {
+        for lease in self.hidden.extract_if(.., |lease| Some(&lease.run) == self.run_of.get(job)) {
             self.by_turn.insert(self.by_turn.partition_point(|other| other.turn < lease.turn), lease);
         }
     }
 
     pub fn run_of(&self, job: JobId) -> Option<&Run> {
-        Some(&self.runs[*self.run_of.get(&job)?])
+        Some(&self.runs[*self.run_of.get(job)?])
     }
 
     pub fn runs_on(&self, node: NodeId) -> impl Iterator<Item = RunId> {

@@ -6,6 +6,7 @@ use super::Slurm;
 use super::main_pass::Attempt;
 use super::occupancy::{Run, RunId};
 use super::queue::Entry;
+use super::shapes::Placed;
 use crate::alloc::Allocation;
 use crate::model::{NodeSet, Outcome, PreemptBy, PreemptMode, Seconds};
 
@@ -42,10 +43,12 @@ impl Slurm<'_> {
     }
 
     /// The jobs on these nodes that the entry may preempt, by rising id.
+    #[inline(always)]
     pub(super) fn preemptable(&self, entry: &Entry, nodes: &NodeSet) -> Vec<RunId> {
-        if self.site.policy.preemption.by.is_none() {
-            return Vec::new();
-        }
+        if self.site.policy.preemption.by.is_some() { self.find_preemptable(entry, nodes) } else { Vec::new() }
+    }
+
+    fn find_preemptable(&self, entry: &Entry, nodes: &NodeSet) -> Vec<RunId> {
         let runs = nodes.iter().flat_map(|node| self.occupancy.runs_on(node));
         let mut victims: Vec<_> = runs.filter(|&run| self.may_preempt(entry, &self.occupancy.runs[run])).collect();
         victims.sort_unstable();
@@ -56,7 +59,8 @@ impl Slurm<'_> {
     /// The preemptor owns nothing afterwards: it starts in a later pass, if no job gets there first.
     pub(super) fn preempt_for(&mut self, entry: &Entry, nodes: &NodeSet) -> Attempt {
         let Some((victims, allocation)) = self.choose_victims(entry, nodes) else { return Attempt::Busy };
-        if self.limits.forbidding(&entry.terms, &self.shapes[entry.terms.shape], &allocation).is_some() {
+        let placed = Placed::new(self.site, entry.partition, allocation);
+        if self.limits.forbidding(&entry.terms, &self.shapes[entry.terms.shape], &placed).is_some() {
             return Attempt::Held;
         }
         let (now, record) = (self.now, &mut self.records[entry.record]);

@@ -75,10 +75,18 @@ impl<'a> Priorities<'a> {
         entry.with_priority(priority)
     }
 
+    /// Gives each entry its priority. The jobs of a batch come one after another, and all have the same.
     #[inline(always)]
-    pub fn at_tick(&self, now: SimTime, entry: &Entry, fair_share: &mut FairShare) -> u32 {
-        let priority = self.sum(now, entry, entry.steady_priority, fair_share);
-        if self.site.policy.priority.flags.increase_only { priority.max(entry.priority()) } else { priority }
+    pub fn at_last_tick(&self, fair_share: &mut FairShare) -> impl FnMut(&Entry) -> u32 {
+        let (now, increase_only) = (fair_share.last_tick(), self.site.policy.priority.flags.increase_only);
+        let (mut last_inputs, mut priority) = ((SimTime::LONG_AGO, None, f64::NAN), 0);
+        move |entry| {
+            let inputs = (entry.accrues_from, entry.association, entry.steady_priority);
+            if inputs != last_inputs {
+                (last_inputs, priority) = (inputs, self.sum(now, entry, entry.steady_priority, fair_share));
+            }
+            if increase_only { priority.max(entry.priority()) } else { priority }
+        }
     }
 
     #[inline(always)]

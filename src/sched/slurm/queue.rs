@@ -6,6 +6,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::record::{RecordId, Terms};
+use super::resort::resort;
 use super::shapes::ShapeId;
 use crate::model::{AssociationId, Id, IdVec, JobId, PartitionId, PreemptBy, QosId, Seconds, SimTime, Site};
 
@@ -49,6 +50,7 @@ impl Entry {
         self
     }
 
+    #[inline(always)]
     fn key(&self) -> (u64, (SimTime, JobId, u16)) {
         (self.standing, self.arrival)
     }
@@ -84,7 +86,9 @@ pub struct Queue {
     front_size: usize,
     /// For each shape at the back, a time limit that no entry there is below.
     shortest_at_back: FxHashMap<ShapeId, Seconds>,
-    of_shape: FxHashMap<ShapeId, u32>,
+    /// How many entries each shape has, and the shapes that have any.
+    of_shape: Vec<u32>,
+    shapes: Vec<ShapeId>,
     in_partition: IdVec<PartitionId, u32>,
     with_reservation: usize,
     /// Under `preempt/qos`, the QOS that each may preempt.
@@ -100,7 +104,8 @@ impl Queue {
             back: Vec::new(),
             front_size: if reference || by_qos { usize::MAX / 2 } else { FRONT },
             shortest_at_back: FxHashMap::default(),
-            of_shape: FxHashMap::default(),
+            of_shape: Vec::new(),
+            shapes: Vec::new(),
             in_partition: site.partitions.map(|_| 0),
             with_reservation: 0,
             preempts: by_qos.then(|| site.accounts.qos.map(|qos| qos.preempts.clone())),
@@ -166,7 +171,7 @@ impl Queue {
 
     /// The shapes that some entry has, in no particular order.
     pub fn shapes(&self) -> impl Iterator<Item = ShapeId> {
-        self.of_shape.keys().copied()
+        self.shapes.iter().copied()
     }
 
     pub fn shortest_at_back(&self) -> impl Iterator<Item = (ShapeId, Seconds)> {
@@ -198,7 +203,10 @@ impl Queue {
     pub fn insert(&mut self, entry: Entry) {
         self.in_partition[entry.partition] += 1;
         self.with_reservation += usize::from(entry.terms.reservation.is_some());
-        *self.of_shape.entry(entry.terms.shape).or_default() += 1;
+        let shape = entry.terms.shape;
+        self.of_shape.resize(self.of_shape.len().max(shape.index() + 1), 0);
+        self.shapes.extend((self.of_shape[shape.index()] == 0).then_some(shape));
+        self.of_shape[shape.index()] += 1;
         if self.preempts.is_some() {
             self.front.push_back(entry);
             self.needs_promotion = true;
@@ -236,8 +244,9 @@ impl Queue {
         };
         self.in_partition[entry.partition] -= 1;
         self.with_reservation -= usize::from(entry.terms.reservation.is_some());
-        if let Some(others @ 1..) = self.of_shape.remove(&entry.terms.shape).map(|count| count - 1) {
-            self.of_shape.insert(entry.terms.shape, others);
+        self.of_shape[entry.terms.shape.index()] -= 1;
+        if self.of_shape[entry.terms.shape.index()] == 0 {
+            self.shapes.retain(|&shape| shape != entry.terms.shape);
         }
         self.needs_promotion = self.preempts.is_some();
         Some(entry)
@@ -246,20 +255,19 @@ impl Queue {
     /// Tells whether the order may have changed.
     #[inline]
     pub fn reprioritise(&mut self, mut priority_of: impl FnMut(&Entry) -> u32) -> bool {
-        let mut update = |entry: &mut Entry| entry.standing = entry.with_priority(priority_of(entry)).standing;
         let mut best_at_back = (u64::MAX, (SimTime::NEVER, JobId::at(0), 0));
-        for entry in &mut self.back {
-            update(entry);
+        let front = self.front.make_contiguous();
+        for entries in [&mut *front, &mut self.back] {
+            for entry in entries {
+                entry.standing = entry.with_priority(priority_of(entry)).standing;
+            }
+        }
+        for entry in &self.back {
             if entry.standing <= best_at_back.0 {
                 best_at_back = best_at_back.min(entry.key());
             }
         }
-        let front = self.front.make_contiguous();
-        front.iter_mut().for_each(update);
-        let is_in_order = front.is_sorted_by_key(Entry::key);
-        if !is_in_order {
-            front.sort_by_key(Entry::key);
-        }
+        let is_in_order = !resort(front, |entry, other| entry.key() < other.key());
         self.needs_promotion = self.preempts.is_some();
         if self.back.is_empty() {
             return !is_in_order;

@@ -60,10 +60,10 @@ impl Fits {
     }
 
     fn refresh(&mut self, cluster: &Cluster, occupancy: &Occupancy, demand: &Demand) {
-        let mut changed = demand.allowed.clone();
-        if let Some(nodes) = self.seen_changes.and_then(|seen| occupancy.changed_since(seen)) {
-            changed.keep_only(&NodeSet::of(cluster.nodes.len(), nodes));
-        }
+        let changed = match self.seen_changes.and_then(|seen| occupancy.changed_since(seen)) {
+            Some(nodes) => NodeSet::of(cluster.nodes.len(), nodes).shared_with(&demand.allowed),
+            None => demand.allowed.clone(),
+        };
         for node in changed.iter() {
             self.now.set(node, has_room(demand, &cluster.nodes[node], &occupancy.states[node]));
         }

@@ -51,6 +51,7 @@ impl Slurm<'_> {
         longest
     }
 
+    #[inline(never)]
     pub(super) fn review_reasons(&mut self, after_backfill: bool) {
         let Some(mut reasons) =
             self.reasons.take_if(|reasons| after_backfill || reasons.seen_revision != self.timers.revision)

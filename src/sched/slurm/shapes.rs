@@ -1,13 +1,14 @@
 //! Requests as they resolve in each partition. Jobs that need the same thing share a shape, and all that is known of it.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use crate::alloc::{Demand, Grant, Tenancy};
+use crate::alloc::{Allocation, Demand, Grant, Tenancy};
 use crate::model::{
-    Change, IdVec, Memory, NodeSet, PartitionId, Quirk, Reason, Request, RequestId, Resources, Site, TresCounts,
-    UserId, define_id,
+    Change, Id, IdVec, Memory, NodeSet, PartitionId, Quirk, Reason, Request, RequestId, Resources, Site, Tres,
+    TresCounts, TresId, UserId, define_id,
 };
 use crate::sched::resolve::{self, EmptyCluster};
 use crate::sched::usage;
@@ -21,8 +22,8 @@ pub struct Shape {
     pub asked: TresCounts,
     /// What a trial placement takes, which limits are checked against before there is a real one.
     pub expected: TresCounts,
-    /// The GRES types that the request names, with their GRES.
-    typed: Vec<(String, String)>,
+    /// Limits see only the GRES types that were requested, or all under `--exclusive`. These are the others.
+    unseen: Vec<TresId>,
     /// Why it can never start here, though Slurm accepts it.
     pub too_large: Option<Reason>,
     /// [`Quirk::DefCpuPerGpuLockout`]: it always finds the nodes busy.
@@ -30,13 +31,30 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// The TRES of a placement as limits see them: only the types that were requested, or all under `--exclusive`.
-    pub fn count_for_limits(&self, site: &Site, grants: &[Grant]) -> TresCounts {
-        let whole_node = self.demand.tenancy == Tenancy::WholeNode;
-        let named = |name: &str, kind: &str| {
-            self.typed.iter().any(|(gres, asked)| gres == name && asked.eq_ignore_ascii_case(kind))
-        };
-        usage::count(site, &site.partitions[self.partition], grants, |name, kind| whole_node || named(name, kind)).0
+    #[inline]
+    pub fn as_limits_see<'c>(&self, site: &Site, counts: &'c TresCounts) -> Cow<'c, TresCounts> {
+        if self.unseen.iter().all(|&tres| counts.of(tres) == 0) {
+            return Cow::Borrowed(counts);
+        }
+        let mut seen = counts.clone();
+        self.unseen.iter().for_each(|tres| seen.0[tres.index()] = 0);
+        seen.set_billing(usage::billing(site, &site.partitions[self.partition], &seen) as u64);
+        Cow::Owned(seen)
+    }
+}
+
+/// A placement, with what it counts as.
+pub struct Placed {
+    pub allocation: Allocation,
+    pub counts: TresCounts,
+    pub billing: f64,
+}
+
+impl Placed {
+    #[inline]
+    pub fn new(site: &Site, partition: PartitionId, allocation: Allocation) -> Self {
+        let (counts, billing) = usage::count(site, &site.partitions[partition], &allocation);
+        Self { allocation, counts, billing }
     }
 }
 
@@ -94,6 +112,7 @@ impl<'a> Shapes<'a> {
     }
 
     /// Whether the shape would fit on `nodes` if they were empty.
+    #[inline]
     pub fn could_fit(&mut self, id: ShapeId, nodes: &NodeSet) -> bool {
         let demand = &self.shapes[id].demand;
         demand.allowed.is_within(nodes)
@@ -147,10 +166,16 @@ impl<'a> Shapes<'a> {
         };
         let trial =
             if too_large.is_some() { Default::default() } else { self.empty.trial(&demand, &demand.allowed)? };
-        let typed = resources.gres.iter().filter_map(|gres| Some((gres.name.clone(), gres.kind.clone()?))).collect();
+        let is_named = |name: &str, kind: &str| {
+            let mut of_name = resources.gres.iter().filter(|gres| gres.name == name);
+            of_name.any(|gres| gres.kind.as_ref().is_some_and(|asked| asked.eq_ignore_ascii_case(kind)))
+        };
+        let is_unseen =
+            |&id: &TresId| matches!(&site.tres.0[id], Tres::Gres { name, kind: Some(kind) } if !is_named(name, kind));
+        let unseen = site.tres.0.ids().filter(|_| demand.tenancy != Tenancy::WholeNode).filter(is_unseen).collect();
         let (asked, expected) = Default::default();
-        let mut shape = Shape { partition: id, demand, asked, expected, typed, too_large, locked_out };
-        shape.expected = shape.count_for_limits(site, &trial);
+        let mut shape = Shape { partition: id, demand, asked, expected, unseen, too_large, locked_out };
+        shape.expected = shape.as_limits_see(site, &usage::count(site, partition, &trial).0).into_owned();
         shape.asked = as_asked(site, &shape, resources, asked_cpus, &trial);
         Some(shape)
     }

@@ -21,6 +21,7 @@ struct Standing {
 }
 
 impl Slurm<'_> {
+    #[inline(never)]
     pub(super) fn submit(&mut self, submission: &Submission) {
         match self.admit(submission) {
             Ok(record) => {
@@ -69,7 +70,7 @@ impl Slurm<'_> {
         for Choice { terms, .. } in choices.iter().filter(|_| !ask.is_inherited()) {
             self.limits.admit(terms, &self.shapes[terms.shape].asked, tasks)?;
         }
-        self.add_reservations(submission.user, standing.association, &request, &mut choices)?;
+        self.add_reservations(submission, standing.association, &request, &mut choices)?;
         let conditions = ask.conditions.as_deref();
         let dependency = conditions.and_then(|conditions| conditions.dependency.clone());
         if dependency.as_ref().is_some_and(|dependency| !self.conditions.knows_all(dependency)) {

@@ -33,6 +33,8 @@ pub struct Timers {
     pub quiet_until: SimTime,
     /// Whether no job can start until something happens. Any event clears it.
     pub is_stuck: bool,
+    /// Until then no backfill pass starts a job. Any event clears it, as does a new order of the queue.
+    pub standstill_until: SimTime,
     /// Counts up with every change, so that an observer can tell whether to look again.
     pub revision: u64,
 }
@@ -60,6 +62,7 @@ impl Timers {
             changed_since_full_pass: true,
             quiet_until: SimTime::NEVER,
             is_stuck: false,
+            standstill_until: SimTime::LONG_AGO,
             revision: 0,
         }
     }
@@ -73,13 +76,13 @@ impl Timers {
     pub fn note_quiet_event(&mut self, now: SimTime) {
         self.last_event = now;
         self.is_stuck = false;
-        self.changed_since_full_pass = true;
+        self.note_new_order();
         self.revision += 1;
     }
 
     pub fn note_change(&mut self, now: SimTime) {
         self.last_change = now;
-        self.changed_since_full_pass = true;
+        self.note_new_order();
         self.revision += 1;
     }
 
@@ -90,6 +93,7 @@ impl Timers {
     }
 
     pub fn note_new_order(&mut self) {
+        self.standstill_until = SimTime::LONG_AGO;
         self.changed_since_full_pass = true;
     }
 
@@ -136,12 +140,14 @@ impl Timers {
         due
     }
 
-    pub fn take_reservation_boundary(&mut self, now: SimTime, site: &Site) {
-        if now >= self.next_reservation_boundary {
+    pub fn take_reservation_boundary(&mut self, now: SimTime, site: &Site) -> bool {
+        let due = now >= self.next_reservation_boundary;
+        if due {
             self.next_reservation_boundary = next_boundary(site, now);
             self.is_stuck = false;
             self.note_change(now);
         }
+        due
     }
 
     pub fn take_immediate_pass(&mut self) -> bool {
@@ -166,12 +172,16 @@ impl Timers {
         self.last_timer_pass + self.main.batch_delay.max(Seconds::ONE)
     }
 
-    /// Called before a full pass, so that its own starts count as changes.
+    /// Called before a pass, so that its own starts count as changes. One of limited depth is full unless it is cut short.
     pub fn note_full_pass(&mut self, is_skipped: bool) {
         self.changed_since_full_pass = false;
         if !is_skipped {
             self.quiet_until = SimTime::NEVER;
         }
+    }
+
+    pub fn note_pass_cut_short(&mut self) {
+        self.changed_since_full_pass = true;
     }
 
     pub fn is_unchanged_since_full_pass(&self, now: SimTime) -> bool {
@@ -192,15 +202,19 @@ impl Timers {
         due
     }
 
-    /// With `may_sleep`, a full pass that would only advance the timers needs no waking.
-    pub fn next_wake(&self, now: SimTime, may_sleep: bool) -> SimTime {
+    pub fn next_tick_or_backfill(&self) -> SimTime {
+        self.next_tick.min(self.next_backfill())
+    }
+
+    /// For anything else. With `may_sleep`, a full pass that would only advance the timers needs no waking.
+    pub fn next_wake(&self, may_sleep: bool) -> SimTime {
         let main = match self.pass_requested {
             true => self.next_full_pass.min(self.next_requested_pass()),
             false if may_sleep && (self.is_stuck || self.quiet_until == SimTime::NEVER) => SimTime::NEVER,
             false if may_sleep => self.next_full_pass.max(self.quiet_until + Seconds::ONE),
             false => self.next_full_pass,
         };
-        main.min(self.next_tick).min(self.next_backfill()).min(self.next_reservation_boundary).max(now + Seconds::ONE)
+        main.min(self.next_reservation_boundary)
     }
 
     /// Whether both schedulers have seen the state as it will stay, past every reservation that could be in the way.

@@ -3,9 +3,11 @@
 mod encore;
 mod put_off;
 mod search;
+mod standstill;
 mod trail;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 pub use self::encore::Encores;
 use self::put_off::PutOff;
@@ -47,6 +49,8 @@ struct Pass {
     counts: FxHashMap<Capped, u32>,
     /// A buffer for the nodes of a plan.
     nodes: Vec<NodeId>,
+    /// Kept only while a standstill is supposed.
+    planned_islands: SmallVec<[PartitionId; 4]>,
 }
 
 impl Pass {
@@ -73,16 +77,23 @@ impl Slurm<'_> {
             self.run_pass(&mut Pass::default());
         } else if !self.queue.is_empty() && !self.timers.is_stuck {
             self.update_priorities();
-            if let Some(mut hopefuls) = self.hopefuls() {
-                self.begin_plan();
-                if self.any_hopeful(&mut hopefuls, 0..usize::MAX) {
-                    self.begin_encores();
-                    let reach = self.reach();
-                    self.run_pass(&mut Pass { hopefuls: Some(hopefuls), reach, ..Pass::default() });
-                }
+            if self.now > self.timers.standstill_until {
+                self.backfill_hopefuls();
             }
         }
         self.settle_records();
+    }
+
+    #[inline(never)]
+    fn backfill_hopefuls(&mut self) {
+        self.suppose_standstill();
+        let Some(mut hopefuls) = self.hopefuls() else { return };
+        self.begin_plan();
+        if self.any_hopeful(&mut hopefuls, 0..usize::MAX) {
+            self.begin_encores();
+            let reach = self.reach();
+            self.run_pass(&mut Pass { hopefuls: Some(hopefuls), reach, ..Pass::default() });
+        }
     }
 
     fn begin_plan(&mut self) {
@@ -146,6 +157,7 @@ impl Slurm<'_> {
                 && plans < self.records[entry.record].tasks.min(settings.max_array_plans.max(1)))
         {
             if pass.tested >= settings.max_tests || settings.max_starts.is_some_and(|most| pass.started >= most) {
+                self.rule_out_standstill();
                 return Some(Tried::EndOfPass);
             }
             let job = if entry.is_lone { entry.first_job() } else { self.records[entry.record].job };
@@ -156,6 +168,7 @@ impl Slurm<'_> {
                     self.note_running_jobs();
                     pass.hopefuls.iter_mut().for_each(Hopefuls::note_start);
                 }
+                Tried::Planned if !entry.is_lone && !self.is_worth_going_on(pass) => return Some(Tried::EndOfPass),
                 Tried::Planned => plans += 1,
                 Tried::Passed => break,
                 Tried::EndOfPass => return Some(Tried::EndOfPass),
@@ -167,6 +180,12 @@ impl Slurm<'_> {
             }
         }
         None
+    }
+
+    /// Between the tasks of an array.
+    fn is_worth_going_on(&mut self, pass: &mut Pass) -> bool {
+        let ahead = pass.rank..pass.reach.end();
+        pass.is_catching_up || pass.hopefuls.as_mut().is_none_or(|hopefuls| self.any_hopeful(hopefuls, ahead))
     }
 
     fn plan_exclusive_runs(&mut self) {

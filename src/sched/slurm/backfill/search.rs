@@ -58,6 +58,9 @@ impl Slurm<'_> {
         let mut search =
             Search { likeness, may_start, outcome: Outcome::default(), tried_to_start: false, met_window: false };
         let tried = self.repeat_or_search(entry, &mut search, pass);
+        if self.timers.standstill_until > self.now && !is_futile {
+            self.review_standstill(entry, tried == Tried::Planned && !search.tried_to_start, pass);
+        }
         let Outcome { counted, wished, ref planned } = search.outcome;
         if wished {
             self.plan.note_wish(pass.rank);

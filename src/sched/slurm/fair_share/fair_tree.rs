@@ -1,25 +1,40 @@
 //! Fair Tree (fair_tree.html): users are ranked by a walk of the tree, best-served siblings last.
 
-use std::cmp::Ordering;
-
 use super::{PerAssociation, ShareTree};
 use crate::model::{Accounts, AssociationId};
+use crate::sched::slurm::resort::resort;
 
 #[derive(Clone, Copy)]
 struct Sibling {
     id: AssociationId,
     is_user: bool,
-    shares: Option<u32>,
+    /// Zero if its usage does not matter.
     fraction: f64,
+    /// Its level factor then, and while it has no usage.
+    if_unused: f64,
     level_factor: f64,
 }
 
 impl Sibling {
     /// A higher level factor goes first, then a user before an account.
     #[inline]
-    fn order(&self, other: &Self) -> Ordering {
-        let by_kind = || other.is_user.cmp(&self.is_user).then(self.id.cmp(&other.id));
-        other.level_factor.total_cmp(&self.level_factor).then_with(by_kind)
+    fn goes_before(&self, other: &Self) -> bool {
+        let by_kind = || (other.is_user, self.id) < (self.is_user, other.id);
+        self.level_factor >= other.level_factor && (self.level_factor > other.level_factor || by_kind())
+    }
+
+    #[inline]
+    fn put_in_order(siblings: &mut [Self], usage: &PerAssociation<f64>, account: AssociationId) {
+        let total = usage[account];
+        for sibling in &mut *siblings {
+            let usage = usage[sibling.id];
+            sibling.level_factor = if usage > 0.0 && sibling.fraction > 0.0 {
+                sibling.fraction / (usage / total)
+            } else {
+                sibling.if_unused
+            };
+        }
+        resort(siblings, Self::goes_before);
     }
 }
 
@@ -55,8 +70,8 @@ impl Ranking {
         let sibling = |&id: &AssociationId| Sibling {
             id,
             is_user: all[id].user.is_some(),
-            shares: all[id].shares,
             fraction: tree.fraction[id],
+            if_unused: if all[id].shares == Some(0) { 0.0 } else { f64::INFINITY },
             level_factor: 0.0,
         };
         Self {
@@ -80,7 +95,7 @@ impl Ranking {
         self.walk(Accounts::root(), false);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn factor(&mut self, tree: &ShareTree, user: AssociationId) -> f64 {
         if let Some(account) = tree.parent[user].filter(|&account| self.put_off[account].is_some()) {
             self.catch_up(account);
@@ -90,27 +105,23 @@ impl Ranking {
 
     /// Ranks the users of an account, if they were put off.
     fn catch_up(&mut self, account: AssociationId) {
-        if let Some(Standing { rank, next_rank, is_tied }) = self.put_off[account].take() {
-            (self.rank, self.next_rank, self.last_put_off) = (rank, next_rank, None);
-            self.walk(account, is_tied);
+        let Some(Standing { mut rank, mut next_rank, is_tied }) = self.put_off[account].take() else { return };
+        let users = &mut self.order[account];
+        Sibling::put_in_order(users, &self.usage, account);
+        let mut last_factor = if is_tied { users[0].level_factor } else { f64::NAN };
+        for user in users {
+            rank = if user.level_factor == last_factor { rank } else { next_rank };
+            self.factors[user.id] = self.factor_of[rank as usize];
+            (last_factor, next_rank) = (user.level_factor, next_rank - 1);
         }
+        (self.rank, self.next_rank, self.last_put_off) = (rank, next_rank, None);
     }
 
     /// The manual says that the children of tied accounts are merged. Slurm walks them in turn, and passes the tie on
     /// to the first child.
     fn walk(&mut self, account: AssociationId, is_tied: bool) {
-        let (mut siblings, total) = (std::mem::take(&mut self.order[account]), self.usage[account]);
-        for sibling in &mut siblings {
-            let usage = self.usage[sibling.id];
-            sibling.level_factor = match sibling.shares {
-                Some(0) => 0.0,
-                Some(_) if usage > 0.0 => sibling.fraction / (usage / total),
-                _ => f64::INFINITY,
-            };
-        }
-        if !siblings.is_sorted_by(|a, b| a.order(b).is_le()) {
-            siblings.sort_by(Sibling::order);
-        }
+        let mut siblings = std::mem::take(&mut self.order[account]);
+        Sibling::put_in_order(&mut siblings, &self.usage, account);
         let mut last_factor = None;
         for sibling in &siblings {
             let is_tied =

@@ -6,6 +6,7 @@ mod fair_tree;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::occupancy::Run;
 use super::record::Record;
@@ -101,6 +102,8 @@ pub struct FairShare<'a> {
     usage: PerAssociation<f64>,
     /// Of jobs that have ended since.
     ended: PerAssociation<f64>,
+    /// The users who have any.
+    with_ended: Vec<AssociationId>,
     /// Of jobs that were running at the last tick and still are.
     steady_rate: PerAssociation<u128>,
     /// The same again, since a tick would spend most of its time converting them.
@@ -134,6 +137,7 @@ impl<'a> FairShare<'a> {
             classic: classic::Classic::new(&tree, settings),
             usage: zeros.clone(),
             ended: zeros,
+            with_ended: Vec::new(),
             tree,
         }
     }
@@ -147,6 +151,7 @@ impl<'a> FairShare<'a> {
         self.settings.multifactor && (self.settings.half_life > Seconds::ZERO || self.settings.usage_reset.is_some())
     }
 
+    #[inline(always)]
     fn charge(&self, rate: u128, span: Seconds) -> f64 {
         rate as f64 / RATE_UNIT * self.charged.get(span.0 as usize).copied().unwrap_or_else(|| self.decay.charged(span))
     }
@@ -171,6 +176,7 @@ impl<'a> FairShare<'a> {
             if self.started_since_tick.remove(&run.record.job).is_none() {
                 self.set_steady_rate(association, self.steady_rate[association] - rate);
             }
+            self.with_ended.push(association);
             self.ended[association] += self.charge(rate, now - run.start.max(self.last_tick));
         }
         self.settings.multifactor.then_some(self.decay)
@@ -190,27 +196,32 @@ impl<'a> FairShare<'a> {
             let usage = self.usage_now();
             self.classic.update_accounts(&self.tree, &usage);
         }
+        self.with_ended.drain(..).for_each(|user| self.usage[user] += std::mem::take(&mut self.ended[user]));
         let kept = if elapsed == self.settings.calc_period { self.kept_each_period } else { self.decay.over(elapsed) };
-        let (per_unit, rates) = (self.charge(1, elapsed), self.steady_rate_as_real.iter());
-        for ((usage, ended), rate) in self.usage.iter_mut().zip(self.ended.iter_mut()).zip(rates) {
-            let decayed = (*usage + std::mem::take(ended)) * kept;
+        let per_unit = self.charge(1, elapsed);
+        for (usage, rate) in self.usage.iter_mut().zip(self.steady_rate_as_real.iter()) {
+            let decayed = *usage * kept;
             *usage = if decayed < FORGOTTEN { 0.0 } else { decayed } + rate * per_unit;
         }
-        let mut started = Vec::new();
         if !self.started_since_tick.is_empty() {
-            started.extend(self.started_since_tick.drain().map(|(_, started)| started));
-        }
-        started.sort_unstable();
-        for (association, rate, start) in started {
-            self.usage[association] += self.charge(rate, now - start);
-            self.set_steady_rate(association, self.steady_rate[association] + rate);
+            self.charge_new_runs(now);
         }
         self.last_tick = now;
         self.ranked = false;
         Tick { reset, decay: self.decay, elapsed }
     }
 
+    fn charge_new_runs(&mut self, now: SimTime) {
+        let mut started: SmallVec<[_; 8]> = self.started_since_tick.drain().map(|(_, started)| started).collect();
+        started.sort_unstable();
+        for (association, rate, start) in started {
+            self.usage[association] += self.charge(rate, now - start);
+            self.set_steady_rate(association, self.steady_rate[association] + rate);
+        }
+    }
+
     /// Takes in usage from before the run, once its time has come.
+    #[inline]
     pub fn inherit(&mut self, now: SimTime) {
         if let Some(past) = self.past_usage.take_if(|past| past.at <= now) {
             past.of_users.iter().for_each(|&(user, usage)| self.usage[user] += usage);
@@ -249,6 +260,7 @@ impl<'a> FairShare<'a> {
 
     /// Slurm's tick goes through the jobs by id, charging those that run and fixing the classic factor of those that
     /// wait. So a waiting user's factor misses the charges of later jobs. Call this just after [`Self::tick`].
+    #[inline]
     pub fn fix_classic_factors<'r>(
         &mut self,
         tick: &Tick,

@@ -53,6 +53,7 @@ impl Check {
     }
 
     /// Without a tally, whether the job would pass if it were alone.
+    #[inline(always)]
     pub fn passes(&self, job: &Candidate, tally: Option<&Tally>) -> bool {
         use LimitKind::*;
         let count = job.counts.of(self.tres);

@@ -17,11 +17,11 @@ use super::fair_share::{Decay, Tick};
 use super::occupancy::Run;
 use super::queue::Entry;
 use super::record::{Record, RecordId, Terms};
-use super::shapes::Shape;
-use super::slab::Slab;
+use super::shapes::{Placed, Shape};
 use super::tally::Tally;
-use crate::alloc::Grant;
-use crate::model::{IdVec, JobId, Limit, LimitKind, NodeSet, Reason, Seconds, SimTime, Site, TresCounts, define_id};
+use crate::model::{
+    IdVec, JobId, Limit, LimitKind, NodeSet, Reason, Seconds, SimTime, Site, Slab, TresCounts, define_id,
+};
 
 define_id!(
     /// The limits in force for one user, association, QOS and partition QOS.
@@ -119,10 +119,10 @@ impl<'a> Limits<'a> {
     }
 
     /// The limit that forbids this very placement, if any.
-    pub fn forbidding(&self, terms: &Terms, shape: &Shape, grants: &[Grant]) -> Option<Reason> {
+    pub fn forbidding(&self, terms: &Terms, shape: &Shape, placed: &Placed) -> Option<Reason> {
         let checks = Some(&self.scopes[terms.scope].to_start).filter(|checks| !checks.is_empty())?;
-        let counts = shape.count_for_limits(self.site, grants);
-        let candidate = Candidate { grants: Some(grants), ..self.candidate(terms, &counts) };
+        let counts = shape.as_limits_see(self.site, &placed.counts);
+        let candidate = Candidate { grants: Some(&placed.allocation), ..self.candidate(terms, &counts) };
         checks.iter().find(|check| !check.passes(&candidate, self.tally_of(check))).map(|check| check.reason)
     }
 
@@ -159,8 +159,10 @@ impl<'a> Limits<'a> {
     }
 
     pub fn job_started(&mut self, run: &Run) {
-        self.add_submitted(run.record.pending_scope(), -1);
-        self.add_submitted(run.scope, 1);
+        if run.scope != run.record.pending_scope() {
+            self.add_submitted(run.record.pending_scope(), -1);
+            self.add_submitted(run.scope, 1);
+        }
         self.update(run.scope, |tally| tally.add(run));
         self.add_ahead(run, run.time_limit);
     }
@@ -246,6 +248,7 @@ impl<'a> Limits<'a> {
     }
 
     /// Gives a place that has come free to the oldest job that can use it.
+    #[inline]
     pub fn next_to_accrue(&mut self, records: &Slab<RecordId, Record>) -> Option<RecordId> {
         let waiting = self.accrual_freed.then(|| self.awaiting_accrual.iter().map(|&(_, id)| id))?;
         let id = waiting.into_iter().find(|&id| self.has_room_to_accrue(records[id].pending_scope()));
