@@ -4,12 +4,13 @@
 use crate::model::{Id, NodeId, NodeSet};
 
 /// Adds `count` of `nodes` to `chosen`, in the order taken, and tells whether there were enough.
+#[inline(always)]
 pub(super) fn best_fit(nodes: &NodeSet, count: usize, chosen: &mut Vec<NodeId>) -> bool {
-    if count == 1
-        && let Some(node) = first_lone(nodes)
-    {
-        chosen.push(node);
-    }
+    let lone = if count == 1 { first_lone(nodes) } else { None };
+    lone.map(|node| chosen.push(node)).is_some() || take_runs(nodes, count, chosen)
+}
+
+fn take_runs(nodes: &NodeSet, count: usize, chosen: &mut Vec<NodeId>) -> bool {
     while chosen.len() < count {
         let lacking = count - chosen.len();
         let (mut best, mut best_merit) = (0..0, usize::MAX);

@@ -59,7 +59,7 @@ impl<'a> Placer<'a> {
     }
 
     /// Chooses among `nodes`, which all have room, if their states cannot matter. Otherwise [`Self::choose`] must.
-    #[inline]
+    #[inline(always)]
     pub fn choose_without_states(&mut self, demand: &Demand, nodes: &NodeSet) -> bool {
         if demand.required.is_some() || self.has_affinity {
             return false;

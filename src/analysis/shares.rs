@@ -52,6 +52,7 @@ impl Contention {
     }
 
     /// `begun` counts the stretches that begin before an earlier time, and is moved on to this one, which is mostly near.
+    #[inline(always)]
     fn total_until(&self, time: SimTime, begun: &mut usize) -> Seconds {
         let (later, mut reach) = (&self.0[*begun..], 0);
         while later.get(reach).is_some_and(|&(from, ..)| from < time) {
@@ -87,16 +88,18 @@ pub(super) fn by_account(run: Run, window: &Range<SimTime>) -> Vec<AccountFigure
     let (mut totals, mut places) = (Vec::<Totals>::new(), FxHashMap::default());
     let mut active = accounts.associations.map(|_| false);
     let (mut place_of_job, mut place_of_ids) = (ledger.jobs.map(|_| 0u32), FxHashMap::default());
-    let counted = run.trace.submitted_within(window);
+    let (counted, mut last) = (run.trace.submitted_within(window), None);
     for (job, fate) in ledger.jobs.entries() {
         let key = (fate.filing.and_then(|filing| filing.association), run.trace.jobs[job].ask.account);
-        place_of_job[job] = place_of_ids.get(&key).copied().unwrap_or_else(|| {
+        let as_the_last = last.filter(|&(known, _)| known == key).map(|(_, place)| place);
+        place_of_job[job] = as_the_last.or_else(|| place_of_ids.get(&key).copied()).unwrap_or_else(|| {
             let place = *places.entry(run.account_of(job)).or_insert_with_key(|&name| {
                 totals.push(Totals { name, ..Totals::default() });
                 totals.len() as u32 - 1
             });
             *place_of_ids.entry(key).or_insert(place)
         });
+        last = Some((key, place_of_job[job]));
         let own = &mut totals[place_of_job[job] as usize];
         if counted.contains(&job) {
             own.jobs += 1;

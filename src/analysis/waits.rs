@@ -102,15 +102,17 @@ impl<'a> Sizes<'a> {
     }
 
     /// A place in [`Self::names`].
-    #[inline]
+    #[inline(always)]
     pub fn class_of(&self, attempt: &Attempt) -> usize {
         let (cluster, holdings) = (&self.run.site.cluster, self.run.ledger.holdings_of(attempt));
         let doublings = |count: u32| count.next_power_of_two().ilog2() as usize;
+        if !self.has_gpus {
+            return doublings(holdings.iter().map(|held| held.cpus).sum()).div_ceil(2).min(7);
+        }
         let first = holdings
             .first()
             .and_then(|held| Some((held.shares, &cluster.nodes[held.node].devices[held.devices.iter().next()?])));
         let class = match first {
-            _ if !self.has_gpus => doublings(holdings.iter().map(|held| held.cpus).sum()).div_ceil(2),
             None => 0,
             Some((1.., _)) => 1,
             Some((_, device)) if cluster.gpu_types[device.gpu_type].is_slice => 2,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::as_word;
 use crate::formats::{Input, Loaded, Origin, RunFolder, results};
-use crate::model::{JobId, Seconds};
+use crate::model::{Attempt, JobId, Seconds};
 use crate::report::{self, Results};
 
 pub struct Writer<'a> {
@@ -51,7 +51,8 @@ impl<'a> Writer<'a> {
         folder.commit(input.scenario.seed)?;
         let to_open = out.join(page.unwrap_or("jobs.csv"));
         let counted = JobId::each(&run.trace.submitted_within(&results.runs.window));
-        let longest = counted.filter_map(|job| run.ledger.last_attempt(job)).max_by_key(|attempt| attempt.wait());
+        let is_longest = |attempt: &&Attempt| Some(attempt.wait().0 as f64) == results.runs.first().wait_seconds.max;
+        let longest = counted.rev().filter_map(|job| run.ledger.last_attempt(job)).find(is_longest);
         let hint =
             longest.filter(|attempt| attempt.wait() > Seconds::MINUTE && results.live.is_none()).map(|attempt| {
                 format!(

@@ -45,11 +45,11 @@ struct Running {
     outcome_if_killed: Outcome,
 }
 
-struct Engine<'a, W> {
+struct Engine<'a, W, S: ?Sized> {
     trace: &'a Trace,
     options: Options<'a>,
     world: &'a mut W,
-    scheduler: Box<dyn Scheduler + 'a>,
+    scheduler: &'a mut S,
     feed: Feed<'a>,
     upkeep: Upkeep<'a>,
     running: JobMap<Running>,
@@ -60,12 +60,25 @@ struct Engine<'a, W> {
 }
 
 pub fn run(site: &Site, trace: &Trace, world: &mut impl World, options: Options) -> Ledger {
+    match sched::for_pool(site, options.mode) {
+        Some(mut pool) => run_with(&mut pool, site, trace, world, options),
+        None => run_with(&mut *sched::for_site(site, trace.clock, options.mode), site, trace, world, options),
+    }
+}
+
+fn run_with<S: Scheduler + ?Sized>(
+    scheduler: &mut S,
+    site: &Site,
+    trace: &Trace,
+    world: &mut impl World,
+    options: Options,
+) -> Ledger {
     let first_submit = trace.jobs.first().map_or(trace.clock.start, |job| job.submit);
     let engine = Engine {
         trace,
         options,
         world,
-        scheduler: sched::for_site(site, trace.clock, options.mode),
+        scheduler,
         feed: Feed::new(trace, options.follow_ups),
         upkeep: Upkeep::new(site, trace, options.run),
         running: JobMap::default(),
@@ -84,7 +97,7 @@ pub fn run(site: &Site, trace: &Trace, world: &mut impl World, options: Options)
     ledger
 }
 
-impl<W: World> Engine<'_, W> {
+impl<W: World, S: Scheduler + ?Sized> Engine<'_, W, S> {
     fn run(mut self) -> Ledger {
         let (last, submissions_first) =
             (self.options.stop_at.unwrap_or(SimTime(i64::MAX)), self.scheduler.submissions_first());

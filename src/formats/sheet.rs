@@ -33,7 +33,6 @@ pub fn unguard(text: &str) -> &str {
 
 const BUFFER_BYTES: usize = 1 << 16;
 
-/// Numbers never need quotes, so only text goes through the library's rules.
 struct CsvSheet<W: Write> {
     out: W,
     rules: csv_core::Writer,
@@ -42,48 +41,63 @@ struct CsvSheet<W: Write> {
     filled: usize,
 }
 
+/// A call of `memcpy` would cost more than a number's few bytes.
 #[inline(always)]
-fn room(buffer: &mut Vec<u8>, from: usize, bytes: usize) -> &mut [u8] {
-    if buffer.len() < from + bytes {
-        buffer.resize(from + bytes + BUFFER_BYTES, 0);
+fn put(bytes: &[u8], room: &mut [u8]) -> Option<usize> {
+    let (room, length) = (room.get_mut(..bytes.len())?, bytes.len());
+    if let 4..=8 = length {
+        room[..4].copy_from_slice(&bytes[..4]);
+        room[length - 4..].copy_from_slice(&bytes[length - 4..]);
+    } else if let 1..4 = length {
+        [0, length / 2, length - 1].into_iter().for_each(|place| room[place] = bytes[place]);
+    } else {
+        room.copy_from_slice(bytes);
     }
-    &mut buffer[from..from + bytes]
+    Some(length)
 }
 
-/// Each of these writes a cell and its comma at `from`, and tells where they end.
-impl<W: Write> CsvSheet<W> {
-    #[inline(always)]
-    fn put_plain(&mut self, from: usize, text: &str) -> usize {
-        let room = room(&mut self.buffer, from, text.len() + 1);
-        room[..text.len()].copy_from_slice(text.as_bytes());
-        room[text.len()] = b',';
-        from + room.len()
-    }
-
-    #[inline(always)]
-    fn put_text(&mut self, from: usize, text: &str) -> usize {
-        let room = room(&mut self.buffer, from, text.len() + 1);
-        for (copy, byte) in room.iter_mut().zip(text.bytes()) {
-            if self.rules.is_special_byte(byte) {
-                return self.put_unusual(from, text);
-            }
-            *copy = byte;
+#[inline(always)]
+fn put_text(text: &str, room: &mut [u8], rules: &csv_core::Writer) -> Option<usize> {
+    let mut is_plain = text.as_bytes().first().is_some_and(|&first| first > b'@' || first.is_ascii_digit());
+    for (copy, byte) in room.get_mut(..text.len())?.iter_mut().zip(text.bytes()) {
+        if rules.is_special_byte(byte) {
+            is_plain = false;
+            break;
         }
-        room[text.len()] = b',';
-        if !room[0].is_ascii_alphanumeric() { self.put_unusual(from, text) } else { from + room.len() }
+        *copy = byte;
     }
+    if is_plain { Some(text.len()) } else { put_with_care(text, room, rules) }
+}
 
-    #[inline(never)]
-    fn put_unusual(&mut self, from: usize, text: &str) -> usize {
-        let text: Cow<str> = if needs_guard(text) { format!("'{text}").into() } else { text.into() };
-        if !self.rules.should_quote(text.as_bytes()) {
-            return self.put_plain(from, &text);
-        }
-        let room = room(&mut self.buffer, from, 2 * text.len() + 1);
-        room[0] = b'"';
-        let (.., written) = csv_core::quote(text.as_bytes(), &mut room[1..], b'"', b'"', true);
-        self.put_plain(from + 1 + written, "\"")
+#[inline(never)]
+fn put_with_care(text: &str, room: &mut [u8], rules: &csv_core::Writer) -> Option<usize> {
+    let text: Cow<str> = if needs_guard(text) { format!("'{text}").into() } else { text.into() };
+    if !rules.should_quote(text.as_bytes()) {
+        return put(text.as_bytes(), room);
     }
+    let room = room.get_mut(..2 * text.len() + 2)?;
+    let (.., written) = csv_core::quote(text.as_bytes(), &mut room[1..], b'"', b'"', true);
+    (room[0], room[written + 1]) = (b'"', b'"');
+    Some(written + 2)
+}
+
+/// Tells how much of `room` is left, or `None` if it is too small. Only text can need quotes.
+#[inline(never)]
+fn put_row(cells: &[Cell], mut room: &mut [u8], rules: &csv_core::Writer) -> Option<usize> {
+    let mut digits = itoa::Buffer::new();
+    for cell in cells {
+        let length = match *cell {
+            Cell::Text("") | Cell::Whole(None) | Cell::Real(None) => 0,
+            Cell::Text(text) => put_text(text, room, rules)?,
+            Cell::Whole(Some(digit @ 0..10)) => put(&[b'0' + digit as u8], room)?,
+            Cell::Whole(Some(number)) => put(digits.format(number).as_bytes(), room)?,
+            Cell::Real(Some(number)) => put(format!("{number:.6}").as_bytes(), room)?,
+        };
+        let comma;
+        (comma, room) = room.get_mut(length..)?.split_first_mut()?;
+        *comma = b',';
+    }
+    Some(room.len())
 }
 
 impl<W: Write> Sheet for CsvSheet<W> {
@@ -92,30 +106,21 @@ impl<W: Write> Sheet for CsvSheet<W> {
     }
 
     fn row(&mut self, cells: &[Cell]) -> io::Result<()> {
-        let (mut digits, mut end) = (itoa::Buffer::new(), self.filled);
-        for cell in cells {
-            end = match *cell {
-                Cell::Text("") | Cell::Whole(None) | Cell::Real(None) => self.put_plain(end, ""),
-                Cell::Text(text) => self.put_text(end, text),
-                Cell::Whole(Some(digit @ 0..10)) => {
-                    room(&mut self.buffer, end, 2).copy_from_slice(&[b'0' + digit as u8, b',']);
-                    end + 2
-                }
-                Cell::Whole(Some(number)) => self.put_plain(end, digits.format(number)),
-                Cell::Real(Some(number)) => self.put_plain(end, &format!("{number:.6}")),
-            };
-        }
+        let end = loop {
+            match put_row(cells, &mut self.buffer[self.filled..], &self.rules) {
+                Some(left) => break self.buffer.len() - left,
+                None if self.filled == 0 => self.buffer.resize(2 * self.buffer.len(), 0),
+                None => self.out.write_all(&self.buffer[..std::mem::take(&mut self.filled)])?,
+            }
+        };
         self.buffer[self.filled..end].last_mut().into_iter().for_each(|comma| *comma = b'\n');
         self.filled = end;
-        if end >= BUFFER_BYTES {
-            self.out.write_all(&self.buffer[..std::mem::take(&mut self.filled)])?;
-        }
         Ok(())
     }
 }
 
 pub fn write_csv(out: impl Write, fill: impl FnOnce(&mut dyn Sheet) -> io::Result<()>) -> io::Result<()> {
-    let mut sheet = CsvSheet { out, rules: csv_core::Writer::new(), buffer: Vec::new(), filled: 0 };
+    let mut sheet = CsvSheet { out, rules: csv_core::Writer::new(), buffer: vec![0; BUFFER_BYTES], filled: 0 };
     fill(&mut sheet)?;
     sheet.out.write_all(&sheet.buffer[..sheet.filled])
 }

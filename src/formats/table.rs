@@ -11,6 +11,7 @@ use super::{Loaded, Origin, Parsed};
 const TITLE_LINES: usize = 60;
 /// A last line of our own. It ends up inside a cell if a quote is never closed.
 const AFTER_THE_END: &[u8] = b"\n\0end";
+const SHORTEST_ROW: u64 = 32;
 const SEPARATORS: [u8; 4] = *b"|\t;,";
 
 /// A text file with its first lines at hand, so that its kind can be told before it is read.
@@ -18,6 +19,8 @@ pub struct Source {
     pub origin: Origin,
     pub head: Vec<u8>,
     rest: Box<dyn Read>,
+    /// Of the file, compressed or not. Zero if unknown.
+    bytes: u64,
 }
 
 #[derive(Clone)]
@@ -74,13 +77,20 @@ impl Header {
 
 impl Source {
     pub fn open(path: &std::path::Path, most_bytes: u64) -> Loaded<Self> {
-        Self::new(Origin::file(path), super::text::open(path, most_bytes)?)
+        let bytes = path.metadata().map_or(0, |own| own.len());
+        Ok(Self { bytes, ..Self::new(Origin::file(path), super::text::open(path, most_bytes)?)? })
     }
 
     pub fn new(origin: Origin, mut rest: Box<dyn Read>) -> Loaded<Self> {
         let mut head = Vec::new();
         rest.by_ref().take(1 << 16).read_to_end(&mut head).map_err(|error| unreadable(&origin, &error))?;
-        Ok(Self { origin, head, rest })
+        Ok(Self { origin, head, rest, bytes: 0 })
+    }
+
+    /// Going by the first. Making room for them at once spares copying.
+    pub fn likely_rows(&self) -> usize {
+        let length = self.head.len() / memchr::memchr_iter(b'\n', &self.head).count().max(1);
+        (self.bytes / (length as u64).max(SHORTEST_ROW) * 9 / 8) as usize
     }
 
     pub fn into_reader(self) -> impl Read {

@@ -33,16 +33,21 @@ impl<T> Default for JobMap<T> {
 
 impl<T> JobMap<T> {
     /// The job must have none.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, job: JobId, value: T) {
         if job.index() >= self.places.len() {
-            self.places.resize(job.index() + GROWTH, None);
+            self.make_place(job);
         }
         debug_assert!(self.places[job.index()].is_none(), "a job is entered twice");
         self.places[job.index()] = Some(self.values.insert(value));
     }
 
-    #[inline]
+    #[cold]
+    fn make_place(&mut self, job: JobId) {
+        self.places.resize(job.index() + GROWTH, None);
+    }
+
+    #[inline(always)]
     pub fn remove(&mut self, job: JobId) -> Option<T> {
         Some(self.values.remove(self.places.get_mut(job.index())?.take()?))
     }

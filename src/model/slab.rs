@@ -16,14 +16,14 @@ impl<I, T> Default for Slab<I, T> {
 }
 
 impl<I: Id, T> Slab<I, T> {
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, item: T) -> I {
         let id = self.vacant.pop().unwrap_or_else(|| self.slots.push(None));
         self.slots[id] = Some(item);
         id
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, id: I) -> T {
         self.vacant.push(id);
         self.slots[id].take().expect("an id is removed once")

@@ -193,6 +193,7 @@ impl Trace {
     }
 
     /// A job without an id of its own is numbered from 1 in order of submission, as Slurm would.
+    #[inline]
     pub fn id_of(&self, job: JobId) -> Cow<'_, str> {
         match self.jobs[job].label {
             Label { id_len: 0, .. } => itoa::Buffer::new().format(job.index() + 1).to_owned().into(),
@@ -228,6 +229,7 @@ impl Trace {
         }
     }
 
+    #[inline]
     pub fn name_of(&self, job: JobId) -> &str {
         let label = self.jobs[job].label;
         &self.labels[label.start as usize + usize::from(label.id_len)..][..label.name_len.into()]
@@ -252,6 +254,11 @@ where
 }
 
 impl TraceBuilder {
+    pub fn with_room_for(jobs: usize) -> Self {
+        let jobs = Vec::with_capacity(jobs.min(Trace::most_jobs())).into();
+        Self { trace: Trace { jobs, ..Trace::default() }, ..Self::default() }
+    }
+
     pub fn request(&mut self, request: &Request) -> RequestId {
         intern(&mut self.requests, &mut self.trace.requests, request)
     }
@@ -274,7 +281,7 @@ impl TraceBuilder {
     }
 
     /// `None` once the trace is full.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, id: &str, name: &str, submit: SimTime, ask: Ask, work: Work) -> Option<Label> {
         let label = Label {
             start: self.trace.labels.len().try_into().ok().filter(|_| self.trace.jobs.len() < Trace::most_jobs())?,

@@ -152,10 +152,16 @@ pub trait Scheduler {
     }
 }
 
+/// For the machine of an SWF log, where calls through a pointer would be much of an event's cost.
+pub fn for_pool(site: &Site, mode: Mode) -> Option<impl Scheduler> {
+    let is_classic = site.kueue.is_none() && site.policy.scheduler != SchedulerKind::Slurm;
+    (is_classic && site.is_processor_pool && !mode.reference).then(|| classic::on_pool(site, mode))
+}
+
 pub fn for_site(site: &Site, clock: Clock, mode: Mode) -> Box<dyn Scheduler + '_> {
     match (&site.kueue, site.policy.scheduler) {
         (Some(objects), _) => Box::new(kueue::Controller::new(site, objects, mode)),
         (_, SchedulerKind::Slurm) => Box::new(slurm::Slurm::new(site, clock, mode)),
-        (_, kind) => classic::scheduler(site, kind == SchedulerKind::Easy, mode),
+        _ => Box::new(classic::on_nodes(site, mode)),
     }
 }

@@ -74,6 +74,7 @@ impl<'a> Feed<'a> {
         self.first.filter(|&(time, _)| time <= now).map(|(_, first)| self.take(first, now))
     }
 
+    #[inline]
     fn take(&mut self, first: JobId, now: SimTime) -> Range<JobId> {
         let jobs = first..first.plus(self.trace.jobs[first].ask.array().map_or(1, |task| task.task_count));
         if first == self.next {

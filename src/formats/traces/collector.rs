@@ -6,6 +6,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use crate::formats::sbatch::{DependencyKind, JobOptions, When};
+use crate::formats::table::Source;
 use crate::formats::{Fault, Loaded, Notes, Origin, Parsed};
 use crate::model::*;
 
@@ -54,10 +55,10 @@ fn broken_array() -> Fault {
 }
 
 impl Collector {
-    pub fn new(file: &Origin, epoch: SimTime) -> Self {
+    pub fn new(source: &Source, epoch: SimTime) -> Self {
         Self {
-            builder: TraceBuilder::default(),
-            file: file.clone(),
+            builder: TraceBuilder::with_room_for(source.likely_rows()),
+            file: source.origin.clone(),
             epoch,
             dependents: FxHashMap::default(),
             unmodelled: Vec::new(),

@@ -66,7 +66,7 @@ pub fn controller_start(list: &Path, notes: &mut Notes) -> Loaded<Option<SimTime
 
 pub fn read(source: Source, path: &Path, notes: &mut Notes) -> Loaded<TraceFile> {
     let file = source.origin.clone();
-    let mut collector = Collector::new(&file, SimTime(-controller_start(path, notes)?.unwrap_or_default().0));
+    let mut collector = Collector::new(&source, SimTime(-controller_start(path, notes)?.unwrap_or_default().0));
     let mut rows = RowCounts::default();
     // Most lines differ only in the job's name, so the other options are parsed once.
     let (mut templates, mut shared) = (FxHashMap::default(), String::new());

@@ -96,9 +96,12 @@ pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFi
     let first_row =
         head.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with(['#', ';'])).unwrap_or_default();
     let is_named_swf = path.to_string_lossy().to_lowercase().trim_end_matches(".gz").ends_with(".swf");
-    let is_swf = is_named_swf
-        || (first_row.split_whitespace().count() >= 9
-            && first_row.split_whitespace().all(|field| field.parse::<f64>().is_ok()));
+    let begins_as_swf = first_row.split_whitespace().count() >= 9
+        && first_row.split_whitespace().all(|field| field.parse::<f64>().is_ok());
+    if begins_as_swf && is_named_swf && reading.mapping.is_none() && reading.fields.is_none() {
+        return usable(swf::read(source)?, &origin);
+    }
+    let is_swf = is_named_swf || begins_as_swf;
     let is_job_list = first_row.is_empty()
         || job_list::is_row(first_row)
         || head.lines().any(|line| job_list::is_row(line) && line.contains(" -"));

@@ -91,7 +91,7 @@ pub fn read(source: Source, header: &Header, notes: &mut Notes) -> Loaded<TraceF
         }
     }
     let (mut collector, mut rows, mut templates) =
-        (Collector::new(&file, GENERATED_EPOCH), RowCounts::default(), FxHashMap::default());
+        (Collector::new(&source, GENERATED_EPOCH), RowCounts::default(), FxHashMap::default());
     let (mut first_submit, mut class_lines) = (SimTime::NEVER, Vec::new());
     source.for_each_row(header, |line, row| {
         let columns = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);

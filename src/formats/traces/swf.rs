@@ -70,7 +70,8 @@ fn any_number(text: &str, position: usize) -> Parsed<i64> {
 }
 
 pub fn read(source: Source) -> Loaded<TraceFile> {
-    let (file, mut builder, mut rows) = (source.origin.clone(), TraceBuilder::default(), RowCounts::default());
+    let (file, mut builder, mut rows) =
+        (source.origin.clone(), TraceBuilder::with_room_for(source.likely_rows()), RowCounts::default());
     let (mut processors, mut nodes, mut clock) = (None, None, Clock::default());
     let mut requests = FxHashMap::default();
     text::for_each_line(source.into_reader(), &file, |_, line| {

@@ -15,6 +15,9 @@ pub(super) struct Placement {
 }
 
 pub(super) trait Machine {
+    /// Whether a job that could not start still cannot, until another ends.
+    const ONLY_COUNTS: bool;
+
     fn free_cpus(&self) -> u64;
     fn fits(&mut self, kind: &Kind) -> bool;
     /// The job must fit.
@@ -56,6 +59,7 @@ impl<'a> Nodes<'a> {
         self.placer.place(&kind.demand, &kind.demand.allowed.shared_with(&self.up), |node| &states[node])
     }
 
+    #[inline(never)]
     fn placement(&mut self, kind: &Kind) -> Rc<Placement> {
         let grants = self.place_now(kind).expect("the job was found to fit");
         let (_, billing) = usage::count(self.site, &self.site.partitions[kind.partition], &grants);
@@ -70,6 +74,8 @@ impl<'a> Nodes<'a> {
 }
 
 impl Machine for Nodes<'_> {
+    const ONLY_COUNTS: bool = false;
+
     fn free_cpus(&self) -> u64 {
         self.free_cpus
     }
@@ -138,12 +144,14 @@ pub(super) struct Pool<'a> {
 }
 
 impl<'a> Pool<'a> {
-    pub fn of(site: &'a Site) -> Option<Self> {
-        site.is_processor_pool.then(|| Self { nodes: Nodes::new(site), spare_at_shadow: 0 })
+    pub fn new(site: &'a Site) -> Self {
+        Self { nodes: Nodes::new(site), spare_at_shadow: 0 }
     }
 }
 
 impl Machine for Pool<'_> {
+    const ONLY_COUNTS: bool = true;
+
     fn free_cpus(&self) -> u64 {
         self.nodes.free_cpus
     }
@@ -153,9 +161,12 @@ impl Machine for Pool<'_> {
     }
 
     fn take(&mut self, kind: &mut Kind) -> Rc<Placement> {
-        let placement = kind.usual_placement.take().unwrap_or_else(|| self.nodes.placement(kind));
+        let placement = kind.usual_placement.clone().unwrap_or_else(|| {
+            let placement = self.nodes.placement(kind);
+            kind.usual_placement.insert(placement).clone()
+        });
         self.nodes.free_cpus -= u64::from(placement.cpus);
-        kind.usual_placement.insert(placement).clone()
+        placement
     }
 
     fn release(&mut self, placement: &Placement) {

@@ -20,8 +20,8 @@ use super::resolve::{self, EmptyCluster};
 use super::{Decision, Event, Launch, Mode, Scheduler, Submission};
 use crate::alloc::Demand;
 use crate::model::{
-    Accounts, Cause, Filing, IdVec, JobId, JobMap, OutageKind, Outcome, PartitionId, Reason, RequestId, Seconds,
-    SimTime, Site, UserId, define_id,
+    Accounts, Cause, Filing, IdVec, JobId, JobMap, NodeId, OutageKind, Outcome, PartitionId, Reason, RequestId,
+    SchedulerKind, Seconds, SimTime, Site, UserId, define_id,
 };
 
 define_id!(
@@ -59,23 +59,26 @@ struct Classic<'a, M> {
     /// Latest due first.
     running: Vec<Running>,
     due_of: JobMap<SimTime>,
+    /// Since the last pass.
+    has_new_room: bool,
     /// When users will cancel jobs that have not started.
     ultimatums: BinaryHeap<Reverse<(SimTime, JobId, KindId)>>,
     causes: Option<Causes>,
 }
 
-pub fn scheduler(site: &Site, backfills: bool, mode: Mode) -> Box<dyn Scheduler + '_> {
-    match Pool::of(site).filter(|_| !mode.reference) {
-        Some(pool) => Box::new(Classic::new(site, backfills, pool, mode)),
-        None => Box::new(Classic::new(site, backfills, Nodes::new(site), mode)),
-    }
+pub fn on_nodes(site: &Site, mode: Mode) -> impl Scheduler {
+    Classic::new(site, Nodes::new(site), mode)
+}
+
+pub fn on_pool(site: &Site, mode: Mode) -> impl Scheduler {
+    Classic::new(site, Pool::new(site), mode)
 }
 
 impl<'a, M: Machine> Classic<'a, M> {
-    fn new(site: &'a Site, backfills: bool, machine: M, mode: Mode) -> Self {
+    fn new(site: &'a Site, machine: M, mode: Mode) -> Self {
         Self {
             site,
-            backfills,
+            backfills: site.policy.scheduler == SchedulerKind::Easy,
             machine,
             empty: EmptyCluster::new(&site.cluster),
             kinds: IdVec::default(),
@@ -84,11 +87,13 @@ impl<'a, M: Machine> Classic<'a, M> {
             arrivals: VecDeque::new(),
             running: Vec::new(),
             due_of: JobMap::default(),
+            has_new_room: false,
             ultimatums: BinaryHeap::new(),
             causes: mode.reasons.then(Causes::default),
         }
     }
 
+    #[cold]
     fn new_kind(&mut self, submission: &Submission) -> Result<KindId, Reason> {
         let (site, request) = (self.site, submission.request);
         let mut refusal = Reason::InvalidPartition;
@@ -130,20 +135,41 @@ impl<'a, M: Machine> Classic<'a, M> {
             let partition = &self.site.partitions[kind.partition];
             let limit = submission.ask.time_limit.or(partition.default_time).unwrap_or(partition.max_time);
             decisions.push(Decision::Accept { job, filing: filing(kind.partition) });
-            if kind.line.is_empty() {
-                let place = self.waiting_kinds.partition_point(|&other| other < (kind.least_cpus, id));
-                self.waiting_kinds.insert(place, (kind.least_cpus, id));
-            }
-            kind.line.push(Waiting { job, submit: now, limit });
-            self.arrivals.push_back((job, id));
             self.ultimatums.extend(submission.ask.patience().map(|patience| Reverse((now + patience, job, id))));
             self.causes.iter_mut().for_each(|causes| causes.submitted(job, id));
-            if self.machine.fits(kind) {
+            let (waiting, fits) = (Waiting { job, submit: now, limit }, self.machine.fits(kind));
+            // **Only the newcomer.** In a pool where no job has ended since the last pass, no other could start.
+            let is_alone = M::ONLY_COUNTS && !self.has_new_room;
+            if fits && is_alone && self.lets_pass(now, id, limit) {
+                self.start(now, id, waiting, decisions);
+                continue;
+            }
+            self.join_line(id, waiting);
+            if fits && !is_alone {
                 self.pass(now, decisions);
             }
         }
     }
 
+    /// Whether the first in line, if there is one, lets a job that fits go ahead.
+    fn lets_pass(&mut self, now: SimTime, id: KindId, limit: Seconds) -> bool {
+        let Some(head) = self.head().map(|head| &self.kinds[head]) else { return true };
+        self.backfills
+            && (now + limit <= self.machine.reserve(head, &self.running)
+                || self.machine.leaves_room(&self.kinds[id], head))
+    }
+
+    fn join_line(&mut self, id: KindId, waiting: Waiting) {
+        let kind = &mut self.kinds[id];
+        if kind.line.is_empty() {
+            let place = self.waiting_kinds.partition_point(|&other| other < (kind.least_cpus, id));
+            self.waiting_kinds.insert(place, (kind.least_cpus, id));
+        }
+        kind.line.push(waiting);
+        self.arrivals.push_back((waiting.job, id));
+    }
+
+    #[inline]
     fn head(&mut self) -> Option<KindId> {
         loop {
             let &(job, kind) = self.arrivals.front()?;
@@ -155,13 +181,15 @@ impl<'a, M: Machine> Classic<'a, M> {
     }
 
     fn pass(&mut self, now: SimTime, decisions: &mut Vec<Decision>) {
+        self.has_new_room = false;
         while let Some(head) = self.head() {
             if !self.machine.fits(&self.kinds[head]) {
                 return if self.backfills {
                     self.backfill(now, head, decisions)
                 };
             }
-            self.start(now, head, self.kinds[head].line.front_place(), decisions);
+            let waiting = self.leave_line(head, self.kinds[head].line.front_place());
+            self.start(now, head, waiting, decisions);
         }
     }
 
@@ -187,7 +215,8 @@ impl<'a, M: Machine> Classic<'a, M> {
                 }
             }
             let Some((job, kind, place, outlasts_shadow)) = first else { return };
-            let placement = self.start(now, kind, place, decisions);
+            let waiting = self.leave_line(kind, place);
+            let placement = self.start(now, kind, waiting, decisions);
             if outlasts_shadow {
                 self.machine.hold_at_shadow(&placement);
             }
@@ -216,8 +245,8 @@ impl<'a, M: Machine> Classic<'a, M> {
         }
     }
 
-    fn start(&mut self, now: SimTime, id: KindId, place: usize, decisions: &mut Vec<Decision>) -> Rc<Placement> {
-        let Waiting { job, submit, limit } = self.leave_line(id, place);
+    fn start(&mut self, now: SimTime, id: KindId, waiting: Waiting, decisions: &mut Vec<Decision>) -> Rc<Placement> {
+        let Waiting { job, submit, limit } = waiting;
         let kind = &mut self.kinds[id];
         let placement = self.machine.take(kind);
         let due = now + limit;
@@ -234,7 +263,9 @@ impl<'a, M: Machine> Classic<'a, M> {
             kill_at: due,
         }));
         self.due_of.insert(job, due);
-        self.report_delays(job, id, now - submit, decisions);
+        if self.causes.is_some() {
+            self.report_delays(job, id, now - submit, decisions);
+        }
         placement
     }
 
@@ -257,10 +288,35 @@ impl<'a, M: Machine> Classic<'a, M> {
         self.causes = Some(causes);
     }
 
+    fn node_changed(&mut self, now: SimTime, node: NodeId, outage: Option<OutageKind>, decisions: &mut Vec<Decision>) {
+        self.machine.set_up(node, outage.is_none());
+        let on_node = |running: &&Running| running.placement.grants.iter().any(|grant| grant.node == node);
+        let lost = self.running.iter().filter(on_node).map(|running| running.job);
+        let lost = lost.filter(|_| outage == Some(OutageKind::Down));
+        decisions.extend(lost.map(|job| Decision::Stop {
+            job,
+            at: now,
+            overdue_after: SimTime::NEVER,
+            outcome: Outcome::NodeFail,
+        }));
+        if outage.is_none() {
+            self.pass(now, decisions);
+        }
+    }
+
+    fn report_pending(&mut self, now: SimTime, decisions: &mut Vec<Decision>) {
+        let waiting = self.kinds.entries().flat_map(|(id, kind)| kind.line.iter().map(move |waiting| (id, waiting)));
+        for (id, Waiting { job, submit, .. }) in waiting.collect::<Vec<_>>() {
+            decisions.push(Decision::StillPending { job, eligible: Some(submit), reason: Reason::Resources });
+            self.report_delays(job, id, now - submit, decisions);
+        }
+    }
+
     fn release(&mut self, job: JobId) {
         if let Some(due) = self.due_of.remove(job) {
             let ended = self.running.remove(self.running.partition_point(|other| (other.due, other.job) > (due, job)));
             self.machine.release(&ended.placement);
+            self.has_new_room = true;
         }
     }
 }
@@ -270,6 +326,7 @@ fn filing(partition: PartitionId) -> Filing {
 }
 
 impl<M: Machine> Scheduler for Classic<'_, M> {
+    #[inline(always)]
     fn handle(&mut self, now: SimTime, event: Event, decisions: &mut Vec<Decision>) {
         match event {
             // A job that runs to its limit is known to end, so its room is free before any event of that second.
@@ -284,21 +341,7 @@ impl<M: Machine> Scheduler for Classic<'_, M> {
                 self.release(job);
                 self.pass(now, decisions);
             }
-            Event::NodeChanged { node, outage } => {
-                self.machine.set_up(node, outage.is_none());
-                let on_node = |running: &&Running| running.placement.grants.iter().any(|grant| grant.node == node);
-                let lost = self.running.iter().filter(on_node).map(|running| running.job);
-                let lost = lost.filter(|_| outage == Some(OutageKind::Down));
-                decisions.extend(lost.map(|job| Decision::Stop {
-                    job,
-                    at: now,
-                    overdue_after: SimTime::NEVER,
-                    outcome: Outcome::NodeFail,
-                }));
-                if outage.is_none() {
-                    self.pass(now, decisions);
-                }
-            }
+            Event::NodeChanged { node, outage } => self.node_changed(now, node, outage, decisions),
             Event::LayoutChanged { node, devices } => self.machine.use_layout(node, devices),
             Event::SecondEnds => {
                 if !self.ultimatums.is_empty() {
@@ -308,14 +351,7 @@ impl<M: Machine> Scheduler for Classic<'_, M> {
                     self.review_causes();
                 }
             }
-            Event::RunEnds => {
-                let waiting =
-                    self.kinds.entries().flat_map(|(id, kind)| kind.line.iter().map(move |waiting| (id, waiting)));
-                for (id, Waiting { job, submit, .. }) in waiting.collect::<Vec<_>>() {
-                    decisions.push(Decision::StillPending { job, eligible: Some(submit), reason: Reason::Resources });
-                    self.report_delays(job, id, now - submit, decisions);
-                }
-            }
+            Event::RunEnds => self.report_pending(now, decisions),
         }
     }
 

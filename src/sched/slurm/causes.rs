@@ -12,7 +12,7 @@ use crate::model::{Cause, Cluster, Id, NodeSet, Reason};
 
 type Room = (Cause, Option<Claim>);
 
-/// What each shape lacks, kept until a node changes.
+/// What each shape lacks, kept until one of its nodes changes.
 pub struct Rooms {
     /// With the count of changes for which it was found.
     of_shape: Vec<Option<(usize, Room)>>,
@@ -33,7 +33,8 @@ impl Rooms {
 
 impl Slurm<'_> {
     /// For a job that is not first in line. One that fits counts as not reached.
-    pub(super) fn cause(&mut self, rooms: &mut Rooms, terms: &Terms, holdup: Option<Reason>) -> (Cause, Option<Claim>) {
+    #[inline(always)]
+    pub(super) fn cause(&mut self, rooms: &mut Rooms, terms: &Terms, holdup: Option<Reason>) -> Room {
         let shape = terms.shape;
         let usable = |this: &Self| this.shapes[shape].demand.allowed.shared_with(&this.occupancy.up);
         match holdup {
@@ -45,16 +46,31 @@ impl Slurm<'_> {
             None => {}
         }
         let changes = self.occupancy.change_count;
-        rooms.of_shape.resize(rooms.of_shape.len().max(shape.index() + 1), None);
-        let (mut cause, mut claim) = match rooms.of_shape[shape.index()].filter(|&(seen, _)| seen == changes) {
-            Some((_, room)) => room,
-            None => self.room(rooms, shape, &usable(self)),
+        let room = match rooms.of_shape.get(shape.index()) {
+            Some(&Some((seen, room))) if seen == changes => room,
+            _ => self.update_room(rooms, shape),
         };
-        rooms.of_shape[shape.index()] = Some((changes, (cause, claim)));
-        if cause != Cause::NotReached {
-            return (cause, claim);
-        }
-        let mut nodes = usable(self);
+        if matches!(room.0, Cause::NotReached) { self.cause_despite_room(rooms, terms, room) } else { room }
+    }
+
+    #[inline(never)]
+    fn update_room(&mut self, rooms: &mut Rooms, shape: ShapeId) -> Room {
+        let allowed = &self.shapes[shape].demand.allowed;
+        rooms.of_shape.resize(rooms.of_shape.len().max(shape.index() + 1), None);
+        let still_holds = |&(seen, _): &(usize, Room)| {
+            self.occupancy.changed_since(seen).is_some_and(|mut nodes| nodes.all(|node| !allowed.contains(node)))
+        };
+        let room = match rooms.of_shape[shape.index()].filter(still_holds) {
+            Some((_, room)) => room,
+            None => self.room(rooms, shape, &allowed.shared_with(&self.occupancy.up)),
+        };
+        rooms.of_shape[shape.index()] = Some((self.occupancy.change_count, room));
+        room
+    }
+
+    #[inline(never)]
+    fn cause_despite_room(&mut self, rooms: &mut Rooms, terms: &Terms, (mut cause, mut claim): Room) -> Room {
+        let (shape, mut nodes) = (terms.shape, self.shapes[terms.shape].demand.allowed.shared_with(&self.occupancy.up));
         if !self.site.reservations.is_empty() {
             self.apply_reservations(terms, self.now, terms.planned_limit(), &mut nodes);
             match terms.reservation {
@@ -119,6 +135,9 @@ impl Slurm<'_> {
                 if *seen > most {
                     continue;
                 }
+            } else {
+                let alike = self.queue.count_like(&entry, rank);
+                (rank, tested) = (rank + alike, tested + alike as u32);
             }
             tested += 1;
             let group = logs.group_of(entry.record).map(|group| &mut logs.groups[group]);

@@ -184,7 +184,7 @@ impl<'a> Forecaster<'a> {
     }
 
     /// Whether the job fits once all jobs up to `released`, and the `victims`, are gone.
-    #[inline]
+    #[inline(always)]
     fn fits(&mut self, occupancy: &Occupancy, question: &Question, released: Turn, victims: &[RunId]) -> bool {
         if !self.has_enough_room(question, released) {
             return false;

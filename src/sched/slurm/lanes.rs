@@ -43,6 +43,9 @@ impl Lanes {
     pub fn promised(&self, first: i16, last: i16, among: u64) -> (u64, i16) {
         const BITS: i16x16 =
             i16x16::from_array([1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, i16::MIN]);
+        if self.0.is_empty() {
+            return (0, NEVER);
+        }
         let (too_late, over) = (i16x16::splat(last + 1), i16x16::splat(NEVER - first));
         let mut longest_rests = [i16x16::ZERO; WORD / LANES];
         for layer in &self.0 {

@@ -172,7 +172,7 @@ impl Slurm<'_> {
             kill_at: self.timers.limit_check_from(limit_at),
         }));
         let time_limit = if limit == Seconds::UNLIMITED { Seconds::YEAR } else { limit };
-        let run = Run {
+        let run = Box::new(Run {
             rate: billing * site.accounts.qos[record.qos].usage_factor,
             partition: entry.partition,
             scope: entry.terms.scope,
@@ -185,7 +185,7 @@ impl Slurm<'_> {
             allocation,
             counts,
             record,
-        };
+        });
         self.fair_share.job_started(&run);
         self.limits.job_started(&run);
         self.occupancy.occupy(run);

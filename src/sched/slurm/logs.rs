@@ -61,6 +61,9 @@ impl Log {
 /// Queued jobs with the same terms are held up by the same thing, so one log serves them all.
 pub struct Group {
     pub terms: AllTerms,
+    /// The limit in the way of each of its terms, if any, as of this count of the limits' changes.
+    pub limits: SmallVec<[Option<Reason>; 1]>,
+    pub limits_as_of: Option<u64>,
     pub members: u32,
     pub log: Log,
     /// As of the last review, and for a job that the idle cards stretch to.
@@ -165,6 +168,8 @@ impl Logs {
         let new_group = |terms: &AllTerms| {
             self.groups.insert(Group {
                 terms: terms.clone(),
+                limits: terms.iter().map(|_| None).collect(),
+                limits_as_of: None,
                 members: 0,
                 log: Log::default(),
                 reason: Reason::Priority,

@@ -130,13 +130,18 @@ impl Slurm<'_> {
                 let mut nodes = self.shapes[terms.shape].demand.allowed.shared_with(&blocks.open_nodes);
                 self.timers.quiet_until = self.timers.quiet_until.min(self.last_start_before_reservation(terms));
                 if self.apply_reservations(terms, self.now, terms.planned_limit(), &mut nodes).starts > self.now {
+                    blocks.passed = (!self.reference).then_some(*terms);
                     return false;
                 }
-                match self.try_to_start(entry, &nodes, terms.limit) {
+                let must_block = match self.try_to_start(entry, &nodes, terms.limit) {
                     Attempt::Started => return true,
                     Attempt::Held => site.policy.main.limits_block,
                     Attempt::Busy => self.shapes.could_fit(terms.shape, &nodes),
+                };
+                if !must_block && !self.reference && site.policy.preemption.by.is_none() {
+                    blocks.passed = Some(*terms);
                 }
+                must_block
             }
         };
         if must_block && self.has_standing_to_reserve(entry) {

@@ -171,8 +171,8 @@ impl<'a> Slurm<'a> {
     fn tick(&mut self) {
         let tick = self.fair_share.tick(self.now);
         let (runs, pending) = (self.occupancy.runs.entries(), self.records.entries());
-        self.fair_share.fix_classic_factors(&tick, runs.map(|(_, run)| run), pending.map(|(_, record)| record));
-        self.limits.tick(self.now, &tick, self.occupancy.runs.values_mut());
+        self.fair_share.fix_classic_factors(&tick, runs.map(|(_, run)| &**run), pending.map(|(_, record)| record));
+        self.limits.tick(self.now, &tick, self.occupancy.runs.values_mut().map(|run| &mut **run));
         self.stop_jobs_over_budget();
         self.timers.is_stuck &= !self.limits.counts_minutes;
         if !self.queue.is_empty() {

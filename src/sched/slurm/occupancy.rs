@@ -69,10 +69,9 @@ impl Turn {
 pub struct Lease {
     pub turn: Turn,
     pub run: RunId,
-    /// On one node's list, which of the job's grants this is.
-    grant: u32,
+    /// On one node's list, which of the job's grants this is. On the cluster's, which word `nodes` is.
+    place: u32,
     /// The job's nodes as one word of a [`NodeSet`]. Zero if they do not lie within one.
-    word: u32,
     nodes: u64,
 }
 
@@ -83,7 +82,7 @@ pub struct Occupancy {
     pub up: NodeSet,
     /// Ending a job in this very second, and closed to new ones until it is gone.
     pub completing: NodeSet,
-    pub runs: Slab<RunId, Run>,
+    pub runs: Slab<RunId, Box<Run>>,
     run_of: JobMap<RunId>,
     pub by_turn: Vec<Lease>,
     hidden: Vec<Lease>,
@@ -124,7 +123,7 @@ impl Occupancy {
         Turn(self.turn_at(run.due - Seconds::ONE).0 + 1 + run.record.job.index() as u64)
     }
 
-    pub fn occupy(&mut self, run: Run) -> RunId {
+    pub fn occupy(&mut self, run: Box<Run>) -> RunId {
         let (turn, job) = (self.turn_of(&run), run.record.job);
         let id = self.runs.insert(run);
         let allocation = &self.runs[id].allocation;
@@ -133,18 +132,18 @@ impl Occupancy {
         let word = allocation.first().map_or(0, |grant| grant.node.index() / 64);
         let bits =
             allocation.iter().map(|grant| (grant.node.index() / 64 == word).then(|| 1 << (grant.node.index() % 64)));
-        let lease = Lease { turn, run: id, grant: 0, word: word as u32, nodes: bits.sum::<Option<u64>>().unwrap_or(0) };
+        let lease = Lease { turn, run: id, place: word as u32, nodes: bits.sum::<Option<u64>>().unwrap_or(0) };
         insert(&mut self.by_turn, lease);
         for (position, grant) in allocation.iter().enumerate() {
             self.states[grant.node].take(grant);
-            insert(&mut self.on_node[grant.node], Lease { grant: position as u32, ..lease });
+            insert(&mut self.on_node[grant.node], Lease { place: position as u32, ..lease });
             note_change(&mut self.recent_changes, &mut self.change_count, grant.node);
         }
         self.run_of.insert(job, id);
         id
     }
 
-    pub fn vacate(&mut self, job: JobId) -> Option<Run> {
+    pub fn vacate(&mut self, job: JobId) -> Option<Box<Run>> {
         let run = self.runs.remove(self.run_of.remove(job)?);
         let turn = self.turn_of(&run);
         let remove = |list: &mut Vec<Lease>| list.remove(list.partition_point(|other| other.turn < turn));
@@ -166,8 +165,9 @@ impl Occupancy {
     /// The run keeps its id.
     pub fn bring_forward(&mut self, id: RunId, due: SimTime) {
         let completing = self.completing.clone();
-        if let Some(run) = self.vacate(self.runs[id].record.job) {
-            self.occupy(Run { due: due.min(run.due), ..run });
+        if let Some(mut run) = self.vacate(self.runs[id].record.job) {
+            run.due = due.min(run.due);
+            self.occupy(run);
         }
         self.completing = completing;
     }
@@ -199,13 +199,13 @@ impl Occupancy {
 
     /// What the job of a lease from [`Self::leases_on`] holds on that node.
     pub fn grant(&self, lease: &Lease) -> &Grant {
-        &self.runs[lease.run].allocation[lease.grant as usize]
+        &self.runs[lease.run].allocation[lease.place as usize]
     }
 
-    /// `words` are those of a [`NodeSet`].
+    /// For a lease of `by_turn`. `words` are those of a [`NodeSet`].
     #[inline(always)]
     pub fn touches(&self, lease: &Lease, words: &[u64]) -> bool {
-        lease.nodes & words[lease.word as usize] != 0 || (lease.nodes == 0 && self.spans_and_touches(lease, words))
+        lease.nodes & words[lease.place as usize] != 0 || (lease.nodes == 0 && self.spans_and_touches(lease, words))
     }
 
     #[cold]

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
+use strength_reduce::StrengthReducedU32;
 
 use super::lanes::{self, Lanes};
 use crate::model::{Change, Clock, Id, IdVec, NodeId, NodeSet, Seconds, SimTime, Site};
@@ -13,6 +14,8 @@ pub type Slots = Range<u32>;
 pub struct Plan {
     epoch: SimTime,
     resolution: Seconds,
+    /// The same, for dividing by.
+    per_slot: StrengthReducedU32,
     window: Seconds,
     end_rounds_up: bool,
     span: Range<SimTime>,
@@ -39,6 +42,7 @@ impl Plan {
         Self {
             epoch: clock.epoch,
             resolution: settings.resolution,
+            per_slot: StrengthReducedU32::new(settings.resolution.0 as u32),
             window: settings.window,
             end_rounds_up: site.policy.version.has(Change::PlanEndRoundsUp),
             span: clock.start..clock.start,
@@ -74,7 +78,7 @@ impl Plan {
     /// All times from the plan's end on count as one slot. A plan is at most 30 days long.
     #[inline]
     pub fn slot_of(&self, time: SimTime) -> u32 {
-        (time.min(self.span.end) - self.span.start).0.max(0) as u32 / self.resolution.0 as u32
+        (time.min(self.span.end) - self.span.start).0.max(0) as u32 / self.per_slot
     }
 
     /// When the slot begins, or never if the plan ends first.

@@ -125,11 +125,6 @@ impl Queue {
         self.front.len() + self.back.len()
     }
 
-    /// For each place below [`Self::len`], another entry.
-    pub fn in_any_order(&self, place: usize) -> &Entry {
-        self.front.get(place).unwrap_or_else(|| &self.back[place - self.front.len()])
-    }
-
     /// How many entries each partition has.
     pub fn in_partitions(&self) -> impl Iterator<Item = (PartitionId, u32)> {
         self.in_partition.entries().map(|(partition, &entries)| (partition, entries))
@@ -139,6 +134,11 @@ impl Queue {
     pub fn count_from(&self, rank: usize, test: impl Fn(&Entry) -> bool) -> usize {
         let from = if self.needs_promotion { self.front.len() } else { rank.min(self.front.len()) };
         self.front.range(from..).take_while(|entry| test(entry)).count()
+    }
+
+    /// How many entries in a row, from `rank`, are lone jobs with the terms of this lone one.
+    pub fn count_like(&self, entry: &Entry, rank: usize) -> usize {
+        if entry.is_lone { self.count_from(rank, |next| next.is_lone && next.terms == entry.terms) } else { 0 }
     }
 
     /// In no particular order.

@@ -27,20 +27,22 @@ impl Reasons {
 impl Slurm<'_> {
     /// What keeps a queued job from starting, other than busy nodes and the jobs ahead of it.
     pub(super) fn holdup(&self, terms: &Terms) -> Option<Reason> {
+        self.limit_in_the_way(terms).map(|(_, reason)| reason).or_else(|| self.lack_of_nodes(terms))
+    }
+
+    #[inline(always)]
+    fn lack_of_nodes(&self, terms: &Terms) -> Option<Reason> {
         let demand = &self.shapes[terms.shape].demand;
-        let lacks_nodes = || {
-            if self.site.reservations.is_empty() && demand.allowed.is_within(&self.occupancy.up) {
-                return None;
-            }
-            let mut nodes = demand.allowed.shared_with(&self.occupancy.up);
-            if self.apply_reservations(terms, self.now, terms.planned_limit(), &mut nodes).starts > self.now {
-                return Some(Reason::Reservation);
-            }
-            let enough = nodes.len() >= demand.nodes.min
-                && demand.required.as_ref().is_none_or(|required| required.is_within(&nodes));
-            (!enough).then_some(Reason::ReqNodeNotAvail)
-        };
-        self.limit_in_the_way(terms).map(|(_, reason)| reason).or_else(lacks_nodes)
+        if self.site.reservations.is_empty() && demand.allowed.is_within(&self.occupancy.up) {
+            return None;
+        }
+        let mut nodes = demand.allowed.shared_with(&self.occupancy.up);
+        if self.apply_reservations(terms, self.now, terms.planned_limit(), &mut nodes).starts > self.now {
+            return Some(Reason::Reservation);
+        }
+        let enough = nodes.has_at_least(demand.nodes.min)
+            && demand.required.as_ref().is_none_or(|required| required.is_within(&nodes));
+        (!enough).then_some(Reason::ReqNodeNotAvail)
     }
 
     /// Gives the next `tasks` of the record their delays, and tells the reason that they have had longest.
@@ -88,19 +90,23 @@ impl Slurm<'_> {
 
     /// Adds to `headless` the partitions in which nothing holds the group up.
     fn review_group(&mut self, group: &mut Group, rooms: &mut Rooms, headless: &mut Partitions, after_backfill: bool) {
-        let (mut reason, mut nearest) = (None, None);
-        for terms in &group.terms {
-            let (holdup, partition) = (self.holdup(terms), self.shapes[terms.shape].partition);
+        let (mut reason, mut cause, mut claim, mut least_distance) = (None, Cause::Priority, None, u8::MAX);
+        let as_of = group.limits_as_of.replace(self.limits.change_count);
+        for (terms, limit) in group.terms.iter().zip(group.limits.iter_mut()) {
+            if as_of.is_none_or(|then| !self.limits.is_as_at(terms.scope, then)) {
+                *limit = self.limit_in_the_way(terms).map(|(_, reason)| reason);
+            }
+            let (holdup, partition) = (limit.or_else(|| self.lack_of_nodes(terms)), self.shapes[terms.shape].partition);
             reason = if holdup.is_none() { Some(Reason::Priority) } else { reason.or(holdup) };
-            if holdup.is_none() && !headless.contains(&partition) {
+            if holdup.is_none() && headless.iter().all(|&other| other != partition) {
                 headless.push(partition);
             }
-            nearest = nearest
-                .into_iter()
-                .chain([self.cause(rooms, terms, holdup)])
-                .min_by_key(|(cause, _)| distance_from_start(cause));
+            let (own_cause, own_claim) = self.cause(rooms, terms, holdup);
+            if distance_from_start(&own_cause) < least_distance {
+                (cause, claim, least_distance) = (own_cause, own_claim, distance_from_start(&own_cause));
+            }
         }
-        let Some((reason, (cause, claim))) = reason.zip(nearest) else { return };
+        let Some(reason) = reason else { return };
         // A limit stays a job's reason until a pass reaches the job again, which behind a blocked job only backfill does.
         let is_unseen = !after_backfill && self.site.policy.backfill.interval.is_some();
         if !(is_unseen && reason == Reason::Priority && matches!(group.reason, Reason::Limit(..))) {
@@ -121,9 +127,11 @@ impl Slurm<'_> {
     ) -> Vec<(RecordId, GroupId, Option<Cause>)> {
         let (mut foremost, depth) =
             (Vec::<(RecordId, GroupId, Option<Cause>)>::new(), self.site.policy.backfill.max_tests as usize);
-        for rank in 0.. {
+        let mut rank = 0;
+        loop {
             let goes_on = !headless.is_empty() || (rank < depth && claims.any_left());
             let Some(entry) = goes_on.then(|| self.queue.get(rank)).flatten() else { break };
+            rank += 1;
             let Some(group) = logs.group_of(entry.record) else { continue };
             let mut as_head = None;
             if headless.contains(&entry.partition) && self.holdup(&entry.terms).is_none() {
@@ -144,6 +152,8 @@ impl Slurm<'_> {
                 *earlier = earlier.or(as_head);
             } else if logs.groups[group].claim.is_some_and(|claim| claims.deal(claim)) || as_head.is_some() {
                 foremost.push((entry.record, group, as_head));
+            } else {
+                rank += self.queue.count_like(&entry, rank);
             }
         }
         foremost

@@ -2,37 +2,43 @@
 //! no order of the queue lets any start. Time alone only brings reservations closer. So no pass can start a job until
 //! the next event, a reservation's boundary, or the decay of a budget.
 
+use smallvec::SmallVec;
+
 use super::Slurm;
 use super::queue::Entry;
-use crate::model::Seconds;
+use crate::model::{NodeSet, Seconds};
 
 /// A longer queue is seldom stuck, and is worth looking through only after a lull.
 const LONGEST_QUEUE: usize = 96;
 const LULL: Seconds = Seconds(120);
 
 impl Slurm<'_> {
+    #[inline(never)]
     pub(super) fn note_if_stuck(&mut self) {
         let is_worthwhile = self.queue.len() <= LONGEST_QUEUE || self.timers.last_event() + LULL <= self.now;
         if self.reference || self.site.policy.preemption.by.is_some() || !is_worthwhile {
             return;
         }
-        let mut last = None;
-        for place in 0..self.queue.len() {
-            let entry = self.queue.in_any_order(place);
-            let likeness = Some((entry.terms, entry.backfill_limit));
-            if std::mem::replace(&mut last, likeness) != likeness && self.might_start(*entry) {
-                return;
+        let mut roomy = SmallVec::<[_; 8]>::new();
+        for shape in self.queue.shapes() {
+            let demand = &self.shapes[shape].demand;
+            let nodes = &self.readiness.fits(&self.site.cluster, &self.occupancy, shape, demand).now;
+            if nodes.shares_at_least(&self.occupancy.up, demand.nodes.min) {
+                roomy.push((shape, nodes.shared_with(&self.occupancy.up)));
             }
         }
-        self.timers.is_stuck = true;
+        let (roomy, mut last) = (roomy.as_slice(), None);
+        let might_start = |entry: &Entry| {
+            let Some((_, nodes)) = roomy.iter().find(|(shape, _)| *shape == entry.terms.shape) else { return false };
+            let likeness = Some((entry.terms, entry.backfill_limit));
+            std::mem::replace(&mut last, likeness) != likeness && self.might_start(entry, nodes.clone())
+        };
+        self.timers.is_stuck = roomy.is_empty() || !self.queue.iter().any(might_start);
     }
 
-    fn might_start(&mut self, entry: Entry) -> bool {
-        let (mut nodes, needed) =
-            (self.nodes_with_room(entry.terms.shape), self.shapes[entry.terms.shape].demand.nodes.min);
-        nodes.len() >= needed
-            && self.limit_in_the_way(&entry.terms).is_none()
+    fn might_start(&self, entry: &Entry, mut nodes: NodeSet) -> bool {
+        self.limit_in_the_way(&entry.terms).is_none()
             && self.apply_reservations(&entry.terms, self.now, entry.backfill_limit, &mut nodes).starts == self.now
-            && nodes.len() >= needed
+            && nodes.has_at_least(self.shapes[entry.terms.shape].demand.nodes.min)
     }
 }

@@ -20,6 +20,8 @@ pub struct Tally {
     /// A node counts once however many jobs share it. Kept only under a limit on nodes.
     pub jobs_on_node: Option<FxHashMap<NodeId, u32>>,
     pub decays: bool,
+    /// The limits' count of changes, when it last changed in a way that could hold a job or free one.
+    pub changed_at: u64,
 }
 
 impl Tally {

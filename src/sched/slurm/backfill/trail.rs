@@ -60,7 +60,8 @@ struct Trail {
 pub struct Trails {
     places: FxHashMap<Likeness, usize>,
     trails: Vec<Trail>,
-    /// The place of the present search's trail.
+    /// Of the present search, and the place of its trail.
+    last: Option<Likeness>,
     present: usize,
     /// Steps of that trail that may no longer hold, the last first.
     in_doubt: Vec<Step>,
@@ -73,11 +74,12 @@ impl Trails {
     pub fn new(site: &Site) -> Self {
         let (places, trails, in_doubt) = Default::default();
         let earliest_plans = site.partitions.map(|_| Vec::new());
-        Self { places, trails, present: 0, in_doubt, plan_count: 0, earliest_plans }
+        Self { places, trails, last: None, present: 0, in_doubt, plan_count: 0, earliest_plans }
     }
 
     pub fn forget(&mut self) {
         self.places.clear();
+        self.last = None;
         self.earliest_plans.iter_mut().for_each(Vec::clear);
     }
 
@@ -93,11 +95,13 @@ impl Trails {
     #[inline]
     pub(super) fn resume(&mut self, likeness: Likeness, island: PartitionId, now: SimTime) -> Progress {
         let unused = self.places.len();
-        self.present = self.places.get(&likeness).copied().unwrap_or_else(|| {
-            self.places.insert(likeness, unused);
-            self.trails.resize_with(self.trails.len().max(unused + 1), Trail::default);
-            unused
-        });
+        if self.last.replace(likeness) != Some(likeness) {
+            self.present = self.places.get(&likeness).copied().unwrap_or_else(|| {
+                self.places.insert(likeness, unused);
+                self.trails.resize_with(self.trails.len().max(unused + 1), Trail::default);
+                unused
+            });
+        }
         let trail = &mut self.trails[self.present];
         self.in_doubt.clear();
         if self.present == unused {

@@ -192,10 +192,7 @@ impl<'a> FairShare<'a> {
             self.usage.fill(0.0);
             self.ended.fill(0.0);
         }
-        if self.settings.formula != FairShareFormula::FairTree {
-            let usage = self.usage_now();
-            self.classic.update_accounts(&self.tree, &usage);
-        }
+        self.update_classic_accounts();
         self.with_ended.drain(..).for_each(|user| self.usage[user] += std::mem::take(&mut self.ended[user]));
         let kept = if elapsed == self.settings.calc_period { self.kept_each_period } else { self.decay.over(elapsed) };
         let per_unit = self.charge(1, elapsed);
@@ -226,10 +223,15 @@ impl<'a> FairShare<'a> {
         if let Some(past) = self.past_usage.take_if(|past| past.at <= now) {
             past.of_users.iter().for_each(|&(user, usage)| self.usage[user] += usage);
             self.ranked = false;
-            if self.settings.formula != FairShareFormula::FairTree {
-                let usage = self.usage_now();
-                self.classic.update_accounts(&self.tree, &usage);
-            }
+            self.update_classic_accounts();
+        }
+    }
+
+    #[inline(never)]
+    fn update_classic_accounts(&mut self) {
+        if self.settings.formula != FairShareFormula::FairTree {
+            let usage = self.usage_now();
+            self.classic.update_accounts(&self.tree, &usage);
         }
     }
 

@@ -77,7 +77,12 @@ impl Check {
                     && (!job.safe || used.saturating_add(ahead()).saturating_add(count_minutes()) <= self.value)
             }
             GrpTres | MaxTresPerAccount | MaxTresPerUser => {
-                tally.map_or(count, |tally| self.held_with(job, tally)) <= self.value
+                let with_job = match tally {
+                    Some(tally) if self.is_on_nodes => Self::nodes_held_with(job, tally),
+                    Some(tally) => tally.held[self.tres.index()].saturating_add(count),
+                    None => count,
+                };
+                with_job <= self.value
             }
             GrpTresRunMins | MaxTresRunMinsPerAccount | MaxTresRunMinsPerUser => {
                 ahead().saturating_add(count_minutes()) <= self.value
@@ -95,10 +100,12 @@ impl Check {
         }
     }
 
-    fn held_with(&self, job: &Candidate, tally: &Tally) -> u64 {
-        let count = job.counts.of(self.tres);
-        match (tally.jobs_on_node.as_ref().filter(|_| self.is_on_nodes), job.grants) {
-            (None, _) => tally.held[self.tres.index()].saturating_add(count),
+    /// A node counts once, however many of the group's jobs share it.
+    #[inline(never)]
+    fn nodes_held_with(job: &Candidate, tally: &Tally) -> u64 {
+        let count = job.counts.nodes();
+        match (&tally.jobs_on_node, job.grants) {
+            (None, _) => count,
             (Some(in_use), None) => count.max(in_use.len() as u64),
             (Some(in_use), Some(grants)) => {
                 (in_use.len() + grants.iter().filter(|grant| !in_use.contains_key(&grant.node)).count()) as u64

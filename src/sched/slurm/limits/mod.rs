@@ -46,6 +46,7 @@ pub struct Limits<'a> {
     accrual_freed: bool,
     /// The jobs of a batch are asked about one after another. Any change to a tally clears this.
     last_verdict: Cell<Option<(Terms, Verdict)>>,
+    pub change_count: u64,
 }
 
 impl<'a> Limits<'a> {
@@ -74,12 +75,26 @@ impl<'a> Limits<'a> {
             accruing: BTreeSet::new(),
             accrual_freed: false,
             last_verdict: Cell::new(None),
+            change_count: 0,
         }
     }
 
     fn update(&mut self, scope: ScopeId, mut change: impl FnMut(&mut Tally)) {
         self.last_verdict.set(None);
-        self.scopes[scope].tallies.iter().for_each(|&tally| change(&mut self.tallies[tally]));
+        self.change_count += 1;
+        for &id in &self.scopes[scope].tallies {
+            let tally = &mut self.tallies[id];
+            tally.changed_at = self.change_count;
+            change(tally);
+        }
+    }
+
+    /// Whether the scope's jobs get the verdicts that they did when `change_count` had this value.
+    #[inline]
+    pub fn is_as_at(&self, scope: ScopeId, change_count: u64) -> bool {
+        !self.counts_minutes
+            && (change_count == self.change_count
+                || self.scopes[scope].tallies.iter().all(|&tally| self.tallies[tally].changed_at <= change_count))
     }
 
     fn tally_of(&self, check: &Check) -> Option<&Tally> {
@@ -133,6 +148,7 @@ impl<'a> Limits<'a> {
     }
 
     /// Those of `nodes` that already count towards one of the scope's limits on nodes, if it has any.
+    #[inline]
     pub fn nodes_in_use(&self, scope: ScopeId, nodes: &NodeSet) -> Option<NodeSet> {
         let mut counted = self.scopes[scope]
             .to_start
@@ -155,7 +171,9 @@ impl<'a> Limits<'a> {
     }
 
     pub fn add_submitted(&mut self, scope: ScopeId, jobs: i64) {
-        self.update(scope, |tally| tally.submitted = tally.submitted.saturating_add_signed(jobs));
+        for &id in &self.scopes[scope].tallies {
+            self.tallies[id].submitted = self.tallies[id].submitted.saturating_add_signed(jobs);
+        }
     }
 
     pub fn job_started(&mut self, run: &Run) {
