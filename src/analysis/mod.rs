@@ -127,7 +127,7 @@ impl Figures {
             jobs_ended_idle,
             groups: Vec::new(),
             device_failures: Failure::ALL.map(|failure| (failure.name(), failed_by(failure))).into(),
-            accounts: shares::by_account(run, window),
+            accounts: shares::by_account(run, window, waits.all),
             sizes: waits.sizes,
             never_ran: by_name,
             kueue: KueueFigures::of(run, window, in_detail),

@@ -105,7 +105,7 @@ impl Score {
                 .iter()
                 .map(|own| (own.name.clone(), own.card_hours_allocated * yearly))
                 .collect(),
-            accounts: shares::by_account(run, window).into_iter().filter_map(account).collect(),
+            accounts: shares::by_account(run, window, waits).into_iter().filter_map(account).collect(),
             sizes: sizes.into_iter().filter_map(size).collect(),
             group_card_hours: GroupFigures::all(scenario.groups(), run, window)
                 .iter()

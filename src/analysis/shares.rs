@@ -83,14 +83,16 @@ fn promised(accounts: &Accounts, mut active: IdVec<AssociationId, bool>) -> IdVe
     parts
 }
 
-pub(super) fn by_account(run: Run, window: &Range<SimTime>) -> Vec<AccountFigures> {
+pub(super) fn by_account(run: Run, window: &Range<SimTime>, all_waits: Waits) -> Vec<AccountFigures> {
     let (accounts, ledger) = (&run.site.accounts, run.ledger);
     let (mut totals, mut places) = (Vec::<Totals>::new(), FxHashMap::default());
     let mut active = accounts.associations.map(|_| false);
     let (mut place_of_job, mut place_of_ids) = (ledger.jobs.map(|_| 0u32), FxHashMap::default());
     let (counted, mut last) = (run.trace.submitted_within(window), None);
     for (job, fate) in ledger.jobs.entries() {
-        let key = (fate.filing.and_then(|filing| filing.association), run.trace.jobs[job].ask.account);
+        let association = fate.filing.and_then(|filing| filing.association);
+        let is_by_name = association.is_none() && !run.trace.accounts.is_empty();
+        let key = (association, is_by_name.then(|| run.trace.jobs[job].ask.account).flatten());
         let as_the_last = last.filter(|&(known, _)| known == key).map(|(_, place)| place);
         place_of_job[job] = as_the_last.or_else(|| place_of_ids.get(&key).copied()).unwrap_or_else(|| {
             let place = *places.entry(run.account_of(job)).or_insert_with_key(|&name| {
@@ -104,13 +106,16 @@ pub(super) fn by_account(run: Run, window: &Range<SimTime>) -> Vec<AccountFigure
         if counted.contains(&job) {
             own.jobs += 1;
             own.never_ran += u64::from(fate.never_ran());
-            own.waits.extend(ledger.last_attempt(job).map(|attempt| attempt.wait().0 as f64));
         }
-        fate.filing.and_then(|filing| filing.association).inspect(|&association| active[association] = true);
+        association.inspect(|&association| active[association] = true);
     }
     let (contention, mut begun) = (Contention::of(run), 0);
-    for attempt in ledger.attempts.iter() {
+    let is_sole = totals.len() == 1;
+    for (id, attempt) in ledger.attempts.entries() {
         let own = &mut totals[place_of_job[attempt.job] as usize];
+        if !is_sole && counted.contains(&attempt.job) && ledger.jobs[attempt.job].attempt == Some(id) {
+            own.waits.push(attempt.wait().0 as f64);
+        }
         let [start, end] = [attempt.start, attempt.end].map(|time| time.clamp(window.start, window.end));
         own.billing += attempt.billing * (end - start).0 as f64;
         let before = contention.total_until(start, &mut begun);
@@ -126,7 +131,7 @@ pub(super) fn by_account(run: Run, window: &Range<SimTime>) -> Vec<AccountFigure
         account: own.name.into(),
         jobs: own.jobs,
         never_ran: own.never_ran,
-        wait_seconds: Waits::of(own.waits),
+        wait_seconds: if is_sole { all_waits } else { Waits::of(own.waits) },
         share_promised: own.promised,
         share_received: (billing > 0.0).then(|| own.billing / billing),
         share_received_while_contested: (contested > 0.0).then(|| own.contested_billing / contested),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use polars::prelude::{ChunkAgg, ChunkQuantile, Float64Chunked, QuantileMethod};
 use serde::Serialize;
 
-use crate::model::{Attempt, JobId, Run, SimTime};
+use crate::model::{Attempt, Id, JobId, Run, SimTime};
 
 /// In seconds. The figures are `None` if no job started.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -55,7 +55,10 @@ impl WaitFigures {
         let (counted, sizes, mut of_size) =
             (run.trace.submitted_within(window), Sizes::new(run), [const { Vec::new() }; 8]);
         let [mut waits, mut slowdowns] = [(); 2].map(|()| Vec::with_capacity(run.ledger.jobs.len()));
-        for attempt in last_attempts(run, window) {
+        let mut has_repeats = false;
+        for fate in JobId::each(&counted).map_while(|job| run.ledger.jobs.get(job.index())) {
+            let Some(attempt) = fate.attempt.map(|id| &run.ledger.attempts[id]) else { continue };
+            has_repeats |= fate.attempts > 1;
             let (wait, elapsed) = (attempt.wait().0 as f64, attempt.elapsed().0 as f64);
             waits.push(wait);
             of_size[sizes.class_of(attempt)].push(wait);
@@ -63,10 +66,13 @@ impl WaitFigures {
         }
         let is_counted =
             |attempt: &&Attempt| counted.contains(&attempt.job) && run.ledger.jobs[attempt.job].attempt.is_some();
-        let total: i64 = run.ledger.attempts.iter().filter(is_counted).map(|attempt| attempt.wait().0).sum();
+        let total: f64 = match has_repeats {
+            true => run.ledger.attempts.iter().filter(is_counted).map(|attempt| attempt.wait().0).sum::<i64>() as f64,
+            false => waits.iter().sum(),
+        };
         let classes = sizes.names().into_iter().zip(of_size).filter(|(_, waits)| !waits.is_empty());
         Self {
-            mean_over_all_attempts: (!waits.is_empty()).then(|| total as f64 / waits.len() as f64),
+            mean_over_all_attempts: (!waits.is_empty()).then(|| total / waits.len() as f64),
             mean_bounded_slowdown: Float64Chunked::from_vec("slowdown".into(), slowdowns).mean(),
             all: Waits::of(waits),
             sizes: classes.map(|(size, waits)| SizeFigures { size, wait_seconds: Waits::of(waits) }).collect(),

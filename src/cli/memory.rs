@@ -8,7 +8,7 @@ use mimalloc::MiMalloc;
 use crate::formats::last_opened;
 use crate::model::Trace;
 
-/// Measured address space: of the program with its threads, and for each job of a run with its report.
+/// Address space, estimated generously: of the program with its threads, and for each job of a run with its report.
 const BYTES_AT_REST: u64 = 384 << 20;
 const BYTES_PER_JOB: u64 = 640;
 

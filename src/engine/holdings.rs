@@ -16,7 +16,7 @@ pub(super) struct Holdings {
 }
 
 impl Holdings {
-    #[inline]
+    #[inline(always)]
     pub fn store(&mut self, holdings: &[Holding]) -> Range<u32> {
         let next = self.rows.len() as u32;
         if let [only] = holdings {

@@ -164,7 +164,13 @@ impl<W: World, S: Scheduler + ?Sized> Engine<'_, W, S> {
     fn submit(&mut self, jobs: Range<JobId>) {
         let trace = self.trace;
         for _ in JobId::each(&jobs) {
-            self.ledger.jobs.push(JobFate { outcome: Outcome::Pending, reason: None, filing: None, attempt: None });
+            self.ledger.jobs.push(JobFate {
+                outcome: Outcome::Pending,
+                reason: None,
+                filing: None,
+                attempt: None,
+                attempts: 0,
+            });
             if let Some(progress) =
                 self.options.progress.filter(|_| self.ledger.jobs.len().is_multiple_of(PROGRESS_EVERY))
             {
@@ -290,7 +296,13 @@ impl<W: World, S: Scheduler + ?Sized> Engine<'_, W, S> {
             failure: None,
             busy: None,
         });
-        ledger.jobs[job] = JobFate { outcome, reason: waited_on, filing: Some(filing), attempt: Some(attempt) };
+        ledger.jobs[job] = JobFate {
+            outcome,
+            reason: waited_on,
+            filing: Some(filing),
+            attempt: Some(attempt),
+            attempts: ledger.jobs[job].attempts + 1,
+        };
         self.running.insert(job, Running { attempt, limit_at, kill_at, outcome_if_killed: Outcome::Timeout });
         self.upkeep.note_job(now, holdings, true);
         self.world.start(now, self.feed.in_plan(job), holdings, kill_at);

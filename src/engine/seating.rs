@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::sharing::{self, Neighbour, Progress};
+use super::sharing::{self, Neighbour, Progress, Solved};
 use crate::model::*;
 
 type Place = (NodeId, usize);
@@ -25,13 +25,23 @@ pub struct Seating<'a> {
     places: JobMap<SmallVec<[Place; 2]>>,
     /// The jobs whose speed has been touched, and not yet asked for.
     changed: Vec<JobId>,
+    solved: Solved,
 }
 
 impl<'a> Seating<'a> {
     pub fn new(site: &'a Site, trace: &'a Trace) -> Self {
         let (classes, paces) = (site.classes_of(trace), FxHashMap::default());
         let seats = site.cluster.nodes.map(|node| node.devices.iter().map(|_| Vec::new()).collect());
-        Self { site, trace, classes, paces, seats, places: JobMap::default(), changed: Vec::new() }
+        Self {
+            site,
+            trace,
+            classes,
+            paces,
+            seats,
+            places: JobMap::default(),
+            changed: Vec::new(),
+            solved: Solved::default(),
+        }
     }
 
     pub fn class_of(&self, job: JobId) -> Option<ClassId> {
@@ -62,6 +72,7 @@ impl<'a> Seating<'a> {
         self.class_of(job).map_or(Ok(()), |class| self.seat_as(class, job, holdings))
     }
 
+    #[inline(never)]
     fn seat_as(&mut self, class: ClassId, job: JobId, holdings: &[Holding]) -> Result<(), Failure> {
         let (cluster, memory) = (&self.site.cluster, self.site.classes[class].gpu_memory);
         let paces = self.paces(class, holdings)?;
@@ -106,8 +117,8 @@ impl<'a> Seating<'a> {
                 [] => {}
                 [sole] => sole.progress = Progress::alone(&sole.neighbour.pace),
                 seats => {
-                    let neighbours: Vec<_> = seats.iter().map(|seat| seat.neighbour).collect();
-                    seats.iter_mut().zip(sharing::progress(&neighbours)).for_each(|(seat, own)| seat.progress = own);
+                    let progress = self.solved.progress(seats.iter().map(|seat| seat.neighbour).collect());
+                    seats.iter_mut().zip(progress).for_each(|(seat, &own)| seat.progress = own);
                 }
             }
             self.changed.extend(self.seats[node][index].iter().map(|seat| seat.job));

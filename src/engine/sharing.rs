@@ -4,11 +4,14 @@
 //! run together. Each job's share of time on the card depends on the others', so the shares are found by iteration, as
 //! in Schweitzer's approximation for closed queueing networks (1979).
 
+use std::collections::VecDeque;
+
 use crate::model::{Pace, UserId};
 
 const ROUNDS: usize = 24;
+const MOST_REMEMBERED: usize = 32;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Neighbour {
     pub pace: Pace,
     /// Under MPS one user's jobs are one tenant. Any other job is a tenant by itself.
@@ -38,8 +41,24 @@ pub fn capped(mut pace: Pace, share_of_cores: f64) -> Pace {
     pace
 }
 
-/// `jobs` must be in order of `mps_user`.
-pub fn progress(jobs: &[Neighbour]) -> Vec<Progress> {
+/// Recent answers, since the members of a class come and go in the same company.
+#[derive(Default)]
+pub struct Solved(VecDeque<(Vec<Neighbour>, Vec<Progress>)>);
+
+impl Solved {
+    /// `jobs` must be in order of `mps_user`.
+    pub fn progress(&mut self, jobs: Vec<Neighbour>) -> &[Progress] {
+        let place = self.0.iter().position(|(known, _)| *known == jobs).unwrap_or_else(|| {
+            let answer = progress(&jobs);
+            self.0.truncate(MOST_REMEMBERED - 1);
+            self.0.push_front((jobs, answer));
+            0
+        });
+        &self.0[place].1
+    }
+}
+
+fn progress(jobs: &[Neighbour]) -> Vec<Progress> {
     let mut progress: Vec<_> = jobs.iter().map(|job| Progress::alone(&job.pace)).collect();
     let mut on_card: Vec<_> = progress.iter().map(|alone| alone.busy).collect();
     let (mut tenants, mut before) = (Vec::with_capacity(jobs.len()), on_card.clone());

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::seating::Seating;
 use super::sharing::Progress;
 use super::{End, World};
-use crate::model::{Failure, Holding, JobId, JobMap, Outcome, Seconds, SimTime, Site, Trace};
+use crate::model::{Failure, Holding, Id, JobId, JobMap, Outcome, Seconds, SimTime, Site, Trace};
 
 struct Working {
     /// Counts starts, and so orders the ends of one second.
@@ -32,8 +32,23 @@ struct Paced {
 }
 
 impl Working {
-    fn event(&self, job: JobId) -> Reverse<(SimTime, u32, JobId)> {
-        Reverse((self.done_at.min(self.kill_at).min(self.reaped_at), self.serial, job))
+    fn event(&self, job: JobId) -> Reverse<Due> {
+        let time = self.done_at.min(self.kill_at).min(self.reaped_at);
+        Reverse(Due(i128::from(time.0) << 64 | i128::from(self.serial) << 32 | job.index() as i128))
+    }
+}
+
+/// An end's time, serial and job in one number, which compares with no branch.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Due(i128);
+
+impl Due {
+    fn time(self) -> SimTime {
+        SimTime((self.0 >> 64) as i64)
+    }
+
+    fn job(self) -> JobId {
+        JobId::at(self.0 as u32 as usize)
     }
 }
 
@@ -57,7 +72,7 @@ pub struct SimulatedWorld<'a> {
     start_delay: Seconds,
     working: JobMap<Working>,
     /// An end that has been superseded is dropped when it surfaces.
-    ends: BinaryHeap<Reverse<(SimTime, u32, JobId)>>,
+    ends: BinaryHeap<Reverse<Due>>,
     any_superseded: bool,
     /// Whether the first of `ends` may be one.
     is_first_in_doubt: bool,
@@ -90,7 +105,8 @@ impl<'a> SimulatedWorld<'a> {
     #[inline(always)]
     fn first_end(&mut self) -> Option<(SimTime, JobId)> {
         loop {
-            let event @ Reverse((time, _, job)) = *self.ends.peek()?;
+            let event = *self.ends.peek()?;
+            let (time, job) = (event.0.time(), event.0.job());
             if !self.is_first_in_doubt || self.working.get(job).is_some_and(|working| working.event(job) == event) {
                 self.is_first_in_doubt = false;
                 return Some((time, job));
@@ -105,6 +121,7 @@ impl<'a> SimulatedWorld<'a> {
     }
 
     /// A job that was stopped after doing `done` in `elapsed` keeps the part up to its last checkpoint.
+    #[inline(never)]
     fn save(&mut self, job: JobId, done: Seconds, elapsed: Seconds) {
         if let Some(every) = self.site.checkpoint_every(self.seating.class_of(job)).filter(|&every| every <= elapsed) {
             let kept = (elapsed.0 - elapsed.0 % every.0) as f64 / elapsed.0 as f64;
@@ -112,7 +129,7 @@ impl<'a> SimulatedWorld<'a> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn change_pace(&mut self, now: SimTime) {
         while let Some((job, progress)) = self.seating.next_change() {
             let (since, work_left) = (now + self.start_delay, self.work_left(job).0 as f64);
@@ -130,6 +147,7 @@ impl<'a> SimulatedWorld<'a> {
         }
     }
 
+    #[inline]
     fn take_end(&mut self, now: SimTime) -> Option<End> {
         let (_, job) = self.first_end().filter(|&(time, _)| time <= now)?;
         self.ends.pop();
@@ -156,6 +174,7 @@ impl<'a> SimulatedWorld<'a> {
 }
 
 impl World for SimulatedWorld<'_> {
+    #[inline]
     fn start(&mut self, now: SimTime, job: JobId, holdings: &[Holding], kill_at: SimTime) {
         self.starts += 1;
         let failure = self.seating.seat(job, holdings).err();
@@ -166,7 +185,9 @@ impl World for SimulatedWorld<'_> {
         let working = Working { serial, start: now, done_at, kill_at, reaped_at, failure, paced: None };
         self.ends.push(working.event(job));
         self.working.insert(job, working);
-        self.change_pace(now);
+        if self.seating.class_of(job).is_some() {
+            self.change_pace(now);
+        }
     }
 
     fn stop(&mut self, job: JobId, at: SimTime) {
@@ -184,7 +205,7 @@ impl World for SimulatedWorld<'_> {
 
     #[inline(always)]
     fn next_end(&mut self, now: SimTime) -> Option<End> {
-        self.ends.peek().filter(|Reverse((time, ..))| *time <= now)?;
+        self.ends.peek().filter(|Reverse(due)| due.time() <= now)?;
         self.take_end(now)
     }
 }

@@ -6,7 +6,7 @@ use std::io;
 use smallvec::SmallVec;
 
 use super::sheet::{Cell, Sheet};
-use crate::model::{Admission, Admitted, Cluster, Failure, Holding, IdVec, JobId, Kueue, Run, SchedulerKind, SimTime};
+use crate::model::{Admission, Admitted, Cluster, Failure, Holding, Kueue, Run, SchedulerKind, SimTime};
 
 const ADMISSION_COLUMNS: [&str; 4] = ["admitted", "flavors", "wait_for_quota", "wait_for_nodes"];
 
@@ -21,6 +21,7 @@ fn push_indexes(text: &mut String, indexes: impl Iterator<Item = usize>) {
     }
 }
 
+#[inline]
 fn node_names<'a>(cluster: &'a Cluster, holdings: &[Holding]) -> Cow<'a, str> {
     let name = |held: &Holding| cluster.nodes[held.node].name.as_str();
     if let [only] = holdings {
@@ -66,17 +67,18 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
     ];
     let admitted = site.kueue.as_ref().map(|objects| (objects, ledger.admissions_by_job()));
     sheet.header(&[&columns[..], if admitted.is_some() { &ADMISSION_COLUMNS[..] } else { &[] }].concat())?;
-    let mut attempts: IdVec<JobId, u32> = ledger.jobs.map(|_| 0);
-    ledger.attempts.iter().for_each(|attempt| attempts[attempt.job] += 1);
-    let [mut gpus, mut listed] = [const { String::new() }; 2];
-    let mut reasons = rustc_hash::FxHashMap::default();
+    let [mut gpus, mut listed, mut reason] = [const { String::new() }; 3];
+    let (mut reasons, mut last_reason) = (rustc_hash::FxHashMap::default(), None);
     for (id, fate) in ledger.jobs.entries() {
         let (job, attempt) = (&trace.jobs[id], ledger.last_attempt(id));
         let (request, holdings) =
             (&trace.requests[job.ask.request], attempt.map_or(&[][..], |attempt| ledger.holdings_of(attempt)));
         gpus.clear();
         push_devices(&mut gpus, &site.cluster, holdings);
-        let reason = fate.reason.map_or("", |why| reasons.entry(why).or_insert_with(|| why.to_string()));
+        if let Some(why) = fate.reason.filter(|&why| Some(why) != last_reason) {
+            reason.clone_from(reasons.entry(why).or_insert_with(|| why.to_string()));
+            last_reason = Some(why);
+        }
         let partition = match fate.filing.filter(|_| attempt.is_some() || request.partitions.len() < 2) {
             Some(filing) => site.partitions[filing.partition].name.as_str(),
             None => {
@@ -92,8 +94,12 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
             .filing
             .filter(|_| site.policy.scheduler == SchedulerKind::Slurm)
             .map(|filing| site.accounts.qos[filing.qos].name.as_str());
-        let total =
-            |part: fn(&Holding) -> u64| Cell::Whole(attempt.map(|_| holdings.iter().map(part).sum::<u64>() as i64));
+        let (mut cpus, mut memory, mut shares) = (0, 0, 0);
+        for held in holdings {
+            (cpus, memory, shares) =
+                (cpus + u64::from(held.cpus), memory + held.memory.0, shares + u64::from(held.shares));
+        }
+        let total = |sum: u64| Cell::Whole(attempt.map(|_| sum as i64));
         let (label, nodes) = (trace.id_of(id), node_names(&site.cluster, holdings));
         let cells = [
             Cell::Text(&label),
@@ -110,11 +116,11 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
             Cell::Text(&nodes),
             Cell::Text(&gpus),
             Cell::Whole(attempt.map(|attempt| attempt.billing as i64)),
-            Cell::Text(reason),
-            total(|holding| holding.cpus.into()),
-            total(|holding| holding.memory.0),
-            total(|holding| holding.shares.into()),
-            Cell::number(attempts[id]),
+            Cell::Text(if fate.reason.is_some() { &reason } else { "" }),
+            total(cpus),
+            total(memory),
+            total(shares),
+            Cell::number(fate.attempts),
             Cell::Text(job.work.class.map_or("", |class| &trace.classes[class])),
             Cell::Text(attempt.and_then(|attempt| attempt.failure).map_or("", Failure::name)),
         ];

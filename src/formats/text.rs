@@ -124,7 +124,9 @@ pub fn for_each_line(
         let last_end = (!text.ends_with('\n')).then_some(text.len());
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', text.as_bytes()).chain(last_end) {
-            let line = text[std::mem::replace(&mut start, end + 1)..end].trim();
+            let line = &text[std::mem::replace(&mut start, end + 1)..end];
+            let is_trim = matches!(line.as_bytes(), [b'!'..=b'~', .., b'!'..=b'~']);
+            let line = if is_trim { line } else { line.trim() };
             if !line.is_empty() {
                 each(number, line).map_err(|fault| fault.at(&origin.line(number)))?;
             }

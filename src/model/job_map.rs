@@ -1,24 +1,11 @@
 //! A value for each of a few jobs, such as those that run, found with no hashing.
 
-use std::num::NonZeroU32;
-
-use super::{Id, JobId, Slab};
+use super::{Id, JobId, Slab, define_id};
 
 /// The index grows by this many jobs at a time.
 const GROWTH: usize = 4096;
 
-#[derive(Clone, Copy)]
-struct Place(NonZeroU32);
-
-impl Id for Place {
-    fn at(index: usize) -> Self {
-        Self(NonZeroU32::MIN.saturating_add(index as u32))
-    }
-
-    fn index(self) -> usize {
-        self.0.get() as usize - 1
-    }
-}
+define_id!(Place);
 
 pub struct JobMap<T> {
     places: Vec<Option<Place>>,

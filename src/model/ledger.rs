@@ -1,6 +1,7 @@
 //! What happened in a run.
 
 use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
 use super::{
@@ -79,6 +80,7 @@ pub struct JobFate {
     pub filing: Option<Filing>,
     /// `None` again after a requeue.
     pub attempt: Option<AttemptId>,
+    pub attempts: u32,
 }
 
 /// Where a job ran, or asked to, once defaults and submit rules were applied.
@@ -106,7 +108,7 @@ pub struct Attempt {
 }
 
 /// What an attempt held on one node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Holding {
     pub node: NodeId,
     pub tasks: u32,
@@ -115,6 +117,13 @@ pub struct Holding {
     pub devices: DeviceSet,
     /// Shards or MPS units on `devices`. Zero if they were held whole.
     pub shares: u32,
+}
+
+/// Of what mostly tells one from another, since every start needs a hash.
+impl Hash for Holding {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.node, self.memory.0 << 24 ^ u64::from(self.cpus), self.devices).hash(state);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -24,7 +24,8 @@ fn amount(site: &Site, grant: &Grant, tres: &Tres) -> u64 {
         Tres::Node => 1,
         Tres::Billing => 0,
         Tres::Gres { name, kind } => {
-            let is_kind = |found: &str| kind.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case(found));
+            let is_kind =
+                |found: &str| kind.as_ref().is_none_or(|kind| kind == found || kind.eq_ignore_ascii_case(found));
             let device_is_kind = |device: usize| is_kind(&site.cluster.gpu_types[node.devices[device].gpu_type].name);
             if name == "gpu" && kind.is_none() {
                 grant.devices.len().into()

@@ -66,6 +66,8 @@ pub struct Sent(Label, u32);
 #[derive(Default)]
 pub struct Outbox {
     builder: TraceBuilder,
+    /// A buffer for each job's.
+    name: String,
     /// Jobs that go on from the checkpoint of the one before.
     links: Vec<Label>,
     follow_ups: Vec<(Sent, Sent, FollowUp)>,
@@ -132,11 +134,11 @@ impl Outbox {
                 _ => (limit, 1, Seconds::ZERO),
             };
             for link in 0..links {
-                let name = match array {
-                    Some(task) => format!("{}.{}_{}", sender.name, sender.submitted, task.index),
-                    None if link > 0 => format!("{}.{}.{}", sender.name, sender.submitted, link + 1),
-                    None => format!("{}.{}", sender.name, sender.submitted),
-                };
+                let suffix = array.map(|task| ("_", task.index.into())).or((link > 0).then_some((".", link + 1)));
+                self.name.clone_from(&sender.name);
+                for (joint, number) in [(".", sender.submitted.into())].into_iter().chain(suffix) {
+                    self.name.extend([joint, itoa::Buffer::new().format::<i64>(number)]);
+                }
                 let share = Seconds(work.run_time.0 * (link + 1) / links - work.run_time.0 * link / links);
                 let work = Work {
                     run_time: if link > 0 { share + restart } else { share },
@@ -154,7 +156,7 @@ impl Outbox {
                     conditions: (array.is_some() || patience.is_some())
                         .then(|| Box::new(Conditions { array, patience, ..Conditions::default() })),
                 };
-                let label = self.builder.push("", &name, time, ask, work)?;
+                let label = self.builder.push("", &self.name, time, ask, work)?;
                 self.links.extend((link > 0).then_some(label));
                 sent.get_or_insert(Sent(label, 0)).1 += 1;
             }

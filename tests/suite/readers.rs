@@ -12,14 +12,25 @@ fn site() -> Desk {
 
 #[test]
 fn an_swf_log_reads_alike_in_columns_of_any_width() {
-    let rows = ["1 0 -1 100 2 -1 -1 2 200 -1 1 17 31", "2 +5 -1 70.4 4 -1 -1 -1 0100 -1 1 8 -1 -1 -1 -1 -1 -1", "3 9 -1 1e1 1 -1 -1 1 20"];
+    let rows = [
+        "1 0 -1 100 2 -1 -1 2 200 -1 1 17 31",
+        "2 +5 -1 70.4 4 -1 -1 -1 0100 -1 1 8 -1 -1 -1 -1 -1 -1",
+        "3 9 -1 1e1 1 -1 -1 1 20",
+    ];
     let desk = Desk::new();
     for width in 0..24 {
-        let padded = |row: &str| row.split(' ').map(|field| format!("{field:>width$}")).collect::<Vec<_>>().join([" ", "\t"][width % 2]);
+        let padded = |row: &str| {
+            row.split(' ').map(|field| format!("{field:>width$}")).collect::<Vec<_>>().join([" ", "\t"][width % 2])
+        };
         desk.write("log.swf", format!("; MaxProcs: 4\n{}", rows.map(padded).join(["\n", " \r\n", "\n\n"][width % 3])));
         let jobs = desk.run("--trace log.swf --policy easy --no-report");
-        let read = ["1", "2", "3"].map(|id| ["user", "account", "cpus", "start", "end"].map(|column| jobs[id][column].as_str()));
-        assert_eq!(read, [["17", "31", "2", "0", "100"], ["8", "", "4", "100", "170"], ["unknown", "", "1", "9", "19"]], "width {width}");
+        let read = ["1", "2", "3"]
+            .map(|id| ["user", "account", "cpus", "start", "end"].map(|column| jobs[id][column].as_str()));
+        assert_eq!(
+            read,
+            [["17", "31", "2", "0", "100"], ["8", "", "4", "100", "170"], ["unknown", "", "1", "9", "19"]],
+            "width {width}"
+        );
     }
 }
 

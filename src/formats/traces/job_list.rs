@@ -28,6 +28,7 @@ fn leading<'a, const N: usize>(mut line: &'a str, form: &str) -> Parsed<([&'a st
     }
 }
 
+const NAME_FLAG: &str = "--job-name=";
 const FORM: &str = "OFFSET USER RUNTIME sbatch-options";
 
 pub fn is_row(line: &str) -> bool {
@@ -70,14 +71,15 @@ pub fn read(source: Source, path: &Path, notes: &mut Notes) -> Loaded<TraceFile>
     let mut rows = RowCounts::default();
     // Most lines differ only in the job's name, so the other options are parsed once.
     let (mut templates, mut shared) = (FxHashMap::default(), String::new());
+    let name_flag = memchr::memmem::FinderRev::new(NAME_FLAG);
     text::for_each_line(source.into_reader(), &file, |line, text| {
         if text.starts_with('#') {
             return Ok(());
         }
         let ([offset, user, run_time], options) = leading(text, FORM)?;
-        let named =
-            options.rsplit_once("--job-name=").filter(|_| !options.bytes().any(|byte| b"\"'\\#".contains(&byte)));
-        let (before, rest) = named.unwrap_or((options, ""));
+        let is_plain = || !options.bytes().fold(false, |any, byte| any | matches!(byte, b'"' | b'\'' | b'\\' | b'#'));
+        let named = name_flag.rfind(options).filter(|_| is_plain());
+        let (before, rest) = named.map_or((options, ""), |at| (&options[..at], &options[at + NAME_FLAG.len()..]));
         let (name, after) = rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
         shared.clear();
         shared.extend([before, after]);

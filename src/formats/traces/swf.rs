@@ -19,46 +19,60 @@ const ESTIMATE: usize = 9;
 const USER: usize = 12;
 const GROUP: usize = 13;
 
-/// Where each of a line's first fields begins and ends.
+/// Where each of a line's first fields begins.
 struct Fields<'a> {
     line: &'a str,
-    edges: [u32; 2 * GROUP],
+    starts: [usize; GROUP],
     count: usize,
 }
 
 impl<'a> Fields<'a> {
     /// Finding the blanks 64 bytes at a time halves the cost of reading a log.
-    #[inline]
+    #[inline(always)]
     fn of(line: &'a str) -> Self {
-        let (mut edges, mut found, mut is_in_field) = ([line.len() as u32; 2 * GROUP], 0, 0);
-        for (offset, chunk) in (0..).step_by(64).zip(line.as_bytes().chunks(64)) {
-            let mut bytes = [[b' '; 16]; 4];
-            bytes.as_flattened_mut()[..chunk.len()].copy_from_slice(chunk);
-            let bits = |part| u64::from(u8x16::from_array(part).simd_gt(u8x16::splat(b' ')).to_bitmask());
-            let filled = bytes.into_iter().rfold(0, |later, part| later << 16 | bits(part));
-            let mut changes = filled ^ (filled << 1 | std::mem::replace(&mut is_in_field, filled >> 63));
-            while changes != 0 && found < edges.len() {
-                (edges[found], found) = (offset + changes.trailing_zeros(), found + 1);
-                changes &= changes - 1;
-            }
-            if found == edges.len() {
-                break;
+        let (mut starts, mut count, mut is_in_field) = ([line.len(); GROUP], 0, 0);
+        for (place, chunk) in line.as_bytes().chunks(64).enumerate() {
+            let filled = chunk.first_chunk().map_or_else(|| filled_in_short(chunk), filled_in);
+            let mut firsts = filled & !(filled << 1 | std::mem::replace(&mut is_in_field, filled >> 63));
+            while firsts != 0 {
+                (starts[count], count) = (64 * place + firsts.trailing_zeros() as usize, count + 1);
+                if count == GROUP {
+                    return Self { line, starts, count };
+                }
+                firsts &= firsts - 1;
             }
         }
-        Self { line, edges, count: found.div_ceil(2) }
+        Self { line, starts, count }
     }
 
     /// Empty if the line ends before it.
     #[inline(always)]
     fn text(&self, position: usize) -> &'a str {
-        &self.line[self.edges[2 * position - 2] as usize..self.edges[2 * position - 1] as usize]
+        let rest = &self.line[self.starts[position - 1]..];
+        &rest[..rest.bytes().position(|byte| byte <= b' ').unwrap_or(rest.len())]
     }
 
     #[inline(always)]
     fn number(&self, position: usize) -> Parsed<i64> {
-        let text = self.text(position);
-        atoi_simd::parse_pos::<u32, false>(text.as_bytes()).map(i64::from).or_else(|_| any_number(text, position))
+        let rest = &self.line.as_bytes()[self.starts[position - 1]..];
+        match atoi_simd::parse_prefix_pos::<u32, false>(rest) {
+            Ok((number, digits)) if rest.get(digits) == Some(&b' ') => Ok(number.into()),
+            _ => any_number(self.text(position), position),
+        }
     }
+}
+
+/// A bit for each byte that is not blank.
+#[inline(always)]
+fn filled_in(bytes: &[u8; 64]) -> u64 {
+    let bits = |part: &[u8; 16]| u64::from(u8x16::from_array(*part).simd_gt(u8x16::splat(b' ')).to_bitmask());
+    bytes.as_chunks().0.iter().rfold(0, |later, part| later << 16 | bits(part))
+}
+
+fn filled_in_short(bytes: &[u8]) -> u64 {
+    let mut padded = [b' '; 64];
+    padded[..bytes.len()].copy_from_slice(bytes);
+    filled_in(&padded)
 }
 
 fn any_number(text: &str, position: usize) -> Parsed<i64> {
@@ -93,14 +107,14 @@ pub fn read(source: Source) -> Loaded<TraceFile> {
         let (submit, run_time, estimate) = (fields.number(SUBMIT)?, fields.number(RUN_TIME)?, fields.number(ESTIMATE)?);
         let size =
             Some(fields.number(REQUESTED)?).filter(|&size| size > 0).map_or_else(|| fields.number(ALLOCATED), Ok)?;
-        let faults = [
-            (submit < 0, "without a submit time"),
-            (run_time <= 0, "without a run time"),
-            (estimate <= 0, "without a time estimate"),
-            (size <= 0, "without a size"),
-            (size > processors.or(nodes).unwrap_or(1 << 24).into(), "larger than the machine"),
-        ];
-        if let Some((_, reason)) = faults.into_iter().find(|(applies, _)| *applies) {
+        let fault = match () {
+            _ if submit < 0 => Some("without a submit time"),
+            _ if run_time <= 0 => Some("without a run time"),
+            _ if estimate <= 0 => Some("without a time estimate"),
+            _ if size <= 0 => Some("without a size"),
+            _ => (size > processors.or(nodes).unwrap_or(1 << 24).into()).then_some("larger than the machine"),
+        };
+        if let Some(reason) = fault {
             rows.leave_out(reason);
             return Ok(());
         }
@@ -116,7 +130,8 @@ pub fn read(source: Source) -> Loaded<TraceFile> {
             Ask { user, account, request, time_limit: Some(Seconds(estimate).min(Seconds::LONGEST)), conditions: None };
         let work = Work::fixed(Seconds(run_time).min(Seconds::LONGEST), Outcome::Completed);
         rows.used += 1;
-        builder.push(fields.text(ID), fields.text(ID), SimTime(submit), ask, work).map(drop).ok_or_else(trace_is_full)
+        let id = fields.text(ID);
+        builder.push(id, id, SimTime(submit), ask, work).map(drop).ok_or_else(trace_is_full)
     })?;
     let mut trace = builder.finish(clock);
     // Some logs count from the Unix epoch, and not from their first job.

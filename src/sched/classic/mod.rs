@@ -6,6 +6,7 @@
 mod causes;
 mod line;
 mod machine;
+mod pass;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -17,10 +18,10 @@ use self::causes::Causes;
 use self::line::{Line, Waiting};
 use self::machine::{Machine, Nodes, Placement, Pool};
 use super::resolve::{self, EmptyCluster};
-use super::{Decision, Event, Launch, Mode, Scheduler, Submission};
+use super::{Decision, Event, Mode, Scheduler, Submission};
 use crate::alloc::Demand;
 use crate::model::{
-    Accounts, Cause, Filing, IdVec, JobId, JobMap, NodeId, OutageKind, Outcome, PartitionId, Reason, RequestId,
+    Accounts, Cause, Filing, Id, IdVec, JobId, JobMap, NodeId, OutageKind, Outcome, PartitionId, Reason, RequestId,
     SchedulerKind, Seconds, SimTime, Site, UserId, define_id,
 };
 
@@ -51,7 +52,9 @@ struct Classic<'a, M> {
     machine: M,
     empty: EmptyCluster<'a>,
     kinds: IdVec<KindId, Kind>,
-    kind_of: FxHashMap<(RequestId, Option<UserId>), Result<KindId, Reason>>,
+    /// By request, for jobs that do not keep their nodes to one user, and for those that do.
+    kind_of: Vec<Option<Result<KindId, Reason>>>,
+    kind_of_owned: FxHashMap<(RequestId, UserId), Result<KindId, Reason>>,
     /// Those with a waiting job, smallest first.
     waiting_kinds: Vec<(u32, KindId)>,
     /// Every waiting job, in order. Backfilled jobs are dropped when they reach the front.
@@ -82,7 +85,8 @@ impl<'a, M: Machine> Classic<'a, M> {
             machine,
             empty: EmptyCluster::new(&site.cluster),
             kinds: IdVec::default(),
-            kind_of: FxHashMap::default(),
+            kind_of: Vec::new(),
+            kind_of_owned: FxHashMap::default(),
             waiting_kinds: Vec::new(),
             arrivals: VecDeque::new(),
             running: Vec::new(),
@@ -118,15 +122,27 @@ impl<'a, M: Machine> Classic<'a, M> {
         Err(refusal)
     }
 
+    #[inline(always)]
+    fn kind_for(&mut self, submission: &Submission) -> Result<KindId, Reason> {
+        let request = submission.ask.request;
+        // A request that has no owner for one user has none for any.
+        if let Some(&Some(known)) = self.kind_of.get(request.index()) {
+            return known;
+        }
+        let Some(owner) = resolve::owner(self.site, &submission.request.resources, submission.ask.user) else {
+            let kind = self.new_kind(submission);
+            self.kind_of.resize(self.kind_of.len().max(request.index() + 1), None);
+            return *self.kind_of[request.index()].insert(kind);
+        };
+        self.kind_of_owned.get(&(request, owner)).copied().unwrap_or_else(|| {
+            let kind = self.new_kind(submission);
+            *self.kind_of_owned.entry((request, owner)).or_insert(kind)
+        })
+    }
+
     #[inline(never)]
     fn submit(&mut self, now: SimTime, submission: &Submission, decisions: &mut Vec<Decision>) {
-        let key =
-            (submission.ask.request, resolve::owner(self.site, &submission.request.resources, submission.ask.user));
-        let kind = self.kind_of.get(&key).copied().unwrap_or_else(|| {
-            let kind = self.new_kind(submission);
-            *self.kind_of.entry(key).or_insert(kind)
-        });
-        let id = match kind {
+        let id = match self.kind_for(submission) {
             Ok(id) => id,
             Err(reason) => return decisions.extend(submission.tasks().map(|job| Decision::Reject { job, reason })),
         };
@@ -151,14 +167,6 @@ impl<'a, M: Machine> Classic<'a, M> {
         }
     }
 
-    /// Whether the first in line, if there is one, lets a job that fits go ahead.
-    fn lets_pass(&mut self, now: SimTime, id: KindId, limit: Seconds) -> bool {
-        let Some(head) = self.head().map(|head| &self.kinds[head]) else { return true };
-        self.backfills
-            && (now + limit <= self.machine.reserve(head, &self.running)
-                || self.machine.leaves_room(&self.kinds[id], head))
-    }
-
     fn join_line(&mut self, id: KindId, waiting: Waiting) {
         let kind = &mut self.kinds[id];
         if kind.line.is_empty() {
@@ -167,61 +175,6 @@ impl<'a, M: Machine> Classic<'a, M> {
         }
         kind.line.push(waiting);
         self.arrivals.push_back((waiting.job, id));
-    }
-
-    #[inline]
-    fn head(&mut self) -> Option<KindId> {
-        loop {
-            let &(job, kind) = self.arrivals.front()?;
-            if self.kinds[kind].line.front().is_some_and(|first| first.job == job) {
-                return Some(kind);
-            }
-            self.arrivals.pop_front();
-        }
-    }
-
-    fn pass(&mut self, now: SimTime, decisions: &mut Vec<Decision>) {
-        self.has_new_room = false;
-        while let Some(head) = self.head() {
-            if !self.machine.fits(&self.kinds[head]) {
-                return if self.backfills {
-                    self.backfill(now, head, decisions)
-                };
-            }
-            let waiting = self.leave_line(head, self.kinds[head].line.front_place());
-            self.start(now, head, waiting, decisions);
-        }
-    }
-
-    /// Starts, in order, every job that ends before the head's shadow time or leaves the head its room then.
-    fn backfill(&mut self, now: SimTime, head: KindId, decisions: &mut Vec<Decision>) {
-        let mut shadow = None;
-        let mut after = self.arrivals[0].0;
-        loop {
-            let mut first: Option<(JobId, KindId, usize, bool)> = None;
-            let free_cpus = self.machine.free_cpus();
-            for &(_, id) in self.waiting_kinds.iter().take_while(|(cpus, _)| u64::from(*cpus) <= free_cpus) {
-                let kind = &self.kinds[id];
-                if !self.machine.fits(kind) {
-                    continue;
-                }
-                let shadow = *shadow.get_or_insert_with(|| self.machine.reserve(&self.kinds[head], &self.running));
-                let spares_head = self.machine.leaves_room(kind, &self.kinds[head]);
-                let longest = if spares_head { Seconds::UNLIMITED } else { shadow - now };
-                if let Some((place, waiting)) = kind.line.first_within(after, longest)
-                    && first.is_none_or(|(job, ..)| waiting.job < job)
-                {
-                    first = Some((waiting.job, id, place, now + waiting.limit > shadow));
-                }
-            }
-            let Some((job, kind, place, outlasts_shadow)) = first else { return };
-            let waiting = self.leave_line(kind, place);
-            let placement = self.start(now, kind, waiting, decisions);
-            if outlasts_shadow {
-                self.machine.hold_at_shadow(&placement);
-            }
-            after = job;
-        }
     }
 
     fn leave_line(&mut self, id: KindId, place: usize) -> Waiting {
@@ -243,30 +196,6 @@ impl<'a, M: Machine> Classic<'a, M> {
                 self.pass(now, decisions);
             }
         }
-    }
-
-    fn start(&mut self, now: SimTime, id: KindId, waiting: Waiting, decisions: &mut Vec<Decision>) -> Rc<Placement> {
-        let Waiting { job, submit, limit } = waiting;
-        let kind = &mut self.kinds[id];
-        let placement = self.machine.take(kind);
-        let due = now + limit;
-        let place = self.running.partition_point(|other| (other.due, other.job) > (due, job));
-        self.running.insert(place, Running { due, job, placement: placement.clone() });
-        decisions.push(Decision::Start(Launch {
-            job,
-            filing: filing(kind.partition),
-            holdings: if let [only] = placement.holdings[..] { [only].into() } else { placement.holdings[..].into() },
-            billing: placement.billing,
-            eligible: submit,
-            waited_on: (now > submit).then_some(Reason::Resources),
-            limit_at: due,
-            kill_at: due,
-        }));
-        self.due_of.insert(job, due);
-        if self.causes.is_some() {
-            self.report_delays(job, id, now - submit, decisions);
-        }
-        placement
     }
 
     fn report_delays(&mut self, job: JobId, kind: KindId, wait: Seconds, decisions: &mut Vec<Decision>) {
@@ -309,14 +238,6 @@ impl<'a, M: Machine> Classic<'a, M> {
         for (id, Waiting { job, submit, .. }) in waiting.collect::<Vec<_>>() {
             decisions.push(Decision::StillPending { job, eligible: Some(submit), reason: Reason::Resources });
             self.report_delays(job, id, now - submit, decisions);
-        }
-    }
-
-    fn release(&mut self, job: JobId) {
-        if let Some(due) = self.due_of.remove(job) {
-            let ended = self.running.remove(self.running.partition_point(|other| (other.due, other.job) > (due, job)));
-            self.machine.release(&ended.placement);
-            self.has_new_room = true;
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The batches in which a forecast releases running jobs. They follow the whole cluster's jobs by due time: those on
 //! other nodes are not released, but lengthen a batch.
 
-use super::occupancy::{Lease, Occupancy, RunId, Turn};
+use super::occupancy::{Lease, Occupancy, RunId, Turn, Words};
 use crate::model::{NodeSet, Seconds, SimTime};
 
 /// The first batch takes jobs that end within this of each other.
@@ -10,7 +10,7 @@ const FIRST_WINDOW: Seconds = Seconds(30);
 pub struct Batches<'a> {
     pub occupancy: &'a Occupancy,
     /// Those of the set of nodes whose jobs are released.
-    pub words: &'a [u64],
+    pub words: Words<'a>,
     /// By rising id. They are gone already.
     pub victims: &'a [RunId],
     /// Batches take the jobs after this turn, and up to the next.
@@ -52,7 +52,7 @@ impl Consulted {
         if !changed.iter().fold(false, |any, &turn| any | ((after < turn) & (turn <= old.looked_to))) {
             return true;
         }
-        let batches = Batches { occupancy, words: nodes.words(), victims: &[], after, up_to, epoch };
+        let batches = Batches { occupancy, words: Words::of(nodes), victims: &[], after, up_to, epoch };
         let new =
             batches.first_to_reach(wanted).filter(|new| (new.last, new.is_cut_short) == (old.last, old.is_cut_short));
         new.map(|new| self.batch = new).is_some()
@@ -112,8 +112,9 @@ impl Batches<'_> {
     pub fn first_to_reach(&self, wanted: Turn) -> Option<Batch> {
         let (all, is_released) =
             (&self.occupancy.by_turn[..], |lease: &Lease| self.occupancy.touches(lease, self.words));
-        let (first_open, first_wanted) =
-            (all.partition_point(|lease| lease.turn <= self.after), all.partition_point(|lease| lease.turn < wanted));
+        let first_open =
+            if self.after == Turn::NOW { 0 } else { all.partition_point(|lease| lease.turn <= self.after) };
+        let first_wanted = all.partition_point(|lease| lease.turn < wanted);
         let (earlier, rest) = all[first_open..].split_at(first_wanted.saturating_sub(first_open));
         let next_released = |from: usize| {
             let mut in_reach = rest[from..].iter().take_while(|lease| lease.turn <= self.up_to);

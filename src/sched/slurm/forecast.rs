@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::batches::{Batches, Consulted};
-use super::occupancy::{Lease, Occupancy, RunId, Turn};
+use super::occupancy::{Lease, Occupancy, RunId, Turn, Words};
 use super::turns::Turns;
 use crate::alloc::{Demand, NodeState, Placer};
 use crate::model::{Change, Clock, IdVec, NodeId, NodeSet, Seconds, SimTime, Site};
@@ -124,7 +124,7 @@ impl<'a> Forecaster<'a> {
             return Some(Forecast { start: slot.start, holds_for_ends: slot.start..=SimTime::NEVER });
         }
         let up_to = if within_slot { occupancy.turn_at(slot.end) } else { Turn::NEVER };
-        let words = question.nodes.words();
+        let words = Words::of(question.nodes);
         let batches = Batches { occupancy, words, victims, after: by_start, up_to, epoch: self.epoch };
         let mut wanted = first_chance;
         let batch = match (question.turns, policy.backfill.linear_window) {

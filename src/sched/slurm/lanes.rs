@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use wide::i16x16;
 
-const LANES: usize = 16;
-const WORD: usize = 64;
+pub const LANES: usize = 16;
+pub const WORD: usize = 64;
 /// Times here are slots of the plan, and all are below this.
 pub const NEVER: i16 = i16::MAX;
 

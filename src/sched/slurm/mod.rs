@@ -35,7 +35,7 @@ mod timers;
 mod turns;
 mod watch;
 
-use self::backfill::{Encores, Trails};
+use self::backfill::{Buffers, Encores, Trails};
 use self::conditions::Conditions;
 use self::fair_share::FairShare;
 use self::forecast::Forecaster;
@@ -83,6 +83,7 @@ pub struct Slurm<'a> {
     plan: Plan,
     trails: Trails,
     encores: Encores,
+    buffers: Buffers,
     /// Partitions that share nodes, even through others, have the same island.
     islands: IdVec<PartitionId, PartitionId>,
     /// Pending and running jobs, for MaxJobCount.
@@ -118,6 +119,7 @@ impl<'a> Slurm<'a> {
             plan: Plan::new(site, clock, mode.reference),
             trails: Trails::new(site),
             encores: Encores::new(site),
+            buffers: Buffers::default(),
             islands: site.islands(),
             job_count: 0,
             reasons: mode.reasons.then(|| Reasons::new(&site.cluster)),

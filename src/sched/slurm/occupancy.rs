@@ -71,8 +71,22 @@ pub struct Lease {
     pub run: RunId,
     /// On one node's list, which of the job's grants this is. On the cluster's, which word `nodes` is.
     place: u32,
-    /// The job's nodes as one word of a [`NodeSet`]. Zero if they do not lie within one.
+    /// The job's nodes as one word of a [`NodeSet`]. All bits if they do not lie within one.
     nodes: u64,
+}
+
+/// Those of a [`NodeSet`], with the bits that any has, by which most leases are passed over in one step.
+#[derive(Clone, Copy)]
+pub struct Words<'a> {
+    each: &'a [u64],
+    in_any: u64,
+}
+
+impl<'a> Words<'a> {
+    #[inline(always)]
+    pub fn of(nodes: &'a NodeSet) -> Self {
+        Self { each: nodes.words(), in_any: nodes.words().iter().fold(0, |any, word| any | word) }
+    }
 }
 
 pub struct Occupancy {
@@ -132,7 +146,7 @@ impl Occupancy {
         let word = allocation.first().map_or(0, |grant| grant.node.index() / 64);
         let bits =
             allocation.iter().map(|grant| (grant.node.index() / 64 == word).then(|| 1 << (grant.node.index() % 64)));
-        let lease = Lease { turn, run: id, place: word as u32, nodes: bits.sum::<Option<u64>>().unwrap_or(0) };
+        let lease = Lease { turn, run: id, place: word as u32, nodes: bits.sum::<Option<u64>>().unwrap_or(u64::MAX) };
         insert(&mut self.by_turn, lease);
         for (position, grant) in allocation.iter().enumerate() {
             self.states[grant.node].take(grant);
@@ -202,10 +216,15 @@ impl Occupancy {
         &self.runs[lease.run].allocation[lease.place as usize]
     }
 
-    /// For a lease of `by_turn`. `words` are those of a [`NodeSet`].
+    /// For a lease of `by_turn`.
     #[inline(always)]
-    pub fn touches(&self, lease: &Lease, words: &[u64]) -> bool {
-        lease.nodes & words[lease.place as usize] != 0 || (lease.nodes == 0 && self.spans_and_touches(lease, words))
+    pub fn touches(&self, lease: &Lease, Words { each, in_any }: Words) -> bool {
+        lease.nodes & in_any != 0
+            && if lease.nodes == u64::MAX {
+                self.spans_and_touches(lease, each)
+            } else {
+                lease.nodes & each[lease.place as usize] != 0
+            }
     }
 
     #[cold]

@@ -2,11 +2,9 @@
 
 use wide::i32x16;
 
+use super::lanes::{LANES, WORD};
 use super::occupancy::Turn;
 use crate::model::{Id, IdVec, NodeId, NodeSet};
-
-const LANES: usize = 16;
-const WORD: usize = 64;
 
 pub struct Turns {
     exact: IdVec<NodeId, Turn>,

@@ -45,12 +45,21 @@ struct Pass {
     /// The last job, if it was passed over, and whether it counted as tested.
     last_passed: Option<(Likeness, bool)>,
     tested: u32,
+    /// Whether `tested` may fall short.
+    skips_counts: bool,
     started: u32,
     counts: FxHashMap<Capped, u32>,
     /// A buffer for the nodes of a plan.
     nodes: Vec<NodeId>,
     /// Kept only while a standstill is supposed.
     planned_islands: SmallVec<[PartitionId; 4]>,
+}
+
+/// What one pass leaves for the next to use again.
+#[derive(Default)]
+pub struct Buffers {
+    nodes: Vec<NodeId>,
+    put_off: PutOff,
 }
 
 impl Pass {
@@ -92,8 +101,21 @@ impl Slurm<'_> {
         if self.any_hopeful(&mut hopefuls, 0..usize::MAX) {
             self.begin_encores();
             let reach = self.reach();
-            self.run_pass(&mut Pass { hopefuls: Some(hopefuls), reach, ..Pass::default() });
+            let (Buffers { nodes, put_off }, skips_counts) =
+                (std::mem::take(&mut self.buffers), self.tests_cannot_run_out());
+            let mut pass = Pass { hopefuls: Some(hopefuls), reach, skips_counts, nodes, put_off, ..Pass::default() };
+            self.run_pass(&mut pass);
+            pass.put_off.clear();
+            self.buffers = Buffers { nodes: pass.nodes, put_off: pass.put_off };
         }
+    }
+
+    /// **Tests to spare.** A job that can neither start nor be planned matters only by counting towards
+    /// `bf_max_job_test`, which a short queue cannot reach.
+    fn tests_cannot_run_out(&self) -> bool {
+        let most = self.site.policy.backfill.max_tests as usize;
+        let tests = |entry: &Entry| if entry.is_lone { 1 } else { self.records[entry.record].tasks as usize };
+        self.queue.len() < most && self.queue.iter().map(tests).sum::<usize>() < most
     }
 
     fn begin_plan(&mut self) {

@@ -23,6 +23,15 @@ pub(super) struct PutOff {
     cannot_wait: bool,
 }
 
+impl PutOff {
+    pub fn clear(&mut self) {
+        self.recent.clear();
+        self.earlier.clear();
+        self.starts.clear();
+        (self.most_tests, self.most_plans, self.cannot_wait) = (0, 0, false);
+    }
+}
+
 struct Postponed {
     rank: usize,
     /// The limit that was in its way at its turn.

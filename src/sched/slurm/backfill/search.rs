@@ -42,7 +42,9 @@ impl Slurm<'_> {
         }
         let is_futile =
             self.shapes[entry.terms.shape].locked_out || (held.is_some() && !self.site.policy.main.limits_block);
-
+        if is_futile && pass.skips_counts {
+            return Tried::Passed;
+        }
         let likeness = Likeness {
             shape: entry.terms.shape,
             limit: entry.backfill_limit,

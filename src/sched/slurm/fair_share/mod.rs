@@ -192,8 +192,12 @@ impl<'a> FairShare<'a> {
             self.usage.fill(0.0);
             self.ended.fill(0.0);
         }
-        self.update_classic_accounts();
-        self.with_ended.drain(..).for_each(|user| self.usage[user] += std::mem::take(&mut self.ended[user]));
+        if self.settings.formula != FairShareFormula::FairTree {
+            self.update_classic_accounts();
+        }
+        while let Some(user) = self.with_ended.pop() {
+            self.usage[user] += std::mem::take(&mut self.ended[user]);
+        }
         let kept = if elapsed == self.settings.calc_period { self.kept_each_period } else { self.decay.over(elapsed) };
         let per_unit = self.charge(1, elapsed);
         for (usage, rate) in self.usage.iter_mut().zip(self.steady_rate_as_real.iter()) {
@@ -208,6 +212,7 @@ impl<'a> FairShare<'a> {
         Tick { reset, decay: self.decay, elapsed }
     }
 
+    #[inline(never)]
     fn charge_new_runs(&mut self, now: SimTime) {
         let mut started: SmallVec<[_; 8]> = self.started_since_tick.drain().map(|(_, started)| started).collect();
         started.sort_unstable();
@@ -223,16 +228,16 @@ impl<'a> FairShare<'a> {
         if let Some(past) = self.past_usage.take_if(|past| past.at <= now) {
             past.of_users.iter().for_each(|&(user, usage)| self.usage[user] += usage);
             self.ranked = false;
-            self.update_classic_accounts();
+            if self.settings.formula != FairShareFormula::FairTree {
+                self.update_classic_accounts();
+            }
         }
     }
 
     #[inline(never)]
     fn update_classic_accounts(&mut self) {
-        if self.settings.formula != FairShareFormula::FairTree {
-            let usage = self.usage_now();
-            self.classic.update_accounts(&self.tree, &usage);
-        }
+        let usage = self.usage_now();
+        self.classic.update_accounts(&self.tree, &usage);
     }
 
     fn usage_now(&self) -> PerAssociation<f64> {

@@ -128,6 +128,7 @@ impl<'a> Limits<'a> {
     }
 
     /// The first limit that keeps the job from starting, judged before it has nodes.
+    #[inline(always)]
     fn first_broken(&self, terms: &Terms, shape: &Shape) -> Option<&Check> {
         let candidate = self.candidate(terms, &shape.expected);
         self.scopes[terms.scope].to_start.iter().find(|check| !check.passes(&candidate, self.tally_of(check)))
@@ -276,10 +277,16 @@ impl<'a> Limits<'a> {
 }
 
 impl Slurm<'_> {
+    #[inline(always)]
     pub(super) fn limit_in_the_way(&self, terms: &Terms) -> Verdict {
-        if let Some((_, verdict)) = self.limits.last_verdict.get().filter(|(last, _)| last == terms) {
-            return verdict;
+        match self.limits.last_verdict.get() {
+            Some((last, verdict)) if last == *terms => verdict,
+            _ => self.find_limit_in_the_way(terms),
         }
+    }
+
+    #[inline(never)]
+    fn find_limit_in_the_way(&self, terms: &Terms) -> Verdict {
         let verdict =
             self.limits.first_broken(terms, &self.shapes[terms.shape]).map(|check| (check.stage(), check.reason));
         self.limits.last_verdict.set(Some((*terms, verdict)));
