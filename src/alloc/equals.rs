@@ -32,7 +32,7 @@ fn take_runs(nodes: &NodeSet, count: usize, chosen: &mut Vec<NodeId>) -> bool {
 }
 
 /// The first of `nodes` with no neighbour among them: the shortest run that there can be.
-#[inline]
+#[inline(always)]
 fn first_lone(nodes: &NodeSet) -> Option<NodeId> {
     let (words, mut before) = (nodes.words(), 0);
     words.iter().enumerate().find_map(|(place, &word)| {

@@ -1,6 +1,7 @@
 //! The life of a job, from submission to its row in the Ledger, over a World that supplies time and job ends.
 
 mod holdings;
+mod plain;
 mod seating;
 mod sharing;
 mod simulated;
@@ -18,7 +19,7 @@ pub use self::world::{End, World};
 use crate::model::{
     Attempt, AttemptId, FollowUp, Id, JobFate, JobId, JobMap, Ledger, Outcome, Seconds, SimTime, Site, Trace,
 };
-use crate::sched::{self, Decision, Event, Launch, Mode, Scheduler};
+use crate::sched::{self, Decision, Event, Launch, Mode, Scheduler, Submission};
 use crate::workload::Feed;
 
 #[derive(Clone, Copy, Default)]
@@ -45,11 +46,11 @@ struct Running {
     outcome_if_killed: Outcome,
 }
 
-struct Engine<'a, W, S: ?Sized> {
+struct Engine<'a, W> {
     trace: &'a Trace,
     options: Options<'a>,
     world: &'a mut W,
-    scheduler: &'a mut S,
+    scheduler: Box<dyn Scheduler + 'a>,
     feed: Feed<'a>,
     upkeep: Upkeep<'a>,
     running: JobMap<Running>,
@@ -59,37 +60,22 @@ struct Engine<'a, W, S: ?Sized> {
     now: SimTime,
 }
 
-pub fn run(site: &Site, trace: &Trace, world: &mut impl World, options: Options) -> Ledger {
-    match sched::for_pool(site, options.mode) {
-        Some(mut pool) => run_with(&mut pool, site, trace, world, options),
-        None => run_with(&mut *sched::for_site(site, trace.clock, options.mode), site, trace, world, options),
-    }
+pub fn simulate(site: &Site, trace: &Trace, options: Options) -> Ledger {
+    plain::run(site, trace, options).unwrap_or_else(|| run(site, trace, &mut SimulatedWorld::new(site, trace), options))
 }
 
-fn run_with<S: Scheduler + ?Sized>(
-    scheduler: &mut S,
-    site: &Site,
-    trace: &Trace,
-    world: &mut impl World,
-    options: Options,
-) -> Ledger {
-    let first_submit = trace.jobs.first().map_or(trace.clock.start, |job| job.submit);
+pub fn run(site: &Site, trace: &Trace, world: &mut impl World, options: Options) -> Ledger {
     let engine = Engine {
         trace,
         options,
         world,
-        scheduler,
+        scheduler: sched::for_site(site, trace.clock, options.mode),
         feed: Feed::new(trace, options.follow_ups),
         upkeep: Upkeep::new(site, trace, options.run),
         running: JobMap::default(),
         holdings: Holdings::default(),
         decisions: Vec::new(),
-        ledger: Ledger {
-            jobs: Vec::with_capacity(trace.jobs.len()).into(),
-            attempts: Vec::with_capacity(trace.jobs.len()).into(),
-            span: first_submit..first_submit,
-            ..Ledger::default()
-        },
+        ledger: empty_ledger(trace),
         now: trace.clock.start - Seconds::ONE,
     };
     let mut ledger = engine.run();
@@ -97,7 +83,7 @@ fn run_with<S: Scheduler + ?Sized>(
     ledger
 }
 
-impl<W: World, S: Scheduler + ?Sized> Engine<'_, W, S> {
+impl<W: World> Engine<'_, W> {
     fn run(mut self) -> Ledger {
         let (last, submissions_first) =
             (self.options.stop_at.unwrap_or(SimTime(i64::MAX)), self.scheduler.submissions_first());
@@ -164,13 +150,7 @@ impl<W: World, S: Scheduler + ?Sized> Engine<'_, W, S> {
     fn submit(&mut self, jobs: Range<JobId>) {
         let trace = self.trace;
         for _ in JobId::each(&jobs) {
-            self.ledger.jobs.push(JobFate {
-                outcome: Outcome::Pending,
-                reason: None,
-                filing: None,
-                attempt: None,
-                attempts: 0,
-            });
+            self.ledger.jobs.push(JobFate::PENDING);
             if let Some(progress) =
                 self.options.progress.filter(|_| self.ledger.jobs.len().is_multiple_of(PROGRESS_EVERY))
             {
@@ -183,14 +163,8 @@ impl<W: World, S: Scheduler + ?Sized> Engine<'_, W, S> {
             task_dependencies.extend(JobId::each(&jobs).map(|job| trace.jobs[job].ask.dependency()));
         }
         self.ledger.span.end = self.now;
-        self.tell(Event::Submitted(sched::Submission {
-            job: self.feed.in_run(jobs.start),
-            ask,
-            request: &trace.requests[ask.request],
-            user: &trace.users[ask.user],
-            account: ask.account.map(|account| trace.accounts[account].as_str()),
-            task_dependencies: &task_dependencies,
-        }));
+        let submission = Submission::of(trace, self.feed.in_run(jobs.start), ask);
+        self.tell(Event::Submitted(Submission { task_dependencies: &task_dependencies, ..submission }));
     }
 
     /// Tells whether there were any.
@@ -282,29 +256,31 @@ impl<W: World, S: Scheduler + ?Sized> Engine<'_, W, S> {
     }
 
     fn start(&mut self, launch: &Launch) {
-        let Launch { job, filing, ref holdings, billing, eligible, waited_on, limit_at, kill_at } = *launch;
-        let (ledger, now) = (&mut self.ledger, self.now);
-        let outcome = Outcome::Running;
-        let attempt = ledger.attempts.push(Attempt {
-            job,
-            eligible,
-            start: now,
-            end: now,
-            outcome,
-            billing,
-            holdings: self.holdings.store(holdings),
-            failure: None,
-            busy: None,
-        });
-        ledger.jobs[job] = JobFate {
-            outcome,
-            reason: waited_on,
-            filing: Some(filing),
-            attempt: Some(attempt),
-            attempts: ledger.jobs[job].attempts + 1,
-        };
+        let (&Launch { job, ref holdings, limit_at, kill_at, .. }, now) = (launch, self.now);
+        let attempt = begin_attempt(&mut self.ledger, &mut self.holdings, now, launch);
         self.running.insert(job, Running { attempt, limit_at, kill_at, outcome_if_killed: Outcome::Timeout });
         self.upkeep.note_job(now, holdings, true);
         self.world.start(now, self.feed.in_plan(job), holdings, kill_at);
     }
+}
+
+fn empty_ledger(trace: &Trace) -> Ledger {
+    let first_submit = trace.jobs.first().map_or(trace.clock.start, |job| job.submit);
+    Ledger {
+        jobs: Vec::with_capacity(trace.jobs.len()).into(),
+        attempts: Vec::with_capacity(trace.jobs.len()).into(),
+        span: first_submit..first_submit,
+        ..Ledger::default()
+    }
+}
+
+#[inline(always)]
+fn begin_attempt(ledger: &mut Ledger, holdings: &mut Holdings, now: SimTime, launch: &Launch) -> AttemptId {
+    let (&Launch { job, filing, billing, eligible, waited_on, .. }, outcome) = (launch, Outcome::Running);
+    let holdings = holdings.store(&launch.holdings);
+    let attempt =
+        Attempt { job, eligible, start: now, end: now, outcome, billing, holdings, failure: None, busy: None };
+    let (attempt, attempts) = (ledger.attempts.push(attempt), ledger.jobs[job].attempts + 1);
+    ledger.jobs[job] = JobFate { outcome, reason: waited_on, filing: Some(filing), attempt: Some(attempt), attempts };
+    attempt
 }

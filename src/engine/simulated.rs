@@ -34,20 +34,24 @@ struct Paced {
 impl Working {
     fn event(&self, job: JobId) -> Reverse<Due> {
         let time = self.done_at.min(self.kill_at).min(self.reaped_at);
-        Reverse(Due(i128::from(time.0) << 64 | i128::from(self.serial) << 32 | job.index() as i128))
+        Reverse(Due::new(time, self.serial, job))
     }
 }
 
 /// An end's time, serial and job in one number, which compares with no branch.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Due(i128);
+pub(super) struct Due(i128);
 
 impl Due {
-    fn time(self) -> SimTime {
+    pub fn new(time: SimTime, serial: u32, job: JobId) -> Self {
+        Self(i128::from(time.0) << 64 | i128::from(serial) << 32 | job.index() as i128)
+    }
+
+    pub fn time(self) -> SimTime {
         SimTime((self.0 >> 64) as i64)
     }
 
-    fn job(self) -> JobId {
+    pub fn job(self) -> JobId {
         JobId::at(self.0 as u32 as usize)
     }
 }

@@ -35,10 +35,10 @@ impl Sheet for Columns {
         for (column, &cell) in cells.iter().enumerate() {
             let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
             match (self.values.get_mut(column), cell) {
-                (Some(Values::Text(values)), Cell::Text(value)) => values.push(text(value)),
+                (Some(Values::Text(values)), Cell::Text(value) | Cell::Word(value)) => values.push(text(value)),
                 (Some(Values::Whole(values)), Cell::Whole(value)) => values.push(value),
                 (Some(Values::Real(values)), Cell::Real(value)) => values.push(value),
-                (None, Cell::Text(value)) => self.values.push(Values::Text(vec![text(value)])),
+                (None, Cell::Text(value) | Cell::Word(value)) => self.values.push(Values::Text(vec![text(value)])),
                 (None, Cell::Whole(value)) => self.values.push(Values::Whole(vec![value])),
                 (None, Cell::Real(value)) => self.values.push(Values::Real(vec![value])),
                 _ => return Err(io::Error::other("a column changes its type")),

@@ -21,7 +21,7 @@ fn push_indexes(text: &mut String, indexes: impl Iterator<Item = usize>) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn node_names<'a>(cluster: &'a Cluster, holdings: &[Holding]) -> Cow<'a, str> {
     let name = |held: &Holding| cluster.nodes[held.node].name.as_str();
     if let [only] = holdings {
@@ -108,7 +108,7 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
             Cell::Text(run.account_of(id)),
             Cell::Text(partition),
             Cell::Text(qos.or(request.qos.as_deref()).unwrap_or_default()),
-            Cell::Text(fate.outcome.name()),
+            Cell::Word(fate.outcome.name()),
             time(Some(job.submit)),
             time(ledger.eligible(id)),
             time(attempt.map(|attempt| attempt.start)),
@@ -116,7 +116,7 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
             Cell::Text(&nodes),
             Cell::Text(&gpus),
             Cell::Whole(attempt.map(|attempt| attempt.billing as i64)),
-            Cell::Text(if fate.reason.is_some() { &reason } else { "" }),
+            Cell::Word(if fate.reason.is_some() { &reason } else { "" }),
             total(cpus),
             total(memory),
             total(shares),
@@ -175,7 +175,7 @@ pub fn causes(Run { trace, ledger, .. }: Run, sheet: &mut dyn Sheet) -> io::Resu
             sheet.row(&[
                 Cell::Text(&trace.id_of(job)),
                 Cell::Text(trace.name_of(job)),
-                Cell::Text(delay.cause.name()),
+                Cell::Word(delay.cause.name()),
                 Cell::Text(
                     delay.cause.limit().map_or("", |limit| names.entry(limit).or_insert_with(|| limit.to_string())),
                 ),

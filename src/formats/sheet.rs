@@ -6,6 +6,8 @@ use std::io::{self, Write};
 #[derive(Clone, Copy)]
 pub enum Cell<'a> {
     Text(&'a str),
+    /// One of gresim's own, which needs neither quotes nor a guard.
+    Word(&'a str),
     Whole(Option<i64>),
     Real(Option<f64>),
 }
@@ -45,7 +47,10 @@ struct CsvSheet<W: Write> {
 #[inline(always)]
 fn put(bytes: &[u8], room: &mut [u8]) -> Option<usize> {
     let (room, length) = (room.get_mut(..bytes.len())?, bytes.len());
-    if let 4..=8 = length {
+    if let 9..=16 = length {
+        room[..8].copy_from_slice(&bytes[..8]);
+        room[length - 8..].copy_from_slice(&bytes[length - 8..]);
+    } else if let 4..=8 = length {
         room[..4].copy_from_slice(&bytes[..4]);
         room[length - 4..].copy_from_slice(&bytes[length - 4..]);
     } else if let 1..4 = length {
@@ -87,8 +92,9 @@ fn put_row(cells: &[Cell], mut room: &mut [u8], rules: &csv_core::Writer) -> Opt
     let mut digits = itoa::Buffer::new();
     for cell in cells {
         let length = match *cell {
-            Cell::Text("") | Cell::Whole(None) | Cell::Real(None) => 0,
+            Cell::Text("") | Cell::Word("") | Cell::Whole(None) | Cell::Real(None) => 0,
             Cell::Text(text) => put_text(text, room, rules)?,
+            Cell::Word(word) => put(word.as_bytes(), room)?,
             Cell::Whole(Some(digit @ 0..10)) => put(&[b'0' + digit as u8], room)?,
             Cell::Whole(Some(number)) => put(digits.format(number).as_bytes(), room)?,
             Cell::Real(Some(number)) => put(format!("{number:.6}").as_bytes(), room)?,

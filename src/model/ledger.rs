@@ -159,6 +159,9 @@ pub struct ShareRow {
 }
 
 impl JobFate {
+    pub const PENDING: Self =
+        Self { outcome: Outcome::Pending, reason: None, filing: None, attempt: None, attempts: 0 };
+
     pub fn never_ran(&self) -> bool {
         matches!(self.outcome, Outcome::Rejected | Outcome::Pending) || self.gave_up()
     }

@@ -193,7 +193,7 @@ impl Trace {
     }
 
     /// A job without an id of its own is numbered from 1 in order of submission, as Slurm would.
-    #[inline]
+    #[inline(always)]
     pub fn id_of(&self, job: JobId) -> Cow<'_, str> {
         match self.jobs[job].label {
             Label { id_len: 0, .. } => itoa::Buffer::new().format(job.index() + 1).to_owned().into(),
@@ -229,7 +229,7 @@ impl Trace {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn name_of(&self, job: JobId) -> &str {
         let label = self.jobs[job].label;
         &self.labels[label.start as usize + usize::from(label.id_len)..][..label.name_len.into()]

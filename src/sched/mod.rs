@@ -18,7 +18,7 @@ pub use self::kueue::{Prospect, potentials, prospect};
 pub use self::quote::{Quote, Quoter};
 use crate::model::{
     Admission, Ask, Clock, Delay, Dependency, DeviceSet, Filing, Holding, JobId, NodeId, OutageKind, Outcome, Quirk,
-    Reason, Request, SchedulerKind, Sighting, SimTime, Site, Snapshot,
+    Reason, Request, SchedulerKind, Sighting, SimTime, Site, Snapshot, Trace,
 };
 
 /// How to schedule. No setting changes a start.
@@ -44,7 +44,14 @@ pub struct Submission<'a> {
     pub task_dependencies: &'a [Option<&'a Dependency>],
 }
 
-impl Submission<'_> {
+impl<'a> Submission<'a> {
+    #[inline]
+    pub fn of(trace: &'a Trace, job: JobId, ask: &'a Ask) -> Self {
+        let (request, user) = (&trace.requests[ask.request], trace.users[ask.user].as_str());
+        let account = ask.account.map(|account| trace.accounts[account].as_str());
+        Self { job, ask, request, user, account, task_dependencies: &[] }
+    }
+
     fn task_count(&self) -> u32 {
         self.ask.array().map_or(1, |task| task.task_count)
     }
@@ -152,7 +159,7 @@ pub trait Scheduler {
     }
 }
 
-/// For the machine of an SWF log, where calls through a pointer would be much of an event's cost.
+/// For the machine of an SWF log. It is not boxed, since calls through a pointer would be much of an event's cost.
 pub fn for_pool(site: &Site, mode: Mode) -> Option<impl Scheduler> {
     let is_classic = site.kueue.is_none() && site.policy.scheduler != SchedulerKind::Slurm;
     (is_classic && site.is_processor_pool && !mode.reference).then(|| classic::on_pool(site, mode))
@@ -162,6 +169,9 @@ pub fn for_site(site: &Site, clock: Clock, mode: Mode) -> Box<dyn Scheduler + '_
     match (&site.kueue, site.policy.scheduler) {
         (Some(objects), _) => Box::new(kueue::Controller::new(site, objects, mode)),
         (_, SchedulerKind::Slurm) => Box::new(slurm::Slurm::new(site, clock, mode)),
-        _ => Box::new(classic::on_nodes(site, mode)),
+        _ => match for_pool(site, mode) {
+            Some(pool) => Box::new(pool),
+            None => Box::new(classic::on_nodes(site, mode)),
+        },
     }
 }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use crate::analysis::{AccountFigures, Estimate, Figures, GroupFigures};
-use crate::engine::{self, Options, SimulatedWorld};
+use crate::engine::{self, Options};
 use crate::model::{Ledger, Population, Run, Scenario, Seconds, SimTime, Site, Trace, Workload};
 use crate::sched::Mode;
 use crate::workload::{Plan, TooManyJobs, generate, resample};
@@ -53,7 +53,7 @@ pub fn plan_for(scenario: &Scenario, run: u32) -> Result<Plan, TooManyJobs> {
 /// With the jobs as they came, which on this site gives the same Ledger again with nobody waiting for results.
 fn play(site: &Site, Plan { trace, follow_ups }: Plan, options: Options) -> (Arc<Trace>, Ledger) {
     let options = Options { follow_ups: &follow_ups, ..options };
-    let mut ledger = engine::run(site, &trace, &mut SimulatedWorld::new(site, &trace), options);
+    let mut ledger = engine::simulate(site, &trace, options);
     let as_they_came = std::mem::take(&mut ledger.submissions).into_iter();
     (if follow_ups.is_empty() { trace } else { Arc::new(trace.rearranged(as_they_came)) }, ledger)
 }

@@ -81,7 +81,7 @@ fn a_name_of_any_length_comes_back_whole_with_its_quotes_and_commas() {
         ["a".into(), "a,b".into(), "say \"so\"".into(), "é".repeat(9), "\",".repeat(30_000), "z".repeat(65_000)];
     let (desk, row) = (lab(), |name: &String| format!("0 u 9 --job-name='{name}' -G1\n"));
     desk.write("jobs.txt", names.iter().map(row).collect::<String>()).run("lab.toml --trace jobs.txt --no-report");
-    assert!(desk.rows("out/jobs.csv").iter().map(|job| &job["name"]).eq(&names));
+    assert!(desk.rows("jobs.csv").iter().map(|job| &job["name"]).eq(&names));
 }
 
 #[test]

@@ -140,7 +140,7 @@ impl<'a, M: Machine> Classic<'a, M> {
         })
     }
 
-    #[inline(never)]
+    #[inline]
     fn submit(&mut self, now: SimTime, submission: &Submission, decisions: &mut Vec<Decision>) {
         let id = match self.kind_for(submission) {
             Ok(id) => id,

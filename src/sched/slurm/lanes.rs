@@ -41,13 +41,20 @@ impl Lanes {
     /// Those of the nodes in `among` that are promised for a slot in `first..=last`, and the first end of those stretches.
     #[inline]
     pub fn promised(&self, first: i16, last: i16, among: u64) -> (u64, i16) {
+        match () {
+            _ if self.0.is_empty() => (0, NEVER),
+            _ if among >> LANES == 0 => self.promised_in::<1>(first, last, among),
+            _ => self.promised_in::<{ WORD / LANES }>(first, last, among),
+        }
+    }
+
+    /// A small cluster or partition has nodes only in the first vector.
+    #[inline(always)]
+    fn promised_in<const VECTORS: usize>(&self, first: i16, last: i16, among: u64) -> (u64, i16) {
         const BITS: i16x16 =
             i16x16::from_array([1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, i16::MIN]);
-        if self.0.is_empty() {
-            return (0, NEVER);
-        }
         let (too_late, over) = (i16x16::splat(last + 1), i16x16::splat(NEVER - first));
-        let mut longest_rests = [i16x16::ZERO; WORD / LANES];
+        let mut longest_rests = [i16x16::ZERO; VECTORS];
         for layer in &self.0 {
             for ((longest, &start), &rest) in longest_rests.iter_mut().zip(&layer.starts).zip(&layer.rests) {
                 *longest = longest.max(rest & too_late.simd_gt(start) & over.simd_gt(rest));

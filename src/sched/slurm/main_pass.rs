@@ -219,7 +219,11 @@ impl Slurm<'_> {
         self.placer.place_among_roomy(demand, &nodes, |node| &states[node])
     }
 
+    #[inline(always)]
     pub(super) fn is_under_usage_threshold(&mut self, qos: QosId, association: Option<AssociationId>) -> bool {
+        if !self.has_priority_thresholds {
+            return false;
+        }
         let qos = &self.site.accounts.qos[qos];
         let threshold =
             qos.usage_threshold.filter(|_| qos.flags.enforce_usage_threshold && self.site.policy.enforce.qos);

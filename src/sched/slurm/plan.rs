@@ -172,7 +172,7 @@ impl Plan {
 }
 
 /// Adds `slots` to the stretches, and tells where.
-#[inline]
+#[inline(always)]
 fn join(stretches: &mut Vec<Slots>, slots: &Slots) -> usize {
     let first = stretches.len() - stretches.iter().rev().take_while(|stretch| stretch.end >= slots.start).count();
     let touching = stretches[first..].iter().take_while(|stretch| stretch.start <= slots.end).count();

@@ -217,7 +217,9 @@ impl Queue {
             self.push_back(entry);
         } else {
             self.front.insert(rank, entry);
-            self.trim_front();
+            if self.front.len() > 2 * self.front_size {
+                self.cut_front();
+            }
         }
     }
 
@@ -230,10 +232,8 @@ impl Queue {
         self.back.push(entry);
     }
 
-    fn trim_front(&mut self) {
-        if self.front.len() > 2 * self.front_size {
-            self.front.split_off(self.front_size).into_iter().for_each(|entry| self.push_back(entry));
-        }
+    fn cut_front(&mut self) {
+        self.front.split_off(self.front_size.min(self.front.len())).into_iter().for_each(|entry| self.push_back(entry));
     }
 
     /// Removes one entry of the record, and returns it.
@@ -255,25 +255,33 @@ impl Queue {
     /// Tells whether the order may have changed.
     #[inline]
     pub fn reprioritise(&mut self, mut priority_of: impl FnMut(&Entry) -> u32) -> bool {
-        let mut best_at_back = (u64::MAX, (SimTime::NEVER, JobId::at(0), 0));
         let front = self.front.make_contiguous();
-        for entries in [&mut *front, &mut self.back] {
-            for entry in entries {
-                entry.standing = entry.with_priority(priority_of(entry)).standing;
-            }
-        }
-        for entry in &self.back {
-            if entry.standing <= best_at_back.0 {
-                best_at_back = best_at_back.min(entry.key());
-            }
+        for entry in &mut *front {
+            entry.standing = entry.with_priority(priority_of(entry)).standing;
         }
         let is_in_order = !resort(front, |entry, other| entry.key() < other.key());
         self.needs_promotion = self.preempts.is_some();
         if self.back.is_empty() {
             return !is_in_order;
         }
-        let still_ahead = self.front.partition_point(|entry| entry.key() <= best_at_back);
-        self.front.split_off(still_ahead).into_iter().for_each(|entry| self.push_back(entry));
+        // Most ticks change little, so the few at the back that now beat the front's last are brought forward.
+        let last = self.front.get(self.front.len().min(self.front_size).saturating_sub(1)).map(Entry::key);
+        let mut risers = Vec::new();
+        for place in (0..self.back.len()).rev() {
+            let entry = &mut self.back[place];
+            entry.standing = entry.with_priority(priority_of(entry)).standing;
+            if last.is_some_and(|last| entry.key() < last) {
+                risers.push(self.back.swap_remove(place));
+            }
+        }
+        self.cut_front();
+        if risers.len() > self.front_size {
+            // It is then quicker to choose afresh.
+            risers.into_iter().chain(std::mem::take(&mut self.front)).for_each(|entry| self.push_back(entry));
+        } else if !risers.is_empty() {
+            self.front.extend(risers);
+            self.front.make_contiguous().sort_by_key(Entry::key);
+        }
         true
     }
 

@@ -44,8 +44,10 @@ impl Turns {
     pub fn keep_by(&self, released: Turn, nodes: &mut NodeSet) {
         let (last, is_exact) = (i32x16::splat(released.second()), released.ends_its_second());
         for (word, seconds) in nodes.words_mut().iter_mut().zip(&self.seconds).filter(|(word, _)| **word != 0) {
-            for (vector, seconds) in seconds.iter().enumerate() {
-                *word &= !(u64::from(seconds.simd_gt(last).to_bitmask()) << (vector * LANES));
+            let too_late = |vector: usize| u64::from(seconds[vector].simd_gt(last).to_bitmask()) << (vector * LANES);
+            *word &= !too_late(0);
+            if *word >> LANES != 0 {
+                (1..WORD / LANES).for_each(|vector| *word &= !too_late(vector));
             }
         }
         if !is_exact {

@@ -112,6 +112,10 @@ impl Encores {
     fn changed_turns(&mut self, occupancy: &Occupancy) -> Vec<Turn> {
         let (mut changed, mut old) = (Vec::new(), self.turns.as_slice());
         for lease in &occupancy.by_turn {
+            if let Some((_, later)) = old.split_first().filter(|(turn, _)| **turn == lease.turn) {
+                old = later;
+                continue;
+            }
             while let Some((&gone, later)) = old.split_first().filter(|(turn, _)| **turn < lease.turn) {
                 changed.push(gone);
                 old = later;

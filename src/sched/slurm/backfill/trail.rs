@@ -130,7 +130,7 @@ impl Trails {
         Some(step.progress.to)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, slot: &Range<SimTime>, nodes: &NodeSet, limit: Seconds, failure: Failure) {
         let trail = &mut self.trails[self.present];
         match failure {

@@ -131,7 +131,12 @@ impl<'a> Limits<'a> {
     #[inline(always)]
     fn first_broken(&self, terms: &Terms, shape: &Shape) -> Option<&Check> {
         let candidate = self.candidate(terms, &shape.expected);
-        self.scopes[terms.scope].to_start.iter().find(|check| !check.passes(&candidate, self.tally_of(check)))
+        let checks = self.scopes[terms.scope].to_start.as_slice();
+        let mut passed = 0;
+        while checks.get(passed)?.passes(&candidate, self.tally_of(&checks[passed])) {
+            passed += 1;
+        }
+        Some(&checks[passed])
     }
 
     /// The limit that forbids this very placement, if any.
