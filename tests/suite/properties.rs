@@ -40,15 +40,17 @@ fn the_shortcuts_change_no_result() {
 
 #[test]
 fn the_shortcuts_change_no_result_when_the_queue_outgrows_its_sorted_front() {
-    (0..2u64).into_par_iter().for_each(|seed| {
+    seeds(4).for_each(|seed| {
         let mut dice = ChaCha8Rng::seed_from_u64(seed);
         let job = |number: u32| {
             let (user, run_time, gpus, limit) = (dice.random_range(0..9), dice.random_range(5..90), dice.random_range(1..=4), dice.random_range(2..30));
-            format!("{} u{user} {run_time} -J j{number} --gres=gpu:{gpus} -t {limit} --mem=1G\n", number / 10)
+            format!("{} u{user} {run_time} -J j{number} --gres=gpu:{gpus} -t {limit} --mem=1G --nice={}\n", number / 10, number % 3 * 40)
         };
-        let site = "PriorityWeightFairshare = 900\nPriorityWeightAge = 90000\nSchedulerParameters = 'bf_max_job_test=40,bf_window=20'\n\
-            nodes.n = { count = 12, cores = 8, memory = '8G', cards = [{ model = 'l4', count = 4 }] }";
-        let desk = desk_with(&RandomSite { scenario: site.into(), jobs: (0..3000).map(job).collect() });
+        let (share, flags) = [(900, ""), (30_000, ""), (9000, "INCR_ONLY"), (9000, "NO_FAIR_TREE")][seed as usize % 4];
+        let scenario = format!("PriorityWeightFairshare = {share}\nPriorityWeightAge = 90000\nPriorityFlags = '{flags}'\nPriorityCalcPeriod = 2
+            SchedulerParameters = 'bf_max_job_test=40,bf_window=20'
+            nodes.n = {{ count = 12, cores = 8, memory = '8G', cards = [{{ model = 'l4', count = 4 }}] }}");
+        let desk = desk_with(&RandomSite { scenario, jobs: (0..3000).map(job).collect() });
         assert_reference_agrees(&desk, "site.toml --trace jobs.txt --no-report", seed);
     });
 }

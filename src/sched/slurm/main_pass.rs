@@ -165,6 +165,7 @@ impl Slurm<'_> {
     }
 
     /// A job that is too young or too low neither blocks its partition nor reserves nodes.
+    #[inline(always)]
     pub(super) fn has_standing_to_reserve(&self, entry: &Entry) -> bool {
         let backfill = &self.site.policy.backfill;
         let least_priority = match self.site.accounts.qos[entry.qos].min_priority_to_reserve {

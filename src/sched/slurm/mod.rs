@@ -16,6 +16,7 @@ mod limits;
 mod logs;
 mod main_pass;
 mod occupancy;
+mod piles;
 mod plan;
 mod preempt;
 mod priority;
@@ -199,7 +200,8 @@ impl<'a> Slurm<'a> {
 
     #[inline(never)]
     fn reprioritise(&mut self) {
-        if self.queue.reprioritise(self.priorities.at_last_tick(&mut self.fair_share)) {
+        let ageing = self.priorities.ageing(self.fair_share.last_tick());
+        if self.queue.reprioritise(ageing, |association| self.priorities.share(association, &mut self.fair_share)) {
             self.timers.note_new_order();
         }
     }
@@ -284,6 +286,7 @@ impl Scheduler for Slurm<'_> {
 
     fn snapshot(&mut self, now: SimTime) -> Option<Snapshot> {
         self.update_priorities();
+        self.queue.settle();
         let mut priorities: Vec<_> = self
             .queue
             .iter()

@@ -5,10 +5,38 @@ use super::queue::Entry;
 use super::record::{Record, RecordId};
 use super::shapes::Shape;
 use crate::alloc::Demand;
-use crate::model::{IdVec, PartitionId, Seconds, SimTime, Site, TresCounts};
+use crate::model::{AssociationId, IdVec, PartitionId, Seconds, SimTime, Site, TresCounts};
 
 /// `priority/basic` counts down from here.
 const FIRST_BASIC_PRIORITY: u32 = 4_294_901_759;
+
+/// How age counts at one instant.
+#[derive(Clone, Copy, Default)]
+pub struct Ageing {
+    now: SimTime,
+    longest: f64,
+    weight: f64,
+    pub only_increases: bool,
+}
+
+impl Ageing {
+    #[inline(always)]
+    fn term(self, accrues_from: SimTime) -> f64 {
+        self.weight * ((self.now - accrues_from).0 as f64 / self.longest).clamp(0.0, 1.0)
+    }
+
+    /// It never falls as the age or another term rises.
+    #[inline(always)]
+    pub fn priority(self, accrues_from: SimTime, share: f64, steady_part: f64) -> u32 {
+        ((self.term(accrues_from) + share + steady_part) as u32).max(1)
+    }
+
+    #[inline(always)]
+    pub fn renew(self, entry: &mut Entry, share: f64) {
+        let priority = self.priority(entry.accrues_from, share, entry.steady_priority);
+        entry.set_priority(if self.only_increases { priority.max(entry.priority()) } else { priority });
+    }
+}
 
 pub struct Priorities<'a> {
     site: &'a Site,
@@ -75,24 +103,21 @@ impl<'a> Priorities<'a> {
         entry.with_priority(priority)
     }
 
-    /// Gives each entry its priority. The jobs of a batch come one after another, and all have the same.
-    #[inline(always)]
-    pub fn at_last_tick(&self, fair_share: &mut FairShare) -> impl FnMut(&Entry) -> u32 {
-        let (now, increase_only) = (fair_share.last_tick(), self.site.policy.priority.flags.increase_only);
-        let (mut last_inputs, mut priority) = ((SimTime::LONG_AGO, None, f64::NAN), 0);
-        move |entry| {
-            let inputs = (entry.accrues_from, entry.association, entry.steady_priority);
-            if inputs != last_inputs {
-                (last_inputs, priority) = (inputs, self.sum(now, entry, entry.steady_priority, fair_share));
-            }
-            if increase_only { priority.max(entry.priority()) } else { priority }
-        }
+    pub fn ageing(&self, now: SimTime) -> Ageing {
+        let settings = &self.site.policy.priority;
+        let (longest, only_increases) = (settings.max_age.0.max(1) as f64, settings.flags.increase_only);
+        Ageing { now, longest, weight: settings.weights.age, only_increases }
     }
 
+    /// The weighted fair-share factor.
     #[inline(always)]
+    pub fn share(&self, association: Option<AssociationId>, fair_share: &mut FairShare) -> f64 {
+        let weight = self.site.policy.priority.weights.fair_share;
+        weight * association.filter(|_| weight != 0.0).map_or(0.0, |id| fair_share.factor(id))
+    }
+
     fn sum(&self, now: SimTime, entry: &Entry, steady_part: f64, fair_share: &mut FairShare) -> u32 {
-        let [age, share] = self.moving_terms(now, entry, fair_share);
-        ((age + share + steady_part) as u32).max(1)
+        self.ageing(now).priority(entry.accrues_from, self.share(entry.association, fair_share), steady_part)
     }
 
     /// The weighted factors, as `sprio` shows them. None under `priority/basic`.
@@ -106,18 +131,9 @@ impl<'a> Priorities<'a> {
         let names = ["age", "fair-share", "association", "job size", "partition", "QOS", "TRES", "nice"];
         let (tick, limit) = (fair_share.last_tick(), entry.terms.limit);
         let cpus = if tick > record.submit { shape.expected.cpus() } else { shape.asked.cpus() };
-        let terms =
-            self.moving_terms(tick, entry, fair_share).into_iter().chain(self.steady_terms(record, shape, limit, cpus));
+        let moving = [self.ageing(tick).term(entry.accrues_from), self.share(entry.association, fair_share)];
+        let terms = moving.into_iter().chain(self.steady_terms(record, shape, limit, cpus));
         names.into_iter().zip(terms).filter(|_| self.site.policy.priority.multifactor).collect()
-    }
-
-    #[inline(always)]
-    fn moving_terms(&self, now: SimTime, entry: &Entry, fair_share: &mut FairShare) -> [f64; 2] {
-        let settings = &self.site.policy.priority;
-        let age = ((now - entry.accrues_from).0 as f64 / settings.max_age.0.max(1) as f64).clamp(0.0, 1.0);
-        let share =
-            entry.association.filter(|_| settings.weights.fair_share != 0.0).map_or(0.0, |id| fair_share.factor(id));
-        [settings.weights.age * age, settings.weights.fair_share * share]
     }
 
     fn steady_part(&self, record: &Record, shape: &Shape, limit: Seconds, cpus: u64) -> f64 {

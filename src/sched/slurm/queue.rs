@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
+use super::piles::Piles;
+use super::priority::Ageing;
 use super::record::{RecordId, Terms};
 use super::resort::resort;
 use super::shapes::ShapeId;
@@ -12,6 +12,9 @@ use crate::model::{AssociationId, Id, IdVec, JobId, PartitionId, PreemptBy, QosI
 
 /// How many entries of a long queue are kept in order.
 const FRONT: usize = 1024;
+
+/// An entry's standing and arrival. Lower goes first, and no two are equal.
+pub type Key = (u64, (SimTime, JobId, u16));
 
 /// One job in one partition.
 #[derive(Clone, Copy, Debug)]
@@ -46,12 +49,21 @@ impl Entry {
     }
 
     pub fn with_priority(mut self, priority: u32) -> Self {
-        self.standing = self.standing >> 32 << 32 | u64::from(!priority);
+        self.set_priority(priority);
         self
     }
 
+    pub fn set_priority(&mut self, priority: u32) {
+        self.standing = u64::from(self.class()) << 32 | u64::from(!priority);
+    }
+
+    /// What goes before priority.
+    pub fn class(&self) -> u32 {
+        (self.standing >> 32) as u32
+    }
+
     #[inline(always)]
-    fn key(&self) -> (u64, (SimTime, JobId, u16)) {
+    pub fn key(&self) -> Key {
         (self.standing, self.arrival)
     }
 
@@ -82,10 +94,8 @@ impl Entry {
 /// behind them, are sorted when a pass reaches them.
 pub struct Queue {
     front: VecDeque<Entry>,
-    back: Vec<Entry>,
+    back: Piles,
     front_size: usize,
-    /// For each shape at the back, a time limit that no entry there is below.
-    shortest_at_back: FxHashMap<ShapeId, Seconds>,
     /// How many entries each shape has, and the shapes that have any.
     of_shape: Vec<u32>,
     shapes: Vec<ShapeId>,
@@ -101,9 +111,8 @@ impl Queue {
         let by_qos = site.policy.preemption.by == Some(PreemptBy::Qos);
         Self {
             front: VecDeque::new(),
-            back: Vec::new(),
+            back: Piles::default(),
             front_size: if reference || by_qos { usize::MAX / 2 } else { FRONT },
-            shortest_at_back: FxHashMap::default(),
             of_shape: Vec::new(),
             shapes: Vec::new(),
             in_partition: site.partitions.map(|_| 0),
@@ -141,9 +150,13 @@ impl Queue {
         if entry.is_lone { self.count_from(rank, |next| next.is_lone && next.terms == entry.terms) } else { 0 }
     }
 
-    /// In no particular order.
+    /// In no particular order. Call [`Self::settle`] first if their priorities matter.
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {
-        self.front.iter().chain(&self.back)
+        self.front.iter().chain(self.back.iter())
+    }
+
+    pub fn settle(&mut self) {
+        self.back.settle();
     }
 
     /// Refills [`Self::front`] from the back, if it has run low.
@@ -175,8 +188,7 @@ impl Queue {
     }
 
     pub fn shortest_at_back(&self) -> impl Iterator<Item = (ShapeId, Seconds)> {
-        let shapes = self.shortest_at_back.iter().filter(|_| !self.back.is_empty());
-        shapes.map(|(&shape, &limit)| (shape, limit))
+        self.back.shortest()
     }
 
     #[inline(always)]
@@ -193,10 +205,10 @@ impl Queue {
             self.promote_preemptors();
         }
         while rank >= self.front.len() && !self.back.is_empty() {
-            let rest = self.back.len().saturating_sub(self.front_size.max(self.front.len()));
-            self.back.select_nth_unstable_by_key(rest, |entry| std::cmp::Reverse(entry.key()));
-            self.back[rest..].sort_unstable_by_key(Entry::key);
-            self.front.extend(self.back.drain(rest..));
+            let last = self.back.key_at(self.front_size.max(self.front.len()));
+            let mut next = self.back.take_up_to(last);
+            next.sort_unstable_by_key(Entry::key);
+            self.front.extend(next);
         }
     }
 
@@ -214,7 +226,7 @@ impl Queue {
         }
         let rank = self.front.partition_point(|other| other.key() < entry.key());
         if rank == self.front.len() && !self.back.is_empty() {
-            self.push_back(entry);
+            self.back.push(entry);
         } else {
             self.front.insert(rank, entry);
             if self.front.len() > 2 * self.front_size {
@@ -223,24 +235,15 @@ impl Queue {
         }
     }
 
-    fn push_back(&mut self, entry: Entry) {
-        if self.back.is_empty() {
-            self.shortest_at_back.clear();
-        }
-        let shortest = self.shortest_at_back.entry(entry.terms.shape).or_insert(Seconds::UNLIMITED);
-        *shortest = entry.backfill_limit.min(*shortest);
-        self.back.push(entry);
-    }
-
     fn cut_front(&mut self) {
-        self.front.split_off(self.front_size.min(self.front.len())).into_iter().for_each(|entry| self.push_back(entry));
+        self.front.drain(self.front_size.min(self.front.len())..).for_each(|entry| self.back.push(entry));
     }
 
     /// Removes one entry of the record, and returns it.
     pub fn remove(&mut self, record: RecordId) -> Option<Entry> {
         let entry = match self.front.iter().position(|entry| entry.record == record) {
             Some(rank) => self.front.remove(rank)?,
-            None => self.back.swap_remove(self.back.iter().rposition(|entry| entry.record == record)?),
+            None => self.back.remove(record)?,
         };
         self.in_partition[entry.partition] -= 1;
         self.with_reservation -= usize::from(entry.terms.reservation.is_some());
@@ -254,32 +257,24 @@ impl Queue {
 
     /// Tells whether the order may have changed.
     #[inline]
-    pub fn reprioritise(&mut self, mut priority_of: impl FnMut(&Entry) -> u32) -> bool {
+    pub fn reprioritise(&mut self, ageing: Ageing, mut share_of: impl FnMut(Option<AssociationId>) -> f64) -> bool {
         let front = self.front.make_contiguous();
-        for entry in &mut *front {
-            entry.standing = entry.with_priority(priority_of(entry)).standing;
+        for of_one_user in front.chunk_by_mut(|a, b| a.association == b.association) {
+            let share = share_of(of_one_user[0].association);
+            of_one_user.iter_mut().for_each(|entry| ageing.renew(entry, share));
         }
         let is_in_order = !resort(front, |entry, other| entry.key() < other.key());
         self.needs_promotion = self.preempts.is_some();
         if self.back.is_empty() {
             return !is_in_order;
         }
-        // Most ticks change little, so the few at the back that now beat the front's last are brought forward.
-        let last = self.front.get(self.front.len().min(self.front_size).saturating_sub(1)).map(Entry::key);
-        let mut risers = Vec::new();
-        for place in (0..self.back.len()).rev() {
-            let entry = &mut self.back[place];
-            entry.standing = entry.with_priority(priority_of(entry)).standing;
-            if last.is_some_and(|last| entry.key() < last) {
-                risers.push(self.back.swap_remove(place));
-            }
-        }
-        self.cut_front();
-        if risers.len() > self.front_size {
-            // It is then quicker to choose afresh.
-            risers.into_iter().chain(std::mem::take(&mut self.front)).for_each(|entry| self.push_back(entry));
-        } else if !risers.is_empty() {
-            self.front.extend(risers);
+        self.back.reprioritise(ageing, share_of);
+        // Of those that have overtaken the front's last, only a front's worth are brought forward.
+        let furthest = self.back.key_at(self.front_size);
+        let ahead = self.front.partition_point(|entry| entry.key() < furthest).min(self.front_size);
+        self.front.drain(ahead..).for_each(|entry| self.back.push(entry));
+        if let Some(last) = self.front.back().map(Entry::key) {
+            self.front.extend(self.back.take_up_to(last));
             self.front.make_contiguous().sort_by_key(Entry::key);
         }
         true

@@ -30,6 +30,7 @@ impl Slurm<'_> {
         let Some((id, reasons)) = watch.record.zip(self.reasons.as_ref()) else { return };
         let cause = reasons.logs.cause_of(id);
         if let Some(cause) = cause.filter(|_| std::mem::replace(&mut watch.cause, cause) != cause) {
+            self.queue.settle();
             let entry = self.queue.iter().find(|entry| entry.record == id).copied();
             let priority = entry.map(|entry| {
                 let shape = &self.shapes[entry.terms.shape];
