@@ -7,7 +7,7 @@ use crate::report::charts;
 use crate::report::layout::Section;
 use crate::report::plots::{self, Point};
 use crate::report::tables::Table;
-use crate::report::units::{amount, exactly, figure, percent, some_of};
+use crate::report::units::{amount, exactly, figure, percent, some_of, times_the_demand};
 use crate::study::size::{Basket, Judged, MEAN_DRAW, Sizing};
 
 pub struct Request<'a> {
@@ -59,7 +59,7 @@ impl Request<'_> {
             sentences.extend(sizing.nearest_miss.as_ref().map(|own| {
                 let holds = sizing
                     .headroom
-                    .map(|most| format!(" It would hold up to {most} times the demand."))
+                    .map(|most| format!(" It would hold up to {}.", times_the_demand(most)))
                     .unwrap_or_default();
                 format!(
                     "The nearest miss is to buy {}, for {}: {}.{holds}",
@@ -104,7 +104,8 @@ impl Request<'_> {
                 )
             });
             format!(
-                "The promises hold up to {most} times the demand that you expect{}.{}",
+                "The promises hold up to {} that you expect{}.{}",
+                times_the_demand(most),
                 if most >= 8.0 { ", or more" } else { "" },
                 full.unwrap_or_default()
             )

@@ -2,7 +2,7 @@
 
 use super::size::Request;
 use crate::analysis::Estimate;
-use crate::report::units::{amount, figure, some_of};
+use crate::report::units::{amount, figure, some_of, times_the_demand};
 use crate::study::size::{DOUBT, Judged};
 
 pub(super) fn cloud_break_even(own: &Judged) -> Option<Estimate> {
@@ -17,13 +17,11 @@ fn flips(request: &Request) -> Vec<(f64, String)> {
         sizing
             .headroom
             .filter(|&most| most < 8.0)
-            .map(|most| (most, format!("above {most} times the demand, it is too small"))),
+            .map(|most| (most, format!("above {}, it is too small", times_the_demand(most)))),
     );
-    flips.extend(
-        sizing.cheaper_below.map(|(place, most)| {
-            (1.0 / most, format!("at {most} times the demand or less, {} is enough", rival(place)))
-        }),
-    );
+    flips.extend(sizing.cheaper_below.map(|(place, most)| {
+        (1.0 / most, format!("at {} or less, {} is enough", times_the_demand(most), rival(place)))
+    }));
     for (card, favoured) in &sizing.turns_on_speed {
         flips.push((
             DOUBT,
