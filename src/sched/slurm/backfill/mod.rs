@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 pub use self::encore::Encores;
+use self::encore::Outcome;
 use self::put_off::PutOff;
 use self::search::Likeness;
 pub use self::trail::Trails;
@@ -42,8 +43,8 @@ struct Pass {
     /// Of the entry being tried.
     rank: usize,
     is_catching_up: bool,
-    /// The last job, if it was passed over, and whether it counted as tested.
-    last_passed: Option<(Likeness, bool)>,
+    /// The last job, if it was passed over.
+    last_passed: Option<(Likeness, Outcome)>,
     tested: u32,
     /// Whether `tested` may fall short.
     skips_counts: bool,

@@ -52,8 +52,13 @@ impl Slurm<'_> {
             may_reserve: self.may_reserve(entry, pass),
         };
         // **Like the last.** If the job before was alike and was passed over, nothing has changed for this one.
-        if let Some((_, counted)) = pass.last_passed.filter(|&(last, _)| last == likeness) {
-            pass.count_test(counted);
+        if let Some((_, Outcome { counted, wished, .. })) =
+            pass.last_passed.as_ref().filter(|(last, _)| *last == likeness)
+        {
+            if *wished {
+                self.plan.note_wish(pass.rank);
+            }
+            pass.count_test(*counted);
             return Tried::Passed;
         }
         let may_start = held.is_none() && !pass.is_catching_up;
@@ -72,7 +77,7 @@ impl Slurm<'_> {
         }
         pass.count_test(counted && tried != Tried::InDoubt);
         let holds_for_next = self.are_searches_alike() && tried == Tried::Passed && !search.tried_to_start;
-        pass.last_passed = holds_for_next.then_some((likeness, counted));
+        pass.last_passed = holds_for_next.then_some((likeness, search.outcome));
         tried
     }
 
