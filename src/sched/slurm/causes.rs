@@ -10,7 +10,7 @@ use super::shapes::{Placed, ShapeId};
 use crate::alloc::{gpus_needed_and_free, shortage};
 use crate::model::{Cause, Cluster, Id, NodeSet, Reason};
 
-type Room = (Cause, Option<Claim>);
+pub type Room = (Cause, Option<Claim>);
 
 /// What each shape lacks, kept until one of its nodes changes.
 pub struct Rooms {
@@ -45,12 +45,16 @@ impl Slurm<'_> {
             None if self.shapes[shape].locked_out => return (Cause::Limit(Reason::PartitionConfig), None),
             None => {}
         }
-        let changes = self.occupancy.change_count;
-        let room = match rooms.of_shape.get(shape.index()) {
-            Some(&Some((seen, room))) if seen == changes => room,
-            _ => self.update_room(rooms, shape),
-        };
+        let room = self.room_for(rooms, shape);
         if matches!(room.0, Cause::NotReached) { self.cause_despite_room(rooms, terms, room) } else { room }
+    }
+
+    #[inline(always)]
+    pub(super) fn room_for(&mut self, rooms: &mut Rooms, shape: ShapeId) -> Room {
+        match rooms.of_shape.get(shape.index()) {
+            Some(&Some((seen, room))) if seen == self.occupancy.change_count => room,
+            _ => self.update_room(rooms, shape),
+        }
     }
 
     #[inline(never)]
@@ -122,12 +126,14 @@ impl Slurm<'_> {
     }
 
     /// Just after backfill, a job within its depth that still fits was passed over for the sake of a plan.
-    pub(super) fn note_reached(&mut self, logs: &mut Logs) {
+    pub(super) fn note_reached(&mut self, logs: &mut Logs, mut unreached_groups: usize) {
         let settings = self.site.policy.backfill;
         let for_one_user = [settings.max_per_user, settings.max_per_association, settings.max_per_user_and_partition];
         let (most_of_user, mut of_user) = (for_one_user.into_iter().flatten().min(), FxHashMap::<_, u32>::default());
         let (mut rank, mut tested) = (0, 0);
-        while let Some(entry) = (tested < settings.max_tests).then(|| self.queue.get(rank)).flatten() {
+        while let Some(entry) =
+            (tested < settings.max_tests && unreached_groups > 0).then(|| self.queue.get(rank)).flatten()
+        {
             rank += 1;
             if let Some(most) = most_of_user {
                 let seen = of_user.entry(self.records[entry.record].user).or_default();
@@ -140,11 +146,11 @@ impl Slurm<'_> {
                 (rank, tested) = (rank + alike, tested + alike as u32);
             }
             tested += 1;
-            let group = logs.group_of(entry.record).map(|group| &mut logs.groups[group]);
-            group
-                .filter(|group| group.cause == Cause::NotReached)
-                .into_iter()
-                .for_each(|group| group.cause = Cause::BackfillReservation);
+            let finding = logs.group_of(entry.record).map(|group| logs.groups.finding(group));
+            if let Some(finding) = finding.filter(|finding| finding.cause == Cause::NotReached) {
+                finding.cause = Cause::BackfillReservation;
+                unreached_groups -= 1;
+            }
         }
     }
 }

@@ -1,15 +1,10 @@
 //! The time that each pending job has spent under each reason and cause.
 
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::claims::Claim;
-use super::record::{Record, RecordId, Terms};
-use crate::model::{Cause, Delay, Id, Reason, Seconds, SimTime, Slab, define_id};
-
-define_id!(GroupId);
-
-type AllTerms = SmallVec<[Terms; 1]>;
+use super::groups::{GroupId, Groups};
+use super::record::{Record, RecordId};
+use crate::model::{Cause, Delay, Id, Reason, Seconds, SimTime};
 
 /// What Slurm would show for a job, and what really keeps it waiting.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,20 +53,6 @@ impl Log {
     }
 }
 
-/// Queued jobs with the same terms are held up by the same thing, so one log serves them all.
-pub struct Group {
-    pub terms: AllTerms,
-    /// The limit in the way of each of its terms, if any, as of this count of the limits' changes.
-    pub limits: SmallVec<[Option<Reason>; 1]>,
-    pub limits_as_of: Option<u64>,
-    pub members: u32,
-    pub log: Log,
-    /// As of the last review, and for a job that the idle cards stretch to.
-    pub reason: Reason,
-    pub cause: Cause,
-    pub claim: Option<Claim>,
-}
-
 #[derive(Clone, Default)]
 struct Waiter {
     /// Until it last became eligible.
@@ -95,8 +76,7 @@ impl Waiter {
 #[derive(Default)]
 pub struct Logs {
     waiters: Vec<Waiter>,
-    pub groups: Slab<GroupId, Group>,
-    group_of: FxHashMap<AllTerms, GroupId>,
+    pub groups: Groups,
     /// Jobs near the head of the queue, each with its group's stall and its own.
     exceptions: Vec<(RecordId, Stall, Stall)>,
     exceptions_since: SimTime,
@@ -119,7 +99,7 @@ impl Logs {
 
     /// Gives one job a stall other than its group's, until the next review.
     pub fn add_exception(&mut self, id: RecordId, own: Stall) {
-        let shared = self.group_of(id).and_then(|group| self.groups[group].log.current());
+        let shared = self.group_of(id).and_then(|group| self.groups.details[group].log.current());
         self.exceptions.extend(shared.filter(|&shared| shared != own).map(|shared| (id, shared, own)));
     }
 
@@ -130,7 +110,7 @@ impl Logs {
     pub fn cause_of(&self, id: RecordId) -> Option<Cause> {
         let waiter = self.waiters.get(id.index())?;
         let exception = self.exceptions.iter().find(|(job, ..)| *job == id).map(|&(.., own)| own);
-        Some(exception.or(waiter.group.map_or(&waiter.log, |group| &self.groups[group].log).current())?.cause)
+        Some(exception.or(waiter.group.map_or(&waiter.log, |group| &self.groups.details[group].log).current())?.cause)
     }
 
     fn leave_group(&mut self, now: SimTime, id: RecordId) -> &mut Waiter {
@@ -139,11 +119,8 @@ impl Logs {
         self.waiters.resize_with(self.waiters.len().max(id.index() + 1), Waiter::default);
         let waiter = &mut self.waiters[id.index()];
         if let Some(group) = waiter.group.take() {
-            self.groups[group].log.add_to(&mut waiter.log.totals, now, 1);
-            self.groups[group].members -= 1;
-            if self.groups[group].members == 0 {
-                self.group_of.remove(&self.groups.remove(group).terms);
-            }
+            self.groups.details[group].log.add_to(&mut waiter.log.totals, now, 1);
+            self.groups.leave(group);
         }
         waiter
     }
@@ -164,24 +141,10 @@ impl Logs {
 
     pub fn enqueue(&mut self, now: SimTime, id: RecordId, record: &Record) {
         self.leave_group(now, id).set_eligible(now, true);
-        let terms: AllTerms = record.open_choices().map(|choice| choice.terms).collect();
-        let new_group = |terms: &AllTerms| {
-            self.groups.insert(Group {
-                terms: terms.clone(),
-                limits: terms.iter().map(|_| None).collect(),
-                limits_as_of: None,
-                members: 0,
-                log: Log::default(),
-                reason: Reason::Priority,
-                cause: Cause::Priority,
-                claim: None,
-            })
-        };
-        let group = *self.group_of.entry(terms).or_insert_with_key(new_group);
-        self.groups[group].members += 1;
+        let group = self.groups.join(record.open_choices().map(|choice| choice.terms).collect());
         let waiter = &mut self.waiters[id.index()];
         waiter.group = Some(group);
-        self.groups[group].log.add_to(&mut waiter.log.totals, now, -1);
+        self.groups.details[group].log.add_to(&mut waiter.log.totals, now, -1);
     }
 
     pub fn forget(&mut self, now: SimTime, id: RecordId) {
@@ -194,7 +157,7 @@ impl Logs {
         let Some(waiter) = self.waiters.get(id.index()) else { return Default::default() };
         let (mut lately, mut causes, mut reasons) = (Totals::new(), Totals::new(), Totals::new());
         waiter.log.add_to(&mut lately, now, 1);
-        waiter.group.inspect(|&group| self.groups[group].log.add_to(&mut lately, now, 1));
+        waiter.group.inspect(|&group| self.groups.details[group].log.add_to(&mut lately, now, 1));
         for (totals, is_wait) in [(&waiter.before, false), (&lately, waiter.is_eligible)] {
             for &(Stall { reason, cause }, span) in totals {
                 add(&mut causes, (cause, is_wait), span);

@@ -8,6 +8,7 @@ mod conditions;
 mod doze;
 mod fair_share;
 mod forecast;
+mod groups;
 mod hopefuls;
 mod inherit;
 mod lanes;
@@ -223,7 +224,7 @@ impl<'a> Slurm<'a> {
     }
 
     fn note_node_change(&mut self) {
-        self.reasons.iter_mut().for_each(|reasons| reasons.rooms.forget());
+        self.reasons.iter_mut().for_each(Reasons::forget_nodes);
         self.timers.note_event(self.now);
         self.timers.request_pass();
     }

@@ -3,9 +3,10 @@
 use smallvec::SmallVec;
 
 use super::Slurm;
-use super::causes::Rooms;
+use super::causes::{Room, Rooms};
 use super::claims::Claims;
-use super::logs::{Group, GroupId, Logs, Stall};
+use super::groups::{Basis, Finding, Group, GroupId};
+use super::logs::{Logs, Stall};
 use super::record::{RecordId, Terms};
 use crate::model::{Cause, Cluster, PartitionId, Reason};
 use crate::sched::Decision;
@@ -14,13 +15,18 @@ type Partitions = SmallVec<[PartitionId; 8]>;
 
 pub struct Reasons {
     pub logs: Logs,
-    pub rooms: Rooms,
+    rooms: Rooms,
     seen_revision: u64,
 }
 
 impl Reasons {
     pub fn new(cluster: &Cluster) -> Self {
         Self { logs: Logs::default(), rooms: Rooms::new(cluster), seen_revision: 0 }
+    }
+
+    pub fn forget_nodes(&mut self) {
+        self.rooms.forget();
+        self.logs.groups.findings.iter_mut().for_each(|finding| finding.basis = None);
     }
 }
 
@@ -63,25 +69,38 @@ impl Slurm<'_> {
         reasons.seen_revision = self.timers.revision;
         let Reasons { logs, rooms, .. } = &mut reasons;
         logs.clear_exceptions(self.now);
-        let (mut headless, mut claims, mut any_unreached) = (Partitions::new(), Claims::default(), false);
-        for group in logs.groups.values_mut() {
-            self.review_group(group, rooms, &mut headless, after_backfill);
-            group.claim.inspect(|&claim| claims.add(claim, group.members));
-            any_unreached |= group.cause == Cause::NotReached;
+        let (mut headless, mut claims, mut unreached) = (Partitions::new(), Claims::default(), 0);
+        let changed = std::mem::take(&mut self.limits.changed);
+        for finding in &mut logs.groups.findings {
+            match finding.basis.filter(|basis| !basis.tallies.meets(changed)).map(|basis| basis.unheld) {
+                Some(None) => continue,
+                Some(Some((shape, partition))) => {
+                    note_headless(&mut headless, partition);
+                    note_room(finding, self.room_for(rooms, shape));
+                }
+                None => {
+                    let group = &mut logs.groups.details[finding.group];
+                    self.review_group(group, finding, rooms, &mut headless, after_backfill);
+                }
+            }
+            finding.claim.inspect(|&claim| claims.add(claim, finding.members));
+            unreached += usize::from(finding.cause == Cause::NotReached);
         }
-        if after_backfill && any_unreached {
-            self.note_reached(logs);
+        if after_backfill {
+            self.note_reached(logs, unreached);
         }
         let foremost = self.foremost(logs, headless, &mut claims);
-        for group in logs.groups.values_mut() {
-            let is_contested = group.claim.is_some_and(|claim| claims.is_contested(claim));
-            let stall = Stall { reason: group.reason, cause: if is_contested { Cause::Priority } else { group.cause } };
-            if group.log.current() != Some(stall) {
-                group.log.switch(self.now, Some(stall));
+        for finding in &mut logs.groups.findings {
+            let is_contested = finding.claim.is_some_and(|claim| claims.is_contested(claim));
+            let cause = if is_contested { Cause::Priority } else { finding.cause };
+            let stall = Some(Stall { reason: finding.reason, cause });
+            if finding.stall != stall {
+                finding.stall = stall;
+                logs.groups.details[finding.group].log.switch(self.now, stall);
             }
         }
         for (id, group, as_head) in foremost {
-            let Group { reason, cause, .. } = logs.groups[group];
+            let Finding { reason, cause, .. } = *logs.groups.finding(group);
             let cause = as_head.filter(|_| cause == Cause::Priority).unwrap_or(cause);
             logs.add_exception(id, Stall { reason: if as_head.is_some() { Reason::Resources } else { reason }, cause });
         }
@@ -89,7 +108,15 @@ impl Slurm<'_> {
     }
 
     /// Adds to `headless` the partitions in which nothing holds the group up.
-    fn review_group(&mut self, group: &mut Group, rooms: &mut Rooms, headless: &mut Partitions, after_backfill: bool) {
+    #[inline(never)]
+    fn review_group(
+        &mut self,
+        group: &mut Group,
+        finding: &mut Finding,
+        rooms: &mut Rooms,
+        headless: &mut Partitions,
+        after_backfill: bool,
+    ) {
         let (mut reason, mut cause, mut claim, mut least_distance) = (None, Cause::Priority, None, u8::MAX);
         let as_of = group.limits_as_of.replace(self.limits.change_count);
         for (terms, limit) in group.terms.iter().zip(group.limits.iter_mut()) {
@@ -98,8 +125,8 @@ impl Slurm<'_> {
             }
             let (holdup, partition) = (limit.or_else(|| self.lack_of_nodes(terms)), self.shapes[terms.shape].partition);
             reason = if holdup.is_none() { Some(Reason::Priority) } else { reason.or(holdup) };
-            if holdup.is_none() && headless.iter().all(|&other| other != partition) {
-                headless.push(partition);
+            if holdup.is_none() {
+                note_headless(headless, partition);
             }
             let (own_cause, own_claim) = self.cause(rooms, terms, holdup);
             if distance_from_start(&own_cause) < least_distance {
@@ -109,13 +136,22 @@ impl Slurm<'_> {
         let Some(reason) = reason else { return };
         // A limit stays a job's reason until a pass reaches the job again, which behind a blocked job only backfill does.
         let is_unseen = !after_backfill && self.site.policy.backfill.interval.is_some();
-        if !(is_unseen && reason == Reason::Priority && matches!(group.reason, Reason::Limit(..))) {
-            group.reason = reason;
+        if !(is_unseen && reason == Reason::Priority && matches!(finding.reason, Reason::Limit(..))) {
+            finding.reason = reason;
         }
-        if (group.cause, cause) != (Cause::BackfillReservation, Cause::NotReached) {
-            group.cause = cause;
+        note_room(finding, (cause, claim));
+        finding.basis = self.basis(group, finding.reason);
+    }
+
+    fn basis(&self, group: &Group, reason: Reason) -> Option<Basis> {
+        let ([terms], [limit]) = (group.terms.as_slice(), group.limits.as_slice()) else { return None };
+        let shape = &self.shapes[terms.shape];
+        let is_plain = reason == Reason::Priority && self.site.reservations.is_empty() && !shape.locked_out;
+        if self.reference || (limit.is_none() && !is_plain) {
+            return None;
         }
-        group.claim = claim;
+        let unheld = limit.is_none().then_some((terms.shape, shape.partition));
+        Some(Basis { tallies: self.limits.deciding_tallies(terms.scope)?, unheld })
     }
 
     /// The jobs that contested cards stretch to, and the first in each partition that nothing holds up, with what that lacks.
@@ -140,7 +176,7 @@ impl Slurm<'_> {
                 if demand.required.is_none() {
                     headless.retain(|partition| *partition != entry.partition);
                 }
-                logs.groups[group].reason = Reason::Priority;
+                logs.groups.finding(group).reason = Reason::Priority;
                 as_head = Some(if demand.gpus.is_some() || demand.shares.is_some() {
                     Cause::NoFreeCard
                 } else {
@@ -150,7 +186,7 @@ impl Slurm<'_> {
             let listed = (!entry.is_lone).then(|| foremost.iter_mut().find(|(id, ..)| *id == entry.record)).flatten();
             if let Some((.., earlier)) = listed {
                 *earlier = earlier.or(as_head);
-            } else if logs.groups[group].claim.is_some_and(|claim| claims.deal(claim)) || as_head.is_some() {
+            } else if logs.groups.finding(group).claim.is_some_and(|claim| claims.deal(claim)) || as_head.is_some() {
                 foremost.push((entry.record, group, as_head));
             } else {
                 rank += self.queue.count_like(&entry, rank);
@@ -158,6 +194,22 @@ impl Slurm<'_> {
         }
         foremost
     }
+}
+
+#[inline(always)]
+fn note_headless(headless: &mut Partitions, partition: PartitionId) {
+    if headless.iter().all(|&other| other != partition) {
+        headless.push(partition);
+    }
+}
+
+/// A job that backfill has passed over remains so for as long as it fits.
+#[inline(always)]
+fn note_room(finding: &mut Finding, (cause, claim): Room) {
+    if !matches!((finding.cause, cause), (Cause::BackfillReservation, Cause::NotReached)) {
+        finding.cause = cause;
+    }
+    finding.claim = claim;
 }
 
 /// A job with several partitions waits on the one in which it comes nearest to starting.

@@ -20,7 +20,7 @@ use super::record::{Record, RecordId, Terms};
 use super::shapes::{Placed, Shape};
 use super::tally::Tally;
 use crate::model::{
-    IdVec, JobId, Limit, LimitKind, NodeSet, Reason, Seconds, SimTime, Site, Slab, TresCounts, define_id,
+    Id, IdVec, JobId, Limit, LimitKind, NodeSet, Reason, Seconds, SimTime, Site, Slab, TresCounts, define_id,
 };
 
 define_id!(
@@ -28,6 +28,20 @@ define_id!(
     ScopeId,
     TallyId,
 );
+
+/// A set of tallies, which may seem to hold more than were added.
+#[derive(Clone, Copy, Default)]
+pub struct Tallies([u64; 2]);
+
+impl Tallies {
+    fn add(&mut self, tally: TallyId) {
+        self.0[tally.index() / 64 % 2] |= 1 << (tally.index() % 64);
+    }
+
+    pub fn meets(self, other: Self) -> bool {
+        (self.0[0] & other.0[0]) | (self.0[1] & other.0[1]) != 0
+    }
+}
 
 /// The first limit in a job's way, if any.
 pub type Verdict = Option<(Stage, Reason)>;
@@ -47,6 +61,8 @@ pub struct Limits<'a> {
     /// The jobs of a batch are asked about one after another. Any change to a tally clears this.
     last_verdict: Cell<Option<(Terms, Verdict)>>,
     pub change_count: u64,
+    /// Since the last review of reasons.
+    pub changed: Tallies,
 }
 
 impl<'a> Limits<'a> {
@@ -76,6 +92,7 @@ impl<'a> Limits<'a> {
             accrual_freed: false,
             last_verdict: Cell::new(None),
             change_count: 0,
+            changed: Tallies::default(),
         }
     }
 
@@ -85,6 +102,7 @@ impl<'a> Limits<'a> {
         for &id in &self.scopes[scope].tallies {
             let tally = &mut self.tallies[id];
             tally.changed_at = self.change_count;
+            self.changed.add(id);
             change(tally);
         }
     }
@@ -95,6 +113,13 @@ impl<'a> Limits<'a> {
         !self.counts_minutes
             && (change_count == self.change_count
                 || self.scopes[scope].tallies.iter().all(|&tally| self.tallies[tally].changed_at <= change_count))
+    }
+
+    /// The tallies from which alone the scope's verdicts follow, unless time or the choice of nodes has a say.
+    pub fn deciding_tallies(&self, scope: ScopeId) -> Option<Tallies> {
+        let scope = &self.scopes[scope];
+        let counts_nodes = |check| self.tally_of(check).is_some_and(|tally| tally.jobs_on_node.is_some());
+        (!self.counts_minutes && !scope.to_start.iter().any(counts_nodes)).then_some(scope.to_start_tallies)
     }
 
     fn tally_of(&self, check: &Check) -> Option<&Tally> {

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::check::Check;
-use super::{Limits, ScopeId, TallyId};
+use super::{Limits, ScopeId, Tallies, TallyId};
 use crate::model::{AssociationId, Counted, Limit, LimitKind, LimitOwner, QosId, Site, Tres, UserId};
 use crate::sched::slurm::tally::Tally;
 
@@ -15,6 +15,7 @@ pub(super) struct Scope {
     pub to_accrue: Vec<Check>,
     /// Every tally that its jobs count in, those of hidden limits too.
     pub tallies: SmallVec<[TallyId; 4]>,
+    pub to_start_tallies: Tallies,
     pub deny_on_limit: bool,
     /// UsageFactor, under `UsageFactorSafe`.
     pub time_factor: f64,
@@ -130,6 +131,7 @@ impl Scope {
 
     fn in_order(mut self) -> Self {
         self.to_start.sort_by_key(Check::stage);
+        self.to_start.iter().filter_map(|check| check.tally).for_each(|tally| self.to_start_tallies.add(tally));
         self
     }
 }
