@@ -109,6 +109,20 @@ pub struct Manner {
 }
 
 impl Demand {
+    /// Whether tasks or GPUs that do not fit on its nodes can take it to more.
+    #[inline]
+    pub fn may_span(&self) -> bool {
+        self.nodes.max > 1 && (self.tasks.is_some() || self.gpus_per_job().is_some())
+    }
+
+    pub fn most_nodes(&self) -> u32 {
+        if self.may_span() {
+            self.nodes.max
+        } else {
+            self.nodes_wanted.max(self.required.as_ref().map_or(0, NodeSet::len))
+        }
+    }
+
     /// One task on one of these nodes, on any socket. It may take no core and no memory.
     pub fn of_one_task(allowed: NodeSet, cpus: u32, memory: MiB) -> Self {
         Self {

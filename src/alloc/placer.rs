@@ -69,8 +69,7 @@ impl<'a> Placer<'a> {
         if is_plain && demand.nodes_wanted == demand.nodes.min && offers_are_equal(demand) {
             return equals::best_fit(nodes, demand.nodes.min as usize, &mut self.chosen_nodes);
         }
-        let may_span = demand.nodes.max > 1 && (demand.tasks.is_some() || demand.gpus_per_job().is_some());
-        let has_no_choice = demand.nodes.min == 1 && !may_span && nodes.len() == 1;
+        let has_no_choice = demand.nodes.min == 1 && !demand.may_span() && nodes.len() == 1;
         self.chosen_nodes.extend(nodes.iter().take(has_no_choice.into()));
         has_no_choice
     }

@@ -82,6 +82,35 @@ fn the_shortcuts_change_no_result_for_a_long_queue_over_several_islands() {
     });
 }
 
+/// Whether a small job deep in the queue starts hangs on how many jobs count before the window is full on other islands.
+#[test]
+fn the_shortcuts_change_no_result_when_plans_fill_the_window() {
+    seeds(24).for_each(|seed| {
+        let mut dice = ChaCha8Rng::seed_from_u64(seed);
+        let mut one_of = |among: &[u32]| among[dice.random_range(0..among.len())];
+        let mut scenario = format!(
+            "slurm_version = '{}'\nPriorityWeightFairshare = 9000\nPriorityWeightAge = 900\nAccountingStorageEnforce = 'limits'
+            qos.normal.MaxTRESPerUser = 'gres/gpu=20'\npartition.DEFAULT = {{ DefCpuPerGPU = 1, DefMemPerCPU = 100 }}
+            SchedulerParameters = 'bf_max_job_test={},bf_window={},bf_resolution={},bf_node_space_size=500'\n",
+            ["26.05", "26.05", "22.05"][seed as usize % 3], one_of(&[30, 50, 80]), one_of(&[15, 25, 35, 50]), one_of(&[30, 60, 170])
+        );
+        for island in 0..3 {
+            let nodes = |count, cards| format!("count = {count}, cores = 8, memory = '8G', cards = [{{ model = 'l4', count = {cards} }}]");
+            let (most, odd) = (nodes(one_of(&[1, 3, 6]), 4), nodes(1, one_of(&[4, 4, 2])));
+            scenario += &format!("nodes.p{island}n = {{ {most} }}\nnodes.p{island}o = {{ {odd} }}\n");
+            scenario += &format!("partition.p{island}.Nodes = 'p{island}n,p{island}o'\n");
+        }
+        let mut jobs = String::new();
+        for number in 0..350 {
+            let (user, island, gpus, limit) = (one_of(&[0, 1, 2, 3, 4]), one_of(&[0, 1, 2]), one_of(&[1, 2, 3, 3, 4]), one_of(&[2, 5, 9, 14, 20]));
+            let more = ["-N 2", "--array=0-2", "--time-min=2"].get(number % 41).unwrap_or(&"");
+            let run_time = limit * one_of(&[9, 30, 59]);
+            jobs += &format!("{} u{user} {run_time} -J j{number} -p p{island} --gres=gpu:{gpus} -t {limit} {more}\n", number * 3);
+        }
+        assert_reference_agrees(&desk_with(&RandomSite { scenario, jobs }), "site.toml --trace jobs.txt --no-report", seed);
+    });
+}
+
 /// Batches of like jobs on alike nodes, with no reservation or preemption, are where backfill skips most.
 #[test]
 fn the_shortcuts_change_no_result_for_batches_on_many_alike_nodes() {

@@ -9,6 +9,7 @@ mod doze;
 mod fair_share;
 mod forecast;
 mod groups;
+mod headroom;
 mod hopefuls;
 mod inherit;
 mod lanes;

@@ -113,6 +113,21 @@ impl Plan {
         first..self.slot_of(start + limit + rounding).max(first + 1).min(self.slot_count)
     }
 
+    pub fn resolution(&self) -> Seconds {
+        self.resolution
+    }
+
+    /// Those that begin after `time`, or else the last.
+    pub fn slots_after(&self, time: SimTime) -> Slots {
+        (self.slot_of(time) + 1).min(self.slot_count.saturating_sub(1))..self.slot_count
+    }
+
+    /// How many of these slots, over all of `nodes`, come after the node's last promise.
+    pub fn clear_slots(&self, nodes: &NodeSet, slots: &Slots) -> u64 {
+        let clear_from = |node| self.promised[node].last().map_or(0, |last: &Slots| last.end).max(slots.start);
+        nodes.iter().map(|node| u64::from(slots.end - clear_from(node))).sum()
+    }
+
     /// When the node is first promised.
     pub fn first_promise(&self, node: NodeId) -> SimTime {
         self.promised[node].first().map_or(SimTime::NEVER, |stretch| self.time_of(stretch.start))

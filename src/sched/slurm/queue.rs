@@ -164,9 +164,9 @@ impl Queue {
         self.get(self.front_size.min(FRONT) / 2);
     }
 
-    /// The sorted front as it stands, in two parts.
-    pub fn front(&self) -> impl Iterator<Item = &[Entry]> {
-        <[_; 2]>::from(self.front.as_slices()).into_iter()
+    /// So many of the first entries, which must be within [`Self::sorted_len`].
+    pub fn front(&self, count: usize) -> impl Iterator<Item = &Entry> {
+        self.front.range(..count)
     }
 
     /// The first entry of the sorted front among `ranks` that passes the test, with its rank.

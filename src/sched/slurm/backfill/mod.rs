@@ -61,12 +61,16 @@ struct Pass {
 pub struct Buffers {
     nodes: Vec<NodeId>,
     put_off: PutOff,
+    reach: Reach,
 }
 
 impl Pass {
-    fn count_test(&mut self, counts: bool) {
-        self.tested += u32::from(counts);
-        self.reach.note_test(self.rank, counts);
+    #[inline(always)]
+    fn count_test(&mut self, entry: &Entry, counts: bool) {
+        if counts {
+            self.tested += 1;
+            self.reach.note_test(self.rank, entry.is_lone);
+        }
     }
 }
 
@@ -101,13 +105,13 @@ impl Slurm<'_> {
         self.begin_plan();
         if self.any_hopeful(&mut hopefuls, 0..usize::MAX) {
             self.begin_encores();
-            let reach = self.reach();
-            let (Buffers { nodes, put_off }, skips_counts) =
+            let (Buffers { nodes, put_off, mut reach }, skips_counts) =
                 (std::mem::take(&mut self.buffers), self.tests_cannot_run_out());
+            self.begin_reach(&mut reach);
             let mut pass = Pass { hopefuls: Some(hopefuls), reach, skips_counts, nodes, put_off, ..Pass::default() };
             self.run_pass(&mut pass);
             pass.put_off.clear();
-            self.buffers = Buffers { nodes: pass.nodes, put_off: pass.put_off };
+            self.buffers = Buffers { nodes: pass.nodes, put_off: pass.put_off, reach: pass.reach };
         }
     }
 
@@ -175,6 +179,7 @@ impl Slurm<'_> {
     fn try_tasks(&mut self, entry: &Entry, held: Option<Verdict>, pass: &mut Pass) -> Option<Tried> {
         let settings = &self.site.policy.backfill;
         let mut plans = 0;
+        pass.reach.look_ahead(self.islands[entry.partition], &self.plan, pass.rank);
         while entry.is_lone
             || (self.offers_task(entry.record)
                 && plans < self.records[entry.record].tasks.min(settings.max_array_plans.max(1)))

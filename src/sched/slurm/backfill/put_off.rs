@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 
 use super::{Pass, Tried};
-use crate::model::JobId;
+use crate::model::{IdVec, JobId, PartitionId, Site};
 use crate::sched::slurm::Slurm;
 use crate::sched::slurm::limits::Verdict;
 
@@ -13,10 +13,11 @@ use crate::sched::slurm::limits::Verdict;
 pub(super) struct PutOff {
     /// The ranks of those since the last start.
     pub recent: Vec<usize>,
-    earlier: VecDeque<Postponed>,
+    /// For each island. Those with the fewest nodes come first: their plans are cheapest, and soonest full.
+    earlier: Vec<VecDeque<Postponed>>,
+    place_of: IdVec<PartitionId, usize>,
     /// Summed over `earlier`.
     most_tests: u32,
-    most_plans: u32,
     /// The rank of each job that the pass has started.
     pub starts: Vec<(usize, JobId)>,
     /// A start can change what an array or a job in several partitions has left to plan, and can preempt.
@@ -24,79 +25,95 @@ pub(super) struct PutOff {
 }
 
 impl PutOff {
+    fn make_places(&mut self, site: &Site) {
+        let mut by_size: Vec<_> = site.partitions.ids().collect();
+        by_size.sort_by_key(|&id| site.partitions[id].nodes.len());
+        let mut place_of = site.partitions.map(|_| 0);
+        by_size.iter().enumerate().for_each(|(place, &id)| place_of[id] = place);
+        self.place_of = site.islands().map(|&island| place_of[island]);
+        self.earlier.resize_with(by_size.len(), VecDeque::new);
+    }
+
     pub fn clear(&mut self) {
         self.recent.clear();
-        self.earlier.clear();
+        self.earlier.iter_mut().for_each(VecDeque::clear);
         self.starts.clear();
-        (self.most_tests, self.most_plans, self.cannot_wait) = (0, 0, false);
+        (self.most_tests, self.cannot_wait) = (0, false);
     }
 }
 
 struct Postponed {
     rank: usize,
-    /// The limit that was in its way at its turn.
-    held: Verdict,
+    /// The limit that was in its way at its turn. `None` until a start could change that.
+    held: Option<Verdict>,
+    /// Each may lead to a plan.
     most_tests: u32,
-    most_plans: u32,
 }
 
 impl Slurm<'_> {
     /// Whether a full pass is known to get as far as this one has. Call it before each start.
     pub(super) fn is_surely_reached(&mut self, pass: &mut Pass) -> bool {
         let put_off = &mut pass.put_off;
+        if put_off.earlier.is_empty() && !put_off.recent.is_empty() {
+            put_off.make_places(self.site);
+        }
         for rank in put_off.recent.drain(..) {
             let Some(entry) = self.queue.get(rank) else { break };
-            let (held, most_tests) =
-                (self.limit_in_the_way(&entry.terms), if entry.is_lone { 1 } else { self.records[entry.record].tasks });
-            let most_plans = if held.is_some() && !self.site.policy.main.limits_block { 0 } else { most_tests };
-            (put_off.most_tests, put_off.most_plans) =
-                (put_off.most_tests + most_tests, put_off.most_plans + most_plans);
-            put_off.earlier.push_back(Postponed { rank, held, most_tests, most_plans });
+            let most_tests = if entry.is_lone { 1 } else { self.records[entry.record].tasks };
+            put_off.most_tests += most_tests;
+            put_off.earlier[put_off.place_of[entry.partition]].push_back(Postponed { rank, held: None, most_tests });
             put_off.cannot_wait |= !entry.is_lone || self.site.policy.preemption.by.is_some();
         }
-        !put_off.cannot_wait && self.limits_are_out_of_reach(pass)
+        if put_off.cannot_wait || !self.limits_are_out_of_reach(pass) {
+            return false;
+        }
+        for on_island in &mut pass.put_off.earlier {
+            for postponed in on_island.iter_mut().rev().take_while(|postponed| postponed.held.is_none()) {
+                postponed.held = self.queue.get(postponed.rank).map(|entry| self.limit_in_the_way(&entry.terms));
+            }
+        }
+        true
     }
 
     fn limits_are_out_of_reach(&self, pass: &Pass) -> bool {
-        let (settings, put_off) = (&self.site.policy.backfill, &pass.put_off);
-        put_off.earlier.is_empty()
-            || (pass.tested + put_off.most_tests < settings.max_tests
-                && !self.plan.has_slots(settings.max_slots.saturating_sub(2 * put_off.most_plans)))
+        let (settings, most_tests) = (&self.site.policy.backfill, pass.put_off.most_tests);
+        most_tests == 0
+            || (pass.tested + most_tests < settings.max_tests
+                && !self.plan.has_slots(settings.max_slots.saturating_sub(2 * most_tests)))
     }
 
     /// Makes as many of the plans that were put off as it takes to know. Tells whether the pass goes on.
     pub(super) fn catch_up(&mut self, pass: &mut Pass) -> bool {
-        let starts = pass.put_off.starts.clone();
-        starts.iter().for_each(|&(_, job)| self.occupancy.hide(job));
-        let (mut hidden, mut goes_on, rank) = (starts.as_slice(), true, pass.rank);
+        let (mut shown, mut goes_on, rank) = (pass.put_off.starts.len(), true, pass.rank);
         let must_finish = pass.put_off.cannot_wait;
         (pass.is_catching_up, pass.last_passed) = (true, None);
-        if !hidden.is_empty() {
-            self.note_running_jobs();
-        }
         while goes_on && (must_finish || !self.limits_are_out_of_reach(pass)) {
             if rank >= pass.reach.end() {
                 goes_on = false;
                 break;
             }
-            let Some(next) = pass.put_off.earlier.pop_front() else { break };
+            let Some(next) = pass.put_off.earlier.iter_mut().find_map(VecDeque::pop_front) else { break };
             pass.put_off.most_tests -= next.most_tests;
-            pass.put_off.most_plans -= next.most_plans;
-            while let Some((&(_, job), later)) = hidden.split_first().filter(|((started, _), _)| *started < next.rank) {
-                self.occupancy.show(job);
-                self.note_running_jobs();
-                (hidden, pass.last_passed) = (later, None);
-            }
+            self.show_starts_before(next.rank, &mut shown, pass);
             pass.rank = next.rank;
             let entry = self.queue.get(next.rank);
-            goes_on =
-                entry.is_some_and(|entry| self.try_tasks(&entry, Some(next.held), pass) != Some(Tried::EndOfPass));
+            goes_on = entry.is_some_and(|entry| self.try_tasks(&entry, next.held, pass) != Some(Tried::EndOfPass));
         }
-        hidden.iter().for_each(|&(_, job)| self.occupancy.show(job));
-        if !hidden.is_empty() {
-            self.note_running_jobs();
-        }
+        self.show_starts_before(usize::MAX, &mut shown, pass);
         (pass.is_catching_up, pass.last_passed, pass.rank, pass.put_off.cannot_wait) = (false, None, rank, false);
         goes_on && !self.plan.overflowed(self.site.policy.backfill.max_slots)
+    }
+
+    /// Hides the pass's other starts. So many of the first are `shown` now.
+    #[inline]
+    fn show_starts_before(&mut self, rank: usize, shown: &mut usize, pass: &mut Pass) {
+        let starts = &pass.put_off.starts;
+        let wanted = starts.partition_point(|&(started, _)| started < rank);
+        if wanted != *shown {
+            starts[..wanted].iter().skip(*shown).for_each(|&(_, job)| self.occupancy.show(job));
+            starts[..*shown].iter().skip(wanted).for_each(|&(_, job)| self.occupancy.hide(job));
+            self.note_running_jobs();
+            (*shown, pass.last_passed) = (wanted, None);
+        }
     }
 }

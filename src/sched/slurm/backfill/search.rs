@@ -58,7 +58,7 @@ impl Slurm<'_> {
             if *wished {
                 self.plan.note_wish(pass.rank);
             }
-            pass.count_test(*counted);
+            pass.count_test(entry, *counted);
             return Tried::Passed;
         }
         let may_start = held.is_none() && !pass.is_catching_up;
@@ -75,7 +75,7 @@ impl Slurm<'_> {
         if let Some(slots) = planned {
             self.plan_nodes(entry, slots, pass);
         }
-        pass.count_test(counted && tried != Tried::InDoubt);
+        pass.count_test(entry, counted && tried != Tried::InDoubt);
         let holds_for_next = self.are_searches_alike() && tried == Tried::Passed && !search.tried_to_start;
         pass.last_passed = holds_for_next.then_some((likeness, search.outcome));
         tried
