@@ -40,10 +40,12 @@ fn the_shortcuts_change_no_result() {
 
 #[test]
 fn the_shortcuts_change_no_result_when_the_queue_outgrows_its_sorted_front() {
-    seeds(4).for_each(|seed| {
+    seeds(6).for_each(|seed| {
         let mut dice = ChaCha8Rng::seed_from_u64(seed);
+        // Of two users, each has more than a front's worth of jobs to overtake the other with.
+        let users = if seed / 4 % 2 == 0 { 9 } else { 2 };
         let job = |number: u32| {
-            let (user, run_time, gpus, limit) = (dice.random_range(0..9), dice.random_range(5..90), dice.random_range(1..=4), dice.random_range(2..30));
+            let (user, run_time, gpus, limit) = (dice.random_range(0..users), dice.random_range(5..90), dice.random_range(1..=4), dice.random_range(2..30));
             format!("{} u{user} {run_time} -J j{number} --gres=gpu:{gpus} -t {limit} --mem=1G --nice={}\n", number / 10, number % 3 * 40)
         };
         let (share, flags) = [(900, ""), (30_000, ""), (9000, "INCR_ONLY"), (9000, "NO_FAIR_TREE")][seed as usize % 4];

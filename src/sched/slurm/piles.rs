@@ -126,6 +126,15 @@ impl Piles {
         }
     }
 
+    pub fn count_up_to(&mut self, last: Key) -> usize {
+        let near = self.piles.iter_mut().filter(|pile| pile.best <= last.0);
+        near.map(|pile| {
+            pile.settle(self.ageing);
+            pile.entries.iter().filter(|entry| entry.key() <= last).count()
+        })
+        .sum()
+    }
+
     /// In no particular order.
     pub fn take_up_to(&mut self, last: Key) -> Vec<Entry> {
         let mut taken = Vec::new();

@@ -10,7 +10,7 @@ use super::resort::resort;
 use super::shapes::ShapeId;
 use crate::model::{AssociationId, Id, IdVec, JobId, PartitionId, PreemptBy, QosId, Seconds, SimTime, Site};
 
-/// How many entries of a long queue are kept in order.
+/// About how many entries of a long queue are kept in order.
 const FRONT: usize = 1024;
 
 /// An entry's standing and arrival. Lower goes first, and no two are equal.
@@ -161,7 +161,7 @@ impl Queue {
 
     /// Refills [`Self::front`] from the back, if it has run low.
     pub fn fill_front(&mut self) {
-        self.get(self.front_size.min(FRONT) / 2);
+        self.get(FRONT / 2);
     }
 
     /// So many of the first entries, which must be within [`Self::sorted_len`].
@@ -205,7 +205,7 @@ impl Queue {
             self.promote_preemptors();
         }
         while rank >= self.front.len() && !self.back.is_empty() {
-            let last = self.back.key_at(self.front_size.max(self.front.len()));
+            let last = self.back.key_at(self.front_size.max(self.front.len()) / 2);
             let mut next = self.back.take_up_to(last);
             next.sort_unstable_by_key(Entry::key);
             self.front.extend(next);
@@ -229,14 +229,18 @@ impl Queue {
             self.back.push(entry);
         } else {
             self.front.insert(rank, entry);
-            if self.front.len() > 2 * self.front_size {
-                self.cut_front();
-            }
+            self.trim_front();
         }
     }
 
-    fn cut_front(&mut self) {
-        self.front.drain(self.front_size.min(self.front.len())..).for_each(|entry| self.back.push(entry));
+    fn trim_front(&mut self) {
+        if self.front.len() > 2 * self.front_size {
+            self.keep_in_front(self.front_size);
+        }
+    }
+
+    fn keep_in_front(&mut self, count: usize) {
+        self.front.drain(count..).for_each(|entry| self.back.push(entry));
     }
 
     /// Removes one entry of the record, and returns it.
@@ -258,7 +262,7 @@ impl Queue {
     /// Tells whether the order may have changed.
     #[inline]
     pub fn reprioritise(&mut self, ageing: Ageing, mut share_of: impl FnMut(Option<AssociationId>) -> f64) -> bool {
-        let front = self.front.make_contiguous();
+        let (old_last, front) = (self.front.back().map(Entry::key), self.front.make_contiguous());
         for of_one_user in front.chunk_by_mut(|a, b| a.association == b.association) {
             let share = share_of(of_one_user[0].association);
             of_one_user.iter_mut().for_each(|entry| ageing.renew(entry, share));
@@ -269,15 +273,26 @@ impl Queue {
             return !is_in_order;
         }
         self.back.reprioritise(ageing, share_of);
-        // Of those that have overtaken the front's last, only a front's worth are brought forward.
-        let furthest = self.back.key_at(self.front_size);
-        let ahead = self.front.partition_point(|entry| entry.key() < furthest).min(self.front_size);
-        self.front.drain(ahead..).for_each(|entry| self.back.push(entry));
-        if let Some(last) = self.front.back().map(Entry::key) {
-            self.front.extend(self.back.take_up_to(last));
-            self.front.make_contiguous().sort_by_key(Entry::key);
+        if let Some((old_last, new_last)) = old_last.zip(self.front.back().map(Entry::key)) {
+            self.divide_at(old_last.min(new_last));
         }
         true
+    }
+
+    /// Any edge between front and back keeps the order. Few entries cross one that stays about where it was.
+    fn divide_at(&mut self, mut edge: Key) {
+        // Of those that have overtaken it, only a front's worth are brought forward.
+        if self.back.count_up_to(edge) > self.front_size {
+            edge = self.back.key_at(self.front_size);
+        }
+        let mut overtakers = self.back.take_up_to(edge);
+        self.keep_in_front(self.front.partition_point(|entry| entry.key() <= edge));
+        if !overtakers.is_empty() {
+            overtakers.sort_unstable_by_key(Entry::key);
+            self.front.extend(overtakers);
+            self.front.make_contiguous().sort_by_key(Entry::key);
+        }
+        self.trim_front();
     }
 
     /// An entry goes ahead of the first that it could preempt, whatever their priorities.
