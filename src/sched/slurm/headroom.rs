@@ -6,15 +6,15 @@
 use std::ops::Range;
 
 use super::Slurm;
-use super::occupancy::Lease;
+use super::backfill::all_may_reserve;
 use super::plan::Plan;
 use super::queue::Entry;
 use super::shapes::ShapeId;
-use crate::model::{Id, IdVec, NodeSet, PartitionId, Seconds, SimTime};
+use crate::model::{Id, IdVec, NodeSet, PartitionId, Seconds, SimTime, Site};
 
 /// Measuring reads every node of an island, so one entry is tried for so many nodes before it is done again.
 const NODES_PER_TRY: u32 = 4;
-const LEAST_TRIES: u32 = 16;
+const LEAST_TRIES: u32 = 32;
 
 /// What the plan of one job can take of its island's headroom.
 #[derive(Clone, Copy)]
@@ -52,9 +52,16 @@ pub struct Headroom {
     appetites: IdVec<ShapeId, Appetite>,
     /// By then every job is due that runs now or that the pass could start.
     all_due: SimTime,
+    /// A job that may not reserve tries only the first slot.
+    all_may_reserve: bool,
 }
 
 impl Headroom {
+    pub fn new(site: &Site) -> Self {
+        let islands = site.partitions.map(|_| Island::default());
+        Self { islands, all_may_reserve: all_may_reserve(site), ..Self::default() }
+    }
+
     /// For the entries that the pass may reach, in their order.
     pub fn add<'e>(&mut self, now: SimTime, entries: impl Iterator<Item = &'e Entry>) {
         let mut longest = Seconds::ZERO;
@@ -105,15 +112,12 @@ impl Headroom {
 impl Slurm<'_> {
     /// Leaves it with no entries. The turns of the queued shapes must be up to date.
     pub(super) fn begin_headroom(&self, headroom: &mut Headroom) {
-        let (site, occupancy, Headroom { islands, appetites, all_due }) = (self.site, &self.occupancy, headroom);
-        let due = |lease: Option<&Lease>| lease.map(|lease| occupancy.due_at(lease.turn));
-        let last_due = due(occupancy.by_turn.last()).unwrap_or(self.now).max(self.now + Seconds::ONE);
+        let (site, occupancy, Headroom { islands, appetites, all_due, all_may_reserve }) =
+            (self.site, &self.occupancy, headroom);
+        let last_due = occupancy.by_turn.last().map_or(self.now, |last| occupancy.due_at(last.turn));
+        let last_due = last_due.max(self.now + Seconds::ONE);
         // An overdue job is expected to end at a time of its own.
-        let is_overdue = due(occupancy.by_turn.first()).is_some_and(|due| due <= self.now);
-        *all_due = if is_overdue { self.plan.end() } else { last_due };
-        if islands.is_empty() {
-            *islands = site.partitions.map(|_| Island::default());
-        }
+        *all_due = if occupancy.has_overdue_job(self.now) { self.plan.end() } else { last_due };
         for island in islands.iter_mut() {
             island.waiters.clear();
             let waiters = std::mem::take(&mut island.waiters);
@@ -124,7 +128,6 @@ impl Slurm<'_> {
         self.queue.shapes().for_each(|shape| islands[island_of(shape)].nodes.add_all(&usable(shape)));
         let unknown = Appetite { island: PartitionId::at(0), nodes: u32::MAX, is_modest: false };
         *appetites = vec![unknown; self.shapes.count()].into();
-        let all_may_reserve = self.all_may_reserve();
         for shape in self.queue.shapes() {
             let (demand, island) = (&self.shapes[shape].demand, island_of(shape));
             let fits_anywhere = self.readiness.turns(shape).is_some_and(|turns| {
@@ -133,16 +136,8 @@ impl Slurm<'_> {
                 with_room == islands[island].nodes
             });
             let (nodes, is_choosy) = (demand.most_nodes(), demand.required.is_some() || !demand.alike.is_empty());
-            let is_modest = nodes == 1 && fits_anywhere && !is_choosy && all_may_reserve;
+            let is_modest = nodes == 1 && fits_anywhere && !is_choosy && *all_may_reserve;
             appetites[shape] = Appetite { island, nodes, is_modest };
         }
-    }
-
-    /// A job that may not reserve tries only the first slot.
-    fn all_may_reserve(&self) -> bool {
-        let settings = &self.site.policy.backfill;
-        settings.max_plans_per_partition.is_none()
-            && (settings.min_priority_to_reserve, settings.min_age_to_reserve) == (0, Seconds::ZERO)
-            && self.site.accounts.qos.iter().all(|qos| qos.min_priority_to_reserve == 0 && !qos.flags.no_reserve)
     }
 }

@@ -122,7 +122,7 @@ impl<'a> Slurm<'a> {
             plan: Plan::new(site, clock, mode.reference),
             trails: Trails::new(site),
             encores: Encores::new(site),
-            buffers: Buffers::default(),
+            buffers: Buffers::new(site),
             islands: site.islands(),
             job_count: 0,
             reasons: mode.reasons.then(|| Reasons::new(&site.cluster)),

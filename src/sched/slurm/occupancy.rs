@@ -133,6 +133,11 @@ impl Occupancy {
         self.origin + Seconds((turn.0 >> Turn::JOB_BITS) as i64 - 1)
     }
 
+    /// Whether some running job has reached its limit.
+    pub fn has_overdue_job(&self, now: SimTime) -> bool {
+        self.by_turn.first().is_some_and(|first| self.due_at(first.turn) <= now)
+    }
+
     fn turn_of(&self, run: &Run) -> Turn {
         Turn(self.turn_at(run.due - Seconds::ONE).0 + 1 + run.record.job.index() as u64)
     }

@@ -12,7 +12,10 @@ use super::plan::Plan;
 use super::queue::Entry;
 use super::shapes::ShapeId;
 use crate::alloc::Demand;
-use crate::model::{Id, IdVec, PartitionId, Seconds};
+use crate::model::{Id, IdVec, PartitionId, Seconds, Site};
+
+/// How far into the queue the bound looks, in multiples of `bf_max_job_test`.
+const SURVEY_DEPTH: usize = 3;
 
 /// Its buffers are kept from pass to pass.
 #[derive(Default)]
@@ -26,6 +29,10 @@ pub struct Reach {
 }
 
 impl Reach {
+    pub fn new(site: &Site) -> Self {
+        Self { headroom: Headroom::new(site), ..Self::default() }
+    }
+
     /// The entry has counted. A lone one does so only once, and may have been sure to.
     #[inline]
     pub fn note_test(&mut self, rank: usize, is_lone: bool) {
@@ -87,7 +94,7 @@ impl Slurm<'_> {
         let Some(most) = reach.most else { return };
         let sure_below = self.limits_sure_to_count();
         let is_sure = |entry: &Entry| entry.is_always_tried & (entry.backfill_limit < sure_below[entry.terms.shape]);
-        let depth = (2 * most as usize).min(self.queue.sorted_len());
+        let depth = (SURVEY_DEPTH * most as usize).min(self.queue.sorted_len());
         reach.tests.clear();
         reach.tests.extend(self.queue.front(depth).map(|entry| u32::from(is_sure(entry))));
         reach.total = reach.tests.iter().sum();

@@ -13,6 +13,7 @@ pub use self::encore::Encores;
 use self::encore::Outcome;
 use self::put_off::PutOff;
 use self::search::Likeness;
+pub use self::search::all_may_reserve;
 pub use self::trail::Trails;
 use super::Slurm;
 use super::hopefuls::Hopefuls;
@@ -21,7 +22,7 @@ use super::queue::Entry;
 use super::reach::Reach;
 use super::record::RecordId;
 use crate::alloc::Tenancy;
-use crate::model::{AssociationId, NodeId, PartitionId, UserId};
+use crate::model::{AssociationId, NodeId, PartitionId, Site, UserId};
 
 /// What a `bf_max_job_*` cap, or the like, counts.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -62,6 +63,12 @@ pub struct Buffers {
     nodes: Vec<NodeId>,
     put_off: PutOff,
     reach: Reach,
+}
+
+impl Buffers {
+    pub fn new(site: &Site) -> Self {
+        Self { nodes: Vec::new(), put_off: PutOff::new(site), reach: Reach::new(site) }
+    }
 }
 
 impl Pass {
@@ -134,8 +141,7 @@ impl Slurm<'_> {
     fn begin_encores(&mut self) {
         let (settings, occupancy) = (&self.site.policy.backfill, &self.occupancy);
         // When an overdue or ending job will be gone depends on the present second.
-        let is_timeless = occupancy.by_turn.first().is_none_or(|first| occupancy.due_at(first.turn) > self.now)
-            && !occupancy.completing.has_at_least(1);
+        let is_timeless = !occupancy.has_overdue_job(self.now) && !occupancy.completing.has_at_least(1);
         let is_plain = self.are_searches_alike() && settings.linear_window.is_none() && !settings.plan_running_jobs;
         let is_long = self.queue.len() > settings.max_tests as usize;
         self.encores.begin((is_long && is_timeless && is_plain).then(|| self.plan.span()), occupancy);

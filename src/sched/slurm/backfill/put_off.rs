@@ -25,13 +25,13 @@ pub(super) struct PutOff {
 }
 
 impl PutOff {
-    fn make_places(&mut self, site: &Site) {
+    pub fn new(site: &Site) -> Self {
         let mut by_size: Vec<_> = site.partitions.ids().collect();
         by_size.sort_by_key(|&id| site.partitions[id].nodes.len());
         let mut place_of = site.partitions.map(|_| 0);
         by_size.iter().enumerate().for_each(|(place, &id)| place_of[id] = place);
-        self.place_of = site.islands().map(|&island| place_of[island]);
-        self.earlier.resize_with(by_size.len(), VecDeque::new);
+        let earlier = by_size.iter().map(|_| VecDeque::new()).collect();
+        Self { earlier, place_of: site.islands().map(|&island| place_of[island]), ..Self::default() }
     }
 
     pub fn clear(&mut self) {
@@ -54,9 +54,6 @@ impl Slurm<'_> {
     /// Whether a full pass is known to get as far as this one has. Call it before each start.
     pub(super) fn is_surely_reached(&mut self, pass: &mut Pass) -> bool {
         let put_off = &mut pass.put_off;
-        if put_off.earlier.is_empty() && !put_off.recent.is_empty() {
-            put_off.make_places(self.site);
-        }
         for rank in put_off.recent.drain(..) {
             let Some(entry) = self.queue.get(rank) else { break };
             let most_tests = if entry.is_lone { 1 } else { self.records[entry.record].tasks };

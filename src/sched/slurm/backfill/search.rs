@@ -6,7 +6,7 @@ use super::encore::{Cue, Outcome};
 use super::trail::{Failure, Progress};
 use super::{Capped, Pass, Tried};
 use crate::alloc::Tenancy;
-use crate::model::{NodeSet, Seconds, SimTime};
+use crate::model::{NodeSet, Seconds, SimTime, Site};
 use crate::sched::slurm::Slurm;
 use crate::sched::slurm::forecast::{Forecast, Question};
 use crate::sched::slurm::limits::{Stage, Verdict};
@@ -31,6 +31,14 @@ struct Search {
     tried_to_start: bool,
     /// Whether a start lay beyond the window, which a later one may not.
     met_window: bool,
+}
+
+/// Whether [`Slurm::may_reserve`] holds for every lone entry that the site can have.
+pub fn all_may_reserve(site: &Site) -> bool {
+    let settings = &site.policy.backfill;
+    settings.max_plans_per_partition.is_none()
+        && (settings.min_priority_to_reserve, settings.min_age_to_reserve) == (0, Seconds::ZERO)
+        && site.accounts.qos.iter().all(|qos| qos.min_priority_to_reserve == 0 && !qos.flags.no_reserve)
 }
 
 impl Slurm<'_> {
@@ -235,6 +243,7 @@ impl Slurm<'_> {
         }
     }
 
+    /// Keep [`all_may_reserve`] in step with it.
     fn may_reserve(&self, entry: &Entry, pass: &Pass) -> bool {
         let settings = &self.site.policy.backfill;
         let plans = |key| pass.counts.get(&key).copied().unwrap_or(0);
