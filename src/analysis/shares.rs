@@ -112,6 +112,7 @@ pub(super) fn by_account(run: Run, window: &Range<SimTime>, all_waits: Waits) ->
     let (contention, mut begun) = (Contention::of(run), 0);
     let is_sole = totals.len() == 1;
     for (id, attempt) in ledger.attempts.entries() {
+        ledger.attempts.prefetch_after(id);
         let own = &mut totals[place_of_job[attempt.job] as usize];
         if !is_sole && counted.contains(&attempt.job) && ledger.jobs[attempt.job].attempt == Some(id) {
             own.waits.push(attempt.wait().0 as f64);

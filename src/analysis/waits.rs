@@ -56,7 +56,8 @@ impl WaitFigures {
             (run.trace.submitted_within(window), Sizes::new(run), [const { Vec::new() }; 8]);
         let [mut waits, mut slowdowns] = [(); 2].map(|()| Vec::with_capacity(run.ledger.jobs.len()));
         let mut has_repeats = false;
-        for fate in JobId::each(&counted).map_while(|job| run.ledger.jobs.get(job.index())) {
+        for (job, fate) in JobId::each(&counted).map_while(|job| Some((job, run.ledger.jobs.get(job.index())?))) {
+            run.ledger.prefetch_after(job);
             let Some(attempt) = fate.attempt.map(|id| &run.ledger.attempts[id]) else { continue };
             has_repeats |= fate.attempts > 1;
             let (wait, elapsed) = (attempt.wait().0 as f64, attempt.elapsed().0 as f64);

@@ -149,6 +149,7 @@ impl<W: World> Engine<'_, W> {
 
     fn submit(&mut self, jobs: Range<JobId>) {
         let trace = self.trace;
+        trace.jobs.prefetch_after(jobs.start);
         for _ in JobId::each(&jobs) {
             self.ledger.jobs.push(JobFate::PENDING);
             if let Some(progress) =
@@ -281,6 +282,7 @@ fn begin_attempt(ledger: &mut Ledger, holdings: &mut Holdings, now: SimTime, lau
     let attempt =
         Attempt { job, eligible, start: now, end: now, outcome, billing, holdings, failure: None, busy: None };
     let (attempt, attempts) = (ledger.attempts.push(attempt), ledger.jobs[job].attempts + 1);
+    ledger.attempts.prefetch_after(attempt);
     ledger.jobs[job] = JobFate { outcome, reason: waited_on, filing: Some(filing), attempt: Some(attempt), attempts };
     attempt
 }

@@ -40,6 +40,8 @@ pub fn run(site: &Site, trace: &Trace, options: Options) -> Option<Ledger> {
             if own.ask.conditions.is_some() || own.work.idle_from.is_some() {
                 return None;
             }
+            trace.jobs.prefetch_after(job);
+            run.ledger.jobs.prefetch_after(job);
             run.ledger.jobs.push(JobFate::PENDING);
             options.progress.filter(|_| job.index().is_multiple_of(PROGRESS_EVERY)).inspect(|tell| tell(job.index()));
             scheduler.handle(run.now, Event::Submitted(Submission::of(trace, job, &own.ask)), &mut run.decisions);

@@ -70,6 +70,8 @@ pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
     let [mut gpus, mut listed, mut reason] = [const { String::new() }; 3];
     let (mut reasons, mut last_reason) = (rustc_hash::FxHashMap::default(), None);
     for (id, fate) in ledger.jobs.entries() {
+        trace.jobs.prefetch_after(id);
+        ledger.prefetch_after(id);
         let (job, attempt) = (&trace.jobs[id], ledger.last_attempt(id));
         let (request, holdings) =
             (&trace.requests[job.ask.request], attempt.map_or(&[][..], |attempt| ledger.holdings_of(attempt)));

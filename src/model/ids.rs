@@ -3,6 +3,11 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Index, IndexMut};
 
+use prefetch_index::prefetch_index;
+
+/// Far enough ahead for a row to arrive from memory in time.
+pub const PREFETCH_ROWS: usize = 16;
+
 pub trait Id: Copy {
     fn at(index: usize) -> Self;
     fn index(self) -> usize;
@@ -69,6 +74,12 @@ impl<I: Id, T> IdVec<I, T> {
 
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = (I, &T)> {
         self.items.iter().enumerate().map(|(index, item)| (I::at(index), item))
+    }
+
+    /// For a walk through a long table with much work on each row, which would otherwise wait for memory at each.
+    #[inline(always)]
+    pub fn prefetch_after(&self, id: I) {
+        prefetch_index(&self.items, id.index() + PREFETCH_ROWS);
     }
 
     pub fn id_where(&self, wanted: impl FnMut(&T) -> bool) -> Option<I> {

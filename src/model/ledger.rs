@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
+use prefetch_index::prefetch_index;
+
+use super::ids::PREFETCH_ROWS;
 use super::{
-    Admission, AssociationId, AttemptId, Closure, Delay, DeviceSet, Failure, IdVec, JobId, MiB, NodeId, PartitionId,
-    QosId, Quirk, Reason, Seconds, Sighting, SimTime,
+    Admission, AssociationId, AttemptId, Closure, Delay, DeviceSet, Failure, Id, IdVec, JobId, MiB, NodeId,
+    PartitionId, QosId, Quirk, Reason, Seconds, Sighting, SimTime,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -206,7 +209,7 @@ impl Ledger {
     }
 
     pub fn delays_of(&self, job: JobId) -> &[Delay] {
-        let range = self.delay_ranges.get(super::Id::index(job));
+        let range = self.delay_ranges.get(job.index());
         range.map_or(&[], |range| &self.delays[range.start as usize..range.end as usize])
     }
 
@@ -215,7 +218,16 @@ impl Ledger {
         self.last_attempt(job).map(|attempt| attempt.eligible).or_else(|| self.still_eligible.get(&job).copied())
     }
 
+    /// As [`IdVec::prefetch_after`], for a walk through the jobs' last attempts.
+    #[inline(always)]
+    pub fn prefetch_after(&self, job: JobId) {
+        self.jobs.prefetch_after(job.plus(PREFETCH_ROWS as u32));
+        if let Some(attempt) = self.jobs.get(job.index() + PREFETCH_ROWS).and_then(|fate| fate.attempt) {
+            prefetch_index(&*self.attempts, attempt.index());
+        }
+    }
+
     pub fn last_attempt(&self, job: JobId) -> Option<&Attempt> {
-        Some(&self.attempts[self.jobs.get(super::Id::index(job))?.attempt?])
+        Some(&self.attempts[self.jobs.get(job.index())?.attempt?])
     }
 }
