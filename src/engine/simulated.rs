@@ -19,6 +19,8 @@ struct Working {
     /// When the site ends it for being idle.
     reaped_at: SimTime,
     failure: Option<Failure>,
+    /// How it ends if nothing stops it.
+    exit: Outcome,
     /// Only for a job whose speed follows its devices.
     paced: Option<Box<Paced>>,
 }
@@ -156,7 +158,7 @@ impl<'a> SimulatedWorld<'a> {
         let (_, job) = self.first_end().filter(|&(time, _)| time <= now)?;
         self.ends.pop();
         self.is_first_in_doubt = self.any_superseded;
-        let Working { start, done_at, kill_at, reaped_at, failure, paced, .. } = self.working.remove(job)?;
+        let Working { start, done_at, kill_at, reaped_at, failure, exit, paced, .. } = self.working.remove(job)?;
         let mut done = now - start;
         let busy = paced.map(|mut paced| {
             self.seating.unseat(job);
@@ -168,7 +170,7 @@ impl<'a> SimulatedWorld<'a> {
         let exit = match () {
             _ if reaped_at < done_at.min(kill_at) => Some(Outcome::Cancelled),
             _ if done_at > kill_at => None,
-            _ => Some(if failure.is_some() { Outcome::Failed } else { self.trace.jobs[job].work.exit }),
+            _ => Some(exit),
         };
         if exit.is_none() {
             self.save(job, done, now - start);
@@ -182,11 +184,14 @@ impl World for SimulatedWorld<'_> {
     fn start(&mut self, now: SimTime, job: JobId, holdings: &[Holding], kill_at: SimTime) {
         self.starts += 1;
         let failure = self.seating.seat(job, holdings).err();
-        let run_time = if failure.is_some() { Seconds::ONE } else { self.work_left(job) };
+        let (run_time, exit) = match failure {
+            Some(_) => (Seconds::ONE, Outcome::Failed),
+            None => (self.work_left(job), self.trace.jobs[job].work.exit),
+        };
         let idle = self.site.operations.end_idle_after.zip(self.trace.jobs[job].work.active_for());
         let reaped_at = idle.map_or(SimTime::NEVER, |(allowed, active)| now + active + allowed);
         let (serial, done_at) = (self.starts, now + run_time);
-        let working = Working { serial, start: now, done_at, kill_at, reaped_at, failure, paced: None };
+        let working = Working { serial, start: now, done_at, kill_at, reaped_at, failure, exit, paced: None };
         self.ends.push(working.event(job));
         self.working.insert(job, working);
         if self.seating.class_of(job).is_some() {

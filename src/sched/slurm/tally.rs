@@ -1,6 +1,7 @@
 //! What a group of jobs holds and has used, for the limits on that group.
 
 use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
 
 use super::occupancy::Run;
 use crate::model::{NodeId, Seconds};
@@ -12,7 +13,7 @@ pub struct Tally {
     pub running: u64,
     pub accruing: u64,
     /// By TRES, as are the next two.
-    pub held: Vec<u64>,
+    pub held: SmallVec<[u64; 8]>,
     /// What running jobs would still use if all ran to their limits.
     pub seconds_ahead: Vec<f64>,
     pub seconds_used: Vec<f64>,
@@ -27,7 +28,7 @@ pub struct Tally {
 impl Tally {
     pub fn new(tres_count: usize, decays: bool) -> Self {
         Self {
-            held: vec![0; tres_count],
+            held: smallvec![0; tres_count],
             seconds_ahead: vec![0.0; tres_count],
             seconds_used: vec![0.0; tres_count],
             decays,
