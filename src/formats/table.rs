@@ -177,7 +177,7 @@ impl Source {
                 break;
             }
             // The position of a record is that of any blank lines before it, so count back from its end.
-            let breaks = bytes.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
+            let breaks = memchr::memchr_iter(b'\n', bytes.as_slice()).count() as u64;
             let first = bytes.position().map_or(1, csv::Position::line);
             let line = lines_above + reader.position().line().saturating_sub(1 + breaks).max(first);
             if bytes.as_slice().ends_with(AFTER_THE_END) {
@@ -190,7 +190,7 @@ impl Source {
             match &header.cut {
                 Cut::Columns(starts) if row.len() == 1 => row = cut_columns(&row[0], starts),
                 Cut::AtText(text) => row = row.as_slice().split(text.as_str()).map(str::trim).collect(),
-                _ if row.iter().any(|cell| cell.len() != cell.trim().len()) => row.trim(),
+                _ if row.iter().any(is_padded) => row.trim(),
                 _ => {}
             }
             if !row.as_slice().is_empty() && !row.iter().eq(&header.titles) {
@@ -200,6 +200,10 @@ impl Source {
         }
         Ok(())
     }
+}
+
+fn is_padded(cell: &str) -> bool {
+    cell.starts_with(char::is_whitespace) || cell.ends_with(char::is_whitespace)
 }
 
 fn cut_columns(line: &str, starts: &[usize]) -> StringRecord {

@@ -185,7 +185,7 @@ pub fn instant(text: &str) -> Parsed<i64> {
     let naive = || text.parse::<NaiveDateTime>().ok().or_else(|| DATES.iter().find_map(with_date));
     let zoned = || text.parse::<DateTime<chrono::FixedOffset>>().ok().map(|time| time.timestamp());
     let unix =
-        text.parse().ok().or_else(usual).or_else(|| naive().map(|time| time.and_utc().timestamp())).or_else(zoned);
+        usual().or_else(|| text.parse().ok()).or_else(|| naive().map(|time| time.and_utc().timestamp())).or_else(zoned);
     unix.filter(|unix| (0..LATEST).contains(unix)).ok_or_else(|| {
         let what = if text.matches('/').count() == 2 {
             "a date whose day and month can be told apart"

@@ -255,8 +255,14 @@ where
 
 impl TraceBuilder {
     pub fn with_room_for(jobs: usize) -> Self {
-        let jobs = Vec::with_capacity(jobs.min(Trace::most_jobs())).into();
-        Self { trace: Trace { jobs, ..Trace::default() }, ..Self::default() }
+        let mut builder = Self::default();
+        builder.make_room_for(jobs);
+        builder
+    }
+
+    /// There must be none yet.
+    pub fn make_room_for(&mut self, jobs: usize) {
+        self.trace.jobs = Vec::with_capacity(jobs.min(Trace::most_jobs())).into();
     }
 
     pub fn request(&mut self, request: &Request) -> RequestId {

@@ -64,8 +64,10 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
 
     let start = attempts.first().map_or(SimTime::default(), |first| first.submit);
     let (jobs, mut name) = (attempts.iter().map(|attempt| attempt.recorded).collect(), String::new());
+    builder.make_room_for(attempts.len());
     for attempt in attempts {
-        name.replace_range(.., &labels[attempt.name.clone()]);
+        name.clear();
+        name.push_str(&labels[attempt.name.clone()]);
         attempt.numbers.1.inspect(|&index| name.extend(["_", itoa::Buffer::new().format(index)]));
         builder
             .push(id(&attempt), &name, attempt.submit, attempt.ask, attempt.work)

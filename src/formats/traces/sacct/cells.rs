@@ -65,7 +65,7 @@ impl Mender {
                 Ok(())
             }
             _ if (self.width..=self.full_width).contains(&row.len())
-                && row.iter().skip(self.width).all(str::is_empty) =>
+                && (self.width..row.len()).all(|column| row[column].is_empty()) =>
             {
                 reader.add(row)
             }

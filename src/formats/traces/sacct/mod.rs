@@ -15,11 +15,13 @@ use self::row::Reader;
 use super::{Reading, TraceFile};
 use crate::formats::table::{Header, Source};
 use crate::formats::{Loaded, Notes, Origin};
+use crate::model::Trace;
 
 pub fn read(source: Source, header: &Header, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFile> {
     let (file, heading) = (source.origin.clone(), source.origin.line(header.line));
     let dates = reading.dates.as_evident_in(&String::from_utf8_lossy(&source.head));
     let mut reader = Reader::new(Columns::of(header, &heading, notes)?, dates);
+    reader.attempts.reserve(source.likely_rows().min(Trace::most_jobs()));
     let mut mender = Mender::new(header);
     source.for_each_row(header, |line, row| mender.feed(line, row, &mut reader))?;
     mender.finish(&file)?;

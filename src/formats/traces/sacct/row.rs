@@ -73,7 +73,7 @@ impl<'a> Cells<'a> {
 
 /// A data frame writes `3 days 00:00:00`.
 fn span(text: &str) -> Parsed<Seconds> {
-    match text.split_once(" day") {
+    match text.as_bytes().contains(&b' ').then(|| text.split_once(" day")).flatten() {
         Some((days, clock)) => slurm_time(&format!("{days}-{}", clock.trim_start_matches(['s', ',', ' ']))),
         None => slurm_time(text.strip_suffix(".0").unwrap_or(text)),
     }
