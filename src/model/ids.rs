@@ -68,6 +68,10 @@ impl<I: Id, T> IdVec<I, T> {
         I::at(self.items.len() - 1)
     }
 
+    pub fn reserve(&mut self, more: usize) {
+        self.items.reserve_exact(more);
+    }
+
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = I> + use<I, T> {
         (0..self.items.len()).map(I::at)
     }
@@ -77,6 +81,7 @@ impl<I: Id, T> IdVec<I, T> {
     }
 
     /// For a walk through a long table with much work on each row, which would otherwise wait for memory at each.
+    /// It is only a hint, so the row may lie past the end, where a growing table will put it.
     #[inline(always)]
     pub fn prefetch_after(&self, id: I) {
         prefetch_index(&self.items, id.index() + PREFETCH_ROWS);

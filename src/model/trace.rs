@@ -260,9 +260,8 @@ impl TraceBuilder {
         builder
     }
 
-    /// There must be none yet.
     pub fn make_room_for(&mut self, jobs: usize) {
-        self.trace.jobs = Vec::with_capacity(jobs.min(Trace::most_jobs())).into();
+        self.trace.jobs.reserve(jobs.min(Trace::most_jobs()));
     }
 
     pub fn request(&mut self, request: &Request) -> RequestId {

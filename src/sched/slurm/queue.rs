@@ -288,6 +288,7 @@ impl Queue {
         let mut overtakers = self.back.take_up_to(edge);
         self.keep_in_front(self.front.partition_point(|entry| entry.key() <= edge));
         if !overtakers.is_empty() {
+            // Sorted first, so that the second sort only merges two runs.
             overtakers.sort_unstable_by_key(Entry::key);
             self.front.extend(overtakers);
             self.front.make_contiguous().sort_by_key(Entry::key);
