@@ -4,7 +4,7 @@ use super::choose::choose;
 use super::grant::grants;
 use super::offer::{Offer, offer, offers_are_equal};
 use super::{Allocation, Demand, Grant, NodeState, Strategy, equals};
-use crate::model::{Cluster, NodeId, NodeSet};
+use crate::model::{Cluster, NodeBits, NodeId, NodeSet};
 
 /// Keeps its buffers between calls, since a long run places jobs many millions of times.
 pub struct Placer<'a> {
@@ -60,7 +60,7 @@ impl<'a> Placer<'a> {
 
     /// Chooses among `nodes`, which all have room, if their states cannot matter. Otherwise [`Self::choose`] must.
     #[inline(always)]
-    pub fn choose_without_states(&mut self, demand: &Demand, nodes: &NodeSet) -> bool {
+    pub fn choose_without_states(&mut self, demand: &Demand, nodes: &impl NodeBits) -> bool {
         if demand.required.is_some() || self.has_affinity {
             return false;
         }
@@ -69,8 +69,8 @@ impl<'a> Placer<'a> {
         if is_plain && demand.nodes_wanted == demand.nodes.min && offers_are_equal(demand) {
             return equals::best_fit(nodes, demand.nodes.min as usize, &mut self.chosen_nodes);
         }
-        let has_no_choice = demand.nodes.min == 1 && !demand.may_span() && nodes.len() == 1;
-        self.chosen_nodes.extend(nodes.iter().take(has_no_choice.into()));
+        let has_no_choice = demand.nodes.min == 1 && !demand.may_span() && nodes.count() == 1;
+        self.chosen_nodes.extend(nodes.members().take(has_no_choice.into()));
         has_no_choice
     }
 

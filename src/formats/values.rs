@@ -110,13 +110,14 @@ pub fn slurm_time(text: &str) -> Parsed<Seconds> {
     let text = text.trim();
     let parse = || {
         let number = |digits: &str| digits.parse::<u32>().ok().filter(|_| !digits.starts_with('+')).map(i64::from);
-        let (days, clock) = text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
-        let units: &[i64] = match (days, clock.matches(':').count()) {
+        // On so few characters, looking for one of a list is quicker than looking for a single one.
+        let (days, clock) = text.split_once(['-']).map_or((None, text), |(days, clock)| (Some(days), clock));
+        let units: &[i64] = match (days, clock.matches([':']).count()) {
             (None, 0 | 1) => &[60, 1],
             (_, 0..=2) => &[3600, 60, 1],
             _ => return None,
         };
-        let seconds: Option<i64> = clock.split(':').zip(units).map(|(digits, unit)| Some(number(digits)? * unit)).sum();
+        let seconds: Option<i64> = clock.split([':']).zip(units).map(|(digits, unit)| Some(number(digits)? * unit)).sum();
         Some(Seconds(days.map_or(Some(0), number)? * 86_400 + seconds?)).filter(|&span| span <= Seconds::LONGEST)
     };
     let fix = "write minutes, H:M:S, D-H, D-H:M:S or UNLIMITED, such as 30, 4:00:00 or 7-0, up to 50 years";

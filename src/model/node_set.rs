@@ -1,6 +1,8 @@
 //! Sets of nodes, and of one node's devices, as bits.
 
-use super::{Id, NodeId};
+use std::borrow::Cow;
+
+use super::{Id, NodeBits, NodeId};
 
 const FEW: usize = 2;
 
@@ -118,50 +120,6 @@ impl NodeSet {
         self.shares_at_least(self, count)
     }
 
-    /// Its member, if it has just one.
-    #[inline]
-    pub fn sole_member(&self) -> Option<NodeId> {
-        if let Words::Few([low, high]) = self.0 {
-            let bits = u128::from(high) << 64 | u128::from(low);
-            return (bits != 0 && bits & (bits - 1) == 0).then(|| NodeId::at(bits.trailing_zeros() as usize));
-        }
-        let mut members = self.iter();
-        members.next().filter(|_| members.next().is_none())
-    }
-
-    /// Node `64 * i + j` is bit `j` of word `i`.
-    pub fn words(&self) -> &[u64] {
-        match &self.0 {
-            Words::Few(words) => words,
-            Words::Many(words) => words,
-        }
-    }
-
-    pub fn words_mut(&mut self) -> &mut [u64] {
-        match &mut self.0 {
-            Words::Few(words) => words,
-            Words::Many(words) => words,
-        }
-    }
-
-    /// The indexes of each run of neighbouring members, in order.
-    pub fn runs(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
-        let (words, mut next) = (self.words(), 0);
-        let first_from = move |from: usize, flip: u64| {
-            let (mut place, mut bits) = (from / 64, (words.get(from / 64)? ^ flip) & (u64::MAX << (from % 64)));
-            while bits == 0 {
-                place += 1;
-                bits = words.get(place)? ^ flip;
-            }
-            Some(place * 64 + bits.trailing_zeros() as usize)
-        };
-        std::iter::from_fn(move || {
-            let start = first_from(next, 0)?;
-            next = first_from(start, u64::MAX).unwrap_or(words.len() * 64);
-            Some(start..next)
-        })
-    }
-
     pub fn add_all(&mut self, other: &Self) {
         self.combine(other, |ours, theirs| ours | theirs);
     }
@@ -172,18 +130,6 @@ impl NodeSet {
 
     pub fn remove_all(&mut self, other: &Self) {
         self.combine(other, |ours, theirs| ours & !theirs);
-    }
-
-    pub fn retain(&mut self, mut keep: impl FnMut(NodeId) -> bool) {
-        for (place, word) in self.words_mut().iter_mut().enumerate() {
-            let (mut bits, mut dropped) = (*word, 0);
-            while bits != 0 {
-                let bit = bits.trailing_zeros();
-                dropped |= u64::from(!keep(NodeId::at(place * 64 + bit as usize))) << bit;
-                bits &= bits - 1;
-            }
-            *word &= !dropped;
-        }
     }
 
     #[inline(always)]
@@ -214,15 +160,49 @@ impl NodeSet {
 
     /// In node order.
     pub fn iter(&self) -> Members<'_> {
-        Members { words: self.words(), next_word: 0, bits: 0 }
+        self.members()
+    }
+}
+
+impl NodeBits for NodeSet {
+    fn first_word(&self) -> usize {
+        0
+    }
+
+    /// Node `64 * i + j` is bit `j` of word `i`.
+    fn words(&self) -> &[u64] {
+        match &self.0 {
+            Words::Few(words) => words,
+            Words::Many(words) => words,
+        }
+    }
+
+    fn words_mut(&mut self) -> &mut [u64] {
+        match &mut self.0 {
+            Words::Few(words) => words,
+            Words::Many(words) => words,
+        }
+    }
+
+    fn as_set(&self, _: usize) -> Cow<'_, NodeSet> {
+        Cow::Borrowed(self)
     }
 }
 
 #[derive(Clone)]
 pub struct Members<'a> {
-    words: &'a [u64],
-    next_word: usize,
+    later_words: &'a [u64],
+    place: usize,
     bits: u64,
+}
+
+impl<'a> Members<'a> {
+    /// The first of `words` has this place.
+    #[inline(always)]
+    pub(super) fn of(place: usize, words: &'a [u64]) -> Self {
+        let (&bits, later_words) = words.split_first().unwrap_or((&0, &[]));
+        Self { later_words, place, bits }
+    }
 }
 
 impl Iterator for Members<'_> {
@@ -230,12 +210,12 @@ impl Iterator for Members<'_> {
 
     fn next(&mut self) -> Option<NodeId> {
         while self.bits == 0 {
-            self.bits = *self.words.get(self.next_word)?;
-            self.next_word += 1;
+            self.bits = *self.later_words.split_off_first()?;
+            self.place += 1;
         }
         let bit = self.bits.trailing_zeros() as usize;
         self.bits &= self.bits - 1;
-        Some(NodeId::at((self.next_word - 1) * 64 + bit))
+        Some(NodeId::at(self.place * 64 + bit))
     }
 }
 

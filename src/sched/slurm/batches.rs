@@ -1,16 +1,16 @@
 //! The batches in which a forecast releases running jobs. They follow the whole cluster's jobs by due time: those on
 //! other nodes are not released, but lengthen a batch.
 
-use super::occupancy::{Lease, Occupancy, RunId, Turn, Words};
-use crate::model::{NodeSet, Seconds, SimTime};
+use super::occupancy::{Lease, Occupancy, RunId, Turn, place_of};
+use crate::model::{NodeBits, NodeSet, Seconds, SimTime};
 
 /// The first batch takes jobs that end within this of each other.
 const FIRST_WINDOW: Seconds = Seconds(30);
 
-pub struct Batches<'a> {
+pub struct Batches<'a, N> {
     pub occupancy: &'a Occupancy,
-    /// Those of the set of nodes whose jobs are released.
-    pub words: Words<'a>,
+    /// Those whose jobs are released.
+    pub nodes: &'a N,
     /// By rising id. They are gone already.
     pub victims: &'a [RunId],
     /// Batches take the jobs after this turn, and up to the next.
@@ -40,9 +40,10 @@ pub struct Consulted {
 }
 
 impl Consulted {
-    #[inline]
-    pub fn new(&Batches { after, up_to, epoch, .. }: &Batches, nodes: &NodeSet, wanted: Turn, batch: Batch) -> Self {
-        Self { nodes: nodes.clone(), after, up_to, epoch, wanted, batch }
+    #[inline(always)]
+    pub fn new(batches: &Batches<impl NodeBits>, wanted: Turn, batch: Batch) -> Self {
+        let &Batches { occupancy, nodes, after, up_to, epoch, .. } = batches;
+        Self { nodes: nodes.as_set(occupancy.states.len()).into_owned(), after, up_to, epoch, wanted, batch }
     }
 
     /// Whether the answer is the same now that jobs with these turns, all on other nodes, have come or gone.
@@ -52,9 +53,8 @@ impl Consulted {
         if !changed.iter().fold(false, |any, &turn| any | ((after < turn) & (turn <= old.looked_to))) {
             return true;
         }
-        let batches = Batches { occupancy, words: Words::of(nodes), victims: &[], after, up_to, epoch };
-        let new =
-            batches.first_to_reach(wanted).filter(|new| (new.last, new.is_cut_short) == (old.last, old.is_cut_short));
+        let new = Batches { occupancy, nodes, victims: &[], after, up_to, epoch }.first_to_reach(wanted);
+        let new = new.filter(|new| (new.last, new.is_cut_short) == (old.last, old.is_cut_short));
         new.map(|new| self.batch = new).is_some()
     }
 }
@@ -68,7 +68,7 @@ fn count_up_to(leases: &[Lease], last: Turn) -> usize {
     }
 }
 
-impl Batches<'_> {
+impl<N: NodeBits> Batches<'_, N> {
     fn due(&self, lease: &Lease) -> SimTime {
         self.occupancy.due_at(lease.turn)
     }
@@ -83,7 +83,7 @@ impl Batches<'_> {
         let all = &self.occupancy.by_turn[..count_up_to(&self.occupancy.by_turn, self.up_to)];
         let (mut rest, mut horizon) = (&all[count_up_to(all, self.after)..], None);
         let is_released = |lease: &Lease| {
-            self.occupancy.touches(lease, self.words) && self.victims.binary_search(&lease.run).is_err()
+            self.occupancy.touches(lease, self.nodes) && self.victims.binary_search(&lease.run).is_err()
         };
         std::iter::from_fn(move || {
             let first = rest.iter().position(is_released)?;
@@ -108,13 +108,13 @@ impl Batches<'_> {
     /// **Straight to the batch.** Where windows double, a batch's end follows from its window alone, and a window that
     /// is passed over would have given the batch before. So the first batch to reach `wanted` has the least window that
     /// goes past the last released job before `wanted`. There must be no victims.
-    #[inline]
+    #[inline(always)]
     pub fn first_to_reach(&self, wanted: Turn) -> Option<Batch> {
         let (all, is_released) =
-            (&self.occupancy.by_turn[..], |lease: &Lease| self.occupancy.touches(lease, self.words));
+            (&self.occupancy.by_turn[..], |lease: &Lease| self.occupancy.touches(lease, self.nodes));
         let first_open =
             if self.after == Turn::NOW { 0 } else { all.partition_point(|lease| lease.turn <= self.after) };
-        let first_wanted = all.partition_point(|lease| lease.turn < wanted);
+        let first_wanted = place_of(all, wanted);
         let (earlier, rest) = all[first_open..].split_at(first_wanted.saturating_sub(first_open));
         let next_released = |from: usize| {
             let mut in_reach = rest[from..].iter().take_while(|lease| lease.turn <= self.up_to);

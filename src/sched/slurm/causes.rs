@@ -52,7 +52,7 @@ impl Slurm<'_> {
     #[inline(always)]
     pub(super) fn room_for(&mut self, rooms: &mut Rooms, shape: ShapeId) -> Room {
         match rooms.of_shape.get(shape.index()) {
-            Some(&Some((seen, room))) if seen == self.occupancy.change_count => room,
+            Some(&Some((seen, room))) if seen == self.occupancy.changed_nodes.count() => room,
             _ => self.update_room(rooms, shape),
         }
     }
@@ -62,13 +62,13 @@ impl Slurm<'_> {
         let allowed = &self.shapes[shape].demand.allowed;
         rooms.of_shape.resize(rooms.of_shape.len().max(shape.index() + 1), None);
         let still_holds = |&(seen, _): &(usize, Room)| {
-            self.occupancy.changed_since(seen).is_some_and(|mut nodes| nodes.all(|node| !allowed.contains(node)))
+            self.occupancy.changed_nodes.since(seen).is_some_and(|mut nodes| nodes.all(|node| !allowed.contains(node)))
         };
         let room = match rooms.of_shape[shape.index()].filter(still_holds) {
             Some((_, room)) => room,
             None => self.room(rooms, shape, &allowed.shared_with(&self.occupancy.up)),
         };
-        rooms.of_shape[shape.index()] = Some((self.occupancy.change_count, room));
+        rooms.of_shape[shape.index()] = Some((self.occupancy.changed_nodes.count(), room));
         room
     }
 
@@ -99,11 +99,11 @@ impl Slurm<'_> {
         let fits = self.fits(shape, nodes);
         let (cluster, demand, states) = (&self.site.cluster, &self.shapes[shape].demand, &self.occupancy.states);
         let mut look_at = |node| rooms.with_idle_device.set(node, states[node].has_idle_device());
-        match self.occupancy.changed_since(rooms.seen_changes) {
+        match self.occupancy.changed_nodes.since(rooms.seen_changes) {
             Some(changed) => changed.for_each(&mut look_at),
             None => cluster.nodes.ids().for_each(&mut look_at),
         }
-        rooms.seen_changes = self.occupancy.change_count;
+        rooms.seen_changes = self.occupancy.changed_nodes.count();
         let nodes = nodes.shared_with(if demand.shares.is_some() { nodes } else { &rooms.with_idle_device });
         let claim = demand.gpus.as_ref().map(|gpus| {
             let (needed, free) = gpus_needed_and_free(cluster, demand, &nodes, states);

@@ -3,14 +3,14 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::batches::{Batches, Consulted};
-use super::occupancy::{Lease, Occupancy, RunId, Turn, Words};
+use super::occupancy::{Lease, Occupancy, RunId, Turn, place_of};
 use super::turns::Turns;
 use crate::alloc::{Demand, NodeState, Placer};
-use crate::model::{Change, Clock, IdVec, NodeId, NodeSet, Seconds, SimTime, Site};
+use crate::model::{Change, Clock, IdVec, NodeBits, NodeId, NodeSet, Seconds, SimTime, Site};
 
-pub struct Question<'a> {
+pub struct Question<'a, N> {
     pub demand: &'a Demand,
-    pub nodes: &'a NodeSet,
+    pub nodes: &'a N,
     pub now: SimTime,
     /// From the slot being tried to the next that would be.
     pub slot: Range<SimTime>,
@@ -20,10 +20,29 @@ pub struct Question<'a> {
     pub turns: Option<&'a Turns>,
 }
 
+impl<N: NodeBits> Question<'_, N> {
+    /// Leaves in `with_room` the nodes that may have room once the jobs up to `released` are gone.
+    #[inline(always)]
+    fn has_enough_room(&self, released: Turn, with_room: &mut N) -> bool {
+        with_room.clone_from(self.nodes);
+        if let Some(turns) = self.turns {
+            turns.keep_by(released, with_room);
+        }
+        with_room.has_at_least(self.demand.nodes.min)
+    }
+}
+
 pub struct Forecast {
     pub start: SimTime,
     /// It would be the same, on the same nodes, had the slot ended at any of these times.
     pub holds_for_ends: RangeInclusive<SimTime>,
+}
+
+/// Why a job cannot start within a slot.
+pub enum NoStart {
+    /// Too few nodes have room by its end.
+    TooEarly,
+    NoFit,
 }
 
 pub struct Forecaster<'a> {
@@ -32,7 +51,6 @@ pub struct Forecaster<'a> {
     placer: Placer<'a>,
     trial: IdVec<NodeId, NodeState>,
     turns: Vec<Turn>,
-    with_room: NodeSet,
     /// The batches that forecasts have gone straight to, while `notes_batches`.
     pub consulted: Vec<Consulted>,
     pub notes_batches: bool,
@@ -47,7 +65,6 @@ impl<'a> Forecaster<'a> {
             placer: Placer::new(&site.cluster),
             trial,
             turns: Vec::new(),
-            with_room: site.cluster.no_nodes(),
             consulted: Vec::new(),
             notes_batches: false,
         }
@@ -58,31 +75,41 @@ impl<'a> Forecaster<'a> {
         self.placer.chosen()
     }
 
-    /// `None` if the job cannot start within the slot.
-    #[inline]
-    pub fn earliest_start(&mut self, occupancy: &Occupancy, question: &Question) -> Option<Forecast> {
-        let Some(turns) = question.turns else { return self.release_until_it_fits(occupancy, question, Turn::NOW) };
-        // **Too early.** No test can succeed before enough nodes have room.
-        if !self.has_enough_room(question, occupancy.turn_at(question.slot.end)) {
-            return None;
+    /// `with_room` is a buffer.
+    #[inline(always)]
+    pub fn earliest_start<N: NodeBits>(
+        &mut self,
+        occupancy: &Occupancy,
+        question: &Question<N>,
+        with_room: &mut N,
+    ) -> Result<Forecast, NoStart> {
+        let mut first_chance = Turn::NOW;
+        if let Some(turns) = question.turns {
+            // **Too early.** No test can succeed before enough nodes have room.
+            if !question.has_enough_room(occupancy.turn_at(question.slot.end), with_room) {
+                return Err(NoStart::TooEarly);
+            }
+            first_chance = match with_room.sole_member() {
+                Some(node) => match self.on_sole_node(occupancy, question, node, turns[node], with_room) {
+                    Some(forecast) => return Ok(forecast),
+                    None => turns[node],
+                },
+                None => self.first_chance(question.demand, turns, with_room),
+            };
         }
-        let sole = self.with_room.sole_member();
-        if let Some(forecast) = sole.and_then(|node| self.on_sole_node(occupancy, question, node, turns[node])) {
-            return Some(forecast);
-        }
-        let first_chance = sole.map_or_else(|| self.first_chance(question, turns), |node| turns[node]);
-        self.release_until_it_fits(occupancy, question, first_chance)
+        self.release_until_it_fits(occupancy, question, first_chance, with_room).ok_or(NoStart::NoFit)
     }
 
     /// **Sole node.** If just one node has room within the slot, and the job that gives it room is the last to end there
     /// within the slot, no batch can lead to another node or time. `None` if the batches must be looked at.
-    #[inline]
-    fn on_sole_node(
+    #[inline(always)]
+    fn on_sole_node<N: NodeBits>(
         &mut self,
         occupancy: &Occupancy,
-        question: &Question,
+        question: &Question<N>,
         node: NodeId,
         turn: Turn,
+        with_room: &N,
     ) -> Option<Forecast> {
         let (policy, slot) = (&self.site.policy, &question.slot);
         let is_plain = policy.version.has(Change::ForecastWithinSlot)
@@ -93,54 +120,45 @@ impl<'a> Forecaster<'a> {
             || occupancy.leases_on(node).rfind(|lease| lease.turn <= by_end).is_some_and(|last| last.turn == turn);
         let has_room_at_once = turn == Turn::NOW || (slot.start > question.now && due <= slot.start);
         let is_known = is_plain && (has_room_at_once || (due > question.now && is_last()));
-        (is_known && self.placer.choose_without_states(question.demand, &self.with_room)).then(|| {
+        (is_known && self.placer.choose_without_states(question.demand, with_room)).then(|| {
             let start = due.max(slot.start);
             Forecast { start, holds_for_ends: start..=if has_room_at_once { SimTime::NEVER } else { slot.end } }
         })
     }
 
-    /// Leaves in `with_room` the nodes that may have room once the jobs up to `released` are gone.
     #[inline(always)]
-    fn has_enough_room(&mut self, question: &Question, released: Turn) -> bool {
-        self.with_room.clone_from(question.nodes);
-        if let Some(turns) = question.turns {
-            turns.keep_by(released, &mut self.with_room);
-        }
-        self.with_room.has_at_least(question.demand.nodes.min)
-    }
-
-    fn release_until_it_fits(
+    fn release_until_it_fits<N: NodeBits>(
         &mut self,
         occupancy: &Occupancy,
-        question: &Question,
+        question: &Question<N>,
         first_chance: Turn,
+        with_room: &mut N,
     ) -> Option<Forecast> {
         let (policy, Question { slot, victims, .. }) = (&self.site.policy, question);
         let within_slot = policy.version.has(Change::ForecastWithinSlot);
         let by_start = if within_slot && slot.start > question.now { occupancy.turn_at(slot.start) } else { Turn::NOW };
-        if (first_chance <= by_start && self.fits(occupancy, question, by_start, &[]))
-            || (!victims.is_empty() && self.fits(occupancy, question, by_start, victims))
+        if (first_chance <= by_start && self.fits(occupancy, question, by_start, &[], with_room))
+            || (!victims.is_empty() && self.fits(occupancy, question, by_start, victims, with_room))
         {
             return Some(Forecast { start: slot.start, holds_for_ends: slot.start..=SimTime::NEVER });
         }
         let up_to = if within_slot { occupancy.turn_at(slot.end) } else { Turn::NEVER };
-        let words = Words::of(question.nodes);
-        let batches = Batches { occupancy, words, victims, after: by_start, up_to, epoch: self.epoch };
+        let batches = Batches { occupancy, nodes: question.nodes, victims, after: by_start, up_to, epoch: self.epoch };
         let mut wanted = first_chance;
         let batch = match (question.turns, policy.backfill.linear_window) {
             (Some(_), None) => loop {
                 let batch = batches.first_to_reach(wanted)?;
                 if self.notes_batches {
-                    self.consulted.push(Consulted::new(&batches, question.nodes, wanted, batch));
+                    self.consulted.push(Consulted::new(&batches, wanted, batch));
                 }
-                if self.fits(occupancy, question, batch.last, victims) {
+                if self.fits(occupancy, question, batch.last, victims, with_room) {
                     break batch;
                 }
                 wanted = batch.last.next();
             },
             (_, step) => batches
                 .each(step)
-                .find(|batch| batch.last >= wanted && self.fits(occupancy, question, batch.last, victims))?,
+                .find(|batch| batch.last >= wanted && self.fits(occupancy, question, batch.last, victims, with_room))?,
         };
         let last = if policy.version.has(Change::StartFromChosenNodes) {
             let is_awaited = |lease: &&Lease| lease.turn <= batch.last && victims.binary_search(&lease.run).is_err();
@@ -159,14 +177,14 @@ impl<'a> Forecaster<'a> {
     }
 
     /// No later than the turn at which enough of `with_room` have room.
-    #[inline]
-    fn first_chance(&mut self, question: &Question, turns: &Turns) -> Turn {
-        if question.demand.nodes.min == 1 {
-            return turns.earliest(&self.with_room);
+    #[inline(always)]
+    fn first_chance(&mut self, demand: &Demand, turns: &Turns, with_room: &impl NodeBits) -> Turn {
+        if demand.nodes.min == 1 {
+            return turns.earliest(with_room);
         }
         self.turns.clear();
-        self.turns.extend(self.with_room.iter().map(|node| turns[node]));
-        *self.turns.select_nth_unstable(question.demand.nodes.min as usize - 1).1
+        self.turns.extend(with_room.members().map(|node| turns[node]));
+        *self.turns.select_nth_unstable(demand.nodes.min as usize - 1).1
     }
 
     /// A job past its limit is expected to be killed soon.
@@ -175,7 +193,7 @@ impl<'a> Forecaster<'a> {
         if due > now {
             return due;
         }
-        let run = &occupancy.runs[occupancy.by_turn[occupancy.by_turn.partition_point(|lease| lease.turn < turn)].run];
+        let run = &occupancy.runs[occupancy.by_turn[place_of(&occupancy.by_turn, turn)].run];
         let overrun = match self.site.partitions[run.partition].over_time_limit {
             Seconds::UNLIMITED => due - run.start,
             allowed => allowed + self.site.policy.kill_wait,
@@ -185,28 +203,35 @@ impl<'a> Forecaster<'a> {
 
     /// Whether the job fits once all jobs up to `released`, and the `victims`, are gone.
     #[inline(always)]
-    fn fits(&mut self, occupancy: &Occupancy, question: &Question, released: Turn, victims: &[RunId]) -> bool {
-        if !self.has_enough_room(question, released) {
+    fn fits<N: NodeBits>(
+        &mut self,
+        occupancy: &Occupancy,
+        question: &Question<N>,
+        released: Turn,
+        victims: &[RunId],
+        with_room: &mut N,
+    ) -> bool {
+        if !question.has_enough_room(released, with_room) {
             return false;
         }
-        let nodes = &self.with_room;
         // **No trial.** If only one node has room, or all that do would offer the same, their states decide nothing.
         let prefers_busy = self.site.policy.backfill.prefer_busy_nodes && released > Turn::NOW;
-        if question.turns.is_some() && !prefers_busy && self.placer.choose_without_states(question.demand, nodes) {
+        if question.turns.is_some() && !prefers_busy && self.placer.choose_without_states(question.demand, with_room) {
             return true;
         }
-        self.fits_by_trial(occupancy, question, released, victims, prefers_busy)
+        let nodes = with_room.as_set(occupancy.states.len());
+        self.fits_by_trial(occupancy, question.demand, &nodes, released, victims, prefers_busy)
     }
 
     fn fits_by_trial(
         &mut self,
         occupancy: &Occupancy,
-        question: &Question,
+        demand: &Demand,
+        nodes: &NodeSet,
         released: Turn,
         victims: &[RunId],
         prefers_busy: bool,
     ) -> bool {
-        let nodes = &self.with_room;
         for node in nodes.iter() {
             let state = &mut self.trial[node];
             state.clone_from(&occupancy.states[node]);
@@ -218,6 +243,6 @@ impl<'a> Forecaster<'a> {
             NodeSet::of(occupancy.states.len(), nodes.iter().filter(|&node| occupancy.states[node].is_busy()))
         });
         let trial = &self.trial;
-        self.placer.choose(question.demand, nodes, |node| &trial[node], busy.as_ref())
+        self.placer.choose(demand, nodes, |node| &trial[node], busy.as_ref())
     }
 }

@@ -14,8 +14,8 @@ pub const NEVER: i16 = i16::MAX;
 #[derive(Clone)]
 struct Layer {
     starts: [i16x16; WORD / LANES],
-    /// From each end to [`NEVER`], so that zero stands for no stretch.
-    rests: [i16x16; WORD / LANES],
+    /// Zero for no stretch.
+    ends: [i16x16; WORD / LANES],
 }
 
 /// For the nodes of one word of a set.
@@ -27,45 +27,52 @@ impl Lanes {
         self.0.clear();
     }
 
-    /// Sets the node's stretch at this place in its list. An empty one is none.
+    /// Sets the node's stretch at this place in its list. `0..0` is none.
     #[inline]
     pub fn set(&mut self, node: usize, place: usize, stretch: &Range<u32>) {
         if place == self.0.len() {
-            self.0.push(Layer { starts: Default::default(), rests: Default::default() });
+            self.0.push(Layer { starts: Default::default(), ends: Default::default() });
         }
         let (layer, vector, lane) = (&mut self.0[place], node % WORD / LANES, node % LANES);
         layer.starts[vector].as_mut_array()[lane] = stretch.start as i16;
-        layer.rests[vector].as_mut_array()[lane] = if stretch.is_empty() { 0 } else { NEVER - stretch.end as i16 };
+        layer.ends[vector].as_mut_array()[lane] = stretch.end as i16;
     }
 
     /// Those of the nodes in `among` that are promised for a slot in `first..=last`, and the first end of those stretches.
-    #[inline]
+    #[inline(always)]
     pub fn promised(&self, first: i16, last: i16, among: u64) -> (u64, i16) {
+        let lowest = among.trailing_zeros() as usize % WORD / LANES;
         match () {
             _ if self.0.is_empty() => (0, NEVER),
-            _ if among >> LANES == 0 => self.promised_in::<1>(first, last, among),
-            _ => self.promised_in::<{ WORD / LANES }>(first, last, among),
+            _ if among >> (lowest * LANES) >> LANES == 0 => self.promised_in::<1>(lowest, first, last, among),
+            _ => self.promised_in::<{ WORD / LANES }>(0, first, last, among),
         }
     }
 
-    /// A small cluster or partition has nodes only in the first vector.
+    /// A small cluster or partition has nodes in only one vector.
     #[inline(always)]
-    fn promised_in<const VECTORS: usize>(&self, first: i16, last: i16, among: u64) -> (u64, i16) {
+    fn promised_in<const VECTORS: usize>(&self, lowest: usize, first: i16, last: i16, among: u64) -> (u64, i16) {
         const BITS: i16x16 =
             i16x16::from_array([1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, i16::MIN]);
-        let (too_late, over) = (i16x16::splat(last + 1), i16x16::splat(NEVER - first));
-        let mut longest_rests = [i16x16::ZERO; VECTORS];
+        // Less an end, this is the higher the sooner that is, and wraps below zero if the stretch is over by `first`.
+        let top = i32::from(NEVER) + i32::from(first) + 1;
+        let (too_late, tops) = (i16x16::splat(last + 1), i16x16::splat(top as i16));
+        let mut nearness = [i16x16::ZERO; VECTORS];
         for layer in &self.0 {
-            for ((longest, &start), &rest) in longest_rests.iter_mut().zip(&layer.starts).zip(&layer.rests) {
-                *longest = longest.max(rest & too_late.simd_gt(start) & over.simd_gt(rest));
+            for (vector, nearest) in (lowest..).zip(&mut nearness) {
+                *nearest = nearest.max((tops - layer.ends[vector]) & too_late.simd_gt(layer.starts[vector]));
             }
         }
-        let (mut promised, mut longest) = (0, i16x16::ZERO);
-        for (vector, rests) in longest_rests.into_iter().enumerate() {
-            let is_among = (i16x16::splat((among >> (vector * LANES)) as i16) & BITS).simd_eq(BITS);
-            promised |= u64::from(rests.simd_gt(i16x16::ZERO).to_bitmask()) << (vector * LANES);
-            longest = longest.max(rests & is_among);
+        let mut promised = 0;
+        for (vector, nearest) in (lowest..).zip(&nearness) {
+            promised |= u64::from(nearest.simd_gt(i16x16::ZERO).to_bitmask()) << (vector * LANES);
         }
-        (promised & among, NEVER - longest.reduce_max())
+        if promised & !among != 0 {
+            for (vector, nearest) in (lowest..).zip(&mut nearness) {
+                *nearest &= (i16x16::splat((among >> (vector * LANES)) as i16) & BITS).simd_eq(BITS);
+            }
+        }
+        let nearest = nearness.into_iter().fold(i16x16::ZERO, i16x16::max).reduce_max();
+        (promised & among, (top - i32::from(nearest)).min(NEVER.into()) as i16)
     }
 }

@@ -26,6 +26,7 @@ mod queue;
 mod reach;
 mod readiness;
 mod reasons;
+mod recent;
 mod record;
 mod reservations;
 mod resort;
@@ -36,6 +37,7 @@ mod submit;
 mod tally;
 mod timers;
 mod turns;
+mod two_ended;
 mod watch;
 
 use self::backfill::{Buffers, Encores, Trails};

@@ -1,14 +1,19 @@
 //! The running jobs: by node, and in the order in which their limits fall due.
 
 use super::limits::ScopeId;
+use super::recent::Recent;
 use super::record::Record;
+use super::two_ended::TwoEnded;
 use crate::alloc::{Allocation, Grant, NodeState};
 use crate::model::{
-    Cluster, DeviceSet, Id, IdVec, JobId, JobMap, NodeId, NodeSet, PartitionId, Seconds, SimTime, Slab, TresCounts,
-    define_id,
+    Cluster, DeviceSet, Id, IdVec, JobId, JobMap, NodeBits, NodeId, NodeSet, PartitionId, Seconds, SimTime, Slab,
+    TresCounts, define_id,
 };
 
 define_id!(RunId);
+
+/// More than come and go between two backfill passes, on any but a huge cluster.
+const TURNS_REMEMBERED: usize = 256;
 
 pub struct Run {
     pub record: Record,
@@ -71,22 +76,8 @@ pub struct Lease {
     pub run: RunId,
     /// On one node's list, which of the job's grants this is. On the cluster's, which word `nodes` is.
     place: u32,
-    /// The job's nodes as one word of a [`NodeSet`]. All bits if they do not lie within one.
+    /// The job's nodes as one word of a [`NodeSet`]. No bits if they do not lie within one.
     nodes: u64,
-}
-
-/// Those of a [`NodeSet`], with the bits that any has, by which most leases are passed over in one step.
-#[derive(Clone, Copy)]
-pub struct Words<'a> {
-    each: &'a [u64],
-    in_any: u64,
-}
-
-impl<'a> Words<'a> {
-    #[inline(always)]
-    pub fn of(nodes: &'a NodeSet) -> Self {
-        Self { each: nodes.words(), in_any: nodes.words().iter().fold(0, |any, word| any | word) }
-    }
 }
 
 pub struct Occupancy {
@@ -98,12 +89,12 @@ pub struct Occupancy {
     pub completing: NodeSet,
     pub runs: Slab<RunId, Box<Run>>,
     run_of: JobMap<RunId>,
-    pub by_turn: Vec<Lease>,
+    pub by_turn: TwoEnded<Lease>,
     hidden: Vec<Lease>,
     on_node: IdVec<NodeId, Vec<Lease>>,
-    /// The nodes of the latest changes, as a ring, and how many changes there have been.
-    recent_changes: Vec<NodeId>,
-    pub change_count: usize,
+    pub changed_nodes: Recent<NodeId>,
+    /// Those that have come into `by_turn` or left it.
+    pub changed_turns: Recent<Turn>,
 }
 
 impl Occupancy {
@@ -115,11 +106,11 @@ impl Occupancy {
             completing: cluster.no_nodes(),
             runs: Slab::default(),
             run_of: JobMap::default(),
-            by_turn: Vec::new(),
+            by_turn: TwoEnded::default(),
             hidden: Vec::new(),
             on_node: cluster.nodes.map(|_| Vec::new()),
-            recent_changes: vec![NodeId::at(0); cluster.nodes.len().next_power_of_two()],
-            change_count: 0,
+            changed_nodes: Recent::new(NodeId::at(0), cluster.nodes.len()),
+            changed_turns: Recent::new(Turn::NOW, TURNS_REMEMBERED),
         }
     }
 
@@ -146,18 +137,17 @@ impl Occupancy {
         let (turn, job) = (self.turn_of(&run), run.record.job);
         let id = self.runs.insert(run);
         let allocation = &self.runs[id].allocation;
-        let insert =
-            |list: &mut Vec<Lease>, lease: Lease| list.insert(list.partition_point(|other| other.turn < turn), lease);
         let word = allocation.first().map_or(0, |grant| grant.node.index() / 64);
         let bits =
             allocation.iter().map(|grant| (grant.node.index() / 64 == word).then(|| 1 << (grant.node.index() % 64)));
-        let lease = Lease { turn, run: id, place: word as u32, nodes: bits.sum::<Option<u64>>().unwrap_or(u64::MAX) };
-        insert(&mut self.by_turn, lease);
+        let lease = Lease { turn, run: id, place: word as u32, nodes: bits.sum::<Option<u64>>().unwrap_or(0) };
         for (position, grant) in allocation.iter().enumerate() {
             self.states[grant.node].take(grant);
-            insert(&mut self.on_node[grant.node], Lease { place: position as u32, ..lease });
-            note_change(&mut self.recent_changes, &mut self.change_count, grant.node);
+            let on_node = &mut self.on_node[grant.node];
+            on_node.insert(place_of(on_node, turn), Lease { place: position as u32, ..lease });
+            self.changed_nodes.note(grant.node);
         }
+        self.list(lease);
         self.run_of.insert(job, id);
         id
     }
@@ -165,20 +155,30 @@ impl Occupancy {
     pub fn vacate(&mut self, job: JobId) -> Option<Box<Run>> {
         let run = self.runs.remove(self.run_of.remove(job)?);
         let turn = self.turn_of(&run);
-        let remove = |list: &mut Vec<Lease>| list.remove(list.partition_point(|other| other.turn < turn));
-        remove(&mut self.by_turn);
+        self.unlist(turn);
         for grant in &run.allocation {
             self.states[grant.node].release(grant);
-            remove(&mut self.on_node[grant.node]);
+            let on_node = &mut self.on_node[grant.node];
+            on_node.remove(place_of(on_node, turn));
             self.completing.remove(grant.node);
-            note_change(&mut self.recent_changes, &mut self.change_count, grant.node);
+            self.changed_nodes.note(grant.node);
         }
         Some(run)
     }
 
+    fn list(&mut self, lease: Lease) {
+        self.changed_turns.note(lease.turn);
+        self.by_turn.insert(place_of(&self.by_turn, lease.turn), lease);
+    }
+
+    fn unlist(&mut self, turn: Turn) -> Lease {
+        self.changed_turns.note(turn);
+        self.by_turn.remove(place_of(&self.by_turn, turn))
+    }
+
     pub fn use_layout(&mut self, node: NodeId, devices: DeviceSet) {
         self.states[node].use_layout(devices);
-        note_change(&mut self.recent_changes, &mut self.change_count, node);
+        self.changed_nodes.note(node);
     }
 
     /// The run keeps its id.
@@ -194,12 +194,14 @@ impl Occupancy {
     /// Takes a job off the cluster's list, but not off its nodes, until [`Self::show`].
     pub fn hide(&mut self, job: JobId) {
         let Some(turn) = self.run_of(job).map(|run| self.turn_of(run)) else { return };
-        self.hidden.push(self.by_turn.remove(self.by_turn.partition_point(|other| other.turn < turn)));
+        let lease = self.unlist(turn);
+        self.hidden.push(lease);
     }
 
     pub fn show(&mut self, job: JobId) {
-        for lease in self.hidden.extract_if(.., |lease| Some(&lease.run) == self.run_of.get(job)) {
-            self.by_turn.insert(self.by_turn.partition_point(|other| other.turn < lease.turn), lease);
+        if let Some(place) = self.hidden.iter().position(|lease| Some(&lease.run) == self.run_of.get(job)) {
+            let lease = self.hidden.swap_remove(place);
+            self.list(lease);
         }
     }
 
@@ -223,32 +225,21 @@ impl Occupancy {
 
     /// For a lease of `by_turn`.
     #[inline(always)]
-    pub fn touches(&self, lease: &Lease, Words { each, in_any }: Words) -> bool {
-        lease.nodes & in_any != 0
-            && if lease.nodes == u64::MAX {
-                self.spans_and_touches(lease, each)
-            } else {
-                lease.nodes & each[lease.place as usize] != 0
-            }
+    pub fn touches(&self, lease: &Lease, nodes: &impl NodeBits) -> bool {
+        lease.nodes & nodes.word(lease.place as usize) != 0
+            || (lease.nodes == 0 && self.spans_and_touches(lease, nodes))
     }
 
-    #[cold]
-    fn spans_and_touches(&self, lease: &Lease, words: &[u64]) -> bool {
-        self.runs[lease.run]
-            .allocation
-            .iter()
-            .any(|grant| words[grant.node.index() / 64] >> (grant.node.index() % 64) & 1 == 1)
-    }
-
-    /// The nodes that have changed since `change_count` had this value, if they are still remembered.
-    pub fn changed_since(&self, count: usize) -> Option<impl Iterator<Item = NodeId>> {
-        let ring = &self.recent_changes;
-        (self.change_count - count <= ring.len())
-            .then(|| (count..self.change_count).map(|change| ring[change & (ring.len() - 1)]))
+    #[inline(always)]
+    fn spans_and_touches(&self, lease: &Lease, nodes: &impl NodeBits) -> bool {
+        std::hint::cold_path();
+        let mut own = self.runs[lease.run].allocation.iter().map(|grant| grant.node.index());
+        own.any(|node| nodes.word(node / 64) >> (node % 64) & 1 == 1)
     }
 }
 
-fn note_change(ring: &mut [NodeId], count: &mut usize, node: NodeId) {
-    ring[*count & (ring.len() - 1)] = node;
-    *count += 1;
+/// How many of the leases have an earlier turn.
+#[inline(always)]
+pub fn place_of(leases: &[Lease], turn: Turn) -> usize {
+    leases.partition_point(|lease| lease.turn < turn)
 }

@@ -3,19 +3,21 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
-use strength_reduce::StrengthReducedU32;
 
 use super::lanes::{self, Lanes};
-use crate::model::{Change, Clock, Id, IdVec, NodeId, NodeSet, Seconds, SimTime, Site};
+use crate::model::{Change, Clock, Id, IdVec, NodeBits, NodeId, NodeSet, Seconds, SimTime, Site};
 
 /// Counted in steps of `bf_resolution` from the plan's start.
 pub type Slots = Range<u32>;
 
+/// Enough for a product to round as the quotient does: a plan has under 2^22 seconds, and a slot under 2^12.
+const FRACTION_BITS: u32 = 40;
+
 pub struct Plan {
     epoch: SimTime,
     resolution: Seconds,
-    /// The same, for dividing by.
-    per_slot: StrengthReducedU32,
+    /// Slots in a second, as a fraction that is rounded up. Multiplying is quicker than dividing.
+    per_second: u64,
     window: Seconds,
     end_rounds_up: bool,
     span: Range<SimTime>,
@@ -42,7 +44,7 @@ impl Plan {
         Self {
             epoch: clock.epoch,
             resolution: settings.resolution,
-            per_slot: StrengthReducedU32::new(settings.resolution.0 as u32),
+            per_second: (1_u64 << FRACTION_BITS).div_ceil(settings.resolution.0 as u64),
             window: settings.window,
             end_rounds_up: site.policy.version.has(Change::PlanEndRoundsUp),
             span: clock.start..clock.start,
@@ -78,7 +80,7 @@ impl Plan {
     /// All times from the plan's end on count as one slot. A plan is at most 30 days long.
     #[inline]
     pub fn slot_of(&self, time: SimTime) -> u32 {
-        (time.min(self.span.end) - self.span.start).0.max(0) as u32 / self.per_slot
+        (((time.min(self.span.end) - self.span.start).0.max(0) as u64 * self.per_second) >> FRACTION_BITS) as u32
     }
 
     /// When the slot begins, or never if the plan ends first.
@@ -136,19 +138,20 @@ impl Plan {
     /// Leaves in `nodes` those that are free from `start` until after `start + limit`, and tells when the first of the
     /// others comes free.
     #[inline(always)]
-    pub fn keep_free(&self, start: SimTime, limit: Seconds, nodes: &mut NodeSet) -> SimTime {
+    pub fn keep_free(&self, start: SimTime, limit: Seconds, nodes: &mut impl NodeBits) -> SimTime {
         let (first, last) = (self.slot_of(start), self.slot_of(start + limit));
         let Some(lanes) = &self.lanes else { return self.keep_free_plainly(first, last, nodes) };
         let mut next_free = lanes::NEVER;
-        for (word, lanes) in nodes.words_mut().iter_mut().zip(lanes).filter(|(word, _)| **word != 0) {
-            let (promised, first_end) = lanes.promised(first as i16, last as i16, *word);
-            *word &= !promised;
+        nodes.narrow(|place, word| {
+            let (promised, first_end) = lanes[place].promised(first as i16, last as i16, word);
             next_free = next_free.min(first_end);
-        }
+            word & !promised
+        });
         self.time_of(next_free as u32)
     }
 
-    fn keep_free_plainly(&self, first: u32, last: u32, nodes: &mut NodeSet) -> SimTime {
+    #[inline(always)]
+    fn keep_free_plainly(&self, first: u32, last: u32, nodes: &mut impl NodeBits) -> SimTime {
         let mut next_free = u32::MAX;
         nodes.retain(|node| {
             let next = self.promised[node].iter().find(|stretch| stretch.end > first);

@@ -8,7 +8,7 @@ use super::occupancy::{Run, RunId};
 use super::queue::Entry;
 use super::shapes::Placed;
 use crate::alloc::Allocation;
-use crate::model::{NodeSet, Outcome, PreemptBy, PreemptMode, Seconds};
+use crate::model::{NodeBits, NodeSet, Outcome, PreemptBy, PreemptMode, Seconds};
 
 impl Slurm<'_> {
     fn mode_and_grace(&self, victim: &Run) -> (PreemptMode, Seconds) {
@@ -44,8 +44,11 @@ impl Slurm<'_> {
 
     /// The jobs on these nodes that the entry may preempt, by rising id.
     #[inline(always)]
-    pub(super) fn preemptable(&self, entry: &Entry, nodes: &NodeSet) -> Vec<RunId> {
-        if self.site.policy.preemption.by.is_some() { self.find_preemptable(entry, nodes) } else { Vec::new() }
+    pub(super) fn preemptable(&self, entry: &Entry, nodes: &impl NodeBits) -> Vec<RunId> {
+        match self.site.policy.preemption.by {
+            Some(_) => self.find_preemptable(entry, &nodes.as_set(self.occupancy.states.len())),
+            None => Vec::new(),
+        }
     }
 
     fn find_preemptable(&self, entry: &Entry, nodes: &NodeSet) -> Vec<RunId> {

@@ -101,6 +101,7 @@ pub struct Queue {
     shapes: Vec<ShapeId>,
     in_partition: IdVec<PartitionId, u32>,
     with_reservation: usize,
+    lone: usize,
     /// Under `preempt/qos`, the QOS that each may preempt.
     preempts: Option<IdVec<QosId, Vec<QosId>>>,
     needs_promotion: bool,
@@ -117,6 +118,7 @@ impl Queue {
             shapes: Vec::new(),
             in_partition: site.partitions.map(|_| 0),
             with_reservation: 0,
+            lone: 0,
             preempts: by_qos.then(|| site.accounts.qos.map(|qos| qos.preempts.clone())),
             needs_promotion: false,
         }
@@ -128,6 +130,10 @@ impl Queue {
 
     pub fn has_reserved_jobs(&self) -> bool {
         self.with_reservation > 0
+    }
+
+    pub fn are_all_lone(&self) -> bool {
+        self.lone == self.len()
     }
 
     pub fn len(&self) -> usize {
@@ -214,6 +220,7 @@ impl Queue {
 
     pub fn insert(&mut self, entry: Entry) {
         self.in_partition[entry.partition] += 1;
+        self.lone += usize::from(entry.is_lone);
         self.with_reservation += usize::from(entry.terms.reservation.is_some());
         let shape = entry.terms.shape;
         self.of_shape.resize(self.of_shape.len().max(shape.index() + 1), 0);
@@ -250,6 +257,7 @@ impl Queue {
             None => self.back.remove(record)?,
         };
         self.in_partition[entry.partition] -= 1;
+        self.lone -= usize::from(entry.is_lone);
         self.with_reservation -= usize::from(entry.terms.reservation.is_some());
         self.of_shape[entry.terms.shape.index()] -= 1;
         if self.of_shape[entry.terms.shape.index()] == 0 {

@@ -31,7 +31,7 @@ impl Readiness {
             self.make_place(cluster, shape);
         }
         let fits = self.shapes[shape.index()].get_or_insert_with(|| Fits::unknown(cluster));
-        if fits.seen_changes != Some(occupancy.change_count) {
+        if fits.seen_changes != Some(occupancy.changed_nodes.count()) {
             fits.refresh(cluster, occupancy, demand);
         }
         fits
@@ -60,7 +60,7 @@ impl Fits {
     }
 
     fn refresh(&mut self, cluster: &Cluster, occupancy: &Occupancy, demand: &Demand) {
-        let changed = match self.seen_changes.and_then(|seen| occupancy.changed_since(seen)) {
+        let changed = match self.seen_changes.and_then(|seen| occupancy.changed_nodes.since(seen)) {
             Some(nodes) => NodeSet::of(cluster.nodes.len(), nodes).shared_with(&demand.allowed),
             None => demand.allowed.clone(),
         };
@@ -68,7 +68,7 @@ impl Fits {
             self.now.set(node, has_room(demand, &cluster.nodes[node], &occupancy.states[node]));
         }
         self.stale.add_all(&changed);
-        self.seen_changes = Some(occupancy.change_count);
+        self.seen_changes = Some(occupancy.changed_nodes.count());
     }
 
     /// For each allowed node, the last job that must end before the shape has room there.

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::Slurm;
 use super::record::{Choice, Terms};
 use crate::model::{
-    Access, AssociationId, IdVec, NodeSet, Reason, Request, Reservation, ReservationId, Seconds, SimTime, Site, UserId,
+    Access, AssociationId, IdVec, NodeBits, Reason, Request, Reservation, ReservationId, Seconds, SimTime, Site, UserId,
 };
 use crate::sched::Submission;
 
@@ -93,19 +93,21 @@ impl Slurm<'_> {
         terms: &Terms,
         start: SimTime,
         limit: Seconds,
-        nodes: &mut NodeSet,
+        nodes: &mut impl NodeBits,
     ) -> ReservedTimes {
         let mut times = ReservedTimes { starts: start, first_end: SimTime::NEVER };
         if let Some(own) = terms.reservation.map(|id| &self.site.reservations[id]).filter(|own| !own.flexible) {
-            nodes.keep_only(&own.nodes);
+            nodes.narrow(|place, word| word & own.nodes.word(place));
             times.starts = own.occurrence(self.now, start).map_or(SimTime::NEVER, |next| next.start.max(start));
             return times;
         }
         for (id, other) in self.site.reservations.entries().filter(|&(id, _)| Some(id) != terms.reservation) {
             if let Some(next) = self.occurrence(id, start).filter(|next| next.start < start + limit) {
-                times.first_end =
-                    if nodes.meets(&other.nodes) { times.first_end.min(next.end) } else { times.first_end };
-                nodes.remove_all(&other.nodes);
+                nodes.narrow(|place, word| {
+                    let reserved = word & other.nodes.word(place);
+                    times.first_end = if reserved != 0 { times.first_end.min(next.end) } else { times.first_end };
+                    word & !reserved
+                });
             }
         }
         times

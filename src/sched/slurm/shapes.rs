@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use crate::alloc::{Allocation, Demand, Grant, Tenancy};
 use crate::model::{
-    Change, Id, IdVec, Memory, NodeSet, PartitionId, Quirk, Reason, Request, RequestId, Resources, Site, Tres,
-    TresCounts, TresId, UserId, define_id,
+    Change, Id, IdVec, Memory, NodeSet, NodeWord, PartitionId, Quirk, Reason, Request, RequestId, Resources, Site,
+    Tres, TresCounts, TresId, UserId, define_id,
 };
 use crate::sched::resolve::{self, EmptyCluster};
 use crate::sched::usage;
@@ -18,6 +18,8 @@ define_id!(ShapeId);
 pub struct Shape {
     pub partition: PartitionId,
     pub demand: Demand,
+    /// The nodes that it is allowed, if they lie within one word.
+    pub allowed_word: Option<NodeWord>,
     /// ReqTRES, which admission and priority use.
     pub asked: TresCounts,
     /// What a trial placement takes, which limits are checked against before there is a real one.
@@ -174,7 +176,8 @@ impl<'a> Shapes<'a> {
             |&id: &TresId| matches!(&site.tres.0[id], Tres::Gres { name, kind: Some(kind) } if !is_named(name, kind));
         let unseen = site.tres.0.ids().filter(|_| demand.tenancy != Tenancy::WholeNode).filter(is_unseen).collect();
         let (asked, expected) = Default::default();
-        let mut shape = Shape { partition: id, demand, asked, expected, unseen, too_large, locked_out };
+        let allowed_word = NodeWord::of(&demand.allowed);
+        let mut shape = Shape { partition: id, demand, allowed_word, asked, expected, unseen, too_large, locked_out };
         shape.expected = shape.as_limits_see(site, &usage::count(site, partition, &trial).0).into_owned();
         shape.asked = as_asked(site, &shape, resources, asked_cpus, &trial);
         Some(shape)

@@ -4,7 +4,7 @@ use wide::i32x16;
 
 use super::lanes::{LANES, WORD};
 use super::occupancy::Turn;
-use crate::model::{Id, IdVec, NodeId, NodeSet};
+use crate::model::{Id, IdVec, NodeBits, NodeId, NodeWord};
 
 pub struct Turns {
     exact: IdVec<NodeId, Turn>,
@@ -41,27 +41,34 @@ impl Turns {
 
     /// Leaves in `nodes` those that have room once the jobs up to `released` are gone.
     #[inline(always)]
-    pub fn keep_by(&self, released: Turn, nodes: &mut NodeSet) {
-        let (last, is_exact) = (i32x16::splat(released.second()), released.ends_its_second());
-        for (word, seconds) in nodes.words_mut().iter_mut().zip(&self.seconds).filter(|(word, _)| **word != 0) {
-            let too_late = |vector: usize| u64::from(seconds[vector].simd_gt(last).to_bitmask()) << (vector * LANES);
-            *word &= !too_late(0);
-            if *word >> LANES != 0 {
-                (1..WORD / LANES).for_each(|vector| *word &= !too_late(vector));
+    pub fn keep_by(&self, released: Turn, nodes: &mut impl NodeBits) {
+        nodes.narrow(|place, word| {
+            let by_its_second = self.by_second(released.second(), place, word);
+            if released.ends_its_second() {
+                return by_its_second;
             }
-        }
-        if !is_exact {
-            nodes.retain(|node| self.exact[node] <= released);
-        }
+            let earlier = self.by_second(released.second() - 1, place, word);
+            earlier | NodeWord { place, bits: by_its_second & !earlier }.those(|node| self.exact[node] <= released)
+        });
+    }
+
+    #[inline(always)]
+    fn by_second(&self, last: i32, place: usize, word: u64) -> u64 {
+        let (seconds, last) = (&self.seconds[place], i32x16::splat(last));
+        let too_late = |vector: usize| u64::from(seconds[vector].simd_gt(last).to_bitmask()) << (vector * LANES);
+        let vectors = if word >> LANES == 0 { too_late(0) } else { (0..WORD / LANES).map(too_late).sum() };
+        word & !vectors
     }
 
     /// No turn among `nodes` is earlier, and one is in the same second.
-    #[inline]
-    pub fn earliest(&self, nodes: &NodeSet) -> Turn {
+    #[inline(always)]
+    pub fn earliest(&self, nodes: &impl NodeBits) -> Turn {
         const BITS: i32x16 =
             i32x16::from_array([1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768]);
         let mut least = i32::MAX;
-        for (&word, seconds) in nodes.words().iter().zip(&self.seconds).filter(|(word, _)| **word != 0) {
+        for (&word, seconds) in
+            nodes.words().iter().zip(&self.seconds[nodes.first_word()..]).filter(|(word, _)| **word != 0)
+        {
             let mut in_word = i32x16::MAX;
             for (vector, &seconds) in seconds.iter().enumerate() {
                 // No second is negative, so setting all of a lane's other bits leaves it out.

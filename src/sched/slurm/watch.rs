@@ -2,7 +2,7 @@
 
 use super::Slurm;
 use super::record::RecordId;
-use crate::model::{Cause, JobId, Sighting};
+use crate::model::{Cause, JobId, NodeBits, Sighting};
 use crate::sched::Decision;
 
 pub struct Watch {

@@ -48,8 +48,8 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
         fates.note(*row, reason);
         reason == USED
     });
-    fates.rows.still_running = attempts.iter().filter(|attempt| attempt.is_running).count() as u64;
     for attempt in &mut attempts {
+        fates.rows.still_running += u64::from(attempt.is_running);
         set_conditions(attempt, warm_start, ends, &node_lists);
         if !reading.has_begin_times
             && let Some(from) = warm_start.filter(|&from| attempt.submit < from)
@@ -63,9 +63,10 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
     join_arrays(&mut attempts);
 
     let start = attempts.first().map_or(SimTime::default(), |first| first.submit);
-    let (jobs, mut name) = (attempts.iter().map(|attempt| attempt.recorded).collect(), String::new());
+    let (mut jobs, mut name) = (Vec::with_capacity(attempts.len()), String::new());
     builder.make_room_for(attempts.len());
     for attempt in attempts {
+        jobs.push(attempt.recorded);
         name.clear();
         name.push_str(&labels[attempt.name.clone()]);
         attempt.numbers.1.inspect(|&index| name.extend(["_", itoa::Buffer::new().format(index)]));
@@ -76,7 +77,7 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
     let mut trace = builder.finish(Clock { epoch: SimTime::default(), start });
     let has_eligible = columns.eligible.is_some();
     trace.recording = Some(Recording {
-        jobs,
+        jobs: jobs.into(),
         earlier,
         node_lists,
         warm_start,

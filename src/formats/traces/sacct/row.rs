@@ -155,7 +155,8 @@ impl Reader {
         };
         let empty = || Fault::new("Submit is empty", "export the row again");
         let submit = time(columns.submit, "Submit", SimTime::LONG_AGO)?.ok_or_else(empty)?;
-        let eligible = time(columns.eligible, "Eligible", submit)?;
+        let was_never_held = cells.text(columns.eligible) == cells.text(columns.submit);
+        let eligible = if was_never_held { Some(submit) } else { time(columns.eligible, "Eligible", submit)? };
         let start = time(columns.start, "Start", eligible.unwrap_or(submit))?;
         let end = time(columns.end, "End", start.unwrap_or(submit))?;
         let (state, by_clock) = (cells.text(columns.state), start.zip(end).map(|(start, end)| end - start));
@@ -178,7 +179,7 @@ impl Reader {
         let in_seconds = cells.parse(columns.limit_seconds, "the time limit", values::seconds)?;
         let time_limit =
             cells.parse(columns.limit, "Timelimit", span)?.or(in_seconds).filter(|&limit| limit > Seconds::ZERO);
-        let (job, index) = id.split_once('_').unwrap_or((id, ""));
+        let (job, index) = id.split_once(['_']).unwrap_or((id, ""));
         let tasks = index.starts_with('[').then(|| sbatch::array(&index.replace(['[', ']'], ""))).transpose();
         let tasks = match tasks {
             Err(_) if never_started => return Ok(Some(NEVER_STARTED)),
@@ -211,7 +212,7 @@ impl Reader {
         let attempt = Attempt {
             id: self.label(id),
             name: self.label(cells.known(columns.name).unwrap_or(job)),
-            numbers: (job.split('+').next().and_then(|job| job.parse().ok()), index.parse().ok()),
+            numbers: (job.split(['+']).next().and_then(|job| job.parse().ok()), index.parse().ok()),
             row: self.rows.used as u32,
             submit,
             is_over,

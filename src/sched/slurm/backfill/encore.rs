@@ -6,7 +6,7 @@
 use super::search::Likeness;
 use crate::model::{IdVec, NodeId, NodeSet, PartitionId, SimTime, Site};
 use crate::sched::slurm::batches::Consulted;
-use crate::sched::slurm::occupancy::{Occupancy, Turn};
+use crate::sched::slurm::occupancy::Occupancy;
 use crate::sched::slurm::plan::Slots;
 
 /// What a search was asked.
@@ -63,9 +63,9 @@ pub struct Encores {
     island_of: IdVec<NodeId, Option<PartitionId>>,
     /// The plan's span and the nodes that were up, for which the scripts hold. `None` while none is kept.
     stage: Option<([SimTime; 2], NodeSet)>,
-    /// The running jobs for which they hold.
-    turns: Vec<Turn>,
-    seen_changes: usize,
+    /// How many of the occupancy's changes they allow for.
+    nodes_seen: usize,
+    turns_seen: usize,
 }
 
 impl Encores {
@@ -75,7 +75,7 @@ impl Encores {
             partition.nodes.iter().for_each(|node| island_of[node] = Some(islands[id]));
         }
         let scripts = site.partitions.map(|_| Script::default());
-        Self { scripts, island_of, stage: None, turns: Vec::new(), seen_changes: 0 }
+        Self { scripts, island_of, stage: None, nodes_seen: 0, turns_seen: 0 }
     }
 
     /// Begins a pass whose plan has this span. With `None`, the pass neither follows scripts nor leaves any.
@@ -96,39 +96,17 @@ impl Encores {
         if self.stage.is_none() {
             return;
         }
-        match occupancy.changed_since(std::mem::replace(&mut self.seen_changes, occupancy.change_count)) {
-            Some(nodes) => nodes.filter_map(|node| self.island_of[node]).for_each(|own| self.scripts[own].discard()),
-            None => self.scripts.iter_mut().for_each(Script::discard),
-        }
-        let changed = self.changed_turns(occupancy);
+        let (changed_nodes, changed_turns) = (&occupancy.changed_nodes, &occupancy.changed_turns);
+        let nodes = changed_nodes.since(std::mem::replace(&mut self.nodes_seen, changed_nodes.count()));
+        let turns = changed_turns.since(std::mem::replace(&mut self.turns_seen, changed_turns.count()));
+        let Some((nodes, turns)) = nodes.zip(turns) else { return self.scripts.iter_mut().for_each(Script::discard) };
+        nodes.filter_map(|node| self.island_of[node]).for_each(|own| self.scripts[own].discard());
+        let changed: Vec<_> = turns.collect();
         for script in self.scripts.iter_mut().filter(|_| !changed.is_empty()) {
             if let Some(first) = script.batches.iter_mut().position(|batch| !batch.outlasts(&changed, occupancy)) {
                 script.keep(script.acts.partition_point(|act| act.batches_end <= first));
             }
         }
-    }
-
-    /// The turns that have come or gone since the last call.
-    fn changed_turns(&mut self, occupancy: &Occupancy) -> Vec<Turn> {
-        let (mut changed, mut old) = (Vec::new(), self.turns.as_slice());
-        for lease in &occupancy.by_turn {
-            if let Some((_, later)) = old.split_first().filter(|(turn, _)| **turn == lease.turn) {
-                old = later;
-                continue;
-            }
-            while let Some((&gone, later)) = old.split_first().filter(|(turn, _)| **turn < lease.turn) {
-                changed.push(gone);
-                old = later;
-            }
-            match old.split_first() {
-                Some((&turn, later)) if turn == lease.turn => old = later,
-                _ => changed.push(lease.turn),
-            }
-        }
-        changed.extend(old);
-        self.turns.clear();
-        self.turns.extend(occupancy.by_turn.iter().map(|lease| lease.turn));
-        changed
     }
 
     pub fn is_following(&self, island: PartitionId) -> bool {

@@ -112,8 +112,11 @@ impl Slurm<'_> {
         self.begin_plan();
         if self.any_hopeful(&mut hopefuls, 0..usize::MAX) {
             self.begin_encores();
-            let (Buffers { nodes, put_off, mut reach }, skips_counts) =
-                (std::mem::take(&mut self.buffers), self.tests_cannot_run_out());
+            let Buffers { nodes, mut put_off, mut reach } = std::mem::take(&mut self.buffers);
+            let spare_tests = self.most_tests_if_short();
+            let skips_counts = spare_tests.is_some();
+            put_off.is_for_good =
+                spare_tests.is_some_and(|most| 2 * most + 1 < self.site.policy.backfill.max_slots as usize);
             self.begin_reach(&mut reach);
             let mut pass = Pass { hopefuls: Some(hopefuls), reach, skips_counts, nodes, put_off, ..Pass::default() };
             self.run_pass(&mut pass);
@@ -123,11 +126,12 @@ impl Slurm<'_> {
     }
 
     /// **Tests to spare.** A job that can neither start nor be planned matters only by counting towards
-    /// `bf_max_job_test`, which a short queue cannot reach.
-    fn tests_cannot_run_out(&self) -> bool {
+    /// `bf_max_job_test`, which a short queue cannot reach. Tells how many tests such a queue can come to.
+    fn most_tests_if_short(&self) -> Option<usize> {
         let most = self.site.policy.backfill.max_tests as usize;
         let tests = |entry: &Entry| if entry.is_lone { 1 } else { self.records[entry.record].tasks as usize };
-        self.queue.len() < most && self.queue.iter().map(tests).sum::<usize>() < most
+        let needs_adding = self.queue.len() < most && !self.queue.are_all_lone();
+        Some(if needs_adding { self.queue.iter().map(tests).sum() } else { self.queue.len() }).filter(|&sum| sum < most)
     }
 
     fn begin_plan(&mut self) {
@@ -149,7 +153,7 @@ impl Slurm<'_> {
 
     /// A job that starts, or is hidden or shown, can change any forecast.
     fn note_running_jobs(&mut self) {
-        self.trails.forget();
+        self.trails.forget_forecasts();
         self.encores.note_running_jobs(&self.occupancy);
     }
 
@@ -168,7 +172,7 @@ impl Slurm<'_> {
                 if ahead.is_empty() || !(is_putting_off || self.any_hopeful(hopefuls, ahead)) {
                     return;
                 } else if skips_islands {
-                    pass.put_off.recent.push(rank);
+                    pass.put_off.add(rank);
                     is_putting_off = true;
                     continue;
                 }

@@ -12,7 +12,7 @@ use crate::sched::slurm::limits::Verdict;
 #[derive(Default)]
 pub(super) struct PutOff {
     /// The ranks of those since the last start.
-    pub recent: Vec<usize>,
+    recent: Vec<usize>,
     /// For each island. Those with the fewest nodes come first: their plans are cheapest, and soonest full.
     earlier: Vec<VecDeque<Postponed>>,
     place_of: IdVec<PartitionId, usize>,
@@ -22,6 +22,8 @@ pub(super) struct PutOff {
     pub starts: Vec<(usize, JobId)>,
     /// A start can change what an array or a job in several partitions has left to plan, and can preempt.
     cannot_wait: bool,
+    /// The whole queue could reach neither limit, so no plan will be wanted.
+    pub is_for_good: bool,
 }
 
 impl PutOff {
@@ -32,6 +34,13 @@ impl PutOff {
         by_size.iter().enumerate().for_each(|(place, &id)| place_of[id] = place);
         let earlier = by_size.iter().map(|_| VecDeque::new()).collect();
         Self { earlier, place_of: site.islands().map(|&island| place_of[island]), ..Self::default() }
+    }
+
+    #[inline]
+    pub fn add(&mut self, rank: usize) {
+        if !self.is_for_good {
+            self.recent.push(rank);
+        }
     }
 
     pub fn clear(&mut self) {

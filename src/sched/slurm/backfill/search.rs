@@ -6,26 +6,33 @@ use super::encore::{Cue, Outcome};
 use super::trail::{Failure, Progress};
 use super::{Capped, Pass, Tried};
 use crate::alloc::Tenancy;
-use crate::model::{NodeSet, Seconds, SimTime, Site};
+use crate::model::{Id, NodeBits, NodeSet, Seconds, SimTime, Site};
 use crate::sched::slurm::Slurm;
-use crate::sched::slurm::forecast::{Forecast, Question};
+use crate::sched::slurm::forecast::{Forecast, NoStart, Question};
 use crate::sched::slurm::limits::{Stage, Verdict};
 use crate::sched::slurm::main_pass::Attempt;
 use crate::sched::slurm::plan::Slots;
 use crate::sched::slurm::queue::Entry;
-use crate::sched::slurm::shapes::ShapeId;
 
 /// All that the search for a slot depends on, other than the plan.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Likeness {
-    shape: ShapeId,
     limit: Seconds,
-    is_futile: bool,
-    may_reserve: bool,
+    /// In one word, which is quicker to compare.
+    shape_and_flags: u64,
+}
+
+impl Likeness {
+    fn of(entry: &Entry, is_futile: bool, may_reserve: bool) -> Self {
+        let flags = u64::from(is_futile) << 1 | u64::from(may_reserve);
+        Self { limit: entry.backfill_limit, shape_and_flags: (entry.terms.shape.index() as u64) << 2 | flags }
+    }
 }
 
 struct Search {
     likeness: Likeness,
+    is_futile: bool,
+    may_reserve: bool,
     may_start: bool,
     outcome: Outcome,
     tried_to_start: bool,
@@ -53,12 +60,8 @@ impl Slurm<'_> {
         if is_futile && pass.skips_counts {
             return Tried::Passed;
         }
-        let likeness = Likeness {
-            shape: entry.terms.shape,
-            limit: entry.backfill_limit,
-            is_futile,
-            may_reserve: self.may_reserve(entry, pass),
-        };
+        let may_reserve = self.may_reserve(entry, pass);
+        let likeness = Likeness::of(entry, is_futile, may_reserve);
         // **Like the last.** If the job before was alike and was passed over, nothing has changed for this one.
         if let Some((_, Outcome { counted, wished, .. })) =
             pass.last_passed.as_ref().filter(|(last, _)| *last == likeness)
@@ -70,8 +73,8 @@ impl Slurm<'_> {
             return Tried::Passed;
         }
         let may_start = held.is_none() && !pass.is_catching_up;
-        let mut search =
-            Search { likeness, may_start, outcome: Outcome::default(), tried_to_start: false, met_window: false };
+        let (outcome, tried_to_start, met_window) = Default::default();
+        let mut search = Search { likeness, is_futile, may_reserve, may_start, outcome, tried_to_start, met_window };
         let tried = self.repeat_or_search(entry, &mut search, pass);
         if self.timers.standstill_until > self.now && !is_futile {
             self.review_standstill(entry, tried == Tried::Planned && !search.tried_to_start, pass);
@@ -119,35 +122,50 @@ impl Slurm<'_> {
         !self.reference && self.site.policy.preemption.by.is_none() && self.site.reservations.is_empty()
     }
 
-    /// Tries slot after slot until the job starts, has a slot to be planned in, or has nowhere left to go.
     fn search(&mut self, entry: &Entry, search: &mut Search, pass: &mut Pass) -> Tried {
-        let (now, settings, Likeness { shape, limit, is_futile, may_reserve }) =
-            (self.now, &self.site.policy.backfill, search.likeness);
+        let shape = &self.shapes[entry.terms.shape];
+        match shape.allowed_word.filter(|_| !self.reference) {
+            Some(allowed) => self.search_among(allowed, entry, search, pass),
+            None => self.search_among(shape.demand.allowed.clone(), entry, search, pass),
+        }
+    }
+
+    /// Tries slot after slot until the job starts, has a slot to be planned in, or has nowhere left to go.
+    #[inline(never)]
+    fn search_among<N: NodeBits>(
+        &mut self,
+        mut usable: N,
+        entry: &Entry,
+        search: &mut Search,
+        pass: &mut Pass,
+    ) -> Tried {
+        let (now, settings, shape, limit) =
+            (self.now, &self.site.policy.backfill, entry.terms.shape, entry.backfill_limit);
+        let Search { is_futile, may_reserve, .. } = *search;
         let (cluster, demand) = (&self.site.cluster, &self.shapes[shape].demand);
         let is_full = self.plan.has_slots(settings.max_slots);
         let has_trail = may_reserve && demand.required.is_none() && !is_full && self.are_searches_alike();
         let mut from = now;
         if has_trail {
-            let Progress { to, counts, wished } =
-                self.trails.resume(search.likeness, self.islands[entry.partition], now);
-            (from, search.outcome.counted, search.outcome.wished) = (to, counts, wished);
-            if from == SimTime::NEVER {
-                return Tried::Passed;
-            }
+            let Progress { to, wished } = self.trails.resume(search.likeness, self.islands[entry.partition], now);
+            (from, search.outcome.counted, search.outcome.wished) = (to, wished, wished);
         }
-        let usable = demand.allowed.shared_with(&self.occupancy.up);
+        usable.narrow(|place, word| word & self.occupancy.up.word(place));
         let victims = self.preemptable(entry, &usable);
         let knows_turns = !self.reference && victims.is_empty() && !is_futile;
         if knows_turns {
             self.readiness.fits(cluster, &self.occupancy, shape, demand).update_turns(cluster, &self.occupancy, demand);
         }
-        let (mut nodes, latest_start) = (usable.clone(), now + settings.window);
+        let (mut nodes, mut with_room, latest_start) = (usable.clone(), usable.clone(), now + settings.window);
         while from < SimTime::NEVER {
             let Some(slot) = self.open_slot(entry, from, &usable, &mut nodes) else { break };
             let demand = &self.shapes[shape].demand;
             // Only an entry that finds enough unplanned nodes counts towards bf_max_job_test.
             let counts = nodes.has_at_least(demand.nodes.min)
-                && demand.required.as_ref().is_none_or(|required| required.is_within(&nodes));
+                && demand
+                    .required
+                    .as_ref()
+                    .is_none_or(|required| required.is_within(&nodes.as_set(cluster.nodes.len())));
             search.outcome.counted |= counts;
             if counts && is_futile {
                 break;
@@ -160,18 +178,20 @@ impl Slurm<'_> {
             }
             let turns = self.readiness.turns(shape).filter(|_| knows_turns);
             let question = Question { demand, nodes: &nodes, now, slot: slot.clone(), victims: &victims, turns };
-            let Some(forecast) = counts.then(|| self.forecaster.earliest_start(&self.occupancy, &question)).flatten()
-            else {
-                if has_trail {
-                    self.trails.record(
-                        &slot,
-                        &nodes,
-                        limit,
-                        if counts { Failure::NoRoom } else { Failure::TooFewNodes },
-                    );
+            let answer = match counts {
+                true => self.forecaster.earliest_start(&self.occupancy, &question, &mut with_room),
+                false => Err(NoStart::TooEarly),
+            };
+            let forecast = match answer {
+                Ok(forecast) => forecast,
+                Err(why) => {
+                    if has_trail {
+                        let failure = if counts { Failure::NoStart(why) } else { Failure::TooFewNodes };
+                        self.trails.record(&slot, &nodes, limit, failure);
+                    }
+                    from = if may_reserve { slot.end } else { SimTime::NEVER };
+                    continue;
                 }
-                from = if may_reserve { slot.end } else { SimTime::NEVER };
-                continue;
             };
             let mut start = forecast.start;
             if start == now && self.forecaster.chosen().any(|node| self.occupancy.completing.contains(node)) {
@@ -179,6 +199,7 @@ impl Slurm<'_> {
             }
             if start == now {
                 search.tried_to_start = true;
+                let nodes = nodes.as_set(cluster.nodes.len());
                 if let Some(tried) = search.may_start.then(|| self.start_now(entry, &nodes, pass)).flatten() {
                     return tried;
                 }
@@ -203,13 +224,26 @@ impl Slurm<'_> {
             }
             from = start;
         }
+        if has_trail && !search.outcome.counted {
+            search.outcome.counted = self.trails.has_step_that_counts(|from| {
+                nodes.clone_from(&usable);
+                self.plan.keep_free(from, limit, &mut nodes);
+                nodes.has_at_least(self.shapes[shape].demand.nodes.min)
+            });
+        }
         Tried::Passed
     }
 
     /// The slot at or after `from`, which lasts until the next that is worth trying. Leaves in `nodes` those of `usable`
     /// that it offers. `None` if it lies beyond the window.
     #[inline(always)]
-    fn open_slot(&self, entry: &Entry, from: SimTime, usable: &NodeSet, nodes: &mut NodeSet) -> Option<Range<SimTime>> {
+    fn open_slot<N: NodeBits>(
+        &self,
+        entry: &Entry,
+        from: SimTime,
+        usable: &N,
+        nodes: &mut N,
+    ) -> Option<Range<SimTime>> {
         nodes.clone_from(usable);
         let reserved = self.apply_reservations(&entry.terms, from, entry.backfill_limit, nodes);
         if reserved.starts > self.now + self.site.policy.backfill.window {
@@ -287,6 +321,7 @@ impl Slurm<'_> {
         {
             let slots = self.plan.slots_for(self.now, run.due - self.now);
             self.plan.promise(run.allocation.iter().map(|grant| grant.node), &slots, rank);
+            self.trails.note_plan(self.islands[entry.partition], self.plan.time_of(slots.start));
         }
         attempt
     }

@@ -1,21 +1,22 @@
 //! **Trails.** Like jobs try the same slots in the same order, and fail in each for the same reason, until a new plan
 //! changes what that slot offers. So the failed steps of a search are kept, and the next search begins at the first
-//! that a plan made since could have changed. Within a pass, plans only ever take nodes from a slot.
+//! that a plan made since could have changed. Within a pass, plans only ever take nodes from a slot, and starts
+//! only take room. So a slot that was too early stays so, unless a plan moves its end.
 
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use super::search::Likeness;
-use crate::model::{IdVec, NodeSet, PartitionId, Seconds, SimTime, Site};
-use crate::sched::slurm::forecast::Forecast;
+use crate::model::{IdVec, NodeBits, PartitionId, Seconds, SimTime, Site};
+use crate::sched::slurm::forecast::{Forecast, NoStart};
 
 /// Why a slot gave no plan.
 pub enum Failure {
     /// Too few nodes are unplanned.
     TooFewNodes,
-    /// Those that are have no room before the next slot.
-    NoRoom,
+    /// Those that are cannot start the job before the next slot.
+    NoStart(NoStart),
     /// The job would start later than the slot does, and so run into a plan.
     Clash(Forecast),
 }
@@ -24,8 +25,6 @@ pub enum Failure {
 #[derive(Clone, Copy)]
 pub struct Progress {
     pub to: SimTime,
-    /// Whether one had enough unplanned nodes to count towards `bf_max_job_test`.
-    pub counts: bool,
     /// Whether one got as far as asking for a slot in the table.
     pub wished: bool,
 }
@@ -36,6 +35,8 @@ struct Step {
     progress: Progress,
     /// No plan that begins later can change this step or one before it.
     horizon: SimTime,
+    /// Whether it or one before it rests on a forecast.
+    has_forecast: bool,
     clash: Option<Clash>,
 }
 
@@ -54,6 +55,19 @@ struct Trail {
     steps: Vec<Step>,
     /// How many of the pass's plans the steps allow for.
     plans_seen: usize,
+}
+
+impl Trail {
+    /// A step holds only as long as those before it do.
+    #[inline(always)]
+    fn push(&mut self, mut step: Step) {
+        if let Some(before) = self.steps.last() {
+            step.progress.wished |= before.progress.wished;
+            step.has_forecast |= before.has_forecast;
+            step.horizon = step.horizon.max(before.horizon);
+        }
+        self.steps.push(step);
+    }
 }
 
 /// Their buffers are kept from pass to pass.
@@ -81,6 +95,13 @@ impl Trails {
         self.places.clear();
         self.last = None;
         self.earliest_plans.iter_mut().for_each(Vec::clear);
+    }
+
+    /// Call it when the running jobs have changed.
+    pub fn forget_forecasts(&mut self) {
+        for trail in &mut self.trails[..self.places.len()] {
+            while trail.steps.pop_if(|step| step.has_forecast).is_some() {}
+        }
     }
 
     #[inline]
@@ -115,42 +136,57 @@ impl Trails {
             }
         }
         trail.plans_seen = self.plan_count;
-        trail.steps.last().map_or(Progress { to: trail.opening, counts: false, wished: false }, |step| step.progress)
+        trail.steps.last().map_or(Progress { to: trail.opening, wished: false }, |step| step.progress)
     }
 
     /// If the slot ended in a clash before and offers what it did then, takes that step again and tells where it leads.
     #[inline]
-    pub fn repeat_clash(&mut self, slot: &Range<SimTime>, nodes: &NodeSet, limit: Seconds) -> Option<SimTime> {
+    pub fn repeat_clash(&mut self, slot: &Range<SimTime>, nodes: &impl NodeBits, limit: Seconds) -> Option<SimTime> {
         while self.in_doubt.pop_if(|step| step.from < slot.start).is_some() {}
         let step = self.in_doubt.pop_if(|step| step.from == slot.start)?;
         let clash = step.clash.filter(|clash| {
-            (clash.earliest_end..=clash.latest_end).contains(&slot.end) && clash.node_count == nodes.len()
+            (clash.earliest_end..=clash.latest_end).contains(&slot.end) && clash.node_count == nodes.count()
         })?;
-        self.push(slot, limit, step.progress.to, Some(clash));
+        self.push_forecast(slot, limit, step.progress.to, Some(clash));
         Some(step.progress.to)
     }
 
     #[inline(always)]
-    pub fn record(&mut self, slot: &Range<SimTime>, nodes: &NodeSet, limit: Seconds, failure: Failure) {
+    pub fn record(&mut self, slot: &Range<SimTime>, nodes: &impl NodeBits, limit: Seconds, failure: Failure) {
         let trail = &mut self.trails[self.present];
         match failure {
             Failure::TooFewNodes if trail.steps.is_empty() => trail.opening = slot.end,
-            Failure::TooFewNodes | Failure::NoRoom => self.push(slot, limit, slot.end, None),
+            Failure::TooFewNodes | Failure::NoStart(NoStart::TooEarly) => {
+                let horizon = if slot.end < SimTime::NEVER { slot.end } else { slot.start + limit };
+                let progress = Progress { to: slot.end, wished: false };
+                trail.push(Step { from: slot.start, progress, horizon, has_forecast: false, clash: None });
+            }
+            Failure::NoStart(NoStart::NoFit) => self.push_forecast(slot, limit, slot.end, None),
             Failure::Clash(Forecast { start, holds_for_ends }) => {
                 let (earliest_end, latest_end) = holds_for_ends.into_inner();
-                self.push(slot, limit, start, Some(Clash { node_count: nodes.len(), earliest_end, latest_end }));
+                let clash = Clash { node_count: nodes.count(), earliest_end, latest_end };
+                self.push_forecast(slot, limit, start, Some(clash));
             }
         }
     }
 
     #[inline]
-    fn push(&mut self, slot: &Range<SimTime>, limit: Seconds, to: SimTime, clash: Option<Clash>) {
-        let steps = &mut self.trails[self.present].steps;
+    fn push_forecast(&mut self, slot: &Range<SimTime>, limit: Seconds, to: SimTime, clash: Option<Clash>) {
         // A plan that begins after the job would end can only put off the slot's end, by joining the plan that sets it.
         let minds_later_end = clash.map_or(slot.end, |clash| clash.latest_end) < SimTime::NEVER;
         let horizon = (slot.start + limit).max(if minds_later_end { slot.end } else { slot.start });
-        let (wished, before) = steps.last().map_or((false, horizon), |last| (last.progress.wished, last.horizon));
-        let progress = Progress { to, counts: true, wished: wished || clash.is_some() };
-        steps.push(Step { from: slot.start, progress, horizon: horizon.max(before), clash });
+        let progress = Progress { to, wished: clash.is_some() };
+        self.trails[self.present].push(Step { from: slot.start, progress, horizon, has_forecast: true, clash });
+    }
+
+    /// Whether some step of the present search still finds enough unplanned nodes to count towards `bf_max_job_test`.
+    #[inline]
+    pub fn has_step_that_counts(&mut self, mut counts_from: impl FnMut(SimTime) -> bool) -> bool {
+        let trail = &mut self.trails[self.present];
+        let spent = trail.steps.iter().take_while(|step| !counts_from(step.from)).count();
+        if let Some(last) = trail.steps.drain(..spent).next_back() {
+            trail.opening = last.progress.to;
+        }
+        !trail.steps.is_empty()
     }
 }

@@ -1,0 +1,49 @@
+//! A list in one slice, in which a change moves the items on its shorter side.
+//!
+//! Most jobs are short, and so come and go near the front of the cluster's running jobs.
+
+pub struct TwoEnded<T> {
+    /// Those before `start` are spare.
+    items: Vec<T>,
+    start: usize,
+}
+
+impl<T> Default for TwoEnded<T> {
+    fn default() -> Self {
+        Self { items: Vec::new(), start: 0 }
+    }
+}
+
+impl<T> std::ops::Deref for TwoEnded<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.items[self.start..]
+    }
+}
+
+impl<T: Copy> TwoEnded<T> {
+    pub fn insert(&mut self, place: usize, item: T) {
+        if self.start == 0 || 2 * place >= self.len() {
+            return self.items.insert(self.start + place, item);
+        }
+        self.items.copy_within(self.start..self.start + place, self.start - 1);
+        self.start -= 1;
+        self.items[self.start + place] = item;
+    }
+
+    pub fn remove(&mut self, place: usize) -> T {
+        if 2 * place >= self.len() {
+            return self.items.remove(self.start + place);
+        }
+        let item = self[place];
+        self.items.copy_within(self.start..self.start + place, self.start + 1);
+        self.start += 1;
+        if self.start > self.len() / 2 {
+            let kept = self.start / 2;
+            self.items.drain(kept..self.start);
+            self.start = kept;
+        }
+        item
+    }
+}
