@@ -117,7 +117,8 @@ pub fn slurm_time(text: &str) -> Parsed<Seconds> {
             (_, 0..=2) => &[3600, 60, 1],
             _ => return None,
         };
-        let seconds: Option<i64> = clock.split([':']).zip(units).map(|(digits, unit)| Some(number(digits)? * unit)).sum();
+        let seconds: Option<i64> =
+            clock.split([':']).zip(units).map(|(digits, unit)| Some(number(digits)? * unit)).sum();
         Some(Seconds(days.map_or(Some(0), number)? * 86_400 + seconds?)).filter(|&span| span <= Seconds::LONGEST)
     };
     let fix = "write minutes, H:M:S, D-H, D-H:M:S or UNLIMITED, such as 30, 4:00:00 or 7-0, up to 50 years";

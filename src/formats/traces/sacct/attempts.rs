@@ -9,9 +9,8 @@ use crate::formats::{Loaded, Notes, Origin, hostlist};
 use crate::model::*;
 
 pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &mut Notes) -> Loaded<TraceFile> {
-    let Reader { columns, mut builder, mut attempts, labels, rows, node_lists, typed, clock_changes, oddities, .. } =
-        reader;
-    let id = |attempt: &Attempt| &labels[attempt.id.clone()];
+    let Reader { columns, mut builder, mut attempts, rows, node_lists, typed, clock_changes, oddities, .. } = reader;
+    let id = |attempt: &Attempt| builder.id_in(attempt.label);
     if clock_changes > 0 && reading.dates.zone.is_none() {
         let cause = "the clocks changed during this trace, so waits across that night are an hour out";
         notes.warn(heading.problem(cause, "give the site's zone, as in --timezone Europe/Oslo"));
@@ -23,8 +22,8 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
     oddities.into_iter().for_each(|cause| {
         notes.warn(heading.problem(cause, "check the export, or allow for this when you read the result"))
     });
-    let mut fates = RowFates { reasons: vec!["repeated"; rows.used as usize], rows };
-    if !drop_repeats(&mut attempts, &labels) {
+    let mut fates = RowFates { of_row: vec![Fate::Repeated; rows.used as usize], rows };
+    if !drop_repeats(&mut attempts, &builder) {
         let cause = "jobs that ran side by side share an id, as array tasks do in some exports, so no row is taken for a repeat";
         notes.warn(heading.problem(cause, "if exports overlap here, remove the repeated rows first"));
     }
@@ -39,14 +38,14 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
     let mut earlier = Vec::new();
     attempts.retain(|Attempt { row, ask, recorded, .. }| {
         let is_earlier = warm_start.is_some_and(|from| recorded.end < from);
-        let reason = match recorded.start {
-            None if is_earlier || !reading.unstarted => NEVER_STARTED,
-            Some(_) if is_earlier => "that ended before the replay and count only as past usage",
-            _ => USED,
+        let fate = match recorded.start {
+            None if is_earlier || !reading.unstarted => Fate::NeverStarted,
+            Some(_) if is_earlier => Fate::Earlier,
+            _ => Fate::Used,
         };
         earlier.extend((is_earlier && recorded.start.is_some()).then(|| (ask.clone(), *recorded)));
-        fates.note(*row, reason);
-        reason == USED
+        fates.note(*row, fate);
+        fate == Fate::Used
     });
     for attempt in &mut attempts {
         fates.rows.still_running += u64::from(attempt.is_running);
@@ -63,16 +62,11 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
     join_arrays(&mut attempts);
 
     let start = attempts.first().map_or(SimTime::default(), |first| first.submit);
-    let (mut jobs, mut name) = (Vec::with_capacity(attempts.len()), String::new());
+    let mut jobs = Vec::with_capacity(attempts.len());
     builder.make_room_for(attempts.len());
-    for attempt in attempts {
-        jobs.push(attempt.recorded);
-        name.clear();
-        name.push_str(&labels[attempt.name.clone()]);
-        attempt.numbers.1.inspect(|&index| name.extend(["_", itoa::Buffer::new().format(index)]));
-        builder
-            .push(id(&attempt), &name, attempt.submit, attempt.ask, attempt.work)
-            .ok_or_else(|| trace_is_full().at(heading))?;
+    for Attempt { label, submit, ask, work, recorded, .. } in attempts {
+        jobs.push(recorded);
+        builder.push_labelled(Job { label, submit, ask, work }).ok_or_else(|| trace_is_full().at(heading))?;
     }
     let mut trace = builder.finish(Clock { epoch: SimTime::default(), start });
     let has_eligible = columns.eligible.is_some();
@@ -88,25 +82,36 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
     Ok(TraceFile { trace, rows: fates.counts(), typed, ..TraceFile::default() })
 }
 
-const USED: &str = "";
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Used,
+    Repeated,
+    NeverStarted,
+    Earlier,
+}
 
-/// Why each row that made an attempt is left out. It is used if any of its tasks is.
+/// What became of each row that made an attempt. It is used if any of its tasks is.
 struct RowFates {
     rows: RowCounts,
-    reasons: Vec<&'static str>,
+    of_row: Vec<Fate>,
 }
 
 impl RowFates {
-    fn note(&mut self, row: u32, reason: &'static str) {
-        if self.reasons[row as usize] != USED {
-            self.reasons[row as usize] = reason;
+    fn note(&mut self, row: u32, fate: Fate) {
+        if self.of_row[row as usize] != Fate::Used {
+            self.of_row[row as usize] = fate;
         }
     }
 
     fn counts(mut self) -> RowCounts {
-        for reason in self.reasons.into_iter().filter(|&reason| reason != USED) {
+        for fate in self.of_row {
+            self.rows.leave_out(match fate {
+                Fate::Used => continue,
+                Fate::Repeated => "repeated",
+                Fate::NeverStarted => NEVER_STARTED,
+                Fate::Earlier => "that ended before the replay and count only as past usage",
+            });
             self.rows.used -= 1;
-            self.rows.leave_out(reason);
         }
         self.rows
     }
@@ -114,8 +119,8 @@ impl RowFates {
 
 /// Overlapping exports show one attempt several times, each further on. The furthest is kept.
 /// Tells whether ids tell attempts apart, without which none is dropped.
-fn drop_repeats(attempts: &mut Vec<Attempt>, labels: &str) -> bool {
-    let id = |attempt: &Attempt| &labels[attempt.id.clone()];
+fn drop_repeats(attempts: &mut Vec<Attempt>, builder: &TraceBuilder) -> bool {
+    let id = |attempt: &Attempt| builder.id_in(attempt.label);
     let progress = |Attempt { recorded, work, .. }: &Attempt| {
         (
             recorded.start.unwrap_or(SimTime::NEVER),
