@@ -95,7 +95,8 @@ impl NodeSet {
     }
 
     pub fn set(&mut self, node: NodeId, member: bool) {
-        if member { self.insert(node) } else { self.remove(node) }
+        let (word, bit) = (&mut self.words_mut()[node.index() / 64], node.index() % 64);
+        *word = *word & !(1 << bit) | u64::from(member) << bit;
     }
 
     pub fn clear(&mut self) {

@@ -57,6 +57,12 @@ fn the_shortcuts_change_no_result_when_the_queue_outgrows_its_sorted_front() {
     });
 }
 
+/// They come first by name, and so push the others across the edge of a word of a set, or into a later one.
+fn unused_nodes(seed: u64) -> String {
+    let count = [1, 12, 58, 70, 125][seed as usize % 5];
+    format!("nodes.a = {{ count = {count}, cores = 8, memory = '8G' }}\npartition.a.Nodes = 'a'\n")
+}
+
 /// With a queue longer than `bf_max_job_test`, backfill repeats its last pass on the islands that have not changed.
 #[test]
 fn the_shortcuts_change_no_result_for_a_long_queue_over_several_islands() {
@@ -68,6 +74,7 @@ fn the_shortcuts_change_no_result_for_a_long_queue_over_several_islands() {
             SchedulerParameters = 'bf_max_job_test={},bf_interval={},bf_window={},bf_resolution={}'\n",
             one_of(&[15, 40, 90]), one_of(&[10, 30]), one_of(&[30, 90, 200]), one_of(&[60, 300])
         );
+        scenario += &unused_nodes(seed);
         for island in 0..3 {
             let nodes = format!("count = {}, cores = 8, memory = '8G', cards = [{{ model = 'l4', count = 4 }}]", one_of(&[2, 5, 9]));
             scenario += &format!("nodes.p{island}n = {{ {nodes} }}\npartition.p{island}.Nodes = 'p{island}n'\n");
@@ -96,6 +103,7 @@ fn the_shortcuts_change_no_result_when_plans_fill_the_window() {
             SchedulerParameters = 'bf_max_job_test={},bf_window={},bf_resolution={},bf_node_space_size=500'\n",
             ["26.05", "26.05", "22.05"][seed as usize % 3], one_of(&[30, 50, 80]), one_of(&[15, 25, 35, 50]), one_of(&[30, 60, 170])
         );
+        scenario += &unused_nodes(seed);
         for island in 0..3 {
             let nodes = |count, cards| format!("count = {count}, cores = 8, memory = '8G', cards = [{{ model = 'l4', count = {cards} }}]");
             let (most, odd) = (nodes(one_of(&[1, 3, 6]), 4), nodes(1, one_of(&[4, 4, 2])));

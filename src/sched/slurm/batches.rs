@@ -78,6 +78,12 @@ impl<N: NodeBits> Batches<'_, N> {
         (self.due(first) + Seconds::ONE).ceil(self.epoch, FIRST_WINDOW)
     }
 
+    #[inline(always)]
+    fn first_released<'l>(&self, leases: &'l [Lease]) -> Option<&'l Lease> {
+        let ends_search = |lease: &&Lease| lease.turn > self.up_to || self.occupancy.touches(lease, self.nodes);
+        leases.iter().find(ends_search).filter(|lease| lease.turn <= self.up_to)
+    }
+
     /// Each in turn. The window doubles from one to the next, or grows by `linear_step`.
     pub fn each(&self, linear_step: Option<Seconds>) -> impl Iterator<Item = Batch> {
         let all = &self.occupancy.by_turn[..count_up_to(&self.occupancy.by_turn, self.up_to)];
@@ -116,12 +122,8 @@ impl<N: NodeBits> Batches<'_, N> {
             if self.after == Turn::NOW { 0 } else { all.partition_point(|lease| lease.turn <= self.after) };
         let first_wanted = place_of(all, wanted);
         let (earlier, rest) = all[first_open..].split_at(first_wanted.saturating_sub(first_open));
-        let next_released = |from: usize| {
-            let mut in_reach = rest[from..].iter().take_while(|lease| lease.turn <= self.up_to);
-            in_reach.find(|lease| is_released(lease))
-        };
         let window_end = match earlier.iter().rposition(is_released) {
-            None => self.origin(next_released(0)?) + FIRST_WINDOW,
+            None => self.origin(self.first_released(rest)?) + FIRST_WINDOW,
             Some(before) => {
                 let origin = self.origin(earlier.iter().find(|lease| is_released(lease))?);
                 let needed = (self.due(all.get(first_open + before + 1)?) - origin).0.max(1) as u64;
@@ -130,7 +132,7 @@ impl<N: NodeBits> Batches<'_, N> {
         };
         let window_end = self.occupancy.turn_at(window_end);
         let last_in_window = count_up_to(rest, window_end.min(self.up_to)).saturating_sub(1);
-        let later = next_released(last_in_window);
+        let later = self.first_released(&rest[last_in_window..]);
         let last = later.or_else(|| rest[..last_in_window].iter().rfind(|lease| is_released(lease)))?.turn;
         let is_cut_short = later.is_none() || window_end > self.up_to;
         Some(Batch { last, is_cut_short, looked_to: last.max(window_end.min(self.up_to)) })

@@ -8,6 +8,9 @@ use super::turns::Turns;
 use crate::alloc::{Demand, NodeState, Placer};
 use crate::model::{Change, Clock, IdVec, NodeBits, NodeId, NodeSet, Seconds, SimTime, Site};
 
+/// So many of the earliest turns can be picked out with no branch.
+const FEW_NODES: usize = 4;
+
 pub struct Question<'a, N> {
     pub demand: &'a Demand,
     pub nodes: &'a N,
@@ -156,9 +159,11 @@ impl<'a> Forecaster<'a> {
                 }
                 wanted = batch.last.next();
             },
-            (_, step) => batches
-                .each(step)
-                .find(|batch| batch.last >= wanted && self.fits(occupancy, question, batch.last, victims, with_room))?,
+            (_, step) => {
+                std::hint::cold_path();
+                let mut each = batches.each(step).filter(|batch| batch.last >= wanted);
+                each.find(|batch| self.fits(occupancy, question, batch.last, victims, with_room))?
+            }
         };
         let last = if policy.version.has(Change::StartFromChosenNodes) {
             let is_awaited = |lease: &&Lease| lease.turn <= batch.last && victims.binary_search(&lease.run).is_err();
@@ -179,20 +184,31 @@ impl<'a> Forecaster<'a> {
     /// No later than the turn at which enough of `with_room` have room.
     #[inline(always)]
     fn first_chance(&mut self, demand: &Demand, turns: &Turns, with_room: &impl NodeBits) -> Turn {
-        if demand.nodes.min == 1 {
-            return turns.earliest(with_room);
+        match demand.nodes.min as usize {
+            1 => turns.earliest(with_room),
+            needed @ ..=FEW_NODES => {
+                let mut earliest = [Turn::NEVER; FEW_NODES];
+                for mut turn in with_room.members().map(|node| turns[node]) {
+                    earliest.iter_mut().for_each(|kept| (*kept, turn) = (turn.min(*kept), turn.max(*kept)));
+                }
+                earliest[needed - 1]
+            }
+            needed => {
+                self.turns.clear();
+                self.turns.extend(with_room.members().map(|node| turns[node]));
+                *self.turns.select_nth_unstable(needed - 1).1
+            }
         }
-        self.turns.clear();
-        self.turns.extend(with_room.members().map(|node| turns[node]));
-        *self.turns.select_nth_unstable(demand.nodes.min as usize - 1).1
     }
 
     /// A job past its limit is expected to be killed soon.
+    #[inline(always)]
     fn expected_end(&self, occupancy: &Occupancy, turn: Turn, now: SimTime) -> SimTime {
         let due = occupancy.due_at(turn);
         if due > now {
             return due;
         }
+        std::hint::cold_path();
         let run = &occupancy.runs[occupancy.by_turn[place_of(&occupancy.by_turn, turn)].run];
         let overrun = match self.site.partitions[run.partition].over_time_limit {
             Seconds::UNLIMITED => due - run.start,

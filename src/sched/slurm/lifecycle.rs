@@ -172,7 +172,7 @@ impl Slurm<'_> {
             kill_at: self.timers.limit_check_from(limit_at),
         }));
         let time_limit = if limit == Seconds::UNLIMITED { Seconds::YEAR } else { limit };
-        let run = Box::new(Run {
+        let run = Run {
             rate: billing * site.accounts.qos[record.qos].usage_factor,
             partition: entry.partition,
             scope: entry.terms.scope,
@@ -185,7 +185,14 @@ impl Slurm<'_> {
             allocation,
             counts,
             record,
-        });
+        };
+        let run = match self.spare_runs.pop() {
+            Some(mut spare) => {
+                *spare = run;
+                spare
+            }
+            None => Box::new(run),
+        };
         self.fair_share.job_started(&run);
         self.limits.job_started(&run);
         self.occupancy.occupy(run);
@@ -219,6 +226,7 @@ impl Slurm<'_> {
             self.requeue(run.record, outcome);
         } else {
             self.job_count -= 1;
+            self.spare_runs.push(run);
             self.conditions.note_phase(
                 now,
                 job,

@@ -45,7 +45,7 @@ use self::conditions::Conditions;
 use self::fair_share::FairShare;
 use self::forecast::Forecaster;
 use self::limits::Limits;
-use self::occupancy::Occupancy;
+use self::occupancy::{Occupancy, Run};
 use self::plan::Plan;
 use self::priority::Priorities;
 use self::queue::Queue;
@@ -82,6 +82,9 @@ pub struct Slurm<'a> {
     fair_share: FairShare<'a>,
     limits: Limits<'a>,
     occupancy: Occupancy,
+    /// Those of jobs that have just ended are still in the processor's cache, where a new box would not be.
+    #[expect(clippy::vec_box)]
+    spare_runs: Vec<Box<Run>>,
     readiness: Readiness,
     placer: Placer<'a>,
     forecaster: Forecaster<'a>,
@@ -118,6 +121,7 @@ impl<'a> Slurm<'a> {
             fair_share: FairShare::new(site, clock),
             limits: Limits::new(site),
             occupancy: Occupancy::new(&site.cluster, clock.start),
+            spare_runs: Vec::new(),
             readiness: Readiness::default(),
             placer: Placer::new(&site.cluster),
             forecaster: Forecaster::new(site, clock),

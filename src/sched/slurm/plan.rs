@@ -142,16 +142,20 @@ impl Plan {
         let (first, last) = (self.slot_of(start), self.slot_of(start + limit));
         let Some(lanes) = &self.lanes else { return self.keep_free_plainly(first, last, nodes) };
         let mut next_free = lanes::NEVER;
-        nodes.narrow(|place, word| {
-            let (promised, first_end) = lanes[place].promised(first as i16, last as i16, word);
-            next_free = next_free.min(first_end);
-            word & !promised
-        });
+        nodes.narrow(
+            #[inline(always)]
+            |place, word| {
+                let (promised, first_end) = lanes[place].promised(first as i16, last as i16, word);
+                next_free = next_free.min(first_end);
+                word & !promised
+            },
+        );
         self.time_of(next_free as u32)
     }
 
     #[inline(always)]
     fn keep_free_plainly(&self, first: u32, last: u32, nodes: &mut impl NodeBits) -> SimTime {
+        std::hint::cold_path();
         let mut next_free = u32::MAX;
         nodes.retain(|node| {
             let next = self.promised[node].iter().find(|stretch| stretch.end > first);

@@ -5,7 +5,7 @@ use super::occupancy::{Occupancy, Turn};
 use super::shapes::ShapeId;
 use super::turns::Turns;
 use crate::alloc::{Demand, has_room};
-use crate::model::{Cluster, Id, NodeSet};
+use crate::model::{Cluster, Id, NodeBits, NodeId, NodeSet, NodeWord};
 
 /// Past this many remembered (shape, node) pairs, all are forgotten.
 const MOST_PAIRS: usize = 4_000_000;
@@ -16,6 +16,7 @@ pub struct Fits {
     turns: Turns,
     stale: NodeSet,
     seen_changes: Option<usize>,
+    allowed_word: Option<NodeWord>,
 }
 
 #[derive(Default)]
@@ -30,7 +31,7 @@ impl Readiness {
         if self.shapes.get(shape.index()).is_none_or(Option::is_none) {
             self.make_place(cluster, shape);
         }
-        let fits = self.shapes[shape.index()].get_or_insert_with(|| Fits::unknown(cluster));
+        let fits = self.shapes[shape.index()].get_or_insert_with(|| Fits::unknown(cluster, demand));
         if fits.seen_changes != Some(occupancy.changed_nodes.count()) {
             fits.refresh(cluster, occupancy, demand);
         }
@@ -54,20 +55,35 @@ impl Readiness {
 
 impl Fits {
     #[cold]
-    fn unknown(cluster: &Cluster) -> Self {
-        let turns = Turns::never(cluster.nodes.len());
-        Self { now: cluster.no_nodes(), turns, stale: cluster.no_nodes(), seen_changes: None }
+    fn unknown(cluster: &Cluster, demand: &Demand) -> Self {
+        let (turns, allowed_word) = (Turns::never(cluster.nodes.len()), NodeWord::of(&demand.allowed));
+        Self { now: cluster.no_nodes(), turns, stale: cluster.no_nodes(), seen_changes: None, allowed_word }
     }
 
     fn refresh(&mut self, cluster: &Cluster, occupancy: &Occupancy, demand: &Demand) {
-        let changed = match self.seen_changes.and_then(|seen| occupancy.changed_nodes.since(seen)) {
-            Some(nodes) => NodeSet::of(cluster.nodes.len(), nodes).shared_with(&demand.allowed),
-            None => demand.allowed.clone(),
+        let Some(changed) = self.seen_changes.and_then(|seen| occupancy.changed_nodes.since(seen)) else {
+            return self.test_again(&demand.allowed, cluster, occupancy, demand);
         };
-        for node in changed.iter() {
-            self.now.set(node, has_room(demand, &cluster.nodes[node], &occupancy.states[node]));
+        match self.allowed_word {
+            Some(NodeWord { place, bits }) => {
+                let bit_of = |node: NodeId| u64::from(node.index() / 64 == place) << (node.index() % 64);
+                let bits = bits & changed.fold(0, |all, node| all | bit_of(node));
+                self.test_again(&NodeWord { place, bits }, cluster, occupancy, demand);
+            }
+            None => {
+                let mut nodes = NodeSet::of(cluster.nodes.len(), changed);
+                nodes.keep_only(&demand.allowed);
+                self.test_again(&nodes, cluster, occupancy, demand);
+            }
         }
-        self.stale.add_all(&changed);
+    }
+
+    #[inline(always)]
+    fn test_again(&mut self, nodes: &impl NodeBits, cluster: &Cluster, occupancy: &Occupancy, demand: &Demand) {
+        for node in nodes.members() {
+            self.now.set(node, has_room(demand, &cluster.nodes[node], &occupancy.states[node]));
+            self.stale.insert(node);
+        }
         self.seen_changes = Some(occupancy.changed_nodes.count());
     }
 

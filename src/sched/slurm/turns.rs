@@ -42,14 +42,17 @@ impl Turns {
     /// Leaves in `nodes` those that have room once the jobs up to `released` are gone.
     #[inline(always)]
     pub fn keep_by(&self, released: Turn, nodes: &mut impl NodeBits) {
-        nodes.narrow(|place, word| {
-            let by_its_second = self.by_second(released.second(), place, word);
-            if released.ends_its_second() {
-                return by_its_second;
-            }
-            let earlier = self.by_second(released.second() - 1, place, word);
-            earlier | NodeWord { place, bits: by_its_second & !earlier }.those(|node| self.exact[node] <= released)
-        });
+        nodes.narrow(
+            #[inline(always)]
+            |place, word| {
+                let by_its_second = self.by_second(released.second(), place, word);
+                if released.ends_its_second() {
+                    return by_its_second;
+                }
+                let earlier = self.by_second(released.second() - 1, place, word);
+                earlier | NodeWord { place, bits: by_its_second & !earlier }.those(|node| self.exact[node] <= released)
+            },
+        );
     }
 
     #[inline(always)]

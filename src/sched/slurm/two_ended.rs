@@ -47,3 +47,28 @@ impl<T: Copy> TwoEnded<T> {
         item
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn it_holds_what_a_vector_would_and_little_more() {
+        let mut dice = rand_chacha::ChaCha8Rng::seed_from_u64(1);
+        let (mut list, mut plain) = (TwoEnded::default(), Vec::new());
+        for item in 0..20_000 {
+            if dice.random_range(0..100) >= plain.len() {
+                let place = dice.random_range(0..=plain.len());
+                list.insert(place, item);
+                plain.insert(place, item);
+            } else {
+                let place = dice.random_range(0..plain.len().div_ceil(1 + item / 5000));
+                assert_eq!(list.remove(place), plain.remove(place));
+            }
+            assert_eq!(*list, plain);
+            assert!(list.items.len() <= 150);
+        }
+    }
+}

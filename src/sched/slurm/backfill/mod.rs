@@ -162,8 +162,8 @@ impl Slurm<'_> {
         // Caps count across islands.
         let skips_islands = !settings.has_caps() && !settings.one_plan_per_job && !settings.plan_running_jobs;
         let mut is_putting_off = false;
-        for rank in 0.. {
-            let Some(partition) = self.queue.get(rank).map(|entry| entry.partition) else { return };
+        let mut rank = 0;
+        while let Some(partition) = self.queue.get(rank).map(|entry| entry.partition) {
             let ahead = rank..pass.reach.end();
             if let Some(hopefuls) = &mut pass.hopefuls
                 && !self.any_hopeful_on(hopefuls, self.islands[partition], &ahead)
@@ -172,8 +172,9 @@ impl Slurm<'_> {
                 if ahead.is_empty() || !(is_putting_off || self.any_hopeful(hopefuls, ahead)) {
                     return;
                 } else if skips_islands {
-                    pass.put_off.add(rank);
-                    is_putting_off = true;
+                    let count = 1 + self.queue.count_from(rank + 1, |next| next.partition == partition);
+                    pass.put_off.add(rank..rank + count);
+                    (rank, is_putting_off) = (rank + count, true);
                     continue;
                 }
             }
@@ -181,6 +182,7 @@ impl Slurm<'_> {
             if self.queue.get(rank).is_none_or(|entry| self.try_tasks(&entry, None, pass).is_some()) {
                 return;
             }
+            rank += 1;
         }
     }
 

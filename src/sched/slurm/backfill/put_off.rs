@@ -3,6 +3,7 @@
 //! before a job that is about to start. They are then made as if the jobs that started after them had not.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::{Pass, Tried};
 use crate::model::{IdVec, JobId, PartitionId, Site};
@@ -12,7 +13,7 @@ use crate::sched::slurm::limits::Verdict;
 #[derive(Default)]
 pub(super) struct PutOff {
     /// The ranks of those since the last start.
-    recent: Vec<usize>,
+    recent: Vec<Range<usize>>,
     /// For each island. Those with the fewest nodes come first: their plans are cheapest, and soonest full.
     earlier: Vec<VecDeque<Postponed>>,
     place_of: IdVec<PartitionId, usize>,
@@ -37,10 +38,21 @@ impl PutOff {
     }
 
     #[inline]
-    pub fn add(&mut self, rank: usize) {
+    pub fn add(&mut self, ranks: Range<usize>) {
         if !self.is_for_good {
-            self.recent.push(rank);
+            self.recent.push(ranks);
         }
+    }
+
+    /// The rank and verdict of the next entry to catch up with.
+    #[inline]
+    fn take_next(&mut self) -> Option<(usize, Option<Verdict>)> {
+        let on_island = self.earlier.iter_mut().find(|on_island| !on_island.is_empty())?;
+        let first = on_island.front_mut()?;
+        let next = (first.ranks.next()?, first.held);
+        self.most_tests -= first.most_tests;
+        on_island.pop_front_if(|first| first.ranks.is_empty());
+        Some(next)
     }
 
     pub fn clear(&mut self) {
@@ -51,11 +63,12 @@ impl PutOff {
     }
 }
 
+/// One entry, or several like ones in a row.
 struct Postponed {
-    rank: usize,
-    /// The limit that was in its way at its turn. `None` until a start could change that.
+    ranks: Range<usize>,
+    /// The limit that was in their way at their turn. `None` until a start could change that.
     held: Option<Verdict>,
-    /// Each may lead to a plan.
+    /// Of each entry. Each may lead to a plan.
     most_tests: u32,
 }
 
@@ -63,19 +76,25 @@ impl Slurm<'_> {
     /// Whether a full pass is known to get as far as this one has. Call it before each start.
     pub(super) fn is_surely_reached(&mut self, pass: &mut Pass) -> bool {
         let put_off = &mut pass.put_off;
-        for rank in put_off.recent.drain(..) {
-            let Some(entry) = self.queue.get(rank) else { break };
-            let most_tests = if entry.is_lone { 1 } else { self.records[entry.record].tasks };
-            put_off.most_tests += most_tests;
-            put_off.earlier[put_off.place_of[entry.partition]].push_back(Postponed { rank, held: None, most_tests });
-            put_off.cannot_wait |= !entry.is_lone || self.site.policy.preemption.by.is_some();
+        for mut ranks in put_off.recent.drain(..) {
+            while !ranks.is_empty()
+                && let Some(entry) = self.queue.get(ranks.start)
+            {
+                let most_tests = if entry.is_lone { 1 } else { self.records[entry.record].tasks };
+                let count = ranks.len().min(1 + self.queue.count_like(&entry, ranks.start + 1));
+                let postponed = Postponed { ranks: ranks.start..ranks.start + count, held: None, most_tests };
+                put_off.earlier[put_off.place_of[entry.partition]].push_back(postponed);
+                put_off.most_tests += most_tests * count as u32;
+                put_off.cannot_wait |= !entry.is_lone || self.site.policy.preemption.by.is_some();
+                ranks.start += count;
+            }
         }
         if put_off.cannot_wait || !self.limits_are_out_of_reach(pass) {
             return false;
         }
         for on_island in &mut pass.put_off.earlier {
             for postponed in on_island.iter_mut().rev().take_while(|postponed| postponed.held.is_none()) {
-                postponed.held = self.queue.get(postponed.rank).map(|entry| self.limit_in_the_way(&entry.terms));
+                postponed.held = self.queue.get(postponed.ranks.start).map(|entry| self.limit_in_the_way(&entry.terms));
             }
         }
         true
@@ -98,12 +117,11 @@ impl Slurm<'_> {
                 goes_on = false;
                 break;
             }
-            let Some(next) = pass.put_off.earlier.iter_mut().find_map(VecDeque::pop_front) else { break };
-            pass.put_off.most_tests -= next.most_tests;
-            self.show_starts_before(next.rank, &mut shown, pass);
-            pass.rank = next.rank;
-            let entry = self.queue.get(next.rank);
-            goes_on = entry.is_some_and(|entry| self.try_tasks(&entry, next.held, pass) != Some(Tried::EndOfPass));
+            let Some((own_rank, held)) = pass.put_off.take_next() else { break };
+            self.show_starts_before(own_rank, &mut shown, pass);
+            pass.rank = own_rank;
+            let entry = self.queue.get(own_rank);
+            goes_on = entry.is_some_and(|entry| self.try_tasks(&entry, held, pass) != Some(Tried::EndOfPass));
         }
         self.show_starts_before(usize::MAX, &mut shown, pass);
         (pass.is_catching_up, pass.last_passed, pass.rank, pass.put_off.cannot_wait) = (false, None, rank, false);

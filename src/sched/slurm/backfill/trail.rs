@@ -113,7 +113,7 @@ impl Trails {
     }
 
     /// Begins a search, as far along its trail as the steps are sure to hold.
-    #[inline]
+    #[inline(always)]
     pub(super) fn resume(&mut self, likeness: Likeness, island: PartitionId, now: SimTime) -> Progress {
         let unused = self.places.len();
         if self.last.replace(likeness) != Some(likeness) {
