@@ -158,6 +158,9 @@ impl Slurm<'_> {
         }
         let (mut nodes, mut with_room, latest_start) = (usable.clone(), usable.clone(), now + settings.window);
         while from < SimTime::NEVER {
+            if has_trail {
+                from = self.trails.rejoin(from, limit);
+            }
             let Some(slot) = self.open_slot(entry, from, &usable, &mut nodes) else { break };
             let demand = &self.shapes[shape].demand;
             // Only an entry that finds enough unplanned nodes counts towards bf_max_job_test.
