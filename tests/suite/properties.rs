@@ -66,7 +66,7 @@ fn unused_nodes(seed: u64) -> String {
 /// With a queue longer than `bf_max_job_test`, backfill repeats its last pass on the islands that have not changed.
 #[test]
 fn the_shortcuts_change_no_result_for_a_long_queue_over_several_islands() {
-    seeds(10).for_each(|seed| {
+    seeds(60).for_each(|seed| {
         let mut dice = ChaCha8Rng::seed_from_u64(seed);
         let mut one_of = |among: &[u32]| among[dice.random_range(0..among.len())];
         let mut scenario = format!(
@@ -94,7 +94,7 @@ fn the_shortcuts_change_no_result_for_a_long_queue_over_several_islands() {
 /// Whether a small job deep in the queue starts hangs on how many jobs count before the window is full on other islands.
 #[test]
 fn the_shortcuts_change_no_result_when_plans_fill_the_window() {
-    seeds(24).for_each(|seed| {
+    seeds(60).for_each(|seed| {
         let mut dice = ChaCha8Rng::seed_from_u64(seed);
         let mut one_of = |among: &[u32]| among[dice.random_range(0..among.len())];
         let mut scenario = format!(
@@ -186,7 +186,7 @@ fn the_shortcuts_change_no_result_over_long_lulls() {
 
 #[test]
 fn easy_on_a_pool_of_processors_equals_easy_by_trial_placement() {
-    seeds(10).for_each(|seed| {
+    seeds(60).for_each(|seed| {
         let mut dice = ChaCha8Rng::seed_from_u64(seed);
         let job = |id: u32| {
             let (run_time, size, estimate) =
