@@ -43,7 +43,6 @@ pub trait NodeBits: Clone {
         self.words().iter().map(|word| word.count_ones()).sum()
     }
 
-    /// Quicker than counting them all.
     #[inline(always)]
     fn has_at_least(&self, count: u32) -> bool {
         if count == 1 { self.words().iter().any(|&word| word != 0) } else { self.count() >= count }

@@ -197,13 +197,8 @@ impl Trace {
     pub fn id_of(&self, job: JobId) -> Cow<'_, str> {
         match self.jobs[job].label {
             Label { id_len: 0, .. } => itoa::Buffer::new().format(job.index() + 1).to_owned().into(),
-            label => self.id_in(label).into(),
+            label => self.labels[label.start as usize..][..label.id_len.into()].into(),
         }
-    }
-
-    #[inline(always)]
-    fn id_in(&self, label: Label) -> &str {
-        &self.labels[label.start as usize..][..label.id_len.into()]
     }
 
     /// The jobs submitted within a period, at either of its ends included.
@@ -293,31 +288,15 @@ impl TraceBuilder {
     /// `None` once the trace is full.
     #[inline(always)]
     pub fn push(&mut self, id: &str, name: &str, submit: SimTime, ask: Ask, work: Work) -> Option<Label> {
-        let label = self.label(id, name)?;
-        self.push_labelled(Job { label, submit, ask, work }).map(|()| label)
-    }
-
-    /// For a job that may be pushed later. `None` if there is no room for the text.
-    #[inline(always)]
-    pub fn label(&mut self, id: &str, name: &str) -> Option<Label> {
         let label = Label {
-            start: self.trace.labels.len().try_into().ok()?,
+            start: self.trace.labels.len().try_into().ok().filter(|_| self.trace.jobs.len() < Trace::most_jobs())?,
             id_len: id.len().try_into().ok()?,
             name_len: name.len().try_into().ok()?,
         };
         self.trace.labels.push_str(id);
         self.trace.labels.push_str(name);
+        self.trace.jobs.push(Job { label, submit, ask, work });
         Some(label)
-    }
-
-    pub fn id_in(&self, label: Label) -> &str {
-        self.trace.id_in(label)
-    }
-
-    /// `None` once the trace is full.
-    #[inline(always)]
-    pub fn push_labelled(&mut self, job: Job) -> Option<()> {
-        (self.trace.jobs.len() < Trace::most_jobs()).then(|| _ = self.trace.jobs.push(job))
     }
 
     /// Jobs submitted in the same second keep the order in which they were pushed.

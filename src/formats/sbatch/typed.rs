@@ -43,7 +43,7 @@ pub fn push_scheduling_options(kept: &mut String, line: &str) {
     while let Some(word) = words.next() {
         let (name, attached) =
             match (word.strip_prefix("--"), word.strip_prefix('-').and_then(|short| short.split_at_checked(1))) {
-                (Some(long), _) => long.split_once(['=']).map_or((long, None), |(name, value)| (name, Some(value))),
+                (Some(long), _) => long.split_once('=').map_or((long, None), |(name, value)| (name, Some(value))),
                 (None, Some((letter, rest))) => (letter, Some(rest).filter(|rest| !rest.is_empty())),
                 (None, None) => return,
             };

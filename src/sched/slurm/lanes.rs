@@ -54,7 +54,7 @@ impl Lanes {
     fn promised_in<const VECTORS: usize>(&self, lowest: usize, first: i16, last: i16, among: u64) -> (u64, i16) {
         const BITS: i16x16 =
             i16x16::from_array([1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, i16::MIN]);
-        // Less an end, this is the higher the sooner that is, and wraps below zero if the stretch is over by `first`.
+        // In a lane, `top - end` is positive only if the stretch ends after `first`, and larger the sooner it ends.
         let top = i32::from(NEVER) + i32::from(first) + 1;
         let (too_late, tops) = (i16x16::splat(last + 1), i16x16::splat(top as i16));
         let mut nearness = [i16x16::ZERO; VECTORS];

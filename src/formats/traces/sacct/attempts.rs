@@ -9,8 +9,9 @@ use crate::formats::{Loaded, Notes, Origin, hostlist};
 use crate::model::*;
 
 pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &mut Notes) -> Loaded<TraceFile> {
-    let Reader { columns, mut builder, mut attempts, rows, node_lists, typed, clock_changes, oddities, .. } = reader;
-    let id = |attempt: &Attempt| builder.id_in(attempt.label);
+    let Reader { columns, mut builder, mut attempts, labels, rows, node_lists, typed, clock_changes, oddities, .. } =
+        reader;
+    let id = |attempt: &Attempt| &labels[attempt.id.clone()];
     if clock_changes > 0 && reading.dates.zone.is_none() {
         let cause = "the clocks changed during this trace, so waits across that night are an hour out";
         notes.warn(heading.problem(cause, "give the site's zone, as in --timezone Europe/Oslo"));
@@ -23,7 +24,7 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
         notes.warn(heading.problem(cause, "check the export, or allow for this when you read the result"))
     });
     let mut fates = RowFates { of_row: vec![Fate::Repeated; rows.used as usize], rows };
-    if !drop_repeats(&mut attempts, &builder) {
+    if !drop_repeats(&mut attempts, &labels) {
         let cause = "jobs that ran side by side share an id, as array tasks do in some exports, so no row is taken for a repeat";
         notes.warn(heading.problem(cause, "if exports overlap here, remove the repeated rows first"));
     }
@@ -62,11 +63,16 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
     join_arrays(&mut attempts);
 
     let start = attempts.first().map_or(SimTime::default(), |first| first.submit);
-    let mut jobs = Vec::with_capacity(attempts.len());
+    let (mut jobs, mut name) = (Vec::with_capacity(attempts.len()), String::new());
     builder.make_room_for(attempts.len());
-    for Attempt { label, submit, ask, work, recorded, .. } in attempts {
-        jobs.push(recorded);
-        builder.push_labelled(Job { label, submit, ask, work }).ok_or_else(|| trace_is_full().at(heading))?;
+    for attempt in attempts {
+        jobs.push(attempt.recorded);
+        name.clear();
+        name.push_str(&labels[attempt.name.clone()]);
+        attempt.numbers.1.inspect(|&index| name.extend(["_", itoa::Buffer::new().format(index)]));
+        builder
+            .push(id(&attempt), &name, attempt.submit, attempt.ask, attempt.work)
+            .ok_or_else(|| trace_is_full().at(heading))?;
     }
     let mut trace = builder.finish(Clock { epoch: SimTime::default(), start });
     let has_eligible = columns.eligible.is_some();
@@ -119,8 +125,8 @@ impl RowFates {
 
 /// Overlapping exports show one attempt several times, each further on. The furthest is kept.
 /// Tells whether ids tell attempts apart, without which none is dropped.
-fn drop_repeats(attempts: &mut Vec<Attempt>, builder: &TraceBuilder) -> bool {
-    let id = |attempt: &Attempt| builder.id_in(attempt.label);
+fn drop_repeats(attempts: &mut Vec<Attempt>, labels: &str) -> bool {
+    let id = |attempt: &Attempt| &labels[attempt.id.clone()];
     let progress = |Attempt { recorded, work, .. }: &Attempt| {
         (
             recorded.start.unwrap_or(SimTime::NEVER),

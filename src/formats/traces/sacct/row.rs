@@ -1,7 +1,7 @@
 //! One row of sacct: an attempt at a job, or a step of one.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use csv::StringRecord;
 use rustc_hash::FxHashMap;
@@ -19,7 +19,9 @@ use crate::model::*;
 /// One run of one job, or its stay in the queue if it never ran.
 #[derive(Clone)]
 pub struct Attempt {
-    pub label: Label,
+    /// Within [`Reader::labels`].
+    pub id: Range<usize>,
+    pub name: Range<usize>,
     /// The job's number, and its index if it is an array task.
     pub numbers: (Option<u64>, Option<u32>),
     /// Counts the rows, of which one can stand for many tasks.
@@ -38,6 +40,7 @@ pub struct Reader {
     dates: Dates,
     pub builder: TraceBuilder,
     pub attempts: Vec<Attempt>,
+    pub labels: String,
     pub rows: RowCounts,
     pub node_lists: IdVec<NodeListId, String>,
     pub typed: Vec<Typed>,
@@ -101,6 +104,7 @@ impl Reader {
             dates,
             builder: TraceBuilder::default(),
             attempts: Vec::new(),
+            labels: String::new(),
             rows: RowCounts::default(),
             node_lists: IdVec::default(),
             typed: Vec::new(),
@@ -116,10 +120,9 @@ impl Reader {
         self.columns.id != Some(0) || (row.len() > 1 && row[0].starts_with(|first: char| first.is_ascii_digit()))
     }
 
-    /// A task's name ends in its index.
-    fn label(&mut self, id: &str, name: &str, index: Option<u32>) -> Parsed<Label> {
-        let name = index.map_or(Cow::Borrowed(name), |index| format!("{name}_{index}").into());
-        self.builder.label(id, &name).ok_or_else(trace_is_full)
+    fn label(&mut self, text: &str) -> Range<usize> {
+        self.labels.push_str(text);
+        self.labels.len() - text.len()..self.labels.len()
     }
 
     fn elapsed(&self, cells: Cells) -> Parsed<Option<Seconds>> {
@@ -176,6 +179,7 @@ impl Reader {
         let in_seconds = cells.parse(columns.limit_seconds, "the time limit", values::seconds)?;
         let time_limit =
             cells.parse(columns.limit, "Timelimit", span)?.or(in_seconds).filter(|&limit| limit > Seconds::ZERO);
+        // In a short cell, looking for one of a list of characters is quicker than looking for a single one.
         let (job, index) = id.split_once(['_']).unwrap_or((id, ""));
         let tasks = index.starts_with('[').then(|| sbatch::array(&index.replace(['[', ']'], ""))).transpose();
         let tasks = match tasks {
@@ -206,10 +210,10 @@ impl Reader {
         if exit == Outcome::Completed && !is_known {
             self.oddities.insert("some jobs have a State that Slurm does not know, and count as completed");
         }
-        let (name, index) = (cells.known(columns.name).unwrap_or(job), index.parse().ok());
         let attempt = Attempt {
-            label: self.label(id, name, index)?,
-            numbers: (job.split(['+']).next().and_then(|job| job.parse().ok()), index),
+            id: self.label(id),
+            name: self.label(cells.known(columns.name).unwrap_or(job)),
+            numbers: (job.split(['+']).next().and_then(|job| job.parse().ok()), index.parse().ok()),
             row: self.rows.used as u32,
             submit,
             is_over,
@@ -231,8 +235,8 @@ impl Reader {
             return Ok(None);
         };
         for index in tasks.indexes {
-            let label = self.label(&format!("{job}_{index}"), name, Some(index))?;
-            self.attempts.push(Attempt { label, numbers: (attempt.numbers.0, Some(index)), ..attempt.clone() });
+            let id = self.label(&format!("{job}_{index}"));
+            self.attempts.push(Attempt { id, numbers: (attempt.numbers.0, Some(index)), ..attempt.clone() });
         }
         Ok(None)
     }
@@ -283,7 +287,7 @@ impl Reader {
         let amount = |name: &str| values::list(usage).find_map(|item| item.strip_prefix(name));
         let elapsed = self.elapsed(cells).ok().flatten();
         let tasks = cells.text(self.columns.tasks).parse().ok().filter(|_| self.columns.usage_in_all.is_none());
-        let Some(attempt) = self.attempts.last_mut().filter(|last| self.builder.id_in(last.label) == job) else {
+        let Some(attempt) = self.attempts.last_mut().filter(|last| self.labels[last.id.clone()] == *job) else {
             return;
         };
         let (recorded, run_time) = (&mut attempt.recorded, attempt.work.run_time);

@@ -113,10 +113,11 @@ impl Slurm<'_> {
         if self.any_hopeful(&mut hopefuls, 0..usize::MAX) {
             self.begin_encores();
             let Buffers { nodes, mut put_off, mut reach } = std::mem::take(&mut self.buffers);
-            let spare_tests = self.most_tests_if_short();
-            let skips_counts = spare_tests.is_some();
+            let most_tests = self.most_tests_if_short();
+            let skips_counts = most_tests.is_some();
+            // The table begins as one part, and each test can cut it twice.
             put_off.is_for_good =
-                spare_tests.is_some_and(|most| 2 * most + 1 < self.site.policy.backfill.max_slots as usize);
+                most_tests.is_some_and(|tests| 1 + 2 * tests < self.site.policy.backfill.max_slots as usize);
             self.begin_reach(&mut reach);
             let mut pass = Pass { hopefuls: Some(hopefuls), reach, skips_counts, nodes, put_off, ..Pass::default() };
             self.run_pass(&mut pass);

@@ -8,7 +8,7 @@ use super::{Capped, Pass, Tried};
 use crate::alloc::Tenancy;
 use crate::model::{Id, NodeBits, NodeSet, Seconds, SimTime, Site};
 use crate::sched::slurm::Slurm;
-use crate::sched::slurm::forecast::{Forecast, NoStart, Question};
+use crate::sched::slurm::forecast::{Forecast, Question};
 use crate::sched::slurm::limits::{Stage, Verdict};
 use crate::sched::slurm::main_pass::Attempt;
 use crate::sched::slurm::plan::Slots;
@@ -148,6 +148,7 @@ impl Slurm<'_> {
         let mut from = now;
         if has_trail {
             let Progress { to, wished } = self.trails.resume(search.likeness, self.islands[entry.partition], now);
+            // A clash that still holds has enough unplanned nodes. Other steps may have lost theirs.
             (from, search.outcome.counted, search.outcome.wished) = (to, wished, wished);
         }
         usable.narrow(|place, word| word & self.occupancy.up.word(place));
@@ -158,17 +159,11 @@ impl Slurm<'_> {
         }
         let (mut nodes, mut with_room, latest_start) = (usable.clone(), usable.clone(), now + settings.window);
         while from < SimTime::NEVER {
-            if has_trail {
-                from = self.trails.rejoin(from, limit);
-            }
             let Some(slot) = self.open_slot(entry, from, &usable, &mut nodes) else { break };
             let demand = &self.shapes[shape].demand;
             // Only an entry that finds enough unplanned nodes counts towards bf_max_job_test.
-            let counts = nodes.has_at_least(demand.nodes.min)
-                && demand
-                    .required
-                    .as_ref()
-                    .is_none_or(|required| required.is_within(&nodes.as_set(cluster.nodes.len())));
+            let is_offered = |required: &NodeSet| required.is_within(&nodes.as_set(cluster.nodes.len()));
+            let counts = nodes.has_at_least(demand.nodes.min) && demand.required.as_ref().is_none_or(is_offered);
             search.outcome.counted |= counts;
             if counts && is_futile {
                 break;
@@ -182,14 +177,15 @@ impl Slurm<'_> {
             let turns = self.readiness.turns(shape).filter(|_| knows_turns);
             let question = Question { demand, nodes: &nodes, now, slot: slot.clone(), victims: &victims, turns };
             let answer = match counts {
-                true => self.forecaster.earliest_start(&self.occupancy, &question, &mut with_room),
-                false => Err(NoStart::TooEarly),
+                true => {
+                    self.forecaster.earliest_start(&self.occupancy, &question, &mut with_room).map_err(Failure::NoStart)
+                }
+                false => Err(Failure::TooFewNodes),
             };
             let forecast = match answer {
                 Ok(forecast) => forecast,
-                Err(why) => {
+                Err(failure) => {
                     if has_trail {
-                        let failure = if counts { Failure::NoStart(why) } else { Failure::TooFewNodes };
                         self.trails.record(&slot, &nodes, limit, failure);
                     }
                     from = if may_reserve { slot.end } else { SimTime::NEVER };
@@ -228,7 +224,7 @@ impl Slurm<'_> {
             from = start;
         }
         if has_trail && !search.outcome.counted {
-            search.outcome.counted = self.trails.has_step_that_counts(|from| {
+            search.outcome.counted = self.trails.trim_to_first_that_counts(|from| {
                 nodes.clone_from(&usable);
                 self.plan.keep_free(from, limit, &mut nodes);
                 nodes.has_at_least(self.shapes[shape].demand.nodes.min)

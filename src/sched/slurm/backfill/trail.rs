@@ -37,16 +37,7 @@ struct Step {
     horizon: SimTime,
     /// Whether it or one before it rests on a forecast.
     has_forecast: bool,
-    ground: Ground,
-}
-
-/// What a step itself rests on.
-#[derive(Clone, Copy)]
-enum Ground {
-    /// Too few of the slot's nodes have room by its end.
-    TooEarly,
-    NoFit,
-    Clash(Clash),
+    clash: Option<Clash>,
 }
 
 /// What a clash depends on. As many nodes as before are the same nodes.
@@ -67,13 +58,6 @@ struct Trail {
 }
 
 impl Trail {
-    #[inline(always)]
-    fn push_too_early(&mut self, slot: Range<SimTime>, limit: Seconds) {
-        let horizon = if slot.end < SimTime::NEVER { slot.end } else { slot.start + limit };
-        let progress = Progress { to: slot.end, wished: false };
-        self.push(Step { from: slot.start, progress, horizon, has_forecast: false, ground: Ground::TooEarly });
-    }
-
     /// A step holds only as long as those before it do.
     #[inline(always)]
     fn push(&mut self, mut step: Step) {
@@ -93,8 +77,8 @@ pub struct Trails {
     /// Of the present search, and the place of its trail.
     last: Option<Likeness>,
     present: usize,
-    /// Steps of that trail that the search may come to again, the last first. A clash may no longer hold.
-    set_aside: Vec<Step>,
+    /// Steps of that trail that may no longer hold, the last first.
+    in_doubt: Vec<Step>,
     plan_count: usize,
     /// On each island, the number and start of each plan that begins before all made after it.
     earliest_plans: IdVec<PartitionId, Vec<(usize, SimTime)>>,
@@ -102,9 +86,9 @@ pub struct Trails {
 
 impl Trails {
     pub fn new(site: &Site) -> Self {
-        let (places, trails, set_aside) = Default::default();
+        let (places, trails, in_doubt) = Default::default();
         let earliest_plans = site.partitions.map(|_| Vec::new());
-        Self { places, trails, last: None, present: 0, set_aside, plan_count: 0, earliest_plans }
+        Self { places, trails, last: None, present: 0, in_doubt, plan_count: 0, earliest_plans }
     }
 
     pub fn forget(&mut self) {
@@ -140,7 +124,7 @@ impl Trails {
             });
         }
         let trail = &mut self.trails[self.present];
-        self.set_aside.clear();
+        self.in_doubt.clear();
         if self.present == unused {
             trail.opening = now;
             trail.steps.clear();
@@ -148,39 +132,21 @@ impl Trails {
             let news = self.earliest_plans[island].iter().rev().take_while(|&&(number, _)| number >= trail.plans_seen);
             let changed_from = news.last().map_or(SimTime::NEVER, |&(_, start)| start);
             while let Some(step) = trail.steps.pop_if(|step| step.horizon >= changed_from) {
-                match step.ground {
-                    Ground::TooEarly if step.progress.to < changed_from => self.set_aside.push(step),
-                    Ground::Clash(_) => self.set_aside.push(step),
-                    Ground::TooEarly | Ground::NoFit => {}
-                }
+                self.in_doubt.extend(step.clash.and(Some(step)));
             }
         }
         trail.plans_seen = self.plan_count;
         trail.steps.last().map_or(Progress { to: trail.opening, wished: false }, |step| step.progress)
     }
 
-    /// Takes again the steps from here that are still too early, and tells where they lead. Call it before each slot.
-    #[inline(always)]
-    pub fn rejoin(&mut self, mut from: SimTime, limit: Seconds) -> SimTime {
-        let is_spent =
-            |step: &Step, from| step.from < from || (step.from == from && matches!(step.ground, Ground::TooEarly));
-        while let Some(step) = self.set_aside.pop_if(|step| is_spent(step, from)) {
-            if step.from == from {
-                from = step.progress.to;
-                self.trails[self.present].push_too_early(step.from..from, limit);
-            }
-        }
-        from
-    }
-
     /// If the slot ended in a clash before and offers what it did then, takes that step again and tells where it leads.
     #[inline]
     pub fn repeat_clash(&mut self, slot: &Range<SimTime>, nodes: &impl NodeBits, limit: Seconds) -> Option<SimTime> {
-        let step = self.set_aside.pop_if(|step| step.from == slot.start)?;
-        let Ground::Clash(clash) = step.ground else { return None };
-        if !(clash.earliest_end..=clash.latest_end).contains(&slot.end) || clash.node_count != nodes.count() {
-            return None;
-        }
+        while self.in_doubt.pop_if(|step| step.from < slot.start).is_some() {}
+        let step = self.in_doubt.pop_if(|step| step.from == slot.start)?;
+        let clash = step.clash.filter(|clash| {
+            (clash.earliest_end..=clash.latest_end).contains(&slot.end) && clash.node_count == nodes.count()
+        })?;
         self.push_forecast(slot, limit, step.progress.to, Some(clash));
         Some(step.progress.to)
     }
@@ -190,7 +156,13 @@ impl Trails {
         let trail = &mut self.trails[self.present];
         match failure {
             Failure::TooFewNodes if trail.steps.is_empty() => trail.opening = slot.end,
-            Failure::TooFewNodes | Failure::NoStart(NoStart::TooEarly) => trail.push_too_early(slot.clone(), limit),
+            Failure::TooFewNodes | Failure::NoStart(NoStart::TooEarly) => {
+                // Only a plan that begins by the slot's end can move it: to its own end, or by joining the plan that
+                // sets it. A slot with no end gets one from any plan in the job's way.
+                let horizon = if slot.end < SimTime::NEVER { slot.end } else { slot.start + limit };
+                let progress = Progress { to: slot.end, wished: false };
+                trail.push(Step { from: slot.start, progress, horizon, has_forecast: false, clash: None });
+            }
             Failure::NoStart(NoStart::NoFit) => self.push_forecast(slot, limit, slot.end, None),
             Failure::Clash(Forecast { start, holds_for_ends }) => {
                 let (earliest_end, latest_end) = holds_for_ends.into_inner();
@@ -205,13 +177,14 @@ impl Trails {
         // A plan that begins after the job would end can only put off the slot's end, by joining the plan that sets it.
         let minds_later_end = clash.map_or(slot.end, |clash| clash.latest_end) < SimTime::NEVER;
         let horizon = (slot.start + limit).max(if minds_later_end { slot.end } else { slot.start });
-        let (progress, ground) = (Progress { to, wished: clash.is_some() }, clash.map_or(Ground::NoFit, Ground::Clash));
-        self.trails[self.present].push(Step { from: slot.start, progress, horizon, has_forecast: true, ground });
+        let progress = Progress { to, wished: clash.is_some() };
+        self.trails[self.present].push(Step { from: slot.start, progress, horizon, has_forecast: true, clash });
     }
 
-    /// Whether some step of the present search still finds enough unplanned nodes to count towards `bf_max_job_test`.
+    /// Drops the present search's steps up to the first that still finds enough unplanned nodes to count towards
+    /// `bf_max_job_test`, and tells whether there is one.
     #[inline]
-    pub fn has_step_that_counts(&mut self, mut counts_from: impl FnMut(SimTime) -> bool) -> bool {
+    pub fn trim_to_first_that_counts(&mut self, mut counts_from: impl FnMut(SimTime) -> bool) -> bool {
         let trail = &mut self.trails[self.present];
         let spent = trail.steps.iter().take_while(|step| !counts_from(step.from)).count();
         if let Some(last) = trail.steps.drain(..spent).next_back() {
