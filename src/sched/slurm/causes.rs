@@ -89,7 +89,8 @@ impl Slurm<'_> {
 
     fn fits(&mut self, shape: ShapeId, nodes: &NodeSet) -> bool {
         let (demand, states) = (&self.shapes[shape].demand, &self.occupancy.states);
-        let roomy = nodes.shared_with(&self.readiness.fits(&self.site.cluster, &self.occupancy, shape, demand).now);
+        let roomy =
+            nodes.shared_with(&self.readiness.fits(&self.site.cluster, &self.occupancy, &self.shapes, shape).now);
         roomy.has_at_least(demand.nodes.min)
             && (self.placer.choose_without_states(demand, &roomy)
                 || self.placer.choose(demand, &roomy, |node| &states[node], None))

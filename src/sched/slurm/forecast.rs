@@ -92,13 +92,14 @@ impl<'a> Forecaster<'a> {
             if !question.has_enough_room(occupancy.turn_at(question.slot.end), with_room) {
                 return Err(NoStart::TooEarly);
             }
-            first_chance = match with_room.sole_member() {
-                Some(node) => match self.on_sole_node(occupancy, question, node, turns[node], with_room) {
-                    Some(forecast) => return Ok(forecast),
-                    None => turns[node],
-                },
-                None => self.first_chance(question.demand, turns, with_room),
-            };
+            let sole = with_room.sole_member();
+            if let Some(node) = sole
+                && let Some(forecast) = self.on_sole_node(occupancy, question, node, turns[node], with_room)
+            {
+                return Ok(forecast);
+            }
+            first_chance =
+                if let Some(node) = sole { turns[node] } else { self.first_chance(question.demand, turns, with_room) };
         }
         self.release_until_it_fits(occupancy, question, first_chance, with_room).ok_or(NoStart::NoFit)
     }

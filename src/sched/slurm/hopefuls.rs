@@ -63,7 +63,7 @@ impl Slurm<'_> {
         let mut hopefuls = None;
         for shape in self.queue.shapes() {
             let demand = &self.shapes[shape].demand;
-            let with_room = &self.readiness.fits(cluster, &self.occupancy, shape, demand).now;
+            let with_room = &self.readiness.fits(cluster, &self.occupancy, &self.shapes, shape).now;
             if preemption || with_room.shares_at_least(&self.occupancy.up, demand.nodes.min) {
                 let hopefuls = hopefuls.get_or_insert_with(|| Hopefuls {
                     on_island: self.site.partitions.map(|_| Next::None),
@@ -147,7 +147,7 @@ impl Slurm<'_> {
 
     #[inline(always)]
     pub(super) fn nodes_with_room(&mut self, shape: ShapeId) -> NodeSet {
-        let fits = self.readiness.fits(&self.site.cluster, &self.occupancy, shape, &self.shapes[shape].demand);
+        let fits = self.readiness.fits(&self.site.cluster, &self.occupancy, &self.shapes, shape);
         fits.now.shared_with(&self.occupancy.up)
     }
 

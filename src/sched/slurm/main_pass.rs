@@ -205,7 +205,7 @@ impl Slurm<'_> {
             && self.site.policy.preemption.by.is_none()
             && !self
                 .readiness
-                .fits(&self.site.cluster, &self.occupancy, shape, demand)
+                .fits(&self.site.cluster, &self.occupancy, &self.shapes, shape)
                 .now
                 .shares_at_least(nodes, demand.nodes.min)
     }
@@ -216,7 +216,7 @@ impl Slurm<'_> {
         if self.reference {
             return self.placer.place(demand, &nodes, |node| &states[node]);
         }
-        nodes.keep_only(&self.readiness.fits(&self.site.cluster, &self.occupancy, entry.terms.shape, demand).now);
+        nodes.keep_only(&self.readiness.fits(&self.site.cluster, &self.occupancy, &self.shapes, entry.terms.shape).now);
         self.placer.place_among_roomy(demand, &nodes, |node| &states[node])
     }
 

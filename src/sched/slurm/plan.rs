@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
+use strength_reduce::StrengthReducedU32;
 
 use super::lanes::{self, Lanes};
 use crate::model::{Change, Clock, Id, IdVec, NodeBits, NodeId, NodeSet, Seconds, SimTime, Site};
@@ -10,14 +11,11 @@ use crate::model::{Change, Clock, Id, IdVec, NodeBits, NodeId, NodeSet, Seconds,
 /// Counted in steps of `bf_resolution` from the plan's start.
 pub type Slots = Range<u32>;
 
-/// Enough for a product to round as the quotient does: a plan has under 2^22 seconds, and a slot under 2^12.
-const FRACTION_BITS: u32 = 40;
-
 pub struct Plan {
     epoch: SimTime,
     resolution: Seconds,
-    /// Slots in a second, as a fraction that is rounded up. Multiplying is quicker than dividing.
-    per_second: u64,
+    /// The same, for dividing by.
+    per_slot: StrengthReducedU32,
     window: Seconds,
     end_rounds_up: bool,
     span: Range<SimTime>,
@@ -44,7 +42,7 @@ impl Plan {
         Self {
             epoch: clock.epoch,
             resolution: settings.resolution,
-            per_second: (1_u64 << FRACTION_BITS).div_ceil(settings.resolution.0 as u64),
+            per_slot: StrengthReducedU32::new(settings.resolution.0 as u32),
             window: settings.window,
             end_rounds_up: site.policy.version.has(Change::PlanEndRoundsUp),
             span: clock.start..clock.start,
@@ -80,7 +78,7 @@ impl Plan {
     /// All times from the plan's end on count as one slot. A plan is at most 30 days long.
     #[inline]
     pub fn slot_of(&self, time: SimTime) -> u32 {
-        (((time.min(self.span.end) - self.span.start).0.max(0) as u64 * self.per_second) >> FRACTION_BITS) as u32
+        (time.min(self.span.end) - self.span.start).0.max(0) as u32 / self.per_slot
     }
 
     /// When the slot begins, or never if the plan ends first.

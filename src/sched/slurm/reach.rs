@@ -110,7 +110,8 @@ impl Slurm<'_> {
         let mut first_room = vec![Turn::NEVER.second(); cluster.nodes.len()];
         for shape in self.queue.shapes() {
             let demand = &self.shapes[shape].demand;
-            let turns = self.readiness.fits(cluster, occupancy, shape, demand).update_turns(cluster, occupancy, demand);
+            let turns =
+                self.readiness.fits(cluster, occupancy, &self.shapes, shape).update_turns(cluster, occupancy, demand);
             turns.lower(&mut first_room);
         }
         let (mut limits, mut seconds) = (IdVec::from(vec![Seconds::ZERO; self.shapes.count()]), Vec::new());

@@ -2,7 +2,7 @@
 //! node's own jobs. So the answer is kept until the node changes.
 
 use super::occupancy::{Occupancy, Turn};
-use super::shapes::ShapeId;
+use super::shapes::{Shape, ShapeId, Shapes};
 use super::turns::Turns;
 use crate::alloc::{Demand, has_room};
 use crate::model::{Cluster, Id, NodeBits, NodeId, NodeSet, NodeWord};
@@ -16,7 +16,6 @@ pub struct Fits {
     turns: Turns,
     stale: NodeSet,
     seen_changes: Option<usize>,
-    allowed_word: Option<NodeWord>,
 }
 
 #[derive(Default)]
@@ -27,13 +26,13 @@ pub struct Readiness {
 
 impl Readiness {
     #[inline(always)]
-    pub fn fits(&mut self, cluster: &Cluster, occupancy: &Occupancy, shape: ShapeId, demand: &Demand) -> &mut Fits {
+    pub fn fits(&mut self, cluster: &Cluster, occupancy: &Occupancy, shapes: &Shapes, shape: ShapeId) -> &mut Fits {
         if self.shapes.get(shape.index()).is_none_or(Option::is_none) {
             self.make_place(cluster, shape);
         }
-        let fits = self.shapes[shape.index()].get_or_insert_with(|| Fits::unknown(cluster, demand));
+        let fits = self.shapes[shape.index()].get_or_insert_with(|| Fits::unknown(cluster));
         if fits.seen_changes != Some(occupancy.changed_nodes.count()) {
-            fits.refresh(cluster, occupancy, demand);
+            fits.refresh(cluster, occupancy, &shapes[shape]);
         }
         fits
     }
@@ -55,16 +54,16 @@ impl Readiness {
 
 impl Fits {
     #[cold]
-    fn unknown(cluster: &Cluster, demand: &Demand) -> Self {
-        let (turns, allowed_word) = (Turns::never(cluster.nodes.len()), NodeWord::of(&demand.allowed));
-        Self { now: cluster.no_nodes(), turns, stale: cluster.no_nodes(), seen_changes: None, allowed_word }
+    fn unknown(cluster: &Cluster) -> Self {
+        let turns = Turns::never(cluster.nodes.len());
+        Self { now: cluster.no_nodes(), turns, stale: cluster.no_nodes(), seen_changes: None }
     }
 
-    fn refresh(&mut self, cluster: &Cluster, occupancy: &Occupancy, demand: &Demand) {
+    fn refresh(&mut self, cluster: &Cluster, occupancy: &Occupancy, Shape { demand, allowed_word, .. }: &Shape) {
         let Some(changed) = self.seen_changes.and_then(|seen| occupancy.changed_nodes.since(seen)) else {
             return self.test_again(&demand.allowed, cluster, occupancy, demand);
         };
-        match self.allowed_word {
+        match *allowed_word {
             Some(NodeWord { place, bits }) => {
                 let bit_of = |node: NodeId| u64::from(node.index() / 64 == place) << (node.index() % 64);
                 let bits = bits & changed.fold(0, |all, node| all | bit_of(node));

@@ -22,7 +22,7 @@ impl Slurm<'_> {
         let mut roomy = SmallVec::<[_; 8]>::new();
         for shape in self.queue.shapes() {
             let demand = &self.shapes[shape].demand;
-            let nodes = &self.readiness.fits(&self.site.cluster, &self.occupancy, shape, demand).now;
+            let nodes = &self.readiness.fits(&self.site.cluster, &self.occupancy, &self.shapes, shape).now;
             if nodes.shares_at_least(&self.occupancy.up, demand.nodes.min) {
                 roomy.push((shape, nodes.shared_with(&self.occupancy.up)));
             }

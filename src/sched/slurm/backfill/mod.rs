@@ -115,9 +115,7 @@ impl Slurm<'_> {
             let Buffers { nodes, mut put_off, mut reach } = std::mem::take(&mut self.buffers);
             let most_tests = self.most_tests_if_short();
             let skips_counts = most_tests.is_some();
-            // The table begins as one part, and each test can cut it twice.
-            put_off.is_for_good =
-                most_tests.is_some_and(|tests| 1 + 2 * tests < self.site.policy.backfill.max_slots as usize);
+            put_off.is_for_good = most_tests.is_some_and(|tests| self.table_has_room_for(tests as u32));
             self.begin_reach(&mut reach);
             let mut pass = Pass { hopefuls: Some(hopefuls), reach, skips_counts, nodes, put_off, ..Pass::default() };
             self.run_pass(&mut pass);
@@ -130,9 +128,18 @@ impl Slurm<'_> {
     /// `bf_max_job_test`, which a short queue cannot reach. Tells how many tests such a queue can come to.
     fn most_tests_if_short(&self) -> Option<usize> {
         let most = self.site.policy.backfill.max_tests as usize;
-        let tests = |entry: &Entry| if entry.is_lone { 1 } else { self.records[entry.record].tasks as usize };
+        let tests = |entry| self.most_tests_of(entry) as usize;
         let needs_adding = self.queue.len() < most && !self.queue.are_all_lone();
         Some(if needs_adding { self.queue.iter().map(tests).sum() } else { self.queue.len() }).filter(|&sum| sum < most)
+    }
+
+    fn most_tests_of(&self, entry: &Entry) -> u32 {
+        if entry.is_lone { 1 } else { self.records[entry.record].tasks }
+    }
+
+    /// Each test can lead to a plan, which cuts the table twice.
+    fn table_has_room_for(&self, tests: u32) -> bool {
+        !self.plan.has_slots(self.site.policy.backfill.max_slots.saturating_sub(2 * tests))
     }
 
     fn begin_plan(&mut self) {

@@ -80,7 +80,7 @@ impl Slurm<'_> {
             while !ranks.is_empty()
                 && let Some(entry) = self.queue.get(ranks.start)
             {
-                let most_tests = if entry.is_lone { 1 } else { self.records[entry.record].tasks };
+                let most_tests = self.most_tests_of(&entry);
                 let count = ranks.len().min(1 + self.queue.count_like(&entry, ranks.start + 1));
                 let postponed = Postponed { ranks: ranks.start..ranks.start + count, held: None, most_tests };
                 put_off.earlier[put_off.place_of[entry.partition]].push_back(postponed);
@@ -102,9 +102,7 @@ impl Slurm<'_> {
 
     fn limits_are_out_of_reach(&self, pass: &Pass) -> bool {
         let (settings, most_tests) = (&self.site.policy.backfill, pass.put_off.most_tests);
-        most_tests == 0
-            || (pass.tested + most_tests < settings.max_tests
-                && !self.plan.has_slots(settings.max_slots.saturating_sub(2 * most_tests)))
+        most_tests == 0 || (pass.tested + most_tests < settings.max_tests && self.table_has_room_for(most_tests))
     }
 
     /// Makes as many of the plans that were put off as it takes to know. Tells whether the pass goes on.

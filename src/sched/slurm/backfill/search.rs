@@ -27,12 +27,18 @@ impl Likeness {
         let flags = u64::from(is_futile) << 1 | u64::from(may_reserve);
         Self { limit: entry.backfill_limit, shape_and_flags: (entry.terms.shape.index() as u64) << 2 | flags }
     }
+
+    fn is_futile(self) -> bool {
+        self.shape_and_flags & 2 != 0
+    }
+
+    fn may_reserve(self) -> bool {
+        self.shape_and_flags & 1 != 0
+    }
 }
 
 struct Search {
     likeness: Likeness,
-    is_futile: bool,
-    may_reserve: bool,
     may_start: bool,
     outcome: Outcome,
     tried_to_start: bool,
@@ -60,8 +66,7 @@ impl Slurm<'_> {
         if is_futile && pass.skips_counts {
             return Tried::Passed;
         }
-        let may_reserve = self.may_reserve(entry, pass);
-        let likeness = Likeness::of(entry, is_futile, may_reserve);
+        let likeness = Likeness::of(entry, is_futile, self.may_reserve(entry, pass));
         // **Like the last.** If the job before was alike and was passed over, nothing has changed for this one.
         if let Some((_, Outcome { counted, wished, .. })) =
             pass.last_passed.as_ref().filter(|(last, _)| *last == likeness)
@@ -73,8 +78,8 @@ impl Slurm<'_> {
             return Tried::Passed;
         }
         let may_start = held.is_none() && !pass.is_catching_up;
-        let (outcome, tried_to_start, met_window) = Default::default();
-        let mut search = Search { likeness, is_futile, may_reserve, may_start, outcome, tried_to_start, met_window };
+        let mut search =
+            Search { likeness, may_start, outcome: Outcome::default(), tried_to_start: false, met_window: false };
         let tried = self.repeat_or_search(entry, &mut search, pass);
         if self.timers.standstill_until > self.now && !is_futile {
             self.review_standstill(entry, tried == Tried::Planned && !search.tried_to_start, pass);
@@ -141,7 +146,7 @@ impl Slurm<'_> {
     ) -> Tried {
         let (now, settings, shape, limit) =
             (self.now, &self.site.policy.backfill, entry.terms.shape, entry.backfill_limit);
-        let Search { is_futile, may_reserve, .. } = *search;
+        let (is_futile, may_reserve) = (search.likeness.is_futile(), search.likeness.may_reserve());
         let (cluster, demand) = (&self.site.cluster, &self.shapes[shape].demand);
         let is_full = self.plan.has_slots(settings.max_slots);
         let has_trail = may_reserve && demand.required.is_none() && !is_full && self.are_searches_alike();
@@ -155,7 +160,11 @@ impl Slurm<'_> {
         let victims = self.preemptable(entry, &usable);
         let knows_turns = !self.reference && victims.is_empty() && !is_futile;
         if knows_turns {
-            self.readiness.fits(cluster, &self.occupancy, shape, demand).update_turns(cluster, &self.occupancy, demand);
+            self.readiness.fits(cluster, &self.occupancy, &self.shapes, shape).update_turns(
+                cluster,
+                &self.occupancy,
+                demand,
+            );
         }
         let (mut nodes, mut with_room, latest_start) = (usable.clone(), usable.clone(), now + settings.window);
         while from < SimTime::NEVER {
@@ -198,8 +207,9 @@ impl Slurm<'_> {
             }
             if start == now {
                 search.tried_to_start = true;
-                let nodes = nodes.as_set(cluster.nodes.len());
-                if let Some(tried) = search.may_start.then(|| self.start_now(entry, &nodes, pass)).flatten() {
+                if search.may_start
+                    && let Some(tried) = self.start_now(entry, &nodes.as_set(cluster.nodes.len()), pass)
+                {
                     return tried;
                 }
             }
