@@ -10,7 +10,7 @@ use super::Waits;
 use super::hardware::parts;
 use super::timeline::{Bins, MOST_BINS};
 use super::waits::Sizes;
-use crate::model::{Attempt, IdVec, JobId, RecordedShares, Recording, Run, Seconds, SimTime};
+use crate::model::{Attempt, Exclusive, GresRequest, IdVec, JobId, RecordedShares, Recording, Run, Seconds, SimTime};
 use crate::sched::Quoter;
 
 /// The limits of the verdict. docs/twin.md gives their reasons.
@@ -36,8 +36,8 @@ pub struct UsePair {
     pub bin_seconds: i64,
     pub recorded: Vec<f64>,
     pub simulated: Vec<f64>,
-    /// The mean distance between the two, over what is installed.
-    pub error: f64,
+    /// The mean distance between the two, over what is installed. `None` if the recording does not show their use.
+    pub error: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -56,7 +56,7 @@ pub struct Verdict {
     pub single_jobs: bool,
     pub length_of_waits: Option<bool>,
     pub who_waits: Option<bool>,
-    pub use_of_hardware: bool,
+    pub use_of_hardware: Option<bool>,
     pub fair_share: Option<bool>,
 }
 
@@ -177,7 +177,7 @@ impl Agreement {
                 who_waits: had_queue.then(|| {
                     single_jobs || (is_whole && rank_correlation.is_some_and(|rho| rho > LEAST_RANK_CORRELATION))
                 }),
-                use_of_hardware: is_whole && in_use.error <= MOST_USE_ERROR,
+                use_of_hardware: in_use.error.map(|error| is_whole && error <= MOST_USE_ERROR),
                 fair_share: fair_share_error.map(|error| error <= MOST_FAIR_SHARE_ERROR),
             },
             wait_seconds: all,
@@ -216,28 +216,33 @@ fn in_use(
     };
     let (mut recorded, mut simulated) = (Bins::over(window, MOST_BINS), Bins::over(window, MOST_BINS));
     run.ledger.attempts.iter().for_each(|attempt| simulated.add(attempt.start, attempt.end, size_of(attempt)));
-    let mut asked = run.trace.requests.map(|_| None);
-    for (job, own) in recording.jobs.entries() {
-        let id = run.trace.jobs[job].ask.request;
+    let (has_gpus, mut is_measured) = (recording.has_gpus(), true);
+    let mut quotes = run.trace.requests.map(|_| None);
+    for (job, row) in recording.jobs.entries() {
+        let Some(start) = row.start else { continue };
+        let (id, held) = (run.trace.jobs[job].ask.request, &recording.allocations[row.held]);
         let request = &run.trace.requests[id];
-        let quoted = || match quoter.of_request(request) {
-            Some(quote) => {
-                if devices > 0 {
-                    quote.devices.into()
-                } else {
-                    quote.cpus as f64
-                }
-            }
-            None => request.resources.gpus() as f64,
+        let quote = quotes[id].get_or_insert_with(|| quoter.of_request(request)).as_ref();
+        let quoted = quote.map_or(0.0, |quote| if devices > 0 { quote.devices.into() } else { quote.cpus as f64 });
+        let in_twin = firsts[job].map_or(quoted, size_of);
+        let stated = match devices {
+            0 => held.cpus.map(f64::from),
+            // The row counts shares, and only the site tells what part of a GPU they are.
+            _ if request.resources.gres.iter().any(GresRequest::is_shared) => has_gpus.then_some(in_twin),
+            _ => has_gpus.then(|| held.gpus() as f64),
         };
-        let size = firsts[job].map_or_else(|| *asked[id].get_or_insert_with(quoted), size_of);
-        own.start.inspect(|&start| recorded.add(start, own.end, size));
+        // Where jobs get whole nodes, the number of nodes tells what they held.
+        let gets_whole_nodes = run.site.policy.selection.whole_nodes
+            || quote.is_some_and(|quote| run.site.partitions[quote.partition].exclusive == Some(Exclusive::Node));
+        is_measured &= stated.is_some() || gets_whole_nodes;
+        recorded.add(start, row.end, stated.unwrap_or(in_twin));
     }
     let installed =
         if devices > 0 { devices as f64 } else { cluster.nodes.iter().map(|node| f64::from(node.cpus())).sum() };
     let (bin_seconds, recorded, simulated) = (recorded.bin.0, recorded.means(), simulated.means());
     let distance: f64 = recorded.iter().zip(&simulated).map(|(recorded, simulated)| (recorded - simulated).abs()).sum();
-    let error = distance / recorded.len().max(1) as f64 / installed;
+    let error = is_measured.then(|| distance / recorded.len().max(1) as f64 / installed);
+    let recorded = if is_measured { recorded } else { Vec::new() };
     UsePair { unit: if devices > 0 { "GPUs" } else { "CPUs" }, installed, bin_seconds, recorded, simulated, error }
 }
 

@@ -258,6 +258,8 @@ impl<W: World> Engine<'_, W> {
 
     fn start(&mut self, launch: &Launch) {
         let (&Launch { job, ref holdings, limit_at, kill_at, .. }, now) = (launch, self.now);
+        let overrun = Seconds(self.trace.jobs[self.feed.in_plan(job)].work.overrun.into());
+        let (limit_at, kill_at) = (limit_at + overrun, kill_at.max(limit_at + overrun));
         let attempt = begin_attempt(&mut self.ledger, &mut self.holdings, now, launch);
         self.running.insert(job, Running { attempt, limit_at, kill_at, outcome_if_killed: Outcome::Timeout });
         self.upkeep.note_job(now, holdings, true);

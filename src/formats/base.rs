@@ -9,7 +9,8 @@ use super::traces::TraceFile;
 use super::{Input, Loaded, Notes, Origin, Sources, printable, toml_settings};
 
 /// A variant that changes one of these needs the trace read again.
-const READING: [&str; 8] = ["trace", "fields", "timezone", "from", "policy", "mapping", "map", "replay_unstarted"];
+const READING: [&str; 9] =
+    ["trace", "clustername", "fields", "timezone", "from", "policy", "mapping", "map", "replay_unstarted"];
 
 pub struct Base {
     pub(super) tree: Setting,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::settings::Setting;
 use super::traces::SwfHeader;
 use super::{Loaded, Notes, hostlist, values};
-use crate::model::{GresScope, Memory, Resources, Seconds, SimTime, Trace};
+use crate::model::{GresRequest, GresScope, RecordedTres, Resources, Seconds, SimTime, Trace};
 
 const CPUS: &str = "CPUs";
 const MEMORY: &str = "RealMemory";
@@ -21,29 +21,24 @@ struct SeenNode<'a> {
     features: BTreeSet<&'a str>,
 }
 
-/// On each of its `nodes`, taken to be alike.
-fn held_on_each(resources: &Resources, nodes: u64) -> Vec<(String, u64)> {
-    let tasks = resources.tasks_per_node.map_or(u64::from(resources.tasks.unwrap_or(1)).div_ceil(nodes), u64::from);
-    let (gpus, mut held) = (resources.gpus().div_ceil(nodes), Vec::new());
-    let cpus = (tasks * u64::from(resources.cpus_per_task.unwrap_or(1)))
-        .max(gpus.saturating_mul(resources.cpus_per_gpu.unwrap_or(0).into()))
-        .max(resources.min_cpus_per_node.unwrap_or(0).into());
-    held.push((CPUS.into(), cpus));
-    held.extend(resources.memory.first().map(|memory| match memory {
-        Memory::PerNode(each) => (MEMORY.into(), each.0),
-        Memory::PerCpu(each) => (MEMORY.into(), each.0.saturating_mul(cpus)),
-        Memory::PerGpu(each) => (MEMORY.into(), each.0.saturating_mul(gpus)),
-    }));
-    for gres in &resources.gres {
-        let count = match gres.per {
-            GresScope::Job => gres.count.div_ceil(nodes),
-            GresScope::Task => gres.count.saturating_mul(tasks),
-            GresScope::Node | GresScope::Socket => gres.count,
-        };
-        held.push((gres.name.clone(), count));
-        held.extend(gres.kind.as_ref().filter(|_| gres.is_gpu()).map(|kind| (format!("gpu:{kind}"), count)));
+/// On each of its nodes, taken to be alike. `asked` has the GPUs of a site that does not track them.
+fn held_on_each(held: &RecordedTres, asked: &Resources) -> Vec<(String, u64)> {
+    let each = |total: u64| total.div_ceil(held.nodes.into());
+    let memory = held.memory.map(|least| (MEMORY.into(), each(least.0 + held.memory_rounding.0)));
+    let mut amounts: Vec<_> = [(CPUS.into(), each(held.cpus.unwrap_or(1).into()))].into_iter().chain(memory).collect();
+    let in_all =
+        |gres: &GresRequest| gres.count.saturating_mul(if gres.per == GresScope::Job { 1 } else { held.nodes.into() });
+    let untracked =
+        asked.gres.iter().filter(|_| held.gres.is_empty()).map(|gres| (&gres.name, &gres.kind, in_all(gres)));
+    for (name, kind, count) in held.gres.iter().map(|gres| (&gres.name, &gres.kind, gres.count)).chain(untracked) {
+        // GPUs of several types on several nodes may lie in any way, so such a job tells of no node's type.
+        let is_clear = held.nodes == 1 || held.gres.iter().filter(|gres| gres.name == *name).count() <= 1;
+        amounts.push((name.clone(), each(count)));
+        amounts.extend(
+            kind.as_ref().filter(|_| name == "gpu" && is_clear).map(|kind| (format!("gpu:{kind}"), each(count))),
+        );
     }
-    held
+    amounts
 }
 
 impl SeenNode<'_> {
@@ -89,7 +84,7 @@ pub fn add_recorded_nodes(tree: &mut Setting, trace: &Trace, notes: &mut Notes) 
         else {
             continue;
         };
-        let held = held_on_each(&request.resources, lists[list].len().max(1) as u64);
+        let held = held_on_each(&recording.allocations[recorded.held], &request.resources);
         for name in &lists[list] {
             let node = nodes.entry(name).or_default();
             for (what, amount) in &held {

@@ -42,6 +42,8 @@ mod text;
 mod timetable;
 mod toml_settings;
 mod traces;
+mod twin;
+mod unstated;
 mod validation;
 mod values;
 mod yaml;
@@ -61,7 +63,7 @@ pub use self::scenario::{Sources, load, load_site, load_trace};
 pub use self::sheet::{Cell, Sheet};
 pub use self::site::{built_in_cards, slurm_version};
 pub use self::slurm::{patch, write as slurm_folder};
-pub use self::text::last_opened;
+pub use self::text::{decode, last_opened};
 pub use self::traces::{EXPORT, RowCounts};
 pub use self::validation::{Additions, comparison, recorded_nodes};
 

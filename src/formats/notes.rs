@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::settings::Setting;
 use super::{Loaded, Origin, Problem};
+use crate::model::CardId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -31,6 +32,8 @@ pub struct Notes {
     pub keys: BTreeMap<String, Listed>,
     /// Those of `check`'s findings that show only in the text, each with its code.
     pub mistakes: Vec<(&'static str, Problem)>,
+    /// GPU types with the card that each was taken for, and one of another size that fits the files as well.
+    pub doubtful_cards: BTreeMap<(String, CardId), CardId>,
     /// Whether to read on past what no run could start from, as `check` does.
     pub is_lenient: bool,
 }

@@ -4,12 +4,14 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use polars::prelude::{AnyValue, Column, DataFrame, DataType, ParquetReader, ParquetWriter, SerReader};
+use polars::prelude::{
+    AnyValue, Column, DataFrame, DataType, ParquetReader, ParquetWriter, PolarsResult, SerReader, TimeUnit,
+};
 
 use super::sheet::{Cell, Sheet, write_csv};
 use super::table::Source;
 use super::traces::trace_is_full;
-use super::{Loaded, Origin, text};
+use super::{Dates, Loaded, Origin, text};
 use crate::model::Trace;
 
 enum Values {
@@ -78,7 +80,29 @@ fn read_frame(path: &Path) -> io::Result<DataFrame> {
         }
     });
     std::panic::set_hook(usual_hook);
-    read.map_err(|_| io::Error::other("it is damaged, or has a column that is not text or a 64-bit number"))?
+    read.map_err(|_| io::Error::other("it is damaged, or has a column of nested values"))?
+}
+
+/// A time with a zone becomes Unix time, and one without stays on the site's clock. A span becomes seconds.
+fn as_text(column: &Column) -> PolarsResult<Column> {
+    let per_second = |unit: &TimeUnit| match unit {
+        TimeUnit::Milliseconds => 1_000,
+        TimeUnit::Microseconds => 1_000_000,
+        TimeUnit::Nanoseconds => 1_000_000_000,
+    };
+    let written = |write: &dyn Fn(i64) -> String| {
+        let ticks = column.to_physical_repr().cast(&DataType::Int64)?;
+        Ok(Column::new(column.name().clone(), ticks.i64()?.iter().map(|tick| tick.map(write)).collect::<Vec<_>>()))
+    };
+    let local = |seconds: i64| Dates::UTC.write(seconds, "%Y-%m-%dT%H:%M:%S");
+    match column.dtype() {
+        DataType::Datetime(unit, None) => written(&|tick| local(tick / per_second(unit))),
+        DataType::Datetime(unit, Some(_)) | DataType::Duration(unit) => {
+            written(&|tick| (tick / per_second(unit)).to_string())
+        }
+        DataType::Date => written(&|days| local(days * 86_400)),
+        _ => column.cast(&DataType::String),
+    }
 }
 
 /// The file as CSV text, so that one reader serves both. Its header counts as line 1.
@@ -86,8 +110,8 @@ pub fn as_table(path: &Path) -> Loaded<Source> {
     let (origin, most) = (Origin::file(path), text::most_unpacked(path));
     let convert = || -> io::Result<Vec<u8>> {
         let frame = read_frame(path)?;
-        let columns = frame.columns().iter().map(|column| column.cast(&DataType::String));
-        let columns = columns.collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
+        // A column of lists or bytes holds nothing that a trace could use.
+        let columns: Vec<_> = frame.columns().iter().filter_map(|column| as_text(column).ok()).collect();
         let (mut text, mut bytes) = (Vec::new(), 0);
         write_csv(&mut text, |sheet| {
             sheet.header(&columns.iter().map(|column| column.name().as_str()).collect::<Vec<_>>())?;
@@ -101,8 +125,7 @@ pub fn as_table(path: &Path) -> Loaded<Source> {
         })?;
         Ok(text)
     };
-    Source::new(
-        origin.clone(),
-        Box::new(io::Cursor::new(convert().map_err(|error| text::unreadable(&origin, &error))?)),
-    )
+    let fix = "check that the file is whole, or save its columns of text, numbers and dates as CSV";
+    let table = convert().map_err(|error| origin.problem(format!("cannot be read: {error}"), fix))?;
+    Source::new(origin, Box::new(io::Cursor::new(table)))
 }

@@ -6,10 +6,10 @@ use rustc_hash::FxHashSet;
 
 use super::settings::{Fields, Setting};
 use super::slurm::history;
-use super::traces::{self, Mapping, Reading, TraceFile};
+use super::traces::{Mapping, Reading, TraceFile};
 use super::values::{self, boolean, span};
-use super::{Dates, Loaded, Notes, Origin, is_same_file};
-use crate::model::{Clock, JobId, LimitKind, Period, RecordedShares, Resampling, Seconds, SimTime, Site, Trace};
+use super::{Dates, Loaded, Notes, Origin, is_same_file, twin};
+use crate::model::{Clock, Exemption, JobId, Limit, Period, RecordedShares, Resampling, Seconds, SimTime, Site, Trace};
 use crate::workload;
 
 pub fn dates(tree: &Setting) -> Loaded<Dates> {
@@ -45,6 +45,7 @@ pub fn reading(tree: &Setting, trace: &Path, notes: &mut Notes) -> Loaded<Readin
     Ok(Reading {
         fields: top.parse("fields", fields)?,
         dates,
+        cluster: top.text("ClusterName")?,
         from: instant(tree, "from", dates)?.or(of_snapshot.transpose()?.flatten()),
         // It only sets the phase of timers, so a site's own time format is no reason to stop.
         boot: instant(tree, "controller_start", dates).ok().flatten(),
@@ -139,15 +140,15 @@ pub fn add_past(
     if let Some(setting) = tree.get("history").filter(|_| folder.as_ref().is_some_and(|folder| !folder.is_dir())) {
         notes.warn(
             setting
-                .problem("this folder is gone, and with it past usage, reservations and outages", "correct the path"),
+                .problem("this folder is gone, and with it past usage, reservations, outages and the settings that the jobs ran under", "correct the path"),
         );
     }
     if let Some(file) = file.as_deref_mut().filter(|file| file.trace.recording.is_some()) {
         if let Some(folder) = &folder {
-            history::add_outages(folder, site, file.trace.clock, dates, notes)?;
+            history::add_outages(folder, site, &file.trace, dates, notes)?;
             history::add_reservations(folder, site, &file.trace, dates, notes)?;
         }
-        traces::refine_requests(file, site, &tree.get("trace").unwrap_or(tree).origin, notes);
+        twin::apply(file, site, &tree.get("trace").unwrap_or(tree).origin, notes);
     }
     if let Some((setting, file)) = tree.get("exempt_jobs").zip(file.as_deref_mut()) {
         exempt(setting, &mut file.trace)?;
@@ -165,17 +166,20 @@ pub fn add_past(
         shares.iter_mut().for_each(|table| table.time = table.time.or(exported));
     }
     site.past_usage = workload::past_usage(site, trace, &shares);
-    let accounts = &site.accounts;
-    let mut limits =
-        accounts.qos.iter().flat_map(|qos| &qos.limits).chain(accounts.associations.iter().flat_map(|own| &own.limits));
-    if site.past_usage.is_some()
-        && limits.any(|limit| matches!(limit.kind, LimitKind::GrpTresMins | LimitKind::GrpWall))
-    {
-        let cause = "past usage counts towards fair-share, but budgets (GrpTRESMins, GrpWall) start unspent";
+    if trace.is_some_and(|trace| trace.recording.is_some()) && has_lasting_budget(site) {
+        let cause = "some budgets (GrpTRESMins, GrpWall) never decay, and start with only what this export shows to have been spent";
         let origin = folder.map_or(tree.origin.clone(), |folder| Origin::file(&folder));
-        notes.warn(origin.problem(cause, "lower them by what had been spent, with --set"));
+        notes.warn(origin.problem(cause, "export the jobs since usage was last reset, and give --from"));
     }
     Ok(shares)
+}
+
+fn has_lasting_budget(Site { accounts, policy, .. }: &Site) -> bool {
+    let has_budget = |limits: &[Limit]| limits.iter().any(|limit| limit.kind.is_budget());
+    let nothing_decays = policy.priority.half_life == Seconds::ZERO;
+    policy.enforce.limits
+        && (accounts.qos.iter().any(|qos| has_budget(&qos.limits) && (nothing_decays || qos.flags.no_decay))
+            || (nothing_decays && accounts.associations.iter().any(|association| has_budget(&association.limits))))
 }
 
 fn exempt(setting: &Setting, trace: &mut Trace) -> Loaded<()> {
@@ -186,7 +190,7 @@ fn exempt(setting: &Setting, trace: &mut Trace) -> Loaded<()> {
         return Err(setting.problem("the trace has no job with any of these ids", "correct them, or remove this"));
     }
     for job in named {
-        trace.jobs[job].ask.conditions.get_or_insert_default().inheritance.get_or_insert_default().is_exempt = true;
+        trace.jobs[job].ask.inheritance_mut().exemption = Exemption::AllLimits;
     }
     Ok(())
 }

@@ -8,10 +8,10 @@ use super::settings::{Fields, Setting};
 use super::site::{self, Member};
 use super::traces::{self, TraceFile};
 use super::values::{count, positive_span};
-use super::{Fault, Loaded, Notes, calibration, classes, kueue, moving, people, questions, replay, rhythm};
+use super::{Fault, Loaded, Notes, calibration, classes, kueue, moving, people, questions, replay, rhythm, unstated};
 use crate::model::*;
 
-fn members_of(trace: &Trace) -> Vec<Member> {
+pub(super) fn members_of(trace: &Trace) -> Vec<Member> {
     let mut seen = FxHashSet::default();
     let earlier = trace.recording.iter().flat_map(|recording| &recording.earlier).map(|(ask, _)| ask);
     let firsts = trace
@@ -91,6 +91,7 @@ pub(super) fn resolve(
                     "leave the trace out to generate their jobs",
                 ));
             }
+            unstated::fill_in(&mut file, &site, tree);
             moved = moving::apply(tree, &site, &mut file.trace, seed)?;
             match resampling {
                 None => Workload::Replay(Arc::new(file.trace)),

@@ -8,7 +8,7 @@ use super::settings::{Fields, Setting, Value};
 use super::traces::{self, TraceFile};
 use super::{
     Additions, Fault, Input, Loaded, Notes, Origin, RowCounts, check_format, kueue, replay, site, slurm, text,
-    toml_settings,
+    toml_settings, twin,
 };
 use crate::model::{Clock, Period, Site, Trace};
 
@@ -49,7 +49,10 @@ pub(super) fn read_trace(tree: &Setting, notes: &mut Notes) -> Loaded<Option<Tra
         return traces::read_manifests(&paths, notes).map(Some);
     }
     let path = tree.get("trace").map(Setting::as_text).transpose()?;
-    path.as_ref().map(Path::new).map(|path| traces::read(path, &replay::reading(tree, path, notes)?, notes)).transpose()
+    let Some(path) = path.as_ref().map(Path::new) else { return Ok(None) };
+    let mut file = traces::read(path, &replay::reading(tree, path, notes)?, notes)?;
+    twin::check_against_own_site(tree, &mut file, notes);
+    Ok(Some(file))
 }
 
 pub(super) fn complete(mut tree: Setting, mut file: Option<TraceFile>, mut notes: Notes) -> Loaded<Input> {
@@ -73,6 +76,12 @@ pub(super) fn complete(mut tree: Setting, mut file: Option<TraceFile>, mut notes
         .iter_mut()
         .filter(|own| own.is("partition") || own.is("users"))
         .for_each(Setting::spread_default);
+    let has_no_past = |folder: String| Path::new(&folder).is_dir() && !slurm::history::is_in(Path::new(&folder));
+    if file.as_ref().is_none_or(|file| file.twin.is_none())
+        && tree.get("history").is_some_and(|own| own.as_text().is_ok_and(has_no_past))
+    {
+        tree.take("history");
+    }
     kueue::add_qos(&mut tree);
     infer_qos(&mut tree, file.as_ref().map(|file| &file.trace), &mut notes);
     let resolved = toml_settings::write(&tree);

@@ -4,7 +4,7 @@ use std::io::{Cursor, Read};
 
 use csv::{ByteRecord, StringRecord};
 
-use super::text::unreadable;
+use super::text::{decode, unreadable};
 use super::{Loaded, Origin, Parsed};
 
 /// A header is looked for in this many lines.
@@ -87,6 +87,11 @@ impl Source {
         Ok(Self { origin, head, rest, bytes: 0 })
     }
 
+    /// The first 64 KiB or so.
+    pub fn first_lines(&self) -> std::borrow::Cow<'_, str> {
+        decode(&self.head)
+    }
+
     /// Going by the first. Making room for them at once spares copying.
     pub fn likely_rows(&self) -> usize {
         let length = self.head.len() / memchr::memchr_iter(b'\n', &self.head).count().max(1);
@@ -103,7 +108,7 @@ impl Source {
         let mut offset = 0;
         for (index, bytes) in lines.iter().enumerate() {
             offset += bytes.len();
-            let (line, text) = (index as u64 + 1, String::from_utf8_lossy(bytes));
+            let (line, text) = (index as u64 + 1, decode(bytes));
             let header = |titles, body, cut| Header::new(titles, line, body, cut);
             let dashes = lines
                 .get(index + 1)
@@ -112,7 +117,7 @@ impl Source {
                 let starts: Vec<_> =
                     (0..dashes.len()).filter(|&at| dashes[at] == b'-' && (at == 0 || dashes[at - 1] == b' ')).collect();
                 header(
-                    cut_columns(&text, &starts).iter().map(String::from).collect(),
+                    cut_columns(bytes, &starts).iter().map(String::from).collect(),
                     (offset + dashes.len(), line + 1),
                     Cut::Columns(starts),
                 )
@@ -145,7 +150,7 @@ impl Source {
 
     /// A header for a file that has none, with the separator that gives its first row as many cells.
     pub fn header_of(&self, titles: Vec<String>) -> Option<Header> {
-        let head = String::from_utf8_lossy(&self.head);
+        let head = self.first_lines();
         let (mut offset, lines) = (0, self.head.split_inclusive(|&byte| byte == b'\n'));
         for (line, (bytes, text)) in (0..).zip(lines.zip(head.lines())).take(TITLE_LINES) {
             let cuts = |separator: &u8| text.split(char::from(*separator)).count() >= titles.len();
@@ -186,9 +191,12 @@ impl Source {
                     .line(line)
                     .problem("a quote is never closed", "close it, or write it twice inside quotes"));
             }
-            let mut row = StringRecord::from_byte_record_lossy(bytes);
+            let mut row = match &header.cut {
+                Cut::Columns(starts) if bytes.len() == 1 => cut_columns(&bytes[0], starts),
+                _ => StringRecord::from_byte_record(bytes)
+                    .unwrap_or_else(|error| error.into_byte_record().iter().map(decode).collect()),
+            };
             match &header.cut {
-                Cut::Columns(starts) if row.len() == 1 => row = cut_columns(&row[0], starts),
                 Cut::AtText(text) => row = row.as_slice().split(text.as_str()).map(str::trim).collect(),
                 _ if row.iter().any(is_padded) => row.trim(),
                 _ => {}
@@ -206,10 +214,13 @@ fn is_padded(cell: &str) -> bool {
     cell.starts_with(char::is_whitespace) || cell.ends_with(char::is_whitespace)
 }
 
-fn cut_columns(line: &str, starts: &[usize]) -> StringRecord {
-    let characters: Vec<_> = line.chars().collect();
-    let ends = starts.iter().skip(1).copied().chain([usize::MAX]);
-    let cell =
-        |(&start, end): (&usize, usize)| characters.iter().take(end).skip(start).collect::<String>().trim().to_owned();
-    starts.iter().zip(ends).map(cell).collect()
+/// Slurm pads its columns to a number of bytes, and an editor to a number of characters.
+fn cut_columns(line: &[u8], starts: &[usize]) -> StringRecord {
+    let columns = starts.iter().copied().zip(starts.iter().skip(1).copied().chain([usize::MAX]));
+    let follows_a_blank = |&start: &usize| line.get(start - 1).is_none_or(u8::is_ascii_whitespace);
+    if let Some(text) = str::from_utf8(line).ok().filter(|_| !starts.iter().skip(1).all(follows_a_blank)) {
+        let cell = |(start, end)| text.chars().take(end).skip(start).collect::<String>().trim().to_owned();
+        return columns.map(cell).collect();
+    }
+    columns.map(|(start, end)| decode(line[start.min(line.len())..end.min(line.len())].trim_ascii())).collect()
 }

@@ -94,13 +94,19 @@ pub fn open(path: &Path, most_bytes: u64) -> Loaded<Box<dyn Read>> {
     open().map_err(|error| unreadable(&Origin::file(path), &error))
 }
 
+/// Bytes that are not UTF-8 are written as `\xfc`, so that two names which differ in them stay different.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    let escaped = |chunk: std::str::Utf8Chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii());
+    str::from_utf8(bytes).map_or_else(|_| bytes.utf8_chunks().map(escaped).collect(), Cow::Borrowed)
+}
+
 /// A settings file, whole.
 pub fn read(path: &Path) -> Loaded<String> {
     let mut bytes = Vec::new();
     open(path, LARGEST_SETTINGS_FILE)?
         .read_to_end(&mut bytes)
         .map_err(|error| unreadable(&Origin::file(path), &error))?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok(decode(&bytes).into_owned())
 }
 
 /// Calls `each` with the number and trimmed text of every line that is not blank.
@@ -120,7 +126,7 @@ pub fn for_each_line(
         if block.is_empty() {
             break;
         }
-        let text = str::from_utf8(&block).map_or_else(|_| String::from_utf8_lossy(&block), Cow::Borrowed);
+        let text = decode(&block);
         let last_end = (!text.ends_with('\n')).then_some(text.len());
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', text.as_bytes()).chain(last_end) {

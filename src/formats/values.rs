@@ -2,8 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
-
 use super::{Fault, Parsed};
 use crate::model::{MiB, Seconds};
 
@@ -38,17 +36,27 @@ pub fn names(text: &str) -> Parsed<Vec<String>> {
     Ok(list(text).map(String::from).collect())
 }
 
-pub fn whole(text: &str, range: RangeInclusive<i64>) -> Parsed<i64> {
+/// Whether a cell is empty, or holds a word with which Slurm or a data frame says that nothing is known.
+pub fn is_unknown(text: &str) -> bool {
+    const WORDS: [&str; 8] = ["Unknown", "None", "N/A", "NaN", "NaT", "null", "<NA>", "#N/A"];
+    text.is_empty() || (text.len() <= 7 && WORDS.iter().any(|word| word.eq_ignore_ascii_case(text)))
+}
+
+/// Any finite number.
+pub fn number(text: &str) -> Option<f64> {
+    text.trim().parse().ok().filter(|number: &f64| number.is_finite())
+}
+
+/// Spreadsheets and data frames write whole numbers as 12.0.
+pub fn integer(text: &str) -> Option<i64> {
     let text = text.trim();
-    // Spreadsheets and data frames write whole numbers as 12.0.
-    let digits =
-        text.split_once('.').filter(|(_, zeros)| matches!(*zeros, "0" | "00")).map_or(text, |(digits, _)| digits);
+    text.parse().ok().or_else(|| text.strip_suffix(".0").or(text.strip_suffix(".00"))?.parse().ok())
+}
+
+pub fn whole(text: &str, range: RangeInclusive<i64>) -> Parsed<i64> {
     let fix = || format!("write a whole number from {} to {}", range.start(), range.end());
-    digits
-        .parse()
-        .ok()
-        .filter(|number| range.contains(number))
-        .ok_or_else(|| Fault::not_a("a number that fits here", text, fix()))
+    let number = integer(text).filter(|number| range.contains(number));
+    number.ok_or_else(|| Fault::not_a("a number that fits here", text.trim(), fix()))
 }
 
 pub fn count(text: &str, range: RangeInclusive<u32>) -> Parsed<u32> {
@@ -58,7 +66,7 @@ pub fn count(text: &str, range: RangeInclusive<u32>) -> Parsed<u32> {
 /// A percentage counts as hundredths.
 pub fn real(text: &str, range: RangeInclusive<f64>) -> Parsed<f64> {
     let (digits, scale) = text.trim().strip_suffix('%').map_or((text, 1.0), |digits| (digits, 100.0));
-    let number = digits.trim().parse::<f64>().ok().map(|number| number / scale).filter(|number| range.contains(number));
+    let number = number(digits).map(|number| number / scale).filter(|number| range.contains(number));
     number.ok_or_else(|| {
         Fault::not_a("a number that fits here", text, format!("write one from {} to {}", range.start(), range.end()))
     })
@@ -89,7 +97,7 @@ pub fn binary_suffix(text: &str) -> (&str, Option<i32>) {
 
 fn scaled(text: &str, base_power: i32) -> Option<u64> {
     let (digits, power) = binary_suffix(text.trim());
-    let amount = digits.parse::<f64>().ok()? * 1024f64.powi(power.map_or(0, |power| power - base_power));
+    let amount = number(digits)? * 1024f64.powi(power.map_or(0, |power| power - base_power));
     (0.0..1e18).contains(&amount).then(|| amount.ceil() as u64)
 }
 
@@ -101,7 +109,7 @@ pub fn memory(text: &str) -> Parsed<MiB> {
 }
 
 pub fn gres_count(text: &str) -> Parsed<u64> {
-    let is_whole = |_: &u64| !text.contains('.') || binary_suffix(text).1.is_some();
+    let is_whole = |_: &u64| !text.contains('.') || integer(text).is_some() || binary_suffix(text).1.is_some();
     scaled(text, 0).filter(is_whole).ok_or_else(|| Fault::not_a("a count", text, "write a whole number, such as 2"))
 }
 
@@ -166,38 +174,6 @@ pub fn share(text: &str) -> Parsed<f64> {
     real(text, 0.0..=1.0)
 }
 
-/// Unix time, from seconds or from a date whose order is beyond doubt. A date without a zone counts as UTC.
-pub fn instant(text: &str) -> Parsed<i64> {
-    const LATEST: i64 = 7_258_118_400; // the year 2200
-    const DATES: [&str; 7] = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"];
-    let text = text.trim();
-    let with_date = |format: &&str| {
-        let (date, rest) = NaiveDate::parse_and_remainder(text, format).ok()?;
-        let clock = rest.trim_start_matches(['T', ' ', ',']);
-        let formats = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"];
-        let time = formats.iter().find_map(|format| NaiveTime::parse_from_str(clock, format).ok());
-        Some(date.and_time(time.or(clock.is_empty().then_some(NaiveTime::MIN))?))
-    };
-    // sacct's own form, which comes by the million. chrono reads it several times as fast with a zone after it.
-    let usual = || {
-        let mut zoned = [b'Z'; 20];
-        zoned[..19].copy_from_slice(Some(text.as_bytes()).filter(|bytes| bytes.len() == 19)?);
-        Some(DateTime::parse_from_rfc3339(str::from_utf8(&zoned).ok()?).ok()?.timestamp())
-    };
-    let naive = || text.parse::<NaiveDateTime>().ok().or_else(|| DATES.iter().find_map(with_date));
-    let zoned = || text.parse::<DateTime<chrono::FixedOffset>>().ok().map(|time| time.timestamp());
-    let unix =
-        usual().or_else(|| text.parse().ok()).or_else(|| naive().map(|time| time.and_utc().timestamp())).or_else(zoned);
-    unix.filter(|unix| (0..LATEST).contains(unix)).ok_or_else(|| {
-        let what = if text.matches('/').count() == 2 {
-            "a date whose day and month can be told apart"
-        } else {
-            "a date from 1970 to 2199"
-        };
-        Fault::not_a(what, text, "write it as 2026-03-01T09:00:00, or in Unix seconds")
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -227,19 +203,5 @@ mod tests {
             [65_536, 64_000, 2, 300, 2048]
         );
         assert!(["NaN", "-1", "1e400", "G"].iter().all(|text| memory(text).is_err()));
-    }
-
-    #[test]
-    fn a_date_is_read_only_if_it_is_beyond_doubt() {
-        for text in [
-            "2026-03-01T09:00:00",
-            "2026-03-01 09:00",
-            "01.03.2026 09:00:00",
-            "2026-03-01T10:00:00+01:00",
-            "1772355600",
-        ] {
-            assert_eq!(instant(text), Ok(1_772_355_600), "{text}");
-        }
-        assert!(instant("01/03/2026 09:00").unwrap_err().cause.contains("day and month"));
     }
 }

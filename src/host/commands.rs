@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 
 use crate::formats::snapshot::DELIMITER;
-use crate::formats::{Dates, Loaded, Origin, printable};
+use crate::formats::{Dates, Loaded, Origin, decode, printable};
 use crate::model::{Seconds, SimTime};
 
 /// A field that can break over lines is never last, so that the end of its row can be told.
@@ -38,7 +38,7 @@ impl Query {
                 "check that Slurm and its database answer; snapshot --print shows the command",
             ));
         }
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        Ok(decode(&output.stdout).into_owned())
     }
 }
 

@@ -1,6 +1,6 @@
 //! The account tree and the QOS table.
 
-use super::{AssociationId, Id, IdVec, Limit, LimitKind, PartitionId, PreemptMode, QosId, Seconds};
+use super::{AssociationId, Id, IdVec, Limit, LimitKind, PartitionId, PreemptFlags, PreemptMode, QosId, Seconds};
 
 /// An account, or one user within an account.
 #[derive(Clone, Debug)]
@@ -33,8 +33,7 @@ pub struct Qos {
     pub preempts: Vec<QosId>,
     /// `None` to follow the cluster.
     pub preempt_mode: Option<PreemptMode>,
-    /// `WITHIN`: a job may preempt one of lower priority in the same QOS.
-    pub preempts_within: bool,
+    pub preempt_flags: PreemptFlags,
     pub preempt_exempt_time: Option<Seconds>,
     pub grace_time: Seconds,
     pub flags: QosFlags,
@@ -61,6 +60,8 @@ pub struct QosFlags {
     pub partition_max_nodes: bool,
     pub partition_min_nodes: bool,
     pub partition_time_limit: bool,
+    /// Its limits on TRES were written as percentages. [`Qos::limits`] has the amounts that they come to.
+    pub relative: bool,
     pub requires_reservation: bool,
     pub usage_factor_safe: bool,
 }

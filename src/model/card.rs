@@ -1,6 +1,6 @@
 //! Card models, and the MIG layouts that they can hold.
 
-use super::MeasuredCard;
+use super::{MeasuredCard, MiB};
 
 /// How far a figure can be trusted, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -34,7 +34,11 @@ pub struct Card {
     pub title: String,
     /// Other GPU types by which sites know it.
     pub aliases: Vec<String>,
+    /// GPU types that a scenario says are this card, whatever their names suggest.
+    pub stated_types: Vec<String>,
     pub memory_gb: Option<Figure>,
+    /// What the driver shows, where that is more than a percent below `memory_gb`.
+    pub usable_memory: Option<MiB>,
     pub bandwidth_gb_s: Option<Figure>,
     pub fp64_tflops: Option<Figure>,
     pub fp32_tflops: Option<Figure>,

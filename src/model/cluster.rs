@@ -201,7 +201,7 @@ impl Cluster {
         self.nodes.iter().flat_map(Node::usual_devices)
     }
 
-    /// A card's "GB" are GiB to within a percent.
+    /// A card's "GB" are GiB to within a percent, unless the catalogue gives its usable memory.
     pub fn gpu_memory(&self, gpu_type: GpuTypeId) -> Option<MiB> {
         let kind = &self.gpu_types[gpu_type];
         let card = &self.cards[kind.card?];
@@ -209,7 +209,7 @@ impl Cluster {
         let whole = card.memory_gb.as_ref().map(|figure| figure.value);
         let gib = match &kind.profile {
             Some(profile) => profile.usable_gib.or_else(|| Some(whole? * by_slots(profile))),
-            None => whole.filter(|_| !kind.is_slice),
+            None => card.usable_memory.map(|usable| usable.0 as f64 / 1024.0).or(whole).filter(|_| !kind.is_slice),
         };
         gib.map(|gib| MiB((gib * 1024.0) as u64))
     }

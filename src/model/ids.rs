@@ -54,6 +54,8 @@ define_id!(
     TresId,
     AttemptId,
     NodeListId,
+    /// What some rows of sacct asked for and held. Rows that agree in all of that share one.
+    AllocationId,
 );
 
 #[derive(Clone, Debug, PartialEq)]

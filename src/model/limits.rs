@@ -56,6 +56,14 @@ impl LimitKind {
         }
     }
 
+    pub fn is_budget(self) -> bool {
+        matches!(self, Self::GrpTresMins | Self::GrpWall)
+    }
+
+    pub fn counts_submissions(self) -> bool {
+        self <= Self::MaxSubmitJobs
+    }
+
     pub fn is_on_tres(self) -> bool {
         (Self::GrpTresMins..=Self::MaxTresRunMinsPerUser).contains(&self)
     }

@@ -1,6 +1,6 @@
 //! A partition and its own settings.
 
-use super::{Exclusive, Memory, MiB, NodeSet, PreemptMode, QosId, Seconds, TresWeights};
+use super::{Exclusive, Memory, MiB, NodeSet, PreemptFlags, PreemptMode, QosId, Seconds, TresWeights};
 
 /// Settings that the cluster also has already hold the cluster's value if the partition sets none.
 #[derive(Clone, Debug)]
@@ -26,6 +26,7 @@ pub struct Partition {
     pub exclusive: Option<Exclusive>,
     pub least_loaded: bool,
     pub preempt_mode: PreemptMode,
+    pub preempt_flags: PreemptFlags,
     pub grace_time: Seconds,
     pub over_time_limit: Seconds,
 }

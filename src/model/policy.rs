@@ -17,8 +17,11 @@ pub struct Policy {
     pub preemption: Preemption,
     pub enforce: Enforce,
     pub enforce_partition_limits: EnforcePartitionLimits,
+    /// False for a history under its own MaxJobCount and limits on submissions, which have already let its jobs in.
+    pub counts_submissions: bool,
     pub max_job_count: u32,
     pub max_array_size: u32,
+    pub max_array_tasks: u32,
     pub requeue_by_default: bool,
     pub requeue_delay: Seconds,
     pub max_batch_requeue: u32,
@@ -187,12 +190,24 @@ pub enum UsageReset {
 pub struct Preemption {
     pub by: Option<PreemptBy>,
     pub mode: PreemptMode,
+    pub flags: PreemptFlags,
+    /// `min_exempt_priority`: a job of higher priority is never preempted.
+    pub exempt_above_priority: u32,
     pub exempt_time: Seconds,
     /// KillWait + MessageTimeout: how long a job that has preempted waits before it may again.
     pub pause: Seconds,
     pub youngest_first: bool,
     pub strict_order: bool,
     pub reorder_count: u32,
+}
+
+/// Words of PreemptMode that say whom a job may preempt. Those of the cluster hold for every partition and QOS.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PreemptFlags {
+    /// `WITHIN`: a job may preempt one of lower priority in the same QOS.
+    pub within: bool,
+    /// `PRIORITY`: a job may not preempt one of higher priority.
+    pub by_priority: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! What really became of a trace's jobs, as the site's accounting recorded it.
 
-use super::{Ask, AssociationId, IdVec, JobId, MiB, NodeListId, Seconds, SimTime};
+use super::{AllocationId, Ask, AssociationId, IdVec, JobId, MiB, NodeListId, QosId, Seconds, SimTime};
 
 #[derive(Clone, Debug, Default)]
 pub struct Recording {
@@ -9,6 +9,7 @@ pub struct Recording {
     pub earlier: Vec<(Ask, Recorded)>,
     /// As Slurm writes them.
     pub node_lists: IdVec<NodeListId, String>,
+    pub allocations: IdVec<AllocationId, RecordedTres>,
     /// When the replay takes over from the recording. `None` if it starts from an empty cluster.
     pub warm_start: Option<SimTime>,
     /// The latest time in any row.
@@ -27,11 +28,62 @@ pub struct Recorded {
     /// Or when it left the queue. [`SimTime::NEVER`] if it is still there.
     pub end: SimTime,
     pub nodes: Option<NodeListId>,
-    pub billing: Option<f32>,
+    pub held: AllocationId,
     /// From `gres/gpuutil`: the mean, over its run, of the number of GPUs at work.
     pub gpus_at_work: Option<f32>,
     /// From `gres/gpumem`: the most that one of its steps held, over all its GPUs.
     pub gpu_memory: Option<MiB>,
+}
+
+/// A job's totals over all its nodes, from AllocTRES or ReqTRES.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RecordedTres {
+    pub nodes: u32,
+    pub cpus: Option<u32>,
+    /// The least that it can have been.
+    pub memory: Option<MiB>,
+    /// How much more it can have been, where `sacct --units` has rounded it.
+    pub memory_rounding: MiB,
+    /// Each device counts once: under its type, or under none if that was not recorded.
+    pub gres: Vec<GresCount>,
+    pub billing: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GresCount {
+    pub name: String,
+    pub kind: Option<String>,
+    pub count: u64,
+}
+
+impl RecordedTres {
+    /// Of one type, or of all.
+    pub fn count_of(&self, name: &str, kind: Option<&str>) -> u64 {
+        let is_kind = |gres: &GresCount| {
+            kind.is_none_or(|kind| gres.kind.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(kind)))
+        };
+        self.gres
+            .iter()
+            .filter(|gres| gres.name == name && is_kind(gres))
+            .fold(0, |sum, gres| sum.saturating_add(gres.count))
+    }
+
+    pub fn gpus(&self) -> u64 {
+        self.count_of("gpu", None)
+    }
+}
+
+impl Recording {
+    /// False for a site that does not track GPUs, where a row without them proves nothing.
+    pub fn has_gpus(&self) -> bool {
+        let is_gpu = |gres: &GresCount| gres.name == "gpu" || super::ShareKind::named(&gres.name).is_some();
+        self.allocations.iter().flat_map(|held| &held.gres).any(is_gpu)
+    }
+
+    /// Of the jobs before the replay and in it.
+    pub fn all(&self) -> impl Iterator<Item = &Recorded> {
+        self.earlier.iter().map(|(_, recorded)| recorded).chain(self.jobs.iter())
+    }
 }
 
 impl Recorded {
@@ -45,12 +97,23 @@ impl Recorded {
 pub struct Inheritance {
     /// It was eligible from then, before the replay began.
     pub queued_since: Option<SimTime>,
-    /// It was running when the replay began, on these nodes if they are known.
+    /// It does not queue, but takes these nodes or else any: it was running when the replay began, or was resized.
     pub running_on: Option<Vec<String>>,
     /// Its user cancelled it then, while it was pending.
     pub withdrawn_at: Option<SimTime>,
-    /// An administrator let it pass the limits of its QOS, association and partition.
-    pub is_exempt: bool,
+    pub exemption: Exemption,
+    /// It was requeued, and is still billed for its first allocation.
+    pub first_billing: Option<f64>,
+}
+
+/// The rules that a job is let past, because it did run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Exemption {
+    #[default]
+    None,
+    /// Who may use its partition and QOS, and limits on a single job. It still counts towards those of its groups.
+    JobLimits,
+    AllLimits,
 }
 
 /// Fair-share usage from before a run, in billing-seconds.
@@ -58,8 +121,24 @@ pub struct Inheritance {
 pub struct PastUsage {
     pub at: SimTime,
     pub of_users: Vec<(AssociationId, f64)>,
+    pub budgets: Vec<Spending>,
     /// The time of the `sshare` that some of it comes from.
     pub worked_back_from: Option<SimTime>,
+}
+
+/// What has been spent of a GrpTRESMins or GrpWall, after decay.
+#[derive(Clone, Debug)]
+pub struct Spending {
+    pub owner: LimitHolder,
+    /// For each of the site's TRES.
+    pub tres_seconds: Vec<f64>,
+    pub wall_seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum LimitHolder {
+    Association(AssociationId),
+    Qos(QosId),
 }
 
 /// What `sshare` printed for one user in one account.

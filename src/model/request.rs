@@ -1,5 +1,7 @@
 //! What a job asks for, in sbatch's terms and before any default is applied.
 
+use std::sync::Arc;
+
 use super::{MiB, Pods, Seconds};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -38,6 +40,14 @@ pub struct Resources {
     pub binding: Option<Binding>,
     pub spread: bool,
     pub use_min_nodes: bool,
+    pub avoided: Option<Arc<Avoided>>,
+}
+
+/// The parts of its own site that a recorded job keeps off, because it would hold other amounts there than it did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Avoided {
+    pub nodes: Vec<String>,
+    pub gpu_types: Vec<String>,
 }
 
 impl Resources {

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rustc_hash::FxHashMap;
 
 use super::{
-    AccountNameId, ClassNameId, Clock, Id, IdVec, Inheritance, JobId, Outcome, Recording, Request, RequestId, Seconds,
-    SimTime, Step, UserId,
+    AccountNameId, ClassNameId, Clock, Exemption, Id, IdVec, Inheritance, JobId, Outcome, Recording, Request,
+    RequestId, Seconds, SimTime, Step, UserId,
 };
 
 static MOST_JOBS: AtomicUsize = AtomicUsize::new(20_000_000);
@@ -59,11 +59,13 @@ pub struct Work {
     pub class: Option<ClassNameId>,
     /// Seconds from its start, after which its user has walked away.
     pub idle_from: Option<NonZeroU32>,
+    /// The seconds past its time limit for which Slurm is recorded to have let it run.
+    pub overrun: u32,
 }
 
 impl Work {
     pub fn fixed(run_time: Seconds, exit: Outcome) -> Self {
-        Self { run_time, exit, class: None, idle_from: None }
+        Self { run_time, exit, class: None, idle_from: None, overrun: 0 }
     }
 
     pub fn left_idle_after(self, active: Seconds) -> Self {
@@ -128,8 +130,13 @@ pub struct Label {
 }
 
 impl Ask {
-    pub fn is_exempt(&self) -> bool {
-        self.conditions.as_ref().and_then(|conditions| conditions.inheritance.as_ref()).is_some_and(|own| own.is_exempt)
+    pub fn exemption(&self) -> Exemption {
+        let inheritance = self.conditions.as_ref().and_then(|conditions| conditions.inheritance.as_ref());
+        inheritance.map_or(Exemption::None, |inheritance| inheritance.exemption)
+    }
+
+    pub fn inheritance_mut(&mut self) -> &mut Inheritance {
+        self.conditions.get_or_insert_default().inheritance.get_or_insert_default()
     }
 
     /// Whether Slurm had accepted it before the replay began.
@@ -159,7 +166,7 @@ impl Ask {
             (own.begin, own.deadline) = (own.begin.map(|time| time + later), own.deadline.map(|time| time + later));
             own.inheritance = own.inheritance.take().map(|old| {
                 let withdrawn_at = old.withdrawn_at.map(|time| time + later);
-                Box::new(Inheritance { withdrawn_at, is_exempt: old.is_exempt, ..Inheritance::default() })
+                Box::new(Inheritance { withdrawn_at, exemption: old.exemption, ..Inheritance::default() })
             });
             if let Some(dependency) = &mut own.dependency {
                 dependency.prerequisites.retain_mut(|Prerequisite { jobs, .. }| {

@@ -11,7 +11,7 @@ use super::terminal::{grid, hanging, wrapped};
 use super::units::{amount, counted, exactly, some_of, span, thousands};
 use crate::analysis::lints::{self, Bill, Load, Place};
 use crate::formats::{Input, Origin, Standing, printable};
-use crate::model::{NodeSet, Seconds, Site, Workload};
+use crate::model::{CardId, NodeSet, Seconds, Site, Workload};
 
 const MOST_OF_A_CODE: usize = 3;
 const MOST_ROWS: usize = 20;
@@ -27,6 +27,19 @@ pub struct Finding {
     gpu_hours: Option<f64>,
     #[serde(skip)]
     origin: Origin,
+}
+
+#[derive(Serialize)]
+struct MatchedCard<'a> {
+    #[serde(rename = "type")]
+    gpu_type: &'a str,
+    /// `None` for a type that the catalogue lacks.
+    model: Option<&'a str>,
+    title: Option<&'a str>,
+    /// A card of another size that fits the files as well.
+    could_also_be: Option<&'a str>,
+    devices: usize,
+    cards: f64,
 }
 
 pub struct Check<'a> {
@@ -93,6 +106,39 @@ impl<'a> Check<'a> {
         types
     }
 
+    /// Each GPU type with the card that it was matched to. One type can be on several cards.
+    fn matched_cards(&self) -> Vec<MatchedCard<'a>> {
+        let (cluster, mut counts) = (&self.input.scenario.site.cluster, BTreeMap::<_, (usize, f64)>::new());
+        for device in cluster.usual_devices() {
+            let gpu_type = &cluster.gpu_types[device.gpu_type];
+            let (devices, cards) = counts.entry((&gpu_type.name, gpu_type.card)).or_default();
+            (*devices, *cards) = (*devices + 1, *cards + device.card_share);
+        }
+        let matched = |((name, card), (devices, cards)): ((&'a String, Option<CardId>), (usize, f64))| {
+            let other = card.and_then(|card| self.input.notes.doubtful_cards.get(&(name.clone(), card)));
+            MatchedCard {
+                gpu_type: if name.is_empty() { "gpu" } else { name },
+                model: card.map(|card| cluster.cards[card].model.as_str()),
+                title: card.map(|card| cluster.cards[card].title.as_str()),
+                could_also_be: other.map(|&other| cluster.cards[other].title.as_str()),
+                devices,
+                cards: (cards * 1000.0).round() / 1000.0,
+            }
+        };
+        counts.into_iter().map(matched).collect()
+    }
+
+    fn card_table(&self) -> Table {
+        let row = |matched: MatchedCard| {
+            let title = matched.title.unwrap_or("not in the catalogue");
+            let doubt = matched.could_also_be.map_or(String::new(), |other| format!(" (or {other})"));
+            let cards = amount(exactly(matched.cards));
+            vec![printable(matched.gpu_type), printable(title) + &doubt, thousands(matched.devices as u64), cards]
+        };
+        let rows = self.matched_cards().into_iter().map(row).collect();
+        Table { header: vec!["GPU type", "Is taken for", "Devices", "Cards"], rows }
+    }
+
     fn shares(&self) -> BTreeMap<&'static str, u64> {
         let mut shares = BTreeMap::new();
         for (node, sharing) in
@@ -145,6 +191,7 @@ impl<'a> Check<'a> {
             "cpus": self.cpus(),
             "gpus": site.cluster.usual_devices().count(),
             "gpu_types": self.gpu_types(),
+            "cards": self.matched_cards(),
             "shares": self.shares(),
             "partitions": site.partitions.iter().map(|partition| &partition.name).collect::<Vec<_>>(),
             "partition_sizes": partitions.collect::<Vec<_>>(),
@@ -270,10 +317,11 @@ impl<'a> Check<'a> {
                 },
             ],
         };
-        for Table { header, mut rows } in tables {
+        let cards = Some(self.card_table()).filter(|table| !table.rows.is_empty());
+        for Table { header, mut rows } in cards.into_iter().chain(tables) {
             let more = rows.len().saturating_sub(MOST_ROWS);
             rows.truncate(MOST_ROWS);
-            lines.extend(grid(Table { header, rows }, 30));
+            lines.extend(grid(Table { header, rows }, 40));
             lines.extend((more > 0).then(|| format!("  and {more} more, in --json")));
         }
         lines

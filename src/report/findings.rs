@@ -194,7 +194,7 @@ pub fn counted_period(input: &Input, trace: &Trace, window: &Range<SimTime>) -> 
         Some(time) => format!(
             "It starts at {} with {} running, {} queued and {usage}.",
             moment(input, time),
-            counted(inherited(|own| own.running_on.is_some()), "job"),
+            counted(inherited(|own| own.running_on.is_some() && own.queued_since.is_some()), "job"),
             thousands(inherited(|own| own.running_on.is_none() && own.queued_since.is_some()))
         ),
         None => format!("It starts empty, with {usage}."),

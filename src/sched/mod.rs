@@ -16,6 +16,8 @@ use smallvec::SmallVec;
 pub use self::directory::Directory;
 pub use self::kueue::{Prospect, potentials, prospect};
 pub use self::quote::{Quote, Quoter};
+pub use self::slurm::DryRun;
+pub use self::usage::{count_recorded, total_tres};
 use crate::model::{
     Admission, Ask, Clock, Delay, Dependency, DeviceSet, Filing, Holding, JobId, NodeId, OutageKind, Outcome, Quirk,
     Reason, Request, SchedulerKind, Sighting, SimTime, Site, Snapshot, Trace,

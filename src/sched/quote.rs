@@ -2,7 +2,8 @@
 
 use super::resolve::{self, EmptyCluster};
 use super::usage;
-use crate::model::{Id, MiB, PartitionId, Request, Resources, Site, UserId};
+use crate::alloc::Demand;
+use crate::model::{Id, MiB, NodeRange, NodeSet, PartitionId, Request, Resources, Site, UserId};
 
 #[derive(Clone, Debug)]
 pub struct Quote {
@@ -34,10 +35,26 @@ impl<'a> Quoter<'a> {
         partitions.find_map(|partition| self.in_partition(partition, &request.resources))
     }
 
+    /// With the partition's defaults. `None` if Slurm would refuse it.
+    pub fn demand(&self, id: PartitionId, resources: &Resources) -> Option<Demand> {
+        resolve::demand(self.site, id, resources, UserId::at(0), self.site.partitions[id].defaults).ok()
+    }
+
+    /// On `count` of `nodes`, as if a busier cluster had left it just those.
+    pub fn on_nodes(&mut self, id: PartitionId, demand: &Demand, nodes: &NodeSet, count: u32) -> Option<Quote> {
+        let forced = Demand { nodes: NodeRange::exactly(count), ..demand.clone() };
+        self.among(id, &forced, nodes)
+    }
+
     pub fn in_partition(&mut self, id: PartitionId, resources: &Resources) -> Option<Quote> {
-        let partition = &self.site.partitions[id];
-        let demand = resolve::demand(self.site, id, resources, UserId::at(0), partition.defaults).ok()?;
-        let grants = self.empty.trial(&demand, &demand.allowed)?;
+        let demand = self.demand(id, resources)?;
+        self.among(id, &demand, &demand.allowed)
+    }
+
+    /// On those of `nodes` that it may use.
+    pub fn among(&mut self, id: PartitionId, demand: &Demand, nodes: &NodeSet) -> Option<Quote> {
+        let (partition, grants) =
+            (&self.site.partitions[id], self.empty.trial(demand, &nodes.shared_with(&demand.allowed))?);
         Some(Quote {
             partition: id,
             nodes: grants.len() as u32,

@@ -24,6 +24,13 @@ pub fn demand(
         layout(cluster, resources, required.as_ref().map_or(0, NodeSet::len))?;
     let (mut allowed, alike) = with_features(cluster, resources, &partition.nodes)?;
     allowed.remove_all(&named_nodes(cluster, &resources.exclude)?);
+    if let Some(avoided) = &resources.avoided {
+        avoided.nodes.iter().filter_map(|name| cluster.node_named(name)).for_each(|node| allowed.set(node, false));
+        for untyped in gpus.iter_mut().filter(|gpus| gpus.types.0.is_empty() && !avoided.gpu_types.is_empty()) {
+            let others = cluster.gpu_types.ids().filter(|&id| !avoided.gpu_types.contains(&cluster.gpu_types[id].name));
+            untyped.types = GpuTypes(others.collect());
+        }
+    }
 
     let first_gpus = gpus.pop();
     let has_gpus = first_gpus.is_some();

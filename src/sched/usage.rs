@@ -1,7 +1,7 @@
 //! What an allocation counts as: its TRES and its billing (tres.html).
 
 use crate::alloc::Grant;
-use crate::model::{BillingRule, Partition, Site, Tres, TresCounts};
+use crate::model::{BillingRule, NodeId, Partition, PartitionId, RecordedTres, Site, Tres, TresCounts};
 
 /// The count of every TRES in `grants`, and their billing.
 pub fn count(site: &Site, partition: &Partition, grants: &[Grant]) -> (TresCounts, f64) {
@@ -68,4 +68,36 @@ pub fn billing(site: &Site, partition: &Partition, counts: &TresCounts) -> f64 {
 pub fn capacity(site: &Site, partition: &Partition) -> TresCounts {
     let everything: Vec<_> = partition.nodes.iter().map(|id| Grant::everything(id, &site.cluster.nodes[id])).collect();
     count(site, partition, &everything).0
+}
+
+/// Every TRES of one partition, or of the whole cluster. A node is billed by the partition that bills it most.
+pub fn total_tres(site: &Site, only: Option<PartitionId>) -> TresCounts {
+    let mut totals = TresCounts(smallvec::smallvec![0; site.tres.0.len()]);
+    let mut all_billing = 0.0;
+    let is_counted = |node: NodeId| only.is_none_or(|partition| site.partitions[partition].nodes.contains(node));
+    for (id, node) in site.cluster.nodes.entries().filter(|&(id, _)| is_counted(id)) {
+        let everything = Grant::everything(id, node);
+        let counts = TresCounts(site.tres.0.iter().map(|tres| amount(site, &everything, tres)).collect());
+        totals.0.iter_mut().zip(&counts.0).for_each(|(total, count)| *total = total.saturating_add(*count));
+        let partitions = site.partitions.entries().filter(|&(partition, _)| only.is_none_or(|only| only == partition));
+        let with_node = partitions.filter(|(_, partition)| partition.nodes.contains(id));
+        all_billing += with_node.map(|(_, partition)| billing(site, partition, &counts)).fold(0.0, f64::max);
+    }
+    totals.set_billing(all_billing as u64);
+    totals
+}
+
+/// The site's TRES of an allocation that sacct recorded, and what this partition bills for it.
+pub fn count_recorded(site: &Site, partition: Option<PartitionId>, held: &RecordedTres) -> (TresCounts, f64) {
+    let amount = |tres: &Tres| match tres {
+        Tres::Cpu => held.cpus.unwrap_or(held.nodes).into(),
+        Tres::Memory => held.memory.unwrap_or_default().0,
+        Tres::Node => held.nodes.into(),
+        Tres::Billing => 0,
+        Tres::Gres { name, kind } => held.count_of(name, kind.as_deref()),
+    };
+    let mut counts = TresCounts(site.tres.0.iter().map(amount).collect());
+    let billing = partition.map_or(counts.cpus() as f64, |id| billing(site, &site.partitions[id], &counts));
+    counts.set_billing(billing as u64);
+    (counts, billing)
 }

@@ -220,7 +220,8 @@ impl<'a> Bench<'a> {
                 ledger.snapshots.iter().flat_map(|own| own.shares.entries()).filter(|(_, row)| row.factor.is_some());
             let of_users = users.map(|(id, row)| (id, row.usage)).collect();
             later.period.warmup = Seconds::ZERO;
-            later.site.past_usage = Some(PastUsage { at: counted(&later).start, of_users, worked_back_from: None });
+            later.site.past_usage =
+                Some(PastUsage { at: counted(&later).start, of_users, budgets: Vec::new(), worked_back_from: None });
             return self.score(&later, None, run);
         }
         let last_due = scenario.promises.iter().map(|own| own.within).fold(Seconds::DAY, Seconds::max);

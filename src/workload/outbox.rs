@@ -141,6 +141,7 @@ impl Outbox {
                 }
                 let share = Seconds(work.run_time.0 * (link + 1) / links - work.run_time.0 * link / links);
                 let work = Work {
+                    overrun: 0,
                     run_time: if link > 0 { share + restart } else { share },
                     exit: if link + 1 < links { Outcome::Completed } else { work.exit },
                     class: group.class.as_ref().map(|name| self.builder.class(name)),

@@ -11,6 +11,17 @@ fn examples() -> Desk {
 }
 
 #[test]
+fn one_unreadable_date_is_named_and_left_out_and_many_stop_the_run() {
+    let (desk, command) = (examples(), "run --slurm . --trace sacct.txt --out out");
+    let text = desk.read("sacct.txt");
+    let warnings =
+        desk.write("sacct.txt", text.replacen("2026-12-25T10:59:49", "01/02/2026 10:59", 1)).succeed(command).1;
+    assert!(warnings.contains("sacct.txt:2: ") && warnings.contains("day and month"), "{warnings}");
+    let message = desk.write("sacct.txt", text.replace("2026-12-25T", "01/02/2026 ")).refuse(command);
+    assert!(message.contains("sacct.txt:2: ") && message.contains("day and month"), "{message}");
+}
+
+#[test]
 fn a_mistake_is_named_with_its_line_and_its_fix() {
     const LAB: &str = "run lab.toml";
     const SITE: &str = "run --slurm . --trace sacct.txt";
@@ -31,7 +42,6 @@ fn a_mistake_is_named_with_its_line_and_its_fix() {
         (SITE, "accounts.cfg", "Fairshare=3", "Fairshare=lots", "whole number"),
         (SITE, "qos.txt", "00:04:00", "soon", "D-H:M:S"),
         (SITE, "sacct.txt", "|Submit|", "|Sent|", "export with: sacct"),
-        (SITE, "sacct.txt", "2026-12-25T10:59:49", "01/02/2026 10:59", "day and month"),
         ("run --slurm . --trace jobs.txt", "jobs.txt", "--gres=gpu:4", "--gress=gpu:4", "did you mean `gres`"),
         ("run --trace small.swf", "small.swf", "\n3 ", "\n3 noon ", "field 2"),
     ] {

@@ -4,6 +4,12 @@ use std::path::PathBuf;
 
 use crate::support::{Desk, Row, number, repository};
 
+const FOX: &str = "--fields JobID,JobIDRaw,User,Account,State,Start,End,AveCPU,AveDiskRead,AveDiskWrite,AveRSS,AveVMSize,ElapsedRaw,\
+    ExitCode,Layout,MaxRSS,MaxVMSize,MinCPU,ReqCPUS,ReqMem,ReqNodes,Reservation,Submit,Suspended,SystemCPU,TimelimitRaw,UserCPU,\
+    NodeList,Partition,AllocTRES,Priority,JobName";
+const BUFFALO: &str = "--fields JobID,JobIDRaw,Cluster,Partition,QOS,Account,Group,GID,User,UID,Submit,Eligible,Start,End,Elapsed,\
+    ExitCode,State,NNodes,NCPUS,ReqCPUS,ReqMem,ReqTRES,AllocTRES,Timelimit,NodeList,JobName";
+
 fn data(name: &str) -> PathBuf {
     PathBuf::from(std::env::var("GRESIM_DATA").expect("set GRESIM_DATA")).join(name)
 }
@@ -66,15 +72,10 @@ fn real_sites_load_with_their_own_totals() {
 #[test]
 #[ignore = "needs GRESIM_DATA"]
 fn real_exports_are_read_row_by_row_or_refused_with_their_cause() {
-    let fox = "--fields JobID,JobIDRaw,User,Account,State,Start,End,AveCPU,AveDiskRead,AveDiskWrite,AveRSS,AveVMSize,ElapsedRaw,\
-        ExitCode,Layout,MaxRSS,MaxVMSize,MinCPU,ReqCPUS,ReqMem,ReqNodes,Reservation,Submit,Suspended,SystemCPU,TimelimitRaw,UserCPU,\
-        NodeList,Partition,AllocTRES,Priority,JobName";
-    let buffalo = "--fields JobID,JobIDRaw,Cluster,Partition,QOS,Account,Group,GID,User,UID,Submit,Eligible,Start,End,Elapsed,\
-        ExitCode,State,NNodes,NCPUS,ReqCPUS,ReqMem,ReqTRES,AllocTRES,Timelimit,NodeList,JobName";
     let (desk, check) = (Desk::new(), |name: &str| format!("check --trace '{}'", data("sacct").join(name).display()));
     for (name, flags, rows, jobs_with_gpus) in [
-        ("fox-noheader.txt", fox, 301, 65),
-        ("buffalo-arrays-noheader.txt", buffalo, 10, 1),
+        ("fox-noheader.txt", FOX, 301, 65),
+        ("buffalo-arrays-noheader.txt", BUFFALO, 10, 1),
         ("aalto-reqgres-2019.txt", "", 5, 0),
         ("eagle-comma.csv", "", 1000, 4),
         ("graham-comma-quoted.csv", "", 1272, 1272),
@@ -87,7 +88,7 @@ fn real_exports_are_read_row_by_row_or_refused_with_their_cause() {
             found["trace_rows"]["left_out"].as_object().unwrap().values().filter_map(|rows| rows.as_u64()).sum();
         assert_eq!(found["trace_rows"]["used"].as_u64().unwrap() + left_out, rows, "{name}");
         assert_eq!(found["trace"]["jobs_with_gpus"], jobs_with_gpus, "{name}");
-        assert!((flags != fox || found["trace"]["gpus"] == 83) && (!name.ends_with(".csv") || left_out == 0), "{name}");
+        assert!((flags != FOX || found["trace"]["gpus"] == 83) && (!name.ends_with(".csv") || left_out == 0), "{name}");
     }
     for (name, cause) in
         [("beluga-parsable.txt", "Submit"), ("fixed-width.txt", "Submit"), ("meta-all-fields-2020.txt", "steps")]
@@ -199,4 +200,34 @@ fn published_kueue_manifests_load_or_are_refused_as_their_sources_say() {
     }
     let queues = desk.json(&arguments("lending-limit"))["queues"].clone();
     assert_eq!([0, 1].map(|queue| &queues[queue]["quotas"][0]["can_reach"]), ["10", "21"]);
+}
+
+/// The expected hours are each row's GPUs times its elapsed time, summed outside gresim.
+#[test]
+#[ignore = "needs GRESIM_DATA"]
+fn the_jobs_of_real_exports_hold_the_gpu_hours_of_their_rows() {
+    let desk = Desk::new();
+    let names = [1, 4, 7, 8, 9].map(|number| format!("partition{number:03}")).into_iter();
+    let partitions: String = names
+        .chain((8..=57).map(|number| number.to_string()))
+        .map(|name| format!("partition.{name}.Nodes = 'n'\n"))
+        .collect();
+    let nodes = "nodes.n = { count = 600, cores = 64, memory = '1T', cards = [{ model = 'h200_nvl', count = 8 }] }";
+    desk.write("large.toml", format!("{nodes}\n{partitions}"));
+    for (name, flags, hours) in [
+        ("fox-noheader.txt", FOX, 933.3425),
+        ("buffalo-arrays-noheader.txt", BUFFALO, 0.0),
+        ("aalto-reqgres-2019.txt", "", 0.0),
+        ("eagle-comma.csv", "large.toml", 10.135),
+        ("graham-comma-quoted.csv", "large.toml", 8456.3969),
+        ("meta-invalid-utf8.txt", "", 2.2233),
+        ("meta-multiline-delimiter.txt", "", 28_795.733_3),
+        ("mila-sacct-23.11.json", "", 56_793.875_6),
+    ] {
+        desk.succeed(&format!("run {flags} --trace '{}' --no-report --out out", data("sacct").join(name).display()));
+        let gpu_seconds =
+            |job: &Row| job["gpus"].split([',', ';']).count() as i64 * (number(job, "end") - number(job, "start"));
+        let found: i64 = desk.rows("jobs.csv").iter().filter(|job| !job["gpus"].is_empty()).map(gpu_seconds).sum();
+        assert!((found as f64 / 3600.0 - hours).abs() < 0.001, "{name}: {}", found as f64 / 3600.0);
+    }
 }

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 use serde_json::Value;
 
@@ -148,4 +150,58 @@ fn the_rank_correlation_is_spearmans() {
             .refuse("validate --slurm . --trace jobs.txt")
             .contains("no recorded starts")
     );
+}
+
+/// Two weeks of bursts at about 85% load, from users who are held by nothing but the nodes.
+fn busy_jobs(seed: u64) -> String {
+    let (mut random, mut submit, mut jobs) = (ChaCha8Rng::seed_from_u64(seed), 0, String::new());
+    while submit < 14 * DAY {
+        submit += random.random_range(0..14_000);
+        let [user, nodes, gpus] = [0..8, 0..8, 0..3].map(|range| random.random_range(range));
+        let (nodes, gpus) = if nodes == 0 { (2 + user % 3, 2) } else { (1, 1 + gpus / 2) };
+        for _ in 0..random.random_range(1..6) {
+            let run_time = random.random_range(600..16_000);
+            jobs += &format!("{submit} u{user} {run_time} -t 480 -N {nodes} --gres=gpu:{gpus}\n");
+        }
+    }
+    jobs
+}
+
+/// What `validate` infers from a history that was made with `hidden` settings.
+fn evidence_in(seed: u64, hidden: &str) -> Value {
+    let desk = Desk::new();
+    desk.write("site.toml", SITE).write("true.toml", format!("{SITE}{hidden}")).write("jobs.txt", busy_jobs(seed));
+    desk.succeed("run true.toml --trace jobs.txt --no-report --out out");
+    let row = |job: &crate::support::Row| {
+        let [submit, start, end] = ["submit", "start", "end"].map(|column| EPOCH + crate::support::number(job, column));
+        let (gpus, nodes) = (job["gpus"].split([',', ';']).count(), job["nodes"].split(',').count());
+        let held = format!("cpu={},gres/gpu={gpus},node={nodes}", job["cpus"]);
+        format!("{}|{}|{submit}|{submit}|{start}|{end}|480|{held}|{}\n", job["id"], job["user"], job["nodes"])
+    };
+    let rows: String = desk.rows("jobs.csv").iter().map(row).collect();
+    desk.write("sacct.txt", format!("JobID|User|Submit|Eligible|Start|End|Timelimit|AllocTRES|NodeList\n{rows}"));
+    desk.json("validate site.toml --trace sacct.txt --no-report --out twin")["evidence"].clone()
+}
+
+#[test]
+fn a_history_with_other_priorities_and_no_outage_or_cap_shows_none() {
+    let hidden = "PriorityType = 'priority/multifactor'\nPriorityWeightFairshare = 10000\nPriorityWeightAge = 1000\n";
+    let found: Vec<_> = (0..20).into_par_iter().map(|seed| evidence_in(seed, hidden)).collect();
+    let has = |evidence: &Value, kind: &str| evidence[kind].as_array().is_some_and(|items| !items.is_empty());
+    let wrong: Vec<_> = found.iter().filter(|evidence| has(evidence, "outages") || has(evidence, "caps")).collect();
+    println!(
+        "{} of 20 were searched, and {} had findings",
+        found.iter().filter(|it| !it.is_null()).count(),
+        wrong.len()
+    );
+    assert!(wrong.len() <= 1, "{wrong:?}");
+}
+
+#[test]
+fn an_outage_in_a_busy_history_is_found() {
+    let hidden = "outage = [{ nodes = 'n3', from = '5d', until = '8d', state = 'drain' }]";
+    let is_found = |&seed: &u64| evidence_in(seed, hidden)["outages"][0]["nodes"] == serde_json::json!(["n3"]);
+    let found = (0..20).into_par_iter().filter(is_found).count();
+    println!("found in {found} of 20");
+    assert!(found >= 18, "{found}");
 }

@@ -29,7 +29,7 @@ const SUFFIXES: [(&str, f64); 15] = [
 pub fn quantity(text: &str) -> Parsed<f64> {
     let with_suffix = SUFFIXES.iter().find_map(|&(suffix, factor)| Some((text.trim().strip_suffix(suffix)?, factor)));
     let (digits, factor) = with_suffix.unwrap_or((text.trim(), 1.0));
-    match digits.parse::<f64>().ok().filter(|number| number.is_finite()) {
+    match crate::formats::values::number(digits) {
         Some(number) if number >= 0.0 => Ok(number * factor),
         Some(_) => {
             Err(Fault::not_a("0 or more", text, "Kueue refuses a negative amount: write one such as 0, 4 or 36Gi"))

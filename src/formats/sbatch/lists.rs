@@ -97,7 +97,7 @@ pub fn when(text: &str) -> Parsed<When> {
     match lowered.strip_prefix("now").map(|delay| delay.trim_start_matches('+')) {
         Some("") => Ok(When::AfterSubmission(Seconds::ZERO)),
         Some(delay) => values::seconds(delay).or_else(|_| values::span(delay)).map(When::AfterSubmission),
-        None => values::instant(text).map(When::Unix),
+        None => Ok(When::Date(text.into())),
     }
 }
 

@@ -32,10 +32,11 @@ pub struct JobOptions {
     from_gres_option: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum When {
     AfterSubmission(Seconds),
-    Unix(i64),
+    /// As written, since only the trace's reader knows the zone.
+    Date(String),
 }
 
 const WITH_VALUE: &str = "account array begin constraint cpus-per-gpu cpus-per-task deadline dependency exclude gpu-bind gpus \

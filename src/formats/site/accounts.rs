@@ -48,7 +48,7 @@ fn qos(setting: &Setting, tres: &mut TresNames, notes: &mut Notes) -> Loaded<Qos
     let factor = |text: &str| if is_unlimited(text) { Ok(None) } else { real(text, 0.0..=1e9).map(Some) };
     // GraceTime is set in seconds and shown as a time.
     let grace = |text: &str| if text.contains(':') { slurm_time(text) } else { values::seconds(text) };
-    let (mode, preempts_within) = preempt_mode(fields.get("PreemptMode"), notes)?;
+    let (mode, preempt_flags) = preempt_mode(fields.get("PreemptMode"), notes)?;
     let qos = Qos {
         name: setting.key.clone(),
         priority: fields.parse("Priority", |text| count(text, 0..=u32::MAX))?.unwrap_or(0),
@@ -56,11 +56,11 @@ fn qos(setting: &Setting, tres: &mut TresNames, notes: &mut Notes) -> Loaded<Qos
         usage_threshold: fields.parse_any(&["UsageThreshold", "UsageThres"], factor)?.flatten(),
         limit_factor: fields.parse("LimitFactor", factor)?.flatten().filter(|&factor| factor > 0.0),
         min_priority_to_reserve: fields
-            .parse_any(&["MinPrioThreshold", "MinPrioThres"], |text| count(text, 0..=u32::MAX))?
+            .parse_any(&["MinPrioThreshold", "MinPrioThresh", "MinPrioThres"], |text| count(text, 0..=u32::MAX))?
             .unwrap_or(0),
         preempts: Vec::new(),
         preempt_mode: mode,
-        preempts_within,
+        preempt_flags,
         preempt_exempt_time: fields.parse("PreemptExemptTime", slurm_time)?.filter(|&time| time != Seconds::UNLIMITED),
         grace_time: fields.parse("GraceTime", grace)?.unwrap_or_default(),
         flags: fields.parse("Flags", qos_flags)?.unwrap_or_default(),
@@ -71,7 +71,7 @@ fn qos(setting: &Setting, tres: &mut TresNames, notes: &mut Notes) -> Loaded<Qos
 
 fn qos_flags(text: &str) -> Parsed<QosFlags> {
     type Flag = fn(&mut QosFlags) -> &mut bool;
-    const FLAGS: [(&str, Flag); 10] = [
+    const FLAGS: [(&str, Flag); 11] = [
         ("DenyOnLimit", |flags| &mut flags.deny_on_limit),
         ("EnforceUsageThreshold", |flags| &mut flags.enforce_usage_threshold),
         ("NoDecay", |flags| &mut flags.no_decay),
@@ -80,11 +80,14 @@ fn qos_flags(text: &str) -> Parsed<QosFlags> {
         ("PartitionMaxNodes", |flags| &mut flags.partition_max_nodes),
         ("PartitionMinNodes", |flags| &mut flags.partition_min_nodes),
         ("PartitionTimeLimit", |flags| &mut flags.partition_time_limit),
+        ("Relative", |flags| &mut flags.relative),
         ("RequiresReservation", |flags| &mut flags.requires_reservation),
         ("UsageFactorSafe", |flags| &mut flags.usage_factor_safe),
     ];
     let mut flags = QosFlags::default();
-    for name in values::list(text).filter(|name| !name.eq_ignore_ascii_case("PartitionQOS")) {
+    // Slurm sets these itself, on a QOS that some partition has.
+    let is_a_mark = |name: &str| ["PartitionQOS", "PartQOS"].iter().any(|mark| mark.eq_ignore_ascii_case(name));
+    for name in values::list(text).filter(|name| !is_a_mark(name)) {
         *values::word(name, &FLAGS)?(&mut flags) = true;
     }
     Ok(flags)

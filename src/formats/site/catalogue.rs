@@ -12,11 +12,21 @@ pub(super) fn cards(own: Option<&Setting>) -> Loaded<IdVec<CardId, Card>> {
     let mut catalogue = toml_settings::parse(include_str!("cards.toml"), &Origin::named("the built-in catalogue"))?;
     if let Some(own) = own {
         Fields::of(own)?;
+        // A card that is given another size no longer has the usable memory of the built-in one.
+        let built_in = catalogue.entries_mut().iter_mut().filter(|section| section.is("cards"));
+        for card in built_in.flat_map(Setting::entries_mut) {
+            if own.get(&card.key).is_some_and(|changed| changed.get("memory_gb").is_some()) {
+                card.take("usable_memory");
+            }
+        }
         catalogue.put(own.clone());
     }
     let mut cards = IdVec::default();
     for setting in catalogue.section("cards") {
-        let card = card(setting, &cards)?;
+        let mut card = card(setting, &cards)?;
+        if own.and_then(|own| own.get(&setting.key)?.get("aliases")).is_some() {
+            card.stated_types.clone_from(&card.aliases);
+        }
         cards.push(card);
     }
     Ok(cards)
@@ -30,18 +40,6 @@ pub fn card_named(cards: &IdVec<CardId, Card>, model: &str) -> Result<CardId, Fa
     let plain = model.to_lowercase().replace(['-', ' '], "_");
     let found = cards.id_where(|card| card.model.eq_ignore_ascii_case(model) || card.model == plain);
     found.ok_or_else(|| Fault::unknown("card", model, cards.iter().map(|card| card.model.as_str())))
-}
-
-/// The card that a site's GPU type names, such as `nvidia_h200_nvl` or `a100_3g.20gb`: the longest name within it.
-pub(super) fn card_for_type(cards: &IdVec<CardId, Card>, gpu_type: &str, profile: Option<&str>) -> Option<CardId> {
-    let padded = format!("_{}_", gpu_type.to_lowercase().replace('-', "_"));
-    let able = || cards.entries().filter(|(_, card)| profile.is_none_or(|profile| card.profile(profile).is_some()));
-    let names = able().flat_map(|(id, card)| card.aliases.iter().chain([&card.model]).map(move |name| (name, id)));
-    let named = names.filter(|(name, _)| padded.contains(&format!("_{name}_"))).max_by_key(|(name, _)| name.len());
-    // A slice's size tells the card's memory, and so the model within a family.
-    let of_family =
-        |card: &Card| card.model.split('_').next().is_some_and(|family| padded.contains(&format!("_{family}_")));
-    named.map(|(_, id)| id).or(profile.and(able().min_by_key(|(_, card)| !of_family(card))).map(|(id, _)| id))
 }
 
 fn card(setting: &Setting, earlier: &IdVec<CardId, Card>) -> Loaded<Card> {
@@ -66,7 +64,9 @@ fn card(setting: &Setting, earlier: &IdVec<CardId, Card>) -> Loaded<Card> {
         model: setting.key.clone(),
         title: fields.text("title")?.unwrap_or(setting.key.clone()),
         aliases: fields.parse("aliases", values::names)?.unwrap_or_default(),
+        stated_types: Vec::new(),
         memory_gb: memory_gb?,
+        usable_memory: fields.parse("usable_memory", values::memory)?,
         bandwidth_gb_s: bandwidth_gb_s?,
         fp64_tflops: fp64_tflops?,
         fp32_tflops: fp32_tflops?,
@@ -183,14 +183,5 @@ mod tests {
             let largest = mixes.iter().filter(|mix| !mixes.iter().any(|other| extends(mix, other)));
             assert_eq!([layouts.len(), full.count(), largest.count()], expected, "{model}");
         }
-    }
-
-    #[test]
-    fn a_sites_gpu_types_find_their_cards() {
-        let cards = cards(None).unwrap();
-        let model = |name, profile| card_for_type(&cards, name, profile).map(|card| cards[card].model.as_str());
-        assert_eq!(model("nvidia_h200_nvl", None), Some("h200_nvl"));
-        assert_eq!(model("a100_3g.20gb", Some("3g.20gb")), Some("a100_40gb"));
-        assert_eq!(model("gtx1080", None), None);
     }
 }

@@ -76,7 +76,9 @@ pub fn lists(names: &str, setting: &Setting) -> bool {
 fn is_switched_off(setting: &Setting) -> bool {
     let value = setting.as_text().unwrap_or_default().to_lowercase();
     let last_word = value.rsplit('/').next().unwrap_or_default();
-    ["", "none", "default", "flat", "0", "-1", "no", "all", "infinite", "unlimited"].contains(&last_word)
+    // SuspendTime=0 puts a node to sleep as soon as it is idle.
+    ["", "none", "default", "flat", "-1", "no", "all", "infinite", "unlimited"].contains(&last_word)
+        || (last_word == "0" && !setting.is("SuspendTime"))
 }
 
 /// Those that the model reads.

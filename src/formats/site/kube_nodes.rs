@@ -1,7 +1,7 @@
 //! Kubernetes' Node objects, with the devices that the GPU Operator's labels and resources describe.
 
 use super::Hardware;
-use super::catalogue::card_for_type;
+use super::card_names::candidates;
 use crate::formats::kueue::words::{amounts, labels};
 use crate::formats::settings::{Fields, Setting};
 use crate::formats::values::boolean;
@@ -58,7 +58,7 @@ fn device(resource: &str, count: Amount, labels: &Labels, hardware: &mut Hardwar
         base.strip_prefix(MIG_PREFIX).or(product.trim_end_matches("-SHARED").split_once("-MIG-").map(|(_, own)| own));
     let profile = named.map(|own| own.replace("gb.", "gb+"));
     let cards = &hardware.cluster.cards;
-    let card = card_for_type(cards, &product_name(product), profile.as_deref());
+    let card = candidates(cards, &product_name(product), profile.as_deref()).cards.first().copied();
     let number = |what| about(what).and_then(|text| text.parse::<Amount>().ok()).filter(|&number| number > 0);
     let replicas = number("replicas").or(number("count").map(|devices| count / devices));
     let replicas = replicas.filter(|&each| each > 0 && each <= 100_000 && count % each == 0).unwrap_or(1);

@@ -3,7 +3,8 @@
 use crate::formats::settings::{Fields, Setting};
 use crate::formats::values::{self, binary_suffix, is_unlimited};
 use crate::formats::{Fault, Loaded, Notes, Origin, Parsed};
-use crate::model::{Limit, LimitKind, Seconds, Tres, TresId, TresTable, TresWeights};
+use crate::model::{Limit, LimitKind, Seconds, Site, Tres, TresId, TresTable, TresWeights};
+use crate::sched;
 
 /// Collects the TRES that weights and limits name.
 pub struct TresNames {
@@ -170,4 +171,20 @@ pub fn limits(fields: &mut Fields, on_qos: bool, tres: &mut TresNames) -> Loaded
     }
     limits.sort();
     Ok(limits)
+}
+
+/// Turns the percentages of each QOS with the flag `Relative` into amounts, rounded down. They are parts of the partition
+/// that has the QOS as its own, or else of the cluster (qos.html).
+pub fn settle_relative(site: &mut Site) {
+    for id in site.accounts.qos.ids() {
+        if !site.accounts.qos[id].flags.relative {
+            continue;
+        }
+        let totals = sched::total_tres(site, site.partitions.id_where(|partition| partition.qos == Some(id)));
+        for limit in &mut site.accounts.qos[id].limits {
+            if let Some(tres) = limit.tres {
+                limit.value = totals.of(tres).saturating_mul(limit.value.min(100)) / 100;
+            }
+        }
+    }
 }

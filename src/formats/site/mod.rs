@@ -2,12 +2,14 @@
 
 mod accounts;
 mod calendar;
+mod card_names;
 mod catalogue;
 mod costs;
 pub mod keys;
 mod kube_nodes;
 mod layouts;
 mod limits;
+mod node_cards;
 mod node_groups;
 mod operations;
 mod partitions;
@@ -15,6 +17,8 @@ mod policy;
 mod slurm_devices;
 mod slurm_nodes;
 mod submit_rules;
+
+use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
@@ -80,6 +84,7 @@ pub fn resolve(
         past_usage: None,
         is_processor_pool: false,
     };
+    limits::settle_relative(&mut site);
     site.submit_rules = submit_rules::rules(top.list("submit_rule")?, &site)?;
     site.reservations = calendar::reservations(top.section("reservation")?, &site, &names, (clock, dates), notes)?;
     site.outages = calendar::outages(top.list("outage")?, &site.cluster, &names, (clock, dates))?;
@@ -152,9 +157,17 @@ struct Hardware {
     cluster: Cluster,
     nodes: Vec<(Node, Origin)>,
     devices: usize,
+    /// Nodes that are alike come in long runs, so the cards of the last are kept.
+    last_cards: Option<(node_cards::Clues, BTreeMap<String, CardId>)>,
 }
 
 impl Hardware {
+    fn cards_of(&mut self, clues: node_cards::Clues, origin: &Origin, notes: &mut Notes) -> BTreeMap<String, CardId> {
+        self.last_cards.take_if(|(last, _)| *last != clues);
+        let find = || (clues.clone(), clues.cards(&self.cluster.cards, origin, notes));
+        self.last_cards.get_or_insert_with(find).1.clone()
+    }
+
     fn gpu_type(&mut self, name: &str, card: Option<CardId>, profile: Option<&str>) -> GpuTypeId {
         let known = card.zip(profile).and_then(|(card, profile)| self.cluster.cards[card].profile(profile)).cloned();
         let wanted = GpuType { name: name.into(), card, is_slice: profile.is_some(), profile: known };

@@ -116,6 +116,7 @@ fn partition(
     if let Some(setting) = weights.filter(|_| billing_weights.iter().any(|&(_, weight)| weight < 0.0)) {
         return Err(setting.problem("a billing weight is negative", "use weights of 0 or more"));
     }
+    let (preempt_mode, preempt_flags) = preempt_mode(fields.get("PreemptMode"), notes)?;
     Ok(Partition {
         name: fields.table.key.clone(),
         nodes: fields
@@ -139,7 +140,8 @@ fn partition(
         requires_reservation: fields.parse("ReqResv", boolean)?.unwrap_or(false),
         exclusive: exclusive(fields, notes)?,
         least_loaded: fields.parse("LLN", boolean)?.unwrap_or(false),
-        preempt_mode: preempt_mode(fields.get("PreemptMode"), notes)?.0.unwrap_or(context.policy.preemption.mode),
+        preempt_mode: preempt_mode.unwrap_or(context.policy.preemption.mode),
+        preempt_flags,
         grace_time: Seconds(fields.parse("GraceTime", slurm_integer)?.unwrap_or(0).into()),
         over_time_limit: fields.parse("OverTimeLimit", time)?.flatten().unwrap_or(over_time_limit),
     })

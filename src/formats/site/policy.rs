@@ -50,10 +50,12 @@ impl Words {
         self.number(name, 1..=u32::MAX.into()).map(|cap| cap as u32)
     }
 
-    fn interval(&self, name: &str, default: i64) -> Option<Seconds> {
-        Some(self.number(name, -1..=10_800).unwrap_or(default))
-            .filter(|&seconds| seconds != -1)
-            .map(|seconds| Seconds(seconds.max(1)))
+    /// `None` for -1, which turns the timer off. A value below `least` gives the default.
+    fn interval(&self, name: &str, least: i64, default: i64) -> Option<Seconds> {
+        match self.number(name, -1..=10_800) {
+            Some(-1) => None,
+            seconds => Some(Seconds(seconds.filter(|&seconds| seconds >= least).unwrap_or(default).max(1))),
+        }
     }
 
     /// The first word that is not in this blank-separated list.
@@ -123,8 +125,10 @@ pub(super) fn policy(top: &mut Fields, tres: &mut TresNames, notes: &mut Notes) 
         enforce_partition_limits: top
             .parse("EnforcePartLimits", partition_limits)?
             .unwrap_or(EnforcePartitionLimits::No),
+        counts_submissions: true,
         max_job_count: top.parse("MaxJobCount", slurm_integer)?.unwrap_or(10_000),
         max_array_size: top.parse("MaxArraySize", slurm_integer)?.unwrap_or(1001),
+        max_array_tasks: parameters.cap("max_array_tasks").unwrap_or(u32::MAX),
         requeue_by_default: top.parse("JobRequeue", boolean)?.unwrap_or(true),
         requeue_delay: Seconds(parameters.number("requeue_delay", 0..=86_400).unwrap_or(credential_life) + 1),
         max_batch_requeue: top.parse("MaxBatchRequeue", slurm_integer)?.unwrap_or(5),
@@ -182,6 +186,15 @@ fn scheduler_parameters(top: &mut Fields, notes: &mut Notes) -> Loaded<Words> {
             );
         }
     }
+    if let Some(setting) = setting.filter(|_| words.number("sched_min_interval", 1_000_001..=i64::MAX).is_some()) {
+        let option = Setting::text("sched_min_interval", "", &setting.origin);
+        unsupported(
+            &option,
+            "sched_min_interval above a second",
+            "jobs may start that much sooner than in Slurm",
+            notes,
+        );
+    }
     Ok(words)
 }
 
@@ -214,9 +227,10 @@ fn selection(top: &mut Fields, version: SlurmVersion, parameters: &Words, notes:
 
 fn main_scheduler(parameters: &Words) -> MainScheduler {
     MainScheduler {
-        interval: parameters.interval("sched_interval", 60),
+        interval: parameters.interval("sched_interval", 0, 60),
         batch_delay: Seconds(parameters.number("batch_sched_delay", 0..=86_400).unwrap_or(3)),
-        defer: parameters.has("defer"),
+        // Slurm looks for `defer` anywhere in the list, and so also finds it in `defer_batch`.
+        defer: parameters.has("defer") || parameters.has("defer_batch"),
         queue_depth: parameters.cap("default_queue_depth").unwrap_or(100),
         partition_depth: parameters.cap("partition_job_depth"),
         max_starts: parameters.cap("sched_max_job_start"),
@@ -227,7 +241,7 @@ fn main_scheduler(parameters: &Words) -> MainScheduler {
 fn backfill(parameters: &Words, is_on: bool) -> Backfill {
     let max_tests = parameters.number("bf_max_job_test", 1..=1_000_000).unwrap_or(500);
     Backfill {
-        interval: parameters.interval("bf_interval", 30).filter(|_| is_on),
+        interval: parameters.interval("bf_interval", 1, 30).filter(|_| is_on),
         window: Seconds::MINUTE * parameters.number("bf_window", 1..=43_200).unwrap_or(1440),
         resolution: Seconds(parameters.number("bf_resolution", 1..=3600).unwrap_or(60)),
         max_tests: max_tests as u32,
@@ -319,8 +333,11 @@ fn priority(top: &mut Fields, version: SlurmVersion, tres: &mut TresNames, notes
     })
 }
 
-/// The mode, if it is not left to the cluster, and whether `WITHIN` is set.
-pub(super) fn preempt_mode(setting: Option<&Setting>, notes: &mut Notes) -> Loaded<(Option<PreemptMode>, bool)> {
+/// The mode, if it is not left to the cluster, and the flags beside it.
+pub(super) fn preempt_mode(
+    setting: Option<&Setting>,
+    notes: &mut Notes,
+) -> Loaded<(Option<PreemptMode>, PreemptFlags)> {
     let words = Words::checked(setting, "OFF CANCEL REQUEUE SUSPEND GANG WITHIN PRIORITY CLUSTER ON")?;
     if let Some(setting) = setting.filter(|_| ["suspend", "gang", "on"].iter().any(|word| words.has(word))) {
         let effect = "no job is suspended or time-sliced, so those that would preempt or share wait longer";
@@ -332,7 +349,8 @@ pub(super) fn preempt_mode(setting: Option<&Setting>, notes: &mut Notes) -> Load
         ("off", PreemptMode::Off),
         ("suspend", PreemptMode::Off),
     ];
-    Ok((modes.into_iter().find_map(|(word, mode)| words.has(word).then_some(mode)), words.has("within")))
+    let flags = PreemptFlags { within: words.has("within"), by_priority: words.has("priority") };
+    Ok((modes.into_iter().find_map(|(word, mode)| words.has(word).then_some(mode)), flags))
 }
 
 fn preemption(top: &mut Fields, parameters: &Words, pause: Seconds, notes: &mut Notes) -> Loaded<Preemption> {
@@ -352,9 +370,14 @@ fn preemption(top: &mut Fields, parameters: &Words, pause: Seconds, notes: &mut 
             "set PreemptMode=REQUEUE or CANCEL",
         ));
     }
+    let (mode, flags) = preempt_mode(mode, notes)?;
     Ok(Preemption {
         by,
-        mode: preempt_mode(mode, notes)?.0.unwrap_or(PreemptMode::Off),
+        mode: mode.unwrap_or(PreemptMode::Off),
+        flags,
+        exempt_above_priority: own
+            .number("min_exempt_priority", 0..=u32::MAX.into())
+            .map_or(u32::MAX, |most| most as u32),
         exempt_time: exempt_time.unwrap_or_default(),
         pause,
         youngest_first: has("youngest_first"),

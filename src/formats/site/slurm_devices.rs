@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::Hardware;
-use super::catalogue::card_for_type;
+use super::card_names::mig_profile;
+use super::node_cards::{Clues, share_out_cards};
 use crate::formats::settings::{Fields, Setting};
 use crate::formats::values::{self, gres_count};
 use crate::formats::{Fault, Loaded, Notes, Origin, Parsed, hostlist};
@@ -39,6 +40,12 @@ struct Gpu<'a> {
     line: Option<&'a Line>,
 }
 
+impl Gpu<'_> {
+    fn minor_number(&self) -> Option<u32> {
+        self.file.strip_prefix("/dev/nvidia")?.parse().ok()
+    }
+}
+
 /// `name[:type][:no_consume][:count]`, separated by commas.
 fn declared(text: &str) -> Parsed<Vec<CountedGres>> {
     let without_sockets: String = text.split(['(', ')']).step_by(2).collect();
@@ -57,13 +64,6 @@ fn declared(text: &str) -> Parsed<Vec<CountedGres>> {
         }
     };
     values::list(&without_sockets).map(entry).collect()
-}
-
-/// The MIG profile that a GPU type ends in, as `nvidia_h200_nvl_1g.18gb` does.
-fn mig_profile(kind: &str) -> Option<&str> {
-    let start = kind.rfind("g.")?.checked_sub(1)?;
-    kind.get(start..)
-        .filter(|profile| profile.starts_with(|digit: char| digit.is_ascii_digit()) && profile.contains("gb"))
 }
 
 impl Line {
@@ -138,21 +138,22 @@ impl GresConf {
         let declared = gres.parse(declared)?;
         let gpus = self.gpus(&node.name, &declared, gres, notes)?;
         let (sockets, all_cores) = (node.socket_cores.len(), cores_per_socket * node.socket_cores.len() as u32);
+        let devices = gpus.iter().map(|gpu| (gpu.kind.to_owned(), gpu.minor_number())).collect();
+        let cards = hardware.cards_of(Clues { devices, features: node.features.clone() }, &gres.origin, notes);
         for gpu in &gpus {
             gpu.line.inspect(|line| line.check_cores(cores_per_socket, all_cores, notes));
             let cores = gpu.line.iter().flat_map(|line| &line.cores);
             let near = cores.fold(0u64, |near, core| near | 1 << (core % all_cores / cores_per_socket));
-            let (profile, cards) = (mig_profile(gpu.kind), &hardware.cluster.cards);
             node.devices.push(Device {
-                gpu_type: hardware.gpu_type(gpu.kind, card_for_type(cards, gpu.kind, profile), profile),
+                gpu_type: hardware.gpu_type(gpu.kind, cards.get(gpu.kind).copied(), mig_profile(gpu.kind)),
                 card_share: 1.0,
                 sockets: if near.count_ones() as usize == sockets { 0 } else { near },
                 links: gpu.line.iter().flat_map(|line| &line.links).map(|&links| links.max(0) as u8).collect(),
                 shares: 0,
-                minor_number: gpu.file.strip_prefix("/dev/nvidia").and_then(|number| number.parse().ok()),
+                minor_number: gpu.minor_number(),
             });
         }
-        share_out_cards(&mut node.devices, hardware);
+        share_out_cards(&mut node.devices, &hardware.cluster);
         if let Some(fault) = misplaced_slices(&node.devices, hardware) {
             notes.mistake("L18", gres.blame(fault));
         }
@@ -248,26 +249,6 @@ impl GresConf {
             };
             device.shares = units.min(MOST_SHARES) as u32;
             (units_left, gpus_left) = (units_left.saturating_sub(units), gpus_left - 1);
-        }
-    }
-}
-
-/// Slurm does not say which card a slice is on, so a node is taken to have the fewest cards that hold its slices.
-fn share_out_cards(devices: &mut [Device], hardware: &Hardware) {
-    let cluster = &hardware.cluster;
-    for (id, card) in cluster.cards.entries() {
-        let profile_of = |device: &Device| {
-            Some(&cluster.gpu_types[device.gpu_type]).filter(|kind| kind.card == Some(id))?.profile.as_ref()
-        };
-        let (slices, slots) = devices
-            .iter()
-            .filter_map(profile_of)
-            .fold((0, 0), |(slices, slots), one| (slices + one.compute_slices, slots + one.slots));
-        for device in devices.iter_mut() {
-            if let Some(profile) = profile_of(device) {
-                let cards = slices.div_ceil(card.compute_slices()).max(slots.div_ceil(card.memory_slots().max(1)));
-                device.card_share = f64::from(profile.compute_slices * cards) / f64::from(slices);
-            }
         }
     }
 }

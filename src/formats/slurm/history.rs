@@ -14,6 +14,10 @@ use crate::sched::Directory;
 
 pub const FILES: [&str; 5] = ["sshare.txt", "events.txt", "reservations.txt", "past-reservations.txt", "snapshot.json"];
 
+pub fn is_in(folder: &Path) -> bool {
+    FILES.iter().any(|name| folder.join(name).is_file())
+}
+
 /// The rows of a table from sacctmgr, under its titles.
 fn table(path: &Path, needed: &str, export: &str, notes: &mut Notes) -> Loaded<Vec<Record>> {
     if !path.is_file() {
@@ -53,12 +57,43 @@ fn extent(record: &Record, cluster: &Cluster, dates: Dates) -> Loaded<(NodeSet, 
     read().map_err(|fault: Fault| fault.at(&record.origin))
 }
 
-/// Every outage is a drain, because the jobs that it killed are already cut short in the trace.
-pub fn add_outages(folder: &Path, site: &mut Site, clock: Clock, dates: Dates, notes: &mut Notes) -> Loaded<()> {
+/// Slurm logs an event whenever power saving turns a node off, though a job can wake it. Its state is then `IDLE~`, or
+/// has another of power saving's marks. A node that is also drained or down says so in place of `IDLE`.
+fn is_only_asleep(event: &Record) -> bool {
+    let state = event.get("State").unwrap_or_default().to_uppercase();
+    let is_powered_down = state.ends_with(['~', '%', '#', '!']) || state.contains("POW");
+    let is_closed =
+        state.split('+').any(|word| ["DOWN", "DRAIN", "DRNG", "FAIL"].iter().any(|closed| word.starts_with(closed)));
+    is_powered_down && !is_closed
+}
+
+/// The recorded starts on each of these nodes, in order.
+fn starts_on(nodes: &NodeSet, trace: &Trace, cluster: &Cluster) -> IdVec<NodeId, Vec<SimTime>> {
+    let mut starts = cluster.nodes.map(|_| Vec::new());
+    if let Some(recording) = trace.recording.as_ref().filter(|_| nodes.len() > 0) {
+        let lists = crate::formats::recorded_nodes(recording, cluster);
+        for (start, list) in recording.jobs.iter().filter_map(|job| job.start.zip(job.nodes)) {
+            lists[list].iter().filter(|&&node| nodes.contains(node)).for_each(|&node| starts[node].push(start));
+        }
+    }
+    starts.iter_mut().for_each(|starts| starts.sort_unstable());
+    starts
+}
+
+/// Every outage is a drain, because the jobs that it killed are already cut short in the trace. An event whose end never
+/// reached the database ends when a job next started on its node.
+pub fn add_outages(folder: &Path, site: &mut Site, trace: &Trace, dates: Dates, notes: &mut Notes) -> Loaded<()> {
     let export = "sacctmgr -P show event event=node start=START format=NodeName,Start,End,State";
-    for record in table(&folder.join("events.txt"), "nodename", export, notes)? {
-        let (nodes, during) = extent(&record, &site.cluster, dates)?;
-        if nodes.len() > 0 && during.end > during.start.max(clock.start) {
+    let records = table(&folder.join("events.txt"), "nodename", export, notes)?;
+    let events = records.iter().filter(|event| !is_only_asleep(event)).map(|event| extent(event, &site.cluster, dates));
+    let (events, mut all_nodes) = (events.collect::<Loaded<Vec<_>>>()?, site.cluster.no_nodes());
+    events.iter().for_each(|(nodes, _)| all_nodes.add_all(nodes));
+    let starts = starts_on(&all_nodes, trace, &site.cluster);
+    for (node, during) in events.iter().flat_map(|(nodes, during)| nodes.iter().map(move |node| (node, during))) {
+        let next_start = starts[node].get(starts[node].partition_point(|&start| start <= during.start));
+        let during = during.start..next_start.map_or(during.end, |&start| start.min(during.end));
+        if during.end > during.start.max(trace.clock.start) {
+            let nodes = NodeSet::of(site.cluster.nodes.len(), [node]);
             site.outages.push(Outage { nodes, during, kind: OutageKind::Drain });
         }
     }
@@ -206,6 +241,6 @@ pub fn snapshot_start(folder: &Path, notes: &mut Notes) -> Loaded<Option<SimTime
     let json: serde_json::Value = serde_json::from_str(&text::read(&path)?)
         .map_err(|error| file.problem(format!("this is not valid JSON: {error}"), "take the snapshot again"))?;
     let read = crate::formats::check_format(&json["format"].to_string(), 1)
-        .and_then(|()| values::instant(json["from"].as_str().unwrap_or_default()));
+        .and_then(|()| Dates::UTC.instant(json["from"].as_str().unwrap_or_default()));
     read.map(|unix| Some(SimTime(unix))).map_err(|fault| fault.at(&file))
 }

@@ -1,6 +1,6 @@
 //! The lines of slurm.conf, gres.conf and cgroup.conf: comments, continuations, quotes and includes (slurm.conf(5)).
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use crate::formats::settings::Setting;
 use crate::formats::{Fault, Loaded, Notes, Origin, Parsed, text};
@@ -60,20 +60,19 @@ impl Lexer<'_> {
         Ok(())
     }
 
-    /// A folder is usually a copy, so a file is sought in it by name before its path as written is followed.
+    /// A folder is usually a copy, so a file is sought in it before its path as written is followed: under the whole
+    /// path, and then under ever shorter ends of it, down to its name.
     fn include(&mut self, target: &str, origin: &Origin) -> Loaded<()> {
         let written = PathBuf::from(target.trim_matches('"').replace("%c", &self.cluster_name));
-        let copied = written.file_name().map(|name| self.folder.join(name));
-        let places = if written.is_absolute() {
-            [copied, Some(written.clone())]
-        } else {
-            [Some(self.folder.join(&written)), copied]
-        };
+        let parts: Vec<_> = written.components().filter(|part| *part != Component::RootDir).collect();
+        let in_folder = (0..parts.len()).map(|first| self.folder.join(PathBuf::from_iter(&parts[first..])));
+        let beside_includer = self.open_files.last().map(|includer| includer.with_file_name("").join(&written));
+        let places: Vec<_> = in_folder.chain(beside_includer).collect();
         let missing = || {
             origin
                 .problem(format!("the included file {} is missing", written.display()), "copy it into the Slurm folder")
         };
-        let found = places.into_iter().flatten().find(|path| path.is_file());
+        let found = places.into_iter().find(|path| path.is_file());
         let path = found.or_else(|| self.renamed(&written, origin)).ok_or_else(missing)?;
         if self.open_files.contains(&path) || self.open_files.len() > DEEPEST_INCLUDE || self.files_read > MOST_INCLUDES
         {

@@ -1,6 +1,7 @@
 //! Reads a Slurm folder into settings, keeping Slurm's own keys and each line's origin.
 
 mod conf;
+mod dynamic_nodes;
 pub mod history;
 pub mod json;
 mod lexer;
@@ -38,10 +39,12 @@ pub fn read_folder(folder: &Path, notes: &mut Notes) -> Loaded<Setting> {
             }
         }
     }
-    // Nodes that register at run time are in no slurm.conf.
-    if let Some(path) = saved("nodes").filter(|_| site.get("NodeName").is_none()) {
-        let nodes = scontrol::nodes(&scontrol::records(&path, "NodeName", notes)?, present("events.txt").is_none());
-        site.put(Setting::table("NodeName", nodes, &Origin::file(&path)));
+    if let Some(path) = saved("nodes") {
+        let (records, keeps_states) = (scontrol::records(&path, "NodeName", notes)?, present("events.txt").is_none());
+        match site.get("NodeName") {
+            Some(_) => dynamic_nodes::add(&mut site, records, keeps_states),
+            None => site.put(Setting::table("NodeName", scontrol::nodes(&records, keeps_states), &Origin::file(&path))),
+        }
     }
     if let Some(path) = saved("partitions").filter(|_| site.get("partition").is_none()) {
         let records = scontrol::records(&path, "PartitionName", notes)?;
@@ -84,9 +87,7 @@ pub fn read_folder(folder: &Path, notes: &mut Notes) -> Loaded<Setting> {
             .filter(|setting| setting.is(theirs))
             .for_each(|setting| site.put(Setting { key: ours.into(), ..setting.clone() }));
     }
-    if history::FILES.iter().any(|name| present(name).is_some()) {
-        let whole = std::path::absolute(folder).unwrap_or(folder.into());
-        site.put(Setting::text("history", &whole.to_string_lossy(), &Origin::file(folder)));
-    }
+    let whole = std::path::absolute(Path::new(".").join(folder)).unwrap_or(folder.into());
+    site.put(Setting::text("history", &whole.to_string_lossy(), &Origin::file(folder)));
     Ok(site)
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::formats::settings::Setting;
 use crate::formats::table::Source;
-use crate::formats::{Fault, Loaded, Notes, Origin, Parsed, text};
+use crate::formats::{Fault, Loaded, Notes, Origin, Parsed, text, values};
 
 pub fn read_dump(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
     notes.used(path);
@@ -96,7 +96,31 @@ fn fields(text: &str, origin: &Origin) -> Parsed<(String, Vec<Setting>)> {
             (_, None) => return Err(Fault::not_a("of the form Key=Value", piece, "write fields as :Key=Value")),
         }
     }
-    Ok((name, fields.iter().map(|(key, value)| Setting::text(key, &unquote(value), origin)).collect()))
+    let mut settings = Vec::<Setting>::new();
+    for (key, value) in fields {
+        let (key, value) = match key.strip_suffix(['+', '-']) {
+            Some(list) => {
+                let earlier = settings.iter().rfind(|known| known.is(list)).and_then(|known| known.as_text().ok());
+                (list, changed_list(list, earlier.as_deref(), &key[list.len()..], &unquote(&value)))
+            }
+            None => (key, unquote(&value)),
+        };
+        settings.push(Setting::text(key, &value, origin));
+    }
+    Ok((name, settings))
+}
+
+/// A list after `KEY+=` or `KEY-=`. A list of QOS keeps its signs, because it changes what the association inherits.
+fn changed_list(key: &str, earlier: Option<&str>, sign: &str, changes: &str) -> String {
+    let mut items: Vec<_> = values::list(earlier.unwrap_or_default()).map(String::from).collect();
+    for change in values::list(changes) {
+        match sign {
+            _ if key.to_lowercase().starts_with("qos") => items.push(format!("{sign}{change}")),
+            "+" => items.push(change.into()),
+            _ => items.retain(|item| !item.eq_ignore_ascii_case(change)),
+        }
+    }
+    items.join(",")
 }
 
 pub fn read_qos(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
@@ -140,7 +164,7 @@ fn drop_absent_victims(section: &mut Setting, notes: &mut Notes) {
     for victims in section.entries_mut().iter_mut().flat_map(Setting::entries_mut).filter(|entry| entry.is("Preempt")) {
         let text = victims.as_text().unwrap_or_default();
         let (present, absent): (Vec<_>, Vec<_>) =
-            crate::formats::values::list(&text).partition(|name| names.contains(&name.to_lowercase()));
+            values::list(&text).partition(|name| names.contains(&name.to_lowercase()));
         if let Some(name) = absent.first() {
             notes.warn(
                 victims.problem(format!("the QOS {name} is not in this file"), "export all with: sacctmgr -P show qos"),

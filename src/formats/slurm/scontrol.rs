@@ -36,7 +36,7 @@ pub fn records(path: &Path, opener: &str, notes: &mut Notes) -> Loaded<Vec<Recor
     notes.used(path);
     let (text, file) = (text::read(path)?, Origin::file(path));
     if text.trim_start().starts_with('{') {
-        return json::records(&text, opener, &file);
+        return json::records(&text, opener, &file, notes);
     }
     let mut records = Vec::<Record>::new();
     for (number, line) in (1..).zip(text.lines()) {

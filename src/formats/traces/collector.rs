@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::formats::sbatch::{DependencyKind, JobOptions, When};
 use crate::formats::table::Source;
-use crate::formats::{Fault, Loaded, Notes, Origin, Parsed};
+use crate::formats::{Dates, Fault, Loaded, Notes, Origin, Parsed};
 use crate::model::*;
 
 /// Options with their request and account already interned, to be used for any number of rows.
@@ -34,6 +34,7 @@ pub struct Collector {
     builder: TraceBuilder,
     file: Origin,
     pub epoch: SimTime,
+    dates: Dates,
     dependents: FxHashMap<Label, (Rc<Template>, u64)>,
     unmodelled: Vec<(&'static str, u64)>,
     /// The last row, if it was a task and not the last of its array: with its time and line.
@@ -55,11 +56,12 @@ fn broken_array() -> Fault {
 }
 
 impl Collector {
-    pub fn new(source: &Source, epoch: SimTime) -> Self {
+    pub fn new(source: &Source, epoch: SimTime, dates: Dates) -> Self {
         Self {
             builder: TraceBuilder::with_room_for(source.likely_rows()),
             file: source.origin.clone(),
             epoch,
+            dates,
             dependents: FxHashMap::default(),
             unmodelled: Vec::new(),
             open_array: None,
@@ -82,10 +84,15 @@ impl Collector {
 
     pub fn add(&mut self, row: &Row, template: &Rc<Template>) -> Parsed<()> {
         let options = &template.options;
-        let at = |when| match when {
-            When::AfterSubmission(delay) => row.submit + delay,
-            When::Unix(seconds) => (self.epoch + Seconds(seconds)).min(row.submit + Seconds::LONGEST),
+        let at = |when: &Option<When>, option| match when {
+            None => Ok(None),
+            Some(When::AfterSubmission(delay)) => Ok(Some(row.submit + *delay)),
+            Some(When::Date(text)) => {
+                let unix = self.dates.instant(text).map_err(|fault| fault.within(option))?;
+                Ok(Some((self.epoch + Seconds(unix)).min(row.submit + Seconds::LONGEST)))
+            }
         };
+        let (begin, deadline) = (at(&options.begin, "--begin")?, at(&options.deadline, "--deadline")?);
         let array = match (self.open_array.take(), row.task) {
             (None, task) if task.is_none() || options.array.is_none() => task,
             (Some((last, time, _)), Some(task))
@@ -97,7 +104,6 @@ impl Collector {
         };
         self.open_array =
             array.filter(|task| task.position + 1 < task.task_count).map(|task| (task, row.submit, row.line));
-        let (begin, deadline) = (options.begin.map(at), options.deadline.map(at));
         let conditions = Conditions { array, begin, deadline, patience: row.patience, ..Conditions::default() };
         let user = self.builder.user(row.user);
         let time_limit = row.time_limit.or(options.time_limit);

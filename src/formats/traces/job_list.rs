@@ -10,7 +10,7 @@ use crate::formats::sbatch::JobOptions;
 use crate::formats::settings::Setting;
 use crate::formats::table::Source;
 use crate::formats::values::{self, seconds};
-use crate::formats::{Fault, Loaded, Notes, Origin, Parsed, slurm, text};
+use crate::formats::{Dates, Fault, Loaded, Notes, Origin, Parsed, slurm, text};
 use crate::model::{Id, JobId, Outcome, SimTime, Step, Trace, Work};
 
 /// The first `N` words, and the rest of the line.
@@ -33,7 +33,7 @@ const FORM: &str = "OFFSET USER RUNTIME sbatch-options";
 
 pub fn is_row(line: &str) -> bool {
     leading(line.trim(), FORM).is_ok_and(|([offset, _, run_time], rest)| {
-        let is_number = |word: &str| word.parse::<f64>().is_ok();
+        let is_number = |word: &str| values::number(word).is_some();
         (is_number(offset) && is_number(run_time))
             || ((is_number(offset) || is_number(run_time)) && rest.starts_with('-'))
     })
@@ -60,14 +60,14 @@ fn for_each_row_beside(
 pub fn controller_start(list: &Path, notes: &mut Notes) -> Loaded<Option<SimTime>> {
     let mut start = None;
     for_each_row_beside(list, "t0.txt", notes, |_, line| {
-        values::instant(line).map(|unix| start = Some(SimTime(unix)))
+        Dates::UTC.instant(line).map(|unix| start = Some(SimTime(unix)))
     })?;
     Ok(start)
 }
 
-pub fn read(source: Source, path: &Path, notes: &mut Notes) -> Loaded<TraceFile> {
+pub fn read(source: Source, path: &Path, dates: Dates, notes: &mut Notes) -> Loaded<TraceFile> {
     let file = source.origin.clone();
-    let mut collector = Collector::new(&source, SimTime(-controller_start(path, notes)?.unwrap_or_default().0));
+    let mut collector = Collector::new(&source, SimTime(-controller_start(path, notes)?.unwrap_or_default().0), dates);
     let mut rows = RowCounts::default();
     // Most lines differ only in the job's name, so the other options are parsed once.
     let (mut templates, mut shared) = (FxHashMap::default(), String::new());

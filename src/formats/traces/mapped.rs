@@ -4,13 +4,14 @@ use csv::StringRecord;
 
 use super::collector::trace_is_full;
 use super::mapping::{Mapping, Rule};
+use super::odd_rows::OddRows;
 use super::own::UNIX_TIMES;
-use super::{Reading, RowCounts, TraceFile};
+use super::{Gaps, Reading, RowCounts, TraceFile};
 use crate::formats::settings::Fields;
 use crate::formats::site::{built_in_cards, card_named};
 use crate::formats::table::Source;
 use crate::formats::values::{self, count, real};
-use crate::formats::{Dates, Fault, Loaded, Parsed};
+use crate::formats::{Dates, Fault, Loaded, Notes, Parsed};
 use crate::model::*;
 
 /// For a request for part of a card, where no site says how its cards are shared.
@@ -24,32 +25,32 @@ fn number(rule: &Rule, row: &StringRecord, most: f64) -> Parsed<Option<f64>> {
 
 /// Seconds, one of Slurm's times with a colon, or a span with its unit. A negative number says that it is not known.
 fn length(rule: &Rule, row: &StringRecord) -> Parsed<Option<Seconds>> {
-    let parsed = rule.parse(row, |text| match text.parse::<f64>() {
-        Ok(..0.0) => Ok(None),
-        Ok(_) => Ok(number(rule, row, Seconds::LONGEST.0 as f64)?.map(|seconds| Seconds(seconds.round() as i64))),
-        Err(_) if values::is_unlimited(text) => Ok(None),
-        Err(_) if rule.times != 1.0 && text.matches(':').count() == 1 => {
+    let parsed = rule.parse(row, |text| match values::number(text) {
+        Some(..0.0) => Ok(None),
+        Some(_) => Ok(number(rule, row, Seconds::LONGEST.0 as f64)?.map(|seconds| Seconds(seconds.round() as i64))),
+        None if values::is_unlimited(text) => Ok(None),
+        None if rule.times != 1.0 && text.matches(':').count() == 1 => {
             Err(Fault::not_a("clear: it may be hours or minutes", text, "write a number, or H:M:S"))
         }
-        Err(_) => values::span(text).map(Some),
+        None => values::span(text).map(Some),
     });
     parsed.map(Option::flatten)
 }
 
 fn moment(rule: &Rule, row: &StringRecord, dates: Dates) -> Parsed<Option<SimTime>> {
-    rule.parse(row, |text| match text.parse::<f64>().map(|number| number * rule.times) {
-        Ok(seconds @ 0.0..7e9) => Ok(SimTime(seconds as i64)),
-        Ok(_) => Err(Fault::not_a(
+    rule.parse(row, |text| match values::number(text).map(|number| number * rule.times) {
+        Some(seconds @ 0.0..7e9) => Ok(SimTime(seconds as i64)),
+        Some(_) => Err(Fault::not_a(
             "a time in seconds",
             text,
             "for milliseconds, map it as { column = \"NAME\", times = 0.001 }",
         )),
-        Err(_) => dates.instant(text).map(SimTime),
+        None => dates.instant(text).map(SimTime),
     })
 }
 
-pub fn read(source: Source, mut mapping: Mapping, reading: &Reading) -> Loaded<TraceFile> {
-    let (header, dates) = (mapping.bind(&source)?, reading.dates.as_evident_in(&String::from_utf8_lossy(&source.head)));
+pub fn read(source: Source, mut mapping: Mapping, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFile> {
+    let (header, dates) = (mapping.bind(&source)?, reading.dates.as_evident_in(&source.first_lines()));
     let [
         id,
         name,
@@ -73,9 +74,9 @@ pub fn read(source: Source, mut mapping: Mapping, reading: &Reading) -> Loaded<T
     let (mut builder, mut rows, mut parts) = (TraceBuilder::default(), RowCounts::default(), Vec::new());
     let mut of_parts = rustc_hash::FxHashMap::default();
     let (heading, mut has_fractions) = (source.origin.line(header.line), false);
-    source.for_each_row(&header, |_, row| {
-        has_fractions |= submit.times == 1.0
-            && submit.text(row).and_then(|text| text.parse::<f64>().ok()).is_some_and(|own| own.fract() != 0.0);
+    let mut add = |row: &StringRecord, rows: &mut RowCounts| -> Parsed<()> {
+        has_fractions |=
+            submit.times == 1.0 && submit.text(row).and_then(values::number).is_some_and(|own| own.fract() != 0.0);
         let between = moment(start, row, dates)?.zip(moment(end, row, dates)?).map(|(start, end)| end - start);
         let (Some(submit), Some(ran @ Seconds(1..))) =
             (moment(submit, row, dates)?, length(run_time, row)?.or(between))
@@ -95,9 +96,9 @@ pub fn read(source: Source, mut mapping: Mapping, reading: &Reading) -> Loaded<T
             per: if is_per_node { GresScope::Node } else { GresScope::Job },
             count: if is_per_node { cards.div_ceil(each) } else { cards }.into(),
         };
-        let mib = memory.parse(row, |text| match text.parse::<f64>() {
-            Ok(_) => real(text, 0.0..=1e12 / memory.times).map(|amount| (amount * memory.times).ceil() as u64),
-            Err(_) => values::memory(text).map(|amount| amount.0),
+        let mib = memory.parse(row, |text| match values::number(text) {
+            Some(_) => real(text, 0.0..=1e12 / memory.times).map(|amount| (amount * memory.times).ceil() as u64),
+            None => values::memory(text).map(|amount| amount.0),
         })?;
         let resources = Resources {
             nodes: nodes.map(NodeRange::exactly),
@@ -121,7 +122,11 @@ pub fn read(source: Source, mut mapping: Mapping, reading: &Reading) -> Loaded<T
             }),
         };
         // A data frame writes a numeric id as 12.0.
-        let label = |rule: &'_ Rule| rule.text(row).map(|text| text.strip_suffix(".0").unwrap_or(text).to_owned());
+        let label = |rule: &'_ Rule| {
+            rule.text(row).map(|text| {
+                text.strip_suffix(".0").filter(|_| values::integer(text).is_some()).unwrap_or(text).to_owned()
+            })
+        };
         let ask = Ask {
             user: builder.user(&label(user).unwrap_or("unknown".into())),
             account: label(account).map(|name| builder.account(&name)),
@@ -134,7 +139,13 @@ pub fn read(source: Source, mut mapping: Mapping, reading: &Reading) -> Loaded<T
         let name = name.text(row).or(Some(id.as_str()).filter(|id| !id.is_empty())).unwrap_or("job");
         rows.used += 1;
         builder.push(&id, name, submit, ask, work).map(drop).ok_or_else(trace_is_full)
+    };
+    let mut odd_rows = OddRows::default();
+    source.for_each_row(&header, |line, row| {
+        add(row, &mut rows).unwrap_or_else(|fault| odd_rows.add(line, fault.into(), &mut rows));
+        if rows.used as usize > Trace::most_jobs() { Err(trace_is_full()) } else { Ok(()) }
     })?;
+    odd_rows.judge(rows.used, &heading, notes)?;
     let mut trace = builder.finish(Clock { epoch: GENERATED_EPOCH, ..Clock::default() });
     if has_fractions && !trace.jobs.is_empty() && trace.jobs.iter().all(|job| SPREADSHEET_DAYS.contains(&job.submit.0))
     {
@@ -144,7 +155,7 @@ pub fn read(source: Source, mut mapping: Mapping, reading: &Reading) -> Loaded<T
     if let Some(first) = trace.jobs.first().filter(|job| job.submit.0 >= UNIX_TIMES) {
         trace.clock = Clock { epoch: SimTime::default(), start: first.submit };
     }
-    Ok(TraceFile { trace, rows, parts, ..TraceFile::default() })
+    Ok(TraceFile { trace, rows, parts, gaps: Gaps::Unknown, ..TraceFile::default() })
 }
 
 /// Each request for part of a card becomes the smallest slice or the fewest shards that cover it, or else a whole card.

@@ -7,7 +7,7 @@ use csv::StringRecord;
 use crate::formats::settings::{Fields, Setting, Value};
 use crate::formats::sheet::unguard;
 use crate::formats::table::{Header, Source, fold};
-use crate::formats::values::real;
+use crate::formats::values::{is_unknown, real};
 use crate::formats::{Fault, Loaded, Notes, Origin, Parsed, check_format, quoted, text, toml_settings};
 
 pub const FIELDS: [&str; 18] = [
@@ -70,10 +70,7 @@ impl Rule {
     pub fn text<'a>(&'a self, row: &'a StringRecord) -> Option<&'a str> {
         let cell = self.column.and_then(|column| row.get(column)).map_or("", unguard);
         let listed = self.values.iter().find(|(known, _)| known.eq_ignore_ascii_case(cell)).map(|(_, meaning)| meaning);
-        let is_known = |text: &&str| {
-            !["", "nan", "null", "none", "unknown", "n/a"].iter().any(|own| own.eq_ignore_ascii_case(text))
-        };
-        Some(listed.or(self.otherwise.as_ref()).map_or(cell, String::as_str)).filter(is_known)
+        Some(listed.or(self.otherwise.as_ref()).map_or(cell, String::as_str)).filter(|text| !is_unknown(text))
     }
 
     pub fn parse<T>(&self, row: &StringRecord, parse: impl FnOnce(&str) -> Parsed<T>) -> Parsed<Option<T>> {

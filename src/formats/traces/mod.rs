@@ -4,6 +4,7 @@ mod collector;
 mod job_list;
 mod mapped;
 mod mapping;
+mod odd_rows;
 mod own;
 mod own_writer;
 mod sacct;
@@ -17,12 +18,13 @@ pub use self::mapped::settle_parts;
 pub use self::mapping::Mapping;
 pub use self::own::{COLUMNS, FIRST_COLUMNS};
 pub use self::own_writer::write_rows;
-pub use self::sacct::{EXPORT, refine_requests};
+pub use self::sacct::{EXPORT, RowRequest};
 use super::dates::Dates;
 use super::settings::Setting;
 use super::table::Source;
-use super::{Fault, Loaded, Notes, Origin, kueue, parquet, text};
-use crate::model::{RequestId, SimTime, Trace};
+use super::twin::Twin;
+use super::{Fault, Loaded, Notes, Origin, kueue, parquet, quoted, text, values};
+use crate::model::{AllocationId, IdVec, JobId, RequestId, SimTime, Trace};
 
 /// What became of a trace's rows.
 #[derive(Clone, Debug, Default, serde::Serialize)]
@@ -48,9 +50,27 @@ pub struct TraceFile {
     pub swf: Option<SwfHeader>,
     /// Where each of the trace's classes is first named.
     pub class_lines: Vec<Origin>,
-    typed: Vec<sacct::Typed>,
+    pub gaps: Gaps,
+    /// For sacct's output, what each of the recording's allocations asked for.
+    pub row_requests: IdVec<AllocationId, RowRequest>,
+    /// Requeued jobs that Slurm went on billing for their first allocation.
+    pub billed_as_first: Vec<(JobId, AllocationId)>,
+    /// Set once the recording has been laid beside the site that it ran on.
+    pub twin: Option<Twin>,
     /// Requests for this part of a card, which [`settle_parts`] has yet to put in Slurm's terms.
     parts: Vec<(RequestId, f64)>,
+}
+
+/// What it means that a job of the trace states no memory or no cores.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Gaps {
+    /// The options are all that its user typed.
+    #[default]
+    NotAskedFor,
+    /// The trace does not say what it asked for.
+    Unknown,
+    /// The trace is sbatch's options, but no job in it states any memory.
+    NoMemoryAtAll,
 }
 
 /// How to read a table of jobs.
@@ -59,6 +79,8 @@ pub struct Reading {
     /// The fields of a file with no header.
     pub fields: Option<Vec<String>>,
     pub dates: Dates,
+    /// Whose rows to read, in an export of several clusters.
+    pub cluster: Option<String>,
     /// When the replay takes over from the recording.
     pub from: Option<SimTime>,
     /// When the controller came up.
@@ -92,12 +114,12 @@ pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFi
     let source =
         if parquet::is_parquet(path) { parquet::as_table(path)? } else { Source::open(path, text::LARGEST_TRACE)? };
     let origin = source.origin.clone();
-    let head = String::from_utf8_lossy(&source.head);
+    let head = source.first_lines();
     let first_row =
         head.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with(['#', ';'])).unwrap_or_default();
     let is_named_swf = path.to_string_lossy().to_lowercase().trim_end_matches(".gz").ends_with(".swf");
     let begins_as_swf = first_row.split_whitespace().count() >= 9
-        && first_row.split_whitespace().all(|field| field.parse::<f64>().is_ok());
+        && first_row.split_whitespace().all(|field| values::number(field).is_some());
     if begins_as_swf && is_named_swf && reading.mapping.is_none() && reading.fields.is_none() {
         return usable(swf::read(source)?, &origin);
     }
@@ -112,11 +134,11 @@ pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFi
         _ => Mapping::recognised(&source)?,
     };
     let mut file = if let Some(mapping) = reading.mapping.clone().or(preset) {
-        mapped::read(source, mapping, reading)?
+        mapped::read(source, mapping, reading, notes)?
     } else if first_row.starts_with('{') {
         sacct::read_json(source, reading, notes)?
     } else if let Some(header) = source.find_header(own::is_header) {
-        own::read(source, &header, notes)?
+        own::read(source, &header, reading.dates, notes)?
     } else if let Some(header) = source.find_header(sacct::is_header) {
         sacct::read(source, &header, reading, notes)?
     } else if let Some(fields) = &reading.fields {
@@ -130,10 +152,12 @@ pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFi
         sacct::read(source, &header, reading, notes)?
     } else if let Some(fault) = other_output(&head) {
         return Err(fault.at(&origin.line(1)));
+    } else if let Some(header) = source.find_header(sacct::has_some_fields).filter(|_| !is_swf) {
+        sacct::read(source, &header, reading, notes)?
     } else if is_swf {
         swf::read(source)?
     } else if is_job_list {
-        job_list::read(source, path, notes)?
+        job_list::read(source, path, reading.dates, notes)?
     } else {
         let fix = format!(
             "give SWF, a job list (OFFSET USER RUNTIME options), a CSV with submit and run_time columns, any table with --map, or the output of: {}",
@@ -141,6 +165,13 @@ pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFi
         );
         return Err(origin.line(1).problem("this is no kind of trace that gresim knows, or it lacks its header", fix));
     };
+    if let Some(name) = file.trace.users.iter().chain(file.trace.accounts.iter()).find(|name| name.contains("\\x")) {
+        let cause = format!(
+            "it is not in UTF-8, so some names are shown with the codes of their bytes, such as {}",
+            quoted(name)
+        );
+        notes.warn(origin.problem(cause, "save it as UTF-8"));
+    }
     if file.trace.recording.is_some() {
         let t0 = job_list::controller_start(path, notes)?;
         let clock = &mut file.trace.clock;

@@ -3,12 +3,12 @@
 use rustc_hash::FxHashMap;
 
 use super::collector::{Collector, Row};
-use super::{RowCounts, TraceFile};
+use super::{Gaps, RowCounts, TraceFile};
 use crate::formats::sbatch::{self, JobOptions};
 use crate::formats::sheet::unguard;
 use crate::formats::table::{Header, Source};
 use crate::formats::values::{self, seconds};
-use crate::formats::{Fault, Loaded, Notes, Parsed, check_format};
+use crate::formats::{Dates, Fault, Loaded, Notes, Parsed, check_format};
 use crate::model::{ArrayTask, Clock, GENERATED_EPOCH, Id, Outcome, Seconds, SimTime, Work};
 
 pub(super) const FORMAT: i64 = 1;
@@ -55,8 +55,8 @@ fn array_task(text: &str) -> Parsed<ArrayTask> {
     Ok(ArrayTask { index, position: 0, task_count: number(tasks, 1)?, highest_index: index, throttle })
 }
 
-pub fn read(source: Source, header: &Header, notes: &mut Notes) -> Loaded<TraceFile> {
-    let file = source.origin.clone();
+pub fn read(source: Source, header: &Header, dates: Dates, notes: &mut Notes) -> Loaded<TraceFile> {
+    let (file, dates) = (source.origin.clone(), dates.as_evident_in(&source.first_lines()));
     let own = [
         "format",
         "id",
@@ -91,7 +91,7 @@ pub fn read(source: Source, header: &Header, notes: &mut Notes) -> Loaded<TraceF
         }
     }
     let (mut collector, mut rows, mut templates) =
-        (Collector::new(&source, GENERATED_EPOCH), RowCounts::default(), FxHashMap::default());
+        (Collector::new(&source, GENERATED_EPOCH, dates), RowCounts::default(), FxHashMap::default());
     let (mut first_submit, mut class_lines) = (SimTime::NEVER, Vec::new());
     source.for_each_row(header, |line, row| {
         let columns = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
@@ -110,14 +110,14 @@ pub fn read(source: Source, header: &Header, notes: &mut Notes) -> Loaded<TraceF
         if !templates.contains_key(&key) {
             let mut parsed = JobOptions::default();
             as_options.iter().try_for_each(|&(column, option)| {
-                optional(Some(column)).map_or(Ok(()), |value| parsed.set(option, value))
+                optional(Some(column))
+                    .filter(|text| !text.eq_ignore_ascii_case("nan"))
+                    .map_or(Ok(()), |value| parsed.set(option, value))
             })?;
             parsed.add_line(cell(options))?;
             templates.insert(key.clone(), collector.template(parsed, line));
         }
-        let submit = values::whole(cell(submit), 0..=UNIX_TIMES)
-            .or_else(|_| values::instant(cell(submit)))
-            .map_err(|fault| fault.within("submit"))?;
+        let submit = dates.instant(cell(submit)).map_err(|fault| fault.within("submit"))?;
         if submit >= UNIX_TIMES {
             collector.epoch = SimTime::default();
         }
@@ -130,7 +130,13 @@ pub fn read(source: Source, header: &Header, notes: &mut Notes) -> Loaded<TraceF
             class_lines.push(file.line(line));
         }
         let template = &templates[&key];
-        let length = |column, name| optional(column).map(span).transpose().map_err(|fault| fault.within(name));
+        let length = |column, name| {
+            optional(column)
+                .filter(|text| !values::is_unknown(text))
+                .map(span)
+                .transpose()
+                .map_err(|fault| fault.within(name))
+        };
         let work = Work { class, ..Work::fixed(span(cell(run_time)).map_err(|fault| fault.within("run_time"))?, exit) };
         let row = Row {
             line,
@@ -147,5 +153,8 @@ pub fn read(source: Source, header: &Header, notes: &mut Notes) -> Loaded<TraceF
         collector.add(&row, template)
     })?;
     let start = if collector.epoch == GENERATED_EPOCH { Clock::default().start } else { first_submit };
-    Ok(TraceFile { trace: collector.finish(start, notes)?, rows, class_lines, ..TraceFile::default() })
+    let trace = collector.finish(start, notes)?;
+    let states_memory = trace.requests.iter().any(|request| !request.resources.memory.is_empty());
+    let gaps = if states_memory { Gaps::NotAskedFor } else { Gaps::NoMemoryAtAll };
+    Ok(TraceFile { trace, rows, class_lines, gaps, ..TraceFile::default() })
 }

@@ -4,9 +4,9 @@ use rustc_hash::FxHashMap;
 use wide::u8x16;
 
 use super::collector::trace_is_full;
-use super::{RowCounts, SwfHeader, TraceFile};
+use super::{Gaps, RowCounts, SwfHeader, TraceFile};
 use crate::formats::table::Source;
-use crate::formats::{Fault, Loaded, Parsed, text, values};
+use crate::formats::{Dates, Fault, Loaded, Parsed, text, values};
 use crate::model::{Ask, Clock, Outcome, Request, Resources, Seconds, SimTime, TraceBuilder, Work};
 
 /// By position from 1, as the format counts them.
@@ -76,7 +76,7 @@ fn filled_in_short(bytes: &[u8]) -> u64 {
 }
 
 fn any_number(text: &str, position: usize) -> Parsed<i64> {
-    let number = text.parse::<f64>().ok().filter(|number| number.is_finite()).map(|number| number.round() as i64);
+    let number = values::number(text).map(|number| number.round() as i64);
     number.filter(|number| *number < 1 << 32).ok_or_else(|| {
         Fault::not_a("a number that fits here", text, "write seconds or a count, or -1 if unknown")
             .within(&format!("field {position}"))
@@ -95,7 +95,7 @@ pub fn read(source: Source) -> Loaded<TraceFile> {
             match key.trim().to_lowercase().as_str() {
                 "maxprocs" => processors = Some(values::count(first_word, 1..=1 << 24)?),
                 "maxnodes" => nodes = values::count(first_word, 1..=1 << 24).ok(),
-                "unixstarttime" => clock.epoch = SimTime(-values::instant(first_word).unwrap_or(0)),
+                "unixstarttime" => clock.epoch = SimTime(-Dates::UTC.instant(first_word).unwrap_or(0)),
                 _ => {}
             }
             return Ok(());
@@ -137,5 +137,11 @@ pub fn read(source: Source) -> Loaded<TraceFile> {
     // Some logs count from the Unix epoch, and not from their first job.
     trace.clock.start =
         trace.jobs.first().map(|job| job.submit).filter(|&first| first.0 > Seconds::YEAR.0).unwrap_or_default();
-    Ok(TraceFile { trace, rows, swf: Some(SwfHeader { processors: processors.or(nodes) }), ..TraceFile::default() })
+    Ok(TraceFile {
+        trace,
+        rows,
+        gaps: Gaps::Unknown,
+        swf: Some(SwfHeader { processors: processors.or(nodes) }),
+        ..TraceFile::default()
+    })
 }

@@ -20,18 +20,14 @@ pub fn page(all: Validation) -> Built<String> {
     let (own, in_use) = (&all.plain.agreement, &all.plain.agreement.in_use);
     let legend = || charts::legend(&SERIES[..2 + usize::from(all.adjusted.is_some())]);
     let lines: Vec<_> = [own].into_iter().chain(all.adjusted).map(|own| &own.in_use.simulated[..]).collect();
-    let chart = charts::compared_over_time(
-        &in_use.recorded,
-        &lines,
-        Seconds(in_use.bin_seconds),
-        Some(in_use.installed),
-        in_use.unit,
-    )?;
-    let note = format!("Means over {}. The dark line is what is installed.", duration(in_use.bin_seconds as f64));
-    let mut sections = vec![Section {
-        legend: legend(),
-        ..Section::of_chart(if in_use.unit == "GPUs" { "GPUs in use" } else { "CPUs in use" }, note, chart)
-    }];
+    let mut sections = Vec::new();
+    if in_use.error.is_some() {
+        let bin = Seconds(in_use.bin_seconds);
+        let chart = charts::compared_over_time(&in_use.recorded, &lines, bin, Some(in_use.installed), in_use.unit)?;
+        let note = format!("Means over {}. The dark line is what is installed.", duration(in_use.bin_seconds as f64));
+        let title = if in_use.unit == "GPUs" { "GPUs in use" } else { "CPUs in use" };
+        sections.push(Section { legend: legend(), ..Section::of_chart(title, note, chart) });
+    }
 
     type Pairs = fn(&crate::analysis::Agreement) -> &[WaitPair];
     let kinds: [(_, _, Pairs); 4] = [

@@ -14,7 +14,7 @@ fn trust(own: &Agreement) -> String {
         ("when single jobs start", Some(verdict.single_jobs)),
         ("how long waits are", verdict.length_of_waits),
         ("which jobs wait longest", verdict.who_waits),
-        ("how much hardware is in use", Some(verdict.use_of_hardware)),
+        ("how much hardware is in use", verdict.use_of_hardware),
         ("fair-share", verdict.fair_share),
     ];
     let those = |wanted| {
@@ -56,13 +56,18 @@ pub fn sentences(own: &Agreement) -> Vec<String> {
     let fair_share = own
         .fair_share_error
         .map_or(String::new(), |error| format!(" Fair-share factors differ from sshare's by {error:.2} on average."));
+    let in_use = match own.in_use.error {
+        Some(error) => format!("{} in use differ by {} of those installed.", own.in_use.unit, share(error)),
+        None => format!(
+            "The recording does not show the {} that jobs held, so their use was not compared.",
+            own.in_use.unit
+        ),
+    };
     let details = format!(
-        "{} of {} start within {} s and 5% of their wait. {} in use differ by {} of those installed.{fair_share}",
+        "{} of {} start within {} s and 5% of their wait. {in_use}{fair_share}",
         thousands(own.starts_alike),
         counted(ran, "job"),
         own.tolerance_seconds,
-        own.in_use.unit,
-        share(own.in_use.error)
     );
     let untested = own
         .verdict

@@ -54,6 +54,7 @@ use self::reasons::Reasons;
 use self::record::{Record, RecordId};
 use self::reservations::Diary;
 use self::shapes::Shapes;
+pub use self::submit::DryRun;
 use self::timers::{Depth, Timers};
 use self::watch::Watch;
 use super::{Decision, Directory, Event, Mode, Scheduler};
@@ -143,6 +144,7 @@ impl<'a> Slurm<'a> {
         }
         self.timers.catch_up(self.now);
         self.fair_share.inherit(self.now);
+        self.limits.inherit(self.now);
         if self.timers.take_tick(self.now) {
             self.tick();
         }

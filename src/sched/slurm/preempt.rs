@@ -21,21 +21,32 @@ impl Slurm<'_> {
 
     fn may_preempt(&self, entry: &Entry, victim: &Run) -> bool {
         let (site, all_qos) = (self.site, &self.site.accounts.qos);
+        let (everywhere, of_qos) = (site.policy.preemption.flags, all_qos[entry.qos].preempt_flags);
         let outranks = match site.policy.preemption.by {
             None => false,
             Some(PreemptBy::PartitionTier) => {
-                site.partitions[entry.partition].priority_tier > site.partitions[victim.partition].priority_tier
+                let partition = &site.partitions[entry.partition];
+                let needs_priority = everywhere.by_priority || partition.preempt_flags.by_priority;
+                partition.priority_tier > site.partitions[victim.partition].priority_tier
+                    && (!needs_priority || entry.priority() >= victim.priority)
             }
             Some(PreemptBy::Qos) if entry.qos == victim.record.qos => {
-                all_qos[entry.qos].preempts_within && entry.priority() > victim.priority
+                (everywhere.within || of_qos.within) && entry.priority() > victim.priority
             }
-            Some(PreemptBy::Qos) => all_qos[entry.qos].preempts.contains(&victim.record.qos),
+            Some(PreemptBy::Qos) => {
+                let needs_priority = everywhere.by_priority || of_qos.by_priority;
+                all_qos[entry.qos].preempts.contains(&victim.record.qos)
+                    && (!needs_priority || entry.priority() > victim.priority)
+            }
         };
         let exempt_time = || {
             let mut levels = super::limits::qos_order(site, victim.record.qos, site.partitions[victim.partition].qos);
             levels.find_map(|qos| all_qos[qos].preempt_exempt_time).unwrap_or(site.policy.preemption.exempt_time)
         };
-        outranks && self.is_preemptable(victim) && self.now >= victim.start + exempt_time()
+        outranks
+            && victim.priority <= site.policy.preemption.exempt_above_priority
+            && self.is_preemptable(victim)
+            && self.now >= victim.start + exempt_time()
     }
 
     pub(super) fn is_preemptable(&self, run: &Run) -> bool {

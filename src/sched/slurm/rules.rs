@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::model::{GpuFilter, GresScope, JobFilter, Reason, Request, Seconds, ShareKind, SubmitRule};
+use crate::model::{Exemption, GpuFilter, GresScope, JobFilter, Reason, Request, Seconds, ShareKind, SubmitRule};
 use crate::sched::Submission;
 
 pub struct Edited<'a> {
@@ -16,7 +16,7 @@ pub fn apply<'a>(rules: &'a [SubmitRule], submission: &Submission<'a>) -> Result
         if !matches(&rule.when, submission, &edited) {
             continue;
         }
-        if rule.reject {
+        if rule.reject && submission.ask.exemption() == Exemption::None {
             return Err(Reason::SubmitRule);
         }
         if let Some(gpu_type) = &rule.gpu_type {

@@ -1,6 +1,7 @@
 //! Admission: what Slurm refuses at once, what it lets pend for ever, and the defaults that it fills in.
 
 use std::borrow::Cow;
+use std::rc::Rc;
 
 use smallvec::SmallVec;
 
@@ -8,10 +9,10 @@ use super::record::{Choice, Record, Terms};
 use super::shapes::ShapeId;
 use super::{Slurm, rules};
 use crate::model::{
-    Accounts, AssociationId, Change, EnforcePartitionLimits, Memory, PartitionId, QosId, Quirk, Reason, Request,
-    Seconds, SimTime,
+    Accounts, AssociationId, Change, Clock, EnforcePartitionLimits, Exemption, Memory, PartitionId, QosId, Quirk,
+    Reason, Request, Seconds, SimTime, Site,
 };
-use crate::sched::{Decision, Submission};
+use crate::sched::{Decision, Mode, Submission};
 
 /// Who submits a job, once that is settled.
 #[derive(Clone, Copy)]
@@ -20,7 +21,32 @@ struct Standing {
     qos: QosId,
 }
 
-impl Slurm<'_> {
+/// Tries jobs one at a time on an idle site, and starts none.
+pub struct DryRun<'a>(Slurm<'a>);
+
+/// The request after submit rules, who it is charged to, and its shape in each partition.
+type Filed<'s> = (Cow<'s, Request>, Standing, Rc<[ShapeId]>);
+
+impl<'a> DryRun<'a> {
+    pub fn new(site: &'a Site, clock: Clock) -> Self {
+        Self(Slurm::new(site, clock, Mode::default()))
+    }
+
+    /// Why the job would be refused, or would wait for ever. Reservations are not looked at.
+    pub fn obstacle(&mut self, submission: &Submission) -> Option<Reason> {
+        let slurm = &mut self.0;
+        let choices = slurm
+            .file(submission)
+            .and_then(|(request, standing, shapes)| slurm.choices(submission, &request, standing, &shapes));
+        let in_the_way = |choice: &Choice| choice.barred.or_else(|| Some(slurm.limit_in_the_way(&choice.terms)?.1));
+        match choices {
+            Ok(choices) => choices.iter().map(in_the_way).reduce(Option::and).flatten(),
+            Err(reason) => Some(reason),
+        }
+    }
+}
+
+impl<'a> Slurm<'a> {
     #[inline(never)]
     pub(super) fn submit(&mut self, submission: &Submission) {
         match self.admit(submission) {
@@ -45,31 +71,16 @@ impl Slurm<'_> {
 
     fn admit(&mut self, submission: &Submission) -> Result<Record, Reason> {
         let (policy, ask, tasks) = (&self.site.policy, submission.ask, submission.task_count());
-        let rules::Edited { request, account } = rules::apply(&self.site.submit_rules, submission)?;
-        let shapes =
-            self.shapes.resolve(matches!(request, Cow::Borrowed(_)).then_some(ask.request), &request, ask.user)?;
-        let standing = self.standing(submission, account, &request, self.shapes[shapes[0]].partition)?;
-        if ask.array().is_some_and(|task| task.highest_index >= policy.max_array_size) {
+        let (request, standing, shapes) = self.file(submission)?;
+        if ask.array().is_some_and(|task| {
+            task.highest_index >= policy.max_array_size || (policy.counts_submissions && tasks > policy.max_array_tasks)
+        }) {
             return Err(Reason::MaxArraySize);
         }
-        if self.job_count + tasks > policy.max_job_count {
+        if policy.counts_submissions && self.job_count + tasks > policy.max_job_count {
             return Err(Reason::MaxJobCount);
         }
-        let mut choices = SmallVec::new();
-        let mut refusal = Reason::BadConstraints;
-        for &shape in shapes.iter() {
-            match self.choice(submission, &request, standing, shape) {
-                Ok(choice) => choices.push(choice),
-                Err(reason) if policy.enforce_partition_limits == EnforcePartitionLimits::All => return Err(reason),
-                Err(reason) => refusal = reason,
-            }
-        }
-        if choices.is_empty() {
-            return Err(refusal);
-        }
-        for Choice { terms, .. } in choices.iter().filter(|_| !ask.is_inherited()) {
-            self.limits.admit(terms, &self.shapes[terms.shape].asked, tasks)?;
-        }
+        let mut choices = self.choices(submission, &request, standing, &shapes)?;
         self.add_reservations(submission, standing.association, &request, &mut choices)?;
         let conditions = ask.conditions.as_deref();
         let dependency = conditions.and_then(|conditions| conditions.dependency.clone());
@@ -90,7 +101,7 @@ impl Slurm<'_> {
             time_min: request.time_min.map(Seconds::round_up_to_minutes),
             may_requeue: request.requeue.unwrap_or(policy.requeue_by_default),
             requeues: 0,
-            first_billing: None,
+            first_billing: conditions.and_then(|conditions| conditions.inheritance.as_ref()?.first_billing),
             held: request.hold.then_some(Reason::JobHeldUser),
             begin: conditions.and_then(|conditions| conditions.begin),
             deadline: conditions.and_then(|conditions| conditions.deadline),
@@ -105,6 +116,43 @@ impl Slurm<'_> {
         })
     }
 
+    fn file<'s>(&mut self, submission: &Submission<'s>) -> Result<Filed<'s>, Reason>
+    where
+        'a: 's,
+    {
+        let rules::Edited { request, account } = rules::apply(&self.site.submit_rules, submission)?;
+        let unchanged = matches!(request, Cow::Borrowed(_)).then_some(submission.ask.request);
+        let shapes = self.shapes.resolve(unchanged, &request, submission.ask.user)?;
+        let standing = self.standing(submission, account, &request, self.shapes[shapes[0]].partition)?;
+        Ok((request, standing, shapes))
+    }
+
+    fn choices(
+        &mut self,
+        submission: &Submission,
+        request: &Request,
+        standing: Standing,
+        shapes: &[ShapeId],
+    ) -> Result<SmallVec<[Choice; 1]>, Reason> {
+        let (policy, ask, tasks) = (&self.site.policy, submission.ask, submission.task_count());
+        let mut choices = SmallVec::<[Choice; 1]>::new();
+        let mut refusal = Reason::BadConstraints;
+        for &shape in shapes {
+            match self.choice(submission, request, standing, shape) {
+                Ok(choice) => choices.push(choice),
+                Err(reason) if policy.enforce_partition_limits == EnforcePartitionLimits::All => return Err(reason),
+                Err(reason) => refusal = reason,
+            }
+        }
+        if choices.is_empty() {
+            return Err(refusal);
+        }
+        for Choice { terms, .. } in choices.iter().filter(|_| !ask.is_inherited()) {
+            self.limits.admit(terms, &self.shapes[terms.shape].asked, tasks)?;
+        }
+        Ok(choices)
+    }
+
     fn standing(
         &self,
         submission: &Submission,
@@ -113,8 +161,8 @@ impl Slurm<'_> {
         partition: PartitionId,
     ) -> Result<Standing, Reason> {
         let (accounts, enforce) = (&self.site.accounts, self.site.policy.enforce);
-        let (association, is_new) =
-            (self.directory.find(submission.user, account, Some(partition)), !submission.ask.is_inherited());
+        let association = self.directory.find(submission.user, account, Some(partition));
+        let is_new = !submission.ask.is_inherited() && submission.ask.exemption() == Exemption::None;
         if association.is_none() && enforce.associations && is_new {
             return Err(Reason::InvalidAccount);
         }
@@ -138,21 +186,20 @@ impl Slurm<'_> {
     ) -> Result<Choice, Reason> {
         let id = self.shapes[shape].partition;
         let partition = &self.site.partitions[id];
-        if !partition.accepts_jobs {
+        let exemption = submission.ask.exemption();
+        let is_exempt = exemption != Exemption::None;
+        if !partition.accepts_jobs && !is_exempt {
             return Err(Reason::PartitionInactive);
         }
         let needs_reservation =
             partition.requires_reservation || self.site.accounts.qos[standing.qos].flags.requires_reservation;
-        if (partition.root_only && submission.user != "root") || (needs_reservation && request.reservation.is_none()) {
+        let is_shut_out =
+            (partition.root_only && submission.user != "root") || (needs_reservation && request.reservation.is_none());
+        if is_shut_out && !is_exempt {
             return Err(Reason::AccessDenied);
         }
-        let is_exempt = submission.ask.is_exempt();
-        let scope = self.limits.scope((!is_exempt).then_some((
-            submission.ask.user,
-            standing.association,
-            standing.qos,
-            partition.qos,
-        )));
+        let scope =
+            self.limits.scope((submission.ask.user, standing.association, standing.qos, partition.qos, exemption));
         let implied = || self.limits.implied_time_limit(scope, &self.shapes[shape].asked).min(partition.max_time);
         let limit = submission.ask.time_limit.or(partition.default_time).unwrap_or_else(implied).round_up_to_minutes();
         let mut terms = Terms { shape, scope, limit, reservation: None };
@@ -169,7 +216,7 @@ impl Slurm<'_> {
             _ => Ok(Choice {
                 terms,
                 partition: id,
-                barred: broken.or((!partition.starts_jobs).then_some(Reason::PartitionDown)),
+                barred: broken.or((!partition.starts_jobs && !is_exempt).then_some(Reason::PartitionDown)),
             }),
         }
     }

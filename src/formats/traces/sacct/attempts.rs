@@ -1,33 +1,89 @@
 //! From recorded attempts to a trace: each once, and those from before the replay as its warm start.
 
-use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
+use rustc_hash::FxHashMap;
+
+use super::neighbours;
 use super::row::{Attempt, NEVER_STARTED, Reader};
 use crate::formats::traces::collector::trace_is_full;
-use crate::formats::traces::{Reading, RowCounts, TraceFile};
-use crate::formats::{Loaded, Notes, Origin, hostlist};
+use crate::formats::traces::{Gaps, Reading, RowCounts, TraceFile};
+use crate::formats::{Loaded, Notes, Origin, hostlist, quoted};
 use crate::model::*;
 
-pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &mut Notes) -> Loaded<TraceFile> {
-    let Reader { columns, mut builder, mut attempts, labels, rows, node_lists, typed, clock_changes, oddities, .. } =
-        reader;
+const ALLOW_FOR_IT: &str = "check the export, or allow for this when you read the result";
+
+/// Drops the rows that their neighbours show to be no job of this cluster's history, and warns of what else is odd.
+fn check_rows(
+    reader: &mut Reader,
+    fates: &mut RowFates,
+    reading: &Reading,
+    heading: &Origin,
+    notes: &mut Notes,
+) -> Loaded<()> {
+    let Reader { attempts, labels, timer, .. } = reader;
     let id = |attempt: &Attempt| &labels[attempt.id.clone()];
-    if clock_changes > 0 && reading.dates.zone.is_none() {
-        let cause = "the clocks changed during this trace, so waits across that night are an hour out";
-        notes.warn(heading.problem(cause, "give the site's zone, as in --timezone Europe/Oslo"));
+    let own_cluster = neighbours::own_cluster(&reader.clusters, reading.cluster.as_deref());
+    if let Some(own) = own_cluster.map_err(|fault| fault.at(heading))? {
+        fates.drop_where(attempts, Fate::OtherCluster, |attempt| ![own, u32::MAX].contains(&attempt.cluster));
     }
-    if attempts.iter().any(|attempt| id(attempt).contains('+')) {
-        let cause = "heterogeneous jobs are not modelled: their parts start apart, and so sooner than in Slurm";
-        notes.warn(heading.problem(cause, "allow for this when you read the result"));
-    }
-    oddities.into_iter().for_each(|cause| {
-        notes.warn(heading.problem(cause, "check the export, or allow for this when you read the result"))
-    });
-    let mut fates = RowFates { of_row: vec![Fate::Repeated; rows.used as usize], rows };
-    if !drop_repeats(&mut attempts, &labels) {
+    if !neighbours::drop_repeats(attempts, labels) {
         let cause = "jobs that ran side by side share an id, as array tasks do in some exports, so no row is taken for a repeat";
         notes.warn(heading.problem(cause, "if exports overlap here, remove the repeated rows first"));
     }
+    let is_runaway = neighbours::runaway_test(attempts);
+    if !attempts.is_empty() && attempts.iter().all(&is_runaway) {
+        let cause =
+            "every job seems to run far past its time limit; with no other job to go by, they are replayed as recorded";
+        notes.warn(heading.problem(cause, "check for runaway jobs with: sacctmgr show runawayjobs"));
+    } else if let Some(runaway) = attempts.iter().find(|attempt| is_runaway(attempt)) {
+        let cause = format!(
+            "runaway jobs, which seem to run far past their time limits, are left out, such as {}",
+            quoted(id(runaway))
+        );
+        notes.warn(heading.problem(cause, "list and close them with: sacctmgr show runawayjobs"));
+        fates.drop_where(attempts, Fate::Runaway, is_runaway);
+    }
+    neighbours::link_parts(attempts, labels, &reader.allocations);
+
+    if timer.has_clock_change && reading.dates.zone.is_none() {
+        let cause = "the clocks changed during this trace, so waits across that night are an hour out";
+        notes.warn(heading.problem(cause, "give the site's zone, as in --timezone Europe/Oslo"));
+    }
+    let is_part = |attempt: &Attempt| id(attempt).trim_end_matches('+').contains('+');
+    let starts_early =
+        |attempt: &Attempt| attempt.recorded.start.is_some_and(|start| start + Seconds::MINUTE < attempt.submit);
+    let found = [
+        (
+            attempts.iter().any(is_part),
+            "heterogeneous jobs are not modelled: their parts start apart, and so sooner than in Slurm",
+        ),
+        (
+            attempts.iter().any(starts_early),
+            "some jobs start before they were submitted, and their recorded waits count as 0",
+        ),
+        (
+            timer.has_wrong_elapsed,
+            "in some rows Elapsed is not the time from Start to End, and the likelier of the two is used",
+        ),
+        (
+            timer.has_unclear_elapsed,
+            "an Elapsed such as 3:30 is read as minutes and seconds, though a spreadsheet means hours and minutes",
+        ),
+    ];
+    let found = found.into_iter().filter_map(|(is_found, cause)| is_found.then_some(cause));
+    let causes: BTreeSet<_> = found.chain(reader.oddities.iter().copied()).collect();
+    causes.into_iter().for_each(|cause| notes.warn(heading.problem(cause, ALLOW_FOR_IT)));
+    Ok(())
+}
+
+pub fn into_trace(mut reader: Reader, reading: &Reading, heading: &Origin, notes: &mut Notes) -> Loaded<TraceFile> {
+    let rows = std::mem::take(&mut reader.rows);
+    std::mem::take(&mut reader.odd_rows).judge(rows.used, heading, notes)?;
+    let mut fates = RowFates { of_row: vec![Fate::Repeated; rows.used as usize], rows };
+    check_rows(&mut reader, &mut fates, reading, heading, notes)?;
+    let Reader { columns, mut builder, mut attempts, labels, node_lists, allocations, row_requests, .. } = reader;
+    let id = |attempt: &Attempt| &labels[attempt.id.clone()];
     let times = attempts.iter().flat_map(|attempt| [attempt.submit, attempt.recorded.end]);
     let ends = times.filter(|&time| time < SimTime::NEVER).max().unwrap_or_default();
     let first_submit = attempts.first().map_or(SimTime::NEVER, |first| first.submit);
@@ -50,6 +106,7 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
     });
     for attempt in &mut attempts {
         fates.rows.still_running += u64::from(attempt.is_running);
+        neighbours::allow_overrun(attempt);
         set_conditions(attempt, warm_start, ends, &node_lists);
         if !reading.has_begin_times
             && let Some(from) = warm_start.filter(|&from| attempt.submit < from)
@@ -57,10 +114,16 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
             attempt.submit = attempt.recorded.start.map_or(from, |start| start.min(from));
         }
     }
+    if reading.has_begin_times {
+        submit_parts_together(&mut attempts, &node_lists);
+    }
     if !attempts.is_sorted_by_key(|attempt| attempt.submit) {
         attempts.sort_by_key(|attempt| attempt.submit);
     }
     join_arrays(&mut attempts);
+    chain_parts(&mut attempts);
+    let billed_for = |(place, attempt): (usize, &Attempt)| Some((JobId::at(place), attempt.billed_for?));
+    let billed_as_first = attempts.iter().enumerate().filter_map(billed_for).collect();
 
     let start = attempts.first().map_or(SimTime::default(), |first| first.submit);
     let (mut jobs, mut name) = (Vec::with_capacity(attempts.len()), String::new());
@@ -80,12 +143,20 @@ pub fn into_trace(reader: Reader, reading: &Reading, heading: &Origin, notes: &m
         jobs: jobs.into(),
         earlier,
         node_lists,
+        allocations,
         warm_start,
         ends,
         has_eligible,
         has_starts: columns.start.is_some(),
     });
-    Ok(TraceFile { trace, rows: fates.counts(), typed, ..TraceFile::default() })
+    Ok(TraceFile {
+        trace,
+        rows: fates.counts(),
+        gaps: Gaps::Unknown,
+        row_requests,
+        billed_as_first,
+        ..TraceFile::default()
+    })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,6 +165,8 @@ enum Fate {
     Repeated,
     NeverStarted,
     Earlier,
+    OtherCluster,
+    Runaway,
 }
 
 /// What became of each row that made an attempt. It is used if any of its tasks is.
@@ -109,47 +182,24 @@ impl RowFates {
         }
     }
 
+    fn drop_where(&mut self, attempts: &mut Vec<Attempt>, fate: Fate, is_dropped: impl Fn(&Attempt) -> bool) {
+        attempts.extract_if(.., |attempt| is_dropped(attempt)).for_each(|attempt| self.note(attempt.row, fate));
+    }
+
     fn counts(mut self) -> RowCounts {
         for fate in self.of_row {
             self.rows.leave_out(match fate {
                 Fate::Used => continue,
                 Fate::Repeated => "repeated",
                 Fate::NeverStarted => NEVER_STARTED,
+                Fate::OtherCluster => "of other clusters",
+                Fate::Runaway => "of runaway jobs",
                 Fate::Earlier => "that ended before the replay and count only as past usage",
             });
             self.rows.used -= 1;
         }
         self.rows
     }
-}
-
-/// Overlapping exports show one attempt several times, each further on. The furthest is kept.
-/// Tells whether ids tell attempts apart, without which none is dropped.
-fn drop_repeats(attempts: &mut Vec<Attempt>, labels: &str) -> bool {
-    let id = |attempt: &Attempt| &labels[attempt.id.clone()];
-    let progress = |Attempt { recorded, work, .. }: &Attempt| {
-        (
-            recorded.start.unwrap_or(SimTime::NEVER),
-            Reverse(work.run_time),
-            work.exit == Outcome::Completed,
-            recorded.end,
-        )
-    };
-    let order = |a: &Attempt, b: &Attempt| {
-        (a.submit, a.numbers).cmp(&(b.submit, b.numbers)).then_with(|| (id(a), progress(a)).cmp(&(id(b), progress(b))))
-    };
-    attempts.sort_by(order);
-    let is_same = |later: &Attempt, kept: &Attempt| {
-        later.submit == kept.submit
-            && later.recorded.start.is_none_or(|start| Some(start) == kept.recorded.start)
-            && id(later) == id(kept)
-    };
-    let ends_twice =
-        |[a, b]: &[Attempt; 2]| is_same(b, a) && a.is_over && b.is_over && a.recorded.end != b.recorded.end;
-    // A spoilt row or two is no reason to count overlapping exports twice.
-    let are_distinct = attempts.array_windows().filter(|pair| ends_twice(pair)).count() * 20 <= attempts.len();
-    attempts.dedup_by(|later, kept| are_distinct && is_same(later, kept));
-    are_distinct
 }
 
 /// sacct's `-S` keeps only jobs that had not ended by then. So in a long trace a few early jobs, none of which ends for
@@ -161,7 +211,13 @@ fn evident_beginning(attempts: &[Attempt]) -> Option<SimTime> {
     let usual_gap = (last - first).0 / attempts.len() as i64;
     let is_evident =
         attempts.len() >= 200 && early * 4 <= attempts.len() && (first_end - first).0 > (100 * usual_gap).max(6 * 3600);
-    is_evident.then_some(first_end)
+    // In a short trace, it takes a gap after the early jobs that dwarfs all the rest.
+    let after_gap = |pair: &[Attempt]| {
+        Some(pair[1].submit).filter(|&next| next - pair[0].submit > ((last - next) * 3).max(Seconds::WEEK))
+    };
+    is_evident
+        .then_some(first_end)
+        .or_else(|| attempts[..early.min(attempts.len() / 4 + 1)].windows(2).rev().find_map(after_gap))
 }
 
 fn set_conditions(
@@ -187,6 +243,36 @@ fn set_conditions(
         .then(|| Box::new(Conditions { begin, inheritance, ..Conditions::default() }));
 }
 
+/// The later part of a resized job never queued. It is submitted with the earlier part, and takes over its nodes.
+fn submit_parts_together(attempts: &mut [Attempt], node_lists: &IdVec<NodeListId, String>) {
+    let mut submitted = FxHashMap::default();
+    for attempt in attempts.iter_mut().filter(|attempt| attempt.was_resized || attempt.continues.is_some()) {
+        if let Some(&submit) = attempt.continues.and_then(|row| submitted.get(&row)) {
+            let names = attempt.recorded.nodes.and_then(|list| hostlist::expand(&node_lists[list]).ok());
+            (attempt.submit, attempt.ask.conditions) = (submit, None);
+            let inheritance = attempt.ask.inheritance_mut();
+            // Slurm checked the job against its limits once, and the two parts never count at the same time.
+            (inheritance.running_on, inheritance.exemption) = (Some(names.unwrap_or_default()), Exemption::JobLimits);
+        } else {
+            attempt.continues = None;
+        }
+        submitted.insert(attempt.row, attempt.submit);
+    }
+}
+
+/// Makes each later part that was submitted with its earlier part wait for the end of it.
+fn chain_parts(attempts: &mut [Attempt]) {
+    let mut parts = FxHashMap::<u32, (JobId, SimTime)>::default();
+    for (place, attempt) in attempts.iter_mut().enumerate() {
+        let earlier = attempt.continues.and_then(|row| parts.get(&row)).filter(|(_, submit)| *submit == attempt.submit);
+        if let Some(&(earlier, _)) = earlier {
+            let prerequisites = vec![Prerequisite { after: After::End, jobs: earlier..earlier.plus(1) }];
+            attempt.ask.conditions.get_or_insert_default().dependency = Some(Dependency { any: false, prerequisites });
+        }
+        parts.extend(attempt.was_resized.then_some((attempt.row, (JobId::at(place), attempt.submit))));
+    }
+}
+
 /// Neighbouring tasks of one array that ask for the same wait as one, as they did in Slurm.
 fn join_arrays(attempts: &mut [Attempt]) {
     let terms = |Attempt { numbers, submit, ask, work, .. }: &Attempt| {
@@ -194,7 +280,12 @@ fn join_arrays(attempts: &mut [Attempt]) {
         (numbers.0, numbers.1.is_some(), *submit, ask.user, ask.account, ask.request, ask.time_limit, was_cut_short)
     };
     let alike = |a: &Attempt, b: &Attempt| {
-        a.numbers.1.is_some() && terms(a) == terms(b) && a.ask.conditions == b.ask.conditions
+        let is_whole = |task: &Attempt| task.continues.is_none() && task.billed_for.is_none();
+        a.numbers.1.is_some()
+            && is_whole(a)
+            && is_whole(b)
+            && terms(a) == terms(b)
+            && a.ask.conditions == b.ask.conditions
     };
     for tasks in attempts.chunk_by_mut(alike) {
         let task_count = tasks.len() as u32;

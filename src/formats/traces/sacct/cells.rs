@@ -2,22 +2,13 @@
 
 use csv::StringRecord;
 
+use super::columns::Columns;
 use super::row::Reader;
+use super::separators::{Layout, regroup_lists};
+use crate::formats::Fault;
 use crate::formats::table::Header;
-use crate::formats::{Fault, Loaded, Origin, Parsed};
+use crate::formats::traces::odd_rows::OddRow;
 
-const FREE_TEXT: [&str; 10] = [
-    "jobname",
-    "submitline",
-    "constraints",
-    "comment",
-    "workdir",
-    "admincomment",
-    "systemcomment",
-    "extra",
-    "nodelist",
-    "partition",
-];
 const LONGEST_ROW: usize = 1 << 20;
 
 pub struct Mender {
@@ -25,39 +16,42 @@ pub struct Mender {
     width: usize,
     full_width: usize,
     separator: Option<String>,
-    free_text: Vec<usize>,
+    layout: Layout,
     /// A row that has broken off inside free text, and its line.
     unfinished: Option<(u64, StringRecord)>,
 }
 
 impl Mender {
-    pub fn new(header: &Header) -> Self {
+    pub fn new(header: &Header, columns: Columns) -> Self {
         Self {
             width: header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1),
             full_width: header.names.len(),
             separator: header.separator(),
-            free_text: FREE_TEXT.iter().filter_map(|name| header.column(&[name])).collect(),
+            layout: Layout::of(header, columns),
             unfinished: None,
         }
     }
 
-    fn wrong_width(&self, row: &StringRecord) -> Fault {
+    fn wrong_width(&self, row: &StringRecord) -> OddRow {
         let cause = format!("this row has {} fields, and the header {}", row.len(), self.width);
-        Fault::new(cause, "export it again, with only the fields that are needed")
+        let fault = Fault::new(cause, "export it again, with only the fields that are needed");
+        OddRow { reason: "with the wrong number of fields", fault }
     }
 
-    pub fn feed(&mut self, line: u64, row: &StringRecord, reader: &mut Reader) -> Parsed<()> {
-        let Some((first_line, begun)) = self.unfinished.take() else { return self.read(line, row, reader) };
-        let cells: StringRecord = begun.iter().chain(row).collect();
-        let joined = rejoin(&cells, begun.len() - 1, 1, " ");
-        if row.len() >= self.width || joined.as_slice().len() > LONGEST_ROW {
-            return Err(self.wrong_width(&begun).within(&format!("line {first_line} breaks off")));
+    pub fn feed(&mut self, line: u64, row: &StringRecord, reader: &mut Reader) {
+        if let Some((first_line, begun)) = self.unfinished.take() {
+            let (last, next) = (begun.len() - 1, row.get(0).unwrap_or_default());
+            let broken = format!("{} {next}", &begun[last]);
+            let joined: StringRecord = begun.iter().take(last).chain([&*broken]).chain(row.iter().skip(1)).collect();
+            if row.len() < self.width && joined.as_slice().len() <= LONGEST_ROW {
+                return self.feed(first_line, &joined, reader);
+            }
+            reader.leave_out(first_line, self.wrong_width(&begun));
         }
-        self.read(first_line, &joined, reader)
+        self.read(line, row, reader).unwrap_or_else(|odd| reader.leave_out(line, odd));
     }
 
-    fn read(&mut self, line: u64, row: &StringRecord, reader: &mut Reader) -> Parsed<()> {
-        let is_text = |column: usize| self.free_text.contains(&column);
+    fn read(&mut self, line: u64, row: &StringRecord, reader: &mut Reader) -> Result<(), OddRow> {
         match &self.separator {
             _ if row.as_slice().starts_with("sacct: ") => {
                 reader.oddities.insert("it holds a message from sacct itself, so it may have been cut short");
@@ -69,62 +63,27 @@ impl Mender {
             {
                 reader.add(row)
             }
-            _ if row.len() < self.width && is_text(self.width - 1) && !reader.begins_like_a_job(row) => {
+            _ if row.len() < self.width
+                && self.layout.is_free_text(self.width - 1)
+                && !reader.begins_like_a_job(row) =>
+            {
                 reader.rows.leave_out("further lines of a field");
                 Ok(())
             }
-            Some(_) if row.len() < self.width && is_text(row.len() - 1) => {
+            Some(_) if row.len() < self.width && self.layout.is_free_text(row.len() - 1) => {
                 self.unfinished = Some((line, row.clone()));
                 Ok(())
             }
             Some(separator) if row.len() > self.full_width => {
-                let row = if separator == "," { regroup_lists(row) } else { row.clone() };
-                let extra = row.len().checked_sub(self.full_width).ok_or_else(|| self.wrong_width(&row))?;
-                let mut readings =
-                    self.free_text.iter().map(|&column| reader.add(&rejoin(&row, column, extra, separator)));
-                if extra == 0 {
-                    reader.add(&row)
-                } else {
-                    readings.find(Result::is_ok).unwrap_or_else(|| Err(self.wrong_width(&row)))
-                }
+                let regrouped = (separator == ",").then(|| regroup_lists(row));
+                let rejoined = self.layout.rejoin(regrouped.as_ref().unwrap_or(row), separator);
+                reader.add(&rejoined.ok_or_else(|| self.wrong_width(row))?)
             }
             _ => Err(self.wrong_width(row)),
         }
     }
 
-    pub fn finish(self, file: &Origin) -> Loaded<()> {
-        self.unfinished.as_ref().map_or(Ok(()), |(line, row)| Err(self.wrong_width(row).at(&file.line(*line))))
+    pub fn finish(self, reader: &mut Reader) {
+        self.unfinished.iter().for_each(|(line, row)| reader.leave_out(*line, self.wrong_width(row)));
     }
-}
-
-fn rejoin(row: &StringRecord, column: usize, extra: usize, separator: &str) -> StringRecord {
-    let cells: Vec<_> = row.iter().collect();
-    let joined = cells[column..=column + extra].join(separator);
-    cells[..column]
-        .iter()
-        .copied()
-        .chain([joined.as_str()])
-        .chain(cells[column + extra + 1..].iter().copied())
-        .collect()
-}
-
-/// Under `--delimiter=,` a list of TRES goes on until a name comes again, and a host list until its bracket closes.
-fn regroup_lists(row: &StringRecord) -> StringRecord {
-    fn tres_name(cell: &str) -> Option<&str> {
-        cell.split_once('=').map(|(name, _)| name).filter(|name| !name.contains(' '))
-    }
-    let mut cells: Vec<String> = Vec::new();
-    for (place, cell) in row.iter().enumerate() {
-        let continues = |list: &&mut String| {
-            let opens_a_list =
-                cell.starts_with("billing=") && row.get(place + 1).is_some_and(|next| next.starts_with("cpu="));
-            let is_new_name = |name| list.split(',').all(|item| tres_name(item).is_some_and(|known| known != name));
-            list.rfind('[') > list.rfind(']') || (tres_name(cell).is_some_and(is_new_name) && !opens_a_list)
-        };
-        match cells.last_mut().filter(continues) {
-            Some(list) => list.extend([",", cell]),
-            None => cells.push(cell.into()),
-        }
-    }
-    cells.into()
 }

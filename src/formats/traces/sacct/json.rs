@@ -11,7 +11,7 @@ use crate::formats::table::Source;
 use crate::formats::{Fault, Loaded, Parsed};
 
 pub const FIELDS: &str = "JobID,JobName,User,Account,Partition,QOS,Submit,Eligible,Start,End,ElapsedRaw,Timelimit,State,\
-    ReqTRES,AllocTRES,NodeList,Constraints,Reservation,SubmitLine,TRESUsageInTot";
+    ReqTRES,AllocTRES,NodeList,Constraints,Reservation,SubmitLine,Cluster,TRESUsageInTot";
 
 fn tres(list: &Value) -> String {
     let item = |tres: &Value| {
@@ -35,6 +35,8 @@ fn rows(job: &Value) -> Vec<StringRecord> {
         (array, _, tasks) if !tasks.is_empty() && !tasks.starts_with("0x") => format!("{array}_[{tasks}]"),
         _ => number(&job["job_id"]),
     };
+    // Slurm 22.05 prints the number 0 for a job with no reservation.
+    let reservation = Some(&job["reservation"]["name"]).filter(|name| name.is_string()).unwrap_or(&Value::Null);
     let own = [id.clone()]
         .into_iter()
         .chain(["name", "user", "account", "partition", "qos"].map(|key| words(&job[key])))
@@ -42,7 +44,7 @@ fn rows(job: &Value) -> Vec<StringRecord> {
         .chain([number(&job["time"]["elapsed"]), number(&job["time"]["limit"]), words(&job["state"]["current"])])
         .chain([tres(&job["tres"]["requested"]), tres(&job["tres"]["allocated"])])
         .chain(
-            [&job["nodes"], &job["constraints"], &job["reservation"]["name"], &job["submit_line"], &Value::Null]
+            [&job["nodes"], &job["constraints"], reservation, &job["submit_line"], &job["cluster"], &Value::Null]
                 .map(words),
         );
     let step = |step: &Value| {

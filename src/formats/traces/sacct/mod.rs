@@ -4,34 +4,47 @@ mod attempts;
 mod cells;
 mod columns;
 mod json;
+mod neighbours;
 mod request;
 mod row;
+mod separators;
+mod times;
+mod tres;
 
 use self::cells::Mender;
 use self::columns::Columns;
-pub use self::columns::{EXPORT, is_header};
-pub use self::request::{Typed, refine_requests};
+pub use self::columns::{EXPORT, has_some_fields, is_header};
+pub use self::request::RowRequest;
 use self::row::Reader;
+use super::odd_rows::OddRow;
 use super::{Reading, TraceFile};
 use crate::formats::table::{Header, Source};
 use crate::formats::{Loaded, Notes, Origin};
 use crate::model::Trace;
 
 pub fn read(source: Source, header: &Header, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFile> {
-    let (file, heading) = (source.origin.clone(), source.origin.line(header.line));
-    let dates = reading.dates.as_evident_in(&String::from_utf8_lossy(&source.head));
-    let mut reader = Reader::new(Columns::of(header, &heading, notes)?, dates);
+    let heading = source.origin.line(header.line);
+    let dates = reading.dates.as_evident_in(&source.first_lines());
+    let mut reader = Reader::new(Columns::of(header, &heading, notes)?, dates, header.separator().is_none());
     reader.attempts.reserve(source.likely_rows().min(Trace::most_jobs()));
-    let mut mender = Mender::new(header);
-    source.for_each_row(header, |line, row| mender.feed(line, row, &mut reader))?;
-    mender.finish(&file)?;
+    let mut mender = Mender::new(header, reader.columns);
+    source.for_each_row(header, |line, row| {
+        mender.feed(line, row, &mut reader);
+        reader.check_room()
+    })?;
+    mender.finish(&mut reader);
     attempts::into_trace(reader, reading, &heading, notes)
 }
 
 /// What `sacct --json` prints.
 pub fn read_json(source: Source, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFile> {
     let file: Origin = source.origin.clone();
-    let mut reader = Reader::new(Columns::of(&Header::of_titles(json::FIELDS), &file, notes)?, reading.dates);
-    json::for_each_row(source, |row| reader.add(row))?;
+    let mut reader = Reader::new(Columns::of(&Header::of_titles(json::FIELDS), &file, notes)?, reading.dates, false);
+    json::for_each_row(source, |row| {
+        if let Err(odd) = reader.add(row) {
+            reader.leave_out(0, OddRow { fault: odd.fault.within(&format!("job {}", &row[0])), ..odd });
+        }
+        reader.check_room()
+    })?;
     attempts::into_trace(reader, reading, &file, notes)
 }

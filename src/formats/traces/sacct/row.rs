@@ -6,15 +6,18 @@ use std::ops::Range;
 use csv::StringRecord;
 use rustc_hash::FxHashMap;
 
-use super::columns::Columns;
-use super::request::{self, Typed};
+use super::columns::{Cells, Columns};
+use super::request::{self, RowRequest};
+use super::times::Timer;
 use crate::formats::dates::Dates;
 use crate::formats::sbatch::{self, push_scheduling_options};
 use crate::formats::traces::RowCounts;
 use crate::formats::traces::collector::trace_is_full;
-use crate::formats::values::{self, slurm_time};
-use crate::formats::{Fault, Parsed};
+use crate::formats::traces::odd_rows::{OddRow, OddRows};
+use crate::formats::{Fault, Parsed, quoted, values};
 use crate::model::*;
+
+pub const NEVER_STARTED: &str = "that never started";
 
 /// One run of one job, or its stay in the queue if it never ran.
 #[derive(Clone)]
@@ -30,6 +33,14 @@ pub struct Attempt {
     /// Whether the row shows it as ended.
     pub is_over: bool,
     pub is_running: bool,
+    /// Its State is RESIZING: the job goes on in its next row.
+    pub was_resized: bool,
+    /// The row of the job's earlier part, if it was resized.
+    pub continues: Option<u32>,
+    /// What Slurm still billed it for, if it was requeued.
+    pub billed_for: Option<AllocationId>,
+    /// Its number in [`Reader::clusters`], or `u32::MAX` if the row names none.
+    pub cluster: u32,
     pub ask: Ask,
     pub work: Work,
     pub recorded: Recorded,
@@ -38,45 +49,23 @@ pub struct Attempt {
 pub struct Reader {
     pub columns: Columns,
     dates: Dates,
+    has_fixed_widths: bool,
+    pub timer: Timer,
     pub builder: TraceBuilder,
     pub attempts: Vec<Attempt>,
     pub labels: String,
     pub rows: RowCounts,
+    pub odd_rows: OddRows,
     pub node_lists: IdVec<NodeListId, String>,
-    pub typed: Vec<Typed>,
-    /// Rows whose Elapsed is an hour more or less than from Start to End.
-    pub clock_changes: u64,
+    pub allocations: IdVec<AllocationId, RecordedTres>,
+    pub row_requests: IdVec<AllocationId, RowRequest>,
+    /// Each name in the Cluster field, in lower case, with its number.
+    pub clusters: FxHashMap<String, u32>,
     /// Things to warn of.
     pub oddities: BTreeSet<&'static str>,
     node_list_ids: FxHashMap<String, NodeListId>,
-    requests: FxHashMap<String, (RequestId, Option<f32>)>,
+    allocation_ids: FxHashMap<String, AllocationId>,
     key: String,
-}
-
-#[derive(Clone, Copy)]
-struct Cells<'a>(&'a StringRecord);
-
-impl<'a> Cells<'a> {
-    fn text(self, column: Option<usize>) -> &'a str {
-        column.and_then(|column| self.0.get(column)).unwrap_or_default()
-    }
-
-    fn known(self, column: Option<usize>) -> Option<&'a str> {
-        let blanks = ["", "Unknown", "None", "N/A", "INVALID", "Partition_Limit", "NaT", "NaN", "None assigned"];
-        Some(self.text(column)).filter(|text| !blanks.iter().any(|word| word.eq_ignore_ascii_case(text)))
-    }
-
-    fn parse<T>(self, column: Option<usize>, field: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Parsed<Option<T>> {
-        self.known(column).map(parse).transpose().map_err(|fault| fault.within(field))
-    }
-}
-
-/// A data frame writes `3 days 00:00:00`.
-fn span(text: &str) -> Parsed<Seconds> {
-    match text.as_bytes().contains(&b' ').then(|| text.split_once(" day")).flatten() {
-        Some((days, clock)) => slurm_time(&format!("{days}-{}", clock.trim_start_matches(['s', ',', ' ']))),
-        None => slurm_time(text.strip_suffix(".0").unwrap_or(text)),
-    }
 }
 
 fn outcome(state: &str, exit_code: Option<&str>) -> Outcome {
@@ -98,22 +87,34 @@ fn outcome(state: &str, exit_code: Option<&str>) -> Outcome {
 }
 
 impl Reader {
-    pub fn new(columns: Columns, dates: Dates) -> Self {
+    pub fn new(columns: Columns, dates: Dates, has_fixed_widths: bool) -> Self {
         Self {
             columns,
             dates,
+            has_fixed_widths,
+            timer: Timer::new(columns, dates),
             builder: TraceBuilder::default(),
             attempts: Vec::new(),
             labels: String::new(),
             rows: RowCounts::default(),
+            odd_rows: OddRows::default(),
             node_lists: IdVec::default(),
-            typed: Vec::new(),
-            clock_changes: 0,
+            allocations: IdVec::default(),
+            row_requests: IdVec::default(),
+            clusters: FxHashMap::default(),
             oddities: BTreeSet::new(),
             node_list_ids: FxHashMap::default(),
-            requests: FxHashMap::default(),
+            allocation_ids: FxHashMap::default(),
             key: String::new(),
         }
+    }
+
+    pub fn leave_out(&mut self, line: u64, row: OddRow) {
+        self.odd_rows.add(line, row, &mut self.rows);
+    }
+
+    pub fn check_room(&self) -> Parsed<()> {
+        if self.attempts.len() > Trace::most_jobs() { Err(trace_is_full()) } else { Ok(()) }
     }
 
     pub fn begins_like_a_job(&self, row: &StringRecord) -> bool {
@@ -125,13 +126,8 @@ impl Reader {
         self.labels.len() - text.len()..self.labels.len()
     }
 
-    fn elapsed(&self, cells: Cells) -> Parsed<Option<Seconds>> {
-        let in_seconds = cells.parse(self.columns.elapsed_seconds, "ElapsedRaw", values::seconds)?;
-        in_seconds.map_or_else(|| cells.parse(self.columns.elapsed, "Elapsed", span), |span| Ok(Some(span)))
-    }
-
     /// A row that is refused leaves no trace.
-    pub fn add(&mut self, row: &StringRecord) -> Parsed<()> {
+    pub fn add(&mut self, row: &StringRecord) -> Result<(), OddRow> {
         let (columns, cells) = (self.columns, Cells(row));
         let id = cells.text(columns.id);
         // A spreadsheet turns the step 12.0 into 12, but a step still has no user, partition or limit.
@@ -141,27 +137,50 @@ impl Reader {
         if id.contains('.') || lacks_them {
             self.note_gpu_use(id.split('.').next().unwrap_or(id), cells);
             self.rows.leave_out("steps");
-        } else if let Some(reason) = self.add_attempt(id, cells)? {
+        } else if let Some(reason) = self.add_attempt(id, self.user(cells)?, cells)? {
             self.rows.leave_out(reason);
         }
-        if self.attempts.len() > Trace::most_jobs() { Err(trace_is_full()) } else { Ok(()) }
+        Ok(())
+    }
+
+    /// The user's name, once it is sure that sacct has cut nothing short that tells jobs apart. It marks a cut with `+`.
+    fn user<'a>(&self, cells: Cells<'a>) -> Result<&'a str, OddRow> {
+        let Columns { user, uid, account, partition, qos, asked, held, reservation, cluster, .. } = self.columns;
+        // A table that was made from fixed widths still has the cuts, at sacct's usual widths.
+        let is_cut = |text: &str| text.ends_with('+') && (self.has_fixed_widths || (9..=10).contains(&text.len()));
+        let user = if is_cut(cells.text(user)) { uid.or(user) } else { user };
+        let fields = [user, account, partition, qos, asked, held, reservation, cluster];
+        let Some(cut) = fields.into_iter().map(|column| cells.text(column)).find(|text| is_cut(text)) else {
+            return Ok(cells.known(user).unwrap_or("unknown"));
+        };
+        let cause = format!("{} was cut short to fit its column, and could stand for several values", quoted(cut));
+        let fault = Fault::new(cause, "export it with sacct -P, which cuts nothing");
+        Err(OddRow { reason: "with a field that was cut short", fault })
     }
 
     /// Tells why the row is left out, if it is.
-    fn add_attempt(&mut self, id: &str, cells: Cells) -> Parsed<Option<&'static str>> {
+    fn add_attempt(&mut self, id: &str, user: &str, cells: Cells) -> Parsed<Option<&'static str>> {
         let (columns, dates) = (self.columns, self.dates);
         let time = |column, field, not_before: SimTime| {
             cells.parse(column, field, |text| dates.instant_after(text, not_before.0).map(SimTime))
         };
         let empty = || Fault::new("Submit is empty", "export the row again");
-        let submit = time(columns.submit, "Submit", SimTime::LONG_AGO)?.ok_or_else(empty)?;
+        let mut submit = time(columns.submit, "Submit", SimTime::LONG_AGO)?.ok_or_else(empty)?;
         let was_never_held = cells.text(columns.eligible) == cells.text(columns.submit);
         let eligible = if was_never_held { Some(submit) } else { time(columns.eligible, "Eligible", submit)? };
-        let start = time(columns.start, "Start", eligible.unwrap_or(submit))?;
-        let end = time(columns.end, "End", start.unwrap_or(submit))?;
-        let (state, by_clock) = (cells.text(columns.state), start.zip(end).map(|(start, end)| end - start));
-        let (exit, run_time) = (outcome(state, cells.known(columns.exit_code)), self.elapsed(cells)?.or(by_clock));
-        let held = cells.known(columns.held);
+        // Slurm stores 0 for a time that it does not have, and some exports print that as 1 January 1970.
+        let is_real = |time: &SimTime, beside: SimTime| time.0 > Seconds::DAY.0 || beside.0 < Seconds::YEAR.0;
+        let start = time(columns.start, "Start", eligible.unwrap_or(submit))?.filter(|start| is_real(start, submit));
+        let end = time(columns.end, "End", start.unwrap_or(submit))?.filter(|end| is_real(end, submit));
+        submit = start.filter(|&start| !is_real(&submit, start)).unwrap_or(submit);
+        let state = cells.text(columns.state);
+        let is_state = |word: &str| state.get(..4).is_some_and(|own| own.eq_ignore_ascii_case(word));
+        let (exit, says_running) =
+            (outcome(state, cells.known(columns.exit_code)), is_state("RUNN") || is_state("SUSP"));
+        // The End of a running job is only a forecast, which stands in where there is no Elapsed.
+        let has_elapsed = columns.elapsed.or(columns.elapsed_seconds).is_some();
+        let duration = self.timer.duration(cells, start.zip(end).filter(|_| !says_running || !has_elapsed))?;
+        let (run_time, held) = (duration.as_ref().map(|duration| duration.ran), cells.known(columns.held));
         let never_started = exit == Outcome::Pending
             || cells.text(columns.node_list).starts_with("None assi")
             || (columns.held.is_some() && held.is_none() && run_time.is_none_or(|time| time.0 == 0))
@@ -174,11 +193,10 @@ impl Reader {
             Some(time) if !(Seconds::ZERO..=Seconds::LONGEST).contains(&time) => {
                 return Ok(Some("that end before they start"));
             }
-            Some(time) => self.clock_changes += u64::from(by_clock.is_some_and(|other| (other - time).0.abs() == 3600)),
+            Some(_) => {}
         }
-        let in_seconds = cells.parse(columns.limit_seconds, "the time limit", values::seconds)?;
-        let time_limit =
-            cells.parse(columns.limit, "Timelimit", span)?.or(in_seconds).filter(|&limit| limit > Seconds::ZERO);
+        let run_time = run_time.filter(|_| !never_started).unwrap_or_default();
+        let time_limit = self.timer.time_limit(cells, run_time)?;
         // In a short cell, looking for one of a list of characters is quicker than looking for a single one.
         let (job, index) = id.split_once(['_']).unwrap_or((id, ""));
         let tasks = index.starts_with('[').then(|| sbatch::array(&index.replace(['[', ']'], ""))).transpose();
@@ -186,27 +204,20 @@ impl Reader {
             Err(_) if never_started => return Ok(Some(NEVER_STARTED)),
             tasks => tasks.map_err(|fault| fault.within("JobID"))?,
         };
-        let (request, billing) = self.request(cells)?;
+        let held = self.allocation(cells)?;
 
         let eligible = eligible.unwrap_or(submit).clamp(submit, submit + Seconds::LONGEST);
         let start = (!never_started).then_some(start.unwrap_or(eligible));
-        let run_time = run_time.filter(|_| !never_started).unwrap_or_default();
-        let nodes = cells.known(columns.node_list).map(|list| match self.node_list_ids.get(list) {
-            Some(&id) => id,
-            None => *self.node_list_ids.entry(list.into()).or_insert(self.node_lists.push(list.into())),
+        let nodes = cells.known(columns.node_list).filter(|list| !list.ends_with('+')).map(|list| {
+            match self.node_list_ids.get(list) {
+                Some(&id) => id,
+                None => *self.node_list_ids.entry(list.into()).or_insert(self.node_lists.push(list.into())),
+            }
         });
-        let is_over = end.is_some() && !never_started && !state.eq_ignore_ascii_case("RUNNING");
+        let is_over = end.is_some() && !never_started && !says_running;
         let left_queue = end.filter(|_| exit != Outcome::Pending).unwrap_or(SimTime::NEVER);
-        // A job that was suspended kept its nodes for longer than it ran.
-        let held_for =
-            by_clock.filter(|&span| span > run_time && span - run_time != Seconds::HOUR && is_over).unwrap_or(run_time);
-        let end = start.map_or(left_queue, |start| start + held_for);
-        if start.is_some_and(|start| start + Seconds::MINUTE < submit) {
-            self.oddities.insert("some jobs start before they were submitted, and their recorded waits count as 0");
-        }
-        let is_known = ["COMP", "RUNN", "SUSP", "RESI"]
-            .iter()
-            .any(|word| state.get(..4).is_none_or(|own| own.eq_ignore_ascii_case(word)));
+        let end = start.zip(duration).map_or(left_queue, |(start, duration)| start + duration.held_its_nodes);
+        let is_known = state.len() < 4 || says_running || is_state("COMP") || is_state("RESI");
         if exit == Outcome::Completed && !is_known {
             self.oddities.insert("some jobs have a State that Slurm does not know, and count as completed");
         }
@@ -217,16 +228,20 @@ impl Reader {
             row: self.rows.used as u32,
             submit,
             is_over,
-            is_running: !never_started && !is_over && (columns.end.is_some() || state.eq_ignore_ascii_case("RUNNING")),
+            is_running: !never_started && !is_over && (columns.end.is_some() || says_running),
+            was_resized: is_state("RESI"),
+            continues: None,
+            billed_for: None,
+            cluster: self.cluster(cells),
             ask: Ask {
-                user: self.builder.user(cells.known(columns.user).unwrap_or("unknown")),
+                user: self.builder.user(user),
                 account: cells.known(columns.account).map(|account| self.builder.account(account)),
-                request,
+                request: self.row_requests[held].likeliest,
                 time_limit,
                 conditions: None,
             },
             work: Work::fixed(run_time, if never_started { Outcome::Cancelled } else { exit }),
-            recorded: Recorded { eligible, start, end, nodes, billing, gpus_at_work: None, gpu_memory: None },
+            recorded: Recorded { eligible, start, end, nodes, held, gpus_at_work: None, gpu_memory: None },
         };
         self.rows.used += 1;
         let Some(tasks) = tasks else {
@@ -241,15 +256,21 @@ impl Reader {
         Ok(None)
     }
 
-    /// With the billing that Slurm recorded for it.
-    fn request(&mut self, cells: Cells) -> Parsed<(RequestId, Option<f32>)> {
+    fn cluster(&mut self, cells: Cells) -> u32 {
+        let Some(name) = cells.known(self.columns.cluster) else { return u32::MAX };
+        let next = self.clusters.len() as u32;
+        self.clusters.get(name).copied().unwrap_or_else(|| *self.clusters.entry(name.to_lowercase()).or_insert(next))
+    }
+
+    fn allocation(&mut self, cells: Cells) -> Parsed<AllocationId> {
         let columns = &self.columns;
         let asked_for = [
             columns.partition,
             columns.qos,
             columns.asked,
             columns.held,
-            columns.gres,
+            columns.asked_gres,
+            columns.held_gres,
             columns.gpus,
             columns.cpus,
             columns.memory,
@@ -261,21 +282,12 @@ impl Reader {
         self.key.extend(asked_for.into_iter().flat_map(|column| [cells.text(column), "\n"]));
         let typed_from = self.key.len();
         push_scheduling_options(&mut self.key, cells.text(columns.submit_line));
-        if let Some(&known) = self.requests.get(&self.key) {
+        if let Some(&known) = self.allocation_ids.get(&self.key) {
             return Ok(known);
         }
-        let (mut request, billing) = request::as_held(columns, &|column| cells.text(column))?;
-        let id = match request::add_typed(&mut request, &self.key[typed_from..]) {
-            Some(resources) => {
-                let partition = cells.text(columns.partition).into();
-                let id = self.builder.separate_request(request);
-                self.typed.push(Typed { request: id, partition, resources });
-                id
-            }
-            None => self.builder.request(&request),
-        };
-        self.requests.insert(self.key.clone(), (id, billing));
-        Ok((id, billing))
+        let (request, held) = request::read(columns, cells, &self.key[typed_from..], &mut self.builder)?;
+        self.row_requests.push(request);
+        Ok(*self.allocation_ids.entry(self.key.clone()).or_insert(self.allocations.push(held)))
     }
 
     /// Slurm keeps `gres/gpuutil` and `gres/gpumem` by step, and sacct prints steps straight after their job.
@@ -285,7 +297,7 @@ impl Reader {
             return;
         }
         let amount = |name: &str| values::list(usage).find_map(|item| item.strip_prefix(name));
-        let elapsed = self.elapsed(cells).ok().flatten();
+        let elapsed = self.timer.elapsed(cells).ok().flatten();
         let tasks = cells.text(self.columns.tasks).parse().ok().filter(|_| self.columns.usage_in_all.is_none());
         let Some(attempt) = self.attempts.last_mut().filter(|last| self.labels[last.id.clone()] == *job) else {
             return;
@@ -300,5 +312,3 @@ impl Reader {
         recorded.gpu_memory = recorded.gpu_memory.max(bytes.map(|bytes| MiB(bytes >> 20).times(tasks.unwrap_or(1))));
     }
 }
-
-pub const NEVER_STARTED: &str = "that never started";

@@ -20,7 +20,7 @@ use super::record::{Record, RecordId, Terms};
 use super::shapes::{Placed, Shape};
 use super::tally::Tally;
 use crate::model::{
-    Id, IdVec, JobId, Limit, LimitKind, NodeSet, Reason, Seconds, SimTime, Site, Slab, TresCounts, define_id,
+    Id, IdVec, JobId, Limit, LimitKind, NodeSet, PastUsage, Reason, Seconds, SimTime, Site, Slab, TresCounts, define_id,
 };
 
 define_id!(
@@ -48,6 +48,8 @@ pub type Verdict = Option<(Stage, Reason)>;
 
 pub struct Limits<'a> {
     site: &'a Site,
+    /// Until it has been taken in.
+    past_usage: Option<&'a PastUsage>,
     scopes: IdVec<ScopeId, Scope>,
     scope_ids: FxHashMap<Option<ScopeKey>, ScopeId>,
     tallies: IdVec<TallyId, Tally>,
@@ -82,6 +84,7 @@ impl<'a> Limits<'a> {
         };
         Self {
             site,
+            past_usage: site.past_usage.as_ref(),
             scopes: IdVec::default(),
             scope_ids: FxHashMap::default(),
             tallies: IdVec::default(),
@@ -141,7 +144,8 @@ impl<'a> Limits<'a> {
             .to_start
             .iter()
             .filter(|check| scope.deny_on_limit && check.can_deny() && !check.passes(&alone, None));
-        denied.chain(scope.to_submit.iter().filter(over)).next().map_or(Ok(()), |check| Err(check.reason))
+        let counts = scope.to_submit.iter().filter(|_| self.site.policy.counts_submissions);
+        denied.chain(counts.filter(over)).next().map_or(Ok(()), |check| Err(check.reason))
     }
 
     /// For a job that names no time limit, the longest that its limits allow.

@@ -4,7 +4,9 @@ use smallvec::SmallVec;
 
 use super::check::Check;
 use super::{Limits, ScopeId, Tallies, TallyId};
-use crate::model::{AssociationId, Counted, Limit, LimitKind, LimitOwner, QosId, Site, Tres, UserId};
+use crate::model::{
+    AssociationId, Counted, Exemption, Limit, LimitHolder, LimitKind, LimitOwner, QosId, SimTime, Site, Tres, UserId,
+};
 use crate::sched::slurm::tally::Tally;
 
 #[derive(Default)]
@@ -21,7 +23,7 @@ pub(super) struct Scope {
     pub time_factor: f64,
 }
 
-pub type ScopeKey = (UserId, Option<AssociationId>, QosId, Option<QosId>);
+pub type ScopeKey = (UserId, Option<AssociationId>, QosId, Option<QosId>, Exemption);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum TallyKey {
@@ -40,16 +42,38 @@ pub fn qos_order(site: &Site, job: QosId, partition: Option<QosId>) -> impl Iter
 }
 
 impl Limits<'_> {
-    /// `None` for jobs that no limit applies to.
-    pub fn scope(&mut self, key: Option<ScopeKey>) -> ScopeId {
+    pub fn scope(&mut self, key @ (.., exemption): ScopeKey) -> ScopeId {
+        let key = Some(key).filter(|_| exemption != Exemption::AllLimits);
         self.scope_ids.get(&key).copied().unwrap_or_else(|| {
-            let scope =
+            let mut scope =
                 key.filter(|_| self.site.policy.enforce.limits).map(|key| self.new_scope(key)).unwrap_or_default();
+            scope.to_start.retain(|check| exemption == Exemption::None || check.kind.counted() != Counted::Job);
             *self.scope_ids.entry(key).or_insert(self.scopes.push(scope))
         })
     }
 
-    fn new_scope(&mut self, (user, association, job_qos, partition_qos): ScopeKey) -> Scope {
+    /// Takes in what was spent of each budget before the run, once its time has come.
+    #[inline]
+    pub fn inherit(&mut self, now: SimTime) {
+        let Some(past) = self.past_usage.take_if(|past| past.at <= now) else { return };
+        for spending in &past.budgets {
+            let (key, decays) = match spending.owner {
+                LimitHolder::Association(id) => (TallyKey::Association(id), true),
+                LimitHolder::Qos(id) => (TallyKey::Qos(id), !self.site.accounts.qos[id].flags.no_decay),
+            };
+            let id = self.tally_named(key, decays);
+            let tally = &mut self.tallies[id];
+            tally.seconds_used.iter_mut().zip(&spending.tres_seconds).for_each(|(used, spent)| *used += spent);
+            tally.wall_seconds_used += spending.wall_seconds;
+        }
+        self.last_verdict.set(None);
+    }
+
+    fn tally_named(&mut self, key: TallyKey, decays: bool) -> TallyId {
+        *self.tally_ids.entry(key).or_insert_with(|| self.tallies.push(Tally::new(self.site.tres.0.len(), decays)))
+    }
+
+    fn new_scope(&mut self, (user, association, job_qos, partition_qos, _): ScopeKey) -> Scope {
         let accounts = &self.site.accounts;
         let own_qos = &accounts.qos[job_qos];
         let time_factor = if own_qos.flags.usage_factor_safe { own_qos.usage_factor } else { 1.0 };
@@ -108,8 +132,7 @@ impl Limits<'_> {
     }
 
     fn tally(&mut self, scope: &mut Scope, key: TallyKey, limit: &Limit, decays: bool) -> TallyId {
-        let tres = &self.site.tres.0;
-        let id = *self.tally_ids.entry(key).or_insert_with(|| self.tallies.push(Tally::new(tres.len(), decays)));
+        let (tres, id) = (&self.site.tres.0, self.tally_named(key, decays));
         if limit.tres.is_some_and(|limited| tres[limited] == Tres::Node) {
             self.tallies[id].jobs_on_node.get_or_insert_default();
         }
@@ -123,7 +146,7 @@ impl Limits<'_> {
 impl Scope {
     fn add(&mut self, check: Check) {
         match check.kind {
-            kind if kind <= LimitKind::MaxSubmitJobs => self.to_submit.push(check),
+            kind if kind.counts_submissions() => self.to_submit.push(check),
             kind if kind >= LimitKind::GrpJobsAccrue => self.to_accrue.push(check),
             _ => self.to_start.push(check),
         }
