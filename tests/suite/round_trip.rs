@@ -72,6 +72,7 @@ fn differences(desk: &Desk) -> Vec<String> {
     found
 }
 
+/// `GRESIM_MORE_CASES` may name a folder of further recordings.
 #[test]
 fn every_job_that_real_slurm_ran_runs_again_as_recorded() {
     let mut folders = cases();

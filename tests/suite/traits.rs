@@ -128,3 +128,14 @@ fn the_limits_of_a_relative_qos_are_percentages() {
     let jobs = input("site/relative-qos").run("--slurm . --trace jobs.txt");
     assert!((3500..=3700).contains(&wait(&jobs["second"])));
 }
+
+/// PyArrow wrote this file, with a timestamp, a duration, an 8-bit integer and a dictionary as its columns.
+#[test]
+fn parquet_columns_are_read_by_their_types() {
+    let desk = input("history/typed-parquet");
+    desk.run("hw.toml --trace jobs.parquet");
+    let job = &desk.rows("jobs.csv")[1];
+    assert_eq!(number(job, "submit"), 1_772_445_600, "2 March 2026 at 10:00 UTC");
+    assert_eq!(number(job, "end") - number(job, "start"), 7200);
+    assert_eq!((job["user"].as_str(), job["gpus"].split(',').count()), ("b", 2));
+}
