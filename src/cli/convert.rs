@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::inputs::{Common, OneFile, Reading, folder_for, has_ending, trace_file};
+use super::inputs::{Common, LoneTrace, OneFile, Reading, folder_for, has_ending, trace_file};
 use crate::formats::{self, Loaded, Origin, Sources, mig_parted, slurm_folder};
 use crate::model::{JobId, SimTime};
 use crate::report::{self, counted};
@@ -42,7 +42,8 @@ pub fn convert(args: &Args) -> Loaded<String> {
         let input = args.common.load(Sources { scenario: Some(&file), ..Sources::default() }, &[])?;
         let no_groups =
             || Origin::file(&file).problem("it has no cards to lay out", "add a [nodes.NAME] table with cards");
-        mig_parted::write(&out, &mig_parted::text_of(&input.scenario.site.cluster).ok_or_else(no_groups)?)?;
+        let yaml = mig_parted::text_of(&input.scenario.site.cluster).ok_or_else(no_groups)?;
+        formats::write_text(&out, &yaml, &input.notes.files)?;
         return Ok(match args.common.json {
             true => serde_json::json!({ "format": 1, "mig_parted": out.display().to_string() }).to_string(),
             false => format!("Wrote {}. Apply it at every boot, before slurmd.", out.display()),
@@ -50,7 +51,8 @@ pub fn convert(args: &Args) -> Loaded<String> {
     }
     if has_ending(&out, &["conf"]) {
         let input = args.common.load(Sources { scenario: Some(&file), ..Sources::default() }, &[])?;
-        let nodes = slurm_folder::write_gres_conf(&out, &input.scenario.site.cluster)?;
+        let (gres_conf, nodes) = slurm_folder::gres_conf(&input.scenario.site);
+        formats::write_text(&out, &gres_conf, &input.notes.files)?;
         return Ok(match args.common.json {
             true => serde_json::json!({ "format": 1, "gres_conf": out.display().to_string(), "slurm_conf": nodes })
                 .to_string(),
@@ -58,7 +60,8 @@ pub fn convert(args: &Args) -> Loaded<String> {
         });
     }
     let parts = [("fractions_as_shards", args.shards.clone()), ("fractions_as_slices_of", args.slices.clone())];
-    let (mut trace, rows, period) = args.common.load_trace(&file, &[&parts[..], &args.reading.flags()].concat())?;
+    let LoneTrace { mut trace, rows, period, files } =
+        args.common.load_trace(&file, &[&parts[..], &args.reading.flags()].concat())?;
     if !trace.steps.is_empty() {
         super::complain("warning: gresim's own table has no steps, so they are left out");
     }
@@ -68,10 +71,7 @@ pub fn convert(args: &Args) -> Loaded<String> {
         trace = trace.rearranged(JobId::each(&kept).map(|job| (job, trace.jobs[job].submit)));
     }
     let path = trace_file(out);
-    if formats::is_same_file(&path, &file) {
-        return Err(Origin::file(&path).problem("this is the file that is being read", "give another --out"));
-    }
-    formats::write_trace(&path, &trace)?;
+    formats::write_trace(&path, &trace, &files)?;
     let (jobs, path) = (trace.jobs.len() as u64, path.display().to_string());
     Ok(match args.common.json {
         true => serde_json::json!({ "format": 1, "trace": path, "jobs": jobs, "trace_rows": rows }).to_string(),

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::inputs::{too_many_jobs, use_threads};
-use crate::formats::{EarlierRun, Loaded};
-use crate::model::{Id, Run};
+use super::inputs::use_threads;
+use crate::formats::{EarlierRun, Loaded, StoredJob};
+use crate::model::{JobId, Run};
 use crate::report::explain::Explanation;
+use crate::report::stored_story::StoredStory;
 use crate::study::{self, explain};
 
 pub const EXAMPLES: &str = "Example:
@@ -28,12 +29,29 @@ pub struct Args {
 
 pub fn explain(args: &Args) -> Loaded<String> {
     use_threads(args.threads);
-    let EarlierRun { input, job, start } = EarlierRun::open(&args.run_dir, &args.job)?;
-    let (site, trace) =
-        (&input.scenario.site, study::first_trace(&input.scenario).map_err(|error| too_many_jobs(&input, &error))?);
+    let run = EarlierRun::open(&args.run_dir)?;
+    let job = run.find(&args.job)?;
+    from_repeated_run(&run, job, args.json).or_else(|why_not_repeated| {
+        let story = StoredStory { run: &run, job, delays: run.delays_of(job)?, dates: run.dates(), why_not_repeated };
+        Ok(if args.json { story.json() } else { story.text() })
+    })
+}
+
+/// The whole story, with remedies, or why the run cannot be repeated.
+fn from_repeated_run(run: &EarlierRun, job: JobId, as_json: bool) -> Result<String, String> {
+    const DIFFERS: &str = "a simulation now gives another schedule. The run was live, or another release made it, or its files were edited";
+    let input = run.input()?;
+    let (site, trace) = (&input.scenario.site, study::first_trace(&input.scenario).map_err(|_| DIFFERS)?);
+    if trace.jobs.len() != run.jobs.len() {
+        return Err(DIFFERS.into());
+    }
     let ledger = explain::watch(site, &trace, job);
-    if job.index() >= ledger.jobs.len() || ledger.last_attempt(job).map(|attempt| attempt.start) != start {
-        return Err(EarlierRun::differs(&args.run_dir));
+    let fares_the_same = |(job, stored): (JobId, &StoredJob)| {
+        let times = ledger.last_attempt(job).map(|attempt| (attempt.start, attempt.end));
+        times == stored.start.zip(stored.end) && ledger.jobs[job].outcome.name() == stored.outcome
+    };
+    if !run.jobs.entries().all(fares_the_same) {
+        return Err(DIFFERS.into());
     }
     let has_groups = |name: &str| {
         input.written(&["partition", name, "AllowGroups"]).0.is_some_and(|groups| !groups.eq_ignore_ascii_case("ALL"))
@@ -42,5 +60,5 @@ pub fn explain(args: &Args) -> Loaded<String> {
     let story = explain::story(site, &trace, job, ledger, &closed);
     let explanation =
         Explanation { input: &input, run: Run { site, trace: &trace, ledger: &story.ledger }, job, story: &story };
-    Ok(if args.json { explanation.json() } else { explanation.text() })
+    Ok(if as_json { explanation.json() } else { explanation.text() })
 }

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::inputs::{Common, OneFile, Reading, folder_for, has_ending};
-use crate::formats::{Loaded, Origin, fitted};
+use super::inputs::{Common, LoneTrace, OneFile, Reading, folder_for, has_ending};
+use crate::formats::{Loaded, Origin, write_text};
 use crate::report::fit::FitReport;
 use crate::study::fit::Fitting;
 
@@ -27,11 +27,11 @@ pub struct Args {
 
 pub fn fit(args: &Args) -> Loaded<String> {
     let file = args.input.path();
-    let (trace, rows, period) = args.common.load_trace(&file, &args.reading.flags())?;
+    let LoneTrace { trace, rows, period, files } = args.common.load_trace(&file, &args.reading.flags())?;
     let fitting = Fitting::of(&trace, period, args.common.seed.unwrap_or(1), &Origin::file(&file))?;
     let out = args.out.clone().unwrap_or_else(|| folder_for(&file, "-fit"));
     let path = if has_ending(&out, &["toml"]) { out } else { out.join("model.toml") };
-    fitted::write(&path, &fitting.scenario)?;
+    write_text(&path, &fitting.scenario, &files)?;
     let report = FitReport { fitting: &fitting, trace: &trace, rows: &rows, path: &path };
     Ok(if args.common.json { report.json() } else { report.text() })
 }

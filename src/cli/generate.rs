@@ -31,7 +31,7 @@ pub fn generate(args: &Args) -> Loaded<String> {
     let Plan { trace, follow_ups } =
         study::plan_for(&input.scenario, 0).map_err(|error| too_many_jobs(&input, &error))?;
     let path = trace_file(args.out.clone().unwrap_or_else(|| default_folder(&input, "")));
-    formats::write_trace(&path, &trace)?;
+    formats::write_trace(&path, &trace, &input.notes.files)?;
     let (jobs, users, path) = (trace.jobs.len() as u64, trace.users.len() as u64, path.display().to_string());
     Ok(if args.common.json {
         serde_json::json!({ "format": 1, "trace": path, "jobs": jobs, "users": users, "seed": input.scenario.seed })

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::as_word;
 use super::inputs::has_ending;
 use crate::formats::examples::EXAMPLES as SHIPPED;
-use crate::formats::{Fault, Loaded, Origin, write_new};
+use crate::formats::{Fault, Loaded, Origin, write_starting_files};
 
 pub const EXAMPLES: &str = "Examples:
   gresim init
@@ -38,17 +38,17 @@ pub fn init(args: &Args) -> Loaded<String> {
         Some(file) if is_file(&file) => file.clone(),
         folder => folder.map_or(Path::new(""), |folder| folder).join(example.files[0].0),
     };
-    let texts: Vec<_> = example.files.iter().map(|(_, text)| text.replace(" scenarios/", " ")).collect();
-    let paths =
-        [scenario.clone()].into_iter().chain(example.files[1..].iter().map(|(name, _)| scenario.with_file_name(name)));
-    let files: Vec<_> = paths.zip(texts.iter().map(String::as_str)).collect();
-    if files[1..].iter().any(|(path, _)| *path == scenario) {
+    let mut files: Vec<_> =
+        example.files.iter().map(|(name, text)| (name.to_string(), text.replace(" scenarios/", " "))).collect();
+    let (_, text) = files.remove(0);
+    let other_paths: Vec<_> = files.iter().map(|(name, _)| scenario.with_file_name(name)).collect();
+    if other_paths.contains(&scenario) {
         return Err(
             Origin::file(&scenario).problem("the example needs this name for a file of its own", "give another --out")
         );
     }
-    write_new(&files)?;
-    let names: Vec<_> = files.iter().map(|(path, _)| path.to_string_lossy()).collect();
+    write_starting_files(&scenario, &text, &files)?;
+    let names: Vec<_> = [&scenario].into_iter().chain(&other_paths).map(|path| path.to_string_lossy()).collect();
     if args.json {
         return Ok(serde_json::json!({ "format": 1, "scenario": names[0], "files": names }).to_string());
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 
-use crate::formats::{self, Base, Input, Loaded, Notes, Origin, Problem, RowCounts, Sources};
+use crate::formats::{self, Base, Input, InputFile, Loaded, Notes, Origin, Problem, RowCounts, Sources};
 use crate::model::{Period, SchedulerKind, Trace};
 use crate::workload::TooManyJobs;
 
@@ -78,16 +78,12 @@ impl Work {
 
     /// A Slurm folder's own `sacct.txt` is the trace if nothing else gives any work.
     fn with_sources<T>(&self, scenario: Option<&Path>, base: Sources, read: impl FnOnce(&Sources) -> T) -> T {
-        let own_trace = self
-            .slurm
-            .as_ref()
-            .map(|folder| folder.join("sacct.txt"))
-            .filter(|path| path.is_file() && scenario.is_none());
+        let history = self.slurm.as_deref().and_then(formats::history_in).filter(|_| scenario.is_none());
         let sources = Sources {
             scenario,
             slurm: self.slurm.as_deref(),
             kueue: &self.kueue,
-            trace: self.trace.as_deref().or(own_trace.as_deref()),
+            trace: self.trace.as_deref().or(history.as_deref()),
             calibrations: &self.calibration,
             ..base
         };
@@ -157,6 +153,14 @@ impl Reading {
     }
 }
 
+/// A trace that was read with no site.
+pub struct LoneTrace {
+    pub trace: Trace,
+    pub rows: RowCounts,
+    pub period: Period,
+    pub files: Vec<InputFile>,
+}
+
 pub fn assignment(text: &str) -> Result<String, &'static str> {
     if text.contains('=') { Ok(text.into()) } else { Err("write it as KEY=VALUE") }
 }
@@ -190,7 +194,7 @@ impl Common {
     }
 
     /// `path` is a trace, or a scenario that names one.
-    pub fn load_trace(&self, path: &Path, flags: &[(&str, Option<String>)]) -> Loaded<(Trace, RowCounts, Period)> {
+    pub fn load_trace(&self, path: &Path, flags: &[(&str, Option<String>)]) -> Loaded<LoneTrace> {
         let is_scenario = has_ending(path, &["toml"]);
         let sources = Sources {
             scenario: is_scenario.then_some(path),
@@ -198,9 +202,9 @@ impl Common {
             ..Sources::default()
         };
         let mut notes = Notes::default();
-        let loaded = formats::load_trace(&self.with_overrides(sources, flags), &mut notes)?;
+        let (trace, rows, period) = formats::load_trace(&self.with_overrides(sources, flags), &mut notes)?;
         notes.warnings.iter().for_each(|warning| super::complain(&format!("warning: {warning}")));
-        Ok(loaded)
+        Ok(LoneTrace { trace, rows, period, files: notes.files })
     }
 
     /// Loads the input and prints its warnings.
@@ -226,7 +230,7 @@ pub fn default_folder(input: &Input, suffix: &str) -> PathBuf {
 }
 
 pub fn too_many_jobs(input: &Input, error: &TooManyJobs) -> Problem {
-    let origin = input.notes.files.first().map_or(Origin::named("the scenario"), |path| Origin::file(path));
+    let origin = input.notes.files.first().map_or(Origin::named("the scenario"), |file| Origin::file(&file.path));
     let (who, fix) = match &error.group {
         Some(group) => (format!("users.{}", formats::printable(group)), "lower the group's count or rate"),
         None => ("resampling".into(), "lower the load"),

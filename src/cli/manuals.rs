@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::CommandFactory;
 
 use super::Cli;
-use crate::formats::{Loaded, Origin, write_man_pages};
+use crate::formats::{Loaded, Origin, write_texts};
 use crate::report::counted;
 
 pub const COMPLETIONS_EXAMPLES: &str = "Example:
@@ -40,6 +40,6 @@ pub fn man(out: Option<PathBuf>) -> Loaded<String> {
     command.build();
     let mut pages = pages(&command).map_err(|error| Origin::named("man").problem(error.to_string(), "use --help"))?;
     let Some(folder) = out else { return Ok(pages.swap_remove(0).1) };
-    write_man_pages(&folder, &pages)?;
+    write_texts(&folder, &pages, &[])?;
     Ok(format!("Wrote {} to {}", counted(pages.len() as u64, "page"), folder.display()))
 }

@@ -3,38 +3,45 @@
 use std::path::Path;
 
 use super::as_word;
-use crate::formats::{Input, Loaded, Origin, RunFolder, results};
+use crate::formats::{Input, Loaded, Origin, OutputFolder, is_same_file, results};
 use crate::model::{Attempt, JobId, Seconds};
 use crate::report::{self, Results};
 
 pub struct Writer<'a> {
-    pub folder: RunFolder,
+    pub folder: OutputFolder,
     out: &'a Path,
     page: Option<&'static str>,
+    /// False if the folder's own `scenario.toml` is what runs. It then stays as it is.
+    writes_scenario: bool,
 }
 
 impl<'a> Writer<'a> {
     /// `others` are the files that the caller will add.
     pub fn open(out: &'a Path, input: &Input, with_page: bool, others: &[&'static str]) -> Loaded<Self> {
         let page = with_page.then_some("report.html");
+        let writes_scenario =
+            !input.sole_scenario.as_ref().is_some_and(|path| is_same_file(path, &out.join("scenario.toml")));
         let names = [
-            &["jobs.csv", "summary.json", "scenario.toml"][..],
+            &["jobs.csv", "summary.json"][..],
+            if writes_scenario { &["scenario.toml"] } else { &[] },
             if with_page { &["report.html", "causes.csv"] } else { &[] },
             others,
         ]
         .concat();
-        Ok(Self { folder: RunFolder::open(out, "run", &names, &input.notes.files)?, out, page })
+        Ok(Self { folder: OutputFolder::open(out, "run", &names, &input.notes.files)?, out, page, writes_scenario })
     }
 
     /// Gives the text to print.
     pub fn finish(self, results: Results, as_json: bool) -> Loaded<String> {
-        let (Self { mut folder, out, page }, input, run) = (self, results.input, results.first_run());
+        let (Self { mut folder, out, page, writes_scenario }, input, run) = (self, results.input, results.first_run());
         let unwritten = |error: &dyn std::fmt::Display| {
             Origin::file(out).problem(format!("the report failed: {error}"), "try --no-report")
         };
         let json = report::summary_json(results).map_err(|error| unwritten(&error))?;
         folder.add_text("summary.json", &format!("{json}\n"))?;
-        folder.add_text("scenario.toml", &input.resolved)?;
+        if writes_scenario {
+            folder.add_text("scenario.toml", &input.resolved)?;
+        }
         folder.add_table("jobs.csv", |sheet| results::jobs(run, sheet))?;
         if !run.trace.steps.is_empty() {
             folder.add_table("steps.csv", |sheet| results::steps(run, sheet))?;

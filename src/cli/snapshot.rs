@@ -1,10 +1,10 @@
 //! `gresim snapshot`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::complain;
-use crate::formats::snapshot::Pseudonyms;
-use crate::formats::{Loaded, Origin, RunFolder};
+use crate::formats::snapshot::{Pseudonyms, has_complete_snapshot};
+use crate::formats::{Loaded, Origin, OutputFolder, Problem, is_same_file, printable};
 use crate::host::{self, Export};
 use crate::model::{Seconds, SimTime};
 use crate::report::counted;
@@ -26,10 +26,13 @@ pub struct Args {
     /// Show the commands, and run none
     #[arg(long)]
     print: bool,
-    /// Replace the names of users, accounts, jobs and reservations. The key is made if it is missing
+    /// Replace every name that the site chose, from users to nodes. The key is made if it is missing
     /// [default: ~/.config/gresim/pseudonyms.key]
     #[arg(long, value_name = "KEY_FILE")]
     pseudonyms: Option<Option<PathBuf>>,
+    /// Keep what can be read, though a command fails or PrivateData hides records. Every use of the snapshot then warns
+    #[arg(long)]
+    allow_incomplete: bool,
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
@@ -49,28 +52,57 @@ pub fn snapshot(args: &Args) -> Loaded<String> {
     }
     let out = args.out.clone().unwrap_or("results/snapshot".into());
     // These would be read in place of the snapshot's own files.
-    let mut folder = RunFolder::open(&out, "snapshot", &[&host::FILES[..], &["slurm.conf"]].concat(), &[])?;
+    let mut folder =
+        OutputFolder::open(&out, "snapshot", &[&host::FILES[..], &["slurm.conf"]].concat(), &[])?.private();
     let usual_key = || std::env::home_dir().map(|home| home.join(".config/gresim/pseudonyms.key"));
     let no_home =
         || Origin::named("--pseudonyms").problem("there is no home folder for the key", "name a key file after it");
     let key = args.pseudonyms.as_ref().map(|path| path.clone().or_else(usual_key).ok_or_else(no_home)).transpose()?;
-    let taken = host::take(export, key.as_deref().map(Pseudonyms::with_key).transpose()?, &mut folder)?;
+    let whole = |path: &Path| std::path::absolute(path).unwrap_or_default();
+    let is_in_out =
+        |key: &&PathBuf| whole(key).parent().is_some_and(|above| above == whole(&out) || is_same_file(above, &out));
+    if let Some(key) = key.as_ref().filter(is_in_out) {
+        let cause = "the key would be shared with the snapshot, and would give its names away";
+        return Err(Origin::file(key).problem(cause, "keep the key in another folder"));
+    }
+    let not_written = |problem: Problem| {
+        let cause = format!("{}\n  The snapshot would be incomplete, so nothing was written.", problem.fault.cause);
+        problem.origin.problem(cause, problem.fault.fix)
+    };
+    let pseudonyms = key.as_deref().map(Pseudonyms::with_key).transpose()?;
+    let mut taken = host::take(export, pseudonyms, args.allow_incomplete).map_err(not_written)?;
+    if let Some(gap) = taken.gaps.first().filter(|_| has_complete_snapshot(&out)) {
+        return Err(not_written(
+            gap.origin.problem(&gap.fault.cause, "give an --out that does not hold a complete snapshot"),
+        ));
+    }
+    taken.files.iter().try_for_each(|(name, text)| folder.add_text(name, text))?;
     folder.commit(0)?;
+    taken.warnings.extend(taken.gaps.iter().cloned());
+    if std::env::var("SLURM_CLUSTERS").is_ok_and(|wanted| !wanted.eq_ignore_ascii_case(&taken.cluster)) {
+        let cause =
+            format!("it is not followed: the snapshot is all of this machine's cluster, {}", printable(&taken.cluster));
+        taken.warnings.push(
+            Origin::named("SLURM_CLUSTERS").problem(cause, "for another cluster, use its login node or set SLURM_CONF"),
+        );
+    }
     taken.warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
     if args.json {
         let warnings: Vec<_> = taken.warnings.iter().map(ToString::to_string).collect();
-        let all = serde_json::json!({ "format": 1, "out": out.to_string_lossy(), "nodes": taken.nodes, "jobs": taken.jobs, "users": taken.users, "warnings": warnings });
+        let all = serde_json::json!({ "format": 1, "out": out.to_string_lossy(), "nodes": taken.nodes, "jobs": taken.jobs, "users": taken.users, "complete": taken.gaps.is_empty(), "warnings": warnings });
         return Ok(all.to_string());
     }
-    let privacy = key.map_or("It names users, accounts and jobs; --pseudonyms replaces those.".into(), |key| {
-        format!(
-            "Names are keyed with {}. Keep that private; patterns of work can still identify people.",
-            key.display()
-        )
-    });
+    let privacy =
+        key.map_or("It names people, jobs and nodes. Before you share it, take it with --pseudonyms.".into(), |key| {
+            format!(
+                "Names are keyed with {}. Keep that private; patterns of work can still identify people.",
+                key.display()
+            )
+        });
+    let incomplete = if taken.gaps.is_empty() { "" } else { " It is incomplete." };
     let (path, word) = (out.display(), super::as_word(&out.to_string_lossy()));
     Ok(format!(
-        "Wrote {}, and {} of {}, to {path}\n{privacy}\nNext: gresim check --slurm {word}\nThen: gresim validate --slurm {word}",
+        "Wrote {}, and {} of {}, to {path}, which only you can read.{incomplete}\n{privacy}\nNext: gresim check --slurm {word}\nThen: gresim validate --slurm {word}",
         counted(taken.nodes, "node"),
         counted(taken.jobs, "job"),
         counted(taken.users, "user")

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::seating::Seating;
 use super::sharing::Progress;
 use super::{End, World};
-use crate::model::{Failure, Holding, Id, JobId, JobMap, Outcome, Seconds, SimTime, Site, Trace};
+use crate::model::{Failure, Holding, Id, IdVec, JobId, JobMap, Outcome, Seconds, SimTime, Site, Trace};
 
 struct Working {
     /// Counts starts, and so orders the ends of one second.
@@ -75,7 +75,8 @@ pub struct SimulatedWorld<'a> {
     site: &'a Site,
     trace: &'a Trace,
     seating: Seating<'a>,
-    start_delay: Seconds,
+    /// Empty unless the run is set beside a live one.
+    start_delays: IdVec<JobId, Seconds>,
     working: JobMap<Working>,
     /// An end that has been superseded is dropped when it surfaces.
     ends: BinaryHeap<Reverse<Due>>,
@@ -94,7 +95,7 @@ impl<'a> SimulatedWorld<'a> {
             trace,
             saved: FxHashMap::default(),
             seating: Seating::new(site, trace),
-            start_delay: Seconds::ZERO,
+            start_delays: IdVec::default(),
             working: JobMap::default(),
             ends: BinaryHeap::new(),
             any_superseded: false,
@@ -104,8 +105,8 @@ impl<'a> SimulatedWorld<'a> {
     }
 
     /// Jobs with a class begin their work only this long after they start.
-    pub fn with_start_delay(self, start_delay: Seconds) -> Self {
-        Self { start_delay, ..self }
+    pub fn with_start_delays(self, start_delays: IdVec<JobId, Seconds>) -> Self {
+        Self { start_delays, ..self }
     }
 
     #[inline(always)]
@@ -138,7 +139,8 @@ impl<'a> SimulatedWorld<'a> {
     #[inline(never)]
     fn change_pace(&mut self, now: SimTime) {
         while let Some((job, progress)) = self.seating.next_change() {
-            let (since, work_left) = (now + self.start_delay, self.work_left(job).0 as f64);
+            let start_delay = if self.start_delays.is_empty() { Seconds::ZERO } else { self.start_delays[job] };
+            let (since, work_left) = (now + start_delay, self.work_left(job).0 as f64);
             let Some(working) = self.working.get_mut(job) else { continue };
             let paced =
                 working.paced.get_or_insert_with(|| Box::new(Paced { since, work_left, busy_seconds: 0.0, progress }));

@@ -1,8 +1,5 @@
 //! Settings and a trace that are read once, and from which a study makes any number of variants.
 
-use ring::digest::{SHA256, digest};
-
-use super::manifest::{Manifest, hex};
 use super::scenario::{assign, complete, gather, read_trace};
 use super::settings::Setting;
 use super::traces::TraceFile;
@@ -54,7 +51,8 @@ impl Base {
 
     /// Each of `settings` is `KEY=VALUE`.
     pub fn input(&self, settings: &[String]) -> Loaded<Input> {
-        let (mut tree, mut notes) = (self.tree.clone(), Notes::default());
+        let (mut tree, mut notes) =
+            (self.tree.clone(), Notes { database: self.notes.database.clone(), ..Notes::default() });
         for setting in settings {
             assign(&mut tree, setting, &Origin::named(&printable(setting)))?;
         }
@@ -64,9 +62,7 @@ impl Base {
         complete(tree, file, notes)
     }
 
-    /// It changes with any setting, any input file, and gresim's version.
-    pub fn fingerprint(&self) -> String {
-        let files = serde_json::to_string(&Manifest::new(0, &self.notes.files)).unwrap_or_default();
-        hex(&digest(&SHA256, (toml_settings::write(&self.tree) + &files).as_bytes()).as_ref()[..12])
+    pub fn settings_text(&self) -> String {
+        toml_settings::write(&self.tree)
     }
 }

@@ -7,12 +7,13 @@ use serde::Serialize;
 use super::settings::{Fields, Setting};
 use super::site::card_named;
 use super::values::{count, real};
-use super::{Loaded, Notes, Origin, check_format, output, quoted, text, toml_settings};
+use super::{Loaded, Notes, Origin, check_format, files, quoted, text, toml_settings};
 use crate::model::{Basis, Bound, Card, CardId, Figure, IdVec, JobClass, MeasuredCard, Site, Speed, Timing};
 
 const FORMAT: i64 = 1;
 const FIRST_LINE: &str = "# A gresim calibration. Load it with --calibration, or with `calibration` in a scenario.\n";
 
+/// What one `live calibrate` measured.
 #[derive(Serialize)]
 pub struct CalibrationFile<'a> {
     format: i64,
@@ -23,58 +24,118 @@ pub struct CalibrationFile<'a> {
     card: &'a [MeasuredCard],
 }
 
+/// Cards for the end of a file, each with what the top of a new file would say of it.
+#[derive(Serialize)]
+struct AddedCards<'a> {
+    card: Vec<AddedCard<'a>>,
+}
+
+#[derive(Serialize)]
+struct AddedCard<'a> {
+    measured_at: &'a str,
+    command: Option<&'a str>,
+    #[serde(flatten)]
+    card: &'a MeasuredCard,
+}
+
 impl<'a> CalibrationFile<'a> {
     pub fn new(card: &'a [MeasuredCard], command: Option<&'a str>) -> Self {
         let measured_at = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true);
         Self { format: FORMAT, gresim: env!("CARGO_PKG_VERSION"), measured_at, command, card }
     }
 
-    /// Checks, before anything is measured, that the path is free or holds an earlier calibration.
+    /// Checks, before anything is measured, that the path is free or holds a calibration that cards can be added to.
     pub fn claim(path: &Path) -> Loaded<()> {
-        let is_ours = || text::read(path).is_ok_and(|text| text.lines().next() == FIRST_LINE.lines().next());
-        if path.symlink_metadata().is_ok() && !is_ours() { Err(output::not_ours(path)) } else { output::try_out(path) }
+        if path.symlink_metadata().is_ok() {
+            let earlier = path.is_file().then(|| std::fs::read_to_string(path).ok()).flatten().unwrap_or_default();
+            let with_a_card = toml_settings::parse(&format!("{earlier}\n[[card]]"), &Origin::file(path));
+            if !earlier.contains("[[card]]") || with_a_card.is_err() {
+                return Err(files::would_be_lost(path, files::NOT_OURS));
+            }
+            entries_of(path, &mut Notes::default())?;
+        }
+        files::try_out_folder_of(path)
     }
 
+    /// Adds the cards to the end of the file, which keeps every byte that it has.
     pub fn write(&self, path: &Path) -> Loaded<()> {
         Self::claim(path)?;
-        let text = toml::to_string(self).map_err(|error| output::unwritable(path, &error))?;
-        output::replace(path, |file| std::io::Write::write_all(file, [FIRST_LINE, &text].concat().as_bytes()))
+        let added = |card| AddedCard { measured_at: &self.measured_at, command: self.command, card };
+        let texts = toml::to_string(self).and_then(|new_file| {
+            let addition = toml::to_string(&AddedCards { card: self.card.iter().map(added).collect() })?;
+            Ok([format!("{FIRST_LINE}{new_file}"), format!("\n{addition}")])
+        });
+        let [new_file, addition] = texts.map_err(|error| files::unwritable(path, &error))?;
+        files::append_text(path, &new_file, &addition)
     }
+}
+
+/// One `[[card]]` of a file.
+struct Entry {
+    card: MeasuredCard,
+    command: Option<String>,
+    setting: Setting,
+}
+
+impl Entry {
+    /// What a timing of a class measures. The built-in kernels are always the same.
+    fn command_for(&self, timing: &Timing) -> Option<&String> {
+        self.command.as_ref().filter(|_| timing.load.starts_with(Timing::CLASS_PREFIX))
+    }
+}
+
+/// The cards of one file. A timing gives way to a later one of the same trial, or of its class under another command.
+fn entries_of(path: &Path, notes: &mut Notes) -> Loaded<Vec<Entry>> {
+    let file = toml_settings::parse(&text::read(path, notes)?, &Origin::file(path))?;
+    let mut fields = Fields::of(&file)?;
+    fields.require("format", "1", |text| check_format(text, FORMAT))?;
+    fields.ignore(&["gresim", "measured_at"]);
+    let (command_of_file, settings) = (fields.text("command")?, fields.list("card")?);
+    if settings.is_empty() {
+        return Err(file.problem("this is no calibration: it has no [[card]]", "make one with: gresim live calibrate"));
+    }
+    fields.finish()?;
+    let mut entries = Vec::<Entry>::new();
+    for setting in settings {
+        let command = Fields::of(setting)?.text("command")?.or(command_of_file.clone());
+        let later = Entry { card: card(setting)?, command, setting: setting.clone() };
+        for earlier in &mut entries {
+            let is_same_card = !earlier.card.uuid.is_empty() && earlier.card.uuid == later.card.uuid;
+            for new in &later.card.timings {
+                let has_other_command = earlier.command_for(new) != later.command_for(new);
+                let is_same_trial =
+                    |old: &Timing| is_same_card && (&old.profile, old.copies) == (&new.profile, new.copies);
+                let is_outdated = |old: &mut Timing| old.load == new.load && (has_other_command || is_same_trial(old));
+                if earlier.card.timings.extract_if(.., is_outdated).count() > 0 && !is_same_card {
+                    let cause =
+                        format!("{} was timed later with another command, so this is not used", quoted(&new.load));
+                    notes.warn(earlier.setting.problem(cause, "calibrate this card again, with the later command"));
+                }
+            }
+        }
+        entries.push(later);
+    }
+    Ok(entries)
 }
 
 /// Gives the catalogue's cards what the files in `setting` measured on them.
 pub fn load(setting: &Setting, cards: &mut IdVec<CardId, Card>, notes: &mut Notes) -> Loaded<()> {
     let mut meanings = std::collections::BTreeMap::new();
     for path in setting.items() {
-        let path = path.as_text()?;
-        let file = toml_settings::parse(&text::read(Path::new(&path))?, &Origin::file(Path::new(&path)))?;
-        notes.used(Path::new(&path));
-        let mut fields = Fields::of(&file)?;
-        fields.require("format", "1", |text| check_format(text, FORMAT))?;
-        fields.ignore(&["gresim", "measured_at"]);
-        let command = fields.text("command")?;
-        let entries = fields.list("card")?;
-        if entries.is_empty() {
-            return Err(
-                file.problem("this is no calibration: it has no [[card]]", "make one with: gresim live calibrate")
-            );
-        }
-        fields.finish()?;
-        for entry in entries {
-            let measured = card(entry)?;
-            for (timing, setting) in
-                measured.timings.iter().zip(entry.get("timing").into_iter().flat_map(Setting::items))
-            {
-                let meaning = (timing.unit.to_lowercase(), command.clone());
+        for entry in entries_of(Path::new(&path.as_text()?), notes)? {
+            for timing in &entry.card.timings {
+                let meaning = (timing.unit.to_lowercase(), entry.command_for(timing).cloned());
                 if *meanings.entry(timing.load.clone()).or_insert_with(|| meaning.clone()) != meaning {
                     let cause = format!("{} was timed before with another unit or command", quoted(&timing.load));
-                    return Err(setting.problem(cause, "time the same command everywhere, or leave one file out"));
+                    return Err(entry
+                        .setting
+                        .problem(cause, "time the same command everywhere, or leave one file out"));
                 }
             }
-            match card_named(cards, &measured.model) {
-                Ok(id) => adopt(&mut cards[id], measured),
-                Err(_) => notes.warn(entry.problem(
-                    format!("the catalogue has no {}, so its measurements are not used", quoted(&measured.model)),
+            match card_named(cards, &entry.card.model) {
+                Ok(id) => adopt(&mut cards[id], entry.card),
+                Err(_) => notes.warn(entry.setting.problem(
+                    format!("the catalogue has no {}, so its measurements are not used", quoted(&entry.card.model)),
                     "describe the card under [cards.NAME], as `gresim live inventory` does",
                 )),
             }
@@ -96,6 +157,7 @@ fn adopt(card: &mut Card, measured: MeasuredCard) {
 
 fn card(setting: &Setting) -> Loaded<MeasuredCard> {
     let mut fields = Fields::of(setting)?;
+    fields.ignore(&["measured_at", "command"]);
     let (text, watts) = (|text: &str| Ok(text.to_owned()), |text: &str| real(text, 0.0..=1e5));
     let card = MeasuredCard {
         name: fields.require("name", "\"NVIDIA H200 NVL\"", text)?,

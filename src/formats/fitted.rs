@@ -1,11 +1,9 @@
 //! A fitted workload as a group of a scenario, and the scenario that `gresim fit` writes.
 
-use std::path::Path;
-
 use super::group_requests::counts;
 use super::settings::{Fields, Setting};
 use super::values::{self, count, real};
-use super::{Fault, Loaded, Parsed, output};
+use super::{Fault, Loaded, Parsed};
 use crate::model::{FittedModel, Seconds};
 use crate::workload::Fit;
 
@@ -120,8 +118,4 @@ likeness = {:.2}
         model.likeness,
         run_times.join("\n"),
     )
-}
-
-pub fn write(path: &Path, scenario: &str) -> Loaded<()> {
-    output::replace_own_text(path, HEADING, scenario)
 }

@@ -56,6 +56,16 @@ pub fn expand(text: &str) -> Parsed<Vec<String>> {
     Ok(names)
 }
 
+/// `n[01-03,07]`, in the order given.
+pub fn compress(prefix: &str, numbers: &[usize], width: usize) -> String {
+    let range = |run: &[usize]| match run {
+        [first, .., last] => format!("{first:0width$}-{last:0width$}"),
+        _ => format!("{:0width$}", run[0]),
+    };
+    let ranges = numbers.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",");
+    if numbers.len() == 1 { format!("{prefix}{ranges}") } else { format!("{prefix}[{ranges}]") }
+}
+
 /// A list of numbers and ranges, such as `0-3,8`.
 pub fn indexes(text: &str) -> Parsed<Vec<u32>> {
     let numbers = expand(&format!("[{}]", text.trim_matches(['[', ']'])));

@@ -208,7 +208,7 @@ pub fn infer_qos(tree: &mut Setting, trace: Option<&Trace>, notes: &mut Notes) {
     if !names.is_empty() {
         let origin = tree.origin.clone();
         let cause = "no QOS is defined, so those that are named have no limits and no priority";
-        notes.warn(origin.problem(cause, "export them with: sacctmgr -P show qos > qos.txt"));
+        notes.warn(origin.problem(cause, super::slurm::QOS_FIX));
         tree.put(Setting::table(
             "qos",
             names.iter().map(|name| Setting::table(name, Vec::new(), &origin)).collect(),

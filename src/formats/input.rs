@@ -9,6 +9,8 @@ pub struct Input {
     pub scenario: Scenario,
     /// All settings in one scenario file, from which the run can be repeated.
     pub resolved: String,
+    /// The scenario file, if no other file or flag was laid over it.
+    pub sole_scenario: Option<std::path::PathBuf>,
     pub rows: Option<RowCounts>,
     pub notes: Notes,
     pub recorded_shares: Vec<RecordedShares>,
@@ -21,7 +23,9 @@ impl Input {
     pub fn written(&self, path: &[&str]) -> (Option<String>, &Origin) {
         let mut setting = &self.written;
         for key in path {
-            let Some(inner) = setting.get(key) else { return (None, &setting.origin) };
+            let Some(inner) = setting.get(key).or_else(|| setting.get_any_spelling(key)) else {
+                return (None, &setting.origin);
+            };
             setting = inner;
         }
         (setting.as_text().ok(), &setting.origin)

@@ -32,7 +32,13 @@ pub fn samples(record: &LiveRecord, sheet: &mut dyn Sheet) -> io::Result<()> {
 pub fn comparison(Run { site, trace, ledger }: Run, record: &LiveRecord, sheet: &mut dyn Sheet) -> io::Result<()> {
     let sides =
         ["live", "simulated"].map(|side| ["outcome", "start", "end", "gpus"].map(|what| format!("{side}_{what}")));
-    sheet.header(&["id", "name"].into_iter().chain(sides.iter().flatten().map(String::as_str)).collect::<Vec<_>>())?;
+    sheet.header(
+        &["id", "name"]
+            .into_iter()
+            .chain(sides.iter().flatten().map(String::as_str))
+            .chain(["overhead_seconds"])
+            .collect::<Vec<_>>(),
+    )?;
     for job in ledger.jobs.ids() {
         let sides = [ledger, &record.simulated].map(|ledger| {
             let (attempt, mut gpus) = (ledger.last_attempt(job), String::new());
@@ -50,6 +56,7 @@ pub fn comparison(Run { site, trace, ledger }: Run, record: &LiveRecord, sheet: 
         let id = trace.id_of(job);
         let mut row = vec![Cell::Text(&id), Cell::Text(trace.name_of(job))];
         cells.for_each(|cell| row.push(cell));
+        row.push(Cell::Real(record.overheads.get(&job).copied()));
         sheet.row(&row)?;
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::settings::{Fields, Setting, Value};
 use super::values::{self, boolean, count, word};
-use super::{Fault, Loaded, Notes, Origin, output, text, yaml};
+use super::{Fault, Loaded, Notes, Origin, text, yaml};
 use crate::model::{Card, Cluster, DeviceSet, Node};
 
 const HEADING: &str = "# Written by gresim.";
@@ -14,8 +14,7 @@ const HEADING: &str = "# Written by gresim.";
 pub fn layouts(file: &Setting, config: &Setting, cards: &[&Card], notes: &mut Notes) -> Loaded<Vec<Option<Setting>>> {
     let path = file.as_text()?;
     let origin = Origin::file(Path::new(&path));
-    let documents = yaml::documents(&text::read(Path::new(&path))?, &origin)?;
-    notes.used(Path::new(&path));
+    let documents = yaml::documents(&text::read(Path::new(&path), notes)?, &origin)?;
     let empty = || origin.problem("the file is empty", "give a configuration of mig-parted");
     let mut top = Fields::of(documents.first().ok_or_else(empty)?)?;
     top.require("version", "v1", |text| word(text, &[("v1", ())]))?;
@@ -85,8 +84,4 @@ pub fn text_of(cluster: &Cluster) -> Option<String> {
     let advice =
         "# Instances do not survive a reboot. At every boot, before slurmd: nvidia-mig-parted apply -f FILE -c NAME";
     (!lines.is_empty()).then(|| format!("{HEADING}\n{advice}\nversion: v1\nmig-configs:\n{}\n", lines.join("\n")))
-}
-
-pub fn write(path: &Path, yaml: &str) -> Loaded<()> {
-    output::replace_own_text(path, HEADING, yaml)
 }

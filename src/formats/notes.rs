@@ -1,10 +1,10 @@
 //! What reading leaves behind besides the model.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::settings::Setting;
-use super::{Loaded, Origin, Problem};
+use super::{InputFile, Loaded, Origin, Problem};
 use crate::model::CardId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -27,7 +27,10 @@ pub struct Listed {
 #[derive(Debug, Default)]
 pub struct Notes {
     pub warnings: Vec<Problem>,
-    pub files: Vec<PathBuf>,
+    /// Every file that was opened.
+    pub files: Vec<InputFile>,
+    /// The accounts and QOS of the Slurm folder, before a scenario or a flag changed any.
+    pub(super) database: Option<Arc<Setting>>,
     /// Each key that the files set, by its lower case.
     pub keys: BTreeMap<String, Listed>,
     /// Those of `check`'s findings that show only in the text, each with its code.
@@ -43,12 +46,6 @@ impl Notes {
     pub(super) fn warn(&mut self, warning: Problem) {
         if self.warnings.iter().all(|earlier| earlier.fault != warning.fault) {
             self.warnings.push(warning);
-        }
-    }
-
-    pub(super) fn used(&mut self, path: &Path) {
-        if !self.files.iter().any(|known| known == path) {
-            self.files.push(path.into());
         }
     }
 

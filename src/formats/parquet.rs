@@ -69,8 +69,8 @@ pub fn is_parquet(path: &Path) -> bool {
 }
 
 /// polars panics on some damaged files, and on column types that this build leaves out.
-fn read_frame(path: &Path) -> io::Result<DataFrame> {
-    let (file, usual_hook) = (text::open_file(path)?, std::panic::take_hook());
+fn read_frame(file: File) -> io::Result<DataFrame> {
+    let usual_hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(|_| ()));
     let read = std::panic::catch_unwind(|| {
         let mut reader = ParquetReader::new(file);
@@ -106,10 +106,10 @@ fn as_text(column: &Column) -> PolarsResult<Column> {
 }
 
 /// The file as CSV text, so that one reader serves both. Its header counts as line 1.
-pub fn as_table(path: &Path) -> Loaded<Source> {
+pub fn as_table(path: &Path, notes: &mut super::Notes) -> Loaded<Source> {
     let (origin, most) = (Origin::file(path), text::most_unpacked(path));
-    let convert = || -> io::Result<Vec<u8>> {
-        let frame = read_frame(path)?;
+    let mut convert = || -> io::Result<Vec<u8>> {
+        let frame = read_frame(super::files::open_input(path, notes)?)?;
         // A column of lists or bytes holds nothing that a trace could use.
         let columns: Vec<_> = frame.columns().iter().filter_map(|column| as_text(column).ok()).collect();
         let (mut text, mut bytes) = (Vec::new(), 0);

@@ -40,7 +40,10 @@ pub fn load(sources: &Sources) -> Loaded<Input> {
     let mut notes = Notes { is_lenient: sources.is_lenient, ..Notes::default() };
     let tree = gather(sources, &mut notes)?;
     let file = read_trace(&tree, &mut notes)?;
-    complete(tree, file, notes)
+    let is_alone = sources.slurm.or(sources.trace).is_none()
+        && sources.kueue.len() + sources.calibrations.len() + sources.overrides.len() == 0;
+    let sole_scenario = sources.scenario.filter(|_| is_alone).map(PathBuf::from);
+    Ok(Input { sole_scenario, ..complete(tree, file, notes)? })
 }
 
 pub(super) fn read_trace(tree: &Setting, notes: &mut Notes) -> Loaded<Option<TraceFile>> {
@@ -93,7 +96,8 @@ pub(super) fn complete(mut tree: Setting, mut file: Option<TraceFile>, mut notes
     let rows = file.as_ref().map(|file| file.rows.clone());
     let (mut scenario, recorded_shares) = resolve(&tree, file, &mut notes)?;
     scenario.site.is_processor_pool = is_pool;
-    Ok(Input { scenario, resolved, rows, notes, recorded_shares, dates: replay::dates(&tree)?, written: tree })
+    let dates = replay::dates(&tree)?;
+    Ok(Input { scenario, resolved, sole_scenario: None, rows, notes, recorded_shares, dates, written: tree })
 }
 
 /// A trace alone, with the period that the settings ask for.
@@ -113,12 +117,11 @@ pub fn load_trace(sources: &Sources, notes: &mut Notes) -> Loaded<(Trace, RowCou
 }
 
 /// Hardware and policy alone.
-pub fn load_site(sources: &Sources) -> Loaded<Site> {
-    let mut notes = Notes::default();
-    let mut tree = gather(sources, &mut notes)?;
+pub fn load_site(sources: &Sources, notes: &mut Notes) -> Loaded<Site> {
+    let mut tree = gather(sources, notes)?;
     tree.entries_mut().iter_mut().filter(|section| section.is("partition")).for_each(Setting::spread_default);
-    infer_qos(&mut tree, None, &mut notes);
-    site::resolve(&mut Fields::of(&tree)?, (Clock::default(), replay::dates(&tree)?), &[], &mut notes)
+    infer_qos(&mut tree, None, notes);
+    site::resolve(&mut Fields::of(&tree)?, (Clock::default(), replay::dates(&tree)?), &[], notes)
 }
 
 /// The list of paths under `key`, each as `resolve` gives it.
@@ -189,7 +192,8 @@ pub(super) fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
 pub(super) fn assign(tree: &mut Setting, assignment: &str, origin: &Origin) -> Loaded<()> {
     let no_value =
         || Fault::not_a("of the form KEY=VALUE", assignment, "write it as PriorityDecayHalfLife=14-0").at(origin);
-    let (key, value) = assignment.split_once('=').ok_or_else(no_value)?;
+    let (keys, value) = tree.split_assignment(assignment).ok_or_else(no_value)?;
+    let key = keys.join(".");
     if key.matches('.').count() > DEEPEST_EXTENSION {
         return Err(origin.problem("no setting lies that deep", "check the key"));
     }
@@ -237,8 +241,7 @@ fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, n
     if let Some(flag) = flag_for(path).filter(|_| open.is_empty()) {
         return Err(Origin::file(path).problem("this is not a scenario file", format!("put {flag} before it")));
     }
-    let mut own = toml_settings::parse(&text::read(path)?, &Origin::file(path))?;
-    notes.used(path);
+    let mut own = toml_settings::parse(&text::read(path, notes)?, &Origin::file(path))?;
     refuse_newer_format(&own)?;
     let beside = |setting: &Setting| {
         let target = path.parent().unwrap_or(Path::new("")).join(setting.as_text()?);

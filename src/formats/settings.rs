@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Fault, Loaded, Origin, Parsed, Problem};
+use super::{Fault, Loaded, Origin, Parsed, Problem, spellings};
 
 #[derive(Clone, Debug)]
 pub struct Setting {
@@ -121,7 +121,7 @@ impl Setting {
         let holds_names = NAMED_SECTIONS.iter().any(|section| self.is(section));
         match (&mut self.value, other.value) {
             (Value::Table(entries), Value::Table(others)) => {
-                let folded = |key: &str| if holds_names { key.to_owned() } else { key.to_lowercase() };
+                let folded = |key: &str| if holds_names { key.to_owned() } else { spellings::identity(key) };
                 let mut places: FxHashMap<_, _> =
                     entries.iter().enumerate().map(|(place, entry)| (folded(&entry.key), place)).collect();
                 for entry in others {
@@ -142,11 +142,36 @@ impl Setting {
         self.merge(Self::table(&self.key, vec![entry], &self.origin));
     }
 
+    /// The entry for a key, under any of its spellings.
+    pub fn get_any_spelling(&self, key: &str) -> Option<&Self> {
+        let wanted = spellings::identity(key);
+        self.entries().iter().rfind(|entry| spellings::identity(&entry.key) == wanted)
+    }
+
+    /// The keys and the value of `a.b.c=VALUE`. The name of a table that exists may hold `.` and `=`.
+    pub fn split_assignment<'a>(&self, text: &'a str) -> Option<(Vec<&'a str>, &'a str)> {
+        let leads_on = |entry: &&Self| {
+            let start = text.split_at_checked(entry.key.len());
+            matches!(entry.value, Value::Table(_))
+                && start.is_some_and(|(name, rest)| entry.is(name) && rest.starts_with('.'))
+        };
+        match self.entries().iter().filter(leads_on).max_by_key(|entry| entry.key.len()) {
+            Some(table) => {
+                let (keys, value) = table.split_assignment(&text[table.key.len() + 1..])?;
+                Some(([vec![&text[..table.key.len()]], keys].concat(), value))
+            }
+            None => text.split_once('=').map(|(keys, value)| (keys.split('.').collect(), value)),
+        }
+    }
+
     /// `--set KEY=VALUE`. Names may hold dots, so the longest that exists is matched first.
     pub fn set(&mut self, path: &str, value: Value, origin: &Origin) -> Parsed<()> {
         let holds_names = NAMED_SECTIONS.iter().any(|section| self.is(section));
         let (section, is_list) = (self.key.clone(), matches!(self.value, Value::List(_)));
         let entries = self.entries_mut();
+        if !holds_names && !is_list {
+            entries.retain(|entry| entry.is(path) || spellings::identity(&entry.key) != spellings::identity(path));
+        }
         let label = |place: usize, entry: &Self| if is_list { place.to_string() } else { entry.key.clone() };
         let leads_to = |label: &str| {
             path.get(..label.len()).is_some_and(|start| start.eq_ignore_ascii_case(label))

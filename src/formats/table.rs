@@ -76,9 +76,9 @@ impl Header {
 }
 
 impl Source {
-    pub fn open(path: &std::path::Path, most_bytes: u64) -> Loaded<Self> {
+    pub fn open(path: &std::path::Path, most_bytes: u64, notes: &mut super::Notes) -> Loaded<Self> {
         let bytes = path.metadata().map_or(0, |own| own.len());
-        Ok(Self { bytes, ..Self::new(Origin::file(path), super::text::open(path, most_bytes)?)? })
+        Ok(Self { bytes, ..Self::new(Origin::file(path), super::text::open(path, most_bytes, notes)?)? })
     }
 
     pub fn new(origin: Origin, mut rest: Box<dyn Read>) -> Loaded<Self> {

@@ -1,15 +1,14 @@
 //! Opens a text file whatever its compression or byte-order mark, within limits on its size.
 
 use std::borrow::Cow;
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
-use std::sync::Mutex;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
-use super::{Loaded, Origin, Problem};
+use super::files::open_input;
+use super::{Loaded, Notes, Origin, Problem};
 
 const MIB: u64 = 1 << 20;
 pub const LARGEST_SETTINGS_FILE: u64 = 64 * MIB;
@@ -47,19 +46,6 @@ impl<R: Read> Read for Bounded<R> {
     }
 }
 
-static LAST_OPENED: Mutex<String> = Mutex::new(String::new());
-
-/// Gives `tell` the file that memory is most likely to have run out on. It allocates nothing.
-pub fn last_opened(tell: impl FnOnce(&str)) {
-    tell(LAST_OPENED.try_lock().as_deref().map_or("", String::as_str));
-}
-
-pub(super) fn open_file(path: &Path) -> io::Result<File> {
-    let name = path.display().to_string();
-    LAST_OPENED.lock().into_iter().for_each(|mut last| last.clone_from(&name));
-    File::open(path)
-}
-
 /// The most text that a compressed file may stand for.
 pub(super) fn most_unpacked(path: &Path) -> u64 {
     let size = path.metadata().ok().filter(|own| own.is_file()).map(|own| own.len());
@@ -76,9 +62,9 @@ pub fn unreadable(origin: &Origin, error: &dyn std::fmt::Display) -> Problem {
     origin.problem(format!("cannot be read: {error}"), "check the path, and that the file is whole and readable")
 }
 
-pub fn open(path: &Path, most_bytes: u64) -> Loaded<Box<dyn Read>> {
-    let open = || -> io::Result<Box<dyn Read>> {
-        let mut file = BufReader::new(open_file(path)?);
+pub fn open(path: &Path, most_bytes: u64, notes: &mut Notes) -> Loaded<Box<dyn Read>> {
+    let mut open = || -> io::Result<Box<dyn Read>> {
+        let mut file = BufReader::new(open_input(path, notes)?);
         let is_gzip = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
         let bytes: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
         let mut decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
@@ -101,9 +87,9 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
 }
 
 /// A settings file, whole.
-pub fn read(path: &Path) -> Loaded<String> {
+pub fn read(path: &Path, notes: &mut Notes) -> Loaded<String> {
     let mut bytes = Vec::new();
-    open(path, LARGEST_SETTINGS_FILE)?
+    open(path, LARGEST_SETTINGS_FILE, notes)?
         .read_to_end(&mut bytes)
         .map_err(|error| unreadable(&Origin::file(path), &error))?;
     Ok(decode(&bytes).into_owned())

@@ -2,6 +2,7 @@
 
 mod array;
 mod commands;
+mod private_data;
 mod snapshot;
 
 pub use self::array::run_array;

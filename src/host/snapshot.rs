@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use super::commands::{Export, Query, date};
-use crate::formats::snapshot::{self, History, Pseudonyms, Rows};
-use crate::formats::{Loaded, Origin, Problem, RunFolder};
+use super::private_data::Viewer;
+use crate::formats::snapshot::{self, History, Part, Pseudonyms, Rows, configured};
+use crate::formats::{Loaded, Origin, Problem};
 use crate::model::SimTime;
 
 pub const FILES: [&str; 12] = [
@@ -22,71 +23,156 @@ pub const FILES: [&str; 12] = [
     "snapshot.json",
 ];
 
-pub struct Taken {
+#[derive(Default)]
+pub struct Snapshot {
+    pub cluster: String,
+    /// Each by its name in the folder.
+    pub files: Vec<(&'static str, String)>,
     pub nodes: u64,
     pub jobs: u64,
     pub users: u64,
+    /// Why it is incomplete, if it is.
+    pub gaps: Vec<Problem>,
     pub warnings: Vec<Problem>,
 }
 
-/// The configuration, nodes and partitions are needed. Whatever else fails is left out, with a warning.
-pub fn take(export: Export, mut pseudonyms: Option<Pseudonyms>, folder: &mut RunFolder) -> Loaded<Taken> {
-    let config = Export::config().run()?;
-    let cluster = snapshot::configured(&config, "ClusterName").unwrap_or_default();
-    let mut warnings = Vec::new();
-    let mut optional = |query: Query| query.run().map_err(|problem| warnings.push(problem)).ok();
-    let [associations, users, qos] = [Export::associations(cluster), Export::users(cluster), Export::qos()]
-        .map(|query| optional(query).map(|text| Rows::parse(&text)));
-    let jobs: Option<Vec<_>> = export.jobs().into_iter().map(&mut optional).collect();
-    if let Some(pseudonyms) = &mut pseudonyms {
-        let mut note = |table: &Rows| pseudonyms.note_people(table.values("user").chain(table.values("account")));
-        associations.iter().for_each(&mut note);
-        jobs.iter().flatten().for_each(|text| note(&Rows::parse(text)));
-    }
-    let pseudonyms = pseudonyms.as_ref();
-    let nodes = snapshot::records(&Export::records("nodes").run()?, pseudonyms);
-    let gres_conf = snapshot::configured(&config, "SLURM_CONF")
-        .and_then(|path| std::fs::read_to_string(Path::new(path).with_file_name("gres.conf")).ok());
-    let table = |text: String| Some(Rows::parse(&text).text(pseudonyms)).filter(|_| !text.trim().is_empty());
-    let mut files = vec![
-        ("config.txt", Some(snapshot::config(&config, pseudonyms.is_some()))),
-        ("nodes.txt", Some(nodes.clone())),
-        ("partitions.txt", Some(snapshot::records(&Export::records("partitions").run()?, pseudonyms))),
-        ("gres.conf", gres_conf.and_then(|text| snapshot::gres_conf(&text))),
-        (
-            "accounts.cfg",
-            associations
-                .map(|all| snapshot::dump(all, users.unwrap_or_default(), pseudonyms))
-                .filter(|text| text.starts_with("Cluster")),
-        ),
-        ("qos.txt", qos.map(|all| all.text(pseudonyms))),
-        (
-            "reservations.txt",
-            optional(Export::records("reservations")).map(|text| snapshot::records(&text, pseudonyms)),
-        ),
-        ("events.txt", optional(export.events(cluster)).and_then(table)),
-        ("past-reservations.txt", optional(export.past_reservations(cluster)).and_then(table)),
-    ];
-    let mut history = History::default();
-    if let Some(outputs) = jobs {
-        outputs.into_iter().for_each(|text| history.add(&text, pseudonyms));
-        folder.add_text("sacct.txt", history.text())?;
-    }
-    let shares = optional(Export::shares()).and_then(table);
-    let taken = format!("{}Z", date(SimTime(chrono::Utc::now().timestamp())));
-    files.push(("sshare.txt", shares.map(|text| format!("# taken {taken}\n{text}"))));
-    let about = serde_json::json!({ "format": 1, "taken": taken, "from": format!("{}Z", date(export.from)), "pseudonyms": pseudonyms.is_some() });
-    files.push(("snapshot.json", Some(format!("{about:#}\n"))));
-    files.into_iter().try_for_each(|(name, text)| text.map_or(Ok(()), |text| folder.add_text(name, &text)))?;
+struct Taking<'a> {
+    export: Export,
+    pseudonyms: Option<&'a Pseudonyms>,
+    allows_gaps: bool,
+    snapshot: Snapshot,
+}
 
-    let hidden = snapshot::configured(&config, "PrivateData").filter(|list| {
-        ["accounts", "events", "jobs", "reservations", "usage", "users"].iter().any(|what| list.contains(what))
+impl Taking<'_> {
+    fn note_gap(&mut self, gap: Option<Problem>) -> Loaded<()> {
+        match gap {
+            Some(gap) if !self.allows_gaps => return Err(gap),
+            gap => self.snapshot.gaps.extend(gap),
+        }
+        Ok(())
+    }
+
+    /// Empty if it fails and gaps are allowed.
+    fn ask(&mut self, query: Query) -> Loaded<String> {
+        query.run().or_else(|problem| self.note_gap(Some(problem)).map(|()| String::new()))
+    }
+
+    fn add(&mut self, name: &'static str, text: String) {
+        self.snapshot.files.push((name, text));
+    }
+
+    fn add_table(&mut self, name: &'static str, part: Part, query: Query) -> Loaded<()> {
+        let text = Rows::parse(&self.ask(query)?).text(part, self.pseudonyms);
+        self.snapshot.files.extend((!text.is_empty()).then_some((name, text)));
+        Ok(())
+    }
+
+    fn add_gres_conf(&mut self, config: &str) {
+        let path = Path::new(configured(config, "SLURM_CONF").unwrap_or_default()).with_file_name("gres.conf");
+        // A site without GPUs has none. Nor need a login node, and nodes.txt has the count of each type anyway.
+        match snapshot::gres_conf(&path, self.pseudonyms) {
+            Ok(text) => self.add("gres.conf", text),
+            Err(_) if configured(config, "GresTypes").is_none_or(|types| !types.contains("gpu")) => {}
+            Err(problem) => {
+                let cause = format!("{}; the snapshot does not say which cores are near each GPU", problem.fault.cause);
+                self.snapshot
+                    .warnings
+                    .push(problem.origin.problem(cause, "if that matters, take it on a node that has this file"));
+            }
+        }
+    }
+
+    fn add_database(&mut self, viewer: &Viewer) -> Loaded<()> {
+        let (export, cluster) = (self.export, &self.snapshot.cluster.clone());
+        let config = self.ask(Export::database_config())?;
+        self.note_gap(viewer.gap_in_database(&config))?;
+        let associations = Rows::parse(&self.ask(Export::associations(cluster))?);
+        let qos_in_effect = Rows::parse(&self.ask(Export::qos_in_effect(cluster))?);
+        let users = Rows::parse(&self.ask(Export::users(cluster))?);
+        match snapshot::dump(associations, &qos_in_effect, &users, self.pseudonyms) {
+            dump if dump.starts_with("Cluster") => self.add("accounts.cfg", dump),
+            _ => self.note_gap(Some(Origin::named("sacctmgr -P show associations").problem(
+                "it does not list the cluster's root account",
+                "check that the database knows this cluster, or take the snapshot as an operator",
+            )))?,
+        }
+        self.add_table("qos.txt", Part::Qos, Export::qos())?;
+        self.add_table("events.txt", Part::Events, export.events(cluster))?;
+        self.add_table("past-reservations.txt", Part::Reservations, export.past_reservations(cluster))?;
+        let mut history = History::default();
+        self.note_gap(export.for_each_span(|output| history.add(output, self.pseudonyms)).err())?;
+        (self.snapshot.jobs, self.snapshot.users) = (history.jobs, history.people.len() as u64);
+        self.snapshot.files.extend(Some(("sacct.txt", history.into_text())).filter(|(_, text)| !text.is_empty()));
+        Ok(())
+    }
+
+    /// Usage is worked out from the history. sshare only adds what no job explains, which a part of its table would skew.
+    fn add_shares(&mut self, viewer: &Viewer) -> Loaded<()> {
+        match viewer.gap_in_sshare().map_or_else(|| Export::shares().run(), Err) {
+            Ok(output) => {
+                let table = Rows::parse(&output).text(Part::Shares, self.pseudonyms);
+                self.snapshot
+                    .files
+                    .extend((!table.is_empty()).then(|| ("sshare.txt", format!("# taken {}\n{table}", now()))));
+            }
+            Err(problem)
+                if ["PrivateData", "supported priority plugin"]
+                    .iter()
+                    .any(|sign| problem.fault.cause.contains(sign)) =>
+            {
+                let cause = format!("{}, so past usage comes from the history alone", problem.fault.cause);
+                self.snapshot
+                    .warnings
+                    .push(problem.origin.problem(cause, "give a longer --usage-days if that is too short"));
+            }
+            Err(problem) => self.note_gap(Some(problem))?,
+        }
+        Ok(())
+    }
+}
+
+fn now() -> String {
+    format!("{}Z", date(SimTime(chrono::Utc::now().timestamp())))
+}
+
+/// It stops at the first thing that cannot be had, unless it `allows_gaps`. It always needs the settings, nodes and partitions.
+pub fn take(export: Export, mut pseudonyms: Option<Pseudonyms>, allows_gaps: bool) -> Loaded<Snapshot> {
+    let (config, nodes) = (Export::config().run()?, Export::records("nodes").run()?);
+    let node_names = snapshot::node_names(&nodes);
+    let cluster = configured(&config, "ClusterName").unwrap_or_default().into();
+    let snapshot = Snapshot { cluster, nodes: node_names.len() as u64, ..Snapshot::default() };
+    pseudonyms.iter_mut().zip([node_names]).for_each(|(pseudonyms, names)| pseudonyms.number_nodes(names));
+    let (pseudonyms, viewer) = (pseudonyms.as_ref(), Viewer::new(&config));
+    let mut taking = Taking { export, pseudonyms, allows_gaps, snapshot };
+
+    taking.note_gap(viewer.gap_in_controller())?;
+    taking.add("config.txt", snapshot::config(&config, pseudonyms));
+    taking.add("nodes.txt", snapshot::records(&nodes, Part::Nodes, "NodeName=", pseudonyms));
+    let partitions = Export::records("partitions").run()?;
+    taking.add("partitions.txt", snapshot::records(&partitions, Part::Partitions, "PartitionName=", pseudonyms));
+    let reservations = taking.ask(Export::records("reservations"))?;
+    taking
+        .add("reservations.txt", snapshot::records(&reservations, Part::Reservations, "ReservationName=", pseudonyms));
+    taking.add_gres_conf(&config);
+    if configured(&config, "AccountingStorageType").is_none_or(|plugin| plugin.contains("slurmdbd")) {
+        taking.add_database(&viewer)?;
+        if configured(&config, "PriorityType") != Some("priority/basic") {
+            taking.add_shares(&viewer)?;
+        }
+    } else {
+        let cause = "this cluster keeps no accounting, so it has no accounts and no history to export";
+        taking
+            .snapshot
+            .warnings
+            .push(Origin::named("slurm.conf").problem(cause, "give run a trace or a scenario of your own"));
+    }
+    let about = serde_json::json!({
+        "format": 1,
+        "taken": now(),
+        "from": format!("{}Z", date(export.from)),
+        "pseudonyms": pseudonyms.is_some(),
+        "complete": taking.snapshot.gaps.is_empty(),
     });
-    warnings.extend(hidden.map(|list| {
-        Origin::named("scontrol show config").problem(
-            format!("PrivateData={list} hides others' records from an ordinary user"),
-            "take the snapshot as an operator",
-        )
-    }));
-    Ok(Taken { nodes: nodes.lines().count() as u64, jobs: history.jobs, users: history.people.len() as u64, warnings })
+    taking.add("snapshot.json", format!("{about:#}\n"));
+    Ok(taking.snapshot)
 }

@@ -6,12 +6,15 @@ use std::time::{Duration, Instant, SystemTime};
 use statrs::statistics::Statistics;
 
 use super::crew::{Crew, Halt, Program};
+use super::energy::EnergyLog;
 use super::load::{Kernel, Task, Timed};
 use super::machine::{Gpu, Machine};
 use crate::formats::Loaded;
 use crate::model::{MeasuredCard, Timing};
 
-const WATCH_EVERY: Duration = Duration::from_millis(100);
+/// Cards move their energy counters every 20 to 100 ms.
+const READ_ENERGY_EVERY: Duration = Duration::from_millis(10);
+const LOOK_FOR_TROUBLE_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
 pub enum Subject<'a> {
@@ -33,13 +36,12 @@ pub struct Calibration {
 pub(super) struct Bench<'a> {
     crew: &'a mut Crew,
     gpu: &'a Gpu,
-    /// The highest draw seen, and the clock then.
-    peak: Option<(f64, Option<u32>)>,
+    energy: EnergyLog,
 }
 
 impl<'a> Bench<'a> {
     pub fn new(crew: &'a mut Crew, gpu: &'a Gpu) -> Self {
-        Self { crew, gpu, peak: None }
+        Self { crew, gpu, energy: EnergyLog::default() }
     }
 
     /// The seconds that each copy took, and what it printed if it was the built-in load.
@@ -71,26 +73,29 @@ impl<'a> Bench<'a> {
                 output,
             ));
         }
+        let mut last_look = None::<Instant>;
         loop {
             let exits = || children.iter().map(|(child, ..)| self.crew.exits.get(child));
             let (any_failed, all_done) =
                 (exits().flatten().any(|exit| !exit.succeeded), exits().all(|exit| exit.is_some()));
-            match self.gpu.handle.read() {
-                Err(_) => drop(self.crew.halt.get_or_insert(Halt::Lost(self.gpu.uuid.clone()))),
-                Ok(reading) if reading.card_watts > self.peak.map(|(watts, _)| watts) => {
-                    self.peak = reading.card_watts.map(|watts| (watts, self.gpu.handle.sm_clock_mhz()));
-                }
-                Ok(_) => {}
+            if let Some(joules) = self.gpu.handle.card_joules() {
+                self.energy.note(SystemTime::now(), joules, || self.gpu.handle.sm_clock_mhz());
             }
-            // A user's command may start any number of processes.
-            let most = if matches!(program, Program::Load(_)) { copies as usize } else { usize::MAX };
-            self.halt_unless(self.gpu.handle.processes().is_none_or(|processes| processes <= most));
+            if any_failed || all_done || last_look.is_none_or(|last| last.elapsed() >= LOOK_FOR_TROUBLE_EVERY) {
+                last_look = Some(Instant::now());
+                if self.gpu.handle.read().is_err() {
+                    self.crew.halt.get_or_insert(Halt::Lost(self.gpu.uuid.clone()));
+                }
+                // A user's command may start any number of processes.
+                let most = if matches!(program, Program::Load(_)) { copies as usize } else { usize::MAX };
+                self.halt_unless(self.gpu.handle.processes().is_none_or(|processes| processes <= most));
+            }
             if any_failed || self.crew.halt.is_some() {
                 return Ok(None);
             } else if all_done {
                 break;
             }
-            self.crew.listen(WATCH_EVERY);
+            self.crew.listen(READ_ENERGY_EVERY);
         }
         let result = |(child, began, mut output): (_, Instant, std::fs::File)| {
             let mut text = String::new();
@@ -116,9 +121,13 @@ impl<'a> Bench<'a> {
 
     fn timing(mut self, subject: Subject, copies: u32, samples: u32, each: Duration) -> Result<Timing, String> {
         let (mut rates, mut overall, mut alone) = (Vec::new(), Vec::new(), None);
+        let mut counted = Vec::new();
         let (load, unit) = match subject {
             Subject::Kernel(kernel) => {
-                for timed in self.time_kernel(kernel, copies, samples, each)? {
+                let all = self.time_kernel(kernel, copies, samples, each)?;
+                let periods = all.iter().map(|timed| timed.counted.clone());
+                counted.extend(periods.reduce(|a, b| a.start.max(b.start)..a.end.min(b.end)));
+                for timed in all {
                     rates.extend(
                         timed.samples.iter().map(|(launches, seconds)| launches / seconds * timed.work_per_launch),
                     );
@@ -130,7 +139,9 @@ impl<'a> Bench<'a> {
             Subject::Command { class, text } => {
                 // The first run alone fills caches, and is not counted.
                 for round in u32::from(copies > 1)..=samples {
+                    let began = SystemTime::now();
                     let runs = self.run(&Program::Shell(text), copies)?;
+                    counted.extend((round > 0).then(|| began..SystemTime::now()));
                     rates.extend(runs.iter().filter(|_| round > 0).map(|(seconds, _)| 3600.0 / seconds));
                 }
                 overall.push(rates.iter().harmonic_mean());
@@ -146,8 +157,8 @@ impl<'a> Bench<'a> {
             unit: unit.into(),
             spread: (rates.len() > 1).then(|| rounded(rates.iter().std_dev() / rate)),
             samples: rates.len() as u32,
-            watts: self.peak.map(|(watts, _)| watts),
-            sm_clock_mhz: self.peak.and_then(|(_, clock)| clock),
+            watts: self.energy.mean_watts(&counted).map(rounded),
+            sm_clock_mhz: counted.last().and_then(|period| self.energy.sm_clock_mhz(period)),
             start_seconds: alone.as_ref().map(|timed| rounded(timed.start_seconds)),
             launch_microseconds: alone.map(|timed| rounded(timed.launch_microseconds)),
         })

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::process::{ChildStdin, Command, Stdio};
+use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::load::Task;
 use super::machine::Gpu;
-use super::machine_problem;
+use super::{machine_problem, watchdog};
 use crate::formats::{Loaded, Problem, printable};
 
 /// A process that is stuck in the driver cannot be killed, and is not waited for longer than this.
@@ -65,6 +65,9 @@ pub struct Crew {
     /// What the children print.
     pub log: File,
     started: u64,
+    /// Begins the mark of each job, and of no other command's jobs.
+    mark_prefix: String,
+    watchdog: Child,
 }
 
 pub fn cannot_run(error: impl std::fmt::Display) -> Problem {
@@ -81,7 +84,10 @@ impl Crew {
         let on_signal = sender.clone();
         super::signals::on_stop(move || drop(on_signal.send(News::Halt(Halt::Interrupted)))).map_err(cannot_run)?;
         let log = tempfile::Builder::new().append(true).tempfile().map_err(cannot_run)?.into_file();
-        Ok(Self { sender, news, alive: BTreeMap::new(), exits: BTreeMap::new(), halt: None, log, started: 0 })
+        let began = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        let mark_prefix = format!("{}-{began}-", std::process::id());
+        let (watchdog, (alive, exits)) = (watchdog::start(&mark_prefix).map_err(cannot_run)?, Default::default());
+        Ok(Self { sender, news, alive, exits, halt: None, log, started: 0, mark_prefix, watchdog })
     }
 
     pub fn sender(&self) -> Sender<News> {
@@ -103,8 +109,9 @@ impl Crew {
             }
             Program::Shell(text) => vec!["sh".into(), "-c".into(), text.into()],
         };
+        let mark = format!("{}{}-", self.mark_prefix, self.started);
         let mut child = Command::new(gresim)
-            .args(["live", "shepherd", "--"])
+            .args(["live", "shepherd", &mark, "--"])
             .args(words)
             .env("CUDA_VISIBLE_DEVICES", gpus.iter().map(|gpu| gpu.uuid.as_str()).collect::<Vec<_>>().join(","))
             .envs(variables.iter().map(|(name, value)| (name, value.replace('\0', ""))))
@@ -118,6 +125,7 @@ impl Crew {
             let code = child.wait().ok().and_then(|status| status.code());
             if code.is_none() {
                 super::shepherd::kill_flock(&child);
+                watchdog::kill_marked(&mark);
             }
             let succeeded = code == Some(0);
             sender.send(News::Exited(id, Exit { at: Instant::now(), succeeded }))
@@ -174,5 +182,6 @@ impl Crew {
 impl Drop for Crew {
     fn drop(&mut self) {
         self.stop_all();
+        self.watchdog.wait().ok();
     }
 }

@@ -68,7 +68,7 @@ fn scenario(machine: &Machine, gpus: &[&Gpu], shards: u32) -> String {
 fn additions(known: Option<&Card>, gpus: &[&Gpu]) -> String {
     let (mut lines, first) = (Vec::new(), gpus[0]);
     if known.is_none() {
-        lines.push(format!("title = {}", quoted(&first.card_name)));
+        lines.extend(["title", "driver_name"].map(|key| format!("{key} = {}", quoted(&first.card_name))));
         let whole = gpus.iter().filter(|gpu| gpu.instance.is_none()).find_map(|gpu| gpu.memory_mib);
         let figures = [("memory_gb", whole.map(|mib| mib as f64 / 1024.0)), ("max_watts", first.power_limit_watts)];
         for (key, value) in

@@ -6,6 +6,7 @@ mod binding;
 mod calibrate;
 mod crew;
 mod differences;
+mod energy;
 mod launcher;
 mod lines;
 pub mod load;
@@ -15,6 +16,7 @@ mod play;
 mod sampler;
 pub mod shepherd;
 mod signals;
+mod watchdog;
 mod world;
 
 pub use self::calibrate::{Subject, calibrate};

@@ -93,6 +93,10 @@ fn watts(milliwatts: u32) -> f64 {
     f64::from(milliwatts) / 1000.0
 }
 
+fn joules(millijoules: u64) -> f64 {
+    millijoules as f64 / 1000.0
+}
+
 pub struct Lost;
 
 impl Handle {
@@ -118,6 +122,10 @@ impl Handle {
         self.card.as_ref().unwrap_or(&self.own).clock_info(Clock::SM).ok()
     }
 
+    pub fn card_joules(&self) -> Option<f64> {
+        self.card.as_ref().unwrap_or(&self.own).total_energy_consumption().ok().map(joules)
+    }
+
     /// Power and energy are the whole card's: they cannot be split by MIG instance.
     pub fn read(&self) -> Result<Reading, Lost> {
         fn known<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, Lost> {
@@ -131,7 +139,7 @@ impl Handle {
             memory_used_mib: known(self.own.memory_info())?.map(|memory| memory.used / MIB),
             utilisation_percent: known(self.own.utilization_rates())?.map(|rates| rates.gpu),
             card_watts: known(card.power_usage())?.map(watts),
-            card_joules: known(card.total_energy_consumption())?.map(|millijoules| millijoules as f64 / 1000.0),
+            card_joules: known(card.total_energy_consumption())?.map(joules),
         })
     }
 }

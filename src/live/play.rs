@@ -5,6 +5,8 @@ use std::io::Seek;
 use std::sync::mpsc;
 use std::time::Instant;
 
+use statrs::statistics::Statistics;
+
 use super::binding::{Binding, bind};
 use super::crew::{Crew, Halt, cannot_run};
 use super::launcher::Launcher;
@@ -13,7 +15,7 @@ use super::world::{LiveWorld, WallClock};
 use super::{machine_problem, sampler};
 use crate::engine::{self, Options, SimulatedWorld};
 use crate::formats::Loaded;
-use crate::model::{Ledger, LiveDevice, LiveRecord, Seconds, Site, Trace};
+use crate::model::{IdVec, JobId, Ledger, LiveDevice, LiveRecord, Seconds, Site, Trace};
 
 /// A trace whose devices have been found on this machine.
 pub struct Rehearsal<'a> {
@@ -42,28 +44,28 @@ impl<'a> Rehearsal<'a> {
         Ok(Self { site, trace, driver: machine.driver.clone(), gpus, binding })
     }
 
-    pub fn simulate(&self, start_delay: Seconds) -> Ledger {
-        let mut world = SimulatedWorld::new(self.site, self.trace).with_start_delay(start_delay);
+    pub fn simulate(&self, start_delays: IdVec<JobId, Seconds>) -> Ledger {
+        let mut world = SimulatedWorld::new(self.site, self.trace).with_start_delays(start_delays);
         engine::run(self.site, self.trace, &mut world, Options::default())
     }
 
     pub fn play(&self, command: Option<&str>, speed_up: f64, options: Options) -> Loaded<Played> {
         let (site, trace, mut crew) = (self.site, self.trace, Crew::new()?);
         let mut launcher = Launcher::new(site, trace, &self.gpus, &self.binding, command, speed_up);
-        let start_seconds = launcher.probe(&mut crew).map_err(|problem| match &crew.halt {
+        let probed_overhead = launcher.probe(&mut crew).map_err(|problem| match &crew.halt {
             Some(halt) => machine_problem(format!("no job was started: {}", halt.cause()), "run it again"),
             None => problem,
         })?;
         // Nothing happens before the first submission, so the wall clock starts there.
         let origin = trace.jobs.first().map_or(trace.clock.start, |job| job.submit);
         let (clock, alarm) = (WallClock { began: Instant::now(), origin, speed_up }, crew.sender());
-        let (mut live, cut_short, samples) = std::thread::scope(|scope| {
+        let (mut live, cut_short, overheads, samples) = std::thread::scope(|scope| {
             let ((running, until), gpus) = (mpsc::channel(), &self.gpus);
             let sampler = scope.spawn(move || sampler::sample(gpus, clock, &until, &alarm));
             let mut world = LiveWorld::new(launcher, &mut crew, clock);
             let ledger = engine::run(site, trace, &mut world, options);
             drop(running);
-            (ledger, world.cut_short(), sampler.join().unwrap_or_default())
+            (ledger, world.cut_short(), world.overheads, sampler.join().unwrap_or_default())
         });
         let (wall_seconds, halted_at) = (clock.began.elapsed().as_secs_f64(), clock.time_at(Instant::now()));
         crew.stop_all();
@@ -83,6 +85,10 @@ impl<'a> Rehearsal<'a> {
                 card_uuid: self.gpus[place].card_uuid.clone(),
             })
         });
+        // A job that was killed reports nothing, and is given the mean of the others.
+        let start_seconds = if overheads.is_empty() { probed_overhead } else { overheads.values().mean() };
+        let delay = |job| Seconds((overheads.get(&job).unwrap_or(&start_seconds) * speed_up).round() as i64);
+        let simulated = self.simulate(trace.jobs.ids().map(delay).collect());
         let record = LiveRecord {
             speed_up,
             wall_seconds,
@@ -91,7 +97,8 @@ impl<'a> Rehearsal<'a> {
             stopped_because: crew.halt.as_ref().map(Halt::cause),
             devices: devices.collect(),
             samples,
-            simulated: self.simulate(Seconds((start_seconds * speed_up).round() as i64)),
+            overheads,
+            simulated,
         };
         let log = crew.log.rewind().and_then(|()| crew.log.try_clone()).map_err(cannot_run)?;
         Ok(Played { live, record, log })

@@ -1,19 +1,21 @@
 //! The small process between gresim and each command, which sees to it that nothing outlives the job.
 //!
 //! It adopts the command's orphans, daemons included. It ends them all when the command exits, or when its standard
-//! input closes, which also happens if gresim itself is killed.
+//! input closes, which also happens if gresim itself is killed. If this process is killed, the kernel kills the command,
+//! and the watchdog kills whatever that started.
 
 use std::ffi::OsString;
 use std::io;
 
 #[cfg(not(target_os = "linux"))]
-pub fn watch(_: &[OsString]) -> io::Result<bool> {
+pub fn watch(_: &str, _: &[OsString]) -> io::Result<bool> {
     Err(io::Error::other("live runs need Linux"))
 }
 
 /// Tells whether the command succeeded.
 #[cfg(target_os = "linux")]
-pub fn watch(command: &[OsString]) -> io::Result<bool> {
+pub fn watch(mark: &str, command: &[OsString]) -> io::Result<bool> {
+    use std::os::unix::process::CommandExt;
     use std::process::{Command, Stdio};
     use std::sync::mpsc::{self, RecvTimeoutError};
     use std::time::Duration;
@@ -38,7 +40,16 @@ pub fn watch(command: &[OsString]) -> io::Result<bool> {
     let (on_signal, on_close) = (sender.clone(), sender.clone());
     super::signals::on_stop(move || drop(on_signal.send(News::Stop)))?;
     let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let child = process::Pid::from_child(&Command::new(program).args(arguments).stdin(Stdio::null()).spawn()?);
+    let (mut job, supervisor) = (Command::new(program), process::getpid());
+    let die_with_supervisor = move || {
+        process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        // It may have died before that took effect.
+        if process::getppid() == Some(supervisor) { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
+    };
+    // SAFETY: between fork and exec the closure makes two system calls, and neither allocates nor takes a lock.
+    unsafe { job.pre_exec(die_with_supervisor) };
+    let child = job.args(arguments).env(super::watchdog::MARK, mark).stdin(Stdio::null()).spawn()?;
+    let child = process::Pid::from_child(&child);
     std::thread::spawn(move || {
         io::copy(&mut io::stdin(), &mut io::sink()).ok();
         on_close.send(News::Stop)

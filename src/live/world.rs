@@ -1,8 +1,11 @@
 //! The World in which time is a wall clock and a job is a process.
 
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Read, Seek};
 use std::time::{Duration, Instant};
 
-use super::crew::{ChildId, Crew, Halt};
+use super::crew::{ChildId, Crew, Halt, Program};
 use super::launcher::Launcher;
 use crate::engine::{End, World};
 use crate::model::{Failure, Holding, JobId, Outcome, Seconds, SimTime};
@@ -33,6 +36,9 @@ struct Running {
     places: Vec<usize>,
     kill_at: SimTime,
     life: Life,
+    start: SimTime,
+    /// Where the built-in load prints how long its work took.
+    report: Option<File>,
 }
 
 enum Life {
@@ -49,11 +55,13 @@ pub struct LiveWorld<'a> {
     now: SimTime,
     /// In order of start.
     running: Vec<Running>,
+    /// For each job that reported it: the seconds on the wall in which it held its devices and did no work.
+    pub overheads: BTreeMap<JobId, f64>,
 }
 
 impl<'a> LiveWorld<'a> {
     pub fn new(launcher: Launcher<'a>, crew: &'a mut Crew, clock: WallClock) -> Self {
-        Self { launcher, crew, clock, now: SimTime::LONG_AGO, running: Vec::new() }
+        Self { launcher, crew, clock, now: SimTime::LONG_AGO, running: Vec::new(), overheads: BTreeMap::new() }
     }
 
     /// When and how it ended by itself, if it has.
@@ -82,7 +90,23 @@ impl<'a> LiveWorld<'a> {
         self.running.iter().map(|running| (running.job, outcome(running))).collect()
     }
 
-    fn launch(&mut self, now: SimTime, job: JobId, holdings: &[Holding], places: &[usize]) -> Result<Life, Halt> {
+    /// From the moment at which the scheduler started it to its exit, less the work that it reports.
+    fn overhead_of(&self, running: &Running) -> Option<f64> {
+        let (Life::Process(child, _), Some(mut report)) = (&running.life, running.report.as_ref()) else { return None };
+        let mut printed = String::new();
+        report.rewind().and_then(|()| report.read_to_string(&mut printed)).ok()?;
+        let exited = self.crew.exits.get(child)?.at.saturating_duration_since(self.clock.began).as_secs_f64();
+        let started = (running.start - self.clock.origin).0 as f64 / self.clock.speed_up;
+        Some((exited - started - printed.trim().parse::<f64>().ok()?).max(0.0))
+    }
+
+    fn launch(
+        &mut self,
+        now: SimTime,
+        job: JobId,
+        holdings: &[Holding],
+        places: &[usize],
+    ) -> Result<(Life, Option<File>), Halt> {
         self.crew.halt.clone().map_or(Ok(()), Err)?;
         let is_ours = |place: &&usize| self.running.iter().any(|running| running.places.contains(place));
         for gpu in places.iter().filter(|place| !is_ours(place)).map(|&place| self.launcher.gpus[place]) {
@@ -91,23 +115,25 @@ impl<'a> LiveWorld<'a> {
         }
         let errand = match self.launcher.errand(job, holdings) {
             Ok(errand) => errand,
-            Err(failure) => return Ok(Life::Failed(failure, now + Seconds::ONE)),
+            Err(failure) => return Ok((Life::Failed(failure, now + Seconds::ONE), None)),
         };
         let gpus: Vec<_> = places.iter().map(|&place| self.launcher.gpus[place]).collect();
-        let child = self.crew.start(&errand.program, &gpus, &errand.variables, None);
-        let child = child.map_err(|error| Halt::Broken(format!("a process could not be started: {error}")))?;
-        Ok(Life::Process(child, errand.outcome_if_it_succeeds))
+        let not_started = |error| Halt::Broken(format!("a process could not be started: {error}"));
+        let report =
+            matches!(errand.program, Program::Load(_)).then(tempfile::tempfile).transpose().map_err(not_started)?;
+        let child = self.crew.start(&errand.program, &gpus, &errand.variables, report.as_ref()).map_err(not_started)?;
+        Ok((Life::Process(child, errand.outcome_if_it_succeeds), report))
     }
 }
 
 impl World for LiveWorld<'_> {
     fn start(&mut self, now: SimTime, job: JobId, holdings: &[Holding], kill_at: SimTime) {
         let places = self.launcher.places(holdings);
-        let life = self.launch(now, job, holdings, &places).unwrap_or_else(|halt| {
+        let (life, report) = self.launch(now, job, holdings, &places).unwrap_or_else(|halt| {
             self.crew.halt.get_or_insert(halt);
-            Life::NoProcess
+            (Life::NoProcess, None)
         });
-        self.running.push(Running { job, places, kill_at, life });
+        self.running.push(Running { job, places, kill_at, life, start: now, report });
     }
 
     fn stop(&mut self, job: JobId, at: SimTime) {
@@ -145,6 +171,7 @@ impl World for LiveWorld<'_> {
             return None;
         }
         let running = self.running.remove(place);
+        self.overheads.extend(self.overhead_of(&running).map(|seconds| (running.job, seconds)));
         let mut exit = self.exit_of(&running).filter(|&(time, _)| time <= running.kill_at).map(|(_, outcome)| outcome);
         // A process usually dies of a lost card before the next sample shows the loss.
         let mut gpus = running.places.iter().map(|&place| self.launcher.gpus[place]);

@@ -28,7 +28,7 @@ pub struct Timing {
     /// The standard deviation of the samples over their mean.
     pub spread: Option<f64>,
     pub samples: u32,
-    /// The card's highest draw meanwhile.
+    /// The card's mean draw during the counted samples, by its energy counter.
     pub watts: Option<f64>,
     pub sm_clock_mhz: Option<u32>,
     /// From starting the process until its first kernel could run.

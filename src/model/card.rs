@@ -1,6 +1,6 @@
 //! Card models, and the MIG layouts that they can hold.
 
-use super::{MeasuredCard, MiB};
+use super::{CardId, MeasuredCard, MiB};
 
 /// How far a figure can be trusted, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -32,6 +32,10 @@ pub struct Card {
     /// The name in scenarios, and the GPU type in Slurm: `h200_nvl`.
     pub model: String,
     pub title: String,
+    /// What nvidia-smi calls it. Slurm's AutoDetect makes the GPU type from this.
+    pub driver_name: Option<String>,
+    /// A card that is the same GPU in another form, so that it shares and divides in the same way.
+    pub same_gpu_as: Option<CardId>,
     /// Other GPU types by which sites know it.
     pub aliases: Vec<String>,
     /// GPU types that a scenario says are this card, whatever their names suggest.
@@ -82,10 +86,20 @@ impl MigProfile {
 
 impl Card {
     /// The profile with this name. Suffixes such as `+me` change only media and graphics engines.
-    pub fn profile(&self, name: &str) -> Option<&MigProfile> {
+    pub fn exact_profile(&self, name: &str) -> Option<&MigProfile> {
         let (plain, variant) = name.split_at(name.find(['+', '-']).unwrap_or(name.len()));
         let known = ["", "+me", "+me.all", "+gfx", "-me"].contains(&variant);
         self.mig.iter().find(|profile| known && profile.name.eq_ignore_ascii_case(plain))
+    }
+
+    /// Also under the name that Slurm 22.05 gives it from its usable memory, such as `3g.39gb` for `3g.40gb`.
+    pub fn profile(&self, name: &str) -> Option<&MigProfile> {
+        self.exact_profile(name).or_else(|| {
+            let (slices, gib) = name.strip_suffix("gb")?.split_once("g.")?;
+            let (slices, gib): (u32, u32) = (slices.parse().ok()?, gib.parse().ok()?);
+            let is_near = |usable: f64| (usable - f64::from(gib)).abs() < 1.0;
+            self.mig.iter().find(|profile| profile.compute_slices == slices && profile.usable_gib.is_some_and(is_near))
+        })
     }
 
     pub fn compute_slices(&self) -> u32 {

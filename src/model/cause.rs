@@ -71,6 +71,16 @@ impl Cause {
         }
     }
 
+    /// The cause with this name. A limit needs Slurm's reason as well.
+    pub fn named(name: &str) -> Option<Self> {
+        use Cause::*;
+        let of_any_scheduler = [Dependency, Deferred, Reservation, NodesDown, Priority, NoFreeCard, NoFreeCores];
+        let with_room = [StrandedByCores, StrandedByMemory, Fragmentation, BackfillReservation, NotReached];
+        let of_kueue = [NoQuota, NoQuotaOrRoom, BehindHead, VictimsLeaving, BackOff];
+        let all = [&of_any_scheduler[..], &with_room, &of_kueue, &[BeforeReplay]].concat();
+        all.into_iter().find(|cause| cause.name() == name)
+    }
+
     pub fn limit(self) -> Option<Reason> {
         if let Self::Limit(reason) = self { Some(reason) } else { None }
     }

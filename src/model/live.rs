@@ -1,15 +1,17 @@
 //! What a live run leaves behind besides its Ledger.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
-use super::{Ledger, SimTime};
+use super::{JobId, Ledger, SimTime};
 
 #[derive(Serialize)]
 pub struct LiveRecord {
     /// Seconds of the trace for each second on the wall.
     pub speed_up: f64,
     pub wall_seconds: f64,
-    /// What the built-in load took to start and end, on the wall.
+    /// What the built-in load took to start and end, on the wall: the mean of `overheads`.
     pub start_seconds: f64,
     pub driver: Option<String>,
     /// `None` if it ran to its end.
@@ -18,6 +20,9 @@ pub struct LiveRecord {
     pub devices: Vec<LiveDevice>,
     #[serde(skip)]
     pub samples: Vec<Sample>,
+    /// In seconds on the wall, for each job that reported its own.
+    #[serde(skip)]
+    pub overheads: BTreeMap<JobId, f64>,
     /// The same jobs in simulation.
     #[serde(skip)]
     pub simulated: Ledger,

@@ -2,7 +2,7 @@
 
 use statrs::statistics::Statistics;
 
-use super::{Basis, Bound, Card, Cluster, Figure, GpuType, GpuTypeId, JobClass, Timing};
+use super::{Basis, Bound, Card, CardId, Cluster, Figure, GpuTypeId, JobClass, MigProfile, Timing};
 
 /// The throughput left when jobs take turns on a card: four on an A30 got 0.20 to 0.21 each (Colfax Research, 2024).
 const THROUGHPUT_IN_TURNS: f64 = 0.82;
@@ -74,6 +74,7 @@ impl Ratio {
 }
 
 /// A ratio is measured only where one load was timed on both sides, since no kernel reaches a datasheet's rate.
+#[derive(Clone, Copy)]
 struct Comparison<'a> {
     class: &'a JobClass,
     card: &'a Card,
@@ -134,16 +135,19 @@ impl Comparison<'_> {
         })
     }
 
-    fn with_whole_card(&self, kind: &GpuType) -> Option<(Ratio, Scope)> {
-        let profile = kind.profile.as_ref()?;
+    /// A slice over its whole card, if both were timed.
+    fn with_whole_card(&self) -> Option<(Ratio, Scope)> {
+        let measured =
+            self.by_load(|load| Some(self.card.rate(load, self.profile, 1)? / self.card.rate(load, None, 1)?));
+        measured.map(|(value, scope)| (Ratio::measured(value, &[self.card]), scope))
+    }
+
+    fn assumed_share(&self, profile: &MigProfile) -> Ratio {
         let share = match self.class.limited_by {
             Bound::Bandwidth => f64::from(profile.slots) / f64::from(self.card.memory_slots()),
             _ => self.card.share_of_cores(profile),
         };
-        let measured =
-            self.by_load(|load| Some(self.card.rate(load, self.profile, 1)? / self.card.rate(load, None, 1)?));
-        let measured = measured.map(|(value, scope)| (Ratio::measured(value, &[self.card]), scope));
-        measured.or(Some((Ratio::of(share, Basis::Assumed), Scope::Kernels)))
+        Ratio::of(share, Basis::Assumed)
     }
 
     /// Fits the throughput in turns so that copies of the load slow one another as they were seen to.
@@ -186,8 +190,18 @@ impl Speed {
             Comparison { class, card, profile: kind.profile.as_ref().map(|profile| profile.name.as_str()) };
         let other_card = comparison.with_reference(&cluster.cards[class.reference]).filter(|_| id != class.reference);
         speed.card = other_card.map(|(ratio, scope)| speed.pace.scale(ratio, scope));
-        speed.turns = comparison.in_turns(&mut speed.pace).unwrap_or(speed.turns);
-        if let Some((mut ratio, scope)) = comparison.with_whole_card(kind) {
+        // How a card shares and divides may have been measured on the same GPU in another form.
+        let is_same_gpu =
+            |&(other_id, other): &(CardId, &Card)| card.same_gpu_as == Some(other_id) || other.same_gpu_as == Some(id);
+        let measured_on = || {
+            let others = cluster.cards.entries().filter(is_same_gpu).map(|(_, other)| other);
+            [card].into_iter().chain(others).map(|card| Comparison { card, ..comparison })
+        };
+        speed.turns = measured_on().find_map(|other| other.in_turns(&mut speed.pace)).unwrap_or(speed.turns);
+        let measured_slice = || measured_on().find_map(|other| other.with_whole_card());
+        if let Some(profile) = &kind.profile {
+            let (mut ratio, scope) =
+                measured_slice().unwrap_or_else(|| (comparison.assumed_share(profile), Scope::Kernels));
             if scope == Scope::Kernels {
                 // Kernels that do not fill the whole card lose nothing until the slice is smaller than they are.
                 speed.pace.width = (class.fills / ratio.value).min(1.0);
@@ -196,7 +210,12 @@ impl Speed {
             speed.slice = Some(speed.pace.scale(ratio, scope));
         }
         let drawn = comparison.by_load(|load| card.timed(load, None, 1, |timing| timing.watts));
-        speed.watts = drawn.map(|(watts, _)| watts);
+        // A command's watts are a mean over its whole run, and the card idles while the host works.
+        let idle = card.idle_watts.as_ref().map_or(0.0, |figure| figure.value);
+        speed.watts = drawn.map(|(watts, scope)| match scope {
+            Scope::Job if class.busy > 0.0 => idle + (watts - idle).max(0.0) / class.busy,
+            _ => watts,
+        });
         speed
     }
 }

@@ -17,6 +17,8 @@ const fn release(year: u8, month: u8) -> SlurmVersion {
 pub enum Change {
     /// AllowAccounts and DenyAccounts cover sub-accounts.
     AccountListsCoverChildren,
+    /// AutoDetect names a MIG instance by its profile, and not by its usable memory, rounded.
+    SlicesNamedByProfile,
     /// The defaults become `select/cons_tres` and `priority/multifactor`.
     ModernDefaultPlugins,
     /// The once-a-second scheduling timer runs before that second's ends and submits.
@@ -65,7 +67,7 @@ impl SlurmVersion {
     pub fn has(self, change: Change) -> bool {
         use Change::*;
         self >= match change {
-            AccountListsCoverChildren => release(23, 2),
+            AccountListsCoverChildren | SlicesNamedByProfile => release(23, 2),
             ModernDefaultPlugins | TimerPassFirst | OfferCutToCpusPerGpu => release(23, 11),
             GpusFollowCoreShare | RequestCountsCpusPerGpu => release(24, 5),
             PlanEndRoundsUp | ForecastWithinSlot => release(24, 11),

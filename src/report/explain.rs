@@ -327,6 +327,7 @@ impl<'a> Explanation<'a> {
             "stretches": stretches.collect::<Vec<_>>(),
             "priority": priority,
             "changes": self.story.remedies.iter().map(|remedy| self.change(remedy)).collect::<Vec<_>>(),
+            "remedies_not_tried_because": null,
         });
         format!("{all:#}")
     }

@@ -15,6 +15,7 @@ mod page;
 mod plots;
 mod quotas;
 mod speeds;
+pub mod stored_story;
 pub mod studies;
 mod tables;
 mod terminal;

@@ -106,8 +106,16 @@ pub fn span(Seconds(seconds): Seconds) -> String {
 pub fn moment(input: &Input, time: SimTime) -> String {
     match &input.scenario.workload {
         Workload::Replay(trace) if trace.recording.is_some() => input.dates.write(time.0, "%Y-%m-%d %H:%M:%S"),
-        _ if time.0 > 1 << 29 => input.dates.write(time.0, "%Y-%m-%d %H:%M:%S"),
-        _ => format!("day {} {}", time.0.div_euclid(86_400) + 1, Dates::default().write(time.0, "%H:%M:%S")),
+        _ => moment_in(input.dates, time),
+    }
+}
+
+/// A date, if the time is large enough to be Unix time, and otherwise a day of the trace.
+pub fn moment_in(dates: Dates, time: SimTime) -> String {
+    if time.0 > 1 << 29 {
+        dates.write(time.0, "%Y-%m-%d %H:%M:%S")
+    } else {
+        format!("day {} {}", time.0.div_euclid(86_400) + 1, Dates::default().write(time.0, "%H:%M:%S"))
     }
 }
 

@@ -11,10 +11,10 @@ use std::sync::{Mutex, PoisonError};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::fingerprints::Fingerprints;
 use crate::analysis::{Estimate, Score};
 use crate::engine::Options;
-use crate::formats::journal::Journal;
-use crate::formats::{Base, Input, Loaded, Origin};
+use crate::formats::{Base, Input, InputFile, Journal, Loaded, Origin};
 use crate::host;
 use crate::model::{Lever, PastUsage, Run, Scenario, Seconds, SimTime, Trace, Workload};
 use crate::sched::Mode;
@@ -81,6 +81,7 @@ pub struct Bench<'a> {
     pub bases: &'a [Base],
     method: Method,
     journal: Mutex<Journal>,
+    fingerprints: Fingerprints<'a>,
     /// Options for sbatch, if the runs go to Slurm.
     sbatch: Option<Vec<String>>,
     /// Told how many runs are done, and how many have been asked for.
@@ -89,36 +90,51 @@ pub struct Bench<'a> {
     pub used: BTreeMap<Trial, Score>,
 }
 
-/// Through its text, so that a fresh score is the very one that the journal would give.
-fn entry(text: &str) -> Option<(Trial, Score)> {
-    serde_json::from_str(text).ok()
-}
+/// A line of the journal. The run counts only while its variant has that fingerprint.
+type Entry = (Option<String>, Trial, Score);
 
 impl<'a> Bench<'a> {
     pub fn new(
         bases: &'a [Base],
         method: Method,
-        out: &Path,
+        journal: Journal,
         sbatch: Option<Vec<String>>,
         progress: &'a (dyn Fn(usize, usize) + Sync),
     ) -> Self {
-        let inputs: String = bases.iter().map(Base::fingerprint).collect();
-        let journal =
-            Journal::new(out, format!("{inputs}{}{} ", u8::from(method.with_fairness), u8::from(method.stops_early)));
-        let known = journal.entries().iter().filter_map(|text| entry(text)).collect();
-        Self { bases, method, journal: Mutex::new(journal), sbatch, progress, known, used: BTreeMap::new() }
+        let fingerprints = Fingerprints::new(bases, &format!("{} {}", method.with_fairness, method.stops_early));
+        let (journal, known, used) = (Mutex::new(journal), BTreeMap::new(), BTreeMap::new());
+        Self { bases, method, journal, fingerprints, sbatch, progress, known, used }
     }
 
     pub fn input(&self, variant: &Variant) -> Loaded<Input> {
         self.bases[variant.base].input(&variant.settings)
     }
 
-    fn journal(&self) -> std::sync::MutexGuard<'_, Journal> {
-        self.journal.lock().unwrap_or_else(PoisonError::into_inner)
+    /// The runs in the journal whose settings and files are still what they were.
+    fn finished_runs(&self) -> Vec<(Trial, Score)> {
+        let mut entries: Vec<Entry> =
+            self.journal().entries().iter().flat_map(|line| serde_json::from_str(line)).collect();
+        entries.retain(|(then, (variant, _), _)| {
+            then.is_some()
+                && variant.base < self.bases.len()
+                && self.fingerprints.of(variant).is_ok_and(|now| now == *then)
+        });
+        entries.into_iter().map(|(_, trial, score)| (trial, score)).collect()
     }
 
-    pub fn runs_kept(&self) -> usize {
+    /// Takes over the runs of a study that was stopped, and tells how many.
+    pub fn resume(&mut self) -> usize {
+        self.known.extend(self.finished_runs());
         self.known.len()
+    }
+
+    /// Every file that the answer rests on.
+    pub fn files_read(&self) -> Vec<InputFile> {
+        self.fingerprints.files_of(self.used.keys().map(|(variant, _)| variant))
+    }
+
+    fn journal(&self) -> std::sync::MutexGuard<'_, Journal> {
+        self.journal.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn finish(&self) {
@@ -157,17 +173,17 @@ impl<'a> Bench<'a> {
 
     fn on_slurm(&self, trials: &[Trial], options: &[String]) -> Loaded<Vec<(Trial, Score)>> {
         // A mistake in a variant is reported from here, and not from a compute node.
-        trials.chunk_by(|a, b| a.0 == b.0).try_for_each(|alike| self.input(&alike[0].0).map(drop))?;
+        trials.chunk_by(|a, b| a.0 == b.0).try_for_each(|alike| self.fingerprints.of(&alike[0].0).map(drop))?;
         let tasks: Vec<_> = trials.chunks(trials.len().div_ceil(MOST_TASKS)).flat_map(serde_json::to_string).collect();
         let batch = self.journal().post(&tasks)?;
         (self.progress)(self.known.len(), self.known.len() + trials.len());
         host::run_array(&batch, tasks.len(), options)?;
-        Ok(self.journal().entries().iter().filter_map(|text| entry(text)).collect())
+        Ok(self.finished_runs())
     }
 
     /// One task of a job array.
     pub fn serve(&self, batch: &Path, task: usize) -> Loaded<usize> {
-        let posted = self.journal().posted(batch, task)?;
+        let posted = Journal::posted(batch, task)?;
         let trials: Vec<Trial> = serde_json::from_str(&posted).unwrap_or_default();
         Ok(self.here(&trials)?.len())
     }
@@ -177,9 +193,7 @@ impl<'a> Bench<'a> {
         let (done, all) = (Mutex::new(Vec::new()), self.known.len() + trials.len());
         let of_variant = |alike: &[Trial]| {
             let variant = &alike[0].0;
-            let scenario = self.input(variant)?.scenario;
-            let earlier =
-                variant.after.as_ref().map(|settings| self.bases[variant.base].input(settings)).transpose()?;
+            let (Input { scenario, .. }, earlier, fingerprint) = self.fingerprints.load(variant)?;
             alike.par_iter().with_max_len(1).try_for_each(|trial| {
                 let score =
                     self.score(&scenario, earlier.as_ref().map(|own| &own.scenario), trial.1).ok_or_else(|| {
@@ -188,14 +202,16 @@ impl<'a> Bench<'a> {
                             .origin("duration")
                             .problem(cause, "shorten the duration, or lower the demand")
                     })?;
-                let text = serde_json::to_string(&(trial, score)).unwrap_or_default();
+                let text = serde_json::to_string(&(&fingerprint, trial, score)).unwrap_or_default();
                 let lost = || {
                     Origin::named("the study")
                         .problem("a run gave a figure that is no number", "check the scenario with gresim run")
                 };
                 self.journal().add(&text)?;
                 let mut done = done.lock().unwrap_or_else(PoisonError::into_inner);
-                done.push(entry(&text).ok_or_else(lost)?);
+                // Through its text, so that a fresh score is the very one that the journal would give.
+                let (_, trial, score): Entry = serde_json::from_str(&text).map_err(|_| lost())?;
+                done.push((trial, score));
                 (self.progress)(self.known.len() + done.len(), all);
                 Ok(())
             })

@@ -3,6 +3,7 @@
 pub mod bench;
 pub mod compare;
 pub mod explain;
+mod fingerprints;
 pub mod fit;
 mod judge;
 pub mod shares;

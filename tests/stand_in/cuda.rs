@@ -1,7 +1,8 @@
 //! A stand-in for libcuda.so.1, which the tests build. It runs no PTX: it works out on the host what each kernel should
 //! write, and sleeps while it holds a lock on its device, so that processes take turns. It says nothing about hardware.
 //!
-//! With STAND_IN_WRONG set to a kernel's name, that kernel writes one wrong byte.
+//! With STAND_IN_WRONG set to a kernel's name, that kernel writes one wrong byte. STAND_IN_SECONDS_PER_GIB makes
+//! allocation slow.
 #![allow(non_snake_case)]
 
 use std::cell::Cell;
@@ -70,6 +71,8 @@ export! {
     }
     fn cuDeviceGetAttribute(out: &mut i32, which: i32, _device: i32) { (*out = if which == 16 { 1 } else { 300_000 }, 0).1 }
     fn cuMemAlloc_v2(out: &mut usize, bytes: usize) {
+        let seconds_per_gib = std::env::var("STAND_IN_SECONDS_PER_GIB").map_or(0.0, |text| text.parse().unwrap());
+        std::thread::sleep(std::time::Duration::from_secs_f64(seconds_per_gib * (bytes >> 20) as f64 / 1024.0));
         // A job's ballast is never touched.
         (*out = vec![0u128; bytes.min(8 << 20).div_ceil(16)].leak().as_ptr() as usize, 0).1
     }

@@ -92,7 +92,9 @@ fn explain_names_who_was_in_the_way_and_its_remedy_works() {
     assert!(text.contains("With --time=00:30:00 in place of --time=02:00:00") && text.contains("job 2 (c)"), "{text}");
 
     desk.write("jobs.txt", format!("{others}100 b 600 -J x -t 30 --gres=gpu:2"));
-    assert!(desk.refuse("explain out x").contains("jobs.txt: this input has changed"));
+    assert!(
+        desk.json("explain out x")["remedies_not_tried_because"].as_str().unwrap().ends_with("jobs.txt has changed")
+    );
     assert_eq!(story["changes"][0]["start"], number(&desk.run("site.toml --trace jobs.txt")["x"], "start"));
     assert!(
         desk.refuse("explain out y").contains("no job has")

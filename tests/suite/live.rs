@@ -210,6 +210,93 @@ fn even_a_killed_gresim_leaves_no_process() {
 }
 
 #[test]
+fn a_job_dies_with_its_supervisor_even_if_gresim_is_killed_in_the_same_moment() {
+    use rustix::process::{Pid, Signal, kill_process};
+    for kills_gresim in [false, true] {
+        let desk = Desk::with_gpus(TWO_CARDS);
+        let (mut gresim, pids) = run_with_a_daemon(&desk);
+        let status = |pid: &str| std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+        let parent = |pid: &str| status(pid).rsplit(") ").next().unwrap().split(' ').nth(1).unwrap().to_owned();
+        let elders = std::iter::successors(Some(pids[0].clone()), |pid| Some(parent(pid)));
+        let supervisor = elders.take_while(|pid| *pid != gresim.id().to_string()).last().unwrap();
+        let victims = [Pid::from_raw(supervisor.parse().unwrap()), kills_gresim.then(|| Pid::from_child(&gresim))];
+        for signal in [Signal::STOP, Signal::KILL] {
+            victims.iter().flatten().for_each(|&victim| kill_process(victim, signal).unwrap());
+        }
+        wait_until(|| !pids.iter().any(|pid| is_alive(pid)));
+        gresim.kill().and_then(|()| gresim.wait()).unwrap();
+    }
+}
+
+#[test]
+fn calibrating_adds_to_the_file_and_a_later_timing_of_a_card_is_the_one_used() {
+    let desk = Desk::with_gpus(TWO_CARDS);
+    let calibrate = |device: u32| {
+        desk.succeed(&format!(
+            "live calibrate --devices {device} --kernels fp64 --samples 1 --sample-seconds 0.01 --out c.toml"
+        ))
+    };
+    calibrate(0);
+    let edited = desk.read("c.toml") + "# The left one.\n";
+    desk.write("c.toml", &edited);
+    calibrate(1);
+    assert!(desk.read("c.toml").strip_prefix(&edited).is_some_and(|added| added.contains("GPU-bbbb")));
+
+    let card = |model: &str, rate: u32| {
+        format!(
+            "[[card]]\nname = '{model}'\nmodel = '{model}'\nuuid = '{model}'\ntiming = [{{ load = 'fp64', rate = {rate}, unit = 'x' }}]\n"
+        )
+    };
+    desk.write("c.toml", format!("format = 1\n{}{}{}", card("l4", 1), card("h200_nvl", 9), card("h200_nvl", 4)));
+    desk.write("s.toml", [FIFO, "run_times_on = 'l4'\n", NODE].concat())
+        .write("jobs.csv", "submit,run_time,gres,class\n0,100,gpu:1,fp64\n");
+    desk.run("s.toml --calibration c.toml");
+    assert_eq!(desk.summary()["speeds"][0]["card_ratio"]["value"], 4.0);
+}
+
+#[test]
+fn an_h200_sxm_tells_how_an_h200_nvl_divides_and_not_how_fast_it_is() {
+    let desk = Desk::new();
+    let timings = "[{ load = 'fp64', rate = 30, unit = 'x' }, { load = 'fp64', profile = '3g.71gb', rate = 12, unit = 'x' }, \
+        { load = 'fp64', copies = 4, rate = 6, unit = 'x' }]";
+    desk.write(
+        "c.toml",
+        format!("format = 1\n[[card]]\nname = 'NVIDIA H200'\nmodel = 'h200_sxm'\ntiming = {timings}\n"),
+    );
+    let node = "run_times_on = 'l4'\nclass.fp64.fills = 1\nnodes.n = { cores = 8, memory = '1G', cards = [{ model = 'h200_nvl', mig = { '3g.71gb' = 1 } }] }";
+    desk.write("s.toml", [FIFO, node].concat()).write("jobs.csv", "submit,run_time,gres,class\n0,100,gpu:1,fp64\n");
+    desk.run("s.toml --calibration c.toml");
+    let speed = &desk.summary()["speeds"][0];
+    assert_eq!(
+        speed["slice_ratio"],
+        json!({ "value": 12.0 / 30.0, "basis": "measured", "measured_on": ["NVIDIA H200"] })
+    );
+    assert_eq!(speed["card_ratio"]["measured_on"], json!([]));
+    desk.write("s.toml", desk.read("s.toml").replace("mig = { '3g.71gb' = 1 }", "shards_per_card = 4"))
+        .run("s.toml --calibration c.toml");
+    assert_eq!(desk.summary()["speeds"][0]["throughput_in_turns"]["measured_on"], json!(["NVIDIA H200"]));
+}
+
+#[test]
+fn each_job_is_simulated_with_the_overhead_that_it_reported() {
+    let (_turn, mut desk) = (alone(), Desk::with_gpus(TWO_CARDS));
+    let classes = "class.fp64.gpu_memory = '1G'\nclass.training.gpu_memory = '9G'\n";
+    let jobs = "name,submit,run_time,gres,class\nsmall,0,10,gpu:2,fp64\nlarge,0,10,gpu:2,training\n";
+    desk.set("STAND_IN_SECONDS_PER_GIB", "0.25")
+        .write("s.toml", [FIFO, classes, NODE].concat())
+        .write("jobs.csv", jobs);
+    desk.succeed("live run s.toml --speed-up 50 --out out");
+    let jobs = by_name(desk.rows("comparison.csv"));
+    // Allocating 8 GiB takes the stand-in 2 s, which the speed-up makes 100.
+    assert!(jobs["large"]["overhead_seconds"].parse::<f64>().unwrap() > 2.0, "{jobs:?}");
+    assert!(
+        crate::support::number(&jobs["large"], "simulated_end")
+            - crate::support::number(&jobs["large"], "simulated_start")
+            > 100
+    );
+}
+
+#[test]
 fn an_idle_mps_server_is_no_stranger() {
     let desk = Desk::with_gpus("NVIDIA H200 NVL|GPU-aaaa|143771|mps-server");
     assert_eq!(column(&inventory(&desk, ""), "other_processes"), json!([0]));

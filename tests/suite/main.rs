@@ -17,19 +17,23 @@ mod kueue_properties;
 #[cfg(target_os = "linux")]
 mod live;
 mod manifests;
+#[cfg(unix)]
+mod mock_slurm;
 mod operations;
 mod outputs;
 mod own_site;
 mod people;
 mod properties;
+mod pseudonyms;
 mod public_data;
 mod random_site;
 mod readers;
 mod recordings;
 mod round_trip;
 mod sacct;
+mod safety;
 mod scheduling;
-#[cfg(unix)]
+mod slurm_output;
 mod snapshot;
 mod speeds;
 mod stand_in;

@@ -91,7 +91,10 @@ fn one_command_never_removes_anothers_files_or_a_users_edits() {
     desk.write("out/twin.toml", desk.read("out/twin.toml") + "# Mine.\n");
     desk.run("out/twin.toml");
     desk.succeed("compare --slurm site --vary PriorityWeightAge=0 --runs 2 --out out");
-    desk.succeed("explain out 1");
+    assert!(desk.json("explain out 1")["remedies_not_tried_because"].is_null());
+    assert!(
+        desk.read("out/summary-run.json").contains("gpu_hours") && desk.read("out/report-run.html").contains("<svg")
+    );
     assert!(desk.refuse("validate --slurm site --out out").contains("twin.toml: this file has been changed"));
     assert!(desk.read("out/twin.toml").ends_with("# Mine.\n"));
     desk.write("out/scenario.toml", format!("seed = 7\n{}", desk.read("out/scenario.toml"))).run("out/scenario.toml");

@@ -149,8 +149,9 @@ fn rules_are_compared_one_by_one_with_their_commands_and_undo() {
     let words = |option: usize, side: usize| {
         shlex::split(options[option]["sacctmgr"][0][side].as_str().unwrap()).unwrap().join(" ")
     };
-    assert_eq!(words(1, 0), "sacctmgr -i modify account vision set GrpTRES=gres/gpu=4");
-    assert_eq!(words(1, 1), "sacctmgr -i modify account vision set GrpTRES=gres/gpu=-1");
+    // The scenario names no cluster, so the command asks Slurm for it.
+    assert!(words(1, 0).starts_with("sacctmgr -i modify account vision where cluster=$(scontrol show config"));
+    assert!(words(1, 0).ends_with(" set GrpTRES=gres/gpu=4") && words(1, 1).ends_with(" set GrpTRES=gres/gpu=-1"));
     assert_eq!(words(2, 1), "sacctmgr -i modify qos normal set MaxJobsPerUser=9");
 }
 

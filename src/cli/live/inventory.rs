@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Devices;
-use crate::formats::{self, Loaded, RunFolder, Sources};
+use crate::formats::{self, Loaded, Notes, OutputFolder, Sources};
 use crate::live::{self, Lines, Machine};
 use crate::report;
 
@@ -36,8 +36,9 @@ pub fn inventory(args: &Args) -> Loaded<String> {
     let machine = Machine::survey(&args.devices.devices)?;
     let given: Vec<_> = machine.gpus.iter().filter(|gpu| gpu.is_given).collect();
     let lines = Lines::of(&machine, &given, args.shards);
+    let mut notes = Notes::default();
     let compare = |folder: &PathBuf| {
-        let site = formats::load_site(&Sources { slurm: Some(folder), ..Sources::default() })?;
+        let site = formats::load_site(&Sources { slurm: Some(folder), ..Sources::default() }, &mut notes)?;
         live::differences(&machine, &site.cluster, args.node.as_deref())
     };
     let differences = args.slurm.as_ref().map(compare).transpose()?;
@@ -53,7 +54,7 @@ pub fn inventory(args: &Args) -> Loaded<String> {
             ("gres.conf", &lines.gres_conf),
             ("inventory.json", &json),
         ];
-        let mut folder = RunFolder::open(out, "inventory", &[], &[])?;
+        let mut folder = OutputFolder::open(out, "inventory", &[], &notes.files)?;
         files.into_iter().try_for_each(|(name, text)| folder.add_text(name, text))?;
         folder.commit(0)?;
     }

@@ -24,7 +24,7 @@ pub enum Command {
     Calibrate(calibrate::Args),
     // gresim starts itself with these two, which are no part of its interface.
     #[command(hide = true)]
-    Shepherd { command: Vec<OsString> },
+    Shepherd { mark: String, command: Vec<OsString> },
     #[command(hide = true)]
     Load { task: String },
 }
@@ -53,7 +53,9 @@ pub fn dispatch(command: Command) -> ExitCode {
         Command::Inventory(args) => return finish(inventory::inventory(&args)),
         Command::Run(args) => return finish(run::run(&args)),
         Command::Calibrate(args) => return finish(calibrate::calibrate(&args)),
-        Command::Shepherd { command } => live::shepherd::watch(&command).map_err(|error| error.to_string()),
+        Command::Shepherd { mark, command } => {
+            live::shepherd::watch(&mark, &command).map_err(|error| error.to_string())
+        }
         Command::Load { task } => {
             live::load::perform(&task).map(|text| text.is_none_or(|text| super::print(&text).is_ok()))
         }

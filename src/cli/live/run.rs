@@ -10,7 +10,7 @@ use crate::cli::{complain, print};
 use crate::engine::Options;
 use crate::formats::{self, Loaded, Origin, live_results};
 use crate::live::{Lines, Played, Rehearsal};
-use crate::model::{Run, Seconds};
+use crate::model::{IdVec, Run};
 use crate::report::{Results, counted, duration};
 use crate::sched::Mode;
 use crate::study::{self, Runs};
@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> Loaded<String> {
     let out = args.out.clone().unwrap_or_else(|| default_folder(&input, "-live"));
     let mut writer = Writer::open(&out, &input, !args.no_report, &OWN_FILES)?;
     writer.folder.try_out()?;
-    let span = rehearsal.simulate(Seconds::ZERO).span;
+    let span = rehearsal.simulate(IdVec::default()).span;
     complain(&format!(
         "Playing {}, which should take {}. Ctrl-C stops them and keeps the results so far.",
         counted(trace.jobs.len() as u64, "job"),

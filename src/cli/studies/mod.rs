@@ -78,13 +78,14 @@ pub enum Command {
 }
 
 const QUOTA_SCRIPT: &str = "quotas.sh";
-const FILES_TO_INSTALL: [&str; 9] = [
+const FILES_TO_INSTALL: [&str; 10] = [
     QUOTA_SCRIPT,
     "slurm/reservations.sh",
     "slurm/slurm.conf",
     "slurm/gres.conf",
     "slurm/accounts.cfg",
     "slurm/qos.txt",
+    "slurm/qos.sh",
     "slurm/job_submit.lua",
     "slurm/submit-rules.toml",
     "slurm/mig-parted.yaml",
@@ -210,7 +211,7 @@ fn tune(study: &Study, aim: Aim, also: &[Extra]) -> Loaded<String> {
     let (bases, method) =
         ([seeded(of_slurm(study.work.base(None)?)?, false)?], Method { with_fairness: true, ..Method::default() });
     let files = &["slurm.conf.patch", "settings.txt", "sacctmgr.sh", "sacctmgr-undo.sh"];
-    let slurm_conf = bases[0].notes.files.iter().find(|path| path.ends_with("slurm.conf"));
+    let slurm_conf = bases[0].notes.files.iter().map(|file| &file.path).find(|path| path.ends_with("slurm.conf"));
     study.carry_out(Plan { command: "tune", bases: &bases, method, files, expected_runs: 20 }, |desk| {
         let tuning =
             tune::tune(&mut desk.bench, aim, desk.runs, [Extra::Caps, Extra::Backfill].map(|own| also.contains(&own)))?;

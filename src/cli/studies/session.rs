@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::cli::complain;
 use crate::cli::inputs::{Work, default_folder};
-use crate::formats::{Base, Input, Loaded, Origin, RunFolder};
+use crate::formats::{Base, Input, Journal, Loaded, Origin, OutputFolder};
 use crate::report::studies::{self, Answer, Built};
 use crate::sched::Mode;
 use crate::study::bench::{Bench, Method};
@@ -62,7 +62,7 @@ pub struct Desk<'a> {
     pub bench: Bench<'a>,
     pub input: &'a Input,
     pub runs: u32,
-    pub folder: RunFolder,
+    pub folder: OutputFolder,
 }
 
 impl Study {
@@ -78,7 +78,7 @@ impl Study {
         );
         if let Some(batch) = &self.task {
             let task = std::env::var("SLURM_ARRAY_TASK_ID").ok().and_then(|text| text.parse().ok()).unwrap_or(0);
-            return Bench::new(plan.bases, method, &out, None, &|_, _| ())
+            return Bench::new(plan.bases, method, Journal::of_task(&out), None, &|_, _| ())
                 .serve(batch, task)
                 .map(|runs| format!("{runs} runs"));
         }
@@ -92,8 +92,9 @@ impl Study {
         warnings.sort();
         warnings.dedup();
         warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
-        let files: Vec<_> = plan.bases.iter().flat_map(|base| base.notes.files.clone()).collect();
-        let folder = RunFolder::open(
+        let notes = plan.bases.iter().map(|base| &base.notes).chain(inputs.iter().map(|input| &input.notes));
+        let files: Vec<_> = notes.flat_map(|notes| notes.files.clone()).collect();
+        let folder = OutputFolder::open(
             &out,
             plan.command,
             &[&["summary.json", "runs.csv", "runs.parquet", "report.html"], plan.files].concat(),
@@ -111,9 +112,9 @@ impl Study {
             bar.set_length(asked.max(plan.expected_runs * runs as usize) as u64);
             bar.set_position(done as u64);
         };
-        let bench =
-            Bench::new(plan.bases, method, &out, (self.executor == Executor::Slurm).then_some(sbatch), &progress);
-        if let kept @ 1.. = bench.runs_kept() {
+        let sbatch = (self.executor == Executor::Slurm).then_some(sbatch);
+        let mut bench = Bench::new(plan.bases, method, Journal::of_study(&out)?, sbatch, &progress);
+        if let kept @ 1.. = bench.resume() {
             complain(&format!("Going on from {kept} runs that were finished before."));
         }
         let mut desk = Desk { bench, input, runs, folder };
@@ -132,6 +133,7 @@ impl Study {
             let warnings = warnings.iter().map(|own| format!("{}: {}", own.origin, own.fault.cause)).collect();
             folder.add_text("report.html", &answer.page(name, warnings).map_err(unwritten)?)?;
         }
+        folder.set_inputs(bench.files_read());
         folder.commit(input.scenario.seed)?;
         bench.finish();
         let to_open = out.join(if self.no_report { "summary.json" } else { "report.html" });

@@ -56,7 +56,8 @@ fn files_at(path: &Path, notes: &mut Notes) -> Loaded<Vec<PathBuf>> {
                 .problem("the manifests in subfolders are not read", "give each folder a --kueue of its own"),
         );
     }
-    let is_object = |file: &Path| text::read(file).is_ok_and(|text| text.contains("\"apiVersion\""));
+    let is_object =
+        |file: &Path| text::read(file, &mut Notes::default()).is_ok_and(|text| text.contains("\"apiVersion\""));
     let is_json = |file: &Path| file.extension().is_some_and(|ending| ending == "json") && is_object(file);
     files.retain(|file| (is_manifest(file) || is_json(file)) && !file.ends_with("kustomization.yaml"));
     let none =
@@ -69,8 +70,9 @@ impl Manifests {
     pub fn read(paths: &[PathBuf], notes: &mut Notes) -> Loaded<Self> {
         let mut all = Self::default();
         for file in paths.iter().map(|path| files_at(path, notes)).collect::<Loaded<Vec<_>>>()?.concat() {
-            notes.used(&file);
-            yaml::documents(&text::read(&file)?, &Origin::file(&file))?.into_iter().try_for_each(|own| all.add(own))?;
+            yaml::documents(&text::read(&file, notes)?, &Origin::file(&file))?
+                .into_iter()
+                .try_for_each(|own| all.add(own))?;
         }
         Ok(all)
     }

@@ -49,9 +49,11 @@ pub fn push_scheduling_options(kept: &mut String, line: &str) {
             };
         let Some(known) = OPTIONS.get(name) else { continue };
         let value = attached.or_else(|| known.takes_value.then(|| words.next()).flatten());
+        // A list of nodes may be given as the path of a file, which says nothing here and may name its owner.
+        let is_path = ["nodelist", "exclude"].contains(&known.name) && value.is_some_and(|value| value.contains('/'));
         if known.name == "wrap" {
             return;
-        } else if known.is_kept {
+        } else if known.is_kept && !is_path {
             kept.extend([" --", known.name, if value.is_some() { "=" } else { "" }, value.unwrap_or_default()]);
         }
     }

@@ -6,7 +6,7 @@ use super::limits::{TresNames, limits};
 use super::policy::preempt_mode;
 use crate::formats::settings::{Fields, Setting};
 use crate::formats::values::{self, count, is_unlimited, real, slurm_time};
-use crate::formats::{Fault, Loaded, Notes, Origin, Parsed};
+use crate::formats::{Fault, Loaded, Notes, Origin, Parsed, spellings};
 use crate::model::{
     Accounts, Association, AssociationId, Enforce, IdVec, Partition, PartitionId, Qos, QosFlags, QosId, Seconds,
 };
@@ -53,10 +53,10 @@ fn qos(setting: &Setting, tres: &mut TresNames, notes: &mut Notes) -> Loaded<Qos
         name: setting.key.clone(),
         priority: fields.parse("Priority", |text| count(text, 0..=u32::MAX))?.unwrap_or(0),
         usage_factor: fields.parse("UsageFactor", factor)?.flatten().unwrap_or(1.0),
-        usage_threshold: fields.parse_any(&["UsageThreshold", "UsageThres"], factor)?.flatten(),
+        usage_threshold: fields.parse_any(spellings::USAGE_THRESHOLD, factor)?.flatten(),
         limit_factor: fields.parse("LimitFactor", factor)?.flatten().filter(|&factor| factor > 0.0),
         min_priority_to_reserve: fields
-            .parse_any(&["MinPrioThreshold", "MinPrioThresh", "MinPrioThres"], |text| count(text, 0..=u32::MAX))?
+            .parse_any(spellings::MIN_PRIORITY, |text| count(text, 0..=u32::MAX))?
             .unwrap_or(0),
         preempts: Vec::new(),
         preempt_mode: mode,
@@ -237,7 +237,7 @@ impl Tree<'_> {
         fields.ignore(&["Description", "Comment"]);
         let (table, above) = (&self.accounts.qos, parent.map(|parent| &self.accounts.associations[parent]));
         let inherited = above.map_or_else(|| table.ids().collect(), |above| above.allowed_qos.clone());
-        let allowed = fields.parse_any(&["QOS", "QosLevel"], |text| {
+        let allowed = fields.parse_any(spellings::QOS_LIST, |text| {
             let is_relative = values::list(text).all(|item| item.starts_with(['+', '-']));
             let mut allowed = if is_relative { inherited.clone() } else { Vec::new() };
             for item in values::list(text) {
@@ -255,7 +255,7 @@ impl Tree<'_> {
             user: None,
             partition: None,
             parent,
-            shares: Some(fields.parse_any(&["Fairshare", "Share"], shares)?.unwrap_or(1))
+            shares: Some(fields.parse_any(spellings::FAIRSHARE, shares)?.unwrap_or(1))
                 .filter(|&shares| shares != PARENT_SHARES),
             priority: fields
                 .parse("Priority", |text| count(text, 0..=u32::MAX))?

@@ -92,7 +92,9 @@ pub(super) fn candidates(cards: &IdVec<CardId, Card>, gpu_type: &str, profile: O
     if let Some(stated) = cards.id_where(|card| card.stated_types.iter().any(is_it)) {
         return Candidates { cards: vec![stated], left_over: Vec::new() };
     }
-    let has_profile = |id: CardId| profile.is_some_and(|profile| cards[id].profile(profile).is_some());
+    let is_nvidias_name = profile.is_some_and(|profile| cards.iter().any(|card| card.exact_profile(profile).is_some()));
+    let find = if is_nvidias_name { Card::exact_profile } else { Card::profile };
+    let has_profile = |id: CardId| profile.is_some_and(|profile| find(&cards[id], profile).is_some());
     if words.is_empty() {
         return Candidates { cards: cards.ids().filter(|&id| has_profile(id)).collect(), left_over: Vec::new() };
     }
@@ -110,6 +112,29 @@ pub(super) fn candidates(cards: &IdVec<CardId, Card>, gpu_type: &str, profile: O
     let left_over = named.first().map(|(_, words)| words.clone()).unwrap_or_default();
     named.retain(|(_, words)| words.len() == left_over.len());
     Candidates { cards: named.into_iter().map(|(id, _)| id).collect(), left_over }
+}
+
+/// Tells which words of a GPU type or a feature say what hardware it is. The others are a site's own.
+pub fn hardware_words(cards: &IdVec<CardId, Card>, name: &str) -> impl Fn(&str) -> bool + use<> {
+    let cards = candidates(cards, name, mig_profile(name)).cards.into_iter().map(|id| &cards[id]);
+    let names: Vec<_> = cards.flat_map(|card| card.aliases.iter().chain([&card.model, &card.title])).collect();
+    let known: Vec<_> = names.iter().flat_map(|name| words_of(name).into_iter().chain([family(name)])).collect();
+    move |word| {
+        let word = word.to_lowercase();
+        // The parts of a MIG profile, as in `1c.3g.20gb`.
+        let is_size = |word: &str| {
+            let digits = word.trim_end_matches(['g', 'b', 'c']);
+            memory_gb(word).is_some() || (digits.len() == 1 && digits != word && values::integer(digits).is_some())
+        };
+        let is_of_card = |word: &str| known.iter().any(|known| known.contains(word));
+        let names_a_card = !known.is_empty();
+        is_among("nvidia gpu gpus mig shared gb", &word)
+            || (names_a_card && is_among("me all gfx", &word))
+            || ((names_a_card || !is_among(FILLERS, &word))
+                && words_of(&word)
+                    .iter()
+                    .all(|part| is_size(part) || is_among("sxm pcie nvl", part) || is_of_card(part)))
+    }
 }
 
 #[cfg(test)]
@@ -131,6 +156,8 @@ mod tests {
             ("nvidia_a100_80gb_pcie", "a100_80gb_pcie"),
             ("a100_3g.20gb", "a100_40gb"),
             ("a100_3g.40gb", "a100_80gb"),
+            ("a100_3g.39gb", "a100_80gb"),
+            ("nvidia_h200_nvl_1g.16gb", "h200_nvl"),
             ("nvidia_h100_nvl", "h100_nvl"),
             ("h100nvl", "h100_nvl"),
             ("h100_94gb", "h100_nvl"),
@@ -155,6 +182,11 @@ mod tests {
             let found = candidates(&cards, gpu_type, mig_profile(gpu_type));
             assert_eq!(found.cards.first().map_or("", |&card| &cards[card].model), model, "{gpu_type}");
             assert!(found.left_over.is_empty(), "{gpu_type}");
+        }
+        for (id, card) in cards.entries() {
+            let detected = card.driver_name.iter().map(|name| name.to_lowercase().replace(' ', "_"));
+            detected.for_each(|name| assert_eq!(candidates(&cards, &name, None).cards.first(), Some(&id), "{name}"));
+            assert!(card.mig.is_empty() || card.driver_name.is_some(), "{}", card.model);
         }
         assert_eq!(candidates(&cards, "a30_teaching", None).left_over, ["teaching"]);
     }

@@ -63,6 +63,8 @@ fn card(setting: &Setting, earlier: &IdVec<CardId, Card>) -> Loaded<Card> {
     let card = Card {
         model: setting.key.clone(),
         title: fields.text("title")?.unwrap_or(setting.key.clone()),
+        driver_name: fields.text("driver_name")?,
+        same_gpu_as: fields.parse("same_gpu_as", |model| card_named(earlier, model))?,
         aliases: fields.parse("aliases", values::names)?.unwrap_or_default(),
         stated_types: Vec::new(),
         memory_gb: memory_gb?,

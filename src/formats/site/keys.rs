@@ -88,6 +88,12 @@ const MODELLED: &str = "AuthInfo ConstrainDevices DefCpuPerGPU DefMemPer* Depend
     PriorityFlags PriorityMaxAge PriorityType PriorityUsageResetPeriod PriorityWeight* ResvOverRun SchedulerParameters \
     SchedulerType SelectType SelectTypeParameters";
 
+/// Whether the model reads this key of slurm.conf, or warns that it could change a result.
+pub fn bears_on_scheduling(key: &str) -> bool {
+    let setting = Setting::text(key, "", &crate::formats::Origin::named(""));
+    CLUSTER.unsupported.iter().map(|(names, _)| *names).chain([MODELLED]).any(|names| lists(names, &setting))
+}
+
 pub fn is_cluster_key(setting: &Setting) -> bool {
     CLUSTER
         .unsupported

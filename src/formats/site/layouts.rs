@@ -173,7 +173,7 @@ fn mig_instances<'a>(layout: &'a Setting, card: &'a Card) -> Loaded<Vec<(&'a str
                 format!("use one of: {}, in quotes", names()),
             )
         };
-        let profile = card.profile(&entry.key).ok_or_else(unknown)?;
+        let profile = card.exact_profile(&entry.key).ok_or_else(unknown)?;
         let most = if entry.key.contains("+me") { 1 } else { profile.max_count };
         let copies = entry.parse(|text| count(text, 0..=u32::MAX))?;
         if copies > most {

@@ -1,6 +1,7 @@
 //! TRES lists, weights and the limits of sacctmgr(1).
 
 use crate::formats::settings::{Fields, Setting};
+use crate::formats::spellings::LIMITS;
 use crate::formats::values::{self, binary_suffix, is_unlimited};
 use crate::formats::{Fault, Loaded, Notes, Origin, Parsed};
 use crate::model::{Limit, LimitKind, Seconds, Site, Tres, TresId, TresTable, TresWeights};
@@ -104,39 +105,6 @@ impl TresNames {
         self.table
     }
 }
-
-/// Each limit with its spellings in `sacctmgr`'s options, dump and tables, and whether an association can have it.
-const LIMITS: [(LimitKind, bool, &[&str]); 22] = {
-    use LimitKind::*;
-    [
-        (GrpSubmitJobs, true, &["GrpSubmitJobs", "GrpSubmit"]),
-        (MaxSubmitJobsPerAccount, false, &["MaxSubmitJobsPerAccount", "MaxSubmitJobsPA", "MaxSubmitPA"]),
-        (
-            MaxSubmitJobs,
-            true,
-            &["MaxSubmitJobs", "MaxSubmit", "MaxSubmitJobsPerUser", "MaxSubmitJobsPU", "MaxSubmitPU"],
-        ),
-        (GrpJobs, true, &["GrpJobs"]),
-        (GrpWall, true, &["GrpWall"]),
-        (MaxJobsPerAccount, false, &["MaxJobsPerAccount", "MaxJobsPA"]),
-        (MaxJobs, true, &["MaxJobs", "MaxJobsPerUser", "MaxJobsPU"]),
-        (MaxWall, true, &["MaxWall", "MaxWallDurationPerJob"]),
-        (GrpTresMins, true, &["GrpTRESMins"]),
-        (GrpTres, true, &["GrpTRES"]),
-        (GrpTresRunMins, true, &["GrpTRESRunMins"]),
-        (MaxTresMinsPerJob, true, &["MaxTRESMinsPerJob", "MaxTRESMins"]),
-        (MaxTresPerJob, true, &["MaxTRESPerJob", "MaxTRES"]),
-        (MaxTresPerNode, true, &["MaxTRESPerNode"]),
-        (MinTresPerJob, false, &["MinTRESPerJob", "MinTRES"]),
-        (MaxTresPerAccount, false, &["MaxTRESPerAccount", "MaxTRESPA"]),
-        (MaxTresPerUser, false, &["MaxTRESPerUser", "MaxTRESPU"]),
-        (MaxTresRunMinsPerAccount, false, &["MaxTRESRunMinsPerAccount", "MaxTRESRunMinsPA"]),
-        (MaxTresRunMinsPerUser, false, &["MaxTRESRunMinsPerUser", "MaxTRESRunMinsPU"]),
-        (GrpJobsAccrue, true, &["GrpJobsAccrue"]),
-        (MaxJobsAccruePerAccount, false, &["MaxJobsAccruePerAccount", "MaxJobsAccruePA"]),
-        (MaxJobsAccrue, true, &["MaxJobsAccrue", "MaxJobsAccruePerUser", "MaxJobsAccruePU"]),
-    ]
-};
 
 pub fn limits(fields: &mut Fields, on_qos: bool, tres: &mut TresNames) -> Loaded<Vec<Limit>> {
     // Slurm stores this one for an association, but never enforces it.

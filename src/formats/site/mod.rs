@@ -12,6 +12,7 @@ mod limits;
 mod node_cards;
 mod node_groups;
 mod operations;
+pub mod option_names;
 mod partitions;
 mod policy;
 mod slurm_devices;
@@ -23,6 +24,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 pub use self::accounts::Member;
+pub use self::card_names::hardware_words;
 pub use self::catalogue::{built_in_cards, card_named};
 pub use self::costs::money;
 pub use self::partitions::partition_of_all;

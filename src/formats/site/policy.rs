@@ -2,6 +2,7 @@
 
 use super::keys::unsupported;
 use super::limits::TresNames;
+use super::option_names::*;
 use crate::formats::settings::{Fields, Setting};
 use crate::formats::values::{self, boolean, slurm_integer, slurm_minutes, word};
 use crate::formats::{Fault, Loaded, Notes, Parsed, Standing};
@@ -80,10 +81,7 @@ pub(super) fn policy(top: &mut Fields, tres: &mut TresNames, notes: &mut Notes) 
     let credential_life = Words::of(top.get("AuthInfo"))?.number("cred_expire", 5..=86_400).unwrap_or(120);
     let backfills =
         top.parse("SchedulerType", |text| word(text, &[("sched/backfill", true), ("sched/builtin", false)]))?;
-    let enforce = Words::checked(
-        top.get("AccountingStorageEnforce"),
-        "all associations limits nojobs nosteps qos safe wckeys none 0 1 2 limit association",
-    )?;
+    let enforce = Words::checked(top.get("AccountingStorageEnforce"), ENFORCE_WORDS)?;
     let safe = enforce.has("safe") || enforce.has("all");
     let (limits, qos) = (
         safe || ["limits", "limit", "2"].iter().any(|word| enforce.has(word)),
@@ -165,19 +163,10 @@ fn quirks(top: &mut Fields, version: SlurmVersion) -> Loaded<Vec<Quirk>> {
 }
 
 fn scheduler_parameters(top: &mut Fields, notes: &mut Notes) -> Loaded<Words> {
-    const KNOWN: &str = "assoc_limit_stop assoc_limit_continue batch_sched_delay bf_busy_nodes bf_continue bf_interval \
-        bf_job_part_count_reserve bf_max_job_array_resv bf_max_job_assoc bf_max_job_part bf_max_job_start bf_max_job_test \
-        bf_max_job_user bf_max_job_user_part bf_max_time bf_min_age_reserve bf_min_prio_reserve bf_node_space_size \
-        bf_one_resv_per_job bf_resolution bf_running_job_reserve bf_window bf_window_linear bf_yield_interval bf_yield_sleep \
-        bf_yield_rpc_cnt build_queue_timeout default_queue_depth defer defer_batch enable_user_top kill_invalid_depend \
-        max_array_tasks max_depend_depth max_rpc_cnt max_sched_time max_script_size max_submit_line_size nohold_on_prolog_fail \
-        no_env_cache pack_serial_at_end partition_job_depth preempt_reorder_count preempt_strict_order preempt_youngest_first \
-        requeue_delay requeue_setup_env_fail salloc_wait_nodes sbatch_wait_nodes sched_interval sched_max_job_start \
-        sched_min_interval step_retry_count step_retry_time";
     let setting = top.get("SchedulerParameters");
     let words = Words::of(setting)?;
     for (setting, word) in setting.into_iter().flat_map(|setting| words.0.iter().map(move |word| (setting, word))) {
-        if let Some(fault) = Words(vec![word.clone()]).stranger(KNOWN) {
+        if let Some(fault) = Words(vec![word.clone()]).stranger(SCHEDULER_PARAMETERS) {
             let option = Setting::text(word.split('=').next().unwrap_or(word), "", &setting.origin);
             notes.list(&option, Standing::Unsupported, Some(format!("{word} is not modelled, or is a misspelling")));
             notes.warn(
@@ -202,11 +191,8 @@ fn selection(top: &mut Fields, version: SlurmVersion, parameters: &Words, notes:
     let plugins = [("select/cons_tres", false), ("select/cons_res", false), ("select/linear", true)];
     let whole_nodes =
         top.parse("SelectType", |text| word(text, &plugins))?.unwrap_or(!version.has(Change::ModernDefaultPlugins));
-    let known = "CR_CPU CR_CPU_Memory CR_Core CR_Core_Memory CR_Socket CR_Socket_Memory CR_Memory CR_LLN CR_Pack_Nodes NONE \
-        CR_ONE_TASK_PER_CORE CR_CORE_DEFAULT_DIST_BLOCK ENFORCE_BINDING_GRES ONE_TASK_PER_SHARING_GRES LL_SHARED_GRES \
-        MULTIPLE_SHARING_GRES_PJ CR_NO_DIST_TOPO_BLOCK";
     let setting = top.get("SelectTypeParameters");
-    let words = Words::checked(setting, known)?;
+    let words = Words::checked(setting, SELECT_PARAMETERS)?;
     if let Some(setting) = setting.filter(|_| words.has("cr_socket") || words.has("cr_socket_memory")) {
         unsupported(setting, "CR_Socket", "jobs take whole cores, not whole sockets, so more may fit", notes);
     }
@@ -264,10 +250,8 @@ fn backfill(parameters: &Words, is_on: bool) -> Backfill {
 
 fn priority(top: &mut Fields, version: SlurmVersion, tres: &mut TresNames, notes: &mut Notes) -> Loaded<Priority> {
     use UsageReset::*;
-    let known = "ACCRUE_ALWAYS CALCULATE_RUNNING DEPTH_OBLIVIOUS FAIR_TREE NO_FAIR_TREE INCR_ONLY MAX_TRES MAX_TRES_GRES \
-        NO_NORMAL_ALL NO_NORMAL_ASSOC NO_NORMAL_PART NO_NORMAL_QOS NO_NORMAL_TRES SMALL_RELATIVE_TO_TIME";
     let flags_setting = top.get("PriorityFlags");
-    let flags = Words::checked(flags_setting, known)?;
+    let flags = Words::checked(flags_setting, PRIORITY_FLAGS)?;
     if let Some(setting) = flags_setting.filter(|_| flags.has("max_tres_gres") && !version.has(Change::MaxTresGres)) {
         notes.warn_of_mistake(
             "L19",
@@ -338,7 +322,7 @@ pub(super) fn preempt_mode(
     setting: Option<&Setting>,
     notes: &mut Notes,
 ) -> Loaded<(Option<PreemptMode>, PreemptFlags)> {
-    let words = Words::checked(setting, "OFF CANCEL REQUEUE SUSPEND GANG WITHIN PRIORITY CLUSTER ON")?;
+    let words = Words::checked(setting, PREEMPT_MODES)?;
     if let Some(setting) = setting.filter(|_| ["suspend", "gang", "on"].iter().any(|word| words.has(word))) {
         let effect = "no job is suspended or time-sliced, so those that would preempt or share wait longer";
         unsupported(setting, "gang scheduling (SUSPEND, GANG)", effect, notes);

@@ -23,8 +23,7 @@ fn table(path: &Path, needed: &str, export: &str, notes: &mut Notes) -> Loaded<V
     if !path.is_file() {
         return Ok(Vec::new());
     }
-    notes.used(path);
-    let (source, mut records) = (Source::open(path, text::LARGEST_SETTINGS_FILE)?, Vec::new());
+    let (source, mut records) = (Source::open(path, text::LARGEST_SETTINGS_FILE, notes)?, Vec::new());
     let file = source.origin.clone();
     if source.head.trim_ascii().is_empty() {
         return Ok(records);
@@ -105,7 +104,7 @@ pub fn add_reservations(folder: &Path, site: &mut Site, trace: &Trace, dates: Da
     let export = "sacctmgr -P show reservation start=START format=Name,Start,End,NodeNames,Flags,TRES";
     let mut records = table(&folder.join("past-reservations.txt"), "name", export, notes)?;
     let current = folder.join("reservations.txt");
-    if current.is_file() && text::read(&current)?.trim_start().starts_with("ReservationName=") {
+    if current.is_file() && text::read(&current, notes)?.trim_start().starts_with("ReservationName=") {
         records.extend(scontrol::records(&current, "ReservationName", notes)?);
     }
     let mut users = FxHashMap::<&str, FxHashSet<UserId>>::default();
@@ -186,8 +185,7 @@ pub fn shares(
     if !path.is_file() {
         return Ok(Vec::new());
     }
-    notes.used(&path);
-    let (text, file, directory) = (text::read(&path)?, Origin::file(&path), Directory::new(&site.accounts));
+    let (text, file, directory) = (text::read(&path, notes)?, Origin::file(&path), Directory::new(&site.accounts));
     let (lines, recorded) =
         ((1..).zip(text.lines()).collect::<Vec<(u64, _)>>(), trace.filter(|trace| trace.recording.is_some()));
     let mut tables = Vec::new();
@@ -230,17 +228,37 @@ pub fn shares(
     Ok(tables)
 }
 
-/// When the period that a snapshot was taken for begins.
-pub fn snapshot_start(folder: &Path, notes: &mut Notes) -> Loaded<Option<SimTime>> {
+/// The folder's `snapshot.json`, if it has one.
+fn about_snapshot(folder: &Path, notes: &mut Notes) -> Loaded<Option<(serde_json::Value, Origin)>> {
     let path = folder.join("snapshot.json");
     if !path.is_file() {
         return Ok(None);
     }
-    notes.used(&path);
     let file = Origin::file(&path);
-    let json: serde_json::Value = serde_json::from_str(&text::read(&path)?)
+    let json: serde_json::Value = serde_json::from_str(&text::read(&path, notes)?)
         .map_err(|error| file.problem(format!("this is not valid JSON: {error}"), "take the snapshot again"))?;
-    let read = crate::formats::check_format(&json["format"].to_string(), 1)
-        .and_then(|()| Dates::UTC.instant(json["from"].as_str().unwrap_or_default()));
-    read.map(|unix| Some(SimTime(unix))).map_err(|fault| fault.at(&file))
+    crate::formats::check_format(&json["format"].to_string(), 1).map_err(|fault| fault.at(&file))?;
+    Ok(Some((json, file)))
+}
+
+/// When the period that a snapshot was taken for begins.
+pub fn snapshot_start(folder: &Path, notes: &mut Notes) -> Loaded<Option<SimTime>> {
+    let start = |(json, file): (serde_json::Value, Origin)| {
+        Dates::UTC.instant(json["from"].as_str().unwrap_or_default()).map(SimTime).map_err(|fault| fault.at(&file))
+    };
+    about_snapshot(folder, notes)?.map(start).transpose()
+}
+
+/// Whether the folder holds a snapshot that lacks nothing.
+pub fn has_complete_snapshot(folder: &Path) -> bool {
+    about_snapshot(folder, &mut Notes::default())
+        .is_ok_and(|about| about.is_some_and(|(json, _)| json["complete"] != false))
+}
+
+pub fn warn_if_incomplete(folder: &Path, notes: &mut Notes) -> Loaded<()> {
+    if let Some((_, file)) = about_snapshot(folder, notes)?.filter(|(json, _)| json["complete"] == false) {
+        let cause = "this snapshot is incomplete, so results from it do not describe the whole cluster";
+        notes.warn(file.problem(cause, "take it again without --allow-incomplete, as an operator"));
+    }
+    Ok(())
 }

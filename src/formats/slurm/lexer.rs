@@ -32,8 +32,7 @@ pub fn read(path: &Path, notes: &mut Notes) -> Loaded<Vec<Line>> {
 
 impl Lexer<'_> {
     fn read(&mut self, path: &Path) -> Loaded<()> {
-        let (text, file) = (text::read(path)?, Origin::file(path));
-        self.notes.used(path);
+        let (text, file) = (text::read(path, self.notes)?, Origin::file(path));
         self.open_files.push(path.into());
         self.files_read += 1;
         let mut physical = (1..).zip(text.lines());
@@ -93,7 +92,7 @@ impl Lexer<'_> {
             .filter_map(|entry| entry.file_name().into_string().ok());
         let like_it = all.filter(|name| name.starts_with(stem) && Path::new(name).extension() == missing.extension());
         let name = like_it
-            .filter(|name| !self.notes.files.contains(&self.folder.join(name)))
+            .filter(|name| self.notes.files.iter().all(|known| known.path != self.folder.join(name)))
             .min_by_key(|name| (name.len(), name.clone()))?;
         let cause = format!("the included file {} is missing, and {name} is read in its place", missing.display());
         self.notes.warn(origin.problem(cause, "check that it is the right one, and correct the Include"));

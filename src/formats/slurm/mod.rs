@@ -4,25 +4,37 @@ mod conf;
 mod dynamic_nodes;
 pub mod history;
 pub mod json;
-mod lexer;
+pub mod lexer;
 pub mod patch;
 mod sacctmgr;
-mod scontrol;
+mod sacctmgr_commands;
+pub mod scontrol;
 pub mod write;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use self::lexer::pairs;
+pub use self::sacctmgr::QOS_FIX;
+use super::files::finish_interrupted_write;
 use super::settings::{Fields, Setting, Value};
 use super::{Loaded, Notes, Origin, text, toml_settings};
 
 /// What the site's submit plugin does, as a scenario's `[[submit_rule]]`.
 const SUBMIT_RULES: &str = "submit-rules.toml";
 
+/// The folder's `sacct.txt`, if it has one.
+pub fn history_in(folder: &Path) -> Option<PathBuf> {
+    // If this fails, `read_folder` says so.
+    finish_interrupted_write(folder).ok();
+    Some(folder.join("sacct.txt")).filter(|path| path.is_file())
+}
+
 pub fn read_folder(folder: &Path, notes: &mut Notes) -> Loaded<Setting> {
     let folder = if folder.is_file() { folder.parent().unwrap_or(folder) } else { folder };
+    finish_interrupted_write(folder).map_err(|error| text::unreadable(&Origin::file(folder), &error))?;
     let present = |name: &str| Some(folder.join(name)).filter(|path| path.is_file());
     let saved = |name: &str| present(&format!("{name}.txt")).or(present(&format!("{name}.json")));
+    history::warn_if_incomplete(folder, notes)?;
     let config = present("config.txt").map(|path| scontrol::config(&path, notes)).transpose()?.unwrap_or_default();
     let mut site = Setting::table("", Vec::new(), &Origin::file(folder));
     match present("slurm.conf") {
@@ -72,12 +84,13 @@ pub fn read_folder(folder: &Path, notes: &mut Notes) -> Loaded<Setting> {
     if let Some(path) = present("qos.txt") {
         site.put(sacctmgr::read_qos(&path, notes)?);
     }
+    let database = ["account", "qos"].into_iter().filter_map(|section| site.get(section).cloned()).collect();
+    notes.database = Some(Setting::table("", database, &site.origin).into());
     if let Some(path) = present(SUBMIT_RULES) {
-        let rules = toml_settings::parse(&text::read(&path)?, &Origin::file(&path))?;
+        let rules = toml_settings::parse(&text::read(&path, notes)?, &Origin::file(&path))?;
         let mut fields = Fields::of(&rules)?;
         fields.get("submit_rule").into_iter().for_each(|list| site.put(list.clone()));
         fields.finish()?;
-        notes.used(&path);
     }
     for (theirs, ours) in
         [("SLURM_VERSION", "slurm_version"), ("BOOT_TIME", "controller_start"), (scontrol::AS_OF, "exported")]

@@ -4,77 +4,95 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::formats::{Input, Origin, printable};
+use super::sacctmgr_commands::{Key, Owner, modify};
+use crate::formats::settings::Setting;
+use crate::formats::{Input, Origin, printable, toml_settings};
 
-/// One of Slurm's keys, with the partition or QOS that it belongs to.
+/// One of Slurm's keys with its new value.
 pub struct Change {
-    pub owner: Option<(String, String)>,
+    /// The keys that lead to it, such as `partition` and `gpu`. Empty for a key of the cluster.
+    pub owner: Vec<String>,
     pub key: String,
-    pub old: Option<String>,
-    pub new: String,
+    new: String,
 }
 
 impl Change {
     /// Of a `KEY=VALUE`, as `--set` takes it.
     pub fn of(setting: &str, present: &Input) -> Self {
-        let (path, new) = setting.split_once('=').unwrap_or((setting, ""));
-        let (owner, key) = path.rsplit_once('.').map_or((None, path), |(owner, key)| (owner.split_once('.'), key));
-        let path: Vec<_> = match owner.map(|(section, name)| (section, name, name.split_once(".user."))) {
-            Some((section, _, Some((account, user)))) => vec![section, account, "user", user, key],
-            Some((section, name, None)) => vec![section, name, key],
-            None => vec![key],
-        };
-        let owner = owner.map(|(section, name)| (section.into(), name.into()));
-        Self { owner, key: key.into(), old: present.written(&path).0, new: new.into() }
+        let (keys, new) = present.written.split_assignment(setting).unwrap_or((vec![setting], ""));
+        let mut owner: Vec<String> = keys.into_iter().map(|key| key.trim().into()).collect();
+        let (key, origin) = (owner.pop().unwrap_or_default(), &present.written.origin);
+        let unquoted =
+            toml_settings::parse_value(new.trim(), origin).and_then(|value| Setting::new("", value, origin).as_text());
+        owner.first_mut().into_iter().for_each(|section| section.make_ascii_lowercase());
+        Self { owner, key, new: unquoted.unwrap_or(new.into()) }
     }
 
     fn partition(&self) -> Option<&str> {
-        self.owner.as_ref().filter(|(section, _)| section == "partition").map(|(_, name)| name.as_str())
+        match &self.owner[..] {
+            [section, name] if section == "partition" => Some(name),
+            _ => None,
+        }
     }
 
     pub fn is_in_slurm_conf(&self) -> bool {
-        self.owner.is_none() || self.partition().is_some()
+        self.owner.is_empty() || self.partition().is_some()
     }
 
     fn pair(&self) -> String {
-        if self.owner.is_some() {
-            format!("{}=\"{}\"", self.key, self.new)
-        } else {
+        if self.owner.is_empty() {
             format!("{}={}", self.key, self.new)
+        } else {
+            format!("{}=\"{}\"", self.key, self.new)
         }
     }
 
     pub fn line(&self) -> String {
-        printable(
-            &self.partition().map_or_else(|| self.pair(), |name| format!("PartitionName={name} ... {}", self.pair())),
-        )
+        let of_partition = |name: &str| {
+            let quote = if name.contains([' ', '#']) { "\"" } else { "" };
+            format!("PartitionName={quote}{name}{quote} ... {}", self.pair())
+        };
+        printable(&self.partition().map_or_else(|| self.pair(), of_partition))
+    }
+
+    fn row_in_database(&self) -> Option<Owner<'_>> {
+        match &self.owner.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["qos", name] => Some(Owner::Qos(name)),
+            ["account", name] => Some(Owner::Account(name)),
+            ["account", account, section, user] if section.eq_ignore_ascii_case("user") => {
+                let (name, partition) = user.split_once(':').map_or((*user, None), |(name, rest)| (name, Some(rest)));
+                Some(Owner::User { name, account, partition })
+            }
+            _ => None,
+        }
+    }
+
+    /// Its row as the site's own files have it, or else as the scenario does. What a scenario or `--set` lays over a
+    /// Slurm folder is not in the database, and an undo must not put it there.
+    fn present_row<'a>(&self, present: &'a Input) -> Option<&'a Setting> {
+        let top = present.notes.database.as_deref().unwrap_or(&present.written);
+        self.owner.iter().try_fold(top, |table, key| table.get(key))
+    }
+
+    /// Whether it is for a QOS, which all clusters of a database share.
+    pub fn is_of_qos(&self) -> bool {
+        matches!(self.row_in_database(), Some(Owner::Qos(_)))
     }
 
     /// For a QOS, an account or a user in one: the command that sets it, and the one that puts it back.
-    pub fn commands(&self) -> Option<[String; 2]> {
-        let target = match self.owner.as_ref().map(|(section, name)| (section.to_lowercase(), name))? {
-            (section, name) if section == "account" && name.contains(".user.") => {
-                let (account, user) = name.split_once(".user.")?;
-                vec!["user".into(), user.into(), "where".into(), format!("account={account}")]
-            }
-            (section, name) if section == "account" || section == "qos" => vec![section, name.clone()],
-            _ => return None,
-        };
-        // sacctmgr keeps the TRES that a list does not name, and clears whatever is set to -1.
-        let towards = |wanted: &str, present: &str| {
-            let name = |item: &'_ str| item.split('=').next().unwrap_or_default().to_lowercase();
-            let dropped = present
-                .split(',')
-                .filter(|item| item.contains('=') && wanted.split(',').all(|own| name(own) != name(item)));
-            let kept = wanted.split(',').filter(|item| !item.is_empty()).map(String::from);
-            let items: Vec<_> = kept.chain(dropped.map(|item| name(item) + "=-1")).collect();
-            let pair = format!("{}={}", self.key, if items.is_empty() { "-1".into() } else { items.join(",") });
-            let words =
-                ["sacctmgr", "-i", "modify"].into_iter().chain(target.iter().map(String::as_str)).chain(["set", &pair]);
-            shlex::try_join(words).ok()
-        };
-        let old = self.old.as_deref().unwrap_or_default();
-        Some([towards(&self.new, old)?, towards(old, &self.new)?])
+    /// `None` also if the site's files lack that row, so that its present value is not known.
+    pub fn commands(&self, present: &Input) -> Option<[String; 2]> {
+        let (owner, row) = (self.row_in_database()?, self.present_row(present));
+        (row.is_some() || present.notes.database.is_none()).then_some(())?;
+        let (key, cluster) = (Key::named(&self.key, owner)?, present.written(&["ClusterName"]).0);
+        let old = row.and_then(|row| row.get_any_spelling(&self.key)?.as_text().ok()).unwrap_or_default();
+        let command = |wanted, present| modify(owner, cluster.as_deref(), key, &key.value(wanted, present)?);
+        Some([command(&self.new, &old)?, command(&old, &self.new)?])
+    }
+
+    /// Whether it is for a row that the Slurm folder does not show.
+    pub fn lacks_its_row(&self, present: &Input) -> bool {
+        self.row_in_database().is_some() && present.notes.database.is_some() && self.present_row(present).is_none()
     }
 }
 
@@ -129,7 +147,10 @@ pub fn unified(changes: &[Change], present: &Input, slurm_conf: &Path) -> Option
     for change in changes.iter().filter(|change| change.is_in_slurm_conf()) {
         let origin = match change.partition() {
             Some(name) => Some(Some(present.written(&["partition", name]).1).filter(is_slurms)?),
-            None => change.old.as_ref().and(Some(present.written(&[&change.key]).1).filter(is_slurms)),
+            None => {
+                let (old, origin) = present.written(&[&change.key]);
+                old.and(Some(origin).filter(is_slurms))
+            }
         };
         let path = origin.map_or(slurm_conf, |origin| Path::new(origin.source()));
         let text = String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned();
@@ -140,7 +161,10 @@ pub fn unified(changes: &[Change], present: &Input, slurm_conf: &Path) -> Option
     }
     let diff = |(path, (old, lines)): (&PathBuf, &(String, Vec<String>))| {
         let (name, new) = (path.strip_prefix(folder).ok()?.display(), lines.concat());
-        let (diff, names) = (similar::TextDiff::from_lines(old, &new), [format!("a/{name}"), format!("b/{name}")]);
+        // patch takes a name to end at its first blank, unless a tab ends it.
+        let end = if name.to_string().contains(' ') { "\t" } else { "" };
+        let (diff, names) =
+            (similar::TextDiff::from_lines(old, &new), ["a", "b"].map(|side| format!("{side}/{name}{end}")));
         // A line that is not UTF-8 cannot be quoted, so the context shrinks until it has none.
         let mut texts = (0..=3)
             .rev()

@@ -8,14 +8,16 @@ use crate::formats::settings::Setting;
 use crate::formats::table::Source;
 use crate::formats::{Fault, Loaded, Notes, Origin, Parsed, text, values};
 
+/// sacctmgr's usual columns lack several limits, so the snapshot's command names its own.
+pub const QOS_FIX: &str = "export all with the `sacctmgr -P show qos` command that gresim snapshot --print shows";
+
 pub fn read_dump(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
-    notes.used(path);
     let file = Origin::file(path);
     let mut accounts = vec![Setting::table("root", Vec::new(), &file)];
     let mut places = FxHashMap::from_iter([("root".to_owned(), 0)]);
     let mut qos = Setting::table("qos", Vec::new(), &file);
     let mut parent = 0;
-    text::for_each_line(text::open(path, text::LARGEST_SETTINGS_FILE)?, &file, |number, line| {
+    text::for_each_line(text::open(path, text::LARGEST_SETTINGS_FILE, notes)?, &file, |number, line| {
         if line.starts_with('#') {
             return Ok(());
         }
@@ -124,23 +126,21 @@ fn changed_list(key: &str, earlier: Option<&str>, sign: &str, changes: &str) -> 
 }
 
 pub fn read_qos(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
-    notes.used(path);
-    let source = Source::open(path, text::LARGEST_SETTINGS_FILE)?;
+    let source = Source::open(path, text::LARGEST_SETTINGS_FILE, notes)?;
     let file = source.origin.clone();
     let mut section = Setting::table("qos", Vec::new(), &file);
     if source.head.trim_ascii().is_empty() {
         return Ok(section);
     }
-    let no_header =
-        || file.line(1).problem("there is no header with a Name column", "export it with: sacctmgr -P show qos");
+    let no_header = || file.line(1).problem("there is no header with a Name column", QOS_FIX);
     let header = source.find_header(|header| header.column(&["name"]).is_some()).ok_or_else(no_header)?;
     source.for_each_row(&header, |line, row| {
         if row.iter().skip(header.titles.len()).any(|cell| !cell.is_empty()) {
-            return Err(Fault::new("this row has more cells than the header", "export it with: sacctmgr -P show qos"));
+            return Err(Fault::new("this row has more cells than the header", QOS_FIX));
         }
         if let Some(cell) = row.iter().find(|cell| cell.ends_with('+') && header.separator().is_none()) {
             let cause = format!("{} was cut short to fit its column", crate::formats::quoted(cell));
-            return Err(Fault::new(cause, "export it with: sacctmgr -P show qos"));
+            return Err(Fault::new(cause, QOS_FIX));
         }
         let cells = header.titles.iter().zip(row).filter(|(title, cell)| !cell.is_empty() && !title.is_empty());
         let cells = cells.map(|(title, cell)| Setting::text(&title.replace([' ', '_'], ""), cell, &file.line(line)));
@@ -166,9 +166,7 @@ fn drop_absent_victims(section: &mut Setting, notes: &mut Notes) {
         let (present, absent): (Vec<_>, Vec<_>) =
             values::list(&text).partition(|name| names.contains(&name.to_lowercase()));
         if let Some(name) = absent.first() {
-            notes.warn(
-                victims.problem(format!("the QOS {name} is not in this file"), "export all with: sacctmgr -P show qos"),
-            );
+            notes.warn(victims.problem(format!("the QOS {name} is not in this file"), QOS_FIX));
             *victims = Setting::text(&victims.key, &present.join(","), &victims.origin);
         }
     }

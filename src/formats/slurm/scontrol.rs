@@ -33,8 +33,7 @@ impl Record {
 
 /// A record runs from one `opener` to the next, on one line or on many.
 pub fn records(path: &Path, opener: &str, notes: &mut Notes) -> Loaded<Vec<Record>> {
-    notes.used(path);
-    let (text, file) = (text::read(path)?, Origin::file(path));
+    let (text, file) = (text::read(path, notes)?, Origin::file(path));
     if text.trim_start().starts_with('{') {
         return json::records(&text, opener, &file, notes);
     }
@@ -65,9 +64,8 @@ fn job_defaults<'a>(list: &'a str, origin: &'a Origin) -> impl Iterator<Item = S
 
 /// Every `Key = value` that is set, without its unit.
 pub fn config(path: &Path, notes: &mut Notes) -> Loaded<Vec<Setting>> {
-    notes.used(path);
     let (file, mut settings) = (Origin::file(path), Vec::new());
-    for (number, line) in (1..).zip(text::read(path)?.lines()) {
+    for (number, line) in (1..).zip(text::read(path, notes)?.lines()) {
         let pair = line.split_once('=').or(line.strip_prefix("Configuration data as of").map(|time| (AS_OF, time)));
         let Some((key, value)) = pair.filter(|(_, value)| !is_unset(value.trim())) else { continue };
         let (key, value, origin) = (key.split('[').next().unwrap_or(key).trim(), value.trim(), file.line(number));
@@ -87,12 +85,13 @@ pub fn cluster_settings(config: &[Setting]) -> Vec<Setting> {
     config.iter().filter(|setting| keys::is_cluster_key(setting)).cloned().collect()
 }
 
+pub const NODE_KEYS: &str = "Sockets CoresPerSocket ThreadsPerCore RealMemory MemSpecLimit CoreSpecCount CpuSpecList Weight Gres \
+    RestrictedCoresPerGPU Topology";
+
 /// With `as_they_are`, a node that is down or drained now stays so.
 pub fn nodes(records: &[Record], as_they_are: bool) -> Vec<Setting> {
     let node = |record: &Record| {
-        let mut own = record.settings(
-            "Sockets CoresPerSocket ThreadsPerCore RealMemory MemSpecLimit CoreSpecCount CpuSpecList Weight Gres",
-        );
+        let mut own = record.settings(NODE_KEYS);
         let state = record.get("State").unwrap_or_default().to_uppercase();
         let closed = if as_they_are { &["DOWN", "DRAIN", "FAIL", "FUTURE"][..] } else { &["FUTURE"] };
         let is_closed = state.split(['+', ',']).any(|word| closed.iter().any(|closed| word.starts_with(closed)));
@@ -108,10 +107,10 @@ pub fn nodes(records: &[Record], as_they_are: bool) -> Vec<Setting> {
     records.iter().map(node).filter(|node| seen.insert(node.key.clone())).collect()
 }
 
-const PARTITION_KEYS: &str = "AllowAccounts DenyAccounts AllowGroups AllowQos DenyQos Alternate Default QOS DefaultTime MaxTime \
+pub const PARTITION_KEYS: &str = "AllowAccounts DenyAccounts AllowGroups AllowQos DenyQos Alternate Default QOS DefaultTime MaxTime \
     Exclusive ExclusiveUser GraceTime LLN MaxNodes MinNodes MaxCPUsPerNode MaxCPUsPerSocket PriorityJobFactor PriorityTier \
     RootOnly ReqResv OverSubscribe OverTimeLimit PreemptMode State SelectTypeParameters DefMemPerCPU DefMemPerNode MaxMemPerCPU \
-    MaxMemPerNode TRESBillingWeights";
+    MaxMemPerNode TRESBillingWeights Topology ExclusiveTopo SuspendTime";
 
 pub fn partitions(records: &[Record], nodes: &[Setting], notes: &mut Notes) -> Loaded<Vec<Setting>> {
     let known: FxHashSet<_> = nodes.iter().flat_map(|line| hostlist::expand(&line.key).unwrap_or_default()).collect();

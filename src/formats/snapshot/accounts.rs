@@ -1,9 +1,12 @@
 //! `sacctmgr dump` is only for administrators, so its file is made from the tables that anyone can list.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 
-use super::{Pseudonyms, Rows};
+use super::{Part, Pseudonyms, Rows};
 use crate::formats::table::fold;
+use crate::formats::values;
 
 /// The titles of `sacctmgr show association` that a dump spells otherwise.
 const SPELLINGS: [(&str, &str); 7] = [
@@ -16,13 +19,43 @@ const SPELLINGS: [(&str, &str); 7] = [
     ("maxtresmins", "MaxTRESMinsPerJob"),
 ];
 
-pub fn dump(mut associations: Rows, mut users: Rows, pseudonyms: Option<&Pseudonyms>) -> String {
-    pseudonyms.inspect(|pseudonyms| {
-        [&mut associations, &mut users].into_iter().for_each(|table| pseudonyms.replace_in(table))
-    });
+/// Without inherited limits, sacctmgr shows the list `+a,-b` as plain `a`. Where that is not all that the association
+/// may use, its list is written again as a difference from its parent's.
+fn restore_relative_qos(associations: &mut Rows, in_effect: &Rows, parent_column: &str) {
+    let Some(column) = associations.column("qos") else { return };
+    let identity =
+        |table: &Rows, row: &[String]| ["account", "user", "partition"].map(|name| table.cell(row, name).to_owned());
+    let allowed: FxHashMap<_, BTreeSet<_>> = in_effect
+        .rows
+        .iter()
+        .map(|row| (identity(in_effect, row), values::list(in_effect.cell(row, "qos")).collect()))
+        .collect();
+    let relative = |row: &Vec<String>| {
+        let is_user = !associations.cell(row, "user").is_empty();
+        let parent = associations.cell(row, if is_user { "account" } else { parent_column });
+        let (actual, inherited) =
+            (allowed.get(&identity(associations, row))?, allowed.get(&[parent, "", ""].map(String::from))?);
+        let shown: BTreeSet<_> = values::list(associations.cell(row, "qos")).collect();
+        let added = actual
+            .iter()
+            .filter(|name| shown.contains(*name) || !inherited.contains(*name))
+            .map(|name| format!("+{name}"));
+        let changes: Vec<_> = added.chain(inherited.difference(actual).map(|name| format!("-{name}"))).collect();
+        (shown != *actual).then(|| changes.join(","))
+    };
+    let lists: Vec<_> = associations.rows.iter().map(relative).collect();
+    for (row, list) in associations.rows.iter_mut().zip(lists) {
+        row.get_mut(column).into_iter().zip(list).for_each(|(cell, list)| *cell = list);
+    }
+}
+
+/// `qos_in_effect` lists the associations again, each with all QOS that it may use.
+pub fn dump(mut associations: Rows, qos_in_effect: &Rows, users: &Rows, pseudonyms: Option<&Pseudonyms>) -> String {
+    let parent_column = if associations.column("parname").is_some() { "parname" } else { "parentname" };
+    restore_relative_qos(&mut associations, qos_in_effect, parent_column);
+    let [associations, users] = [&associations, users].map(|table| table.kept(Part::Associations, pseudonyms));
     let defaults: FxHashMap<_, _> =
         users.rows.iter().map(|row| (users.cell(row, "user"), users.cell(row, "defacct"))).collect();
-    let parent_column = if associations.column("parname").is_some() { "parname" } else { "parentname" };
     let mut below = FxHashMap::<_, Vec<_>>::default();
     for row in &associations.rows {
         let is_user = !associations.cell(row, "user").is_empty();

@@ -1,15 +1,27 @@
 //! Turns what Slurm's commands print into the files of a snapshot, with nothing in them that a twin does not need.
 
 mod accounts;
+mod fields;
 mod pseudonyms;
+mod vocabulary;
+
+use std::path::Path;
 
 use rustc_hash::FxHashSet;
 
 pub use self::accounts::dump;
+use self::fields::Field;
+pub use self::fields::Part;
 pub use self::pseudonyms::Pseudonyms;
 use super::sbatch::push_scheduling_options;
+pub use super::slurm::history::has_complete_snapshot;
+use super::slurm::lexer;
 use super::table::fold;
-use super::values;
+use super::{Loaded, Notes, values};
+
+fn shown(field: Field, value: &str, pseudonyms: Option<&Pseudonyms>) -> String {
+    pseudonyms.map_or_else(|| value.into(), |pseudonyms| pseudonyms.replace(field, value))
+}
 
 /// For sacct, whose fields can hold bars and line breaks.
 pub const DELIMITER: char = '\u{1f}';
@@ -53,14 +65,25 @@ impl Rows {
         self.column(name).and_then(|column| row.get(column)).map_or("", |cell| cell.trim())
     }
 
-    pub fn values(&self, name: &str) -> impl Iterator<Item = &str> {
-        let column = self.column(name);
-        self.rows.iter().filter_map(move |row| Some(row.get(column?)?.trim())).filter(|cell| !cell.is_empty())
+    /// The cell of `wanted` in the first row whose `column` holds `value`.
+    pub fn look_up(&self, column: &str, value: &str, wanted: &str) -> Option<&str> {
+        self.rows.iter().find(|row| self.cell(row, column) == value).map(|row| self.cell(row, wanted))
     }
 
-    pub fn text(mut self, pseudonyms: Option<&Pseudonyms>) -> String {
-        pseudonyms.inspect(|pseudonyms| pseudonyms.replace_in(&mut self));
-        [self.titles].iter().chain(&self.rows).map(|row| row.join("|") + "\n").collect()
+    /// Only the columns that this part of a snapshot keeps.
+    fn kept(&self, part: Part, pseudonyms: Option<&Pseudonyms>) -> Self {
+        let fields: Vec<_> = self.titles.iter().map(|title| part.field(title)).collect();
+        let row = |row: &Vec<String>| {
+            row.iter().zip(&fields).filter_map(|(cell, field)| Some(shown((*field)?, cell, pseudonyms))).collect()
+        };
+        let titles = self.titles.iter().zip(&fields).filter_map(|(title, field)| field.map(|_| title.clone()));
+        Self { titles: titles.collect(), rows: self.rows.iter().map(row).collect() }
+    }
+
+    /// Empty if Slurm printed no table.
+    pub fn text(&self, part: Part, pseudonyms: Option<&Pseudonyms>) -> String {
+        let Self { titles, rows } = self.kept(part, pseudonyms);
+        [&titles].into_iter().chain(&rows).filter(|_| !titles.is_empty()).map(|row| row.join("|") + "\n").collect()
     }
 }
 
@@ -105,53 +128,71 @@ impl History {
                 table.rows.push(row);
             }
         }
-        let text = table.text(pseudonyms);
+        let text = table.text(Part::Jobs, pseudonyms);
         self.text += if self.text.is_empty() { &text } else { text.split_once('\n').map_or("", |(_, rows)| rows) };
     }
 
-    pub fn text(&self) -> &str {
-        &self.text
+    pub fn into_text(self) -> String {
+        self.text
     }
 }
 
-/// The records of `scontrol --oneliner show`, without what administrators write freely.
-pub fn records(output: &str, pseudonyms: Option<&Pseudonyms>) -> String {
-    const FREE_TEXT: [&str; 5] = ["OS", "Owner", "MCS_label", "NodeAddr", "NodeHostName"];
-    let record = |line: &str| {
-        let mut seen = FxHashSet::default();
-        let pairs = line.split_whitespace().filter_map(|word| word.split_once('='));
-        let pairs = pairs
-            .take_while(|(key, _)| !["Reason", "Comment", "Extra"].contains(key))
-            .filter(|(key, _)| !FREE_TEXT.contains(key) && seen.insert(*key));
-        let words = pairs
-            .map(|(key, value)| format!("{key}={}", pseudonyms.map_or(value.into(), |own| own.replace(key, value))));
-        words.collect::<Vec<_>>().join(" ")
+/// The pairs of each record that `scontrol --oneliner show` printed, up to what administrators write freely.
+fn pairs_by_record<'a>(output: &'a str, opener: &'a str) -> impl Iterator<Item = Vec<(&'a str, &'a str)>> {
+    let pairs = |line: &'a str| {
+        let (mut seen, mut is_in_free_text) = (FxHashSet::default(), false);
+        let is_slurms = |(key, _): &(&'a str, &'a str)| {
+            is_in_free_text |= ["Reason", "Comment", "Extra"].contains(key);
+            // Slurm prints a node's topology after its comment.
+            (!is_in_free_text || *key == "Topology") && seen.insert(*key)
+        };
+        line.split_whitespace().filter_map(|word| word.split_once('=')).filter(is_slurms).collect()
     };
-    output.lines().map(record).filter(|line| !line.is_empty()).map(|line| line + "\n").collect()
+    output.lines().filter(move |line| line.starts_with(opener)).map(pairs)
 }
 
-/// Settings that can hold a password are always left out, and under pseudonyms so are hosts, addresses and user names.
-pub fn config(output: &str, has_pseudonyms: bool) -> String {
-    let personal = ["User", "Host", "Addr", "Mail", "SuspendExc", "Slurmctld("].into_iter().filter(|_| has_pseudonyms);
-    let private: Vec<_> = ["Pass", "JobComp", "StorageParameters", "AuthAlt"].into_iter().chain(personal).collect();
-    let is_private =
-        |line: &&str| private.iter().any(|word| line.split('=').next().is_some_and(|key| key.contains(word)));
-    output.lines().filter(|line| !is_private(line)).flat_map(|line| [line, "\n"]).collect()
+pub fn node_names(output: &str) -> Vec<String> {
+    pairs_by_record(output, "NodeName=").filter_map(|pairs| Some(pairs.first()?.1.into())).collect()
 }
 
-/// The value of a key in `scontrol show config`.
+fn line_of<'a>(part: Part, pairs: impl Iterator<Item = (&'a str, &'a str)>, pseudonyms: Option<&Pseudonyms>) -> String {
+    let words = pairs.filter_map(|(key, value)| Some(format!("{key}={}", shown(part.field(key)?, value, pseudonyms))));
+    words.collect::<Vec<_>>().join(" ") + "\n"
+}
+
+/// Nodes, partitions or reservations. Each record begins with `opener`.
+pub fn records(output: &str, part: Part, opener: &str, pseudonyms: Option<&Pseudonyms>) -> String {
+    pairs_by_record(output, opener).map(|pairs| line_of(part, pairs.into_iter(), pseudonyms)).collect()
+}
+
+/// From `scontrol show config`.
+pub fn config(output: &str, pseudonyms: Option<&Pseudonyms>) -> String {
+    const AS_OF: &str = "Configuration data as of";
+    let kept = |line: &str| {
+        if let Some(time) = line.strip_prefix(AS_OF) {
+            return Some(format!("{AS_OF}{}\n", shown(Field::Words, time, pseudonyms)));
+        }
+        let (key, value) = line.split_once('=').map(|(key, value)| (key.trim(), value.trim()))?;
+        // The rest of AuthInfo says how to reach the site's authentication.
+        let value =
+            if key == "AuthInfo" { values::list(value).find(|item| item.starts_with("cred_expire="))? } else { value };
+        Some(format!("{key:23} = {}\n", shown(Part::Config.field(key)?, value, pseudonyms)))
+    };
+    output.lines().filter_map(kept).collect()
+}
+
+/// The last value of a key in `scontrol show config` or `sacctmgr show config`, where slurmdbd's settings come last.
 pub fn configured<'a>(config: &'a str, key: &str) -> Option<&'a str> {
-    config
-        .lines()
-        .filter_map(|line| line.split_once('='))
-        .find(|(own, _)| own.trim() == key)
-        .map(|(_, value)| value.trim())
+    let mut pairs = config.lines().filter_map(|line| line.split_once('='));
+    pairs.rfind(|(name, _)| name.trim() == key).map(|(_, value)| value.trim())
 }
 
-/// Without its comments. `None` if it includes other files, which would be missing.
-pub fn gres_conf(text: &str) -> Option<String> {
-    let lines =
-        text.lines().map(|line| line.split('#').next().unwrap_or_default().trim()).filter(|line| !line.is_empty());
-    let stands_alone = !lines.clone().any(|line| line.to_lowercase().starts_with("include"));
-    stands_alone.then(|| lines.flat_map(|line| [line, "\n"]).collect())
+/// With the files that it includes, and without comments.
+pub fn gres_conf(path: &Path, pseudonyms: Option<&Pseudonyms>) -> Loaded<String> {
+    let line = |line: lexer::Line| {
+        let values = line.pairs.iter().map(|pair| pair.as_text()).collect::<Loaded<Vec<_>>>()?;
+        let pairs = line.pairs.iter().zip(&values).map(|(pair, value)| (pair.key.as_str(), value.as_str()));
+        Ok(line_of(Part::GresConf, pairs, pseudonyms))
+    };
+    lexer::read(path, &mut Notes::default())?.into_iter().map(line).collect()
 }

@@ -49,9 +49,8 @@ fn for_each_row_beside(
     if !path.is_file() {
         return Ok(());
     }
-    notes.used(&path);
     let file = Origin::file(&path);
-    text::for_each_line(text::open(&path, text::LARGEST_SETTINGS_FILE)?, &file, |number, line| {
+    text::for_each_line(text::open(&path, text::LARGEST_SETTINGS_FILE, notes)?, &file, |number, line| {
         if line.starts_with('#') { Ok(()) } else { each(&file.line(number), line) }
     })
 }

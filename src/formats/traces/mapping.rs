@@ -104,8 +104,7 @@ impl Mapping {
         let base = top.get("mapping").map(|setting| match (presets.get(&setting.as_text()?), setting.as_text()?) {
             (Some(preset), _) => Ok(preset.clone()),
             (None, name) if Path::new(&name).is_file() => {
-                notes.used(Path::new(&name));
-                toml_settings::parse(&text::read(Path::new(&name))?, &Origin::file(Path::new(&name)))
+                toml_settings::parse(&text::read(Path::new(&name), notes)?, &Origin::file(Path::new(&name)))
             }
             (None, name) => {
                 let known = presets.entries().iter().map(|preset| preset.key.as_str());

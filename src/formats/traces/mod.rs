@@ -16,7 +16,6 @@ use std::path::{Path, PathBuf};
 pub use self::collector::trace_is_full;
 pub use self::mapped::settle_parts;
 pub use self::mapping::Mapping;
-pub use self::own::{COLUMNS, FIRST_COLUMNS};
 pub use self::own_writer::write_rows;
 pub use self::sacct::{EXPORT, RowRequest};
 use super::dates::Dates;
@@ -110,9 +109,11 @@ pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFi
     if kueue::is_manifest(path) {
         return read_manifests(&[path.into()], notes);
     }
-    notes.used(path);
-    let source =
-        if parquet::is_parquet(path) { parquet::as_table(path)? } else { Source::open(path, text::LARGEST_TRACE)? };
+    let source = if parquet::is_parquet(path) {
+        parquet::as_table(path, notes)?
+    } else {
+        Source::open(path, text::LARGEST_TRACE, notes)?
+    };
     let origin = source.origin.clone();
     let head = source.first_lines();
     let first_row =

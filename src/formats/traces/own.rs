@@ -31,8 +31,6 @@ pub const COLUMNS: [&str; 17] = [
     "patience",
     "idle_from",
 ];
-/// Traces that gresim wrote before jobs had classes end with this many.
-pub const FIRST_COLUMNS: usize = 13;
 /// A submit time from here on is Unix time, and not an offset.
 pub(super) const UNIX_TIMES: i64 = 1_000_000_000;
 

@@ -64,7 +64,8 @@ fn site_of_folder(tree: &Setting, trace: &Trace, notes: &mut Notes) -> Option<Si
     implied::infer_qos(&mut files, Some(trace), &mut unheard);
     let (calendar, members) = ((trace.clock, replay::dates(tree).ok()?), resolve::members_of(trace));
     let site = site::resolve(&mut Fields::of(&files).ok()?, calendar, &members, &mut unheard).ok()?;
-    let is_new = |path: &&std::path::PathBuf| !notes.files.iter().any(|known| super::is_same_file(known, path));
+    let is_new =
+        |file: &&super::InputFile| !notes.files.iter().any(|known| super::is_same_file(&known.path, &file.path));
     let new_files: Vec<_> = unheard.files.iter().filter(is_new).cloned().collect();
     notes.files.extend(new_files);
     Some(site)

@@ -3,6 +3,7 @@
 mod cuda;
 mod kernels;
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
@@ -24,7 +25,8 @@ const CONTEXT_BYTES: usize = 768 << 20;
 pub enum Task {
     /// Prints a [`Timed`]. The copies meet in the folder, so that they run at the same time.
     Time { kernel: Kernel, samples: u32, each: Duration, meeting: PathBuf, copies: u32, asked_at: SystemTime },
-    /// A fixed amount of work on each device, which takes longer beside a neighbour.
+    /// A fixed amount of work on each device, which takes longer beside a neighbour. Prints the seconds that the work
+    /// itself took, without starting, allocating and checking.
     Work { kernel: Kernel, memory_mib: u64, parts: Vec<Part> },
     /// Holds its devices for a fixed time, as a job with no class does.
     Hold { devices: usize, until: SystemTime },
@@ -38,10 +40,14 @@ pub struct Part {
     pub host_seconds: f64,
 }
 
+/// Launches, and the seconds that they took.
+type Samples = Vec<(f64, f64)>;
+
 #[derive(Serialize, Deserialize)]
 pub struct Timed {
-    /// Launches, and the seconds that they took.
-    pub samples: Vec<(f64, f64)>,
+    pub samples: Samples,
+    /// When the counted samples were taken.
+    pub counted: Range<SystemTime>,
     pub work_per_launch: f64,
     pub start_seconds: f64,
     pub launch_microseconds: f64,
@@ -64,12 +70,13 @@ pub fn perform(task: &str) -> Done<Option<String>> {
             let start_seconds = asked_at.elapsed().unwrap_or_default().as_secs_f64();
             let launch_microseconds = launch_microseconds(&ready)?;
             meet(&meeting, copies).map_err(|error| format!("the copies did not all start: {error}"))?;
-            let samples = time(&ready, samples, each, copies > 1)?;
-            let timed = Timed { samples, work_per_launch: ready.work, start_seconds, launch_microseconds };
+            let (samples, counted) = time(&ready, samples, each, copies > 1)?;
+            let timed = Timed { samples, counted, work_per_launch: ready.work, start_seconds, launch_microseconds };
             serde_json::to_string(&timed).map(Some).map_err(|error| error.to_string())
         }
         Task::Work { kernel, memory_mib, parts } => {
-            on_each_device(parts.len(), kernel, |ready, ordinal| work(ready, memory_mib, parts[ordinal])).map(|()| None)
+            let times = on_each_device(parts.len(), kernel, |ready, ordinal| work(ready, memory_mib, parts[ordinal]))?;
+            Ok(times.into_iter().max().map(|longest| longest.as_secs_f64().to_string()))
         }
         Task::Hold { devices, until } => {
             on_each_device(devices, Kernel::Fp32, |ready, _| ready.run(1).and_then(|()| ready.verify()))?;
@@ -79,16 +86,20 @@ pub fn perform(task: &str) -> Done<Option<String>> {
     }
 }
 
-fn on_each_device(devices: usize, kernel: Kernel, each: impl Fn(&Ready, usize) -> Done<()> + Sync) -> Done<()> {
+fn on_each_device<T: Send>(
+    devices: usize,
+    kernel: Kernel,
+    each: impl Fn(&Ready, usize) -> Done<T> + Sync,
+) -> Done<Vec<T>> {
     if devices == 0 {
-        return Ok(());
+        return Ok(Vec::new());
     }
     // Its contexts must last until the process ends.
     let (driver, each) = (&*Box::leak(Box::new(Driver::load()?)), &each);
     thread::scope(|scope| {
         let start = |ordinal| scope.spawn(move || each(&Ready::on(driver, ordinal, kernel)?, ordinal));
         let threads: Vec<_> = (0..devices).map(start).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().unwrap_or(Err("the load crashed".into())))
+        threads.into_iter().map(|thread| thread.join().unwrap_or(Err("the load crashed".into()))).collect()
     })
 }
 
@@ -117,7 +128,8 @@ fn batch_for(launches_per_second: f64) -> u64 {
 }
 
 /// A warm-up comes first. Among copies a last round follows, so that no counted sample has the card to itself.
-fn time(ready: &Ready, samples: u32, each: Duration, among_copies: bool) -> Done<Vec<(f64, f64)>> {
+fn time(ready: &Ready, samples: u32, each: Duration, among_copies: bool) -> Done<(Samples, Range<SystemTime>)> {
+    let mut counted = SystemTime::UNIX_EPOCH..SystemTime::UNIX_EPOCH;
     let (mut rounds, origin) = (Vec::<(f64, f64)>::new(), Instant::now());
     for round in 1..=samples + 1 + u32::from(among_copies) {
         let (began, mut launches) = (Instant::now(), 0);
@@ -128,18 +140,24 @@ fn time(ready: &Ready, samples: u32, each: Duration, among_copies: bool) -> Done
             launches += batch;
         }
         rounds.push((launches as f64, began.elapsed().as_secs_f64()));
+        if round == samples + 1 {
+            counted.end = SystemTime::now();
+        }
         ready.verify()?;
+        if round == 1 {
+            counted.start = SystemTime::now();
+        }
     }
-    Ok(rounds.into_iter().skip(1).take(samples as usize).collect())
+    Ok((rounds.into_iter().skip(1).take(samples as usize).collect(), counted))
 }
 
 /// Alternates between a batch of kernels and a pause that stands for the host's work.
-fn work(ready: &Ready, memory_mib: u64, part: Part) -> Done<()> {
+fn work(ready: &Ready, memory_mib: u64, part: Part) -> Done<Duration> {
     if let ballast @ 1.. = ((memory_mib as usize) << 20).saturating_sub(CONTEXT_BYTES + ready.bytes_held()) {
         ready.context.allocate(ballast)?;
     }
     let launches = ((part.kernel_seconds * part.launches_per_second).round() as u64).max(1);
-    let (mut done, mut paused) = (0, Duration::ZERO);
+    let (mut done, mut paused, work_began) = (0, Duration::ZERO, Instant::now());
     while done < launches {
         let batch = batch_for(part.launches_per_second).min(launches - done);
         ready.run(batch)?;
@@ -149,5 +167,6 @@ fn work(ready: &Ready, memory_mib: u64, part: Part) -> Done<()> {
         thread::sleep(Duration::try_from_secs_f64(due).unwrap_or_default().saturating_sub(paused));
         paused += began.elapsed();
     }
-    ready.verify()
+    let worked = work_began.elapsed();
+    ready.verify().map(|()| worked)
 }

@@ -12,6 +12,10 @@ use crate::report::units::{ABSENT, amount, duration, percent, share, some_of, wa
 use crate::study::bench::Scores;
 use crate::study::compare::Contender;
 
+pub const QOS_IS_SHARED: &str =
+    "A QOS belongs to every cluster in its database, so a change to one applies to them all.";
+pub const NO_COMMAND: &str = "No sacctmgr command is given for an account or QOS that the Slurm folder does not show, since its undo would be a guess.";
+
 /// Each account's p95 wait before, after, and the change. The greatest gain first.
 pub(super) fn by_account(before: &Scores, after: &Scores) -> Vec<(String, [Option<Estimate>; 3])> {
     let names: std::collections::BTreeSet<_> = before.0.iter().flat_map(|own| own.accounts.keys()).collect();
@@ -116,6 +120,7 @@ pub fn answer(input: &Input, all: &[Contender], runs: usize) -> Built<Answer> {
         ..Section::of_chart("The options", note, charts::bars(&bars, scale, &format!("wait ({unit})"))?)
     }];
     let (mut findings, mut options) = (Vec::new(), Vec::new());
+    let mut changes_a_qos = false;
     for (place, own) in all.iter().enumerate() {
         let whose = if others.len() > 1 { format!("{}: ", own.label) } else { String::new() };
         let accounts = if place == 0 { Vec::new() } else { by_account(&baseline.scores, &own.scores) };
@@ -148,10 +153,14 @@ pub fn answer(input: &Input, all: &[Contender], runs: usize) -> Built<Answer> {
             sections.extend(Section::of_table("Waits by job size", format!("With {}.", own.label), sizes));
         }
         findings.extend((accounts.len() > 1).then(|| format!("{whose}{}", gainers_and_losers(&accounts))));
-        let commands: Vec<_> =
-            own.settings.iter().filter_map(|setting| Change::of(setting, input).commands()).collect();
-        for [apply, undo] in commands.iter().filter(|_| input.scenario.site.kueue.is_none()) {
-            findings.extend([format!("  To apply: {}", printable(apply)), format!("  To undo:  {}", printable(undo))]);
+        let changes: Vec<_> = own.settings.iter().map(|setting| Change::of(setting, input)).collect();
+        let commands: Vec<_> = changes.iter().filter_map(|change| change.commands(input)).collect();
+        if input.scenario.site.kueue.is_none() {
+            for [apply, undo] in &commands {
+                findings.extend([format!("  To apply: {apply}"), format!("  To undo:  {undo}")]);
+            }
+            findings.extend(changes.iter().any(|change| change.lacks_its_row(input)).then(|| NO_COMMAND.into()));
+            changes_a_qos |= !commands.is_empty() && changes.iter().any(Change::is_of_qos);
         }
         let accounts: Vec<_> = accounts
             .iter()
@@ -163,6 +172,7 @@ pub fn answer(input: &Input, all: &[Contender], runs: usize) -> Built<Answer> {
             "wait_mean_change": own.scores.change_from(&baseline.scores, 0.05, |score| Some(score.wait_mean)).filter(|_| place > 0),
         }));
     }
+    findings.extend(changes_a_qos.then(|| QOS_IS_SHARED.into()));
     let figures = serde_json::json!({ "tie": others.iter().all(|own| own.change.is_none()), "options": options });
     Ok(Answer {
         title: "A comparison",

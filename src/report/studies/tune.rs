@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::compare::{by_account, gainers_and_losers};
+use super::compare::{NO_COMMAND, QOS_IS_SHARED, by_account, gainers_and_losers};
 use super::{Answer, Built, method, unit_for, wait_change};
 use crate::analysis::lints::{Bill, typical_bills};
 use crate::analysis::{Estimate, Score};
@@ -214,7 +214,7 @@ fn headline(tuning: &Tuning, changes: &[Change]) -> Vec<String> {
     let what = tuning.chosen.iter().map(|own| own.label.as_str()).collect::<Vec<_>>().join("; ");
     [format!("Change to: {what}. {name} falls from {before} to {after}.")]
         .into_iter()
-        .chain(changes.iter().map(|own| match own.commands() {
+        .chain(changes.iter().map(|own| match own.commands(&tuning.input) {
             Some([command, _]) => format!("  {command}"),
             None => format!("  {}", own.line()),
         }))
@@ -228,12 +228,10 @@ fn files(tuning: &Tuning, changes: &[Change], slurm_conf: Option<&Path>) -> Vec<
         let patch = slurm_conf.and_then(|path| patch::unified(changes, &tuning.input, path));
         files.push(patch.map_or_else(|| ("settings.txt", lines()), |patch| ("slurm.conf.patch", patch)));
     }
-    let commands: Vec<_> = changes.iter().filter_map(Change::commands).collect();
+    let commands: Vec<_> = changes.iter().filter_map(|change| change.commands(&tuning.input)).collect();
     for (side, name) in ["sacctmgr.sh", "sacctmgr-undo.sh"].into_iter().enumerate().filter(|_| !commands.is_empty()) {
-        files.push((
-            name,
-            commands.iter().fold("#!/bin/sh\nset -e\n".to_owned(), |script, own| script + &own[side] + "\n"),
-        ));
+        let lines = commands.iter().map(|pair| format!("{}\n", pair[side]));
+        files.push((name, format!("#!/bin/sh\nset -e\n{}", lines.collect::<String>())));
     }
     files
 }
@@ -320,10 +318,11 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
         findings.push(match *name {
             "slurm.conf.patch" => "To apply it, in the Slurm folder: patch -p1 < slurm.conf.patch, and restart slurmctld. To undo it, add -R.".into(),
             "settings.txt" => "These settings are in no slurm.conf that can be patched, so settings.txt has the lines.".into(),
-            "sacctmgr.sh" => "sacctmgr.sh sets the limits, and sacctmgr-undo.sh puts them back.".to_owned(),
+            "sacctmgr.sh" => format!("Run sacctmgr.sh after any change to slurm.conf. sacctmgr-undo.sh puts the limits back. {QOS_IS_SHARED}"),
             _ => continue,
         });
     }
+    findings.extend(changes.iter().any(|change| change.lacks_its_row(&tuning.input)).then(|| NO_COMMAND.into()));
     let cost = if site.costs.examples.contains(&"price") {
         "With no prices given, all cards are assumed to cost the same."
     } else {
