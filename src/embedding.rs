@@ -22,6 +22,6 @@ pub fn simulate(scenario: impl AsRef<Path>, settings: &[&str]) -> Result<String,
         .map_err(Error)?;
     let runs = study::run(&input.scenario, Options::default(), &|| ())
         .map_err(|error| Error(too_many_jobs(&input, &error)))?;
-    summary_json(Results { input: &input, runs: &runs, live: None })
+    summary_json(Results::of(&input, &runs))
         .map_err(|error| Error(Origin::file(scenario.as_ref()).problem(format!("the summary failed: {error}"), "")))
 }

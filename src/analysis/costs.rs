@@ -6,9 +6,10 @@ use std::ops::Range;
 
 use serde::Serialize;
 
+use super::cloud::Cloud;
 use super::energy::CardPower;
 use super::hardware::{cards_in, hours_within};
-use crate::model::{Attempt, Holding, IdVec, NodeId, Outcome, Run, Server, SimTime, Site};
+use crate::model::{Attempt, Holding, IdVec, JobId, NodeId, Outcome, Run, Server, SimTime, Site};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Power {
@@ -155,7 +156,11 @@ impl Cost {
             total,
             useful_gpu_hours,
             per_useful_gpu_hour: (useful_gpu_hours > 0.0).then(|| total / useful_gpu_hours),
-            in_the_cloud: costs.cloud_per_gpu_hour.map(|price| price * allocated),
+            in_the_cloud: match costs.cloud[..] {
+                [] => None,
+                [(None, price)] => Some(price * allocated),
+                _ => Some(Cloud::new(run).cost_of(JobId::each(&run.trace.submitted_within(window)))),
+            },
             cloud_break_even: (allocated > 0.0).then(|| total / allocated),
             accounts: used
                 .into_iter()

@@ -2,6 +2,7 @@
 
 mod agreement;
 mod causes;
+mod cloud;
 mod costs;
 mod energy;
 mod estimate;
@@ -27,7 +28,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 pub use self::agreement::{Agreement, WaitPair};
-pub use self::causes::{CauseFigures, WaitCauses};
+pub use self::causes::{CauseFigures, WaitCauses, WithoutRules};
 pub use self::costs::{Cost, Power};
 pub use self::energy::Energy;
 pub use self::estimate::Estimate;
@@ -36,6 +37,7 @@ pub use self::gpu_hours::GpuHours;
 pub use self::groups::GroupFigures;
 pub use self::hardware::HardwareUse;
 pub use self::live::LiveFigures;
+pub use self::promises::{Kept, Promised, leave_for_the_cloud};
 pub use self::quotas::{KueueFigures, QueueFigures, QuotaUse};
 pub use self::score::{Score, SizeScore};
 pub use self::shares::AccountFigures;
@@ -67,6 +69,9 @@ pub struct Figures {
     pub jobs_too_long: u64,
     pub jobs_ended_idle: u64,
     pub groups: Vec<GroupFigures>,
+    /// `summary.json` has these over all runs.
+    #[serde(skip)]
+    pub promised: Promised,
     /// Jobs that failed for the devices that they were given, by cause.
     pub device_failures: BTreeMap<&'static str, u64>,
     /// Those with most billing first.
@@ -126,6 +131,7 @@ impl Figures {
             jobs_too_long,
             jobs_ended_idle,
             groups: Vec::new(),
+            promised: Promised::default(),
             device_failures: Failure::ALL.map(|failure| (failure.name(), failed_by(failure))).into(),
             accounts: shares::by_account(run, window, waits.all),
             sizes: waits.sizes,

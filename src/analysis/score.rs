@@ -5,11 +5,12 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::cloud::Cloud;
 use super::fairness::Fairness;
 use super::groups::group_of_users;
-use super::promises::shares_kept;
+use super::hardware::{cards_in, hours_within};
 use super::waits::{WaitFigures, last_attempts};
-use super::{Cost, GroupFigures, HardwareUse, Power, SizeFigures, Waits, shares};
+use super::{Cost, GroupFigures, HardwareUse, Kept, Power, Promised, SizeFigures, Waits, shares};
 use crate::model::{JobId, Outcome, Rhythm, Run, Scenario, Seconds, SimTime};
 
 /// Waits are in seconds, and zero if no job started.
@@ -39,7 +40,18 @@ pub struct Score {
     pub group_card_hours: Vec<f64>,
     /// For each promise. 1 for those that no job put to the test.
     pub kept: Vec<f64>,
-    pub untested: Vec<usize>,
+    pub promises: Vec<Kept>,
+    /// For each group, the share of its jobs that could not run.
+    pub group_unable: Vec<f64>,
+    /// The next four are for a year too. These are by group of nodes.
+    pub card_hours_by_nodes: BTreeMap<String, f64>,
+    pub useful_card_hours: f64,
+    /// What the jobs that went to the cloud cost there, and what all would.
+    pub rent: f64,
+    pub rent_for_all: f64,
+    pub share_rented: f64,
+    /// Of the jobs: they use no GPU, or no rented card serves them.
+    pub share_unrentable: f64,
     pub fairness: Fairness,
 }
 
@@ -77,7 +89,8 @@ impl Score {
             .map(|own| own.is_some_and(|own| matches!(scenario.groups()[own].rhythm, Rhythm::Class { .. })));
         let has_work_left =
             |job: JobId| run.trace.jobs[job].work.idle_from.is_none() && !in_class[run.trace.jobs[job].ask.user];
-        let kept = shares_kept(scenario, run, window);
+        let (promised, groups) =
+            (Promised::of(scenario, run, window), GroupFigures::all(scenario.groups(), run, window));
         let yearly = Seconds::YEAR.hours() / hardware.hours.max(1e-9);
         let is_unable = |&job: &JobId| {
             run.ledger.jobs[job].never_ran() || run.ledger.last_attempt(job).is_some_and(|own| own.failure.is_some())
@@ -88,7 +101,26 @@ impl Score {
         let size = |SizeFigures { size, wait_seconds }| {
             Some(SizeScore { size: size.into(), wait_p95: wait_seconds.p95?, wait_max: wait_seconds.max? })
         };
+        let cloud = Cloud::new(run);
+        let mut card_hours_by_nodes = BTreeMap::<&str, f64>::new();
+        for attempt in run.ledger.attempts.iter() {
+            for held in run.ledger.holdings_of(attempt) {
+                let group = run.site.cluster.nodes[held.node].layouts.as_ref().map_or("", |layouts| &layouts.group);
+                let hours = hours_within(window, attempt.start, attempt.end) * yearly;
+                *card_hours_by_nodes.entry(group).or_default() +=
+                    cards_in(&run.site.cluster, std::slice::from_ref(held)) * hours;
+            }
+        }
         Self {
+            card_hours_by_nodes: card_hours_by_nodes.into_iter().map(|(group, hours)| (group.into(), hours)).collect(),
+            useful_card_hours: cost.as_ref().map_or(hardware.card_hours_allocated, |cost| cost.useful_gpu_hours)
+                * yearly,
+            rent: promised.rent * yearly,
+            rent_for_all: cloud.cost_of(JobId::each(&jobs)) * yearly,
+            share_unrentable: JobId::each(&jobs).filter(|&job| cloud.rent(job).is_none()).count() as f64
+                / JobId::each(&jobs).count().max(1) as f64,
+            share_rented: promised.jobs_rented as f64 / JobId::each(&jobs).count().max(1) as f64,
+            group_unable: groups.iter().map(|group| group.unable as f64 / group.jobs.max(1) as f64).collect(),
             jobs: JobId::each(&jobs).count() as f64,
             unable: JobId::each(&jobs).filter(is_unable).count() as f64,
             wait_mean: waits.mean.unwrap_or(0.0),
@@ -107,15 +139,12 @@ impl Score {
                 .collect(),
             accounts: shares::by_account(run, window, waits).into_iter().filter_map(account).collect(),
             sizes: sizes.into_iter().filter_map(size).collect(),
-            group_card_hours: GroupFigures::all(scenario.groups(), run, window)
-                .iter()
-                .map(|own| own.card_hours_per_person_week)
-                .collect(),
+            group_card_hours: groups.iter().map(|group| group.card_hours_per_person_week).collect(),
             timed_out: last_attempts(run, window)
                 .filter(|own| own.outcome == Outcome::Timeout && has_work_left(own.job))
                 .count() as f64,
-            untested: (0..kept.len()).filter(|&place| kept[place].is_none()).collect(),
-            kept: kept.into_iter().map(|share| share.unwrap_or(1.0)).collect(),
+            kept: promised.kept.iter().map(|kept| kept.share.unwrap_or(1.0)).collect(),
+            promises: promised.kept,
             fairness: if with_fairness { Fairness::of(run, window) } else { Fairness::default() },
         }
     }

@@ -54,7 +54,9 @@ pub fn run(args: &Args) -> Loaded<String> {
     let out = args.out.clone().unwrap_or_else(|| default_folder(&input, ""));
     let mut writer = Writer::open(&out, &input, !args.no_report, &[])?;
     let runs = simulate(args, &input)?;
-    let results = Results { input: &input, runs: &runs, live: None };
+    let try_layouts = || study::layouts::try_all(&args.work.base(None)?);
+    let layouts = input.written(&["try_layouts"]).0.map(|_| try_layouts()).transpose()?.flatten();
+    let results = Results { layouts: layouts.as_ref(), ..Results::of(&input, &runs) };
     let run = results.first_run();
     if args.parquet {
         writer.folder.add_table("jobs.parquet", |sheet| results::jobs(run, sheet))?;

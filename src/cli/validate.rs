@@ -75,7 +75,7 @@ pub fn validate(args: &Args) -> Loaded<String> {
     }
     let figures = vec![Figures::of(run, &plain.window, true)];
     let runs = Runs { trace: trace.clone(), ledger: plain.ledger, window: plain.window, figures };
-    writer.finish(Results { input: &input, runs: &runs, live: None }, true)?;
+    writer.finish(Results::of(&input, &runs), true)?;
     let to_open = out.join(pages.first().unwrap_or(&"comparison.csv"));
     Ok(if args.work.common.json { json } else { format!("{text}\nOpen {}", to_open.display()) })
 }

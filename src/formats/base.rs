@@ -30,6 +30,10 @@ impl Base {
         &self.tree.get(key).unwrap_or(&self.tree).origin
     }
 
+    pub fn slurm_conf(&self) -> Option<&std::path::Path> {
+        self.notes.files.iter().map(|file| file.path.as_path()).find(|path| path.ends_with("slurm.conf"))
+    }
+
     /// Gives it these settings, where it has none of its own for them.
     pub fn fill_in(&mut self, scenario: &str) -> Loaded<()> {
         let defaults = toml_settings::parse(scenario, &self.tree.origin)?;

@@ -3,7 +3,7 @@
 use super::settings::{Fields, Setting};
 use super::site::card_named;
 use super::values::{self, boolean, names, real, word};
-use super::{Fault, Loaded, Notes, Origin, Parsed, toml_settings};
+use super::{Fault, Loaded, Notes, Origin, Parsed, published, toml_settings};
 use crate::model::*;
 
 const DEFAULT_REFERENCE: &str = "h200_nvl";
@@ -16,21 +16,32 @@ pub fn classes(top: &mut Fields, cluster: &Cluster) -> Loaded<IdVec<ClassId, Job
         if own.entries().len() > MOST_CLASSES {
             return Err(own.problem(format!("there are more than {MOST_CLASSES} classes"), "merge some"));
         }
+        // The published speeds are no longer those of a built-in class that is given another limit.
+        for built_in in all.entries_mut().iter_mut().flat_map(Setting::entries_mut) {
+            let changed = own.get(&built_in.key).and_then(|class| class.get("limited_by")?.as_text().ok());
+            if changed.is_some() && changed != built_in.get("limited_by").and_then(|limit| limit.as_text().ok()) {
+                built_in.take("published");
+            }
+        }
         all.put(Setting { key: "class".into(), ..own.clone() });
     }
     let stated = top.parse("run_times_on", |model| card_named(&cluster.cards, model))?;
     let reference = stated.map_or_else(|| card_named(&cluster.cards, DEFAULT_REFERENCE), Ok);
     let reference = reference.map_err(|fault| fault.at(&top.table.origin))?;
-    all.section("class").iter().map(|setting| class(setting, reference, cluster)).collect()
+    let card_speeds = top.parse("card_speeds", |text| word(text, &SpeedEnd::NAMED))?.unwrap_or_default();
+    all.section("class").iter().map(|setting| class(setting, reference, card_speeds, cluster)).collect()
 }
 
-fn class(setting: &Setting, reference: CardId, cluster: &Cluster) -> Loaded<JobClass> {
+fn class(setting: &Setting, reference: CardId, card_speeds: SpeedEnd, cluster: &Cluster) -> Loaded<JobClass> {
     let mut fields = Fields::of(setting)?;
     fields.ignore(&["when"]);
     let share = |text: &str| real(text, 0.001..=1.0);
+    let limited_by = fields.require("limited_by", "\"tensor\"", |text| word(text, &Bound::NAMED))?;
     let class = JobClass {
         name: setting.key.clone(),
-        limited_by: fields.require("limited_by", "\"tensor\"", |text| word(text, &Bound::NAMED))?,
+        limited_by,
+        published: fields.parse("published", |work| published::speeds(work, limited_by, &cluster.cards))?.flatten(),
+        card_speeds,
         reference: fields.parse("run_times_on", |model| card_named(&cluster.cards, model))?.unwrap_or(reference),
         gpu_memory: fields.parse("gpu_memory", gpu_memory)?.unwrap_or_default(),
         busy: fields.parse("busy", share)?.unwrap_or(1.0),

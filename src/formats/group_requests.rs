@@ -74,7 +74,19 @@ struct Chooser<'a> {
     quoter: Quoter<'a>,
 }
 
-/// People who `make_do` take the nearest thing to a partition or device that the site lacks.
+fn is_part_of_a_card(site: &Site, device: &str) -> bool {
+    ["slice", "shard", "mps", "smallest"].contains(&device)
+        || site.cluster.cards.iter().any(|card| card.profile(device).is_some())
+}
+
+pub(super) fn takes_part_of_a_card(fields: &mut Fields, site: &Site) -> Loaded<bool> {
+    let devices = fields.text("device")?.unwrap_or_default().to_lowercase();
+    Ok(values::list(&devices).any(|device| is_part_of_a_card(site, device))
+        || fields.parse("slice_share", share)? > Some(0.0))
+}
+
+/// People who `make_do` take the nearest thing to a partition or device that the site lacks. They also spread their
+/// work over the cards in proportion to their speed, so that a slow card is not given as much as a fast one.
 pub(super) fn sizes(fields: &mut Fields, site: &Site, class: Option<&JobClass>, make_do: bool) -> Loaded<Vec<JobSize>> {
     let power = |text: &str| real(text, 0.0..=20.0);
     let mut chooser = Chooser {
@@ -82,7 +94,7 @@ pub(super) fn sizes(fields: &mut Fields, site: &Site, class: Option<&JobClass>, 
         class,
         base: base_request(fields, site)?,
         shares: fields.parse("shards", |text| count(text, 1..=100_000))?,
-        speed_matters: fields.parse("speed_matters", power)?.unwrap_or(0.0),
+        speed_matters: fields.parse("speed_matters", power)?.unwrap_or(if make_do { 1.0 } else { 0.0 }),
         price_matters: fields.parse("price_matters", power)?.unwrap_or(0.0),
         lists_partitions: fields.parse("any_partition", boolean)?.unwrap_or(false),
         quoter: Quoter::new(site),
@@ -95,8 +107,7 @@ pub(super) fn sizes(fields: &mut Fields, site: &Site, class: Option<&JobClass>, 
     // People avoid the devices on which their work fails, as long as they have another choice.
     let serving: Vec<_> = all.iter().copied().filter(|target| target.serves(site, class, 1)).collect();
     let picked = |name: &str| {
-        let is_part = ["slice", "shard", "mps"].contains(&name)
-            || site.cluster.cards.iter().any(|own| own.profile(name).is_some());
+        let is_part = is_part_of_a_card(site, name);
         let names = [name, if is_part { "smallest" } else { "card" }];
         let names = &names[..if make_do { 2 } else { 1 }];
         let found =

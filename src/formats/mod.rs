@@ -2,6 +2,7 @@
 
 mod base;
 mod calibration;
+mod card_layouts;
 mod classes;
 mod dates;
 mod earlier_run;
@@ -17,10 +18,13 @@ pub mod kueue;
 pub mod live_results;
 pub mod mig_parted;
 mod moving;
+mod needs;
 mod notes;
 mod parquet;
 mod people;
 mod problem;
+mod published;
+mod purchase;
 mod questions;
 mod replay;
 mod resolve;

@@ -79,6 +79,7 @@ fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -
         manners: manners(&mut fields, site, &account)?,
         account,
         rhythm: Rhythm::Poisson { per_week: 0.0 },
+        takes_part_of_a_card: group_requests::takes_part_of_a_card(&mut fields, site)?,
         sizes: group_requests::sizes(&mut fields, site, class, makes_do)?,
         median_run_time: fields.parse("run_time", positive_span)?.unwrap_or(Seconds::HOUR),
         run_time_spread: fields.parse("run_time_spread", spread)?.unwrap_or(Some(1.0)),
@@ -94,6 +95,7 @@ fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -
         group.time_limit.get_or_insert((group.median_run_time * 30).min(Seconds::LONGEST));
     }
     group.rhythm = rhythm::rhythm(&mut fields, &group, duration)?;
+    rhythm::meet_weekly_hours(&mut fields, &mut group)?;
     if expected_jobs(&group, duration) > Trace::most_jobs() as f64 {
         let cause = format!("it would take the trace past {} jobs", Trace::most_jobs());
         return Err(setting.problem(cause, "shorten the duration, or lower the group's count or rate"));

@@ -99,7 +99,7 @@ pub fn resampling(setting: &Setting, demand: f64, trace: &Trace, period: Period)
 pub fn period(top: &mut Fields, clock: Clock, trace: Option<&Trace>) -> Loaded<Period> {
     top.ignore(&["fields", "timezone", "replay_unstarted", "history", "controller_start", "exported", "exempt_jobs"]);
     top.ignore(&["mapping", "map", "fractions_as_shards", "fractions_as_slices_of", "move", "calendar"]);
-    top.ignore(&["purchase", "offer", "promise", "shares", "make_do"]);
+    top.ignore(&["purchase", "offer", "promise", "shares", "make_do", "gpus_per_node", "rent_peaks", "try_layouts"]);
     let dates = dates(top.table)?;
     let time = |text: &str| match values::whole(text, 0..=1 << 33) {
         Ok(on_the_traces_clock) => Ok(SimTime(on_the_traces_clock)),

@@ -7,8 +7,10 @@ use rustc_hash::FxHashSet;
 use super::settings::{Fields, Setting};
 use super::site::{self, Member};
 use super::traces::{self, TraceFile};
-use super::values::{count, positive_span};
-use super::{Fault, Loaded, Notes, calibration, classes, kueue, moving, people, questions, replay, rhythm, unstated};
+use super::values::{boolean, count, positive_span};
+use super::{
+    Fault, Loaded, Notes, calibration, classes, kueue, moving, needs, people, questions, replay, rhythm, unstated,
+};
 use crate::model::*;
 
 pub(super) fn members_of(trace: &Trace) -> Vec<Member> {
@@ -93,6 +95,9 @@ pub(super) fn resolve(
             }
             unstated::fill_in(&mut file, &site, tree);
             moved = moving::apply(tree, &site, &mut file.trace, seed)?;
+            if moved.is_none() && Fields::of(tree)?.parse("make_do", boolean)? == Some(true) {
+                needs::apply(tree, &mut site, &mut file.trace)?;
+            }
             match resampling {
                 None => Workload::Replay(Arc::new(file.trace)),
                 Some(how) => {
@@ -113,7 +118,14 @@ pub(super) fn resolve(
         }
         None => Workload::Generate { source: Population::Groups(groups), duration, runs },
     };
-    let scenario = Scenario { name, site, workload, seed, period, moved, promises };
+    let rents_peaks = Fields::of(tree)?.parse("rent_peaks", boolean)?.unwrap_or(false);
+    if let Some(setting) =
+        tree.get("rent_peaks").filter(|_| rents_peaks && (site.costs.cloud.is_empty() || promises.is_empty()))
+    {
+        return Err(setting
+            .problem("it needs a promise and a cloud price", "add [promise], and cloud_per_gpu_hour under [costs]"));
+    }
+    let scenario = Scenario { name, site, workload, seed, period, moved, promises, rents_peaks };
     if let Some(files) = tree.get("calibration") {
         calibration::warn_of_unused(files, &scenario.site, &scenario.classes_used(), notes);
     }

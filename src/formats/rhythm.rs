@@ -4,6 +4,7 @@ use super::settings::{Fields, Setting};
 use super::values::{self, positive_span, real, share, span, word};
 use super::{Fault, Loaded, fitted, timetable};
 use crate::model::*;
+use crate::workload;
 
 /// A group's own, or for all groups under `[calendar]`.
 const CALENDAR_KEYS: [&str; 6] = ["terms", "out_of_term", "deadlines", "deadline_rush", "rush_for", "growth_per_year"];
@@ -109,12 +110,55 @@ pub(super) fn rhythm(fields: &mut Fields, group: &Group, duration: Seconds) -> L
     })
 }
 
+/// Sittings and Poisson arrivals get their rate from `gpu_hours_per_week` as they are read. This does it for the others.
+pub(super) fn meet_weekly_hours(fields: &mut Fields, group: &mut Group) -> Loaded<()> {
+    let Some(wanted) = fields.parse("gpu_hours_per_week", |text| real(text, 1e-6..=1e7))? else { return Ok(()) };
+    let per_batch = mean_gpu_hours_per_batch(group).max(1e-9);
+    match &mut group.rhythm {
+        Rhythm::Sittings { .. } | Rhythm::Poisson { .. } => {}
+        // What a class leaves of the hours is homework.
+        Rhythm::Class { meetings, attendance, homework, .. } => {
+            let week = |time: SimTime| time.0 / Seconds::WEEK.0;
+            let weeks: Vec<_> = meetings.chunk_by(|a, b| week(a.start) == week(b.start)).collect();
+            let in_class: f64 = weeks
+                .iter()
+                .take(1)
+                .flat_map(|meetings| *meetings)
+                .map(|meeting| (meeting.end - meeting.start).hours())
+                .sum();
+            *attendance = attendance.min(wanted / in_class.max(1e-9));
+            let due = homework
+                .take()
+                .map_or_else(|| weeks.iter().map(|meetings| meetings[0].start).collect(), |homework| homework.due);
+            let sittings = (wanted - in_class * *attendance) / per_batch * weeks.len() as f64 / due.len().max(1) as f64;
+            *homework = (sittings > 1e-9).then(|| Homework { due, sittings: sittings.min(1e4) });
+        }
+        Rhythm::Loop { think } => {
+            let run_time = group.median_run_time.hours() * mean_over_median(group.run_time_spread);
+            let lines = (wanted * run_time / (per_batch * Seconds::WEEK.hours())).ceil();
+            let hours_between = lines * per_batch * Seconds::WEEK.hours() / wanted - run_time;
+            (*think, group.appetite.level) =
+                (Seconds::HOUR.scaled(hours_between.min(1e5)), group.appetite.level * lines);
+        }
+        Rhythm::Spells { .. } | Rhythm::Fitted(_) => {
+            group.appetite.level *= wanted / workload::gpu_hours_per_week(group).max(1e-3)
+        }
+    }
+    if group.appetite.level > HIGHEST_APPETITE {
+        let cause = format!("gpu_hours_per_week is over {HIGHEST_APPETITE} times what its preset brings");
+        return Err(fields.table.problem(cause, "give the hours of one person"));
+    }
+    Ok(())
+}
+
+fn mean_over_median(spread: Option<f64>) -> f64 {
+    spread.map_or(1.0 / std::f64::consts::LN_2, |spread| libm::exp(spread * spread / 2.0))
+}
+
 /// Before time limits cut any job short.
 fn mean_gpu_hours_per_batch(group: &Group) -> f64 {
     let weights: f64 = group.sizes.iter().map(|size| size.weight).sum();
     let gpus = group.sizes.iter().map(|size| f64::from(size.gpus) * size.weight).sum::<f64>() / weights;
-    let mean_over_median =
-        group.run_time_spread.map_or(1.0 / std::f64::consts::LN_2, |spread| libm::exp(spread * spread / 2.0));
     let whole_jobs = group.batch * (1.0 - group.early_failures) + group.flurries * group.flurry_size * Group::TRIAL;
-    gpus * whole_jobs * group.median_run_time.hours() * mean_over_median
+    gpus * whole_jobs * group.median_run_time.hours() * mean_over_median(group.run_time_spread)
 }

@@ -21,7 +21,8 @@ pub enum Value {
 }
 
 /// Tables whose keys are names that users choose.
-const NAMED_SECTIONS: [&str; 17] = [
+const NAMED_SECTIONS: [&str; 18] = [
+    "gpus_per_node",
     "ClusterQueue",
     "Cohort",
     "LocalQueue",

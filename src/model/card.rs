@@ -8,12 +8,18 @@ use super::{CardId, MeasuredCard, MiB};
 pub enum Basis {
     Assumed,
     Datasheet,
+    /// Measured by others.
+    Published,
     Measured,
 }
 
 impl Basis {
-    pub const NAMED: [(&'static str, Self); 3] =
-        [("assumed", Self::Assumed), ("datasheet", Self::Datasheet), ("measured", Self::Measured)];
+    pub const NAMED: [(&'static str, Self); 4] = [
+        ("assumed", Self::Assumed),
+        ("datasheet", Self::Datasheet),
+        ("published", Self::Published),
+        ("measured", Self::Measured),
+    ];
 
     pub fn name(self) -> &'static str {
         Self::NAMED[self as usize].0

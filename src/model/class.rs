@@ -1,6 +1,8 @@
 //! Kinds of job: what limits them, what they need of a device, and where they cannot run.
 
-use super::{CardId, Cluster, GpuTypeId, MiB, Seconds, ShareKind};
+use std::sync::Arc;
+
+use super::{CardId, Cluster, GpuTypeId, IdVec, MiB, Seconds, ShareKind};
 
 /// What sets the speed of a job's kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,6 +35,10 @@ pub struct JobClass {
     pub limited_by: Bound,
     /// The card on which a job of this class takes its stated run time, whole and alone.
     pub reference: CardId,
+    /// What others have measured for such work.
+    pub published: Option<Arc<PublishedSpeeds>>,
+    /// Where in their ranges the speeds of other cards than the reference are taken.
+    pub card_speeds: SpeedEnd,
     /// On each device that it holds.
     pub gpu_memory: MiB,
     /// The share of its run time, on the reference card, in which its kernels run.
@@ -47,6 +53,34 @@ pub struct JobClass {
     pub not_on: Vec<Unsuitable>,
     /// What a live run starts for it, in place of the built-in load.
     pub command: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum SpeedEnd {
+    Low,
+    #[default]
+    Typical,
+    High,
+}
+
+impl SpeedEnd {
+    pub const NAMED: [(&'static str, Self); 3] = [("low", Self::Low), ("typical", Self::Typical), ("high", Self::High)];
+}
+
+#[derive(Debug)]
+pub struct PublishedSpeeds {
+    pub sources: String,
+    pub by_card: IdVec<CardId, Option<PublishedSpeed>>,
+}
+
+/// A whole job's speed, against one card that is the same for all.
+#[derive(Clone, Copy, Debug)]
+pub struct PublishedSpeed {
+    /// The same for the forms of one GPU, which the measurements do not tell apart.
+    pub family: usize,
+    pub low: f64,
+    pub median: f64,
+    pub high: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

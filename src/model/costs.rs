@@ -1,6 +1,6 @@
 //! What servers cost to buy and to run.
 
-use super::{IdVec, NodeId, Seconds};
+use super::{CardId, IdVec, NodeId, Seconds};
 
 #[derive(Clone, Debug, Default)]
 pub struct Costs {
@@ -12,7 +12,8 @@ pub struct Costs {
     /// On top of what the servers draw.
     pub cooling_overhead: f64,
     pub rack_kw: Option<f64>,
-    pub cloud_per_gpu_hour: Option<f64>,
+    /// For a GPU-hour. A price with no card is for any, at the speed for which run times are stated.
+    pub cloud: Vec<(Option<CardId>, f64)>,
     pub servers: IdVec<NodeId, Server>,
     /// The settings for which our own examples stand in.
     pub examples: Vec<&'static str>,

@@ -13,6 +13,8 @@ pub struct Group {
     pub rhythm: Rhythm,
     pub appetite: Appetite,
     pub manners: Manners,
+    /// Whether its people would take a slice or a shard, if there were any.
+    pub takes_part_of_a_card: bool,
     /// Each burst of work picks one.
     pub sizes: Vec<JobSize>,
     pub median_run_time: Seconds,

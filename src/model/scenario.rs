@@ -18,6 +18,8 @@ pub struct Scenario {
     pub period: Period,
     pub moved: Option<Move>,
     pub promises: Vec<Promise>,
+    /// Whether jobs that would break their promise go to the cloud.
+    pub rents_peaks: bool,
 }
 
 /// The part of a run that its statistics cover, as far as the settings fix it.

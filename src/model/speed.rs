@@ -2,10 +2,12 @@
 
 use statrs::statistics::Statistics;
 
-use super::{Basis, Bound, Card, CardId, Cluster, Figure, GpuTypeId, JobClass, MigProfile, Timing};
+use super::{Basis, Bound, Card, CardId, Cluster, Figure, GpuType, GpuTypeId, JobClass, MigProfile, SpeedEnd, Timing};
 
 /// The throughput left when jobs take turns on a card: four on an A30 got 0.20 to 0.21 each (Colfax Research, 2024).
 const THROUGHPUT_IN_TURNS: f64 = 0.82;
+/// A ratio of two cards that nobody has measured is taken to lie within this factor.
+const DATASHEET_DOUBT: f64 = 1.33;
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Ratio {
@@ -13,6 +15,10 @@ pub struct Ratio {
     pub basis: Basis,
     /// The cards' own names, if it was measured.
     pub measured_on: Vec<String>,
+    /// For the ratio of two cards that we have not measured: the lowest and the highest that it is likely to be.
+    pub range: Option<[f64; 2]>,
+    /// Who measured it, if it is published.
+    pub sources: Option<String>,
 }
 
 /// One second of a job's stated run time, as it is spent alone on some device.
@@ -61,7 +67,7 @@ pub struct Speed {
 
 impl Ratio {
     fn of(value: f64, basis: Basis) -> Self {
-        Self { value, basis, measured_on: Vec::new() }
+        Self { value, basis, measured_on: Vec::new(), range: None, sources: None }
     }
 
     fn measured(value: f64, cards: &[&Card]) -> Self {
@@ -69,7 +75,7 @@ impl Ratio {
             cards.iter().flat_map(|card| &card.measured).map(|one| one.name.clone()).collect();
         measured_on.sort();
         measured_on.dedup();
-        Self { value, basis: Basis::Measured, measured_on }
+        Self { measured_on, ..Self::of(value, Basis::Measured) }
     }
 }
 
@@ -96,7 +102,7 @@ impl Card {
         self.timed(load, profile, copies, |timing| Some(timing.rate))
     }
 
-    fn datasheet_rate(&self, bound: Bound) -> Option<&Figure> {
+    pub fn datasheet_rate(&self, bound: Bound) -> Option<&Figure> {
         match bound {
             Bound::Tensor => self.tensor_tflops.as_ref(),
             Bound::Fp32 => self.fp32_tflops.as_ref(),
@@ -122,17 +128,49 @@ impl Comparison<'_> {
         of_job.or_else(|| answer(kernel).map(|found| (found, Scope::Kernels)))
     }
 
-    fn with_reference(&self, reference: &Card) -> Option<(Ratio, Scope)> {
-        let bound = self.class.limited_by;
-        let measured = self.by_load(|load| Some(self.card.rate(load, None, 1)? / reference.rate(load, None, 1)?));
-        Some(match (measured, self.card.datasheet_rate(bound).zip(reference.datasheet_rate(bound))) {
-            (Some((value, scope)), _) => (Ratio::measured(value, &[self.card, reference]), scope),
-            _ if bound == Bound::Host => return None,
-            (None, Some((own, other))) => {
-                (Ratio::of(own.value / other.value, own.basis.min(other.basis).min(Basis::Datasheet)), Scope::Kernels)
-            }
-            (None, None) => (Ratio::of(1.0, Basis::Assumed), Scope::Kernels),
+    /// The two cards' own ranges are independent, so on a logarithmic scale their widths add as squares.
+    fn published(&self, card: CardId) -> Option<Ratio> {
+        let speeds = self.class.published.as_ref()?;
+        let (this, reference) =
+            speeds.by_card[card].zip(speeds.by_card[self.class.reference]).filter(|(a, b)| a.family != b.family)?;
+        let factor = |one: f64, other: f64| libm::exp(libm::hypot(libm::log(one), libm::log(other)));
+        let value = this.median / reference.median;
+        let low = value / factor(this.low / this.median, reference.high / reference.median);
+        let high = value * factor(this.high / this.median, reference.low / reference.median);
+        Some(Ratio {
+            range: Some([low, high]),
+            sources: Some(speeds.sources.clone()),
+            ..Ratio::of(value, Basis::Published)
         })
+    }
+
+    fn with_reference(&self, card: CardId, reference: &Card) -> Option<(Ratio, Scope)> {
+        let bound = self.class.limited_by;
+        if let Some((value, scope)) =
+            self.by_load(|load| Some(self.card.rate(load, None, 1)? / reference.rate(load, None, 1)?))
+        {
+            return Some((Ratio::measured(value, &[self.card, reference]), scope));
+        }
+        let doubted = |value: f64, basis| Ratio {
+            range: Some([value / DATASHEET_DOUBT, value * DATASHEET_DOUBT]),
+            ..Ratio::of(value, basis)
+        };
+        let (mut ratio, scope) =
+            match (self.published(card), self.card.datasheet_rate(bound).zip(reference.datasheet_rate(bound))) {
+                _ if bound == Bound::Host => return None,
+                (Some(published), _) => (published, Scope::Job),
+                (None, Some((rate, other))) => (
+                    doubted(rate.value / other.value, rate.basis.min(other.basis).min(Basis::Datasheet)),
+                    Scope::Kernels,
+                ),
+                (None, None) => (doubted(1.0, Basis::Assumed), Scope::Kernels),
+            };
+        ratio.value = match (self.class.card_speeds, ratio.range) {
+            (SpeedEnd::Low, Some([low, _])) => low,
+            (SpeedEnd::High, Some([_, high])) => high,
+            _ => ratio.value,
+        };
+        Some((ratio, scope))
     }
 
     /// A slice over its whole card, if both were timed.
@@ -170,7 +208,19 @@ impl Comparison<'_> {
 
 impl Speed {
     pub fn of(cluster: &Cluster, class: &JobClass, gpu_type: GpuTypeId) -> Self {
-        let kind = &cluster.gpu_types[gpu_type];
+        Self::of_type(cluster, class, &cluster.gpu_types[gpu_type])
+    }
+
+    /// On a whole card, which the cluster need not have.
+    pub fn on_card(cluster: &Cluster, class: &JobClass, card: CardId) -> Self {
+        Self::of_type(
+            cluster,
+            class,
+            &GpuType { name: String::new(), card: Some(card), is_slice: false, profile: None },
+        )
+    }
+
+    fn of_type(cluster: &Cluster, class: &JobClass, kind: &GpuType) -> Self {
         let mut speed = Self {
             card: Some(Ratio::of(1.0, Basis::Assumed)).filter(|_| class.limited_by != Bound::Host),
             slice: kind.is_slice.then(|| Ratio::of(1.0, Basis::Assumed)),
@@ -188,7 +238,8 @@ impl Speed {
         let card = &cluster.cards[id];
         let comparison =
             Comparison { class, card, profile: kind.profile.as_ref().map(|profile| profile.name.as_str()) };
-        let other_card = comparison.with_reference(&cluster.cards[class.reference]).filter(|_| id != class.reference);
+        let other_card =
+            comparison.with_reference(id, &cluster.cards[class.reference]).filter(|_| id != class.reference);
         speed.card = other_card.map(|(ratio, scope)| speed.pace.scale(ratio, scope));
         // How a card shares and divides may have been measured on the same GPU in another form.
         let is_same_gpu =

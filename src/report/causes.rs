@@ -51,7 +51,8 @@ pub fn capacity_or_policy(Results { runs, .. }: Results) -> Option<String> {
                 | Cause::BehindHead
         )
     };
-    let rule = all.causes.iter().find(is_policy).map_or(String::new(), |row| format!(" (mostly {})", label(row.of)));
+    let seen = all.causes.iter().find(is_policy).filter(|_| all.without_rules.is_none());
+    let rule = seen.map_or(String::new(), |row| format!(" (mostly {})", label(row.of)));
     let answer = match () {
         _ if first.wait_seconds.mean? < NEGLIGIBLE_MEAN_WAIT && all.causes[0].of == Cause::NotReached => {
             return Some(
@@ -73,7 +74,19 @@ pub fn capacity_or_policy(Results { runs, .. }: Results) -> Option<String> {
         .filter(|(part, _)| *part >= 0.005)
         .map(|(part, what): (_, String)| format!("for {} {what}", share(part)))
         .collect();
-    Some(format!("{answer}{}: {}.", if runs.figures.len() > 1 { " in the first run" } else { "" }, parts.join(", ")))
+    let checked = all.without_rules.as_ref().map(|without| match without.mostly {
+        Some((rule, part)) => format!(" Run again without the {rule}, {} of it is gone.", share(part)),
+        None if without.share_removed < 0.005 => {
+            format!(" Removing the {} does not shorten it.", without.rules.join(" and "))
+        }
+        None => format!(
+            " Run again without the {}, {} of it is gone.",
+            without.rules.join(" and "),
+            share(without.share_removed)
+        ),
+    });
+    let whose = if runs.figures.len() > 1 { " in the first run" } else { "" };
+    Some(format!("{answer}{whose}: {}.{}", parts.join(", "), checked.unwrap_or_default()))
 }
 
 type Heading = (&'static str, fn(&GpuHours) -> f64);
@@ -98,7 +111,8 @@ pub fn gpu_hours(Results { runs, .. }: Results) -> Vec<(&'static str, Option<Est
         .filter(|(_, shown)| *shown);
     let row = |((name, hours), _): (Heading, _)| {
         let all = runs.estimate(|figures| figures.gpu_hours.as_ref().map(hours));
-        (name, all, runs.estimate(|figures| figures.gpu_hours.as_ref().map(|own| hours(own) / own.capacity)))
+        let share = runs.estimate(|figures| figures.gpu_hours.as_ref().map(|own| hours(own) / own.capacity));
+        (name, all, share.map(Estimate::of_share))
     };
     shown.map(row).collect()
 }

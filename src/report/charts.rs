@@ -141,7 +141,7 @@ impl Bars {
     pub fn largest(rows: &[Self]) -> f64 {
         rows.iter()
             .flat_map(|row| row.values.iter().flatten())
-            .map(|value| value.mean + value.margin.unwrap_or(0.0))
+            .map(|value| value.interval().map_or(value.mean, |[_, high]| high))
             .fold(0.0, f64::max)
     }
 }
@@ -182,16 +182,14 @@ pub fn bars(rows: &[Bars], scale: f64, unit: &str) -> Drawn {
             area.draw_text(&shown, &font().pos(anchor), (x - 8, y))?;
             let thickness = 1.0 / (series + 1) as f64;
             for (index, value) in row.values.iter().enumerate() {
-                let Some(Estimate { mean, margin }) = *value else { continue };
+                let Some(estimate @ Estimate { mean, .. }) = *value else { continue };
                 let top = place as f64 + thickness * (index as f64 + 0.5);
                 chart.draw_series([Rectangle::new(
                     [(0.0, top), (mean / scale, top + thickness * 0.9)],
                     COLOURS[index % COLOURS.len()].filled(),
                 )])?;
-                let whisker = |margin: f64| {
-                    [mean - margin, mean + margin].map(|end| (end.max(0.0) / scale, top + thickness * 0.45))
-                };
-                chart.draw_series(margin.map(|margin| PathElement::new(whisker(margin), INK)))?;
+                let whisker = |ends: [f64; 2]| ends.map(|end| (end.max(0.0) / scale, top + thickness * 0.45));
+                chart.draw_series(estimate.interval().map(|ends| PathElement::new(whisker(ends), INK)))?;
             }
         }
         Ok(())

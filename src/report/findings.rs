@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Results;
-use super::units::{amount, counted, duration, moment, percent, thousands, wait};
+use super::units::{amount, counted, duration, moment, percent, rounded, thousands, wait};
 use crate::analysis::{Estimate, SpeedRow};
 use crate::formats::{Input, RowCounts, printable};
 use crate::model::{
@@ -21,11 +21,13 @@ pub fn headline(results @ Results { runs, .. }: Results) -> Vec<String> {
     }
     let mut sentences = vec![format!(
         "{} of {of_what} time was allocated. Waits: median {}, mean {}, p95 {}.",
-        percent(share),
-        wait(runs.estimate(|figures| figures.wait_seconds.p50)),
-        wait(runs.estimate(|figures| figures.wait_seconds.mean)),
-        wait(runs.estimate(|figures| figures.wait_seconds.p95)),
+        percent(rounded(share)),
+        wait(rounded(runs.estimate(|figures| figures.wait_seconds.p50))),
+        wait(rounded(runs.estimate(|figures| figures.wait_seconds.mean))),
+        wait(rounded(runs.estimate(|figures| figures.wait_seconds.p95))),
     )];
+    sentences.extend(super::promises::groups_left_out(results));
+    sentences.extend(super::promises::verdict(results));
     let over_all_attempts = runs.estimate(|figures| figures.mean_wait_over_all_attempts);
     sentences.extend(with_earlier_attempts(over_all_attempts, runs.estimate(|figures| figures.wait_seconds.mean)));
     sentences.extend(super::quotas::two_waits(results));
@@ -38,7 +40,9 @@ pub fn headline(results @ Results { runs, .. }: Results) -> Vec<String> {
         .filter_map(|own| Some((own.size, p95_of(own.size)?)))
         .max_by(|a, b| a.1.mean.total_cmp(&b.1.mean));
     let slowest = slowest.filter(|(_, p95)| p95.mean >= 60.0 && first.sizes.len() > 1);
-    sentences.extend(slowest.map(|(size, p95)| format!("Jobs with {size} waited longest: p95 {}.", wait(Some(p95)))));
+    sentences.extend(
+        slowest.map(|(size, p95)| format!("Jobs with {size} waited longest: p95 {}.", wait(rounded(Some(p95))))),
+    );
     sentences
 }
 
@@ -137,7 +141,7 @@ pub fn hardware(Results { runs, .. }: Results) -> String {
     }
 }
 
-pub fn assumptions(Results { input, runs, live }: Results) -> Vec<String> {
+pub fn assumptions(Results { input, runs, live, .. }: Results) -> Vec<String> {
     let (scenario, policy) = (&input.scenario, &input.scenario.site.policy);
     let scheduler = match policy.scheduler {
         SchedulerKind::Slurm if policy.version.is_recorded() => format!("Slurm {}", policy.version),
@@ -157,7 +161,10 @@ pub fn assumptions(Results { input, runs, live }: Results) -> Vec<String> {
             scenario.seed
         ),
         Workload::Generate { runs, .. } => {
-            format!("{runs} runs of {period} under {scheduler}, from seed {}; ± is a 95% interval.", scenario.seed)
+            format!(
+                "{runs} runs of {period} under {scheduler}, from seed {}. Brackets hold 95% intervals.",
+                scenario.seed
+            )
         }
     }];
     sentences.extend(live.is_none().then(|| counted_period(input, &runs.trace, &runs.window)));

@@ -100,7 +100,7 @@ impl FitReport<'_> {
             .then(|| format!(" from {}", Dates::default().write(period.start.0, "%Y-%m-%d")));
         let outside = Some(self.trace.jobs.len() as u64 - used).filter(|&jobs| jobs > 0);
         let method = format!(
-            "Fitted to {} over {}{}{}. The model's figures are over {} seeds; ± is a 95% interval. A Poisson process has a CV and dispersions of 1.",
+            "Fitted to {} over {}{}{}. The model's figures are over {} seeds, with 95% intervals in brackets. A Poisson process has a CV and dispersions of 1.",
             counted(used, "job"),
             duration((period.end - period.start).0 as f64),
             dated.unwrap_or_default(),

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::Results;
+use super::{Results, promises};
 use crate::analysis::{Estimate, Figures, LiveFigures, SpeedRow};
 use crate::formats::RowCounts;
-use crate::model::SchedulerKind;
+use crate::model::{Promise, SchedulerKind};
+use crate::study::layouts::LayoutTrial;
 
 const FORMAT: u32 = 1;
 
@@ -23,6 +24,9 @@ struct Summary<'a> {
     figures: &'a Figures,
     runs: usize,
     over_runs: BTreeMap<&'static str, Option<Estimate>>,
+    promises: Vec<serde_json::Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    layouts: Option<&'a LayoutTrial>,
     speeds: Vec<SpeedRow<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     live: Option<&'a LiveFigures<'a>>,
@@ -30,7 +34,11 @@ struct Summary<'a> {
     warnings: Vec<String>,
 }
 
-pub fn summary_json(Results { input, runs, live }: Results) -> serde_json::Result<String> {
+pub(super) fn promise_json(promise: &Promise, kept: Option<Estimate>) -> serde_json::Value {
+    serde_json::json!({ "to": promise.to, "promised": promise.kept, "kept": kept.map(Estimate::of_share) })
+}
+
+pub fn summary_json(results @ Results { input, runs, live, layouts }: Results) -> serde_json::Result<String> {
     let policy = &input.scenario.site.policy;
     serde_json::to_string_pretty(&Summary {
         format: FORMAT,
@@ -44,8 +52,16 @@ pub fn summary_json(Results { input, runs, live }: Results) -> serde_json::Resul
             ("wait_mean", runs.estimate(|figures| figures.wait_seconds.mean)),
             ("wait_p50", runs.estimate(|figures| figures.wait_seconds.p50)),
             ("wait_p95", runs.estimate(|figures| figures.wait_seconds.p95)),
-            ("card_share_allocated", runs.estimate(|figures| figures.hardware.card_share_allocated)),
+            (
+                "card_share_allocated",
+                runs.estimate(|figures| figures.hardware.card_share_allocated).map(Estimate::of_share),
+            ),
         ]),
+        promises: promises::kept(results)
+            .into_iter()
+            .map(|(promise, kept)| promise_json(promise, Some(kept)))
+            .collect(),
+        layouts,
         speeds: SpeedRow::all(&input.scenario),
         live,
         trace_rows: input.rows.as_ref(),

@@ -14,6 +14,8 @@ pub struct Page<'a> {
     pub name: &'a str,
     pub hardware: String,
     pub headline: Vec<String>,
+    /// Each a figure, shown large, and what it is.
+    pub key_figures: Vec<(String, String)>,
     pub outcomes: Vec<String>,
     pub sections: Vec<Section>,
     pub assumptions: Vec<String>,
@@ -29,11 +31,17 @@ pub struct Section {
     /// Each with its caption.
     pub charts: Vec<(String, String)>,
     pub table: Option<Table>,
+    /// After the table.
+    pub paragraphs: Vec<String>,
 }
 
 impl Section {
     pub fn of_table(title: &'static str, note: String, table: Table) -> Option<Self> {
         (!table.rows.is_empty()).then(|| Self { title, note, table: Some(table), ..Self::default() })
+    }
+
+    pub fn of_text(title: &'static str, paragraphs: Vec<String>) -> Option<Self> {
+        (!paragraphs.is_empty()).then(|| Self { title, paragraphs, ..Self::default() })
     }
 
     pub fn of_chart(title: &'static str, note: String, chart: String) -> Self {

@@ -10,9 +10,11 @@ mod findings;
 pub mod fit;
 mod json;
 mod layout;
+mod layouts;
 pub mod live;
 mod page;
 mod plots;
+mod promises;
 mod quotas;
 mod speeds;
 pub mod stored_story;
@@ -31,6 +33,7 @@ use crate::analysis::LiveFigures;
 use crate::formats::Input;
 use crate::model::Run;
 use crate::study::Runs;
+use crate::study::layouts::LayoutTrial;
 
 /// What was asked, and what came of it.
 #[derive(Clone, Copy)]
@@ -39,9 +42,15 @@ pub struct Results<'a> {
     pub runs: &'a Runs,
     /// If the one run was live.
     pub live: Option<&'a LiveFigures<'a>>,
+    /// If the scenario has `try_layouts`.
+    pub layouts: Option<&'a LayoutTrial>,
 }
 
 impl<'a> Results<'a> {
+    pub fn of(input: &'a Input, runs: &'a Runs) -> Self {
+        Self { input, runs, live: None, layouts: None }
+    }
+
     pub fn first_run(self) -> Run<'a> {
         Run { site: &self.input.scenario.site, trace: &self.runs.trace, ledger: &self.runs.ledger }
     }

@@ -18,7 +18,7 @@ const MOST_LISTED_ACCOUNTS: usize = 200;
 type AccountFigure<'a> = &'a dyn Fn(&AccountFigures) -> Option<f64>;
 
 pub fn page(results: Results) -> Built<String> {
-    let Results { input, runs, live } = results;
+    let Results { input, runs, live, layouts } = results;
     let timeline = Timeline::of(results.first_run(), &runs.window);
     let mut sections = Vec::new();
     if let Some(live) = live {
@@ -28,6 +28,14 @@ pub fn page(results: Results) -> Built<String> {
             the whole card's. samples.csv has the readings.";
         sections.extend(Section::of_table("The real devices", note.into(), super::live::devices(live)));
     }
+    sections.extend(layouts.and_then(|trial| {
+        Section::of_table("MIG, shards or whole cards", super::layouts::NOTE.into(), super::layouts::table(trial))
+    }));
+    sections.extend(Section::of_table(
+        "Promises",
+        String::new(),
+        super::promises::table(super::promises::kept(results)),
+    ));
     sections.extend([why_jobs_waited(results)?, where_hours_went(results)?].into_iter().flatten());
     let note = "GPU-hours are for one person. Unable jobs were refused, never started or failed for their devices. Slowdown is \
         run time against the stated one, from slower cards, slices, links and neighbours.";
@@ -51,7 +59,11 @@ pub fn page(results: Results) -> Built<String> {
     let page = Page {
         name: &input.scenario.name,
         hardware: findings::hardware(results),
-        headline: [live.map(super::live::headline).unwrap_or_default(), findings::headline(results)].concat(),
+        headline: match layouts {
+            Some(trial) => super::layouts::verdict(trial),
+            None => [live.map(super::live::headline).unwrap_or_default(), findings::headline(results)].concat(),
+        },
+        key_figures: Vec::new(),
         outcomes: findings::outcomes(results),
         sections,
         assumptions: findings::assumptions(results),
@@ -74,7 +86,8 @@ fn why_jobs_waited(results: Results) -> Built<Option<Section>> {
         .take(MOST_CHARTED_CAUSES)
         .map(|row| Bars { label: causes::label(row.of), values: vec![exactly(row.share)] });
     let note = format!(
-        "Every second from eligible to start{}. More hardware helps where nothing was free, and priority only decides who waits then. \
+        "What each job was seen to wait on, for every second from eligible to start{}. A rule can also cause waits that are seen as a lack of \
+        free cards, so the answer above comes from a run without the rules. \
         causes.csv has each job, and gresim explain tells the story of one.",
         in_first_run(results)
     );
@@ -143,6 +156,7 @@ fn in_use(results: Results, timeline: &Timeline) -> Built<Section> {
             legend: Vec::new(),
             charts: vec![(String::new(), chart)],
             table: None,
+            paragraphs: Vec::new(),
         });
     }
     note += " A MIG instance is one device, and a shard counts as its part of one. Allocated does not mean busy.";
@@ -163,6 +177,7 @@ fn in_use(results: Results, timeline: &Timeline) -> Built<Section> {
         legend: Vec::new(),
         charts,
         table: Some(tables::gpu_types(results)),
+        paragraphs: Vec::new(),
     })
 }
 
@@ -173,6 +188,7 @@ fn queue(results: Results, timeline: &Timeline) -> Built<Section> {
         legend: Vec::new(),
         charts: vec![(String::new(), charts::over_time(&timeline.queue, timeline.bin, None, "jobs waiting")?)],
         table: None,
+        paragraphs: Vec::new(),
     })
 }
 
@@ -187,6 +203,7 @@ fn wait_section(title: &'static str, note: String, rows: &[Bars], table: Table) 
         legend: charts::legend(&["median", "mean", "95th percentile"]),
         charts: vec![(String::new(), chart)],
         table: Some(table),
+        paragraphs: Vec::new(),
     })
 }
 
@@ -249,5 +266,6 @@ fn shares(results: Results) -> Built<Section> {
         legend: charts::legend(&["promised", "received over the whole run", "received while jobs waited"]),
         charts: vec![(String::new(), charts::bars(&rows, 0.01, "share of billing (%)")?)],
         table: None,
+        paragraphs: Vec::new(),
     })
 }

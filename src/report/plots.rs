@@ -30,7 +30,7 @@ pub fn curves(labels: &[String], series: &[Vec<Option<Estimate>>], scale: f64, a
         .iter()
         .flatten()
         .flatten()
-        .map(|own| (own.mean + own.margin.unwrap_or(0.0).min(own.mean)) / scale)
+        .map(|own| own.interval().map_or(own.mean, |[_, high]| high.min(2.0 * own.mean)) / scale)
         .fold(1e-9, f64::max)
         * 1.08;
     svg(300, |area| {
@@ -60,7 +60,7 @@ pub fn curves(labels: &[String], series: &[Vec<Option<Estimate>>], scale: f64, a
                 .draw_series(LineSeries::new(known().map(|(x, own)| (x, own.mean / scale)), colour.stroke_width(2)))?;
             chart.draw_series(known().map(|(x, own)| Circle::new((x, own.mean / scale), 3, colour.filled())))?;
             let ends = |x, own: Estimate| {
-                [-1.0, 1.0].map(|side| (x, ((own.mean + side * own.margin.unwrap_or(0.0)) / scale).clamp(0.0, top)))
+                own.interval().unwrap_or([own.mean; 2]).map(|end| (x, (end / scale).clamp(0.0, top)))
             };
             chart.draw_series(known().map(|(x, own)| PathElement::new(ends(x, own), colour)))?;
         }

@@ -10,8 +10,11 @@ use crate::model::{Basis, Ratio, Scenario};
 fn ratio(ratio: &Option<Ratio>) -> String {
     match ratio {
         None => "-".into(),
-        Some(Ratio { value, basis: Basis::Measured, measured_on }) => {
+        Some(Ratio { value, basis: Basis::Measured, measured_on, .. }) => {
             format!("{value:.2}, measured on {}", measured_on.join(" and "))
+        }
+        Some(Ratio { value, basis: Basis::Published, range: Some([low, high]), .. }) if high - low >= 0.005 => {
+            format!("{value:.2}, published ({low:.2} to {high:.2})")
         }
         Some(Ratio { value, basis, .. }) => format!("{value:.2}, {}", basis.name()),
     }
@@ -48,12 +51,17 @@ pub fn sentence(scenario: &Scenario, rows: &[SpeedRow]) -> Option<String> {
     let ratios = || rows.iter().flat_map(SpeedRow::ratios).flatten();
     let with = |basis| ratios().filter(|ratio| ratio.basis == basis).count() as u64;
     let cards = listed(ratios().flat_map(|ratio| &ratio.measured_on).map(String::as_str).collect());
-    Some(format!(
-        "Run times are for the {}. Speed ratios: {} measured{}{cards}, {} from datasheets, {} assumed.",
-        listed(rows.iter().map(|row| row.run_times_on).collect()),
-        with(Basis::Measured),
-        if cards.is_empty() { "" } else { " on " },
-        with(Basis::Datasheet),
-        with(Basis::Assumed),
-    ))
+    let bases = [
+        (Basis::Measured, format!("measured on {cards}")),
+        (Basis::Published, "from published benchmarks".into()),
+        (Basis::Datasheet, "from datasheets".into()),
+        (Basis::Assumed, "assumed".into()),
+    ];
+    let counts: Vec<_> = bases
+        .into_iter()
+        .filter(|&(basis, _)| with(basis) > 0)
+        .map(|(basis, how)| format!("{} {how}", with(basis)))
+        .collect();
+    let ratios = if counts.is_empty() { String::new() } else { format!(" Speed ratios: {}.", counts.join(", ")) };
+    Some(format!("Run times are for the {}.{ratios}", listed(rows.iter().map(|row| row.run_times_on).collect())))
 }

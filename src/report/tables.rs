@@ -40,7 +40,10 @@ pub fn groups(Results { runs, .. }: Results) -> Table {
             printable(&first.group),
             amount(estimate(|own| Some(own.jobs as f64))),
             amount(estimate(|own| Some(own.card_hours_per_person_week))),
-            wait(estimate(|own| own.wait_seconds.p95)),
+            match estimate(|group| Some(group.unable as f64 / group.jobs.max(1) as f64)) {
+                Some(unable) if unable.mean >= 0.5 => "most cannot run".into(),
+                _ => wait(estimate(|group| group.wait_seconds.p95)),
+            },
             amount(estimate(|own| Some(own.gave_up as f64))),
             amount(estimate(|own| Some(own.unable as f64))),
             figure(estimate(|own| own.slowdown_p95)),

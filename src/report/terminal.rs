@@ -43,6 +43,10 @@ pub(super) fn hanging(first: &str, others: &str, text: &str) -> String {
 }
 
 pub fn summary(results: Results) -> String {
+    if let Some(trial) = results.layouts {
+        let (table, note) = (grid(super::layouts::table(trial), 40), vec![super::layouts::NOTE.into()]);
+        return wrapped([super::layouts::verdict(trial), table, note, findings::assumptions(results)].concat());
+    }
     let first = results.runs.first();
     let mut types = tables::gpu_types(results);
     types.rows.truncate(MOST_TYPES);

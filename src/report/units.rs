@@ -34,22 +34,28 @@ pub fn time_unit(seconds: f64) -> (f64, &'static str) {
 fn scaled(estimate: Option<Estimate>, scale: f64, decimals: usize, unit: &str) -> String {
     let write = |number: f64| {
         if decimals == 0 {
-            thousands((number / scale).round() as u64)
+            let whole = (number / scale).round();
+            format!("{}{}", if whole < 0.0 { "-" } else { "" }, thousands(whole.abs() as u64))
         } else {
             format!("{:.decimals$}", number / scale)
         }
     };
     match estimate {
         None => ABSENT.into(),
-        Some(Estimate { mean, margin: Some(margin) }) if write(margin) != write(0.0) => {
-            format!("{} ± {}{unit}", write(mean), write(margin))
-        }
-        Some(Estimate { mean, .. }) => format!("{}{unit}", write(mean)),
+        Some(estimate) => match estimate.interval().map(|ends| ends.map(write)).filter(|[low, high]| low != high) {
+            Some([low, high]) => format!("{}{unit} ({low} to {high})", write(estimate.mean)),
+            None => format!("{}{unit}", write(estimate.mean)),
+        },
     }
 }
 
+/// The mean alone, for a headline.
+pub fn rounded(estimate: Option<Estimate>) -> Option<Estimate> {
+    estimate.map(|estimate| Estimate { margin: None, ..estimate })
+}
+
 pub fn wait(estimate: Option<Estimate>) -> String {
-    if estimate.is_some_and(|estimate| estimate.margin.is_some_and(|margin| estimate.mean + margin < 60.0)) {
+    if estimate.and_then(|estimate| estimate.interval()).is_some_and(|[_, high]| high < 60.0) {
         return "under 1 min".into();
     }
     let seconds = estimate.map_or(0.0, |estimate| estimate.mean);
@@ -58,10 +64,11 @@ pub fn wait(estimate: Option<Estimate>) -> String {
 }
 
 pub fn duration(seconds: f64) -> String {
-    wait(Some(Estimate { mean: seconds, margin: None })).replace(".0 ", " ")
+    wait(exactly(seconds)).replace(".0 ", " ")
 }
 
 pub fn percent(estimate: Option<Estimate>) -> String {
+    let estimate = estimate.map(Estimate::of_share);
     scaled(estimate, 0.01, usize::from(estimate.is_some_and(|share| share.mean > 0.0 && share.mean < 0.095)), "%")
 }
 
@@ -83,7 +90,7 @@ pub fn figure(estimate: Option<Estimate>) -> String {
 }
 
 pub fn exactly(mean: f64) -> Option<Estimate> {
-    Some(Estimate { mean, margin: None })
+    Some(Estimate::exactly(mean))
 }
 
 pub fn share(part: f64) -> String {

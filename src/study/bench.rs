@@ -21,6 +21,8 @@ use crate::sched::Mode;
 
 /// Runs from this one on are kept back, to confirm a winner.
 pub const FRESH: u32 = 100_000;
+/// Long enough for the last jobs to end, so that a run which stops early has the figures of one that does not.
+const LONGEST_DRAIN: Seconds = Seconds(3 * Seconds::WEEK.0);
 const MOST_TASKS: usize = 64;
 const MOST_SUBMISSIONS: usize = 3;
 
@@ -62,7 +64,10 @@ impl Scores {
 
     /// Seed by seed, with an interval that is wrong by this chance.
     pub fn change_from(&self, other: &Self, chance: f64, figure: impl Fn(&Score) -> Option<f64>) -> Option<Estimate> {
-        Estimate::at_level(self.0.iter().zip(&other.0).map(|(own, other)| Some(figure(own)? - figure(other)?)), chance)
+        Estimate::of_differences(
+            self.0.iter().zip(&other.0).map(|(own, other)| Some(figure(own)? - figure(other)?)),
+            chance,
+        )
     }
 }
 
@@ -75,6 +80,13 @@ pub struct Method {
     pub mode: Mode,
 }
 
+/// The runs that are done, and those that have been asked for so far.
+pub struct Progress<'a> {
+    pub done: usize,
+    pub asked: usize,
+    pub stage: &'a str,
+}
+
 type Trial = (Variant, u32);
 
 pub struct Bench<'a> {
@@ -84,8 +96,9 @@ pub struct Bench<'a> {
     fingerprints: Fingerprints<'a>,
     /// Options for sbatch, if the runs go to Slurm.
     sbatch: Option<Vec<String>>,
-    /// Told how many runs are done, and how many have been asked for.
-    progress: &'a (dyn Fn(usize, usize) + Sync),
+    progress: &'a (dyn Fn(Progress) + Sync),
+    /// What a search is doing, for whoever waits for it.
+    pub stage: String,
     known: BTreeMap<Trial, Score>,
     pub used: BTreeMap<Trial, Score>,
 }
@@ -99,11 +112,11 @@ impl<'a> Bench<'a> {
         method: Method,
         journal: Journal,
         sbatch: Option<Vec<String>>,
-        progress: &'a (dyn Fn(usize, usize) + Sync),
+        progress: &'a (dyn Fn(Progress) + Sync),
     ) -> Self {
         let fingerprints = Fingerprints::new(bases, &format!("{} {}", method.with_fairness, method.stops_early));
         let (journal, known, used) = (Mutex::new(journal), BTreeMap::new(), BTreeMap::new());
-        Self { bases, method, journal, fingerprints, sbatch, progress, known, used }
+        Self { bases, method, journal, fingerprints, sbatch, progress, stage: String::new(), known, used }
     }
 
     pub fn input(&self, variant: &Variant) -> Loaded<Input> {
@@ -176,7 +189,11 @@ impl<'a> Bench<'a> {
         trials.chunk_by(|a, b| a.0 == b.0).try_for_each(|alike| self.fingerprints.of(&alike[0].0).map(drop))?;
         let tasks: Vec<_> = trials.chunks(trials.len().div_ceil(MOST_TASKS)).flat_map(serde_json::to_string).collect();
         let batch = self.journal().post(&tasks)?;
-        (self.progress)(self.known.len(), self.known.len() + trials.len());
+        (self.progress)(Progress {
+            done: self.known.len(),
+            asked: self.known.len() + trials.len(),
+            stage: &self.stage,
+        });
         host::run_array(&batch, tasks.len(), options)?;
         Ok(self.finished_runs())
     }
@@ -212,7 +229,7 @@ impl<'a> Bench<'a> {
                 // Through its text, so that a fresh score is the very one that the journal would give.
                 let (_, trial, score): Entry = serde_json::from_str(&text).map_err(|_| lost())?;
                 done.push((trial, score));
-                (self.progress)(self.known.len() + done.len(), all);
+                (self.progress)(Progress { done: self.known.len() + done.len(), asked: all, stage: &self.stage });
                 Ok(())
             })
         };
@@ -241,7 +258,7 @@ impl<'a> Bench<'a> {
             return self.score(&later, None, run);
         }
         let last_due = scenario.promises.iter().map(|own| own.within).fold(Seconds::DAY, Seconds::max);
-        let stop_at = self.method.stops_early.then(|| counted(scenario).end + last_due + Seconds::DAY);
+        let stop_at = self.method.stops_early.then(|| counted(scenario).end + last_due + LONGEST_DRAIN);
         let (trace, ledger, window) =
             super::simulate(scenario, Options { run, stop_at, mode: self.method.mode, ..Options::default() }).ok()?;
         Some(Score::of(

@@ -6,7 +6,10 @@ use crate::model::Promise;
 
 /// Demand is tried at these multiples: 2 to the power of -3 to 3, in eighths.
 pub const DEMAND_STEPS: i32 = 24;
+/// A promise that is missed by this much in one run, or by half as much over two, needs no more runs.
+const FAR_OFF: f64 = 0.3;
 
+#[derive(Clone, Copy)]
 pub struct Judge<'a> {
     pub promises: &'a [Promise],
     /// That a close case gets.
@@ -20,69 +23,85 @@ pub fn demand_at(step: i32) -> f64 {
 }
 
 impl Judge<'_> {
-    /// A promise that no job has put to the test would be kept by anything.
-    pub fn require_tested(&self, bench: &Bench, scores: &Scores) -> Loaded<()> {
-        let untested = |place: &usize| !scores.0.is_empty() && scores.0.iter().all(|own| own.untested.contains(place));
-        match (0..self.promises.len()).find(untested) {
-            Some(place) => Err(bench.bases[0].origin("promise").problem(
-                format!("no job puts the promise to {} to the test", quoted(&self.promises[place].to)),
-                "lengthen the duration, check their count and terms, or remove the promise",
-            )),
-            None => Ok(()),
-        }
+    /// The places of the promises that no job has put to the test. Anything would keep them.
+    pub fn untested(&self, scores: &Scores) -> Vec<usize> {
+        let is_untested = |&place: &usize| scores.0.iter().all(|score| score.promises[place].share.is_none());
+        (0..self.promises.len()).filter(is_untested).collect()
+    }
+
+    pub fn refuse_untested(&self, bench: &Bench, place: Option<&usize>) -> Loaded<()> {
+        let Some(&place) = place else { return Ok(()) };
+        Err(bench.bases[0].origin("promise").problem(
+            format!("no job puts the promise to {} to the test", quoted(&self.promises[place].to)),
+            "lengthen the duration, check their count and terms, or remove the promise",
+        ))
+    }
+
+    fn shortfalls(&self, scores: &Scores) -> impl Iterator<Item = f64> {
+        self.promises
+            .iter()
+            .enumerate()
+            .map(|(place, promise)| promise.shortfall(scores.mean(|score| score.kept[place])))
     }
 
     /// By how much the promises are missed, in all. Zero if they are kept.
     pub fn shortfall(&self, scores: &Scores) -> f64 {
-        let short =
-            |(place, promise): (usize, &Promise)| (promise.kept - 1e-9 - scores.mean(|own| own.kept[place])).max(0.0);
-        self.promises.iter().enumerate().map(short).sum()
+        self.shortfalls(scores).sum()
     }
 
     /// `None` while more runs could change it.
     pub fn verdict(&self, scores: &Scores) -> Option<bool> {
+        let runs = scores.0.len() as f64;
+        if runs <= 2.0 && self.shortfalls(scores).any(|shortfall| shortfall > FAR_OFF / runs) {
+            return Some(false);
+        }
         let mut is_safe = true;
         for (place, promise) in self.promises.iter().enumerate() {
-            let kept = scores.estimate(|own| Some(own.kept[place]))?;
+            let kept = scores.estimate(|score| Some(score.kept[place]))?;
             // Misses come in clumps, so a few runs that show none prove little.
-            let least = (1.0 - promise.kept).max(0.01) * 2.0 / scores.0.len() as f64;
-            let margin = kept.margin.unwrap_or(0.3);
-            if kept.mean + margin.max(least) < promise.kept {
+            let margin = kept.margin?.max((1.0 - promise.kept).max(0.01) * 2.0 / runs);
+            if kept.mean + margin < promise.kept {
                 return Some(false);
             }
-            is_safe &= kept.mean - margin.max(least) >= promise.kept - 1e-9;
+            is_safe &= promise.is_kept_by(kept.mean - margin.min(1.0 - promise.kept));
         }
         is_safe.then_some(true)
     }
 
-    /// Runs it until the verdict is clear, or else goes by the means.
-    pub fn race(&self, bench: &mut Bench, variant: &Variant, first: u32, most: u32) -> Loaded<(bool, Scores)> {
-        let mut runs = most.min(2);
+    /// Doubles the runs, from `least`, until the verdict is clear or there are `most`. Judge the result by its means.
+    pub fn race(&self, bench: &mut Bench, variant: &Variant, least: u32, most: u32) -> Loaded<Scores> {
+        let mut runs = least.min(most);
         loop {
-            let scores = bench.measure_one(variant, first..first + runs)?;
-            if let Some(verdict) = self.verdict(&scores).or((runs == most).then(|| self.shortfall(&scores) == 0.0)) {
-                return Ok((verdict, scores));
+            let scores = bench.measure_one(variant, 0..runs)?;
+            if runs == most || self.verdict(&scores).is_some() {
+                return Ok(scores);
             }
-            runs = (runs * 2).min(most);
+            runs = (runs * 2).min(if runs < self.runs { self.runs } else { most });
         }
     }
 
     pub fn at_demand(&self, variant: &Variant, multiple: f64) -> Variant {
-        variant.with((multiple != 1.0).then(|| format!("demand={}", (self.demand * multiple).clamp(0.001, 100.0))))
+        let demand = ((self.demand * multiple).clamp(0.001, 100.0) * 1e6).round() / 1e6;
+        variant.with((multiple != 1.0).then(|| format!("demand={demand}")))
     }
 
-    pub fn holds_at(&self, bench: &mut Bench, variant: &Variant, multiple: f64) -> Loaded<bool> {
-        Ok(self.race(bench, &self.at_demand(variant, multiple), 0, self.runs)?.0)
+    pub fn holds(&self, bench: &mut Bench, variant: &Variant) -> Loaded<bool> {
+        Ok(self.shortfall(&self.race(bench, variant, 2, self.runs)?) == 0.0)
     }
 
-    /// The last step of demand at which it holds, by bisection from the expected demand. `None` if there is none.
+    /// The last step of demand at which it holds. `None` if there is none.
     pub fn headroom(&self, bench: &mut Bench, variant: &Variant, holds_now: bool) -> Loaded<Option<i32>> {
-        let (mut holds, mut fails) = if holds_now { (0, DEMAND_STEPS + 1) } else { (-DEMAND_STEPS - 1, 0) };
-        while fails - holds > 1 {
-            // High demand is slow to simulate, so it is approached from below.
-            let step = ((holds + fails) / 2).min(holds + 8).clamp(holds + 1, fails - 1);
-            *if self.holds_at(bench, variant, demand_at(step))? { &mut holds } else { &mut fails } = step;
-        }
-        Ok(Some(holds).filter(|&step| step >= -DEMAND_STEPS))
+        last_step_that(holds_now, |step| self.holds(bench, &self.at_demand(variant, demand_at(step))))
     }
+}
+
+/// By bisection from the expected demand, for a test that fails from some step on.
+pub fn last_step_that(holds_now: bool, mut test: impl FnMut(i32) -> Loaded<bool>) -> Loaded<Option<i32>> {
+    let (mut holds, mut fails) = if holds_now { (0, DEMAND_STEPS + 1) } else { (-DEMAND_STEPS - 1, 0) };
+    while fails - holds > 1 {
+        // High demand is slow to simulate, so it is approached from below.
+        let step = ((holds + fails) / 2).min(if holds_now { holds + 8 } else { 0 }).clamp(holds + 1, fails - 1);
+        *if test(step)? { &mut holds } else { &mut fails } = step;
+    }
+    Ok(Some(holds).filter(|&step| step >= -DEMAND_STEPS))
 }

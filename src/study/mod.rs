@@ -6,6 +6,9 @@ pub mod explain;
 mod fingerprints;
 pub mod fit;
 mod judge;
+pub mod layouts;
+mod rules;
+mod seats;
 pub mod shares;
 pub mod size;
 pub mod sweep;
@@ -18,7 +21,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use crate::analysis::{AccountFigures, Estimate, Figures, GroupFigures};
+use crate::analysis::{AccountFigures, Estimate, Figures, GroupFigures, Promised, leave_for_the_cloud};
 use crate::engine::{self, Options};
 use crate::model::{Ledger, Population, Run, Scenario, Seconds, SimTime, Site, Trace, Workload};
 use crate::sched::Mode;
@@ -39,16 +42,19 @@ pub fn plan_for(scenario: &Scenario, run: u32) -> Result<Plan, TooManyJobs> {
     // A large stride keeps the runs of seed 1 apart from those of seed 2.
     let seed = scenario.seed.wrapping_add(u64::from(run) << 40);
     let length = |duration| (scenario.period.warmup + duration).min(Seconds::LONGEST);
-    let trace = match &scenario.workload {
-        Workload::Replay(trace) => trace.clone(),
+    let mut plan = match &scenario.workload {
+        Workload::Replay(trace) => Plan { trace: trace.clone(), follow_ups: Vec::new() },
         Workload::Generate { source: Population::Groups(groups), duration, .. } => {
-            return generate(groups, length(*duration), seed);
+            generate(groups, length(*duration), seed)?
         }
         Workload::Generate { source: Population::Recorded(trace, how), duration, .. } => {
-            Arc::new(resample(trace, how, length(*duration), seed)?)
+            Plan { trace: Arc::new(resample(trace, how, length(*duration), seed)?), follow_ups: Vec::new() }
         }
     };
-    Ok(Plan { trace, follow_ups: Vec::new() })
+    if scenario.rents_peaks {
+        leave_for_the_cloud(scenario, Arc::make_mut(&mut plan.trace));
+    }
+    Ok(plan)
 }
 
 /// With the jobs as they came, which on this site gives the same Ledger again with nobody waiting for results.
@@ -87,9 +93,11 @@ pub fn run(scenario: &Scenario, options: Options, finished: &(dyn Fn() + Sync)) 
         let (trace, ledger, window) = simulate(scenario, Options { run, ..options })?;
         let run = Run { site, trace: &trace, ledger: &ledger };
         let groups = GroupFigures::all(scenario.groups(), run, &window);
-        let figures = vec![Figures { groups, ..Figures::of(run, &window, in_detail) }];
+        let promised = Promised::of(scenario, run, &window);
+        let mut figures = Figures { groups, promised, ..Figures::of(run, &window, in_detail) };
+        figures.wait_causes.iter_mut().for_each(|causes| rules::settle(causes, run, &window, options.mode));
         finished();
-        Ok(Runs { trace, ledger, window, figures })
+        Ok(Runs { trace, ledger, window, figures: vec![figures] })
     };
     let count @ 2.. = scenario.runs() else { return one(0, options) };
     let unobserved = Options { mode: Mode { reasons: false, ..options.mode }, ..Options::default() };

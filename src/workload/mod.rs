@@ -10,6 +10,7 @@ mod outbox;
 mod past;
 mod resample;
 mod shape;
+mod weekly_hours;
 
 pub use self::draws::{Draws, Purpose};
 pub use self::feed::Feed;
@@ -19,3 +20,4 @@ pub use self::outbox::{Plan, TooManyJobs};
 pub use self::past::past_usage;
 pub use self::resample::resample;
 pub use self::shape::Shape;
+pub use self::weekly_hours::gpu_hours_per_week;

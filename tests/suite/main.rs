@@ -26,6 +26,7 @@ mod people;
 mod properties;
 mod pseudonyms;
 mod public_data;
+mod purchases;
 mod random_site;
 mod readers;
 mod recordings;

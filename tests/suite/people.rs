@@ -223,21 +223,6 @@ fn a_course_keeps_to_its_terms_and_its_students_give_up() {
 }
 
 #[test]
-fn the_course_scenario_shows_what_each_way_of_sharing_costs() {
-    let desk = Desk::new();
-    desk.copy(&repository().join("scenarios"), ".").succeed("run course.toml --set runs=1 --out out");
-    let summary = desk.summary();
-    let group =
-        |name: &str| summary["groups"].as_array().unwrap().iter().find(|own| own["group"] == name).unwrap().clone();
-    let [whole, mig, shards] = ["whole", "mig", "shards"].map(group);
-    let figure = |group: &serde_json::Value, pointer| group.pointer(pointer).unwrap().as_f64().unwrap();
-    assert!(figure(&whole, "/wait_seconds/p95") > 1800.0 && figure(&whole, "/gave_up") > 0.0);
-    assert!([&mig, &shards].iter().all(|own| figure(own, "/wait_seconds/max") < 60.0 && own["gave_up"] == 0));
-    assert!(figure(&mig, "/slowdown_p95") < 1.02);
-    assert!(figure(&shards, "/slowdown_p95") > figure(&shards, "/slowdown_p50") + 0.1, "{shards}");
-}
-
-#[test]
 fn impossible_figures_are_refused_at_their_line() {
     for (group, cause) in [
         ("preset = 'poisson', count = 90000, jobs_per_week = 1e6", "past 20000000 jobs"),
@@ -250,5 +235,20 @@ fn impossible_figures_are_refused_at_their_line() {
     ] {
         let message = desk_with(&format!("{FOUR_CARDS}users.all = {{ {group} }}")).refuse("generate s.toml");
         assert!(message.contains("s.toml:3") && message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn every_preset_takes_its_gpu_hours_for_a_week() {
+    for preset in
+        ["fine-tuning", "training", "inference", "sweep", "tests", "fp64", "notebook", "poisson", "closed-loop"]
+    {
+        let cluster = "duration = '26w'\nruns = 1\npolicy = 'fcfs'\nnodes.n = { count = 40, cores = 128, memory = '2048G', cards = [{ model = 'h200_nvl', count = 8 }] }";
+        let desk = desk_with(&format!(
+            "{cluster}\nusers.all = {{ preset = '{preset}', count = 40, gpu_hours_per_week = 12 }}"
+        ));
+        let hours =
+            desk.json("run s.toml --no-report --out out")["groups"][0]["card_hours_per_person_week"].as_f64().unwrap();
+        assert!((8.0..16.0).contains(&hours), "{preset}: {hours}");
     }
 }

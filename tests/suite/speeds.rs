@@ -143,3 +143,29 @@ fn a_generated_trace_keeps_its_classes_and_its_people_avoid_devices_that_fail_th
     desk.succeed("generate s.toml --out trace.csv");
     assert_eq!(desk.run("s.toml --trace trace.csv"), generated);
 }
+
+#[test]
+fn each_built_in_class_lies_inside_its_published_range_at_either_end() {
+    // The RTX PRO 6000 against the H200: the lowest and highest ratio in the sources of docs/speed.md.
+    let ranges = [
+        ("fine-tuning", 0.43, 0.88),
+        ("training", 0.43, 0.88),
+        ("inference", 0.37, 0.99),
+        ("molecular-dynamics", 0.99, 1.47),
+        ("fp64", 0.08, 0.13),
+    ];
+    for (class, low, high) in ranges {
+        let at = |end: &str| {
+            let jobs = run(
+                &Desk::new(),
+                &format!("card_speeds = '{end}'"),
+                "{ model = 'rtx_pro_6000' }",
+                &[&format!("a,ann,0,gpu:1,{class}")],
+            );
+            speed(&jobs["a"])
+        };
+        assert_near(at("low"), low, 0.005);
+        assert_near(at("high"), high, 0.005);
+        assert!((low..high).contains(&at("typical")), "{class}");
+    }
+}

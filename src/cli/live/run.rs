@@ -70,7 +70,8 @@ pub fn run(args: &Args) -> Loaded<String> {
     writer.folder.add_copy("output.log", log)?;
     let (figures, agreement) = (vec![Figures::of(run, &live.span, !args.no_report)], LiveFigures::of(&live, &record));
     let runs = Runs { trace: trace.clone(), window: live.span.clone(), ledger: live, figures };
-    let text = writer.finish(Results { input: &input, runs: &runs, live: Some(&agreement) }, args.work.common.json)?;
+    let text =
+        writer.finish(Results { live: Some(&agreement), ..Results::of(&input, &runs) }, args.work.common.json)?;
     match &record.stopped_because {
         Some(why) => {
             let fix = format!("run it again; {} has the results so far", out.display());

@@ -1,17 +1,18 @@
 //! `gresim compare`, `sweep`, `size`, `tune` and `shares`.
 
+mod meter;
 mod session;
+mod size;
 
 use std::path::PathBuf;
 
 use self::session::{Plan, Study};
 use super::inputs::assignment;
-use crate::formats::{self, Base, Loaded, Origin, Sources, slurm_folder};
-use crate::report::check::Check;
+use crate::formats::{Base, Loaded, Origin};
 use crate::report::studies;
 use crate::study::bench::{Method, Variant};
 use crate::study::tune::Aim;
-use crate::study::{compare, shares, size, sweep, tune};
+use crate::study::{compare, shares, sweep, tune};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Extra {
@@ -48,7 +49,7 @@ pub enum Command {
         #[arg(long, required = true, value_name = "KEY=VALUE", value_parser = assignment)]
         vary: Vec<String>,
     },
-    /// Find the cheapest purchase, and its MIG layout, that keeps your promises to users
+    /// Find what to buy, and when, to keep your promises to users at the least cost
     #[command(after_help = "Example:\n  gresim size scenarios/purchase.toml")]
     Size {
         #[command(flatten)]
@@ -70,26 +71,12 @@ pub enum Command {
         also: Vec<Extra>,
     },
     /// For a site that sells shares: weights from cost, the break-even price, and how many can be sold
-    #[command(after_help = "Example:\n  gresim shares scenarios/facility.toml --runs 2 --set duration=2w")]
+    #[command(after_help = "Example:\n  gresim shares scenarios/facility.toml --runs 2")]
     Shares {
         #[command(flatten)]
         study: Study,
     },
 }
-
-const QUOTA_SCRIPT: &str = "quotas.sh";
-const FILES_TO_INSTALL: [&str; 10] = [
-    QUOTA_SCRIPT,
-    "slurm/reservations.sh",
-    "slurm/slurm.conf",
-    "slurm/gres.conf",
-    "slurm/accounts.cfg",
-    "slurm/qos.txt",
-    "slurm/qos.sh",
-    "slurm/job_submit.lua",
-    "slurm/submit-rules.toml",
-    "slurm/mig-parted.yaml",
-];
 
 fn seeded(mut base: Base, shifts_users: bool) -> Loaded<Base> {
     base.draw_seeds(shifts_users).map(|()| base)
@@ -117,7 +104,7 @@ fn compare(study: &Study, others: &[PathBuf], vary: &[String], separately: bool)
         bases: &bases,
         method: Method::default(),
         files: &[],
-        expected_runs: variants.len(),
+        expected_runs: Some(variants.len()),
     };
     study.carry_out(plan, |desk| {
         let mut options = Vec::<(String, Variant)>::new();
@@ -137,62 +124,13 @@ fn compare(study: &Study, others: &[PathBuf], vary: &[String], separately: bool)
 
 fn sweep(study: &Study, vary: &[String]) -> Loaded<String> {
     let (bases, axes) = ([seeded(study.work.base(None)?, false)?], axes(vary)?);
-    let expected_runs = axes.iter().map(|axis| axis.values.len()).product::<usize>() + 2;
+    let expected_runs = Some(axes.iter().map(|axis| axis.values.len()).product::<usize>() + 2);
     study.carry_out(
         Plan { command: "sweep", bases: &bases, method: Method::default(), files: &["sweep.csv"], expected_runs },
         |desk| {
             let found = sweep::sweep(&mut desk.bench, axes, desk.runs)?;
             desk.folder.add_table("sweep.csv", |sheet| studies::sweep::points(&found, sheet))?;
             Ok(studies::sweep::answer(desk.input, &found, desk.bench.used.len()))
-        },
-    )
-}
-
-/// What `check` finds in a Slurm folder of these files.
-fn findings_in(files: &[(&str, String)]) -> Loaded<usize> {
-    let failed =
-        |error: std::io::Error| Origin::named("the temporary folder").problem(error.to_string(), "check TMPDIR");
-    let scratch = tempfile::tempdir().map_err(failed)?;
-    files
-        .iter()
-        .try_for_each(|(name, text)| std::fs::write(scratch.path().join(name.trim_start_matches("slurm/")), text))
-        .map_err(failed)?;
-    let input = formats::load(&Sources { slurm: Some(scratch.path()), is_lenient: true, ..Sources::default() })?;
-    Ok(Check::of(&input, None).findings.len())
-}
-
-fn size(study: &Study, is_exhaustive: bool) -> Loaded<String> {
-    let mut base = seeded(study.work.base(None)?, true)?;
-    let (purchase, method) = (base.purchase()?, Method { stops_early: true, ..Method::default() });
-    study.carry_out(
-        Plan { command: "size", bases: &[base], method, files: &FILES_TO_INSTALL, expected_runs: 40 },
-        |desk| {
-            let sizing = size::size(&mut desk.bench, &purchase, desk.runs, is_exhaustive)?;
-            let mut answer =
-                studies::size::Request { sizing: &sizing, purchase: &purchase }.answer(desk.bench.used.len());
-            if let (Ok(answer), Some(winner)) =
-                (&mut answer, sizing.winner.as_ref().and_then(|own| own.variant.as_ref()))
-            {
-                let input = desk.bench.input(winner)?;
-                if let Some(script) = formats::kueue::quota_script(&input) {
-                    answer.files = vec![(QUOTA_SCRIPT, script)];
-                    answer.findings.push(format!(
-                        "Quotas kept their proportions, and grew with the nodes. {QUOTA_SCRIPT} sets them."
-                    ));
-                    return Ok(Ok(std::mem::take(answer)));
-                }
-                answer.files = slurm_folder::files(&input);
-                let doubt = if findings_in(&answer.files) == Ok(0) {
-                    ""
-                } else {
-                    " Run gresim check on it: some of the scenario's own settings need mending."
-                };
-                let has_layouts = answer.files.iter().any(|(name, _)| name.ends_with(".yaml"));
-                let boot =
-                    if has_layouts { " Its mig-parted.yaml must be applied at every boot, before slurmd." } else { "" };
-                answer.findings.push(format!("To install it, start from the folder slurm.{boot}{doubt}"));
-            }
-            Ok(answer)
         },
     )
 }
@@ -211,12 +149,11 @@ fn tune(study: &Study, aim: Aim, also: &[Extra]) -> Loaded<String> {
     let (bases, method) =
         ([seeded(of_slurm(study.work.base(None)?)?, false)?], Method { with_fairness: true, ..Method::default() });
     let files = &["slurm.conf.patch", "settings.txt", "sacctmgr.sh", "sacctmgr-undo.sh"];
-    let slurm_conf = bases[0].notes.files.iter().map(|file| &file.path).find(|path| path.ends_with("slurm.conf"));
-    study.carry_out(Plan { command: "tune", bases: &bases, method, files, expected_runs: 20 }, |desk| {
+    study.carry_out(Plan { command: "tune", bases: &bases, method, files, expected_runs: None }, |desk| {
         let tuning =
             tune::tune(&mut desk.bench, aim, desk.runs, [Extra::Caps, Extra::Backfill].map(|own| also.contains(&own)))?;
         let warning = "What you changed with --set is taken as the present state, and is not in the patch.";
-        Ok(studies::tune::answer(&tuning, slurm_conf.map(PathBuf::as_path), desk.bench.used.len()).map(|mut answer| {
+        Ok(studies::tune::answer(&tuning, bases[0].slurm_conf(), desk.bench.used.len()).map(|mut answer| {
             answer
                 .findings
                 .extend((study.work.common.sets_a_key_of_slurms() && !answer.files.is_empty()).then(|| warning.into()));
@@ -228,8 +165,9 @@ fn tune(study: &Study, aim: Aim, also: &[Extra]) -> Loaded<String> {
 fn shares(study: &Study) -> Loaded<String> {
     let mut base = seeded(of_slurm(study.work.base(None)?)?, true)?;
     base.promise_something()?;
+    base.promise_each_account()?;
     let method = Method { stops_early: true, ..Method::default() };
-    study.carry_out(Plan { command: "shares", bases: &[base], method, files: &[], expected_runs: 8 }, |desk| {
+    study.carry_out(Plan { command: "shares", bases: &[base], method, files: &[], expected_runs: None }, |desk| {
         let pricing = shares::price(&mut desk.bench, desk.runs)?;
         Ok(studies::shares::answer(&pricing, desk.bench.used.len()))
     })
@@ -239,7 +177,7 @@ pub fn dispatch(command: &Command) -> Loaded<String> {
     match command {
         Command::Compare { study, others, vary, separately } => compare(study, others, vary, *separately),
         Command::Sweep { study, vary } => sweep(study, vary),
-        Command::Size { study, exhaustive } => size(study, *exhaustive),
+        Command::Size { study, exhaustive } => size::size(study, *exhaustive),
         Command::Tune { study, aim, also } => tune(study, *aim, also),
         Command::Shares { study } => shares(study),
     }

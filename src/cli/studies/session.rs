@@ -1,18 +1,14 @@
 //! What all studies share: their flags, their progress, and the folder that they write.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-
+use super::meter::Meter;
 use crate::cli::complain;
 use crate::cli::inputs::{Work, default_folder};
 use crate::formats::{Base, Input, Journal, Loaded, Origin, OutputFolder};
 use crate::report::studies::{self, Answer, Built};
 use crate::sched::Mode;
-use crate::study::bench::{Bench, Method};
-
-const QUIET_START: Duration = Duration::from_millis(400);
+use crate::study::bench::{Bench, Method, Progress};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Executor {
@@ -53,8 +49,8 @@ pub struct Plan<'a> {
     pub method: Method,
     /// The files that it may write, beside those of every study.
     pub files: &'a [&'static str],
-    /// Roughly, for each seed.
-    pub expected_runs: usize,
+    /// Roughly, for each seed. `None` for a search, which cannot know.
+    pub expected_runs: Option<usize>,
 }
 
 /// What a study works with.
@@ -78,7 +74,7 @@ impl Study {
         );
         if let Some(batch) = &self.task {
             let task = std::env::var("SLURM_ARRAY_TASK_ID").ok().and_then(|text| text.parse().ok()).unwrap_or(0);
-            return Bench::new(plan.bases, method, Journal::of_task(&out), None, &|_, _| ())
+            return Bench::new(plan.bases, method, Journal::of_task(&out), None, &|_| ())
                 .serve(batch, task)
                 .map(|runs| format!("{runs} runs"));
         }
@@ -103,15 +99,8 @@ impl Study {
         folder.try_out()?;
         let unquoted = || Origin::named("--sbatch").problem("a quote is never closed", "add the closing quote");
         let sbatch = shlex::split(self.sbatch.as_deref().unwrap_or_default()).ok_or_else(unquoted)?;
-        let style = ProgressStyle::with_template("{bar:40} {human_pos} of about {human_len} runs, {eta} left");
-        let bar = ProgressBar::hidden().with_style(style.unwrap_or(ProgressStyle::default_bar()));
-        let progress = |done: usize, asked: usize| {
-            if bar.is_hidden() && bar.elapsed() > QUIET_START {
-                bar.set_draw_target(ProgressDrawTarget::stderr());
-            }
-            bar.set_length(asked.max(plan.expected_runs * runs as usize) as u64);
-            bar.set_position(done as u64);
-        };
+        let meter = Meter::new(plan.expected_runs.map(|each| each * runs as usize));
+        let progress = |progress: Progress| meter.show(&progress);
         let sbatch = (self.executor == Executor::Slurm).then_some(sbatch);
         let mut bench = Bench::new(plan.bases, method, Journal::of_study(&out)?, sbatch, &progress);
         if let kept @ 1.. = bench.resume() {
@@ -119,7 +108,7 @@ impl Study {
         }
         let mut desk = Desk { bench, input, runs, folder };
         let answer = study(&mut desk);
-        bar.finish_and_clear();
+        meter.finish();
         let unwritten = |error| Origin::file(&out).problem(format!("the report failed: {error}"), "try --no-report");
         let (answer, Desk { bench, mut folder, .. }) = (answer?.map_err(unwritten)?, desk);
         let names: Vec<_> = inputs.iter().map(|own| own.scenario.name.clone()).collect();

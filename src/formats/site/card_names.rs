@@ -114,6 +114,11 @@ pub(super) fn candidates(cards: &IdVec<CardId, Card>, gpu_type: &str, profile: O
     Candidates { cards: named.into_iter().map(|(id, _)| id).collect(), left_over }
 }
 
+/// The likeliest card of a GPU type, by its name alone.
+pub fn card_of_type(cards: &IdVec<CardId, Card>, gpu_type: &str) -> Option<CardId> {
+    candidates(cards, gpu_type, mig_profile(gpu_type)).cards.first().copied()
+}
+
 /// Tells which words of a GPU type or a feature say what hardware it is. The others are a site's own.
 pub fn hardware_words(cards: &IdVec<CardId, Card>, name: &str) -> impl Fn(&str) -> bool + use<> {
     let cards = candidates(cards, name, mig_profile(name)).cards.into_iter().map(|id| &cards[id]);

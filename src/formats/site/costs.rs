@@ -34,6 +34,18 @@ fn example_server(cluster: &Cluster, node: &Node) -> Server {
     }
 }
 
+/// One price, or a table of them by card.
+fn cloud_prices(setting: &Setting, cluster: &Cluster) -> Loaded<Vec<(Option<CardId>, f64)>> {
+    let of_card = |entry: &Setting| {
+        let card = super::card_named(&cluster.cards, &entry.key).map_err(|fault| fault.at(&entry.origin))?;
+        Ok((Some(card), entry.parse(money)?))
+    };
+    match setting.entries() {
+        [] => Ok(vec![(None, setting.parse(money)?)]),
+        entries => entries.iter().map(of_card).collect(),
+    }
+}
+
 pub(super) fn costs(top: &mut Fields, cluster: &Cluster, names: &NodeNames, notes: &mut Notes) -> Loaded<Costs> {
     let (stated, empty) = (top.get("costs"), Setting::table("costs", Vec::new(), &top.table.origin));
     let mut fields = Fields::of(stated.unwrap_or(&empty))?;
@@ -81,7 +93,7 @@ pub(super) fn costs(top: &mut Fields, cluster: &Cluster, names: &NodeNames, note
             .parse("cooling_overhead", |text| real(text, 0.0..=5.0))?
             .unwrap_or(EXAMPLE_COOLING_OVERHEAD),
         rack_kw: fields.parse("rack_kw", |text| real(text, 0.01..=1e7))?,
-        cloud_per_gpu_hour: fields.parse("cloud_per_gpu_hour", money)?,
+        cloud: fields.get("cloud_per_gpu_hour").map_or(Ok(Vec::new()), |prices| cloud_prices(prices, cluster))?,
         servers,
         examples,
     };

@@ -24,7 +24,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 pub use self::accounts::Member;
-pub use self::card_names::hardware_words;
+pub use self::card_names::{card_of_type, hardware_words};
 pub use self::catalogue::{built_in_cards, card_named};
 pub use self::costs::money;
 pub use self::partitions::partition_of_all;

@@ -115,9 +115,7 @@ fn find_pair(line: &str, key: &str) -> Option<Range<usize>> {
 
 fn apply(change: &Change, lines: &mut Vec<String>, first: Option<usize>) -> Option<()> {
     let Some(first) = first else {
-        let ending = if lines.first().is_some_and(|line| line.ends_with("\r\n")) { "\r\n" } else { "\n" };
-        lines.last_mut().filter(|line| !line.ends_with('\n')).into_iter().for_each(|line| *line += ending);
-        lines.push(change.pair() + ending);
+        append(lines, &change.pair());
         return Some(());
     };
     let continues = |line: &String| line.trim_end().ends_with('\\');
@@ -135,9 +133,31 @@ fn apply(change: &Change, lines: &mut Vec<String>, first: Option<usize>) -> Opti
     Some(())
 }
 
+/// By path: the text as it is, and its lines as they are to be.
+type Files = BTreeMap<PathBuf, (String, Vec<String>)>;
+
+/// A file that does not exist is empty.
+fn lines_of<'a>(files: &'a mut Files, path: &Path) -> Option<&'a mut Vec<String>> {
+    let bytes = if path.exists() { std::fs::read(path).ok()? } else { Vec::new() };
+    let text = String::from_utf8_lossy(&bytes);
+    Some(
+        &mut files
+            .entry(path.into())
+            .or_insert_with(|| (text.to_string(), text.split_inclusive('\n').map(String::from).collect()))
+            .1,
+    )
+}
+
+fn append(lines: &mut Vec<String>, text: &str) {
+    let ending = if lines.first().is_some_and(|line| line.ends_with("\r\n")) { "\r\n" } else { "\n" };
+    lines.last_mut().filter(|line| !line.ends_with('\n')).into_iter().for_each(|line| *line += ending);
+    lines.extend(text.lines().map(|line| format!("{line}{ending}")));
+}
+
 /// For `patch -p1` in the folder of `slurm_conf`. `None` if a change cannot be placed in its files.
-pub fn unified(changes: &[Change], present: &Input, slurm_conf: &Path) -> Option<String> {
-    let (folder, mut files) = (slurm_conf.parent()?, BTreeMap::<PathBuf, (String, Vec<String>)>::new());
+/// `added` has lines for the end of a file, each with the file's name.
+pub fn unified(changes: &[Change], added: &[(&str, String)], present: &Input, slurm_conf: &Path) -> Option<String> {
+    let (folder, mut files) = (slurm_conf.parent()?, Files::new());
     let is_slurms = |origin: &&Origin| {
         let path = Path::new(origin.source());
         origin.line_number() > 0
@@ -153,11 +173,10 @@ pub fn unified(changes: &[Change], present: &Input, slurm_conf: &Path) -> Option
             }
         };
         let path = origin.map_or(slurm_conf, |origin| Path::new(origin.source()));
-        let text = String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned();
-        let (_, lines) = files
-            .entry(path.into())
-            .or_insert_with(|| (text.clone(), text.split_inclusive('\n').map(String::from).collect()));
-        apply(change, lines, origin.map(|origin| origin.line_number() as usize - 1))?;
+        apply(change, lines_of(&mut files, path)?, origin.map(|origin| origin.line_number() as usize - 1))?;
+    }
+    for (name, text) in added.iter().filter(|(_, text)| !text.is_empty()) {
+        append(lines_of(&mut files, &slurm_conf.with_file_name(name))?, text);
     }
     let diff = |(path, (old, lines)): (&PathBuf, &(String, Vec<String>))| {
         let (name, new) = (path.strip_prefix(folder).ok()?.display(), lines.concat());

@@ -68,11 +68,12 @@ impl Key {
     pub fn named(key: &str, owner: Owner) -> Option<Self> {
         let (wanted, is_qos) = (spellings::identity(key), matches!(owner, Owner::Qos(_)));
         let limits = LIMITS.iter().filter(|(_, on_association, _)| is_qos || *on_association);
+        // Slurm 22.05 merges a change of this limit with the limit for each user, so no command could undo it.
+        let limits = limits.filter(|(kind, ..)| *kind != LimitKind::MaxTresRunMinsPerAccount);
         let limits = limits.map(|&(kind, _, spellings)| match kind {
             LimitKind::MaxJobs if is_qos => ("MaxJobsPerUser", Form::Plain("-1")),
             LimitKind::MaxSubmitJobs if is_qos => ("MaxSubmitJobsPerUser", Form::Plain("-1")),
             LimitKind::MaxJobsAccrue if is_qos => ("MaxJobsAccruePerUser", Form::Plain("-1")),
-            LimitKind::MaxTresRunMinsPerAccount => ("MaxTRESRunMinsPA", Form::Tres),
             LimitKind::MaxTresRunMinsPerUser => ("MaxTRESRunMinsPU", Form::Tres),
             LimitKind::GrpWall | LimitKind::MaxWall => (spellings[0], Form::Minutes),
             _ if kind.is_on_tres() => (spellings[0], Form::Tres),

@@ -176,6 +176,7 @@ pub fn answer(input: &Input, all: &[Contender], runs: usize) -> Built<Answer> {
     let figures = serde_json::json!({ "tie": others.iter().all(|own| own.change.is_none()), "options": options });
     Ok(Answer {
         title: "A comparison",
+        key_figures: Vec::new(),
         headline,
         sections,
         on_screen: 1,

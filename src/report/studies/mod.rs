@@ -3,7 +3,6 @@
 pub mod compare;
 pub mod shares;
 pub mod size;
-mod size_risks;
 pub mod sweep;
 pub mod tune;
 
@@ -14,11 +13,11 @@ use askama::Template;
 pub use super::layout::Built;
 use super::layout::{Page, Section};
 use super::tables::Table;
-use super::terminal::{grid, wrapped};
+use super::terminal::{grid, hanging, wrapped};
 use super::units::{duration, time_unit, wait};
 use crate::analysis::{Estimate, Score};
 use crate::formats::{Cell, Input, Sheet, printable};
-use crate::model::{Population, Promise, PromiseKind, SchedulerKind, Workload};
+use crate::model::{Population, SchedulerKind, Seconds, Workload};
 use crate::study::bench::{Bench, FRESH, Scores, counted};
 
 const FORMAT: u32 = 1;
@@ -28,6 +27,7 @@ const MOST_ROWS_ON_SCREEN: usize = 14;
 pub struct Answer {
     title: &'static str,
     headline: Vec<String>,
+    key_figures: Vec<(String, String)>,
     sections: Vec<Section>,
     /// How many of the first sections have their table shown in the terminal.
     on_screen: usize,
@@ -40,6 +40,15 @@ pub struct Answer {
 }
 
 impl Answer {
+    /// The sections that are only text. The terminal shows them too.
+    fn texts(&self) -> impl Iterator<Item = &Section> {
+        self.sections.iter().filter(|section| section.table.is_none() && !section.paragraphs.is_empty())
+    }
+
+    pub fn add_text(&mut self, title: &'static str, paragraphs: Vec<String>) {
+        self.sections.extend(Section::of_text(title, paragraphs));
+    }
+
     pub fn text(&self) -> String {
         let tables = self.sections.iter().take(self.on_screen).filter_map(|own| own.table.as_ref()).flat_map(|table| {
             let more = table
@@ -53,11 +62,16 @@ impl Answer {
             };
             grid(shown, 40).into_iter().chain(more).chain([String::new()])
         });
+        let texts = self.texts().flat_map(|section| {
+            let paragraphs = section.paragraphs.iter().map(|paragraph| hanging("  ", "    ", paragraph));
+            [section.title.to_owned()].into_iter().chain(paragraphs).chain([String::new()])
+        });
         wrapped(
             [
                 self.headline.clone(),
                 vec![String::new()],
                 tables.collect(),
+                texts.collect(),
                 self.findings.clone(),
                 self.assumptions.clone(),
             ]
@@ -71,14 +85,15 @@ impl Answer {
             all[key] = value.clone();
         }
         all["recommendation"] = self.headline.join(" ").into();
-        all["findings"] = self.findings.clone().into();
+        all["findings"] = self.texts().flat_map(|section| &section.paragraphs).chain(&self.findings).cloned().collect();
         all["assumptions"] = self.assumptions.clone().into();
         format!("{all:#}")
     }
 
     pub fn page(self, name: &str, warnings: Vec<String>) -> Built<String> {
-        let Self { title, headline, sections, findings: outcomes, assumptions, .. } = self;
-        Ok(Page { name, hardware: title.into(), headline, outcomes, sections, assumptions, warnings }.render()?)
+        let Self { title, headline, key_figures, sections, findings: outcomes, assumptions, .. } = self;
+        Ok(Page { name, hardware: title.into(), headline, key_figures, outcomes, sections, assumptions, warnings }
+            .render()?)
     }
 }
 
@@ -95,8 +110,11 @@ fn sentence_case(text: &str) -> String {
 fn wait_change(change: Option<Estimate>) -> String {
     match change.filter(|own| own.is_clear() || (own.margin.is_none() && own.mean != 0.0)) {
         Some(own) if own.mean.abs() >= 1.0 => {
-            let size =
-                Estimate { mean: own.mean.abs(), margin: own.margin.filter(|margin| own.mean.abs() + margin >= 60.0) };
+            let size = Estimate {
+                mean: own.mean.abs(),
+                margin: own.margin.filter(|margin| own.mean.abs() + margin >= 60.0),
+                ..own
+            };
             format!("{}{}", if own.mean < 0.0 { "-" } else { "+" }, wait(Some(size)))
         }
         _ => "tie".into(),
@@ -107,17 +125,13 @@ fn unit_for(seconds: impl Iterator<Item = f64>) -> (f64, &'static str) {
     time_unit(seconds.fold(0.0, f64::max))
 }
 
-fn promise_text(promise: &Promise) -> String {
-    let what = match promise.kind {
-        PromiseKind::Start => "jobs start",
-        PromiseKind::AllStart => "classes have every seat start",
-        PromiseKind::Result => "jobs have their result",
-    };
-    format!("{}: {:.0}% of {what} within {}", promise.to, promise.kept * 100.0, duration(promise.within.0 as f64))
+fn method(input: &Input, runs: usize) -> Vec<String> {
+    let period = counted(&input.scenario);
+    method_with(input, runs, period.end - period.start)
 }
 
-fn method(input: &Input, runs: usize) -> Vec<String> {
-    let (scenario, period) = (&input.scenario, counted(&input.scenario));
+fn method_with(input: &Input, runs: usize, length: Seconds) -> Vec<String> {
+    let scenario = &input.scenario;
     let source = match &scenario.workload {
         Workload::Generate { source: Population::Recorded(_, how), .. } if how.shifts => {
             ", drawn again from the trace's users"
@@ -127,9 +141,9 @@ fn method(input: &Input, runs: usize) -> Vec<String> {
         }
         _ => "",
     };
-    let length = duration((period.end - period.start).0 as f64);
+    let length = duration(length.0 as f64);
     let speeds = super::speeds::sentence(scenario, &crate::analysis::SpeedRow::all(scenario));
-    [format!("{runs} runs of {length}{source}, on the same seeds for each option; ± is a 95% interval.")]
+    [format!("{runs} runs of {length}{source}, on the same seeds for each option. Brackets hold 95% intervals.")]
         .into_iter()
         .chain(speeds)
         .collect()

@@ -1,17 +1,19 @@
 //! Weights, price and cap for a site that sells shares.
 
-use super::{Answer, Built, method, promise_text};
+use super::{Answer, Built, method_with};
 use crate::analysis::Estimate;
 use crate::formats::printable;
 use crate::report::layout::Section;
 use crate::report::plots;
+use crate::report::promises::{kept_text, what_is_promised};
 use crate::report::tables::Table;
 use crate::report::units::{amount, exactly, figure, percent, share, wait};
 use crate::study::bench::Scores;
 use crate::study::shares::Pricing;
 
 pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
-    let Pricing { input, scheme, weights, reference, sold, now, most, curve, yearly_cost, capacity, .. } = pricing;
+    let Pricing { input, scheme, weights, reference, sold, now, most, range, curve, yearly_cost, capacity, .. } =
+        pricing;
     let (site, whole) = (&input.scenario.site, |number: f64| amount(exactly(number.round())));
     let (currency, types) = (&site.costs.currency, &site.cluster.gpu_types);
     let count =
@@ -26,7 +28,14 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
         };
         Some(score.card_hours_by_type.iter().filter_map(hours).sum::<f64>() / sold)
     });
-    let promises = input.scenario.promises.iter().map(promise_text).collect::<Vec<_>>().join("; ");
+    let promises = &input.scenario.promises;
+    let closest = |scores: &Scores| {
+        let all = promises
+            .iter()
+            .enumerate()
+            .filter_map(|(place, promise)| Some((promise, scores.estimate(|score| Some(score.kept[place]))?)));
+        all.min_by(|a, b| (a.1.mean - a.0.kept).total_cmp(&(b.1.mean - b.0.kept)))
+    };
     let mut headline = vec![format!(
         "With {} shares sold, one breaks even at {currency} {} a year.",
         count(*sold),
@@ -35,13 +44,28 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
     headline.push(match *most {
         Some(most) if most >= sold * 8.0 => format!("The promises still hold at {}, the most that was tried.", count(most)),
         Some(most) => format!(
-            "Sell at most {}{}, at which the price is {currency} {}.",
+            "Sell at most {}{}, at which the price is {currency} {}. The true limit lies between {} and {}.",
             count(most),
             if pricing.keeps_promises { "" } else { ", which is fewer than now" },
-            whole(price_at(most))
+            whole(price_at(most)),
+            count(range[0]),
+            count(range[1])
         ),
         None => "No number of shares keeps the promises, even an eighth of today's. Look for work that cannot run, with gresim run.".into(),
     });
+    let first_broken = curve
+        .iter()
+        .filter_map(|(shares, scores)| Some((*shares, closest(scores)?)))
+        .find(|(_, (promise, kept))| !promise.is_kept_by(kept.mean));
+    headline.extend(first_broken.map(|(shares, (promise, kept))| {
+        format!(
+            "At {} shares, only {} of {} ({} promised).",
+            count(shares),
+            kept_text(promise, kept.mean),
+            what_is_promised(promise),
+            share(promise.kept)
+        )
+    }));
     let installed = || types.entries().filter(|&(id, _)| weights.costs[id] > 0.0);
     let row = |(id, kind): (_, &crate::model::GpuType)| {
         let devices = site.cluster.devices().filter(|own| own.gpu_type == id).count();
@@ -57,12 +81,19 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
     let note =
         "To buy, power and cool one at full load, with its part of the server. Weights change priority, not invoices.";
     let mut sections: Vec<_> = Section::of_table("Weights", note.into(), table).into_iter().collect();
-    let kept = |scores: &Scores| scores.estimate(|own| own.kept.iter().copied().reduce(f64::min));
+    let kept = |scores: &Scores| closest(scores).map(|(_, kept)| kept.of_share());
     let row = |(shares, scores): &(f64, Scores)| {
         vec![
             count(*shares),
             whole(price_at(*shares)),
-            percent(kept(scores)) + if most.is_none_or(|most| *shares > most) { " !" } else { "" },
+            closest(scores).map(|(promise, _)| printable(&promise.to)).unwrap_or_default(),
+            percent(kept(scores)),
+            if closest(scores).is_some_and(|(promise, kept)| promise.is_kept_by(kept.mean)) {
+                "kept"
+            } else {
+                "broken"
+            }
+            .into(),
             wait(scores.estimate(|own| Some(own.wait_p95))),
         ]
     };
@@ -70,12 +101,12 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
     let series: Vec<Option<Estimate>> = curve.iter().map(|(_, scores)| kept(scores)).collect();
     sections.push(Section {
         table: Some(Table {
-            header: vec!["Shares sold", "Break-even price", "Promise kept", "p95 wait"],
+            header: vec!["Shares sold", "Break-even price", "Served worst", "On time", "Promise", "p95 wait"],
             rows: curve.iter().map(row).collect(),
         }),
         ..Section::of_chart(
             "How many can be sold",
-            format!("The promise is: {promises}."),
+            "The share of jobs that are on time, for the project that is served worst.".into(),
             plots::curves(&labels, &[series], 0.01, ["shares sold", "kept (%)"])?,
         )
     });
@@ -88,7 +119,7 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
         amount(used)
     )];
     let mut assumptions = vec![format!(
-        "! marks a broken promise. The cluster costs {currency} {} a year, and {} of quarters go unpaid. Each further share brings as much work as one of today's. The promise is: {promises}.",
+        "The cluster costs {currency} {} a year, and {} of quarters go unpaid. Each further share brings as much work as one of today's. A promise to all must hold for each account.",
         whole(*yearly_cost),
         share(scheme.unused_quarters)
     )];
@@ -96,14 +127,20 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
         (!site.costs.examples.is_empty())
             .then(|| format!("These are gresim's examples, not quotes: {}.", site.costs.examples.join(", "))),
     );
-    assumptions.extend(method(input, runs));
+    assumptions.extend(method_with(input, runs, pricing.length));
+    assumptions.extend(most.map(|_| match pricing.is_steady {
+        true => "Runs of half that length gave the same limit, to within 9%.".into(),
+        false => "The limit was not confirmed by longer runs, and may be lower.".into(),
+    }));
     let figures = serde_json::json!({
         "currency": currency, "yearly_cost": yearly_cost, "sold": sold, "break_even_price": price_at(*sold), "most_shares": most,
+        "most_shares_range": most.map(|_| range), "is_steady": pricing.is_steady,
         "gpu_hours_per_share": each, "gpu_hours_used_per_share": used, "reference": types[*reference].name,
         "weights": installed().map(|(id, kind)| (kind.name.clone(), weight_of(id).into())).collect::<serde_json::Map<_, _>>(),
     });
     Ok(Answer {
         title: "Selling shares",
+        key_figures: Vec::new(),
         headline,
         sections,
         on_screen: 2,

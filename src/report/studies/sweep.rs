@@ -112,6 +112,7 @@ pub fn answer(input: &Input, sweep: &Sweep, runs: usize) -> Built<Answer> {
     }
     let note = if varied.len() > 1 { "Along each setting, as a mean over the others." } else { "" }.into();
     sections.extend((!curves.is_empty()).then(|| Section {
+        paragraphs: Vec::new(),
         title: "Curves",
         note,
         legend: charts::legend(&["mean", "95th percentile"]),

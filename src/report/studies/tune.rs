@@ -1,5 +1,6 @@
 //! What to set, what it gains, and who will complain.
 
+use std::convert::identity;
 use std::path::Path;
 
 use super::compare::{NO_COMMAND, QOS_IS_SHARED, by_account, gainers_and_losers};
@@ -23,7 +24,9 @@ const HEAVY: f64 = 4.0;
 fn points_change(change: Option<Estimate>) -> String {
     let clear = change.filter(|own| (own.is_clear() || own.margin.is_none()) && own.mean.abs() >= 0.0005);
     clear.map_or("tie".into(), |own| {
-        format!("{:+.1} ± {:.1} points", own.mean * 100.0, own.margin.unwrap_or(0.0) * 100.0)
+        let ends =
+            own.of_share().interval().map(|[low, high]| format!(" ({:+.1} to {:+.1})", low * 100.0, high * 100.0));
+        format!("{:+.1} points{}", own.mean * 100.0, ends.unwrap_or_default())
     })
 }
 
@@ -225,7 +228,7 @@ fn files(tuning: &Tuning, changes: &[Change], slurm_conf: Option<&Path>) -> Vec<
     let mut files = Vec::new();
     if changes.iter().any(Change::is_in_slurm_conf) {
         let lines = || changes.iter().filter(|own| own.is_in_slurm_conf()).map(|own| own.line() + "\n").collect();
-        let patch = slurm_conf.and_then(|path| patch::unified(changes, &tuning.input, path));
+        let patch = slurm_conf.and_then(|path| patch::unified(changes, &[], &tuning.input, path));
         files.push(patch.map_or_else(|| ("settings.txt", lines()), |patch| ("slurm.conf.patch", patch)));
     }
     let commands: Vec<_> = changes.iter().filter_map(|change| change.commands(&tuning.input)).collect();
@@ -332,15 +335,22 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
         "Share error is the part of contested hardware cost that went to the wrong account, over 30 days. {cost} Figures are from {held_back}."
     )];
     assumptions.extend(method(&tuning.input, runs));
-    let pair = |of: fn(&Score) -> Option<f64>| serde_json::json!({ "present": tuning.present.estimate(of), "proposed": tuning.proposed.estimate(of), "change": tuning.proposed.change_from(&tuning.present, 0.05, of) });
+    let pair = |of: fn(&Score) -> Option<f64>, bounded: fn(Estimate) -> Estimate| {
+        let (present, proposed) = (&tuning.present, &tuning.proposed);
+        let [present, proposed, change] =
+            [present.estimate(of), proposed.estimate(of), proposed.change_from(present, 0.05, of)]
+                .map(|figure| figure.map(bounded));
+        serde_json::json!({ "present": present, "proposed": proposed, "change": change })
+    };
     let figures = serde_json::json!({
         "contested": tuning.is_contested, "changed": !changes.is_empty(), "settings": tuning.chosen.iter().flat_map(|own| &own.settings).collect::<Vec<_>>(),
-        "share_error": pair(Score::share_error), "light_wait_p95": pair(|own| Some(own.light_wait_p95)), "wait_mean": pair(|own| Some(own.wait_mean)),
+        "share_error": pair(Score::share_error, Estimate::of_share), "light_wait_p95": pair(|own| Some(own.light_wait_p95), identity), "wait_mean": pair(|own| Some(own.wait_mean), identity),
         "half_lives_that_tie": { "over_7_days": tied[0].map(|own| own.map(|life| life.0)), "over_30_days": tied[1].map(|own| own.map(|life| life.0)) },
         "files": files.iter().map(|(name, _)| name).collect::<Vec<_>>(),
     });
     Ok(Answer {
         title: "What to set",
+        key_figures: Vec::new(),
         headline: headline(tuning, &changes),
         sections,
         on_screen: 2,

@@ -70,6 +70,7 @@ pub fn page(all: Validation) -> Built<String> {
             moment(all.input, window.end)
         ),
         headline: verdict::sentences(own),
+        key_figures: Vec::new(),
         outcomes: verdict::leads(all).into_iter().chain(all.adjusted.map(verdict::adjusted)).collect(),
         sections,
         assumptions: all.assumptions(),

@@ -1,171 +1,179 @@
-//! What to buy: the search, and then what a planner must know about its answer.
+//! What to buy and when: the search, and then what a planner must know about its answer.
 
+mod policies;
+mod risks;
+mod rivals;
 mod search;
 mod space;
+mod trial;
 
-pub use self::search::Judged;
-use self::search::Search;
-use self::space::Space;
-pub use self::space::{Basket, MEAN_DRAW};
+use self::policies::Policies;
+pub use self::risks::Risks;
+pub use self::rivals::Rival;
+pub use self::search::Plan;
+use self::search::{Among, Search};
+pub use self::space::{Basket, MEAN_DRAW, Space};
+use self::trial::Trials;
+pub use self::trial::{Case, Judged};
 use super::bench::{Bench, Variant};
-use super::judge::{Judge, demand_at};
+use super::judge::{Judge, demand_at, last_step_that};
 use crate::formats::{Input, Loaded};
-use crate::model::{Card, Purchase};
+use crate::model::{Promise, Purchase};
 
-/// Card speeds are doubted by this factor.
-pub const DOUBT: f64 = 1.33;
-const MOST_RIVALS: usize = 3;
+/// A purchase misses as nearly as the best one does if it keeps each promise for this many points less.
+const NEARLY: f64 = 0.02;
+const OWNING_ANY: Among = Among { baskets: &|_| true, may_rent: false };
 
 pub struct Sizing {
-    /// With one node of each offer.
-    pub input: Input,
-    pub winner: Option<Judged>,
+    /// It has no year if nothing keeps the promises in the first.
+    pub plan: Plan,
+    /// If the plan ends early: its last cluster in the year after, and the purchase that comes nearest in that year.
+    pub year_after: Option<Judged>,
     pub nearest_miss: Option<Judged>,
-    /// Other purchases that were judged, the nearest misses first.
-    pub rivals: Vec<Judged>,
+    /// The cheapest purchase just beyond the limits that would keep the promises in that year.
+    pub beyond_limits: Option<Judged>,
+    pub rivals: Vec<Rival>,
     pub as_it_is: Judged,
     pub policy_only: Judged,
+    pub risks: Risks,
     pub all: Vec<Judged>,
+    /// That the limits allow.
     pub purchases: usize,
-    /// The runs that it took to find the winner.
+    /// The runs that it took to find the plan.
     pub search_runs: usize,
-    /// For the winner and then each rival: whether it holds at low demand, and at high.
-    pub holds: Vec<[bool; 2]>,
-    /// The largest multiple of demand at which the winner holds, or else the nearest miss.
-    pub headroom: Option<f64>,
-    /// A cheaper rival, and the multiple of demand up to which it would do.
-    pub cheaper_below: Option<(usize, f64)>,
-    /// Card models on whose speed the answer turns: if slower the winner fails, or if faster this rival would do.
-    pub turns_on_speed: Vec<(String, Option<usize>)>,
-    /// For each offer in the winner, the promises that break with one such node down.
-    pub one_down: Vec<(String, Vec<usize>)>,
-    /// If nothing allowed keeps the promises, the cheapest that does among those just beyond the limits.
-    pub beyond_limits: Option<Judged>,
 }
 
-fn with_speed(variant: &Variant, card: &Card, factor: f64) -> Variant {
-    let rates = [
-        ("tensor_tflops", &card.tensor_tflops),
-        ("fp32_tflops", &card.fp32_tflops),
-        ("fp64_tflops", &card.fp64_tflops),
-        ("bandwidth_gb_s", &card.bandwidth_gb_s),
-    ];
-    variant.with(
-        rates
-            .into_iter()
-            .filter_map(|(key, rate)| Some(format!("cards.{}.{key}={}", card.model, rate.as_ref()?.value * factor))),
-    )
+/// The cheapest of the plans that last as long as `cheapest`, at the highest demand at which any does.
+fn roomiest(search: &mut Search, cheapest: Plan) -> Loaded<Plan> {
+    let mut best = cheapest.clone();
+    last_step_that(true, |step| {
+        search.trials.demand = demand_at(step);
+        search.forget();
+        let plan = search.plan(OWNING_ANY)?;
+        let lasts = plan.years.len() >= cheapest.years.len();
+        best = if lasts { plan } else { best.clone() };
+        Ok(lasts)
+    })?;
+    search.trials.demand = 1.0;
+    search.forget();
+    for year in &mut best.years {
+        *year = search.trials.at_policy(&year.case, &year.policy, true)?;
+    }
+    Ok(if best.years.iter().all(|year| year.keeps) { best } else { cheapest })
 }
 
-pub fn size(bench: &mut Bench, purchase: &Purchase, runs: u32, is_exhaustive: bool) -> Loaded<Sizing> {
-    let input = bench.input(&Variant::default())?;
-    let text = |path: &[&str]| input.written(path).0.filter(|text| !text.is_empty());
-    let tracked = text(&["AccountingStorageTRES"]).into_iter().chain(["gres/gpu".into()]).collect::<Vec<_>>().join(",");
-    let space = Space {
-        purchase,
-        scenario: &input.scenario,
-        has_cap: text(&["qos", "normal", "MaxTRESPerUser"]).is_some(),
-        tracked,
+/// Where nothing keeps the promises: the cheapest purchase that comes within a point or two of the best on each.
+fn cheapest_near(search: &mut Search, base: (&crate::formats::Base, &Input), best: Judged) -> Loaded<Judged> {
+    let (judge, space) = (search.trials.judge, search.trials.space);
+    let lowered = |(place, promise): (usize, &Promise)| {
+        let kept = best.scores.mean(|score| score.kept[place]);
+        Promise { kept: if promise.is_kept_by(kept) { promise.kept } else { kept - NEARLY }, ..promise.clone() }
     };
+    let promises: Vec<_> = judge.promises.iter().enumerate().map(lowered).collect();
+    let first_year = Purchase { years: 1, ..space.purchase.clone() };
+    let space = Space { purchase: &first_year, ..space };
+    let trials = Trials {
+        bench: search.trials.bench,
+        space,
+        policies: Policies::new(space, base.0, base.1),
+        judge: Judge { promises: &promises, ..judge },
+        demand: 1.0,
+        is_exhaustive: false,
+    };
+    let found = Search::new(trials, search.baskets).plan(OWNING_ANY)?.years.pop().unwrap_or(best);
+    Ok(Judged { keeps: false, shortfall: judge.shortfall(&found.scores), ..found })
+}
+
+fn just_beyond_limits(search: &mut Search, nearest: &Case) -> Loaded<Option<Judged>> {
+    let (space, allows) = (search.trials.space, search.trials.space.limits_in(nearest.year));
+    let mut larger: Vec<_> =
+        (0..nearest.basket.bought.len()).filter_map(|offer| space.changed(&nearest.basket, offer, 1)).collect();
+    larger.sort_by(|a, b| a.life_cost.total_cmp(&b.life_cost));
+    for basket in larger.into_iter().filter(|basket| !allows(basket)) {
+        let judged = search.judge(&Case { basket, ..nearest.clone() }, false)?;
+        if judged.keeps {
+            return Ok(Some(judged));
+        }
+    }
+    Ok(None)
+}
+
+/// `input` is the scenario with one node of each offer.
+pub fn size(bench: &mut Bench, input: &Input, purchase: &Purchase, runs: u32, is_exhaustive: bool) -> Loaded<Sizing> {
+    let (base, space) = (&bench.bases[0], Space { purchase, scenario: &input.scenario });
     let judge = Judge { promises: &input.scenario.promises, runs, demand: input.demand() };
     let too_many = || {
-        bench.bases[0]
-            .origin("offer")
-            .problem("the offers make over 200,000 purchases", "give a budget, or each offer a `most`")
+        base.origin("nodes").problem("the offers make over 200,000 purchases", "give a budget, or each offer a `most`")
     };
     let baskets = space.baskets().ok_or_else(too_many)?;
-    let mut search = Search { bench, space: &space, judge: &judge, judged: Vec::new() };
-    let winner = match () {
-        _ if is_exhaustive => search.exhaustive(&baskets)?,
-        _ if purchase.wants_best => search.roomiest(&baskets)?,
-        _ => search.cheapest(&baskets)?,
-    };
-    let search_runs = search.bench.used.len();
-    let nearest_miss = if winner.is_none() { search.nearest_miss(&baskets)? } else { None };
-    let as_it_is = search.at_policy(&baskets[0], Vec::new(), 1.0)?;
-    let policy_only = search.at_best_policy(&baskets[0], 1.0)?;
-    let mut rivals = search.judged.clone();
-    rivals.retain(|own| own.basket != baskets[0] && winner.as_ref().is_none_or(|winner| winner.basket != own.basket));
-    rivals.sort_by(|a, b| {
-        (a.keeps.cmp(&b.keeps))
-            .then(a.shortfall.total_cmp(&b.shortfall))
-            .then(a.basket.life_cost.total_cmp(&b.basket.life_cost))
-    });
-    rivals.truncate(MOST_RIVALS);
-    if let Some(own) = nearest_miss.as_ref().filter(|own| own.basket != baskets[0]) {
-        rivals.retain(|other| other.basket != own.basket);
-        rivals.insert(0, own.clone());
+    let trials =
+        Trials { bench, space, policies: Policies::new(space, base, input), judge, demand: 1.0, is_exhaustive };
+    let mut search = Search::new(trials, &baskets);
+
+    let may_rent = !input.scenario.site.costs.cloud.is_empty() && !purchase.wants_best;
+    let mut plan = search.plan(Among { may_rent, ..OWNING_ANY })?;
+    let simulated = plan.years.first().or(search.judged.iter().max_by_key(|judged| judged.scores.0.len()));
+    if simulated.is_some_and(|judged| !judged.scores.0.is_empty() && !judge.untested(&judged.scores).is_empty()) {
+        let scores = search.trials.bench.measure_one(&Variant::default(), 0..runs)?;
+        judge.refuse_untested(search.trials.bench, judge.untested(&scores).first())?;
     }
-    let nearest = nearest_miss.as_ref();
-    let mut beyond_limits: Option<Judged> = None;
-    for offer in (0..purchase.offers.len()).filter(|_| winner.is_none()) {
-        let judged =
-            search.at_best_policy(&space.one_more(nearest.map_or(&baskets[0], |own| &own.basket), offer), 1.0)?;
-        if judged.keeps
-            && !space.allows(&judged.basket)
-            && beyond_limits.as_ref().is_none_or(|best| judged.basket.life_cost < best.basket.life_cost)
+    if purchase.wants_best && !plan.years.is_empty() {
+        plan = roomiest(&mut search, plan)?;
+    }
+    search.purpose = Some("judging the other choices");
+    search.trials.bench.stage = "looking for the smallest change of settings".into();
+    let search_runs = search.trials.bench.used.len();
+    for year in 0..plan.years.len() {
+        // A policy stays for as long as it serves.
+        let case = plan.years[year].case.clone();
+        let earlier = year
+            .checked_sub(1)
+            .map(|earlier| &plan.years[earlier])
+            .filter(|earlier| earlier.case.basket == case.basket && !case.rents);
+        plan.years[year] = match earlier
+            .filter(|earlier| earlier.variant.is_some())
+            .map(|earlier| earlier.policy.clone())
         {
-            beyond_limits = Some(judged);
+            Some(policy) => Some(search.trials.at_policy(&case, &policy, true)?)
+                .filter(|judged| judged.keeps)
+                .unwrap_or(plan.years[year].clone()),
+            None if year == 0 && !purchase.wants_best => search.trials.with_smallest_change(plan.years[0].clone())?,
+            None => continue,
+        };
+    }
+
+    let (mut year_after, mut nearest_miss, mut beyond_limits) = (None, None, None);
+    if plan.years.len() < purchase.years {
+        let year = plan.years.len();
+        if let Some(last) = plan.years.last() {
+            year_after = Some(search.judge(&Case { year, rents: false, ..last.case.clone() }, false)?);
+        }
+        nearest_miss = search.nearest_in(year, OWNING_ANY).filter(|judged| !judged.keeps);
+        let nearest = nearest_miss
+            .as_ref()
+            .map_or(Case { year, basket: space.nothing(), rents: false }, |judged| judged.case.clone());
+        beyond_limits = just_beyond_limits(&mut search, &nearest)?;
+        if year == 0 {
+            nearest_miss = nearest_miss.map(|best| cheapest_near(&mut search, (base, input), best)).transpose()?;
         }
     }
-    let Search { bench, judged: all, .. } = search;
-    let headroom_of = |bench: &mut Bench, own: Option<&Judged>| -> Loaded<_> {
-        let step = own.and_then(|own| Some(judge.headroom(bench, own.variant.as_ref()?, own.keeps))).transpose()?;
-        Ok(step.flatten().map(demand_at))
-    };
-    let headroom = headroom_of(bench, winner.as_ref().or(nearest))?;
-    let mut holds = Vec::new();
-    for (own, variant) in winner.iter().chain(&rivals).filter_map(|own| Some((own, own.variant.as_ref()?))) {
-        holds.push([
-            own.keeps || judge.holds_at(bench, variant, purchase.low_demand)?,
-            own.keeps && judge.holds_at(bench, variant, purchase.high_demand)?,
-        ]);
-    }
-    let (mut cheaper_below, mut turns_on_speed, mut one_down) = (None, Vec::new(), Vec::new());
-    if let Some((winner, variant)) = winner.as_ref().and_then(|own| Some((own, own.variant.as_ref()?))) {
-        let cheaper = rivals.iter().position(|own| !own.keeps && own.basket.life_cost < winner.basket.life_cost);
-        cheaper_below = cheaper.zip(headroom_of(bench, cheaper.map(|place| &rivals[place]))?);
-        let (site, classes) = (&input.scenario.site, input.scenario.classes_used());
-        let is_offered = |card: &Card| purchase.offers.iter().any(|offer| offer.models.contains(&card.model));
-        for (_, card) in site
-            .cluster
-            .cards
-            .entries()
-            .filter(|&(id, card)| is_offered(card) && classes.iter().any(|class| class.reference != id))
-        {
-            if !judge.holds_at(bench, &with_speed(variant, card, 1.0 / DOUBT), 1.0)? {
-                turns_on_speed.push((card.title.clone(), None));
-            }
-            if let Some(rival) = cheaper.and_then(|place| rivals[place].variant.as_ref())
-                && judge.holds_at(bench, &with_speed(rival, card, DOUBT), 1.0)?
-            {
-                turns_on_speed.push((card.title.clone(), cheaper));
-            }
-        }
-        let totals = space.totals(&winner.basket);
-        for (place, offer) in purchase.offers.iter().enumerate().filter(|&(place, _)| totals[place] > 0) {
-            let down = variant.with([format!("outage=[{{ nodes = '{}{}', from = '0s' }}]", offer.name, totals[place])]);
-            let scores = bench.measure_one(&down, 0..runs.min(2))?;
-            let is_broken = |&own: &usize| scores.mean(|score| score.kept[own]) < judge.promises[own].kept;
-            one_down.push((offer.name.clone(), (0..judge.promises.len()).filter(is_broken).collect()));
-        }
-    }
-    let purchases = baskets.len();
+    let rivals = rivals::all(&mut search, &plan, may_rent)?;
+    let nothing = Case { year: 0, basket: space.nothing(), rents: false };
+    let as_it_is = search.trials.at_policy(&nothing, &search.trials.present_policy(&nothing), false)?;
+    let policy_only = search.judge(&nothing, false)?;
+    let risks = risks::of(&mut search.trials, &plan, nearest_miss.as_ref(), &rivals)?;
+    let (all, purchases) = (search.judged, baskets.len());
     Ok(Sizing {
-        winner,
+        plan,
+        year_after,
         nearest_miss,
+        beyond_limits,
         rivals,
         as_it_is,
         policy_only,
+        risks,
         all,
         purchases,
         search_runs,
-        holds,
-        headroom,
-        cheaper_below,
-        turns_on_speed,
-        one_down,
-        beyond_limits,
-        input,
     })
 }

@@ -1,231 +1,262 @@
-//! Finds the cheapest purchase that keeps the promises, or the one with most headroom.
+//! Finds the plan that keeps the promises for most years, and among those costs least.
 //!
-//! It takes more hardware never to do harm, so a purchase that fails rules out all that it contains.
+//! A plan is one basket for each year, each containing the last. The search takes whatever has not been ruled out to keep
+//! the promises, finds the cheapest plan under that hope, and judges its first doubtful year. It ends when none is left.
+//!
+//! It assumes that more of the same cards never do harm, and that more demand never helps. Another card model can do
+//! harm, as people then spread onto slower cards, so a failure rules out only baskets with the same models.
 
-use super::space::{Basket, Space};
+use std::collections::BTreeMap;
+
+use super::policies::Policy;
+use super::space::Basket;
+use super::trial::{Case, Judged, Trials};
 use crate::formats::Loaded;
-use crate::model::{Lever, Promise};
-use crate::study::bench::{Bench, FRESH, Scores, Variant};
-use crate::study::judge::{DEMAND_STEPS, Judge, demand_at};
 
-/// Of the purchases still open, this many are weighed as the next to try.
+/// Of the baskets still open, this many are weighed as the next to try.
 const MOST_WEIGHED: usize = 200;
-/// Policies are told apart on this many seeds.
-const SCREENING_RUNS: u32 = 2;
-/// Less of a gain than this in the promises kept may be chance.
-const LEAST_GAIN: f64 = 0.005;
-const NEARLY: f64 = 0.02;
+/// Among more baskets than this, neighbours differ so little that even a close failure rules out the smaller ones.
+const MANY_BASKETS: usize = 60;
 
-/// A purchase at a policy.
-#[derive(Clone)]
-pub struct Judged {
-    pub basket: Basket,
-    pub policy: Vec<Lever>,
-    /// `None` if it has no GPU.
-    pub variant: Option<Variant>,
-    pub scores: Scores,
-    pub keeps: bool,
-    pub shortfall: f64,
+#[derive(Clone, Default)]
+pub struct Plan {
+    /// One for each year in which the promises are kept, from the first.
+    pub years: Vec<Judged>,
+    /// Prices, electricity and rent, over the life.
+    pub cost: f64,
+}
+
+/// What is known of a basket in a year.
+#[derive(Clone, Copy)]
+struct Hope {
+    may_keep: bool,
+    /// For a year. Infinite if renting would not keep the promises either.
+    least_rent: f64,
+}
+
+/// Which plans a search may choose from.
+#[derive(Clone, Copy)]
+pub struct Among<'a> {
+    pub baskets: &'a dyn Fn(&Basket) -> bool,
+    pub may_rent: bool,
 }
 
 pub struct Search<'a, 'b> {
-    pub bench: &'a mut Bench<'b>,
-    pub space: &'a Space<'a>,
-    pub judge: &'a Judge<'a>,
+    pub trials: Trials<'a, 'b>,
+    /// The cheapest first.
+    pub baskets: &'a [Basket],
+    /// For each basket, the places of those with one server fewer.
+    smaller: Vec<Vec<usize>>,
+    /// By year and basket.
+    hopes: Vec<Vec<Hope>>,
+    /// In the order in which they were judged.
     pub judged: Vec<Judged>,
+    /// Shown to whoever waits, once the plan itself has been found.
+    pub purpose: Option<&'static str>,
 }
 
-impl Search<'_, '_> {
-    pub fn at_policy(&mut self, basket: &Basket, policy: Vec<Lever>, demand: f64) -> Loaded<Judged> {
-        let variant = self.space.hardware(&self.space.totals(basket)).map(|hardware| hardware.with_levers(&policy));
-        let raced = variant
-            .as_ref()
-            .map(|own| self.judge.race(self.bench, &self.judge.at_demand(own, demand), 0, self.judge.runs));
-        let (keeps, scores) = raced.transpose()?.unwrap_or_default();
-        self.judge.require_tested(self.bench, &scores)?;
-        let shortfall = if variant.is_some() { self.judge.shortfall(&scores) } else { f64::INFINITY };
-        Ok(Judged { basket: basket.clone(), policy, variant, scores, keeps, shortfall })
+impl<'a, 'b> Search<'a, 'b> {
+    pub fn new(trials: Trials<'a, 'b>, baskets: &'a [Basket]) -> Self {
+        let places: BTreeMap<_, _> =
+            baskets.iter().enumerate().map(|(place, basket)| (&basket.bought, place)).collect();
+        let one_fewer = |basket: &Basket, offer| places.get(&trials.space.changed(basket, offer, -1)?.bought).copied();
+        let smaller = baskets
+            .iter()
+            .map(|basket| (0..basket.bought.len()).filter_map(|offer| one_fewer(basket, offer)).collect())
+            .collect();
+        let mut search = Self { trials, baskets, smaller, hopes: Vec::new(), judged: Vec::new(), purpose: None };
+        search.forget();
+        search
     }
 
-    /// Changes one lever at a time, from the scenario's own policy or the best so far, until the promises hold or nothing helps.
-    pub fn at_best_policy(&mut self, basket: &Basket, demand: f64) -> Loaded<Judged> {
-        let lists = self.space.levers(basket);
-        let mut best = self.at_policy(basket, lists.iter().map(|list| list[0].clone()).collect(), demand)?;
-        let Some(hardware) = self.space.hardware(&self.space.totals(basket)) else { return Ok(best) };
-        let known =
-            self.judged.iter().min_by(|a, b| a.shortfall.total_cmp(&b.shortfall)).map_or(&[][..], |own| &own.policy);
-        let mut policies = vec![
-            lists
-                .iter()
-                .map(|list| list.iter().rfind(|own| known.contains(own)).unwrap_or(&list[0]).clone())
-                .collect::<Vec<_>>(),
-        ];
-        let (mut unhelpful, mut turns) = (0, (0..lists.len()).cycle().take(lists.len() * 2));
-        while !best.keeps {
-            policies.insert(0, best.policy.clone());
-            let variants: Vec<_> =
-                policies.iter().map(|own| self.judge.at_demand(&hardware.with_levers(own), demand)).collect();
-            // One seed shows a policy that is far off, and a purchase that no policy will save.
-            let runs = if best.shortfall > 0.3 { 1 } else { SCREENING_RUNS.min(self.judge.runs) };
-            let shortfalls: Vec<_> =
-                self.bench.measure(&variants, 0..runs)?.iter().map(|own| self.judge.shortfall(own)).collect();
-            let mut better: Vec<_> = (1..policies.len())
-                .filter(|&own| shortfalls[own] + LEAST_GAIN < shortfalls[0] || shortfalls[own] == 0.0)
-                .collect();
-            better.retain(|&own| policies[own] != best.policy);
-            better.sort_by(|&a, &b| shortfalls[a].total_cmp(&shortfalls[b]));
-            unhelpful += 1;
-            for place in better.into_iter().take(2) {
-                let tried = self.at_policy(basket, policies[place].clone(), demand)?;
-                if tried.keeps || tried.shortfall + LEAST_GAIN < best.shortfall {
-                    (best, unhelpful) = (tried, usize::from(policies.len() > 2));
-                    break;
+    /// For when the demand or the promises have changed.
+    pub fn forget(&mut self) {
+        let space = self.trials.space;
+        let in_year = |year| {
+            let hope =
+                |is_allowed| Hope { may_keep: is_allowed, least_rent: if is_allowed { 0.0 } else { f64::INFINITY } };
+            self.baskets.iter().map(space.limits_in(year)).map(hope).collect()
+        };
+        (self.hopes, self.judged) = ((0..space.purchase.years).map(in_year).collect(), Vec::new());
+    }
+
+    fn announce(&mut self, step: &str) {
+        self.trials.bench.stage = self.purpose.unwrap_or(step).into();
+    }
+
+    fn known(&self, case: &Case) -> Option<&Judged> {
+        self.judged.iter().find(|judged| judged.case == *case)
+    }
+
+    fn case(&self, year: usize, place: usize, rents: bool) -> Case {
+        Case { year, basket: self.baskets[place].clone(), rents }
+    }
+
+    fn learn(&mut self, judged: &Judged) {
+        let (space, Case { year, basket, rents }) = (self.trials.space, &judged.case);
+        let tells_of_others =
+            !self.trials.is_exhaustive && (judged.is_clear || judged.keeps || self.baskets.len() > MANY_BASKETS);
+        let (models, rent) = (space.models(*year, basket), if judged.keeps { judged.rent } else { f64::INFINITY });
+        for later in *year..self.hopes.len() {
+            for (other, hope) in self.baskets.iter().zip(&mut self.hopes[later]) {
+                if (later, other) == (*year, basket) && *rents {
+                    hope.least_rent = if hope.least_rent.is_finite() { rent } else { hope.least_rent };
+                } else if (later, other) == (*year, basket)
+                    || (tells_of_others && other.is_within(basket) && space.models(later, other) == models)
+                {
+                    hope.may_keep &= judged.keeps || *rents;
+                    hope.least_rent = hope.least_rent.max(if *rents { rent } else { 0.0 });
                 }
             }
-            let Some(turn) = turns.next().filter(|_| unhelpful <= lists.len()) else { break };
-            let with =
-                |lever: &Lever| [&best.policy[..turn], std::slice::from_ref(lever), &best.policy[turn + 1..]].concat();
-            policies = lists[turn].iter().map(with).collect();
         }
-        Ok(best)
     }
 
-    /// One that holds by luck is judged again, on fresh seeds.
-    fn confirm(&mut self, mut judged: Judged) -> Loaded<Judged> {
-        if let Some(variant) = judged.variant.as_ref().filter(|_| judged.keeps) {
-            judged.scores = self.bench.measure_one(variant, FRESH..FRESH + self.judge.runs)?;
-            if self.judge.verdict(&judged.scores).is_none() {
-                judged.scores = self.bench.measure_one(variant, FRESH..FRESH + self.judge.runs * 3)?;
-            }
-            judged.shortfall = self.judge.shortfall(&judged.scores);
-            judged.keeps = judged.shortfall == 0.0;
+    /// Policies that have served, or come nearest: on this basket, and lately on any.
+    fn hints(&self, case: &Case) -> Vec<Policy> {
+        let on_basket = self.judged.iter().rfind(|judged| judged.case.basket == case.basket);
+        on_basket
+            .into_iter()
+            .chain(self.judged.iter().rfind(|judged| judged.keeps))
+            .map(|judged| judged.policy.clone())
+            .collect()
+    }
+
+    pub fn judge(&mut self, case: &Case, is_final: bool) -> Loaded<Judged> {
+        let has_its_runs =
+            |judged: &&Judged| !is_final || !judged.keeps || judged.scores.0.len() >= self.trials.judge.runs as usize;
+        if let Some(known) = self.known(case).filter(has_its_runs) {
+            return Ok(known.clone());
         }
+        let judged = self.trials.at_best_policy(case, &self.hints(case), is_final)?;
+        self.learn(&judged);
+        self.judged.retain(|other| other.case != *case);
+        self.judged.push(judged.clone());
         Ok(judged)
     }
 
-    pub fn note(&mut self, judged: Judged) -> Judged {
-        self.judged.retain(|own| own.basket != judged.basket);
-        self.judged.push(judged.clone());
-        judged
-    }
-
-    /// `baskets` are in order of cost. Each try is the one that settles most of the rest, whichever way it goes.
-    pub fn cheapest(&mut self, baskets: &[Basket]) -> Loaded<Option<Judged>> {
-        loop {
-            let best = self
-                .judged
-                .iter()
-                .filter(|own| own.keeps)
-                .min_by(|a, b| a.basket.life_cost.total_cmp(&b.basket.life_cost))
-                .cloned();
-            let cheaper = baskets.iter().take_while(|own| best.as_ref().is_none_or(|best| **own != best.basket));
-            let open: Vec<_> = cheaper
-                .filter(|own| !self.judged.iter().any(|other| !other.keeps && own.is_within(&other.basket)))
-                .collect();
-            // Passes are cheap, since the first policy often does, and failures are dear. So it errs on the large side.
-            let settles = |&place: &usize| {
-                (open.len() - place).min(3 * open.iter().filter(|own| own.is_within(open[place])).count())
+    /// The basket whose verdict settles most of the `open` ones, whichever way it goes.
+    fn most_telling(&self, year: usize, open: &[usize]) -> Option<usize> {
+        let space = self.trials.space;
+        let models: Vec<_> = open.iter().map(|&place| space.models(year, &self.baskets[place])).collect();
+        // A success is cheap, since the first policy often does, and a failure is dear. So it errs on the large side.
+        let settles = |rank: usize| {
+            let is_ruled_out = |&other: &usize| {
+                self.baskets[open[other]].is_within(&self.baskets[open[rank]]) && models[other] == models[rank]
             };
-            let weighed = (0..open.len()).rev().step_by(open.len().div_ceil(MOST_WEIGHED).max(1));
-            let judged = match (weighed.max_by_key(|place| (settles(place), *place)), best) {
-                (Some(place), _) => self.at_best_policy(open[place], 1.0)?,
-                (None, Some(best)) => self.confirm(best)?,
-                (None, None) => return Ok(None),
-            };
-            let judged = self.note(judged);
-            if open.is_empty() && judged.keeps {
-                return Ok(Some(judged));
-            }
-        }
-    }
-
-    /// Where nothing keeps the promises: the cheapest purchase that comes within a point or two of the best on each.
-    pub fn nearest_miss(&mut self, baskets: &[Basket]) -> Loaded<Option<Judged>> {
-        let tried = self.judged.iter().filter(|own| own.variant.is_some());
-        let Some(best) = tried.min_by(|a, b| a.shortfall.total_cmp(&b.shortfall)) else { return Ok(None) };
-        let lowered = |(place, promise): (usize, &Promise)| {
-            let kept = best.scores.mean(|own| own.kept[place]);
-            Promise { kept: if kept < promise.kept { kept - NEARLY } else { promise.kept }, ..promise.clone() }
+            (open.len() - rank).min(3 * (0..=rank).filter(is_ruled_out).count())
         };
-        let promises: Vec<_> = self.judge.promises.iter().enumerate().map(lowered).collect();
-        let (judge, best) = (Judge { promises: &promises, ..*self.judge }, best.clone());
-        let mut search = Search { bench: self.bench, space: self.space, judge: &judge, judged: Vec::new() };
-        let found = search.cheapest(baskets)?.map(|own| Judged {
-            keeps: false,
-            shortfall: self.judge.shortfall(&own.scores),
-            ..own
-        });
-        Ok(Some(self.note(found.filter(|own| own.shortfall > 0.0).unwrap_or(best))))
+        let weighed = (0..open.len()).rev().step_by(open.len().div_ceil(MOST_WEIGHED).max(1));
+        weighed.max_by_key(|&rank| (settles(rank), rank)).map(|rank| open[rank])
     }
 
-    /// Among those to which nothing can be added.
-    pub fn roomiest(&mut self, baskets: &[Basket]) -> Loaded<Option<Judged>> {
-        let space = self.space;
-        let is_full = |own: &&Basket| (0..own.bought.len()).all(|offer| !space.allows(&space.one_more(own, offer)));
-        let mut best: Option<(i32, Judged)> = None;
-        for basket in baskets.iter().filter(is_full) {
-            let mut judged = self.at_best_policy(basket, 1.0)?;
-            self.note(judged.clone());
-            while judged.keeps {
-                let to_beat = best.as_ref().map_or(0, |(step, _)| step + 1);
-                if to_beat > DEMAND_STEPS {
-                    break;
-                }
-                judged = self.at_best_policy(basket, demand_at(to_beat))?;
-                let Some(variant) = judged.variant.clone().filter(|_| judged.keeps) else { break };
-                let step = self.judge.headroom(self.bench, &variant, true)?.unwrap_or(0);
-                best = Some((step.max(to_beat), judged.clone()));
-                judged.keeps &= step >= to_beat;
+    /// Finds what would be cheapest if that year lasted for the whole life. What fails on the way spares `plan` from
+    /// walking up through every small basket. Tells whether anything keeps the promises.
+    fn survey(&mut self, year: usize, among: Among) -> Loaded<bool> {
+        let (life, mut least) = (self.trials.space.life_years(), f64::INFINITY);
+        self.announce(&format!("looking for what year {} needs", year + 1));
+        for rents in [false, true].into_iter().filter(|&rents| among.may_rent || !rents) {
+            loop {
+                let of_year =
+                    self.judged.iter().filter(|judged| judged.case.year == year && judged.case.rents == rents);
+                let (done, allows): (Vec<_>, _) = (of_year.collect(), self.trials.space.limits_in(year));
+                let kept = done.iter().filter(|judged| {
+                    judged.keeps && (among.baskets)(&judged.case.basket) && allows(&judged.case.basket)
+                });
+                least = kept.map(|judged| judged.case.basket.life_cost + judged.rent * life).fold(least, f64::min);
+                let is_open = |&place: &usize| {
+                    let (basket, hope) = (&self.baskets[place], self.hopes[year][place]);
+                    let cost = basket.life_cost + if rents { hope.least_rent * life } else { 0.0 };
+                    let could_win = cost < least || (self.trials.is_exhaustive && cost.is_finite());
+                    (rents || hope.may_keep)
+                        && could_win
+                        && (among.baskets)(basket)
+                        && done.iter().all(|judged| judged.case.basket != *basket)
+                };
+                let open: Vec<_> = (0..self.baskets.len()).filter(is_open).collect();
+                let next = if rents { open.get(open.len() / 2).copied() } else { self.most_telling(year, &open) };
+                let Some(place) = next else { break };
+                self.judge(&self.case(year, place, rents), false)?;
             }
         }
-        // A server that adds no headroom is not worth buying.
-        while let Some((step, roomiest)) = best.take() {
-            let mut smaller = None;
-            for basket in baskets
-                .iter()
-                .filter(|own| (0..own.bought.len()).any(|offer| space.one_more(own, offer) == roomiest.basket))
-            {
-                if smaller.is_none() {
-                    smaller = Some(self.at_best_policy(basket, demand_at(step))?).filter(|own| own.keeps);
-                }
+        Ok(least.is_finite())
+    }
+
+    /// The cheapest of the longest plans within `years` that are not ruled out, and its cost.
+    fn hoped_for(&self, years: usize, among: Among) -> (Vec<Case>, f64) {
+        let (life, count) = (self.trials.space.life_years(), self.baskets.len());
+        let length = life / self.hopes.len() as f64;
+        // For each year and basket: the least running cost up to then, and the basket of the year before.
+        let mut table: Vec<Vec<(f64, usize)>> = Vec::new();
+        for hopes in &self.hopes[..years] {
+            let mut before: Vec<(f64, usize)> = Vec::with_capacity(count);
+            for place in 0..count {
+                let unchanged = (table.last().map_or(0.0, |costs| costs[place].0), place);
+                let options = self.smaller[place].iter().map(|&smaller| before[smaller]).chain([unchanged]);
+                before.push(options.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or(unchanged));
             }
-            let is_least = smaller.is_none();
-            best = Some((step, smaller.unwrap_or(roomiest)));
-            if is_least {
+            let cost = |((basket, hope), (before, from)): ((&Basket, &Hope), (f64, usize))| match () {
+                _ if !(among.baskets)(basket) || !(hope.may_keep || among.may_rent) => (f64::INFINITY, from),
+                _ => {
+                    (before + (basket.yearly_power + if hope.may_keep { 0.0 } else { hope.least_rent }) * length, from)
+                }
+            };
+            let costs: Vec<_> = self.baskets.iter().zip(hopes).zip(before).map(cost).collect();
+            if costs.iter().all(|(cost, _)| cost.is_infinite()) {
                 break;
             }
+            table.push(costs);
         }
-        let confirmed = best.map(|(_, judged)| self.confirm(judged)).transpose()?;
-        Ok(confirmed.map(|own| self.note(own)).filter(|own| own.keeps))
+        let Some(last) = table.last() else { return (Vec::new(), 0.0) };
+        let rest_of_life = life - length * table.len() as f64;
+        let total =
+            |place: usize| last[place].0 + self.baskets[place].price + self.baskets[place].yearly_power * rest_of_life;
+        let end = (0..count).min_by(|&a, &b| total(a).total_cmp(&total(b))).unwrap_or(0);
+        let (mut cases, mut place) = (Vec::new(), end);
+        for (year, costs) in table.iter().enumerate().rev() {
+            cases.insert(0, self.case(year, place, !self.hopes[year][place].may_keep));
+            place = costs[place].1;
+        }
+        (cases, total(end))
     }
 
-    /// Every purchase at every policy, with all the runs: a check on the search.
-    pub fn exhaustive(&mut self, baskets: &[Basket]) -> Loaded<Option<Judged>> {
-        for basket in baskets {
-            let extended = |policies: Vec<Vec<Lever>>, list: &Vec<Lever>| {
-                policies
-                    .iter()
-                    .flat_map(|own| list.iter().map(move |lever| [&own[..], std::slice::from_ref(lever)].concat()))
-                    .collect()
-            };
-            let policies = self.space.levers(basket).iter().fold(vec![Vec::new()], extended);
-            let Some(hardware) = self.space.hardware(&self.space.totals(basket)) else { continue };
-            let variants: Vec<_> = policies.iter().map(|policy| hardware.with_levers(policy)).collect();
-            let all = self.bench.measure(&variants, 0..self.judge.runs)?.into_iter().zip(policies).zip(variants).map(
-                |((scores, policy), variant)| {
-                    let shortfall = self.judge.shortfall(&scores);
-                    Judged {
-                        basket: basket.clone(),
-                        policy,
-                        variant: Some(variant),
-                        scores,
-                        keeps: shortfall == 0.0,
-                        shortfall,
-                    }
-                },
-            );
-            self.judged.extend(all.min_by(|a, b| a.shortfall.total_cmp(&b.shortfall)));
+    pub fn plan(&mut self, among: Among) -> Loaded<Plan> {
+        loop {
+            let mut years = 0;
+            while years < self.hopes.len() && self.survey(years, among)? {
+                years += 1;
+            }
+            self.announce("checking the best plan on all seeds");
+            let (cases, cost) = self.hoped_for(years, among);
+            let mut judged = Vec::new();
+            for case in &cases {
+                let year = self.judge(case, true)?;
+                if !year.keeps {
+                    break;
+                }
+                judged.push(year);
+            }
+            let (again, cost_now) = self.hoped_for(years, among);
+            if judged.len() == cases.len() && again == cases && cost_now == cost {
+                return Ok(Plan { years: judged, cost });
+            }
         }
-        Ok(self.judged.iter().find(|own| own.keeps).cloned())
+    }
+
+    /// The basket that came nearest to keeping the promises in that year, without renting.
+    pub fn nearest_in(&self, year: usize, among: Among) -> Option<Judged> {
+        let is_candidate = |judged: &&Judged| {
+            let Case { year: judged_year, basket, rents } = &judged.case;
+            *judged_year == year
+                && !rents
+                && judged.variant.is_some()
+                && (among.baskets)(basket)
+                && self.trials.space.limits_in(year)(basket)
+        };
+        let nearness = |judged: &Judged| (judged.shortfall, -judged.case.basket.life_cost);
+        self.judged
+            .iter()
+            .filter(is_candidate)
+            .min_by(|a, b| nearness(a).partial_cmp(&nearness(b)).unwrap_or(std::cmp::Ordering::Equal))
+            .cloned()
     }
 }

@@ -1,64 +1,123 @@
-//! The purchases that the budget and the power limit allow, and the policies to try on each.
+//! The purchases that the budget and the power limit allow in each year, and what they cost. Years count from 0.
 
-use crate::model::{Lever, Purchase, Rhythm, Scenario};
+use std::collections::BTreeSet;
+
+use crate::model::{Node, Purchase, Scenario, Seconds, Servers};
 use crate::study::bench::Variant;
 
 const MOST_PURCHASES: usize = 200_000;
 /// Servers are taken to draw this share of their peak over their life.
 pub const MEAN_DRAW: f64 = 0.6;
 
+/// All that has been bought by some year.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Basket {
-    /// For each offer.
+    /// For each of the purchase's `servers`.
     pub bought: Vec<u32>,
     pub price: f64,
-    /// Of the whole cluster.
-    pub peak_kw: f64,
-    /// The price, and the power of what is bought.
+    /// The peak that it adds, and what its electricity costs in a year.
+    pub added_kw: f64,
+    pub yearly_power: f64,
+    /// The price, and electricity for the whole life.
     pub life_cost: f64,
-}
-
-pub struct Space<'a> {
-    pub purchase: &'a Purchase,
-    /// With one node of each offer.
-    pub scenario: &'a Scenario,
-    /// Whether the scenario caps each user's GPUs, and the TRES that it tracks.
-    pub has_cap: bool,
-    pub tracked: String,
 }
 
 impl Basket {
     pub fn is_within(&self, other: &Self) -> bool {
-        self.bought.iter().zip(&other.bought).all(|(own, other)| own <= other)
+        self.bought.iter().zip(&other.bought).all(|(count, other)| count <= other)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bought.iter().all(|&count| count == 0)
     }
 }
 
-impl Space<'_> {
+#[derive(Clone, Copy)]
+pub struct Space<'a> {
+    pub purchase: &'a Purchase,
+    /// With one node of each offer.
+    pub scenario: &'a Scenario,
+}
+
+impl<'a> Space<'a> {
+    pub fn life_years(&self) -> f64 {
+        self.scenario.site.costs.life.hours() / Seconds::YEAR.hours()
+    }
+
+    fn sum(&self, counts: &[u32], figure: fn(&Servers) -> f64) -> f64 {
+        self.purchase.servers.iter().zip(counts).map(|(servers, &count)| figure(servers) * f64::from(count)).sum()
+    }
+
     pub fn basket(&self, bought: Vec<u32>) -> Basket {
-        let (costs, offers) = (&self.scenario.site.costs, || self.purchase.offers.iter().zip(&bought));
-        let price: f64 = offers().map(|(offer, &count)| offer.price * f64::from(count)).sum();
-        let added_kw: f64 = offers().map(|(offer, &count)| offer.peak_kw * f64::from(count)).sum();
-        let present_kw =
-            costs.rated_kw() + offers().map(|(offer, _)| offer.peak_kw * (f64::from(offer.owned) - 1.0)).sum::<f64>();
-        let life_cost = price + costs.of_kwh(added_kw * MEAN_DRAW * costs.life.hours());
-        Basket { price, peak_kw: (present_kw + added_kw).max(0.0), life_cost, bought }
+        let (price, added_kw) =
+            (self.sum(&bought, |servers| servers.price), self.sum(&bought, |servers| servers.peak_kw));
+        let yearly_power = self.scenario.site.costs.of_kwh(added_kw * MEAN_DRAW * Seconds::YEAR.hours());
+        Basket { price, added_kw, yearly_power, life_cost: price + yearly_power * self.life_years(), bought }
     }
 
-    pub fn one_more(&self, basket: &Basket, offer: usize) -> Basket {
-        self.basket(basket.bought.iter().enumerate().map(|(place, count)| count + u32::from(place == offer)).collect())
+    pub fn nothing(&self) -> Basket {
+        self.basket(vec![0; self.purchase.servers.len()])
     }
 
-    pub fn allows(&self, basket: &Basket) -> bool {
-        self.purchase.budget.is_none_or(|budget| basket.price <= budget)
-            && self.scenario.site.costs.rack_kw.is_none_or(|limit| basket.peak_kw <= limit + 1e-9)
-            && basket.bought.iter().zip(&self.purchase.offers).all(|(&count, offer)| count <= offer.most)
+    /// With `change` more of one offer. `None` if that would be fewer than none, or more than its `most`.
+    pub fn changed(&self, basket: &Basket, offer: usize, change: i32) -> Option<Basket> {
+        let mut bought = basket.bought.clone();
+        bought[offer] =
+            bought[offer].checked_add_signed(change).filter(|&count| count <= self.purchase.servers[offer].most)?;
+        Some(self.basket(bought))
     }
 
-    /// The cheapest first, which is to buy nothing. `None` if there are too many.
+    /// With those that are owned.
+    pub fn totals(&self, year: usize, basket: &Basket) -> Vec<u32> {
+        self.purchase
+            .servers
+            .iter()
+            .zip(&basket.bought)
+            .map(|(servers, bought)| servers.owned_in(year) + bought)
+            .collect()
+    }
+
+    /// The nodes that are neither on offer nor due to retire, each with its peak power.
+    pub fn lasting_nodes(&self) -> impl Iterator<Item = (&'a Node, f64)> + use<'a> {
+        let (site, planned) = (&self.scenario.site, &self.purchase.servers);
+        let is_planned = |node: &Node| {
+            node.layouts.as_ref().is_some_and(|layouts| planned.iter().any(|servers| servers.name == layouts.group))
+        };
+        site.cluster
+            .nodes
+            .entries()
+            .filter(move |(_, node)| !is_planned(node))
+            .map(|(id, node)| (node, site.costs.servers[id].peak_kw()))
+    }
+
+    /// Of the whole cluster.
+    pub fn peak_kw(&self, year: usize, basket: &Basket) -> f64 {
+        self.lasting_nodes().map(|(_, kw)| kw).sum::<f64>()
+            + self.sum(&self.totals(year, basket), |servers| servers.peak_kw)
+    }
+
+    pub fn gpus(&self, year: usize, basket: &Basket) -> u32 {
+        let lasting: f64 =
+            self.lasting_nodes().flat_map(|(node, _)| node.usual_devices()).map(|device| device.card_share).sum();
+        (lasting + self.sum(&self.totals(year, basket), |servers| servers.gpus().into())).round() as u32
+    }
+
+    /// Tells whether a basket is within the budget and the power limit in that year. Buying nothing always is.
+    pub fn limits_in(&self, year: usize) -> impl Fn(&Basket) -> bool + use<> {
+        let spare_kw = self.scenario.site.costs.rack_kw.map(|limit| limit - self.peak_kw(year, &self.nothing()));
+        let budget = self.purchase.budget_by(year);
+        move |basket| {
+            basket.is_empty()
+                || (budget.is_none_or(|budget| basket.price <= budget)
+                    && spare_kw.is_none_or(|spare| basket.added_kw <= spare + 1e-9))
+        }
+    }
+
+    /// All that the last year allows, the cheapest first. `None` if there are too many.
     pub fn baskets(&self) -> Option<Vec<Basket>> {
-        let mut all = vec![self.basket(vec![0; self.purchase.offers.len()])];
-        for offer in 0..self.purchase.offers.len() {
-            let more = |basket: &Basket| Some(self.one_more(basket, offer)).filter(|more| self.allows(more));
+        let (mut all, allows) = (vec![self.nothing()], self.limits_in(self.purchase.years - 1));
+        for offer in 0..self.purchase.servers.len() {
+            let more = |basket: &Basket| self.changed(basket, offer, 1).filter(&allows);
             all = all
                 .into_iter()
                 .flat_map(|first| std::iter::successors(Some(first), more))
@@ -69,65 +128,21 @@ impl Space<'_> {
         (all.len() <= MOST_PURCHASES).then_some(all)
     }
 
-    /// With those that are owned.
-    pub fn totals(&self, basket: &Basket) -> Vec<u32> {
-        self.purchase.offers.iter().zip(&basket.bought).map(|(offer, bought)| offer.owned + bought).collect()
+    /// The card models among the servers that a plan changes.
+    pub fn models(&self, year: usize, basket: &Basket) -> BTreeSet<&'a str> {
+        let present = self
+            .purchase
+            .servers
+            .iter()
+            .zip(&basket.bought)
+            .filter(|&(servers, bought)| servers.owned_in(year) + bought > 0);
+        present.flat_map(|(servers, _)| &servers.cards).map(|(title, _)| title.as_str()).collect()
     }
 
     /// `None` if the cluster would have no GPU.
-    pub fn hardware(&self, totals: &[u32]) -> Option<Variant> {
-        let with_gpus = self.scenario.site.cluster.nodes.iter().filter(|node| !node.devices.is_empty()).count();
-        let counts =
-            self.purchase.offers.iter().zip(totals).map(|(offer, count)| format!("nodes.{}.count={count}", offer.name));
-        (with_gpus > totals.len() || totals.iter().any(|&count| count > 0)).then(|| Variant::of(counts))
-    }
-
-    /// One lever is taken from each list, whose first leaves the scenario as it is.
-    pub fn levers(&self, basket: &Basket) -> Vec<Vec<Lever>> {
-        let totals = self.totals(basket);
-        let present = || self.purchase.offers.iter().zip(&totals).filter(|&(_, &count)| count > 0);
-        let lever = |label: String, settings: Vec<String>| Lever { label, settings };
-        let mut lists: Vec<_> = present().map(|(offer, _)| offer.layouts.clone()).collect();
-        if self.scenario.site.kueue.is_some() {
-            // Reservations and caps are Slurm's.
-            return lists;
-        }
-        let has_promise = |name: &str| self.scenario.promises.iter().any(|own| own.to == name);
-        for course in self
-            .scenario
-            .groups()
-            .iter()
-            .filter(|own| matches!(own.rhythm, Rhythm::Class { .. }) && has_promise(&own.name))
-        {
-            let reserve = |nodes: &str| vec![format!("users.{}.reserve={nodes}", course.name)];
-            let on = present()
-                .flat_map(|(offer, &count)| [Some(format!("{}1", offer.name)), (count > 1).then(|| offer.name.clone())])
-                .flatten();
-            let on = on.map(|nodes| lever(format!("{nodes} reserved for {}", course.name), reserve(&nodes)));
-            lists.push(
-                [Lever::default(), lever(format!("no reservation for {}", course.name), reserve(""))]
-                    .into_iter()
-                    .chain(on)
-                    .collect(),
-            );
-        }
-        if self.scenario.groups().iter().map(|group| group.count).sum::<u32>() != 1 {
-            let half = (present().map(|(offer, count)| offer.cards * count).sum::<u32>() / 2).max(1);
-            let mut cap = vec![
-                format!("qos.normal.MaxTRESPerUser=gres/gpu={half}"),
-                format!("AccountingStorageTRES={}", self.tracked),
-            ];
-            cap.extend((!self.scenario.site.policy.enforce.limits).then(|| "AccountingStorageEnforce=limits".into()));
-            let none =
-                self.has_cap.then(|| lever("no cap for a user".into(), vec!["qos.normal.MaxTRESPerUser=".into()]));
-            lists.push(
-                [Lever::default()]
-                    .into_iter()
-                    .chain(none)
-                    .chain([lever(format!("a cap of {half} GPUs for a user"), cap)])
-                    .collect(),
-            );
-        }
-        lists
+    pub fn hardware(&self, year: usize, basket: &Basket) -> Option<Variant> {
+        let counts = self.purchase.servers.iter().zip(self.totals(year, basket));
+        (self.gpus(year, basket) > 0)
+            .then(|| Variant::of(counts.map(|(servers, count)| format!("nodes.{}.count={count}", servers.name))))
     }
 }

@@ -1,11 +1,13 @@
 //! A scenario's cluster as a Slurm folder, with the mistakes that `check` looks for mended.
 
 mod accounts;
+mod additions;
 mod names;
 mod nodes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use self::additions::additions;
 use self::names::{Names, word};
 use super::SUBMIT_RULES;
 use crate::analysis::CostWeights;

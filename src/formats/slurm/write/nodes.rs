@@ -67,8 +67,9 @@ pub fn lines(cluster: &Cluster, node: &Node, names: &Names) -> (String, String) 
     let lists: String = lists.map(|(key, list)| format!(" {key}={}", list.join(","))).collect();
     let (sockets, cores) = (node.socket_cores.len(), node.socket_cores.iter().min().unwrap_or(&1));
     let (threads, memory) = (node.cpus_per_core, real_memory(node).0);
+    let weight = if node.weight == 1 { String::new() } else { format!(" Weight={}", node.weight) };
     let line = format!(
-        "NodeName={host} Sockets={sockets} CoresPerSocket={cores} ThreadsPerCore={threads} RealMemory={memory}{lists}\n"
+        "NodeName={host} Sockets={sockets} CoresPerSocket={cores} ThreadsPerCore={threads} RealMemory={memory}{weight}{lists}\n"
     );
     (line, gres_conf)
 }

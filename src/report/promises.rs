@@ -1,0 +1,79 @@
+//! Promises to users in words, and how a run kept them.
+
+use super::Results;
+use super::tables::Table;
+use super::units::{duration, percent, rounded, share, some_of};
+use crate::analysis::Estimate;
+use crate::formats::printable;
+use crate::model::{Promise, PromiseKind};
+
+/// A group of which this share of jobs cannot run is named.
+pub const MANY_UNABLE: f64 = 0.05;
+
+/// `llm's jobs start within 4 h`, to follow a share and `of`.
+pub fn what_is_promised(promise: &Promise) -> String {
+    let whose = if promise.to == Promise::EVERYONE { "all".into() } else { format!("{}'s", printable(&promise.to)) };
+    let what = match promise.kind {
+        PromiseKind::Start => "jobs start",
+        PromiseKind::AllStart => "classes have every student seated",
+        PromiseKind::Result => "jobs are done",
+    };
+    format!("{whose} {what} within {}", duration(promise.within.0 as f64))
+}
+
+/// With enough digits to show that a broken promise is broken.
+pub fn kept_text(promise: &Promise, kept: f64) -> String {
+    if kept < promise.kept && share(kept) == share(promise.kept) {
+        format!("{:.1}%", (kept * 1000.0).floor() / 10.0)
+    } else {
+        share(kept)
+    }
+}
+
+/// Each promise with the share of it that was kept, over all runs. A run that does not test it counts as keeping it.
+pub fn kept<'a>(Results { input, runs, .. }: Results<'a>) -> Vec<(&'a Promise, Estimate)> {
+    let over_runs = |(place, promise)| {
+        let kept = runs.estimate(|figures| {
+            figures.promised.kept.get(place).map(|kept: &crate::analysis::Kept| kept.share.unwrap_or(1.0))
+        })?;
+        Some((promise, kept.of_share()))
+    };
+    input.scenario.promises.iter().enumerate().filter_map(over_runs).collect()
+}
+
+pub fn verdict(results: Results) -> Option<String> {
+    let all = kept(results);
+    let (promise, worst) = all.iter().min_by(|a, b| (a.1.mean - a.0.kept).total_cmp(&(b.1.mean - b.0.kept)))?;
+    let opening = match all.iter().filter(|(promise, kept)| !promise.is_kept_by(kept.mean)).count() {
+        0 => "Every promise is kept. The closest".into(),
+        1 => "One promise is broken".into(),
+        broken => format!("{broken} promises are broken. The worst"),
+    };
+    Some(format!(
+        "{opening}: {} of {} ({} promised).",
+        kept_text(promise, worst.mean),
+        what_is_promised(promise),
+        share(promise.kept)
+    ))
+}
+
+pub fn table<'a>(kept: impl IntoIterator<Item = (&'a Promise, Estimate)>) -> Table {
+    let row = |(promise, kept): (&Promise, Estimate)| {
+        let verdict = if promise.is_kept_by(kept.mean) { "kept" } else { "broken" };
+        vec![what_is_promised(promise), share(promise.kept), percent(Some(kept)), verdict.into()]
+    };
+    Table { header: vec!["Promise", "Promised for", "True for", "Verdict"], rows: kept.into_iter().map(row).collect() }
+}
+
+/// Their waits are those of the few jobs that ran, and so may look short.
+pub fn groups_left_out(Results { runs, .. }: Results) -> Option<String> {
+    let unable = |(place, group): (usize, &crate::analysis::GroupFigures)| {
+        let part = runs
+            .estimate(|figures| Some(figures.groups[place].unable as f64 / figures.groups[place].jobs.max(1) as f64));
+        part.filter(|part| part.mean >= MANY_UNABLE)
+            .map(|part| format!("{} of {}'s jobs", percent(rounded(Some(part))), printable(&group.group)))
+    };
+    let parts: Vec<_> = runs.first().groups.iter().enumerate().filter_map(unable).collect();
+    (!parts.is_empty())
+        .then(|| format!("Some work cannot run at all: {}. Waits leave those jobs out.", some_of(parts.into_iter(), 4)))
+}

@@ -1,0 +1,123 @@
+//! Why each choice that lost did so.
+
+use super::{Request, listed};
+use crate::formats::printable;
+use crate::report::promises::{kept_text, what_is_promised};
+use crate::report::units::{counted, share};
+use crate::study::size::{Judged, Plan, Rival};
+
+impl Request<'_> {
+    /// The promise that is broken worst, and its cause.
+    pub(super) fn why_it_fails(&self, judged: &Judged) -> String {
+        let Some(place) = self.closest(judged) else { return "There would be no GPU.".into() };
+        if let Some(seating) = judged.unseated.iter().max_by_key(|seating| seating.students) {
+            let (seats, course, students) = (seating.seats, printable(&seating.course), seating.students);
+            let divided = if judged.levers.is_empty() { "" } else { ", even with its cards divided" };
+            return format!("It seats only {seats} of {course}'s {students} students{divided}.");
+        }
+        let all = self.kept(judged);
+        let (promise, kept) = all[place];
+        let (cannot_run, too_slow) = (
+            judged.scores.mean(|score| score.promises[place].cannot_run),
+            judged.scores.mean(|score| score.promises[place].too_slow),
+        );
+        let cause = match () {
+            _ if cannot_run * 2.0 > 1.0 - kept.mean => {
+                format!("{} of them cannot run on these cards", share(cannot_run))
+            }
+            _ if too_slow * 2.0 > 1.0 - kept.mean => {
+                format!("{} of them run too slowly on these cards", share(too_slow))
+            }
+            _ => "they wait too long for a free GPU".into(),
+        };
+        let is_also_broken =
+            |&(other, (promise, kept)): &(usize, &(&crate::model::Promise, crate::analysis::Estimate))| {
+                other != place && !promise.is_kept_by(kept.mean)
+            };
+        let others: Vec<_> =
+            all.iter().enumerate().filter(is_also_broken).map(|(_, (promise, _))| printable(&promise.to)).collect();
+        let also = if others.is_empty() { String::new() } else { format!(" It also fails {}.", listed(others)) };
+        format!(
+            "Only {} of {} ({} promised), as {cause}.{also}",
+            kept_text(promise, kept.mean),
+            what_is_promised(promise),
+            share(promise.kept)
+        )
+    }
+
+    fn plan_name(&self, plan: &Plan) -> String {
+        let added = self.additions(&plan.years).into_iter().enumerate().filter(|(_, added)| !added.is_empty());
+        let steps: Vec<_> = added
+            .map(|(year, added)| {
+                self.name(&added) + &if year > 0 { format!(" in year {}", year + 1) } else { String::new() }
+            })
+            .collect();
+        let renting = plan
+            .years
+            .iter()
+            .find(|judged| judged.case.rents)
+            .map(|judged| if judged.variant.is_some() { "renting the peaks" } else { "renting everything" });
+        match (steps.is_empty(), renting) {
+            (true, renting) => super::super::sentence_case(renting.unwrap_or("nothing")),
+            (false, renting) => {
+                steps.join(", then ") + &renting.map(|renting| format!(", {renting}")).unwrap_or_default()
+            }
+        }
+    }
+
+    fn reason(&self, rival: &Rival) -> String {
+        match rival {
+            Rival::OverLimits(offer) => {
+                let servers = &self.purchase.servers[*offer];
+                let is_too_dear =
+                    self.purchase.budget_by(self.purchase.years).is_some_and(|budget| servers.price > budget);
+                let cause = if is_too_dear {
+                    "it costs more than the budget".into()
+                } else {
+                    format!("its {} kW would pass the power limit", servers.peak_kw)
+                };
+                format!("1 {} ({}): {cause}.", printable(&servers.name), self.money(servers.price))
+            }
+            Rival::Fails(judged) => {
+                let when = if judged.case.year > 0 {
+                    format!(" It fails in year {}.", judged.case.year + 1)
+                } else {
+                    String::new()
+                };
+                format!(
+                    "{} ({}):{when} {}",
+                    self.name(&judged.case.basket),
+                    self.money(judged.case.basket.price),
+                    self.why_it_fails(judged)
+                )
+            }
+            Rival::Dearer(plan) if self.purchase.wants_best => {
+                format!("{}: It keeps the promises too, with no more room to spare.", self.plan_name(plan))
+            }
+            Rival::Dearer(plan) => {
+                let more = self.money(((plan.cost - self.sizing.plan.cost) / 100.0).round() * 100.0);
+                format!("{}: It keeps the promises too, but costs {more} more over the life.", self.plan_name(plan))
+            }
+            Rival::DeadEnd(plan) => {
+                let years = counted(plan.years.len() as u64, "year");
+                format!(
+                    "{}: It costs less at first, but keeps the promises for only {years}, and nothing that can then be added is enough.",
+                    self.plan_name(plan)
+                )
+            }
+        }
+    }
+
+    pub(super) fn reasons(&self) -> Vec<String> {
+        let sizing = self.sizing;
+        let is_told = |rival: &&Rival| matches!(rival, Rival::Fails(judged) if judged.case.basket.is_empty() || (sizing.plan.years.is_empty() && sizing.nearest_miss.as_ref().is_some_and(|nearest| nearest.case == judged.case)));
+        let mut reasons: Vec<_> =
+            sizing.rivals.iter().filter(|rival| !is_told(rival)).map(|rival| self.reason(rival)).collect();
+        if sizing.policy_only.variant.is_some() && !sizing.policy_only.keeps {
+            reasons.push(format!("Buying nothing: {}", self.why_it_fails(&sizing.policy_only)));
+        } else if sizing.policy_only.keeps && !sizing.as_it_is.keeps {
+            reasons.push(format!("Changing nothing: {}", self.why_it_fails(&sizing.as_it_is)));
+        }
+        reasons
+    }
+}

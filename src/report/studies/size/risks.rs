@@ -1,0 +1,96 @@
+//! What could make a plan the wrong one.
+
+use super::{Request, listed};
+use crate::formats::printable;
+use crate::report::units::share;
+use crate::study::size::Judged;
+
+/// Demand is not tried above this multiple.
+const HIGHEST_DEMAND: f64 = 8.0;
+
+impl Request<'_> {
+    fn demand_risks(&self, first: &Judged) -> Vec<String> {
+        let (risks, purchase, mut sentences) = (&self.sizing.risks, self.purchase, Vec::new());
+        let cluster = if purchase.years > 1 { "the first year's cluster" } else { "this cluster" };
+        sentences.extend(risks.headroom.map(|most| match most {
+            HIGHEST_DEMAND.. => format!("Demand: {cluster} holds even at {HIGHEST_DEMAND} times your estimate."),
+            _ if most <= 1.0 => format!("Demand: {cluster} has no spare capacity. If demand is any higher than you estimated, you need more."),
+            _ if most >= purchase.high_demand => format!("Demand: {cluster} holds up to {most} times your estimate, which covers your high estimate."),
+            _ => format!("Demand: {cluster} holds up to {most} times your estimate. Above that you need more, and your high estimate is {} times.", purchase.high_demand),
+        }));
+        if let (Some(sentence), Some((cheaper, most))) = (sentences.last_mut(), &risks.cheaper_below) {
+            let unlikely = if *most < purchase.low_demand { ", but that is below your low estimate" } else { "" };
+            *sentence += &format!(
+                " At {} of your estimate or less, {} would do{unlikely}.",
+                share(*most),
+                self.name(&cheaper.case.basket)
+            );
+        }
+        let is_narrow = |(promise, kept): &(&crate::model::Promise, crate::analysis::Estimate)| {
+            kept.interval().is_some_and(|[low, _]| !promise.is_kept_by(low))
+        };
+        let narrow: Vec<_> =
+            self.kept(first).into_iter().filter(is_narrow).map(|(promise, _)| printable(&promise.to)).collect();
+        sentences.extend((!narrow.is_empty()).then(|| {
+            format!(
+                "Chance: the promise to {} is kept so narrowly that an unlucky term would break it.",
+                listed(narrow)
+            )
+        }));
+        sentences
+    }
+
+    fn speed_risk(&self) -> Option<String> {
+        let mut outcomes = Vec::new();
+        for end in &self.sizing.risks.speed_ends {
+            let at = format!("At the {} end of the cards' likely speeds", if end.is_high { "high" } else { "low" });
+            outcomes.extend(end.fails_in.map(|year| match self.purchase.years {
+                1 => format!("{at}, a promise breaks."),
+                _ => format!("{at}, a promise breaks in year {}.", year + 1),
+            }));
+            outcomes.extend(
+                end.enough
+                    .as_ref()
+                    .map(|cheaper| format!("{at}, {} would do at first.", self.name(&cheaper.case.basket))),
+            );
+        }
+        match () {
+            _ if self.sizing.risks.speed_ends.is_empty() => None,
+            _ if outcomes.is_empty() => {
+                Some("Speed: the answer is the same at the low and at the high end of the cards' likely speeds.".into())
+            }
+            _ => Some(format!(
+                "Speed: {} Time a job of your own on these cards.",
+                outcomes.join(" ").replacen("At", "at", 1)
+            )),
+        }
+    }
+
+    pub(super) fn risks(&self) -> Vec<String> {
+        let Some(first) = self.sizing.plan.years.first() else { return Vec::new() };
+        let mut sentences = self.demand_risks(first);
+        sentences.extend(self.speed_risk());
+        let breakdowns = self.sizing.risks.one_down.iter().map(|(servers, broken)| {
+            let name = printable(&self.purchase.servers[*servers].name);
+            match &broken[..] {
+                [] => format!("with one {name} server down, the promises hold"),
+                _ => format!(
+                    "with one {name} server down, promises break for {}",
+                    listed(broken.iter().map(|&place| printable(&self.promises()[place].to)))
+                ),
+            }
+        });
+        let breakdowns: Vec<_> = breakdowns.collect();
+        sentences.extend((!breakdowns.is_empty()).then(|| format!("Failures: {}.", breakdowns.join("; "))));
+        sentences.extend(self.cloud_break_even(first).map(|even| {
+            let rent_for_all = first.scores.mean(|score| score.rent_for_all);
+            let quoted = (rent_for_all > 0.0).then(|| format!(" At your cloud prices, renting for all jobs would cost {} a year.", self.money((rent_for_all / 100.0).round() * 100.0)));
+            format!(
+                "Cloud prices: each GPU-hour used on the new servers costs {}, so renting the same cards is cheaper only below that.{}",
+                self.per_gpu_hour(even.mean),
+                quoted.unwrap_or_default()
+            )
+        }));
+        sentences
+    }
+}
