@@ -8,6 +8,8 @@ use super::{Base, Fault, Loaded, Origin, toml_settings};
 use crate::model::*;
 
 const MOST_BOUGHT: u32 = 64;
+/// A week or two of history is repeated, since a queue that grows without end is still short after a few days.
+const SHORTEST_REPLAY: Seconds = Seconds(27 * Seconds::DAY.0);
 const MOST_YEARS: usize = 20;
 
 /// Orders offers by what they are, so that their names and their order in the file decide nothing.
@@ -211,6 +213,11 @@ impl Base {
         demand.finish().and(fields.finish())?;
         if purchase.wants_best && purchase.budget_by(0).or(scenario.site.costs.rack_kw).is_none() {
             return Err(stated.problem("with no budget there is no best", "add budget, or set aim = \"cheapest\""));
+        }
+        if let Workload::Generate { source: Population::Recorded(..), duration, .. } = scenario.workload
+            && (Seconds::DAY * 5..SHORTEST_REPLAY).contains(&duration)
+        {
+            self.fill_in("duration = '4w'")?;
         }
         // The question has been read. What is left is a scenario, with one node of each offer.
         self.tree.entries_mut().retain(|table| !table.is("offer") && !table.is("purchase"));

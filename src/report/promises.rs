@@ -12,13 +12,17 @@ pub const MANY_UNABLE: f64 = 0.05;
 
 /// `llm's jobs start within 4 h`, to follow a share and `of`.
 pub fn what_is_promised(promise: &Promise) -> String {
-    let whose = if promise.to == Promise::EVERYONE { "all".into() } else { format!("{}'s", printable(&promise.to)) };
+    let whose = if promise.to == Promise::EVERYONE { "the".into() } else { format!("{}'s", printable(&promise.to)) };
     let what = match promise.kind {
         PromiseKind::Start => "jobs start",
         PromiseKind::AllStart => "classes have every student seated",
         PromiseKind::Result => "jobs are done",
     };
     format!("{whose} {what} within {}", duration(promise.within.0 as f64))
+}
+
+pub fn to_whom(promise: &Promise) -> String {
+    if promise.to == Promise::EVERYONE { "all users".into() } else { printable(&promise.to) }
 }
 
 /// With enough digits to show that a broken promise is broken.

@@ -243,7 +243,7 @@ fn every_preset_takes_its_gpu_hours_for_a_week() {
     for preset in
         ["fine-tuning", "training", "inference", "sweep", "tests", "fp64", "notebook", "poisson", "closed-loop"]
     {
-        let cluster = "duration = '26w'\nruns = 1\npolicy = 'fcfs'\nnodes.n = { count = 40, cores = 128, memory = '2048G', cards = [{ model = 'h200_nvl', count = 8 }] }";
+        let cluster = "duration = '26w'\npolicy = 'fcfs'\nnodes.n = { count = 40, cores = 128, memory = '2048G', cards = [{ model = 'h200_nvl', count = 8 }] }";
         let desk = desk_with(&format!(
             "{cluster}\nusers.all = {{ preset = '{preset}', count = 40, gpu_hours_per_week = 12 }}"
         ));

@@ -152,15 +152,26 @@ pub fn size(bench: &mut Bench, input: &Input, purchase: &Purchase, runs: u32, is
         let nearest = nearest_miss
             .as_ref()
             .map_or(Case { year, basket: space.nothing(), rents: false }, |judged| judged.case.clone());
-        beyond_limits = just_beyond_limits(&mut search, &nearest)?;
+        for start in year_after.iter().map(|judged| &judged.case).chain([&nearest]) {
+            if beyond_limits.is_none() {
+                beyond_limits = just_beyond_limits(&mut search, start)?;
+            }
+        }
         if year == 0 {
             nearest_miss = nearest_miss.map(|best| cheapest_near(&mut search, (base, input), best)).transpose()?;
         }
     }
-    let rivals = rivals::all(&mut search, &plan, may_rent)?;
+    let mut rivals = rivals::all(&mut search, &plan, may_rent)?;
     let nothing = Case { year: 0, basket: space.nothing(), rents: false };
     let as_it_is = search.trials.at_policy(&nothing, &search.trials.present_policy(&nothing), false)?;
-    let policy_only = search.judge(&nothing, false)?;
+    let mut policy_only = search.judge(&nothing, false)?;
+    let failed =
+        rivals.iter_mut().filter_map(|rival| if let Rival::Fails(judged) = rival { Some(&mut **judged) } else { None });
+    failed
+        .chain(&mut year_after)
+        .chain(&mut nearest_miss)
+        .chain([&mut policy_only])
+        .try_for_each(|judged| search.trials.try_unreserved(judged))?;
     let risks = risks::of(&mut search.trials, &plan, nearest_miss.as_ref(), &rivals)?;
     let (all, purchases) = (search.judged, baskets.len());
     Ok(Sizing {

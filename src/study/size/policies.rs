@@ -1,4 +1,4 @@
-//! The policies to try on a purchase: a layout for each kind of server, a reservation for each course, and a cap for users.
+//! The policies to try on a purchase: a layout for each kind of server, a reservation for each course, shared nodes and a cap for users.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use crate::model::{Group, Lever, Promise, PromiseKind, Rhythm};
 use crate::study::bench::Variant;
 use crate::study::seats::seats;
 
-/// One choice for each kind of server, then for each course, then for the cap. Choice 0 leaves the scenario as it is.
+/// One choice for each kind of server, then for each course, then for sharing nodes, then for the cap. Choice 0 leaves the scenario as it is.
 pub type Policy = Vec<usize>;
 
 /// For a reservation or the cap: set one. The choice after it removes the one that the scenario has.
@@ -73,15 +73,15 @@ impl<'a> Policies<'a> {
             .iter()
             .zip(self.space.totals(year, basket))
             .map(|(servers, count)| if count > 0 { servers.layouts.len() } else { 1 });
-        // Reservations and caps are Slurm's. A site that is in production gets new nodes, and no new limits.
+        // Reservations and caps are Slurm's. A site that is in production gets new nodes, and no new rules.
         let is_slurm = scenario.site.kueue.is_none();
-        let may_cap = is_slurm
-            && !self.base.has("NodeName")
-            && scenario.groups().iter().map(|group| group.count).sum::<u32>() != 1;
+        let is_new_site = is_slurm && !self.base.has("NodeName");
+        let may_cap = is_new_site && scenario.groups().iter().map(|group| group.count).sum::<u32>() != 1;
         let of_rule =
             |may_change: bool, path: &[&str]| if may_change { 2 + usize::from(self.is_stated(path)) } else { 1 };
         let reservations = self.courses.iter().map(|course| of_rule(is_slurm, &["users", &course.name, "reserve"]));
-        layouts.chain(reservations).chain([of_rule(may_cap, &["qos", "normal", "MaxTRESPerUser"])]).collect()
+        let sharing = 1 + usize::from(is_new_site && scenario.site.policy.selection.whole_nodes);
+        layouts.chain(reservations).chain([sharing, of_rule(may_cap, &["qos", "normal", "MaxTRESPerUser"])]).collect()
     }
 
     /// The layouts that hold most jobs, without and then with reservations for the courses.
@@ -93,7 +93,7 @@ impl<'a> Policies<'a> {
         [0, SET].map(|reservation| {
             let reservations =
                 choices[servers.len()..].iter().take(self.courses.len()).map(|&choices| reservation.min(choices - 1));
-            layouts.clone().chain(reservations).chain([0]).collect()
+            layouts.clone().chain(reservations).chain([choices[choices.len() - 2] - 1, 0]).collect()
         })
     }
 
@@ -188,6 +188,15 @@ impl<'a> Policies<'a> {
         Lever { label: format!("a cap of {half} GPUs for each user"), settings }
     }
 
+    /// The settings that lift the courses' reservations under this policy. Empty if there are none.
+    pub fn lifting_reservations(&self, policy: &Policy) -> Vec<String> {
+        let choices = self.courses.iter().zip(policy.iter().skip(self.space.purchase.servers.len()));
+        let reserving = choices.filter(|&(course, &choice)| {
+            choice == SET || (choice == 0 && self.is_stated(&["users", &course.name, "reserve"]))
+        });
+        reserving.map(|(course, _)| format!("users.{}.reserve=", course.name)).collect()
+    }
+
     /// The changes that a policy makes.
     pub fn levers(&mut self, hardware: &Variant, gpus: u32, policy: &Policy) -> Loaded<Vec<Lever>> {
         let (mut levers, courses, servers) = (self.layouts(policy), self.courses.clone(), &self.space.purchase.servers);
@@ -205,6 +214,10 @@ impl<'a> Policies<'a> {
                 _ => removed(format!("no reservation for {}", course.name), format!("users.{}.reserve", course.name)),
             });
         }
+        levers.extend((policy[policy.len() - 2] == SET).then(|| Lever {
+            label: "jobs that share nodes, in place of a whole node for each".into(),
+            settings: vec!["SelectType=select/cons_tres".into(), "SelectTypeParameters=CR_Core_Memory".into()],
+        }));
         levers.extend(match policy.last() {
             None | Some(0) => None,
             Some(&SET) => Some(self.cap(gpus)),

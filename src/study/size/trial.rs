@@ -43,6 +43,8 @@ pub struct Judged {
     pub is_clear: bool,
     pub shortfall: f64,
     pub unseated: Vec<Seating>,
+    /// For a failure that is to be explained: its runs without the reservations for classes.
+    pub unreserved: Scores,
     /// For a year.
     pub rent: f64,
 }
@@ -92,6 +94,7 @@ impl Trials<'_, '_> {
             is_clear: true,
             shortfall: if keeps { 0.0 } else { f64::INFINITY },
             unseated: Vec::new(),
+            unreserved: Scores::default(),
         })
     }
 
@@ -111,6 +114,7 @@ impl Trials<'_, '_> {
             shortfall,
             unseated: if case.rents { Vec::new() } else { self.policies.unseated(&hardware, policy)? },
             rent: scores.mean(|score| score.rent),
+            unreserved: Scores::default(),
             scores,
         })
     }
@@ -121,6 +125,15 @@ impl Trials<'_, '_> {
         let judged = self.run(case, policy, [if self.is_exhaustive { runs } else { 1 }, most])?;
         let needs_more = judged.keeps && (is_final || case.rents) && judged.scores.0.len() < runs as usize;
         if needs_more { self.run(case, policy, [runs, most]) } else { Ok(judged) }
+    }
+
+    /// Capacity or policy? A failure is run again without the reservations for classes.
+    pub fn try_unreserved(&mut self, judged: &mut Judged) -> Loaded<()> {
+        let settings = self.policies.lifting_reservations(&judged.policy);
+        if let Some(variant) = judged.variant.as_ref().filter(|_| !judged.keeps && !settings.is_empty()) {
+            judged.unreserved = self.bench.measure_one(&variant.with(settings), 0..judged.scores.0.len() as u32)?;
+        }
+        Ok(())
     }
 
     pub fn present_policy(&self, case: &Case) -> Policy {

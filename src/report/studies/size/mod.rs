@@ -243,7 +243,7 @@ impl Request<'_> {
             (self.money(first.case.basket.price), format!("to spend now{budget}")),
             (
                 self.money((plan.cost / 1000.0).round() * 1000.0),
-                format!("for the new {what}, over {} years", amount(exactly(self.space().life_years()))),
+                format!("for the new {what}, over {} years", (self.space().life_years() * 10.0).round() / 10.0),
             ),
             (
                 format!("{peak:.1} kW"),

@@ -21,6 +21,7 @@ impl Request<'_> {
             judged.scores.mean(|score| score.promises[place].cannot_run),
             judged.scores.mean(|score| score.promises[place].too_slow),
         );
+        let unreserved = judged.unreserved.mean(|score| score.kept[place]);
         let cause = match () {
             _ if cannot_run * 2.0 > 1.0 - kept.mean => {
                 format!("{} of them cannot run on these cards", share(cannot_run))
@@ -28,7 +29,13 @@ impl Request<'_> {
             _ if too_slow * 2.0 > 1.0 - kept.mean => {
                 format!("{} of them run too slowly on these cards", share(too_slow))
             }
-            _ => "they wait too long for a free GPU".into(),
+            _ if (unreserved - kept.mean) * 2.0 > promise.kept - kept.mean => {
+                format!(
+                    "the classes need reservations (without them it is {}, and the classes suffer)",
+                    share(unreserved)
+                )
+            }
+            _ => "they wait too long for free GPUs".into(),
         };
         let is_also_broken =
             |&(other, (promise, kept)): &(usize, &(&crate::model::Promise, crate::analysis::Estimate))| {
@@ -37,12 +44,8 @@ impl Request<'_> {
         let others: Vec<_> =
             all.iter().enumerate().filter(is_also_broken).map(|(_, (promise, _))| printable(&promise.to)).collect();
         let also = if others.is_empty() { String::new() } else { format!(" It also fails {}.", listed(others)) };
-        format!(
-            "Only {} of {} ({} promised), as {cause}.{also}",
-            kept_text(promise, kept.mean),
-            what_is_promised(promise),
-            share(promise.kept)
-        )
+        let part = if kept.mean > 0.0 { format!("Only {}", kept_text(promise, kept.mean)) } else { "None".into() };
+        format!("{part} of {} ({} promised), because {cause}.{also}", what_is_promised(promise), share(promise.kept))
     }
 
     fn plan_name(&self, plan: &Plan) -> String {

@@ -2,6 +2,7 @@
 
 use super::{Request, listed};
 use crate::formats::printable;
+use crate::report::promises::to_whom;
 use crate::report::units::share;
 use crate::study::size::Judged;
 
@@ -30,7 +31,7 @@ impl Request<'_> {
             kept.interval().is_some_and(|[low, _]| !promise.is_kept_by(low))
         };
         let narrow: Vec<_> =
-            self.kept(first).into_iter().filter(is_narrow).map(|(promise, _)| printable(&promise.to)).collect();
+            self.kept(first).into_iter().filter(is_narrow).map(|(promise, _)| to_whom(promise)).collect();
         sentences.extend((!narrow.is_empty()).then(|| {
             format!(
                 "Chance: the promise to {} is kept so narrowly that an unlucky term would break it.",
@@ -41,7 +42,7 @@ impl Request<'_> {
     }
 
     fn speed_risk(&self) -> Option<String> {
-        let mut outcomes = Vec::new();
+        let (mut outcomes, at_first) = (Vec::new(), if self.purchase.years > 1 { " at first" } else { "" });
         for end in &self.sizing.risks.speed_ends {
             let at = format!("At the {} end of the cards' likely speeds", if end.is_high { "high" } else { "low" });
             outcomes.extend(end.fails_in.map(|year| match self.purchase.years {
@@ -51,7 +52,7 @@ impl Request<'_> {
             outcomes.extend(
                 end.enough
                     .as_ref()
-                    .map(|cheaper| format!("{at}, {} would do at first.", self.name(&cheaper.case.basket))),
+                    .map(|cheaper| format!("{at}, {} would do{at_first}.", self.name(&cheaper.case.basket))),
             );
         }
         match () {
@@ -66,17 +67,35 @@ impl Request<'_> {
         }
     }
 
+    /// Where the search was not free to change this.
+    fn whole_nodes_risk(&self, first: &Judged) -> Option<String> {
+        let site = &self.input.scenario.site;
+        let is_whole =
+            site.policy.selection.whole_nodes || site.partitions.iter().any(|partition| partition.exclusive.is_some());
+        let is_changed =
+            first.levers.iter().flat_map(|lever| &lever.settings).any(|setting| setting.starts_with("SelectType="));
+        let largest = self
+            .bought(&first.case.basket)
+            .map(|(servers, _)| servers.gpus())
+            .max()
+            .filter(|&gpus| gpus > 1 && is_whole && !is_changed)?;
+        Some(format!(
+            "Whole nodes: here a job takes a node to itself, and so holds up to {largest} GPUs however few it uses. If jobs shared nodes, fewer servers might do."
+        ))
+    }
+
     pub(super) fn risks(&self) -> Vec<String> {
         let Some(first) = self.sizing.plan.years.first() else { return Vec::new() };
         let mut sentences = self.demand_risks(first);
         sentences.extend(self.speed_risk());
+        sentences.extend(self.whole_nodes_risk(first));
         let breakdowns = self.sizing.risks.one_down.iter().map(|(servers, broken)| {
             let name = printable(&self.purchase.servers[*servers].name);
             match &broken[..] {
                 [] => format!("with one {name} server down, the promises hold"),
                 _ => format!(
                     "with one {name} server down, promises break for {}",
-                    listed(broken.iter().map(|&place| printable(&self.promises()[place].to)))
+                    listed(broken.iter().map(|&place| to_whom(&self.promises()[place])))
                 ),
             }
         });

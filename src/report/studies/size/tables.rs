@@ -39,6 +39,7 @@ impl Request<'_> {
                 if self.purchase.years > 1 { (year + 1).to_string() } else { "each".into() },
                 self.change(judged, &added),
                 if spend > 0.0 { whole(spend) } else { ABSENT.into() },
+                if judged.keeps { "kept" } else { "broken" }.into(),
                 self.space().gpus(*year, basket).to_string(),
                 format!("{:.1}", self.space().peak_kw(*year, basket)),
                 judged
@@ -46,14 +47,18 @@ impl Request<'_> {
                     .as_ref()
                     .map_or(ABSENT.into(), |_| share(judged.scores.mean(|score| score.share_allocated))),
                 closest.map_or(ABSENT.into(), |(promise, kept)| {
-                    format!("{} {} of {}", printable(&promise.to), kept_text(promise, kept.mean), share(promise.kept))
+                    format!(
+                        "{}: {} ({} promised)",
+                        printable(&promise.to),
+                        kept_text(promise, kept.mean),
+                        share(promise.kept)
+                    )
                 }),
-                if judged.keeps { "kept" } else { "broken" }.into(),
             ]
         };
-        let header = vec!["Year", "Change", "Spend", "GPUs", "Peak kW", "In use", "Closest promise", "Promises"];
+        let header = vec!["Year", "Change", "Spend", "Promises", "GPUs", "Peak kW", "In use", "Closest promise"];
         let note = format!(
-            "Spend is in {}. In use is the share of GPU time that jobs hold. The closest promise shows what is delivered, and what was promised.",
+            "Spend is in {}. In use is the share of GPU time that jobs hold. The last column has the share of jobs that are on time.",
             self.input.scenario.site.costs.currency
         );
         let mut section = Section::of_table(
@@ -61,7 +66,8 @@ impl Request<'_> {
             note,
             Table { header, rows: years.iter().zip(self.additions(&years)).map(row).collect() },
         )?;
-        for pair in self.sizing.plan.years.windows(2).filter(|pair| pair[0].levers != pair[1].levers) {
+        let settings = |judged: &Judged| judged.levers.iter().map(|lever| lever.settings.clone()).collect::<Vec<_>>();
+        for pair in self.sizing.plan.years.windows(2).filter(|pair| settings(&pair[0]) != settings(&pair[1])) {
             let settings = Some(Self::changes(&pair[1]).join("; ")).filter(|changes| !changes.is_empty());
             section.paragraphs.push(format!(
                 "Settings from year {}: {}.",
@@ -154,7 +160,7 @@ impl Request<'_> {
         let useful =
             first.scores.mean(|score| score.useful_card_hours) / first.scores.mean(|score| score.card_hours).max(1e-9);
         section.paragraphs.extend(self.cloud_break_even(first).filter(|_| useful > 0.0).map(|even| {
-            format!("In the first year a GPU-hour on the new servers costs {}, or {} if failed and idle jobs are not counted.", self.per_gpu_hour(even.mean), self.per_gpu_hour(even.mean / useful))
+            format!("In the first year each useful GPU-hour on the new servers costs {}. Failed and idle jobs do not count as useful.", self.per_gpu_hour(even.mean / useful))
         }));
         Some(section)
     }
@@ -188,7 +194,10 @@ impl Request<'_> {
         let mut rows = Vec::new();
         for row in SpeedRow::all(&self.input.scenario) {
             let (Some(card), Some(ratio)) = (row.card, &row.card_ratio) else { continue };
-            let range = ratio.range.map_or(ABSENT.into(), |[low, high]| format!("{low:.2} to {high:.2}"));
+            let range = ratio
+                .range
+                .filter(|[low, high]| high - low >= 0.005)
+                .map_or(ABSENT.into(), |[low, high]| format!("{low:.2} to {high:.2}"));
             let cells = vec![
                 printable(row.class),
                 printable(card),
