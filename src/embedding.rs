@@ -22,6 +22,8 @@ pub fn simulate(scenario: impl AsRef<Path>, settings: &[&str]) -> Result<String,
         .map_err(Error)?;
     let runs = study::run(&input.scenario, Options::default(), &|| ())
         .map_err(|error| Error(too_many_jobs(&input, &error)))?;
-    summary_json(Results::of(&input, &runs))
+    let results = Results::of(&input, &runs);
+    let recorded = crate::analysis::RecordedFigures::of(&input.scenario, results.first_run());
+    summary_json(Results { recorded: recorded.as_ref(), ..results })
         .map_err(|error| Error(Origin::file(scenario.as_ref()).problem(format!("the summary failed: {error}"), "")))
 }

@@ -58,13 +58,14 @@ impl<'a> Rates<'a> {
         Some(Self { site, each: each.collect::<Option<_>>()? })
     }
 
-    /// From the site's own prices. Without them, all cards cost the same, and as much as a server's worth of CPUs.
+    /// From the site's prices, or else the catalogue's examples. If a card has neither, all cards cost the same, and as
+    /// much as a server's worth of CPUs.
     pub fn stated_or_even(site: &'a Site) -> Self {
         let even = || Self {
             site,
             each: site.cluster.nodes.map(|node| if node.devices.is_empty() { 1.0 / 64.0 } else { 1.0 }),
         };
-        Self::of(site).filter(|_| !site.costs.examples.contains(&"price")).unwrap_or_else(even)
+        Self::of(site).unwrap_or_else(even)
     }
 
     pub fn on(&self, node: NodeId) -> f64 {

@@ -22,6 +22,8 @@ pub struct Fairness {
     pub error_by_week: Vec<Option<f64>>,
     /// The shares of the contested cost that each received, and was entitled to. With one account, each user.
     pub parties: BTreeMap<String, [f64; 2]>,
+    /// The p95 wait of each, contested or not.
+    pub waits: BTreeMap<String, f64>,
 }
 
 /// The rate that is running; the rate, GPUs and jobs that are running or eligible; jobs that have waited a minute.
@@ -74,7 +76,7 @@ impl Tree<'_> {
 }
 
 impl Fairness {
-    pub fn of(Run { site, ledger, .. }: Run, window: &Range<SimTime>) -> Self {
+    pub fn of(run @ Run { site, ledger, .. }: Run, window: &Range<SimTime>) -> Self {
         use LimitKind::*;
         let (accounts, all, rates, pool_of) =
             (&site.accounts, &site.accounts.associations, Rates::stated_or_even(site), site.islands());
@@ -159,7 +161,14 @@ impl Fairness {
                 }
             }
         }
-        Self::from_windows(&windows, delivered)
+        let mut waits = BTreeMap::<&str, Vec<f64>>::new();
+        for attempt in super::waits::last_attempts(run, window) {
+            let user = ledger.jobs[attempt.job].filing.and_then(|filing| filing.association);
+            user.into_iter().for_each(|user| waits.entry(party(user)).or_default().push(attempt.wait().0 as f64));
+        }
+        let waits =
+            waits.into_iter().filter_map(|(party, waits)| Some((party.into(), super::Waits::of(waits).p95?))).collect();
+        Self { waits, ..Self::from_windows(&windows, delivered) }
     }
 
     fn from_windows(windows: &[BTreeMap<(i64, &str), [f64; 2]>; 2], delivered: f64) -> Self {
@@ -184,6 +193,7 @@ impl Fairness {
             contested: contested / delivered.max(CRUMB),
             error_by_week: (0..4).map(|week| error(0, Some(week))).collect(),
             parties,
+            waits: BTreeMap::new(),
         }
     }
 }

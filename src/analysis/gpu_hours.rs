@@ -1,12 +1,13 @@
 //! Where the hours of the installed cards went. Each card-second is counted once, under the first heading that fits.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::Serialize;
 use statrs::statistics::{Data, Median};
 
 use super::hardware::{hours_within, layouts_in_force, parts};
-use crate::model::{Attempt, Holding, Id, NodeId, Run, SimTime, Site};
+use crate::model::{Attempt, Cause, Holding, Id, IdVec, NodeId, Run, Seconds, SimTime, Site};
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct GpuHours {
@@ -17,6 +18,8 @@ pub struct GpuHours {
     pub allocated_unknown: f64,
     pub down: f64,
     pub reserved: f64,
+    /// Part of `reserved`: idle before a reservation, while a job waited that would have run into it.
+    pub draining: f64,
     /// Unallocated on a node with too few cores or too little memory left for a usual GPU job.
     pub stranded: f64,
     pub free: f64,
@@ -40,8 +43,44 @@ pub(super) fn closures(site: &Site, node: NodeId, window: &Range<SimTime>) -> [V
     [outages.chain(for_good).collect(), occurrences.collect()]
 }
 
-/// CPUs, MiB, devices, cards, outages and reservations.
-type Levels = [f64; 6];
+/// For each node, when jobs that it could have served waited because their limits would have run into a reservation.
+fn drains(Run { site, trace, ledger }: Run) -> IdVec<NodeId, Vec<Range<SimTime>>> {
+    // By partition, reservation and its start: since when jobs were held back.
+    let mut held_back = BTreeMap::new();
+    for (job, fate) in ledger.jobs.entries().filter(|_| site.reservations.len() > 0 && !ledger.delay_ranges.is_empty())
+    {
+        let ask = &trace.jobs[job].ask;
+        let has_met_one = ledger.delays_of(job).iter().any(|delay| delay.cause == Cause::Reservation);
+        let Some((filing, eligible)) = fate.filing.zip(ledger.eligible(job)).filter(|_| has_met_one) else { continue };
+        let (partition, start) = (
+            &site.partitions[filing.partition],
+            ledger.last_attempt(job).map_or(ledger.span.end, |attempt| attempt.start),
+        );
+        let limit = ask.time_limit.or(partition.default_time).unwrap_or(partition.max_time).min(Seconds::YEAR);
+        let wants_gpus = trace.requests[ask.request].resources.gpus() > 0;
+        for (id, reservation) in
+            site.reservations.entries().filter(|(_, reservation)| wants_gpus && reservation.floats_ahead.is_none())
+        {
+            let all = std::iter::successors(reservation.occurrence(eligible, eligible), |last| {
+                reservation.occurrence(last.end, last.end)
+            });
+            for next in all.take_while(|next| next.start <= start).filter(|next| next.start > eligible) {
+                let since = held_back.entry((filing.partition, id, next.start)).or_insert(next.start);
+                *since = eligible.max(next.start - limit).min(*since);
+            }
+        }
+    }
+    let mut drains = site.cluster.nodes.map(|_| Vec::new());
+    for ((partition, reservation, end), start) in held_back {
+        let nodes =
+            site.reservations[reservation].nodes.iter().filter(|&node| site.partitions[partition].nodes.contains(node));
+        nodes.for_each(|node| drains[node].push(start..end));
+    }
+    drains
+}
+
+/// CPUs, MiB, devices, cards, outages, reservations and drains.
+type Levels = [f64; 7];
 
 impl GpuHours {
     pub(super) fn of(run: Run, window: &Range<SimTime>) -> Option<Self> {
@@ -58,12 +97,17 @@ impl GpuHours {
         run.ledger
             .closures
             .iter()
-            .for_each(|own| given[own.node].push((own.during.clone(), [0.0, 0.0, 0.0, 0.0, 1.0, 0.0])));
+            .for_each(|own| given[own.node].push((own.during.clone(), [0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0])));
+        for (id, drains) in drains(run).entries() {
+            given[id].extend(drains.iter().map(|during| (during.clone(), [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0])));
+        }
         for (id, turns) in layouts_in_force(run).entries() {
             // A layout with fewer devices than the usual one is as if the rest were taken.
             let sizes: Vec<_> = cluster.nodes[id].device_sets().map(|set| f64::from(set.len())).collect();
             given[id].extend(
-                turns.iter().map(|(during, own)| (during.clone(), [0.0, 0.0, sizes[0] - sizes[*own], 0.0, 0.0, 0.0])),
+                turns
+                    .iter()
+                    .map(|(during, own)| (during.clone(), [0.0, 0.0, sizes[0] - sizes[*own], 0.0, 0.0, 0.0, 0.0])),
             );
         }
         for (node, holdings) in on_node.entries().filter(|&(node, _)| !cluster.nodes[node].devices.is_empty()) {
@@ -116,7 +160,7 @@ impl GpuHours {
                 (devices + part, cards + device.card_share * part)
             });
             let memory = if site.policy.selection.tracks_memory { held.memory.0 as f64 } else { 0.0 };
-            add(attempt.start..attempt.end, [held.cpus.into(), memory, devices, cards, 0.0, 0.0]);
+            add(attempt.start..attempt.end, [held.cpus.into(), memory, devices, cards, 0.0, 0.0, 0.0]);
             if devices > 0.0 {
                 cpus_each.push(f64::from(held.cpus) / devices);
                 memory_each.push(memory / devices);
@@ -124,8 +168,8 @@ impl GpuHours {
         }
         given.iter().for_each(|(during, levels)| add(during.clone(), *levels));
         let [outages, reservations] = closures(site, id, window);
-        outages.into_iter().for_each(|during| add(during, [0.0, 0.0, 0.0, 0.0, 1.0, 0.0]));
-        reservations.into_iter().for_each(|during| add(during, [0.0, 0.0, 0.0, 0.0, 0.0, 1.0]));
+        outages.into_iter().for_each(|during| add(during, [0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0]));
+        reservations.into_iter().for_each(|during| add(during, [0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0]));
         changes.push((window.end, Levels::default()));
         let mut order: Vec<_> = changes.iter().zip(0u32..).map(|(&(time, _), place)| (time, place)).collect();
         order.sort_by_key(|&(time, _)| time);
@@ -140,7 +184,7 @@ impl GpuHours {
         let (usual_cpus, usual_memory) = (usual(cpus_each, all_cpus), usual(memory_each, all_memory));
         let (mut since, mut levels) = (window.start, Levels::default());
         for (time, change) in order.into_iter().map(|(_, place)| changes[place as usize]) {
-            let [cpus, memory, devices, cards, outages, reservations] = levels;
+            let [cpus, memory, devices, cards, outages, reservations, drains] = levels;
             let idle = (all_cards - cards).max(0.0) * hours_within(window, since, time);
             let room = ((all_cpus - cpus) / usual_cpus).min(if usual_memory > 0.0 {
                 (all_memory - memory) / usual_memory
@@ -152,6 +196,7 @@ impl GpuHours {
             match () {
                 _ if outages > 0.5 => self.down += idle,
                 _ if reservations > 0.5 => self.reserved += idle,
+                _ if drains > 0.5 => (self.reserved, self.draining) = (self.reserved + idle, self.draining + idle),
                 _ => (self.free, self.stranded) = (self.free + idle * usable, self.stranded + idle * (1.0 - usable)),
             }
             levels.iter_mut().zip(change).for_each(|(level, change)| *level += change);

@@ -28,6 +28,10 @@ pub struct Score {
     /// Of the half of the users who submit least.
     pub light_wait_p95: f64,
     pub share_allocated: f64,
+    /// Over the period: allocated and not lost; lost to preemption; not allocated.
+    pub gpu_hours_delivered: f64,
+    pub gpu_hours_preempted: f64,
+    pub gpu_hours_idle: f64,
     /// The next three are for a year like the period.
     pub card_hours: f64,
     pub cost: Option<f64>,
@@ -57,6 +61,9 @@ pub struct Score {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AccountScore {
+    pub jobs: f64,
+    pub wait_mean: f64,
+    pub share_of_billing: f64,
     pub wait_p50: f64,
     pub wait_p95: f64,
 }
@@ -96,7 +103,16 @@ impl Score {
             run.ledger.jobs[job].never_ran() || run.ledger.last_attempt(job).is_some_and(|own| own.failure.is_some())
         };
         let account = |own: shares::AccountFigures| {
-            Some((own.account, AccountScore { wait_p50: own.wait_seconds.p50?, wait_p95: own.wait_seconds.p95? }))
+            Some((
+                own.account,
+                AccountScore {
+                    jobs: own.wait_seconds.jobs as f64,
+                    wait_mean: own.wait_seconds.mean?,
+                    share_of_billing: own.share_received.unwrap_or(0.0),
+                    wait_p50: own.wait_seconds.p50?,
+                    wait_p95: own.wait_seconds.p95?,
+                },
+            ))
         };
         let size = |SizeFigures { size, wait_seconds }| {
             Some(SizeScore { size: size.into(), wait_p95: wait_seconds.p95?, wait_max: wait_seconds.max? })
@@ -129,6 +145,11 @@ impl Score {
             wait_mean_over_all_attempts: mean_over_all_attempts.unwrap_or(0.0),
             light_wait_p95: light_wait_p95(run, window),
             share_allocated: hardware.card_share_allocated.or(hardware.cpu_share_allocated).unwrap_or(0.0),
+            gpu_hours_delivered: hardware.card_hours_allocated
+                - hardware.card_hours_lost_to_preemption
+                - hardware.card_hours_lost_to_node_failure,
+            gpu_hours_preempted: hardware.card_hours_lost_to_preemption,
+            gpu_hours_idle: (hardware.installed_cards as f64 * hardware.hours - hardware.card_hours_allocated).max(0.0),
             card_hours: hardware.card_hours_allocated * yearly,
             cost: cost.as_ref().map(|cost| cost.total * yearly),
             electricity: cost.as_ref().map(|cost| cost.electricity * yearly),

@@ -26,13 +26,23 @@ fn weight_in(site: &Site, partition: &Partition, wanted: impl Fn(&Tres) -> bool)
     partition.billing_weights.iter().filter(|&&(tres, _)| wanted(&site.tres.0[tres])).map(|(_, weight)| weight).sum()
 }
 
+/// For a GiB. No site values one above eight cores, so such a weight has lost its `G`, and gets it back.
+fn memory_weight(site: &Site, partition: &Partition) -> f64 {
+    let per_mib = weight_in(site, partition, |tres| *tres == Tres::Memory);
+    if per_mib * 1024.0 > 8.0 * weight_in(site, partition, |tres| *tres == Tres::Cpu).max(1.0) {
+        per_mib
+    } else {
+        per_mib * 1024.0
+    }
+}
+
 /// To three digits.
 fn tidy(weight: f64) -> f64 {
     format!("{weight:.2e}").parse().unwrap_or(weight)
 }
 
 impl CostWeights {
-    /// Without prices of the site's own, all cards cost the same.
+    /// If some card has no price, not even an example, all cards cost the same.
     pub fn of(site: &Site) -> Self {
         Self::at(site, &Rates::stated_or_even(site))
     }
@@ -44,15 +54,16 @@ impl CostWeights {
 
     fn at(site: &Site, rates: &Rates) -> Self {
         let cluster = &site.cluster;
-        let mut totals = cluster.gpu_types.map(|_| [0.0; 3]);
+        let mut totals = cluster.gpu_types.map(|_| [0.0; 4]);
         for (id, node) in cluster.nodes.entries() {
             for device in &node.devices {
-                let [devices, cost, cpus] = &mut totals[device.gpu_type];
+                let [devices, cost, cpus, gib] = &mut totals[device.gpu_type];
                 (*devices, *cost) = (*devices + 1.0, *cost + rates.on(id) * device.card_share);
                 *cpus += f64::from(node.cpus()) / node.devices.len() as f64;
+                *gib += node.memory.0 as f64 / 1024.0 / node.devices.len() as f64;
             }
         }
-        let costs = totals.map(|[devices, cost, _]| cost / f64::max(*devices, 1.0));
+        let costs = totals.map(|[devices, cost, ..]| cost / f64::max(*devices, 1.0));
         let reference = costs
             .ids()
             .rev()
@@ -62,7 +73,8 @@ impl CostWeights {
             let homes = || site.partitions.iter().filter(|own| site.gpu_types_in(own).contains(&kind));
             let most = |wanted: &dyn Fn(&Tres) -> bool| homes().map(|own| weight_in(site, own, wanted)).fold(0.0, f64::max);
             let is_its = |tres: &Tres| matches!(tres, Tres::Gres { name, kind: own } if name == "gpu" && own.as_ref().is_none_or(|own| own.eq_ignore_ascii_case(&cluster.gpu_types[kind].name)));
-            let beside = most(&|tres| *tres == Tres::Cpu).max(1.0) * totals[kind][2] / totals[kind][0];
+            let for_memory = homes().map(|home| memory_weight(site, home)).fold(0.0, f64::max) * totals[kind][3];
+            let beside = (most(&|tres| *tres == Tres::Cpu).max(1.0) * totals[kind][2] + for_memory) / totals[kind][0];
             let present = Some(most(&is_its)).filter(|&present| present >= beside.max(10.0));
             present.unwrap_or((beside * CARD_OVER_ITS_CPUS / LEAST_CARD_WEIGHT).ceil() * LEAST_CARD_WEIGHT) / costs[kind]
         });
@@ -73,13 +85,6 @@ impl CostWeights {
         self.weights.iter().copied().fold(0.0, f64::max)
     }
 
-    /// With the weights of these types multiplied.
-    pub fn scaled(&self, factor: f64, which: impl Fn(GpuTypeId) -> bool) -> Self {
-        let weights =
-            self.weights.entries().map(|(id, weight)| tidy(if which(id) { weight * factor } else { *weight }));
-        Self { weights: weights.collect(), ..self.clone() }
-    }
-
     /// TRESBillingWeights for a partition with GPUs. Its weight for CPUs stays, or else is 1 if it had no weights at all.
     pub fn line(&self, site: &Site, id: PartitionId) -> Option<String> {
         let (partition, types) = (&site.partitions[id], site.gpu_types_in(&site.partitions[id]));
@@ -88,7 +93,7 @@ impl CostWeights {
         } else {
             weight_in(site, partition, |tres| *tres == Tres::Cpu)
         };
-        let memory = weight_in(site, partition, |tres| *tres == Tres::Memory) * 1024.0;
+        let memory = memory_weight(site, partition);
         let mut items = BTreeSet::new();
         for &kind in &types {
             let is_alone = types.len() == 1 && !site.cluster.gpu_types[kind].is_slice;

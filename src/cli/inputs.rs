@@ -71,17 +71,38 @@ impl Work {
         self.with_sources(self.scenario.as_deref(), base, load_and_warn)
     }
 
-    /// For a study: of the scenario that was given, or of `other` in its place.
-    pub fn base(&self, other: Option<&Path>) -> Loaded<Base> {
-        self.with_sources(other.or(self.scenario.as_deref()), Sources::default(), Base::read)
+    /// For a study.
+    pub fn base(&self) -> Loaded<Base> {
+        self.with_sources(self.scenario.as_deref(), Sources::default(), Base::read)
+    }
+
+    /// What was given, and then each of `others`: scenarios or Slurm folders. A second folder meets the first one's history.
+    /// With `--slurm` and no variant or other to set beside a scenario, the folder by itself is the first.
+    pub fn bases(&self, others: &[PathBuf], has_variants: bool) -> Loaded<Vec<Base>> {
+        let given: Vec<_> = self.scenario.iter().chain(others).map(PathBuf::as_path).collect();
+        let is_folder =
+            |path: &Path| path.is_dir() && ["slurm.conf", "config.txt"].iter().any(|name| path.join(name).is_file());
+        let folder_is_first = self.scenario.is_none()
+            || (self.slurm.is_some() && (is_folder(given[0]) || (given.len() == 1 && !has_variants)));
+        let first_folder = self.slurm.as_deref().or(given.first().copied().filter(|path| is_folder(path)));
+        let read = |path: Option<&Path>| match path.filter(|path| is_folder(path)).zip(first_folder) {
+            None => self.with_sources(path, Sources::default(), Base::read),
+            Some((folder, first)) => self.with_sources(
+                None,
+                Sources { slurm: Some(folder), history: Some(first), ..Sources::default() },
+                Base::read,
+            ),
+        };
+        folder_is_first.then_some(None).into_iter().chain(given.iter().copied().map(Some)).map(read).collect()
     }
 
     /// A Slurm folder's own `sacct.txt` is the trace if nothing else gives any work.
     fn with_sources<T>(&self, scenario: Option<&Path>, base: Sources, read: impl FnOnce(&Sources) -> T) -> T {
-        let history = self.slurm.as_deref().and_then(formats::history_in).filter(|_| scenario.is_none());
+        let history =
+            base.history.or(self.slurm.as_deref()).and_then(formats::history_in).filter(|_| scenario.is_none());
         let sources = Sources {
             scenario,
-            slurm: self.slurm.as_deref(),
+            slurm: base.slurm.or(self.slurm.as_deref()),
             kueue: &self.kueue,
             trace: self.trace.as_deref().or(history.as_deref()),
             calibrations: &self.calibration,

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::as_word;
+use crate::analysis::{RecordedFigures, Usage};
 use crate::formats::{Input, Loaded, Origin, OutputFolder, is_same_file, results};
 use crate::model::{Attempt, JobId, Seconds};
 use crate::report::{self, Results};
@@ -24,7 +25,7 @@ impl<'a> Writer<'a> {
         let names = [
             &["jobs.csv", "summary.json"][..],
             if writes_scenario { &["scenario.toml"] } else { &[] },
-            if with_page { &["report.html", "causes.csv"] } else { &[] },
+            if with_page { &["report.html", "causes.csv", "usage.csv"] } else { &[] },
             others,
         ]
         .concat();
@@ -34,6 +35,8 @@ impl<'a> Writer<'a> {
     /// Gives the text to print.
     pub fn finish(self, results: Results, as_json: bool) -> Loaded<String> {
         let (Self { mut folder, out, page, writes_scenario }, input, run) = (self, results.input, results.first_run());
+        let recorded = RecordedFigures::of(&input.scenario, run).filter(|_| results.live.is_none());
+        let results = Results { recorded: recorded.as_ref(), ..results };
         let unwritten = |error: &dyn std::fmt::Display| {
             Origin::file(out).problem(format!("the report failed: {error}"), "try --no-report")
         };
@@ -53,6 +56,11 @@ impl<'a> Writer<'a> {
             folder.add_table("admissions.csv", |sheet| results::admissions(run, objects, sheet))?;
         }
         if let Some(name) = page {
+            let simulated = || Usage::simulated(run, &results.runs.window);
+            folder.add_table("usage.csv", |sheet| match &recorded {
+                Some(recorded) => results::usage(&recorded.usage, sheet),
+                None => results::usage(&simulated(), sheet),
+            })?;
             folder.add_text(name, &report::page(results).map_err(|error| unwritten(&error))?)?;
         }
         folder.commit(input.scenario.seed)?;
@@ -60,14 +68,16 @@ impl<'a> Writer<'a> {
         let counted = JobId::each(&run.trace.submitted_within(&results.runs.window));
         let is_longest = |attempt: &&Attempt| Some(attempt.wait().0 as f64) == results.runs.first().wait_seconds.max;
         let longest = counted.rev().filter_map(|job| run.ledger.last_attempt(job)).find(is_longest);
-        let hint =
-            longest.filter(|attempt| attempt.wait() > Seconds::MINUTE && results.live.is_none()).map(|attempt| {
-                format!(
-                    "The longest wait: gresim explain {} {}\n",
-                    as_word(&out.to_string_lossy()),
-                    as_word(&run.trace.id_of(attempt.job))
-                )
-            });
+        let longest = longest
+            .filter(|attempt| attempt.wait() > Seconds::MINUTE && results.live.is_none())
+            .map(|attempt| attempt.job);
+        let hint = recorded.as_ref().map_or(longest, |recorded| recorded.longest_wait).map(|job| {
+            format!(
+                "The longest wait: gresim explain {} {}\n",
+                as_word(&out.to_string_lossy()),
+                as_word(&run.trace.id_of(job))
+            )
+        });
         Ok(if as_json {
             json
         } else {

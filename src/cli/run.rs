@@ -54,7 +54,7 @@ pub fn run(args: &Args) -> Loaded<String> {
     let out = args.out.clone().unwrap_or_else(|| default_folder(&input, ""));
     let mut writer = Writer::open(&out, &input, !args.no_report, &[])?;
     let runs = simulate(args, &input)?;
-    let try_layouts = || study::layouts::try_all(&args.work.base(None)?);
+    let try_layouts = || study::layouts::try_all(&args.work.base()?);
     let layouts = input.written(&["try_layouts"]).0.map(|_| try_layouts()).transpose()?.flatten();
     let results = Results { layouts: layouts.as_ref(), ..Results::of(&input, &runs) };
     let run = results.first_run();

@@ -5,6 +5,7 @@ mod calibration;
 mod card_layouts;
 mod classes;
 mod dates;
+mod dividing;
 mod earlier_run;
 pub mod examples;
 mod files;
@@ -83,4 +84,9 @@ fn check_format(text: &str, newest: i64) -> Parsed<()> {
         )),
         _ => Ok(()),
     }
+}
+
+/// The names in one of Slurm's host lists. Empty if it is none.
+pub fn host_names(list: &str) -> Vec<String> {
+    hostlist::expand(list).unwrap_or_default()
 }

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::gpu_targets::{self, Target, max_time, pick, targets};
+use super::needs::{Kind, class_of_kind};
 use super::settings::{Fields, Setting};
 use super::values::{self, share};
 use super::{Fault, Loaded, classes};
@@ -17,7 +18,22 @@ fn moved_request(site: &Site, old: &Request, target: &Target, gpus: u32) -> Requ
     gpu_targets::request(site, &base, target, gpus, None)
 }
 
-pub(super) fn apply(top: &Setting, site: &Site, trace: &mut Trace, seed: u64) -> Loaded<Option<Move>> {
+/// The class that each job would have if it moved: its own or the default one, with the GPU memory and use that were recorded.
+fn with_recorded_use(site: &mut Site, trace: &mut Trace, default_name: ClassNameId) -> IdVec<JobId, ClassNameId> {
+    let (classes, mut names) = (site.classes_of(trace), FxHashMap::default());
+    let mut all = trace.jobs.map(|job| job.work.class.unwrap_or(default_name));
+    for (job, recorded) in trace.recording.iter().flat_map(|recording| recording.jobs.entries()) {
+        let gpus = trace.requests[trace.jobs[job].ask.request].resources.gpus().min(1 << 20) as u32;
+        let is_measured = gpus > 0 && (recorded.gpu_memory.is_some() || recorded.gpus_at_work.is_some());
+        if let Some(class) = classes[all[job]].filter(|_| is_measured) {
+            let kind = Kind::of(site, (class, site.classes[class].reference), Some(recorded), gpus, None);
+            all[job] = *names.entry(kind).or_insert_with(|| trace.classes.push(class_of_kind(site, kind, false)));
+        }
+    }
+    all
+}
+
+pub(super) fn apply(top: &Setting, site: &mut Site, trace: &mut Trace, seed: u64) -> Loaded<Option<Move>> {
     let Some(setting) = top.get("move") else { return Ok(None) };
     let (mut fields, all) = (Fields::of(setting)?, targets(site, &Request::default()));
     let target = fields.require("to", "\"h200_nvl\"", |name| pick(site, &all, name).map(|found| found[0]))?;
@@ -31,16 +47,20 @@ pub(super) fn apply(top: &Setting, site: &Site, trace: &mut Trace, seed: u64) ->
             Fault::new("the card on which the trace ran is not known", "add run_times_on = \"a100_40gb\" at the top");
         return Err(setting.blame(fault));
     }
-    let (default_name, classes) = (trace.classes.push(site.classes[class].name.clone()), site.classes_of(trace));
+    let default_name = trace.classes.push(site.classes[class].name.clone());
+    let (names, classes) = (with_recorded_use(site, trace, default_name), site.classes_of(trace));
+    let site = &*site;
     let (mut requests, mut draws) = (FxHashMap::default(), Draws::new(seed, "", Purpose::Moving));
     let (mut is_chosen, mut jobs) = (false, 0);
-    for job in trace.jobs.iter_mut() {
+    for (job, &name) in trace.jobs.iter_mut().zip(names.iter()) {
         if job.ask.array().is_none_or(|task| task.position == 0) {
             is_chosen = draws.chance(part);
         }
-        let (old, name) = (&trace.requests[job.ask.request], job.work.class.unwrap_or(default_name));
+        let old = &trace.requests[job.ask.request];
         let (gpus, own) = (old.resources.gpus().min(u32::MAX.into()) as u32, classes[name].map(|id| &site.classes[id]));
-        let is_listed = only.as_ref().is_none_or(|only| old.partitions.iter().any(|name| only.contains(name)));
+        let default = site.default_partition.filter(|_| old.partitions.is_empty()).map(|id| &site.partitions[id].name);
+        let is_listed =
+            only.as_ref().is_none_or(|only| old.partitions.iter().chain(default).any(|name| only.contains(name)));
         let fits = (1..=if target.shared.is_some() { 1 } else { target.total }).contains(&gpus)
             && target.serves(site, own, gpus);
         if is_chosen && is_listed && fits {

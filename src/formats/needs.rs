@@ -16,16 +16,40 @@ use crate::model::*;
 const DEFAULT_CLASS: &str = "moved";
 /// With no record of it, a job is taken to need this part of the memory of the card that it ran on.
 pub const ASSUMED_PART_OF_MEMORY: f64 = 0.5;
-/// Recorded use of a GPU is rounded to the middle of one of this many bands.
-const BUSY_BANDS: f64 = 5.0;
+/// Recorded use of a GPU is rounded to the nearest of these percentages.
+const BUSY_LEVELS: [u8; 8] = [2, 5, 10, 20, 40, 60, 80, 100];
 
 /// What sets a job's speed and where it fits.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Kind {
+pub(super) struct Kind {
     class: ClassId,
     ran_on: CardId,
     gpu_memory: MiB,
-    busy_band: Option<u8>,
+    percent_busy: Option<u8>,
+}
+
+impl Kind {
+    /// As its class says, but for the GPU memory and use that were recorded. `assumed_memory` stands in for a record of that.
+    pub fn of(
+        site: &Site,
+        (class, ran_on): (ClassId, CardId),
+        recorded: Option<&Recorded>,
+        gpus: u32,
+        assumed_memory: Option<MiB>,
+    ) -> Self {
+        let need = recorded
+            .and_then(|recorded| recorded.gpu_memory)
+            .map(|all| MiB(all.0 / u64::from(gpus)))
+            .or(assumed_memory);
+        let busy = recorded.and_then(|recorded| recorded.gpus_at_work).map(|at_work| (at_work * 100.0) as u32 / gpus);
+        Self {
+            class,
+            ran_on,
+            gpu_memory: need.map_or(site.classes[class].gpu_memory, |need| rounded_memory(&site.cluster, need)),
+            percent_busy: busy
+                .and_then(|busy| BUSY_LEVELS.into_iter().min_by_key(|&level| busy.abs_diff(level.into()))),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -125,9 +149,9 @@ fn rounded_memory(cluster: &Cluster, need: MiB) -> MiB {
     too_small.max().map_or(MiB(0), |largest| MiB(largest.0 + 1))
 }
 
-fn class_of_kind(site: &mut Site, kind: Kind, is_default: bool) -> String {
+pub(super) fn class_of_kind(site: &mut Site, kind: Kind, is_default: bool) -> String {
     let (base, card) = (&site.classes[kind.class], &site.cluster.cards[kind.ran_on]);
-    let busy = kind.busy_band.map(|band| (f64::from(band) + 0.5) / BUSY_BANDS);
+    let busy = kind.percent_busy.map(|percent| f64::from(percent) / 100.0);
     let details = [
         Some(format!("on {}", card.title)).filter(|_| is_default || kind.ran_on != base.reference),
         (kind.gpu_memory != base.gpu_memory).then(|| format!("over {} GiB", kind.gpu_memory.0 / 1024)),
@@ -258,7 +282,7 @@ pub(super) fn apply(top: &Setting, site: &mut Site, trace: &mut Trace) -> Loaded
         (site.classes_of(trace), trace.requests.map(|request| has_its_part_of_a_card(site, request)));
     let states_its_card =
         site.classes.map(|class| top.get("class").and_then(|all| all.get(&class.name)?.get("run_times_on")).is_some());
-    let (mut needs, mut roundings) = (Vec::new(), FxHashMap::default());
+    let mut needs = Vec::new();
     for (id, job) in trace.jobs.entries().filter(|(_, job)| !stays[job.ask.request] && !job.ask.is_inherited()) {
         let Some(size) = past.size(id).filter(|_| past.request(id).pods.is_none()) else { continue };
         let class = job.work.class.and_then(|name| classes[name]).unwrap_or(default_class);
@@ -279,15 +303,8 @@ pub(super) fn apply(top: &Setting, site: &mut Site, trace: &mut Trace) -> Loaded
             .memory_gb
             .as_ref()
             .map(|gb| MiB((gb.value * 1024.0 * ASSUMED_PART_OF_MEMORY) as u64));
-        let need = recorded.and_then(|recorded| recorded.gpu_memory).map(|all| MiB(all.0 / u64::from(size.gpus)));
-        let need = need.or(assumed.filter(|_| class == default_class && site.classes[class].gpu_memory.0 == 0));
-        let mut rounded = |need| *roundings.entry(need).or_insert_with(|| rounded_memory(&site.cluster, need));
-        let gpu_memory = need.map_or(site.classes[class].gpu_memory, &mut rounded);
-        let busy = recorded
-            .and_then(|recorded| recorded.gpus_at_work)
-            .map(|at_work| f64::from(at_work) / f64::from(size.gpus));
-        let busy_band = busy.map(|busy| (busy * BUSY_BANDS).min(BUSY_BANDS - 1.0) as u8);
-        needs.push((id, Kind { class, ran_on, gpu_memory, busy_band }, size));
+        let assumed = assumed.filter(|_| class == default_class && site.classes[class].gpu_memory.0 == 0);
+        needs.push((id, Kind::of(site, (class, ran_on), recorded, size.gpus, assumed), size));
     }
 
     let (also_in, mut names, mut requests) =

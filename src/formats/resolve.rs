@@ -74,7 +74,7 @@ pub(super) fn resolve(
     }
     replay::tighten_limits(&mut top, file.as_mut())?;
     site::finish(top, notes)?;
-    let mut moved = None;
+    let (mut moved, makes_do) = (None, Fields::of(tree)?.parse("make_do", boolean)? == Some(true));
     let groups = people::groups(tree, &mut site, (period.warmup + duration).min(Seconds::LONGEST))?;
     kueue::set_slurm_aside(tree, &mut site, notes);
     let promises = questions::promises(&mut Fields::of(tree)?, &site, &groups)?;
@@ -94,8 +94,8 @@ pub(super) fn resolve(
                 ));
             }
             unstated::fill_in(&mut file, &site, tree);
-            moved = moving::apply(tree, &site, &mut file.trace, seed)?;
-            if moved.is_none() && Fields::of(tree)?.parse("make_do", boolean)? == Some(true) {
+            moved = moving::apply(tree, &mut site, &mut file.trace, seed)?;
+            if moved.is_none() && makes_do {
                 needs::apply(tree, &mut site, &mut file.trace)?;
             }
             match resampling {
@@ -125,7 +125,7 @@ pub(super) fn resolve(
         return Err(setting
             .problem("it needs a promise and a cloud price", "add [promise], and cloud_per_gpu_hour under [costs]"));
     }
-    let scenario = Scenario { name, site, workload, seed, period, moved, promises, rents_peaks };
+    let scenario = Scenario { name, site, workload, seed, period, moved, promises, rents_peaks, makes_do };
     if let Some(files) = tree.get("calibration") {
         calibration::warn_of_unused(files, &scenario.site, &scenario.classes_used(), notes);
     }

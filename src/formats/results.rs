@@ -6,6 +6,7 @@ use std::io;
 use smallvec::SmallVec;
 
 use super::sheet::{Cell, Sheet};
+use crate::analysis::Usage;
 use crate::model::{Admission, Admitted, Cluster, Failure, Holding, Kueue, Run, SchedulerKind, SimTime};
 
 const ADMISSION_COLUMNS: [&str; 4] = ["admitted", "flavors", "wait_for_quota", "wait_for_nodes"];
@@ -248,6 +249,23 @@ pub fn priorities(Run { site, trace, ledger }: Run, sheet: &mut dyn Sheet) -> io
                 Cell::number(priority),
             ])?;
         }
+    }
+    Ok(())
+}
+
+pub fn usage(usage: &Usage, sheet: &mut dyn Sheet) -> io::Result<()> {
+    let figures = ["jobs", "gpu_hours_allocated", "gpu_hours_measured", "gpu_hours_busy", "gpu_hours_lost", "source"];
+    sheet.header(&[&Usage::COLUMNS[..], &figures].concat())?;
+    for (names, hours) in &usage.rows {
+        let figures = [
+            Cell::number(hours.jobs as i64),
+            Cell::Real(Some(hours.allocated)),
+            Cell::Real(Some(hours.measured)),
+            Cell::Real((hours.measured > 0.0).then_some(hours.busy)),
+            Cell::Real(Some(hours.lost)),
+            Cell::Word(if usage.is_recorded { "recorded" } else { "simulated" }),
+        ];
+        sheet.row(&[&names.map(Cell::Text)[..], &figures].concat())?;
     }
     Ok(())
 }

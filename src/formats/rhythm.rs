@@ -115,7 +115,8 @@ pub(super) fn meet_weekly_hours(fields: &mut Fields, group: &mut Group) -> Loade
     let Some(wanted) = fields.parse("gpu_hours_per_week", |text| real(text, 1e-6..=1e7))? else { return Ok(()) };
     let per_batch = mean_gpu_hours_per_batch(group).max(1e-9);
     match &mut group.rhythm {
-        Rhythm::Sittings { .. } | Rhythm::Poisson { .. } => {}
+        // Their rate was worked out from the hours, which is exact unless jobs are left running.
+        Rhythm::Sittings { .. } | Rhythm::Poisson { .. } if group.left_running == 0.0 => {}
         // What a class leaves of the hours is homework.
         Rhythm::Class { meetings, attendance, homework, .. } => {
             let week = |time: SimTime| time.0 / Seconds::WEEK.0;
@@ -140,7 +141,7 @@ pub(super) fn meet_weekly_hours(fields: &mut Fields, group: &mut Group) -> Loade
             (*think, group.appetite.level) =
                 (Seconds::HOUR.scaled(hours_between.min(1e5)), group.appetite.level * lines);
         }
-        Rhythm::Spells { .. } | Rhythm::Fitted(_) => {
+        Rhythm::Spells { .. } | Rhythm::Fitted(_) | Rhythm::Sittings { .. } | Rhythm::Poisson { .. } => {
             group.appetite.level *= wanted / workload::gpu_hours_per_week(group).max(1e-3)
         }
     }

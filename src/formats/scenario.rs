@@ -7,8 +7,8 @@ use super::resolve::resolve;
 use super::settings::{Fields, Setting, Value};
 use super::traces::{self, TraceFile};
 use super::{
-    Additions, Fault, Input, Loaded, Notes, Origin, RowCounts, check_format, kueue, replay, site, slurm, text,
-    toml_settings, twin,
+    Additions, Fault, Input, Loaded, Notes, Origin, RowCounts, check_format, dividing, kueue, replay, site, slurm,
+    text, toml_settings, twin,
 };
 use crate::model::{Clock, Period, Site, Trace};
 
@@ -20,6 +20,8 @@ const MOST_SCENARIO_FILES: usize = 256;
 #[derive(Default)]
 pub struct Sources<'a> {
     pub slurm: Option<&'a Path>,
+    /// The Slurm folder on whose site the trace was recorded, if that is not `slurm`.
+    pub history: Option<&'a Path>,
     /// Files of manifests, or folders of them.
     pub kueue: &'a [PathBuf],
     pub scenario: Option<&'a Path>,
@@ -88,6 +90,7 @@ pub(super) fn complete(mut tree: Setting, mut file: Option<TraceFile>, mut notes
     kueue::add_qos(&mut tree);
     infer_qos(&mut tree, file.as_ref().map(|file| &file.trace), &mut notes);
     let resolved = toml_settings::write(&tree);
+    dividing::apply(&mut tree, file.as_ref().map(|file| &file.trace))?;
     let is_pool =
         file.as_ref().and_then(|file| file.swf).map_or(Ok(false), |header| add_swf_machine(&mut tree, header))?;
     if let Some(file) = file.as_ref().filter(|_| !notes.is_lenient) {
@@ -150,6 +153,10 @@ pub(super) fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
     if let Some(folder) = sources.slurm {
         tree.merge(slurm::read_folder(folder, notes)?);
     }
+    if let Some(folder) = sources.history {
+        let whole = std::path::absolute(folder).unwrap_or(folder.into());
+        tree.put(Setting::text("history", &whole.to_string_lossy(), &Origin::file(folder)));
+    }
     if let Some(path) = sources.scenario {
         tree.merge(read_scenario(path, &mut Vec::new(), &mut 0, notes)?);
     }
@@ -185,6 +192,12 @@ pub(super) fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
         assign(&mut tree, assignment, origin)?;
     }
     refuse_newer_format(&tree)?;
+    // A Slurm folder's own sacct.txt is the trace, if nothing else gives any work.
+    let folder =
+        tree.get("history").filter(|_| ["trace", "users", "job_manifests"].iter().all(|key| tree.get(key).is_none()));
+    if let Some(path) = folder.and_then(|folder| slurm::history_in(Path::new(&folder.as_text().ok()?))) {
+        tree.put(Setting::text("trace", &path.to_string_lossy(), &Origin::file(&path)));
+    }
     sources.additions.inspect(|additions| additions.add_to(&mut tree));
     Ok(tree)
 }

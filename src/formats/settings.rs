@@ -199,7 +199,9 @@ impl Setting {
                     && ["qos", "account", "cards"].contains(&section.as_str());
                 let is_built_in =
                     ["DEFAULT", "normal", "root"].contains(&key) || ["cards", "class"].contains(&section.as_str());
-                if holds_names && !is_open && !is_built_in {
+                // A whole table under a new name is no slip of the pen.
+                let is_whole = key == path && matches!(value, Value::Table(_));
+                if holds_names && !is_open && !is_built_in && !is_whole {
                     return Err(Fault::unknown(&section, key, entries.iter().map(|entry| entry.key.as_str())));
                 }
                 entries.push(Self { inherited: holds_names, ..Self::table(key, Vec::new(), origin) });

@@ -87,6 +87,11 @@ impl Recording {
 }
 
 impl Recorded {
+    /// Whether it was still in the queue when the record was exported.
+    pub fn is_pending(&self) -> bool {
+        self.start.is_none() && self.end == SimTime::NEVER
+    }
+
     pub fn wait(&self) -> Option<Seconds> {
         Some((self.start? - self.eligible).max(Seconds::ZERO))
     }

@@ -20,6 +20,8 @@ pub struct Scenario {
     pub promises: Vec<Promise>,
     /// Whether jobs that would break their promise go to the cloud.
     pub rents_peaks: bool,
+    /// Whether requests were fitted to the cards that the site has.
+    pub makes_do: bool,
 }
 
 /// The part of a run that its statistics cover, as far as the settings fix it.

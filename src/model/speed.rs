@@ -16,8 +16,10 @@ pub struct Ratio {
     /// The cards' own names, if it was measured.
     pub measured_on: Vec<String>,
     /// For the ratio of two cards that we have not measured: the lowest and the highest that it is likely to be.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub range: Option<[f64; 2]>,
     /// Who measured it, if it is published.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub sources: Option<String>,
 }
 

@@ -9,24 +9,80 @@ use super::findings;
 use super::tables::Table;
 use super::terminal::{grid, hanging, wrapped};
 use super::units::{amount, counted, exactly, some_of, span, thousands};
-use crate::analysis::lints::{self, Bill, Load, Place};
+use crate::analysis::lints::{self, Bill, Load, Place, Severity};
 use crate::formats::{Input, Origin, Standing, printable};
 use crate::model::{CardId, NodeSet, Seconds, Site, Workload};
 
-const MOST_OF_A_CODE: usize = 3;
 const MOST_ROWS: usize = 20;
 
 #[derive(Serialize)]
 pub struct Finding {
     code: &'static str,
+    severity: Severity,
     file: String,
     /// Zero for a file as a whole.
     line: u64,
     message: String,
     fix: String,
     gpu_hours: Option<f64>,
+    /// The other places with the same mistake, each with its own message.
+    repeats: Vec<Repeat>,
     #[serde(skip)]
     origin: Origin,
+}
+
+#[derive(Serialize)]
+struct Repeat {
+    file: String,
+    line: u64,
+    message: String,
+    fix: String,
+}
+
+/// One finding for each kind of mistake, at the place where it affects most. The most serious come first.
+fn merged(mut findings: Vec<Finding>) -> Vec<Finding> {
+    let codes: Vec<_> = findings.iter().map(|finding| (finding.code, finding.origin.clone())).collect();
+    findings.retain(|finding| {
+        !codes.iter().any(|(code, origin)| lints::makes_moot(code, finding.code, *origin == finding.origin))
+    });
+    let most_affected = |a: &Finding, b: &Finding| b.gpu_hours.unwrap_or(0.0).total_cmp(&a.gpu_hours.unwrap_or(0.0));
+    findings.sort_by(most_affected);
+    // Two fixes are of one kind if they begin alike. What follows are names and numbers.
+    let kind = |finding: &Finding| {
+        (
+            finding.code,
+            finding
+                .fix
+                .chars()
+                .take_while(|letter| !letter.is_ascii_digit() && !"=:".contains(*letter))
+                .take(12)
+                .collect::<String>(),
+        )
+    };
+    let mut merged = Vec::<Finding>::new();
+    for finding in findings {
+        match merged.iter_mut().find(|first| kind(first) == kind(&finding)) {
+            Some(first) => {
+                first.gpu_hours = first.gpu_hours.zip(finding.gpu_hours).map(|(sum, hours)| sum + hours);
+                first.repeats.push(Repeat {
+                    file: finding.file,
+                    line: finding.line,
+                    message: finding.message,
+                    fix: finding.fix,
+                });
+            }
+            None => merged.push(finding),
+        }
+    }
+    for finding in
+        merged.iter_mut().filter(|finding| finding.severity == Severity::Warning && finding.gpu_hours == Some(0.0))
+    {
+        finding.severity = Severity::Note;
+    }
+    merged.sort_by(|a, b| {
+        a.severity.cmp(&b.severity).then(most_affected(a, b)).then((a.code.len(), a.code).cmp(&(b.code.len(), b.code)))
+    });
+    merged
 }
 
 #[derive(Serialize)]
@@ -44,7 +100,6 @@ struct MatchedCard<'a> {
 
 pub struct Check<'a> {
     input: &'a Input,
-    /// By code.
     pub findings: Vec<Finding>,
     bills: Vec<Bill>,
 }
@@ -58,6 +113,8 @@ impl<'a> Check<'a> {
         let site = &input.scenario.site;
         let finding = |code, origin: &Origin, message, fix, gpu_hours| Finding {
             code,
+            severity: Severity::of(code),
+            repeats: Vec::new(),
             file: origin.source().into(),
             line: origin.line_number(),
             message,
@@ -81,8 +138,11 @@ impl<'a> Check<'a> {
                 load.map(|load| load.gpu_hours(|jobs| input.bears_on(&problem.origin, jobs))),
             )
         });
-        let mut findings: Vec<_> = in_model.chain(in_text).collect();
-        findings.sort_by_key(|finding| (finding.code.len(), finding.code));
+        let mut findings = merged(in_model.chain(in_text).collect());
+        let all_hours = load.map(|load| load.gpu_hours(|_| true));
+        findings.iter_mut().for_each(|finding| {
+            finding.gpu_hours = finding.gpu_hours.zip(all_hours).map(|(hours, all)| hours.min(all))
+        });
         Self { input, findings, bills: if site.kueue.is_some() { Vec::new() } else { lints::typical_bills(site) } }
     }
 
@@ -236,18 +296,18 @@ impl<'a> Check<'a> {
                 "No node is defined. If nodes register at run time, save `scontrol show nodes` as nodes.txt.".into()
             }
         }));
-        for same in self.findings.chunk_by(|a, b| a.code == b.code) {
-            lines.push(String::new());
-            for Finding { code, message, fix, gpu_hours, origin, .. } in same.iter().take(MOST_OF_A_CODE) {
-                let affected = gpu_hours
-                    .map_or(String::new(), |hours| format!(" GPU-hours affected: {}.", amount(exactly(hours))));
-                lines.push(hanging(&format!(" {code:<4}"), "     ", &format!("{origin}: {message}.{affected}")));
-                lines.push(hanging("     fix: ", "          ", fix));
-            }
-            lines.extend(
-                (same.len() > MOST_OF_A_CODE)
-                    .then(|| format!("     and {} more, in --json", same.len() - MOST_OF_A_CODE)),
-            );
+        for Finding { code, severity, message, fix, gpu_hours, origin, repeats, .. } in &self.findings {
+            let affected =
+                gpu_hours.map_or(String::new(), |hours| format!(" GPU-hours affected: {}.", amount(exactly(hours))));
+            let again = (!repeats.is_empty()).then(|| {
+                format!(" The same holds in {}, which --json lists.", counted(repeats.len() as u64, "more place"))
+            });
+            let text = format!("{origin}: {}: {message}.{}{affected}", severity.name(), again.unwrap_or_default());
+            lines.extend([
+                String::new(),
+                hanging(&format!(" {code:<4}"), "     ", &text),
+                hanging("     fix: ", "          ", fix),
+            ]);
         }
         lines.extend(self.inventory());
         lines.push(String::new());

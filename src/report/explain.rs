@@ -4,8 +4,11 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::causes::label;
+use super::recorded_story::RecordedStory;
 use super::terminal::{hanging, wrapped};
 use super::units::{counted, moment, some_of, span};
+use crate::analysis::lints::limits_met;
+use crate::analysis::record_of;
 use crate::formats::{Input, write_all_options};
 use crate::model::{
     Attempt, Cause, Counted, JobId, Outcome, PriorityByFactor, Reason, Run, Seconds, Sighting, SimTime,
@@ -39,6 +42,20 @@ struct Change {
 }
 
 impl<'a> Explanation<'a> {
+    fn recorded(&self) -> Option<RecordedStory<'a>> {
+        let (input, trace) = (self.input, self.run.trace);
+        Some(RecordedStory { input, trace, recording: record_of(&input.scenario, trace)?, job: self.job })
+    }
+
+    /// With its value and its owner, in brackets.
+    fn limit_in_full(&self, reason: Reason) -> String {
+        let limits = self.run.ledger.jobs[self.job]
+            .filing
+            .map(|filing| limits_met(self.run.site, filing, reason))
+            .unwrap_or_default();
+        if limits.is_empty() { String::new() } else { format!(" ({})", limits.join("; ")) }
+    }
+
     /// When it left the queue for good.
     fn left_queue(&self) -> SimTime {
         let ledger = self.run.ledger;
@@ -81,10 +98,12 @@ impl<'a> Explanation<'a> {
                 format!("They were {others}."),
             ),
             Cause::Limit(limit @ Reason::Limit(_, kind, _)) if kind.counted() != Counted::Job => naming(
-                &format!("It would have gone over the limit {limit}."),
+                &format!("It would have gone over the limit {limit}{}.", self.limit_in_full(*limit)),
                 format!("Counted against that: {others}."),
             ),
-            Cause::Limit(limit) => format!("Its request by itself breaks a rule ({limit})."),
+            Cause::Limit(limit) => {
+                format!("Its request by itself breaks the rule {limit}{}.", self.limit_in_full(*limit))
+            }
             Cause::Dependency => naming("Its dependency was not met.", format!("It needed {others}.")),
             Cause::Deferred if self.run.trace.jobs[self.job].ask.is_inherited() => {
                 "This was before the replay began, and is as recorded.".into()
@@ -211,7 +230,14 @@ impl<'a> Explanation<'a> {
 
     pub fn text(&self) -> String {
         let (Run { site, ledger, .. }, input, mut stretches) = (self.run, self.input, self.stretches());
-        let mut lines = vec![self.opening()];
+        let (recorded, mut lines) = (self.recorded(), Vec::new());
+        if let Some(story) = &recorded {
+            lines.extend(story.sentences());
+            lines.push(story.comparison(ledger.last_attempt(self.job).map(Attempt::wait)).into());
+        }
+        // The replay has to do something with a pending job. That is no part of its story.
+        let is_pending = recorded.is_some_and(|story| story.record().is_pending());
+        lines.extend((!is_pending).then(|| self.opening()));
         let row = |time, length: String, text: &str| {
             let start = format!("  {}  {length:>11}  ", moment(input, time));
             hanging(&start, &" ".repeat(start.len()), text)
@@ -240,6 +266,15 @@ impl<'a> Explanation<'a> {
             );
         }
         let attempts: Vec<_> = ledger.attempts.iter().filter(|attempt| attempt.job == self.job).collect();
+        if is_pending {
+            lines.extend(timeline.into_iter().map(|(time, length, text)| row(time, length, &text)));
+            lines.extend(
+                attempts.first().map(|attempt| {
+                    format!("In the simulation there is room for it at {}.", moment(input, attempt.start))
+                }),
+            );
+            return wrapped(lines);
+        }
         for attempt in &attempts {
             let nodes = ledger.holdings_of(attempt).iter().map(|held| {
                 let devices: Vec<_> = held.devices.iter().map(|index| index.to_string()).collect();
@@ -317,7 +352,8 @@ impl<'a> Explanation<'a> {
             "id": trace.id_of(job),
             "name": trace.name_of(job),
             "user": trace.users[trace.jobs[job].ask.user],
-            "outcome": fate.outcome.name(),
+            "outcome": if self.recorded().is_some_and(|story| story.record().is_pending()) { Outcome::Pending } else { fate.outcome }.name(),
+            "recorded": self.recorded().map(|story| story.json()),
             "reason": fate.reason.map(|reason| reason.to_string()),
             "submit": trace.jobs[job].submit.0,
             "eligible": ledger.eligible(job).map(|time| time.0),

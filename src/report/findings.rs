@@ -53,7 +53,7 @@ pub(super) fn with_earlier_attempts(all: Option<Estimate>, last: Option<Estimate
 }
 
 /// What became of the jobs, and what went wrong for any.
-pub fn outcomes(Results { runs, .. }: Results) -> Vec<String> {
+pub fn outcomes(results @ Results { runs, .. }: Results) -> Vec<String> {
     let first = runs.first();
     let counts = Outcome::NAMED.iter().filter(|(_, outcome)| first.count(*outcome) > 0);
     let counts: Vec<_> = counts.map(|&(name, outcome)| format!("{} {name}", thousands(first.count(outcome)))).collect();
@@ -98,6 +98,17 @@ pub fn outcomes(Results { runs, .. }: Results) -> Vec<String> {
     ];
     let lost = lost.into_iter().filter(|(_, hours)| hours.is_some_and(|hours| hours.mean > 0.0));
     sentences.extend(lost.map(|(cause, hours)| format!("GPU-hours lost to {cause}: {}.", amount(hours))));
+    if let Some(hours) = first.gpu_hours.filter(|hours| hours.draining >= 1.0) {
+        let recovery = crate::analysis::time_to_recover(results.first_run(), &runs.window);
+        let recovery = recovery.map(|time| {
+            format!(" The queue was back to normal {} after the first maintenance ended.", duration(time.0 as f64))
+        });
+        let idle = amount(Some(Estimate::exactly(hours.draining)));
+        sentences.push(format!(
+            "GPU-hours left idle to drain before reservations{whose}: {idle}.{}",
+            recovery.unwrap_or_default()
+        ));
+    }
     if first.steps_not_started > 0 {
         sentences.push(format!(
             "{} never started: too large, of another GPU type, or too late.",
@@ -177,7 +188,7 @@ pub fn assumptions(Results { input, runs, live, .. }: Results) -> Vec<String> {
     }
     sentences.extend(scenario.moved.as_ref().map(|moved| {
         printable(&format!(
-            "{} of the trace moved from the {} to {}. As class {}, they are assumed to take {:.2} of their recorded time.",
+            "{} of the trace moved from the {} to {}. As class {}, those with no recorded use are assumed to take {:.2} of their recorded time.",
             counted(moved.jobs, "job"), moved.from, moved.to, moved.class, moved.slowdown
         ))
     }));

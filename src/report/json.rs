@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{Results, promises};
-use crate::analysis::{Estimate, Figures, LiveFigures, SpeedRow};
+use crate::analysis::{Estimate, Figures, LiveFigures, RecordedFigures, SpeedRow};
 use crate::formats::RowCounts;
 use crate::model::{Promise, SchedulerKind};
 use crate::study::layouts::LayoutTrial;
@@ -27,6 +27,8 @@ struct Summary<'a> {
     promises: Vec<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     layouts: Option<&'a LayoutTrial>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recorded: Option<&'a RecordedFigures<'a>>,
     speeds: Vec<SpeedRow<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     live: Option<&'a LiveFigures<'a>>,
@@ -38,7 +40,7 @@ pub(super) fn promise_json(promise: &Promise, kept: Option<Estimate>) -> serde_j
     serde_json::json!({ "to": promise.to, "promised": promise.kept, "kept": kept.map(Estimate::of_share) })
 }
 
-pub fn summary_json(results @ Results { input, runs, live, layouts }: Results) -> serde_json::Result<String> {
+pub fn summary_json(results @ Results { input, runs, live, layouts, recorded }: Results) -> serde_json::Result<String> {
     let policy = &input.scenario.site.policy;
     serde_json::to_string_pretty(&Summary {
         format: FORMAT,
@@ -62,6 +64,7 @@ pub fn summary_json(results @ Results { input, runs, live, layouts }: Results) -
             .map(|(promise, kept)| promise_json(promise, Some(kept)))
             .collect(),
         layouts,
+        recorded,
         speeds: SpeedRow::all(&input.scenario),
         live,
         trace_rows: input.rows.as_ref(),

@@ -16,6 +16,8 @@ mod page;
 mod plots;
 mod promises;
 mod quotas;
+mod recorded;
+mod recorded_story;
 mod speeds;
 pub mod stored_story;
 pub mod studies;
@@ -29,7 +31,7 @@ pub use self::json::summary_json;
 pub use self::page::page;
 pub use self::terminal::summary;
 pub use self::units::{counted, duration};
-use crate::analysis::LiveFigures;
+use crate::analysis::{LiveFigures, RecordedFigures};
 use crate::formats::Input;
 use crate::model::Run;
 use crate::study::Runs;
@@ -44,11 +46,13 @@ pub struct Results<'a> {
     pub live: Option<&'a LiveFigures<'a>>,
     /// If the scenario has `try_layouts`.
     pub layouts: Option<&'a LayoutTrial>,
+    /// If the run replays a record of what really happened.
+    pub recorded: Option<&'a RecordedFigures<'a>>,
 }
 
 impl<'a> Results<'a> {
     pub fn of(input: &'a Input, runs: &'a Runs) -> Self {
-        Self { input, runs, live: None, layouts: None }
+        Self { input, runs, live: None, layouts: None, recorded: None }
     }
 
     pub fn first_run(self) -> Run<'a> {

@@ -18,9 +18,16 @@ const MOST_LISTED_ACCOUNTS: usize = 200;
 type AccountFigure<'a> = &'a dyn Fn(&AccountFigures) -> Option<f64>;
 
 pub fn page(results: Results) -> Built<String> {
-    let Results { input, runs, live, layouts } = results;
+    let Results { input, runs, live, layouts, recorded } = results;
     let timeline = Timeline::of(results.first_run(), &runs.window);
-    let mut sections = Vec::new();
+    let mut sections = recorded.map(super::recorded::sections).unwrap_or_default();
+    if let Some(recorded) = recorded {
+        let simulated = [super::recorded::agreement(recorded)]
+            .into_iter()
+            .chain(findings::headline(results))
+            .chain(findings::outcomes(results));
+        sections.extend(Section::of_text("The simulation", simulated.collect()));
+    }
     if let Some(live) = live {
         let note = "Seconds of the trace from its first submission. comparison.csv has every job.";
         sections.extend(Section::of_table("Live beside simulated", note.into(), super::live::jobs(results, live)));
@@ -59,12 +66,13 @@ pub fn page(results: Results) -> Built<String> {
     let page = Page {
         name: &input.scenario.name,
         hardware: findings::hardware(results),
-        headline: match layouts {
-            Some(trial) => super::layouts::verdict(trial),
-            None => [live.map(super::live::headline).unwrap_or_default(), findings::headline(results)].concat(),
+        headline: match (layouts, recorded) {
+            (Some(trial), _) => super::layouts::verdict(trial),
+            (None, Some(recorded)) => super::recorded::headline(recorded),
+            (None, None) => [live.map(super::live::headline).unwrap_or_default(), findings::headline(results)].concat(),
         },
         key_figures: Vec::new(),
-        outcomes: findings::outcomes(results),
+        outcomes: if recorded.is_some() { Vec::new() } else { findings::outcomes(results) },
         sections,
         assumptions: findings::assumptions(results),
         warnings: findings::warnings(input),

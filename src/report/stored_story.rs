@@ -89,7 +89,7 @@ impl StoredStory<'_> {
         }
         lines.extend(self.delays.is_none().then(|| "The folder has no causes.csv to say what it waited on.".into()));
         lines.push(format!(
-            "This is from the stored files. gresim could not try remedies, because the run cannot be repeated: {}.",
+            "This is the simulated story, from the stored files. gresim could not try remedies, because the run cannot be repeated: {}.",
             self.why_not_repeated
         ));
         wrapped(lines)
@@ -107,6 +107,7 @@ impl StoredStory<'_> {
             "name": job.name,
             "user": job.user,
             "outcome": job.outcome,
+            "recorded": null,
             "reason": Some(&job.reason).filter(|reason| !reason.is_empty()),
             "submit": job.submit.0,
             "eligible": job.eligible.map(|time| time.0),

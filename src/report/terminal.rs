@@ -24,7 +24,13 @@ pub(super) fn grid(table: Table, widest: u16) -> Vec<String> {
 }
 
 /// `total` is how many rows there would be if none were left out.
-fn lines(table: Table, total: usize) -> Vec<String> {
+fn lines(mut table: Table, total: usize) -> Vec<String> {
+    // Only waits keep their intervals, so that a row fits the screen. The page has the others.
+    for row in &mut table.rows {
+        for (cell, _) in row.iter_mut().zip(&table.header).skip(1).filter(|(_, heading)| !heading.contains("wait")) {
+            cell.truncate(cell.find(" (").unwrap_or(cell.len()));
+        }
+    }
     let shown = table.rows.len();
     let more = (total > shown).then(|| format!("  and {} more, in summary.json", total - shown));
     grid(table, 26).into_iter().chain(more).collect()
@@ -56,6 +62,10 @@ pub fn summary(results: Results) -> String {
     groups.rows.truncate(MOST_ACCOUNTS);
     let parts = [
         results.live.map(super::live::headline).unwrap_or_default(),
+        results
+            .recorded
+            .map(|recorded| [super::recorded::headline(recorded), vec![super::recorded::agreement(recorded)]].concat())
+            .unwrap_or_default(),
         findings::headline(results),
         match by_group {
             true => lines(groups, first.groups.len()),

@@ -6,8 +6,8 @@ use crate::model::Promise;
 
 /// Demand is tried at these multiples: 2 to the power of -3 to 3, in eighths.
 pub const DEMAND_STEPS: i32 = 24;
-/// A promise that is missed by this much in one run, or by half as much over two, needs no more runs.
-const FAR_OFF: f64 = 0.3;
+/// One bad term can halve what a run keeps. So a promise must be missed by this much in one run, or over two, to need no more.
+const FAR_OFF: [f64; 2] = [0.6, 0.45];
 
 #[derive(Clone, Copy)]
 pub struct Judge<'a> {
@@ -49,10 +49,23 @@ impl Judge<'_> {
         self.shortfalls(scores).sum()
     }
 
+    /// How far the closest promise is from being kept or broken.
+    pub fn distance(&self, scores: &Scores) -> f64 {
+        let spare = self
+            .promises
+            .iter()
+            .enumerate()
+            .map(|(place, promise)| scores.mean(|score| score.kept[place]) - promise.kept);
+        spare.fold(f64::INFINITY, f64::min).abs()
+    }
+
     /// `None` while more runs could change it.
     pub fn verdict(&self, scores: &Scores) -> Option<bool> {
         let runs = scores.0.len() as f64;
-        if runs <= 2.0 && self.shortfalls(scores).any(|shortfall| shortfall > FAR_OFF / runs) {
+        if FAR_OFF
+            .get(scores.0.len().wrapping_sub(1))
+            .is_some_and(|&far| self.shortfalls(scores).any(|shortfall| shortfall > far))
+        {
             return Some(false);
         }
         let mut is_safe = true;
@@ -60,7 +73,7 @@ impl Judge<'_> {
             let kept = scores.estimate(|score| Some(score.kept[place]))?;
             // Misses come in clumps, so a few runs that show none prove little.
             let margin = kept.margin?.max((1.0 - promise.kept).max(0.01) * 2.0 / runs);
-            if kept.mean + margin < promise.kept {
+            if kept.mean + margin < promise.kept && runs >= f64::from(self.runs.min(3)) {
                 return Some(false);
             }
             is_safe &= promise.is_kept_by(kept.mean - margin.min(1.0 - promise.kept));

@@ -1,8 +1,10 @@
-//! What to set: one list of levers after another on part of the history, and then a check on the part held back.
+//! What to set: the smallest change that gains clearly on part of the history, and again on the part held back.
+
+use std::collections::BTreeSet;
 
 use super::bench::{Bench, FRESH, Scores, Variant, counted};
 use super::tune_levers as levers;
-use crate::analysis::{Estimate, Score};
+use crate::analysis::{Estimate, Score, lints};
 use crate::formats::{Input, Loaded};
 use crate::model::{Lever, Population, Seconds, Workload};
 
@@ -10,7 +12,12 @@ use crate::model::{Lever, Population, Seconds, Workload};
 const LEAST_CONTESTED: f64 = 0.02;
 /// A shorter history is not split, and only seeds are held back.
 const SHORTEST_SPLIT: Seconds = Seconds(14 * 86_400);
-const FINALISTS: usize = 3;
+/// To judge half-lives, the users of a history between these lengths are drawn again for the longer one.
+const RESAMPLED: std::ops::Range<Seconds> = Seconds(5 * 86_400)..Seconds(56 * 86_400);
+/// An account takes too much if it gets this much more than it is entitled to.
+const OVER_ITS_SHARE: f64 = 1.05;
+/// The findings of `check` which say that billing does not follow cost.
+const BILLING_MISTAKES: [&str; 3] = ["L1", "L2", "L4"];
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Aim {
@@ -32,24 +39,23 @@ impl Aim {
         })
     }
 
-    /// Less is not worth a change to a running cluster: half a point of share error, or 3% of a wait.
+    /// Less is not worth a change to a running cluster, and would differ from seed to seed: a quarter of the share
+    /// error and two points of it, or a tenth of a wait.
     fn is_gain(self, scores: &Scores, over: &Scores) -> bool {
-        let least = if self == Self::ShareError {
-            0.005
-        } else {
-            (0.03 * over.mean(|own| self.of(own).unwrap_or(0.0))).max(5.0)
-        };
+        let before = over.mean(|score| self.of(score).unwrap_or(0.0));
+        let least = if self == Self::ShareError { (0.25 * before).max(0.02) } else { (0.1 * before).max(5.0) };
         scores
-            .change_from(over, 0.05, |own| self.of(own))
+            .change_from(over, 0.05, |score| self.of(score))
             .is_some_and(|change| change.mean < -least && (change.is_clear() || change.margin.is_none()))
     }
 }
 
 /// Light users' p95 wait may rise by a tenth or by five minutes, and no more work may be left undone.
-pub fn is_acceptable(scores: &Scores, present: &Scores) -> bool {
-    let (light, undone) = (|own: &Score| Some(own.light_wait_p95), |own: &Score| own.undone() / own.jobs.max(1.0));
-    let allowed = (present.mean(|own| own.light_wait_p95) * 0.1).max(300.0);
-    scores.change_from(present, 0.05, light).is_none_or(|change| change.mean <= allowed)
+fn is_acceptable(scores: &Scores, present: &Scores) -> bool {
+    let undone = |score: &Score| score.undone() / score.jobs.max(1.0);
+    let allowed = (present.mean(|score| score.light_wait_p95) * 0.1).max(300.0);
+    let rise = scores.change_from(present, 0.05, |score| Some(score.light_wait_p95));
+    rise.is_none_or(|rise| rise.mean <= allowed || (rise.margin.is_some() && !rise.is_clear()))
         && scores.mean(undone) <= present.mean(undone) + 0.005
 }
 
@@ -64,17 +70,25 @@ pub struct Tuning {
     pub chosen: Vec<Lever>,
     /// What looked best, and did not hold on the part held back.
     pub unconfirmed: Vec<Lever>,
+    /// What would gain clearly more, at a cost to light users or in work left undone.
+    pub blocked: Option<(Vec<Lever>, Scores)>,
     /// On the part held back.
     pub present: Scores,
     pub proposed: Scores,
-    /// Everything that was tried, the present settings first, on the same few seeds.
+    /// Everything that was tried, the present settings first.
     pub tried: Vec<(String, Scores)>,
     /// With the other chosen settings. `None` where the history is too short.
     pub half_lives: Vec<(Seconds, Option<Scores>)>,
+    /// The length to which the history was resampled for those.
+    pub resampled_to: Option<Seconds>,
     /// From the usage that the present settings leave: with them, and with the proposed.
     pub transition: Option<[Scores; 2]>,
     /// GPU types that no job used, and the change in the aim if 20%, 50% and 80% of the jobs that fit move there.
     pub new_cards: Vec<(String, Vec<Option<Estimate>>)>,
+}
+
+fn findings_of(input: &Input) -> Vec<&'static str> {
+    lints::find(&input.scenario, &|path| input.written(path).0, None).into_iter().map(|finding| finding.code).collect()
 }
 
 struct Tuner<'a, 'b> {
@@ -82,154 +96,218 @@ struct Tuner<'a, 'b> {
     aim: Aim,
     runs: u32,
     training: Variant,
+    /// The accounts that get more than their share today. All others are light users.
+    heavy: BTreeSet<String>,
+    findings: Vec<&'static str>,
     chosen: Vec<Lever>,
+    blocked: Option<Vec<Lever>>,
     tried: Vec<(String, Scores)>,
 }
 
 impl Tuner<'_, '_> {
-    fn measure(&mut self, options: &[Vec<Lever>], runs: u32) -> Loaded<Vec<Scores>> {
-        let variants: Vec<_> = options.iter().map(|levers| self.training.with_levers(levers)).collect();
-        self.bench.measure(&variants, 0..runs)
+    /// With the light users' wait as the mean of their accounts' p95.
+    fn measure(&mut self, variant: &Variant, runs: std::ops::Range<u32>) -> Loaded<Scores> {
+        let mut scores = self.bench.measure_one(variant, runs)?;
+        for score in &mut scores.0 {
+            let light = score.fairness.waits.iter().filter(|(party, _)| !self.heavy.contains(*party));
+            score.light_wait_p95 =
+                Estimate::of(light.map(|(_, &wait)| Some(wait))).map_or(score.light_wait_p95, |wait| wait.mean);
+        }
+        Ok(scores)
     }
 
-    /// Adds the best of `list` if it is a clear gain. With `favours_first`, another must clearly beat the first too.
-    fn try_each(&mut self, list: &[Lever], favours_first: bool) -> Loaded<()> {
-        let added = |lever: &Lever| [&self.chosen[..], std::slice::from_ref(lever)].concat();
-        let options: Vec<_> = [Vec::new(), self.chosen.clone()].into_iter().chain(list.iter().map(added)).collect();
-        let (aim, quick) = (self.aim, self.measure(&options, self.runs.div_ceil(3).max(2).min(self.runs))?);
-        let mean = |scores: &Scores| scores.mean(|own| aim.of(own).unwrap_or(0.0));
-        for (levers, scores) in options.iter().zip(&quick) {
-            let label = levers.iter().map(|lever| lever.label.as_str()).collect::<Vec<_>>().join("; ");
-            if self.tried.iter().all(|(known, _)| *known != label) {
-                self.tried.push((label, scores.clone()));
+    fn on_training(&mut self, levers: &[Lever], runs: u32) -> Loaded<Scores> {
+        let scores = self.measure(&self.training.with_levers(levers), 0..runs)?;
+        let label = levers.iter().map(|lever| lever.label.as_str()).collect::<Vec<_>>().join("; ");
+        match self.tried.iter_mut().find(|(known, _)| *known == label) {
+            Some((_, known)) if known.0.len() < scores.0.len() => *known = scores.clone(),
+            Some(_) => {}
+            None => self.tried.push((label, scores.clone())),
+        }
+        Ok(scores)
+    }
+
+    fn raises_a_finding(&self, levers: &[Lever]) -> Loaded<bool> {
+        let findings = findings_of(&self.bench.input(&Variant::default().with_levers(levers))?);
+        Ok(findings.iter().any(|code| !self.findings.contains(code)))
+    }
+
+    /// Each of `changes` is tried on top of what is chosen. A later one must gain clearly over an earlier one.
+    fn try_each(&mut self, changes: Vec<Vec<Lever>>) -> Loaded<()> {
+        let (present, before) = (self.on_training(&[], self.runs)?, self.chosen.clone());
+        let mut best = self.on_training(&before, self.runs)?;
+        for change in changes {
+            let (levers, aim) = ([&before[..], &change].concat(), self.aim);
+            if self.raises_a_finding(&levers)? {
+                continue;
+            }
+            let quick = self.on_training(&levers, self.runs.div_ceil(3).max(2).min(self.runs))?;
+            if quick.change_from(&best, 0.05, |score| aim.of(score)).is_none_or(|change| change.mean >= 0.0) {
+                continue;
+            }
+            let scores = self.on_training(&levers, self.runs)?;
+            match (aim.is_gain(&scores, &best), is_acceptable(&scores, &present)) {
+                (true, true) => (self.chosen, best, self.blocked) = (levers, scores, None),
+                (true, false) => self.blocked = self.blocked.take().or(Some(levers)),
+                (false, _) => {}
             }
         }
-        let mut close: Vec<_> = (2..options.len()).filter(|&own| mean(&quick[own]) < mean(&quick[1])).collect();
-        close.sort_by(|&a, &b| {
-            (favours_first && b == 2).cmp(&(favours_first && a == 2)).then(mean(&quick[a]).total_cmp(&mean(&quick[b])))
-        });
-        close.truncate(FINALISTS);
-        let finalists: Vec<_> = [0, 1].iter().chain(&close).map(|&own| options[own].clone()).collect();
-        let scores = if close.is_empty() { return Ok(()) } else { self.measure(&finalists, self.runs)? };
-        let mut best = 1;
-        for place in (2..scores.len()).filter(|&own| is_acceptable(&scores[own], &scores[0])) {
-            best = if aim.is_gain(&scores[place], &scores[best]) { place } else { best };
-        }
-        self.chosen.clone_from(&finalists[best]);
         Ok(())
     }
+
+    fn search(&mut self, input: &Input, history: Seconds, [with_caps, with_backfill]: [bool; 2]) -> Loaded<()> {
+        // A weight for fair-share does little while billing is wrong, so billing is then mended first.
+        let (weights, fair_share) = (levers::weights(input), levers::fair_share_weight(input));
+        let is_misbilled = weights.is_some() && self.findings.iter().any(|code| BILLING_MISTAKES.contains(code));
+        let both = weights.clone().zip(fair_share.clone()).map(|both| Vec::from(<[Lever; 2]>::from(both)));
+        let [weights, fair_share] = [weights, fair_share].map(|lever| lever.map(|lever| vec![lever]));
+        let in_order = if is_misbilled { [weights, both, fair_share] } else { [fair_share, weights, both] };
+        self.try_each(in_order.into_iter().flatten().collect())?;
+        let lists = [
+            (true, levers::half_lives(input, history)),
+            (with_caps, levers::caps(input)),
+            (with_backfill, levers::backfill(input)),
+        ];
+        for (_, list) in lists.into_iter().filter(|(is_asked, _)| *is_asked) {
+            self.try_each(list.into_iter().map(|lever| vec![lever]).collect())?;
+        }
+        Ok(())
+    }
+
+    /// Moves a fifth, half and four fifths of the jobs that fit to each GPU type that no recorded job used.
+    fn new_cards(
+        &mut self,
+        input: &Input,
+        present: &Scores,
+        both: &[Variant; 2],
+        runs: std::ops::Range<u32>,
+    ) -> Loaded<Vec<(String, Vec<Option<Estimate>>)>> {
+        let (cluster, base, aim) = (&input.scenario.site.cluster, &self.bench.bases[0], self.aim);
+        let is_unused =
+            |name: &str| present.mean(|score| score.card_hours_by_type.get(name).copied().unwrap_or(1.0)) == 0.0;
+        let old_card = cluster.gpu_types.iter().filter(|kind| !is_unused(&kind.name)).find_map(|kind| kind.card);
+        let Some(card) = old_card.filter(|_| !base.has("move")) else { return Ok(Vec::new()) };
+        let recorded_on = (!base.has("run_times_on")).then(|| format!("run_times_on={}", cluster.cards[card].model));
+        let mut new_cards = Vec::new();
+        for kind in cluster.gpu_types.iter().filter(|kind| is_unused(&kind.name)).take(2) {
+            let mut changes = Vec::new();
+            for share in [20, 50, 80] {
+                let moved = [format!("move.to={}", kind.name), format!("move.share={share}%")]
+                    .into_iter()
+                    .chain(recorded_on.clone());
+                let [before, after] =
+                    both.each_ref().map(|variant| self.measure(&variant.with(moved.clone()), runs.clone()));
+                changes.push(after?.change_from(&before?, 0.05, |score| aim.of(score)));
+            }
+            new_cards.push((kind.name.clone(), changes));
+        }
+        Ok(new_cards)
+    }
+}
+
+fn heavy_accounts(present: &Scores) -> BTreeSet<String> {
+    let part = |party: &str, side: usize| {
+        present.mean(|score| score.fairness.parties.get(party).map_or(0.0, |shares| shares[side]))
+    };
+    let parties = present.0.iter().flat_map(|score| score.fairness.parties.keys());
+    parties.filter(|party| part(party, 0) > part(party, 1) * OVER_ITS_SHARE).cloned().collect()
 }
 
 /// `also` says whether to try caps, and backfill's settings.
 pub fn tune(bench: &mut Bench, aim: Aim, runs: u32, also: [bool; 2]) -> Loaded<Tuning> {
     let input = bench.input(&Variant::default())?;
     let (scenario, period) = (&input.scenario, counted(&input.scenario));
-    let is_recorded = matches!(scenario.workload, Workload::Generate { source: Population::Recorded(..), .. });
-    let is_split = is_recorded && period.end - period.start >= SHORTEST_SPLIT;
+    let (is_recorded, length) = (
+        matches!(scenario.workload, Workload::Generate { source: Population::Recorded(..), .. }),
+        period.end - period.start,
+    );
+    let is_split = is_recorded && length >= SHORTEST_SPLIT;
     let [training, held_back] =
         ["first", "second"].map(|half| Variant::of(is_split.then(|| format!("resample.half={half}"))));
-    let (history, fresh) = ((period.end - period.start).scaled(if is_split { 0.5 } else { 1.0 }), FRESH..FRESH + runs);
-    let present = bench.measure_one(&held_back, fresh.clone())?;
-    let is_contested = present.mean(|own| own.fairness.contested) >= LEAST_CONTESTED
-        || (aim != Aim::ShareError && present.mean(|own| own.wait_p95) > 60.0);
-    let mut tuner = Tuner { bench, aim, runs, training: training.clone(), chosen: Vec::new(), tried: Vec::new() };
-    let (weights, priorities) = (levers::weights(&input), levers::priorities(&input));
+    let (history, fresh) = (length.scaled(if is_split { 0.5 } else { 1.0 }), FRESH..FRESH + runs);
+    bench.stage = "measuring the present settings".into();
+    let heavy = heavy_accounts(&bench.measure_one(&training, 0..runs)?);
+    let mut tuner = Tuner {
+        bench,
+        aim,
+        runs,
+        training: training.clone(),
+        heavy,
+        findings: findings_of(&input),
+        chosen: Vec::new(),
+        blocked: None,
+        tried: Vec::new(),
+    };
+    let trained = tuner.on_training(&[], runs)?;
+    let is_contested = trained.mean(|score| score.fairness.contested) >= LEAST_CONTESTED
+        || (aim != Aim::ShareError && trained.mean(|score| score.wait_p95) > 60.0);
     if is_contested {
-        // Weights do nothing while fair-share has no say, and a say does little with wrong weights. So both are tried at once too.
-        let with_say = priorities.get(priorities.len().saturating_sub(2)).map(|say| Lever {
-            label: format!("{}; {}", weights[0].label, say.label),
-            settings: [&weights[0].settings[..], &say.settings].concat(),
-        });
-        tuner.try_each(&weights, true)?;
-        tuner.try_each(&[&priorities[..], with_say.filter(|_| tuner.chosen.is_empty()).as_slice()].concat(), false)?;
-        if tuner.chosen.iter().all(|own| !own.label.starts_with(&weights[0].label)) && !tuner.chosen.is_empty() {
-            tuner.try_each(&weights, true)?;
-        }
-        tuner.try_each(&levers::half_lives(&input, history), false)?;
-        for (list, _) in
-            [levers::caps(&input), levers::backfill(&input)].iter().zip(also).filter(|(_, is_asked)| *is_asked)
-        {
-            tuner.try_each(list, false)?;
-        }
+        tuner.bench.stage = "trying settings".into();
+        tuner.search(&input, history, also)?;
     }
-    let Tuner { bench, chosen: found, tried, .. } = tuner;
-    let (mut chosen, mut proposed) = (Vec::<Lever>::new(), present.clone());
-    for count in 1..=found.len() {
-        // Weights of our own fall back on those from cost, unless they gain here too.
-        let plain = found[count - 1].label.starts_with(&format!("{},", weights[0].label)).then(|| weights[0].clone());
-        let before = chosen.clone();
-        for levers in plain
-            .into_iter()
-            .chain([found[count - 1].clone()])
-            .map(|lever| [&before[..], &[lever]].concat())
-            .chain([found[..count].to_vec()])
-        {
-            let scores = bench.measure_one(&held_back.with_levers(&levers), fresh.clone())?;
-            if aim.is_gain(&scores, &proposed) && is_acceptable(&scores, &present) {
-                (chosen, proposed) = (levers, scores);
-            }
-        }
-    }
+
+    tuner.bench.stage = "checking on what was held back".into();
+    tuner.heavy = heavy_accounts(&tuner.bench.measure_one(&held_back, fresh.clone())?);
+    let (found, present) = (tuner.chosen.clone(), tuner.measure(&held_back, fresh.clone())?);
+    let scores = tuner.measure(&held_back.with_levers(&found), fresh.clone())?;
+    let gains_again = scores
+        .change_from(&present, 0.05, |score| aim.of(score))
+        .is_some_and(|change| change.mean < 0.0 && (change.is_clear() || change.margin.is_none()));
+    let is_confirmed = gains_again && is_acceptable(&scores, &present);
+    let blocked = if gains_again && !is_confirmed { Some(found.clone()) } else { tuner.blocked.clone() };
+    let (chosen, unconfirmed, proposed) = if is_confirmed {
+        (found, Vec::new(), scores)
+    } else {
+        (Vec::new(), if gains_again { Vec::new() } else { found }, present.clone())
+    };
+    let blocked = blocked
+        .map(|levers| Loaded::Ok((tuner.measure(&held_back.with_levers(&levers), fresh.clone())?, levers)))
+        .transpose()?;
+    let blocked = blocked.filter(|(scores, _)| aim.is_gain(scores, &proposed)).map(|(scores, levers)| (levers, scores));
+
+    tuner.bench.stage = "comparing half-lives".into();
     let (few, present_life) =
-        (FRESH..FRESH + runs.div_ceil(2).max(2).min(runs), scenario.site.policy.priority.half_life);
-    let mut half_lives = Vec::new();
-    let mut lives: Vec<_> = levers::HALF_LIVES
+        (FRESH..FRESH + runs.div_ceil(3).max(2).min(runs), scenario.site.policy.priority.half_life);
+    let resampled_to = (is_recorded && RESAMPLED.contains(&length)).then_some(RESAMPLED.end);
+    let (for_lives, longest) = match resampled_to {
+        Some(length) => (Variant::of(["resample.shift=true".into(), format!("duration={}s", length.0)]), length),
+        None => (held_back.clone(), history),
+    };
+    let lives: BTreeSet<_> = levers::HALF_LIVES
         .iter()
         .map(|&days| Seconds::DAY * days)
         .chain([present_life])
         .filter(|_| is_contested)
         .collect();
-    lives.sort();
-    lives.dedup();
+    let mut half_lives = Vec::new();
     for life in lives {
-        let own = held_back.with_levers(&chosen).with([format!("PriorityDecayHalfLife={}", life.0 / 60)]);
+        let variant = for_lives.with_levers(&chosen).with([format!("PriorityDecayHalfLife={}", life.0 / 60)]);
         half_lives.push((
             life,
-            (life * 2 <= history || life == present_life).then(|| bench.measure_one(&own, few.clone())).transpose()?,
+            (life * 2 <= longest || life == present_life).then(|| tuner.measure(&variant, few.clone())).transpose()?,
         ));
     }
+
     let (mut transition, mut new_cards) = (None, Vec::new());
     if !chosen.is_empty() {
         let both = [held_back.clone(), held_back.with_levers(&chosen)];
-        let later = both.clone().map(|own| Variant { after: Some(training.settings.clone()), ..own });
-        transition = bench.measure(&later, few.clone())?.try_into().ok();
-        let cluster = &scenario.site.cluster;
-        let is_unused =
-            |name: &str| present.mean(|own| own.card_hours_by_type.get(name).copied().unwrap_or(1.0)) == 0.0;
-        let old_card = cluster
-            .gpu_types
-            .iter()
-            .filter(|own| !is_unused(&own.name))
-            .find_map(|own| own.card)
-            .filter(|_| is_recorded && !bench.bases[0].has("move"));
-        for (kind, card) in
-            cluster.gpu_types.iter().filter(|own| is_unused(&own.name)).filter_map(|own| Some((own, old_card?))).take(2)
-        {
-            let recorded_on =
-                (!bench.bases[0].has("run_times_on")).then(|| format!("run_times_on={}", cluster.cards[card].model));
-            let mut changes = Vec::new();
-            for share in [20, 50, 80] {
-                let moved = [format!("move.to={}", kind.name), format!("move.share={share}%")]
-                    .into_iter()
-                    .chain(recorded_on.clone());
-                let scores = bench.measure(&both.clone().map(|own| own.with(moved.clone())), few.clone())?;
-                changes.push(scores[1].change_from(&scores[0], 0.05, |own| aim.of(own)));
-            }
-            new_cards.push((kind.name.clone(), changes));
-        }
+        let later = both.clone().map(|variant| Variant { after: Some(training.settings.clone()), ..variant });
+        transition = tuner.bench.measure(&later, few.clone())?.try_into().ok();
+        new_cards = if is_recorded { tuner.new_cards(&input, &present, &both, few)? } else { Vec::new() };
     }
-    let unconfirmed = if chosen.is_empty() { found } else { Vec::new() };
     Ok(Tuning {
-        proposed_input: bench.input(&Variant::default().with_levers(&chosen))?,
+        proposed_input: tuner.bench.input(&Variant::default().with_levers(&chosen))?,
+        tried: tuner.tried,
         aim,
         is_contested,
         is_split,
         chosen,
         unconfirmed,
+        blocked,
         present,
         proposed,
-        tried,
         half_lives,
+        resampled_to,
         transition,
         new_cards,
         input,

@@ -4,8 +4,9 @@ use crate::analysis::CostWeights;
 use crate::formats::Input;
 use crate::model::{Lever, Seconds};
 
-pub const HALF_LIVES: [i64; 6] = [1, 3, 7, 14, 28, 56];
-const MOST_TYPES_VARIED: usize = 4;
+pub const HALF_LIVES: [i64; 5] = [1, 3, 7, 14, 28];
+/// A fair-share weight is raised to this many times the largest other weight, unless it has a third of that already.
+const FAIR_SHARE_LEAD: f64 = 10.0;
 
 fn lever(label: impl Into<String>, settings: impl IntoIterator<Item = String>) -> Lever {
     Lever { label: label.into(), settings: settings.into_iter().collect() }
@@ -22,40 +23,22 @@ fn with_weights(input: &Input, label: &str, weights: &CostWeights) -> Lever {
     lever(label, lines.chain(tracked.map(|all| format!("AccountingStorageTRES={all}"))))
 }
 
-/// Those from cost first.
-pub fn weights(input: &Input) -> Vec<Lever> {
-    let (from_cost, types) = (CostWeights::of(&input.scenario.site), &input.scenario.site.cluster.gpu_types);
-    let mut all = vec![with_weights(input, "weights from cost", &from_cost)];
-    if all[0].settings.iter().any(|line| line.contains("CPU=") || line.contains("Mem=")) {
-        all.push(with_weights(input, "weights from cost, GPUs x 10", &from_cost.scaled(10.0, |_| true)));
-    }
-    let reference = from_cost.reference.map(|kind| types[kind].card);
-    let mut cards: Vec<_> = types.iter().filter(|kind| Some(kind.card) != reference && !kind.is_slice).collect();
-    cards.dedup_by_key(|kind| kind.card);
-    for (kind, factor) in cards.iter().take(MOST_TYPES_VARIED).flat_map(|kind| [(kind, 0.5), (kind, 2.0)]) {
-        let label = format!("weights from cost, {} x {factor}", kind.name);
-        all.push(with_weights(input, &label, &from_cost.scaled(factor, |id| types[id].card == kind.card)));
-    }
-    all
+pub fn weights(input: &Input) -> Option<Lever> {
+    Some(with_weights(input, "weights from cost", &CostWeights::of(&input.scenario.site)))
+        .filter(|lever| !lever.settings.is_empty())
 }
 
-pub fn priorities(input: &Input) -> Vec<Lever> {
+pub fn fair_share_weight(input: &Input) -> Option<Lever> {
     let priority = &input.scenario.site.policy.priority;
-    let own = &priority.weights;
-    let others = [own.age, own.association, own.job_size, own.partition, own.qos].into_iter().fold(1000.0, f64::max);
-    let switch_on = (!priority.multifactor).then(|| "PriorityType=priority/multifactor".to_owned());
-    let weights = [1.0, 10.0, 100.0]
-        .map(|times| (others * times).min(1e9))
+    let weights = &priority.weights;
+    let others = [weights.age, weights.association, weights.job_size, weights.partition, weights.qos]
         .into_iter()
-        .filter(|&weight| weight != own.fair_share || !priority.multifactor);
-    weights
-        .map(|weight| {
-            lever(
-                format!("fair-share weight {weight}"),
-                switch_on.clone().into_iter().chain([format!("PriorityWeightFairshare={weight}")]),
-            )
-        })
-        .collect()
+        .fold(1000.0, f64::max);
+    let weight = (others * FAIR_SHARE_LEAD).min(1e9);
+    let switch_on = (!priority.multifactor).then(|| "PriorityType=priority/multifactor".to_owned());
+    let settings = switch_on.into_iter().chain([format!("PriorityWeightFairshare={weight}")]);
+    (!priority.multifactor || weights.fair_share * 3.0 < weight)
+        .then(|| lever(format!("fair-share weight {weight}"), settings))
 }
 
 pub fn half_life(days: i64) -> Lever {

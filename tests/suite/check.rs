@@ -106,6 +106,10 @@ const MISTAKES: &[(&str, &str, Edits, Edits)] = &[
     ("L21", "qos.txt:2", &[SHARDS], &[("gres/gpu=2", "gres/gpu=2,gres/shard=8")]),
     ("L21", "qos.txt:2", &[SLICES, BOTH_NODES], &[("gres/gpu=2", "billing=200")]),
     ("L22", "slurm.conf:14", &[SLICES, BOTH_NODES], &[("Nodes=n1,m1", "Nodes=m1")]),
+    ("L9", "slurm.conf:9", &[("Age=1000", "Age=200000")], &[("share=10000", "share=400000")]),
+    ("L24", "slurm.conf:15", &[("PartitionName=gpu", "PartitionName=cpu Nodes=m1 Default=YES\nPartitionName=gpu")], &[("m1 Default=YES", "m1")]),
+    ("L25", "slurm.conf:13", &[SLICES], &[BOTH_NODES]),
+    ("L26", "slurm.conf:13", &[(" RealMemory=256000\n", "\n")], &[("NodeName=m1", "NodeName=m1 RealMemory=9000")]),
     ("L23", "slurm.conf:13", &[("RealMemory=256000\n", "RealMemory=256000 Gres=gpu:rtx_pro_6000_blackwell_workstation_edition_1g.24gb:4\n")], &[("workstation", "server")]),
 ];
 
@@ -165,4 +169,23 @@ fn findings_change_the_exit_code_only_under_strict_and_an_impossible_layout_is_o
     );
     assert!(desk.succeed("check site.toml").0.contains("L18 site.toml:4"));
     assert!(desk.refuse("check site.toml --strict").contains("findings"));
+}
+
+#[test]
+fn repeats_are_merged_the_serious_come_first_and_what_does_not_apply_is_left_out() {
+    let others = "PartitionName=a Nodes=n1 DefMemPerCPU=1\nPartitionName=b Nodes=n1 DefMemPerCPU=1\nPartitionName=gpu";
+    let desk =
+        site_with(&[("PartitionName=gpu", others), ("limits,qos", "qos"), ("gres/gpu=2", "gres/gpu:h200_nvl=2")]);
+    let unbilled = findings(&desk, "L1", "");
+    assert!(unbilled.len() == 1 && unbilled[0]["repeats"].as_array().unwrap().len() == 1);
+    let first = &desk.json("check --slurm .")["findings"][0];
+    // While limits are not enforced, it does not matter that one of them can be escaped.
+    assert!(first["code"] == "L6" && first["severity"] == "error" && findings(&desk, "L7", "").is_empty());
+    desk.write("jobs.txt", "0 ann 600 -p a --gres=gpu:1\n");
+    assert!(!findings(&desk, "L14", "").is_empty() && findings(&desk, "L14", "--trace jobs.txt").is_empty());
+    let slices_apart = site_with(&[
+        SLICES,
+        ("PartitionName=gpu", "PartitionName=mig Nodes=m1 TRESBillingWeights=GRES/gpu=14\nPartitionName=gpu"),
+    ]);
+    assert!(findings(&slices_apart, "L4", "").is_empty());
 }

@@ -1,5 +1,6 @@
 //! Tests that use the binary as a person would. They share one executable, which links once.
 
+mod advice;
 mod bad_input;
 mod browser;
 mod causes;
@@ -29,6 +30,7 @@ mod public_data;
 mod purchases;
 mod random_site;
 mod readers;
+mod recorded;
 mod recordings;
 mod round_trip;
 mod sacct;
@@ -42,4 +44,5 @@ mod stored;
 mod studies;
 mod support;
 mod traits;
+mod twin_edits;
 mod validate;

@@ -243,9 +243,11 @@ fn every_preset_takes_its_gpu_hours_for_a_week() {
     for preset in
         ["fine-tuning", "training", "inference", "sweep", "tests", "fp64", "notebook", "poisson", "closed-loop"]
     {
-        let cluster = "duration = '26w'\npolicy = 'fcfs'\nnodes.n = { count = 40, cores = 128, memory = '2048G', cards = [{ model = 'h200_nvl', count = 8 }] }";
+        // Those who run a few long jobs in a year need many people for a steady mean.
+        let people = if ["training", "inference"].contains(&preset) { 600 } else { 20 };
+        let cluster = "duration = '52w'\npolicy = 'fcfs'\nnodes.n = { count = 40, cores = 128, memory = '2048G', cards = [{ model = 'h200_nvl', count = 8 }] }";
         let desk = desk_with(&format!(
-            "{cluster}\nusers.all = {{ preset = '{preset}', count = 40, gpu_hours_per_week = 12 }}"
+            "{cluster}\nusers.all = {{ preset = '{preset}', count = {people}, gpu_hours_per_week = 12 }}"
         ));
         let hours =
             desk.json("run s.toml --no-report --out out")["groups"][0]["card_hours_per_person_week"].as_f64().unwrap();

@@ -168,10 +168,15 @@ impl<'a> Linter<'a> {
         }
         for &kind in &types {
             let (own, weight, typed) = (&all[kind].name, weights.of_device(kind), weights.typed(kind));
-            let cards = types.iter().filter(|&&other| {
-                !all[other].is_slice && all[kind].card.is_none_or(|card| all[other].card == Some(card))
+            // The card may be in another partition. The slice is held against its own model, or else against any.
+            let cards = site.partitions.iter().flat_map(|home| {
+                let whole = site.gpu_types_in(home).into_iter().filter(|&other| !all[other].is_slice);
+                whole.map(move |other| (all[other].card == all[kind].card, Weights(site, home).of_device(other)))
             });
-            let whole = cards.map(|&other| weights.of_device(other)).reduce(f64::max).filter(|&whole| whole > 0.0);
+            let whole = cards
+                .filter(|&(_, whole)| whole > 0.0)
+                .max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)))
+                .map(|(_, whole)| whole);
             let is_part = all[kind].is_slice && !own.contains("7g.");
             let (message, fix) = match () {
                 _ if weight == 0.0 => (
@@ -184,7 +189,7 @@ impl<'a> Linter<'a> {
                     ),
                     "weight each type, and drop GRES/gpu".into(),
                 ),
-                _ if is_part && (typed == 0.0 || whole.is_some_and(|whole| weight >= whole)) => (
+                _ if is_part && whole.is_some_and(|whole| weight >= whole) => (
                     format!(
                         "in {name}, the slice {own} bills {weight}, like a whole card, so nobody gains by asking for it"
                     ),

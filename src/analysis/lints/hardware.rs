@@ -1,7 +1,7 @@
-//! Defaults that strand cards, and MIG: L13, L14, L18, L22 and L23.
+//! Defaults that strand cards, and MIG: L13, L14, L18, L22 and L23. Nodes that cannot be used: L25 and L26.
 
 use super::{Jobs, Linter, Place, at};
-use crate::model::{Exclusive, GpuFilter, LimitKind, Memory, NodeId, Partition, PartitionId, Qos, Tres};
+use crate::model::{Exclusive, GpuFilter, LimitKind, Memory, Node, NodeId, Partition, PartitionId, Qos, Tres};
 
 impl<'a> Linter<'a> {
     pub(super) fn hardware(&mut self) {
@@ -13,6 +13,39 @@ impl<'a> Linter<'a> {
             self.cards_beside_slices(id, partition);
         }
         self.slices();
+        self.unusable_nodes();
+    }
+
+    fn unusable_nodes(&mut self) {
+        let site = self.site;
+        let in_none = |&(id, node): &(NodeId, &Node)| {
+            !node.devices.is_empty() && site.partitions.iter().all(|partition| !partition.nodes.contains(id))
+        };
+        if let [(_, first), others @ ..] = &site.cluster.nodes.entries().filter(in_none).collect::<Vec<_>>()[..] {
+            let message = format!(
+                "{} has GPUs and is in no partition, so no job can use them. GPU nodes like this: {}",
+                first.name,
+                others.len() + 1
+            );
+            self.add("L25", Place::Node(first.name.clone()), message, "add such nodes to a partition's Nodes", |_| {
+                true
+            });
+        }
+        let lacking: Vec<_> = site.cluster.nodes.iter().filter(|node| node.memory.0 == 1).collect();
+        if let Some(first) = lacking.first().filter(|_| site.policy.selection.tracks_memory) {
+            let message = format!(
+                "{} has no RealMemory, so Slurm gives it 1 MiB and no job that asks for more runs there. Nodes like this: {}",
+                first.name,
+                lacking.len()
+            );
+            self.add(
+                "L26",
+                Place::Node(first.name.clone()),
+                message,
+                "set RealMemory to what slurmd -C prints",
+                |_| true,
+            );
+        }
     }
 
     fn has_rule_for(&self, gpus: GpuFilter) -> bool {
@@ -92,7 +125,10 @@ impl<'a> Linter<'a> {
                 && caps.map(|cap| u64::from(cap.unwrap_or(u32::MAX))).sum::<u64>() >= node.cpus().into()
         };
         let filled = partition.nodes.iter().find(can_be_filled).map(|id| &site.cluster.nodes[id]);
-        if let Some(node) = filled.filter(|_| !is_guarded(partition) && !self.has_rule_for(GpuFilter::None)) {
+        let could_happen = self.load.is_none_or(|load| load.has(|jobs| jobs.partition == id && !jobs.asks_for_gpus));
+        if let Some(node) =
+            filled.filter(|_| could_happen && !is_guarded(partition) && !self.has_rule_for(GpuFilter::None))
+        {
             let unless = if (self.written)(&["JobSubmitPlugins"]).is_some() {
                 ", unless the submit plugin stops them"
             } else {

@@ -5,6 +5,7 @@ use crate::model::{
     Accounts, AssociationId, Counted, EnforcePartitionLimits, Limit, LimitKind, Partition, QosId, Reason, Seconds,
     Site, Tres,
 };
+use crate::model::{Filing, LimitOwner};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Owner {
@@ -65,6 +66,31 @@ pub(super) fn describe(site: &Site, limit: &Limit) -> String {
         other => format!("{other:?}=").to_lowercase(),
     });
     format!("{key}={}{}", tres.unwrap_or_default(), limit.value)
+}
+
+/// The limits of the kind that held a job back, each with its value and owner. The nearest owner that has one decides.
+pub fn limits_met(site: &Site, filing: Filing, reason: Reason) -> Vec<String> {
+    let (Reason::Limit(of, kind, _), accounts) = (reason, &site.accounts) else { return Vec::new() };
+    let owners: Vec<_> = match of {
+        LimitOwner::Qos => site.partitions[filing.partition]
+            .qos
+            .into_iter()
+            .chain([filing.qos])
+            .map(|id| (Owner::Qos(id), &accounts.qos[id].limits))
+            .collect(),
+        LimitOwner::Association => {
+            let upwards = std::iter::successors(filing.association, |&id| accounts.associations[id].parent);
+            upwards.map(|id| (Owner::Association(id), &accounts.associations[id].limits)).collect()
+        }
+    };
+    let told = |(owner, limits): &(Owner, &Vec<Limit>)| {
+        let values: Vec<_> =
+            limits.iter().filter(|limit| limit.kind == kind).map(|limit| describe(site, limit)).collect();
+        (!values.is_empty()).then(|| format!("{} on {}", values.join(", "), owner.name(site)))
+    };
+    // A limit on a group holds at every level at once.
+    let is_of_groups = of == LimitOwner::Association && format!("{kind:?}").starts_with("Grp");
+    owners.iter().filter_map(told).take(if is_of_groups { usize::MAX } else { 1 }).collect()
 }
 
 /// The name and type of the GRES that a limit caps.

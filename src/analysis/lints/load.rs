@@ -11,6 +11,7 @@ pub struct Jobs {
     pub qos: QosId,
     pub association: Option<AssociationId>,
     pub gpu_type: Option<GpuTypeId>,
+    pub asks_for_gpus: bool,
     pub names_its_type: bool,
     pub has_shares: bool,
     pub has_several_devices: bool,
@@ -53,6 +54,7 @@ impl Load {
                 qos: filing.qos,
                 association: filing.association,
                 gpu_type: devices().next().map(|(device, _)| device.gpu_type),
+                asks_for_gpus: !resources.gres.is_empty(),
                 names_its_type: resources.gres.iter().any(|gres| gres.kind.is_some()),
                 has_shares: holdings.iter().any(|held| held.shares > 0),
                 has_several_devices: devices().count() > 1,
@@ -73,6 +75,10 @@ impl Load {
             if place == kinds.len() { kinds.push((jobs, hours)) } else { kinds[place].1 += hours }
         }
         Self { kinds, deepest_queue: deepest as usize }
+    }
+
+    pub fn has(&self, is_wanted: impl Fn(&Jobs) -> bool) -> bool {
+        self.kinds.iter().any(|(jobs, _)| is_wanted(jobs))
     }
 
     pub fn gpu_hours(&self, bears_on: impl Fn(&Jobs) -> bool) -> f64 {

@@ -9,6 +9,7 @@ mod priority;
 mod scheduling;
 
 pub use self::billing::{Bill, typical_bills};
+pub use self::limits::limits_met;
 pub use self::load::{Jobs, Load};
 use crate::model::{Accounts, Node, Partition, Qos, QosId, Scenario, Seconds, Site};
 
@@ -31,6 +32,36 @@ pub struct Finding {
     pub fix: String,
     /// Of the jobs in the trace on which it bears.
     pub gpu_hours: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// Slurm refuses it, or does not do what it plainly says.
+    Error,
+    /// It works, and wastes GPUs or treats users unfairly.
+    Warning,
+    /// Many sites choose it on purpose.
+    Note,
+}
+
+impl Severity {
+    pub fn of(code: &str) -> Self {
+        match code {
+            "L2" | "L3" | "L6" | "L17" | "L19" | "L26" | "K1" | "K4" => Self::Error,
+            "L5" | "L8" | "L12" | "L14" | "L21" | "L23" => Self::Note,
+            _ => Self::Warning,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        ["error", "warning", "note"][self as usize]
+    }
+}
+
+/// Whether `other` does not matter, or says nothing new, until the mistake `code` is mended.
+pub fn makes_moot(code: &str, other: &str, is_same_line: bool) -> bool {
+    matches!((code, other, is_same_line), ("L6", "L7" | "L8" | "L21", _) | ("L2" | "L3", "L1", true))
 }
 
 pub type Written<'a> = &'a dyn Fn(&[&str]) -> Option<String>;

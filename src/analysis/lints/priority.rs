@@ -7,6 +7,8 @@ use crate::model::{LimitKind, Seconds};
 /// A priority is a whole number, so a smaller weight tells fewer than this many levels of its factor apart.
 const TINY_WEIGHT: f64 = 100.0;
 const DROWNS: f64 = 100.0;
+/// Every job has an age and a size, so those weights compete with fair-share for all. QOS and partitions are meant to outrank it.
+const OUTWEIGHS: f64 = 10.0;
 
 impl Linter<'_> {
     pub(super) fn priority(&mut self) {
@@ -64,6 +66,10 @@ impl Linter<'_> {
             _ if largest == 0.0 => (name, "every priority weight is 0 or has no database behind it, so jobs run in order of submission and fair-share does nothing".into(), "set PriorityWeightFairshare and PriorityWeightAge, such as 10000 and 1000"),
             Some((name, weight)) => (name, format!("PriorityWeight{name}={weight} gives its factor only {weight} steps, so many jobs tie"), "use weights of 1000 or more"),
             None if rest > 0.0 && largest >= DROWNS * rest && !is_raw => (name, format!("PriorityWeight{name}={largest} drowns the other weights, which add up to {rest} and only break ties"), "bring the weights within a factor of 10 or so, unless that is meant"),
+            None if weights.fair_share > 0.0 && weights.age.max(weights.job_size) >= OUTWEIGHS * weights.fair_share => {
+                let (fair_share, (name, largest)) = (weights.fair_share, if weights.age >= weights.job_size { all[1] } else { all[4] });
+                (name, format!("PriorityWeight{name}={largest} drowns PriorityWeightFairshare={fair_share}, so past usage hardly changes the order of jobs"), "raise PriorityWeightFairshare above it")
+            }
             None => return,
         };
         let key = format!("PriorityWeight{name}");

@@ -1,5 +1,6 @@
 //! `gresim compare`, `sweep`, `size`, `tune` and `shares`.
 
+mod compare;
 mod meter;
 mod session;
 mod size;
@@ -10,9 +11,9 @@ use self::session::{Plan, Study};
 use super::inputs::assignment;
 use crate::formats::{Base, Loaded, Origin};
 use crate::report::studies;
-use crate::study::bench::{Method, Variant};
+use crate::study::bench::Method;
 use crate::study::tune::Aim;
-use crate::study::{compare, shares, sweep, tune};
+use crate::study::{shares, sweep, tune};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Extra {
@@ -30,7 +31,7 @@ pub enum Command {
     Compare {
         #[command(flatten)]
         study: Study,
-        /// More scenario files. The first is the baseline
+        /// More scenario files or Slurm folders. The first is the baseline
         others: Vec<PathBuf>,
         /// A variant of the first. Each value of a key is one, and several keys are combined
         #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
@@ -38,6 +39,9 @@ pub enum Command {
         /// Try each key by itself, and combine none
         #[arg(long)]
         separately: bool,
+        /// The figure by which the options are judged
+        #[arg(long, value_enum, default_value = "mean-wait")]
+        aim: Aim,
     },
     /// Run every combination of some settings' values, and draw curves and heat maps
     #[command(after_help = "Example:
@@ -63,7 +67,7 @@ pub enum Command {
     Tune {
         #[command(flatten)]
         study: Study,
-        /// What to make least. Light users' waits may never rise much
+        /// What to minimise. Light users' waits may never rise much
         #[arg(long, value_enum, default_value = "share-error")]
         aim: Aim,
         /// Also try these
@@ -86,44 +90,8 @@ fn axes(vary: &[String]) -> Loaded<Vec<sweep::Axis>> {
     sweep::axes(vary).map_err(|fault| fault.at(&Origin::named("--vary")))
 }
 
-fn compare(study: &Study, others: &[PathBuf], vary: &[String], separately: bool) -> Loaded<String> {
-    let files = [None].into_iter().chain(others.iter().map(|path| Some(path.as_path())));
-    let bases = files.map(|path| seeded(study.work.base(path)?, false)).collect::<Loaded<Vec<_>>>()?;
-    let axes = axes(vary)?;
-    let together = axes.chunks(if separately { 1 } else { axes.len().max(1) });
-    let variants = together.flat_map(sweep::combinations).map(|(_, variant)| variant);
-    let variants: Vec<_> =
-        (0..bases.len()).map(|base| Variant { base, ..Variant::default() }).chain(variants).collect();
-    if variants.len() < 2 {
-        return Err(
-            Origin::named("compare").problem("there is only one option", "give a second scenario, or --vary KEY=VALUE")
-        );
-    }
-    let plan = Plan {
-        command: "compare",
-        bases: &bases,
-        method: Method::default(),
-        files: &[],
-        expected_runs: Some(variants.len()),
-    };
-    study.carry_out(plan, |desk| {
-        let mut options = Vec::<(String, Variant)>::new();
-        for variant in variants {
-            let name = if variant.settings.is_empty() {
-                desk.bench.input(&variant)?.scenario.name
-            } else {
-                variant.settings.join(", ")
-            };
-            let is_taken = options.iter().any(|(known, _)| *known == name);
-            options.push((if is_taken { format!("{name} ({})", options.len() + 1) } else { name }, variant));
-        }
-        let all = compare::compare(&mut desk.bench, &options, desk.runs.max(2), study.runs.is_some())?;
-        Ok(studies::compare::answer(desk.input, &all, desk.bench.used.len()))
-    })
-}
-
 fn sweep(study: &Study, vary: &[String]) -> Loaded<String> {
-    let (bases, axes) = ([seeded(study.work.base(None)?, false)?], axes(vary)?);
+    let (bases, axes) = ([seeded(study.work.base()?, false)?], axes(vary)?);
     let expected_runs = Some(axes.iter().map(|axis| axis.values.len()).product::<usize>() + 2);
     study.carry_out(
         Plan { command: "sweep", bases: &bases, method: Method::default(), files: &["sweep.csv"], expected_runs },
@@ -147,8 +115,15 @@ fn of_slurm(base: Base) -> Loaded<Base> {
 
 fn tune(study: &Study, aim: Aim, also: &[Extra]) -> Loaded<String> {
     let (bases, method) =
-        ([seeded(of_slurm(study.work.base(None)?)?, false)?], Method { with_fairness: true, ..Method::default() });
-    let files = &["slurm.conf.patch", "settings.txt", "sacctmgr.sh", "sacctmgr-undo.sh"];
+        ([seeded(of_slurm(study.work.base()?)?, false)?], Method { with_fairness: true, ..Method::default() });
+    let files = &[
+        "slurm.conf.patch",
+        "settings.txt",
+        "sacctmgr.sh",
+        "sacctmgr-undo.sh",
+        "alternative.patch",
+        "alternative.txt",
+    ];
     study.carry_out(Plan { command: "tune", bases: &bases, method, files, expected_runs: None }, |desk| {
         let tuning =
             tune::tune(&mut desk.bench, aim, desk.runs, [Extra::Caps, Extra::Backfill].map(|own| also.contains(&own)))?;
@@ -163,7 +138,7 @@ fn tune(study: &Study, aim: Aim, also: &[Extra]) -> Loaded<String> {
 }
 
 fn shares(study: &Study) -> Loaded<String> {
-    let mut base = seeded(of_slurm(study.work.base(None)?)?, true)?;
+    let mut base = seeded(of_slurm(study.work.base()?)?, true)?;
     base.promise_something()?;
     base.promise_each_account()?;
     let method = Method { stops_early: true, ..Method::default() };
@@ -175,7 +150,9 @@ fn shares(study: &Study) -> Loaded<String> {
 
 pub fn dispatch(command: &Command) -> Loaded<String> {
     match command {
-        Command::Compare { study, others, vary, separately } => compare(study, others, vary, *separately),
+        Command::Compare { study, others, vary, separately, aim } => {
+            compare::compare(study, others, vary, *separately, *aim)
+        }
         Command::Sweep { study, vary } => sweep(study, vary),
         Command::Size { study, exhaustive } => size::size(study, *exhaustive),
         Command::Tune { study, aim, also } => tune(study, *aim, also),

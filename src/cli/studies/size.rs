@@ -42,16 +42,17 @@ fn findings_in(files: &Files) -> Loaded<usize> {
 }
 
 /// The files that install the purchase, and what to do with them.
-fn installation(base: &Base, winner: &Input) -> Loaded<(Files, Vec<String>)> {
+fn installation(base: &Base, site: &Input, winner: &Input) -> Loaded<(Files, Vec<String>)> {
     if let Some(script) = formats::kueue::quota_script(winner) {
         let step = format!("Quotas kept their proportions, and grew with the nodes. {QUOTA_SCRIPT} sets them.");
         return Ok((vec![(QUOTA_SCRIPT, script)], vec![step]));
     }
-    let files = if base.has("NodeName") {
-        slurm_folder::additions(winner, base.slurm_conf())
-    } else {
-        slurm_folder::files(winner)
-    };
+    let mut files = slurm_folder::files(winner);
+    if base.has("NodeName") {
+        files.retain(|(name, _)| ["slurm/mig-parted.yaml", "slurm/reservations.sh"].contains(name));
+        let patch = slurm_folder::Edits::between(site, winner).patch_or_lines(base.slurm_conf());
+        files.extend(patch.map(|(text, is_patch)| (if is_patch { "slurm.conf.patch" } else { "settings.txt" }, text)));
+    }
     let cluster = &winner.scenario.site.cluster;
     let has_slices = cluster.devices().any(|device| cluster.gpu_types[device.gpu_type].is_slice);
     let step = |(name, _): &(&str, String)| match *name {
@@ -73,7 +74,7 @@ fn installation(base: &Base, winner: &Input) -> Loaded<(Files, Vec<String>)> {
 }
 
 pub fn size(study: &Study, is_exhaustive: bool) -> Loaded<String> {
-    let mut base = seeded(study.work.base(None)?, true)?;
+    let mut base = seeded(study.work.base()?, true)?;
     let (purchase, method) = (base.purchase()?, Method { stops_early: true, ..Method::default() });
     study.carry_out(Plan { command: "size", bases: &[base], method, files: &FILES, expected_runs: None }, |desk| {
         let sizing = size::size(&mut desk.bench, desk.input, &purchase, desk.runs, is_exhaustive)?;
@@ -84,8 +85,11 @@ pub fn size(study: &Study, is_exhaustive: bool) -> Loaded<String> {
             (&mut answer, judged.and_then(|judged| Some((judged, judged.variant.as_ref()?))))
         {
             let winner = desk.bench.input(&variant.with([format!("runs={}", judged.scores.0.len())]))?;
-            let (files, mut steps) =
-                if judged.keeps { installation(&desk.bench.bases[0], &winner)? } else { Default::default() };
+            let (files, mut steps) = if judged.keeps {
+                installation(&desk.bench.bases[0], desk.input, &winner)?
+            } else {
+                Default::default()
+            };
             steps.insert(
                 0,
                 format!("To try changes, edit {WINNER}, which is in the report's folder, and give it to gresim run."),

@@ -9,6 +9,7 @@ pub mod keys;
 mod kube_nodes;
 mod layouts;
 mod limits;
+mod new_nodes;
 mod node_cards;
 mod node_groups;
 mod operations;
@@ -19,7 +20,7 @@ mod slurm_devices;
 mod slurm_nodes;
 mod submit_rules;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
@@ -57,7 +58,8 @@ pub fn resolve(
     let mut policy = policy::policy(top, &mut tres, notes)?;
     let qos = accounts::qos_table(top.section("qos")?, &mut tres, notes)?;
     let context = partitions::Context { cluster: &cluster, names: &names, policy: &policy, qos: &qos };
-    let (partitions, default_partition) = partitions::partitions(top, &context, &mut tres, notes)?;
+    let (mut partitions, default_partition) = partitions::partitions(top, &context, &mut tres, notes)?;
+    new_nodes::join_partitions(top.table, &cluster, &mut partitions, notes)?;
     let mut added = Vec::new();
     let mut accounts = accounts::accounts(top.section("account")?, qos, &partitions, members, &mut tres, &mut added)?;
     if let Some((first, trace)) = added.first().zip(top.table.get("trace")) {
@@ -141,6 +143,8 @@ pub fn misspelt_section(top: &Setting) -> Option<super::Problem> {
         "NodeSet",
         "DownNodes",
         "gres",
+        "divide",
+        "gpus_per_node",
     ];
     let is_unknown = |entry: &&Setting| {
         matches!(entry.value, super::settings::Value::Table(_)) && !known.iter().any(|key| entry.is(key))
@@ -151,6 +155,10 @@ pub fn misspelt_section(top: &Setting) -> Option<super::Problem> {
 /// The nodes that a list of host names and group names stands for.
 pub fn nodes_named(top: &Setting, cluster: &Cluster, text: &str) -> Parsed<NodeSet> {
     NodeNames::of(top, cluster).map_err(|problem| problem.fault)?.nodes(cluster, text)
+}
+
+pub fn retired_nodes(top: &Setting) -> Loaded<BTreeSet<String>> {
+    Ok(top.get("retire").map(|list| list.parse(hostlist::expand)).transpose()?.into_iter().flatten().collect())
 }
 
 /// Nodes as they are collected, in any order.
@@ -194,6 +202,15 @@ impl Hardware {
         if let Some([_, (node, origin)]) = self.nodes.windows(2).find(|pair| pair[0].0.name == pair[1].0.name) {
             return Err(origin.problem(format!("node {} is defined twice", node.name), "give each node one definition"));
         }
+        if let Some(setting) = top.get("retire") {
+            let retired = retired_nodes(top.table)?;
+            let names = || self.nodes.iter().map(|(node, _)| node.name.as_str());
+            let known: BTreeSet<_> = names().collect();
+            if let Some(name) = retired.iter().find(|name| !known.contains(name.as_str())) {
+                return Err(setting.blame(Fault::unknown("node", name, names())));
+            }
+            self.nodes.retain(|(node, _)| !retired.contains(&node.name));
+        }
         if self.nodes.is_empty() && !notes.is_lenient {
             let fix = match top.table.get("kueue") {
                 Some(_) => {
@@ -204,7 +221,8 @@ impl Hardware {
             return Err(top.table.origin.problem("no node is defined", fix));
         }
         self.cluster.nodes = self.nodes.into_iter().map(|(node, _)| node).collect();
-        top.ignore(&["NodeSet"]);
+        new_nodes::take_the_sites_type_names(&mut self.cluster);
+        top.ignore(&["NodeSet", "divide"]);
         let names = NodeNames::of(top.table, &self.cluster)?;
         for record in top.section("DownNodes")? {
             let nodes = names.nodes(&self.cluster, &record.key).map_err(|fault| record.blame(fault))?;
@@ -221,6 +239,8 @@ struct NodeNames(FxHashMap<String, NodeSet>);
 impl NodeNames {
     fn of(top: &Setting, cluster: &Cluster) -> Loaded<Self> {
         let mut names = Self(FxHashMap::default());
+        // The site's files still name them.
+        names.0.extend(retired_nodes(top)?.into_iter().map(|name| (name, cluster.no_nodes())));
         for group in top.section("nodes") {
             let members = node_groups::node_names(group)?.filter_map(|name| cluster.node_named(&name));
             names.0.insert(group.key.clone(), NodeSet::of(cluster.nodes.len(), members));

@@ -28,7 +28,7 @@ pub(super) fn add(groups: &[Setting], monday: SimTime, hardware: &mut Hardware, 
             return Err(group.problem("a node's name cannot hold blanks or any of , : ; [ ]", "rename the group"));
         }
         let mut fields = Fields::of(group)?;
-        fields.ignore(&["count", "price", "peak_kw", "labels", "taints", "retires_after"]);
+        fields.ignore(&["count", "price", "peak_kw", "labels", "taints", "retires_after", "partition"]);
         let sockets = fields.parse("sockets", |text| count(text, 1..=Node::MOST_SOCKETS))?.unwrap_or(1);
         let cores = fields.require("cores", "64", |text| match count(text, 1..=100_000)? {
             cores if cores.is_multiple_of(sockets) => Ok(cores),

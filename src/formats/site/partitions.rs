@@ -35,7 +35,13 @@ pub(super) fn partitions(
     for setting in settings {
         let mut fields = Fields::of(setting)?;
         let id = partitions.push(partition(&mut fields, context, (defaults, over_time_limit), tres, notes)?);
-        default = fields.parse("Default", boolean)?.unwrap_or(false).then_some(id).or(default);
+        if fields.parse("Default", boolean)?.unwrap_or(false)
+            && let Some(earlier) = default.replace(id)
+        {
+            let cause =
+                format!("{} is a default partition too, and Slurm takes only the last", partitions[earlier].name);
+            notes.mistake("L24", setting.problem(cause, "keep Default=YES on one partition"));
+        }
         keys::finish(fields, keys::PARTITION, notes)?;
     }
     Ok((partitions, default))

@@ -14,6 +14,8 @@ pub struct Change {
     pub owner: Vec<String>,
     pub key: String,
     new: String,
+    /// Where its record is written, if that is a line of nodes or of gres.conf. With no value, the record is removed.
+    record: Option<Origin>,
 }
 
 impl Change {
@@ -25,7 +27,17 @@ impl Change {
         let unquoted =
             toml_settings::parse_value(new.trim(), origin).and_then(|value| Setting::new("", value, origin).as_text());
         owner.first_mut().into_iter().for_each(|section| section.make_ascii_lowercase());
-        Self { owner, key, new: unquoted.unwrap_or(new.into()) }
+        Self { owner, key, new: unquoted.unwrap_or(new.into()), record: None }
+    }
+
+    pub(super) fn at(path: &[&str], new: &str) -> Self {
+        let mut owner: Vec<String> = path.iter().map(|&key| key.into()).collect();
+        Self { key: owner.pop().unwrap_or_default(), owner, new: new.into(), record: None }
+    }
+
+    /// The record is then for only these nodes.
+    pub(super) fn of_nodes(record: &Origin, nodes: &str) -> Self {
+        Self { record: Some(record.clone()), ..Self::at(&["NodeName"], nodes) }
     }
 
     fn partition(&self) -> Option<&str> {
@@ -122,6 +134,9 @@ fn apply(change: &Change, lines: &mut Vec<String>, first: Option<usize>) -> Opti
     let record = first..=first + lines.get(first..)?.iter().take_while(|line| continues(line)).count();
     let find = |key| record.clone().find_map(|place| Some((place, find_pair(lines.get(place)?, key)?)));
     match find(&change.key) {
+        Some(_) if change.record.is_some() && change.new.is_empty() => {
+            lines[record].iter_mut().for_each(|line| line.insert(0, '#'))
+        }
         // A value that runs on over the next line cannot be replaced in place.
         Some((place, old)) if lines[place][old.end..].starts_with('\\') => return None,
         Some((place, old)) => lines[place].replace_range(old, &change.pair()),
@@ -166,6 +181,7 @@ pub fn unified(changes: &[Change], added: &[(&str, String)], present: &Input, sl
     };
     for change in changes.iter().filter(|change| change.is_in_slurm_conf()) {
         let origin = match change.partition() {
+            _ if change.record.is_some() => Some(change.record.as_ref().filter(is_slurms)?),
             Some(name) => Some(Some(present.written(&["partition", name]).1).filter(is_slurms)?),
             None => {
                 let (old, origin) = present.written(&[&change.key]);

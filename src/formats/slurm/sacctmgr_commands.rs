@@ -184,3 +184,9 @@ pub fn modify(owner: Owner, cluster: Option<&str>, key: Key, value: &str) -> Opt
     let is_relative = key.form == Form::QosList && value.starts_with(['+', '-']);
     Some(if is_relative { format!("{}; {}", set(""), set(value)) } else { set(value) })
 }
+
+/// The command that makes a QOS, and the one that deletes it.
+pub fn add_qos(name: &str) -> Option<[String; 2]> {
+    let named = shell_word(&format!("name={name}"));
+    can_be_named(name).then(|| ["add", "delete"].map(|verb| format!("sacctmgr -i {verb} qos {named}")))
+}

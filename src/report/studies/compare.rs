@@ -1,16 +1,17 @@
 //! Options side by side, and who gains and who loses.
 
-use super::{Answer, Built, UNDONE, are_alike, method, no_effect, unit_for, wait_change};
-use crate::analysis::{Estimate, SizeScore};
+use super::{Answer, Built, UNDONE, aim_in_words, are_alike, method, no_effect, points_change, unit_for, wait_change};
+use crate::analysis::{Estimate, Score, SizeScore};
 use crate::formats::patch::Change;
 use crate::formats::{Input, printable};
 use crate::report::charts::{self, Bars};
 use crate::report::findings::with_earlier_attempts;
 use crate::report::layout::Section;
 use crate::report::tables::{Table, account_label};
-use crate::report::units::{ABSENT, amount, duration, percent, share, some_of, wait};
+use crate::report::units::{ABSENT, amount, exactly, percent, rounded, share, some_of, wait};
 use crate::study::bench::Scores;
 use crate::study::compare::Contender;
+use crate::study::tune::Aim;
 
 pub const QOS_IS_SHARED: &str =
     "A QOS belongs to every cluster in its database, so a change to one applies to them all.";
@@ -60,30 +61,94 @@ fn by_size(before: &Scores, after: &Scores) -> Table {
     }
 }
 
-pub fn answer(input: &Input, all: &[Contender], runs: usize) -> Built<Answer> {
+fn verdict(aim: Aim, base: &str, before: &Scores, option: &Contender) -> String {
+    let (name, (figure, write)) = (&option.label, aim_in_words(aim));
+    let (level, is_share) = (before.mean(|score| aim.of(score).unwrap_or(0.0)), aim == Aim::ShareError);
+    let margin = option.scores.change_from(before, 0.05, |score| aim.of(score)).and_then(|change| change.margin);
+    let in_what = figure.trim_start_matches("the ");
+    match (option.change, margin.filter(|&margin| margin >= if is_share { 0.001 } else { 1.0 })) {
+        (Some(change), _) if is_share => format!(
+            "With {name}, {figure} changes by {}, from {} with {base}.",
+            points_change(Some(change)),
+            share(level)
+        ),
+        (Some(change), _) => format!(
+            "With {name}, {figure} is {} {} than with {base}: {}.",
+            share(change.mean.abs() / level.max(1.0)),
+            if change.mean < 0.0 { "shorter" } else { "longer" },
+            wait_change(Some(change))
+        ),
+        (None, Some(margin)) if margin > 0.2 * level => {
+            format!(
+                "In {in_what}, {name} ties with {base}, but a difference of {} could be hiding. More --runs would tell.",
+                write(exactly(margin))
+            )
+        }
+        (None, Some(margin)) => format!("In {in_what}, {name} ties with {base}, to within {}.", write(exactly(margin))),
+        (None, None) => format!("In {in_what}, {name} ties with {base}."),
+    }
+}
+
+/// A cap on an account is meant to make it wait, so a mean over everyone says nothing of it.
+fn capped_and_others(input: &Input, before: &Scores, option: &Contender) -> Option<String> {
+    let changes = option.settings.iter().map(|setting| Change::of(setting, input));
+    let account = changes.into_iter().find_map(|change| {
+        change.owner.get(1).cloned().filter(|name| change.owner[0] == "account" && name != "root")
+    })?;
+    let mean_wait = |scores: &Scores, is_theirs: bool| {
+        wait(rounded(scores.estimate(|score| {
+            let accounts = score.accounts.iter().filter(|(name, _)| name.eq_ignore_ascii_case(&account) == is_theirs);
+            let (waited, jobs) = accounts
+                .fold((0.0, 0.0), |(waited, jobs), (_, one)| (waited + one.wait_mean * one.jobs, jobs + one.jobs));
+            (jobs > 0.0).then(|| waited / jobs)
+        })))
+    };
+    let [theirs, others] = [true, false]
+        .map(|is_theirs| format!("from {} to {}", mean_wait(before, is_theirs), mean_wait(&option.scores, is_theirs)));
+    Some(format!("For {}, the mean wait goes {theirs}. For everyone else it goes {others}.", account_label(&account)))
+}
+
+type GpuHours = (&'static str, fn(&Score) -> f64);
+
+const GPU_HOURS: [GpuHours; 3] = [
+    ("delivered", |score| score.gpu_hours_delivered),
+    ("lost_to_preemption", |score| score.gpu_hours_preempted),
+    ("idle", |score| score.gpu_hours_idle),
+];
+
+fn gpu_hours(all: &[Contender]) -> Option<Section> {
+    let row = |option: &Contender| {
+        [printable(&option.label)]
+            .into_iter()
+            .chain(GPU_HOURS.map(|(_, of)| amount(exactly(option.scores.mean(of)))))
+            .collect()
+    };
+    let has_gpus = all.iter().any(|option| option.scores.mean(|score| score.gpu_hours_delivered) > 0.0);
+    let table = Table {
+        header: vec!["GPU-hours with", "Delivered", "Lost to preemption", "Idle"],
+        rows: all.iter().filter(|_| has_gpus).map(row).collect(),
+    };
+    Section::of_table(
+        "GPU-hours",
+        "Delivered hours are those that jobs held and did not lose. Idle ones were not allocated.".into(),
+        table,
+    )
+}
+
+pub fn answer(input: &Input, all: &[Contender], aim: Aim, runs: usize) -> Built<Answer> {
     let (baseline, others) = (&all[0], &all[1..]);
     let mut headline = Vec::new();
     for own in others {
-        let (base, name) = (&baseline.label, &own.label);
         let before = Scores(baseline.scores.0[..own.scores.0.len()].to_vec());
-        let margin =
-            own.scores.change_from(&before, 0.05, |score| Some(score.wait_mean)).and_then(|change| change.margin);
-        headline.push(match own.change {
-            Some(change) => format!(
-                "With {name}, the mean wait is {} {} than with {base} ({}).",
-                share(change.mean.abs() / before.mean(|score| score.wait_mean).max(1.0)),
-                if change.mean < 0.0 { "shorter" } else { "longer" },
-                wait_change(Some(change))
-            ),
-            None => match margin.filter(|&own| own >= 1.0) {
-                Some(margin) if margin > 0.2 * before.mean(|score| score.wait_mean) => format!(
-                    "In mean wait, {name} ties with {base}, but a difference of {} could be hiding. More --runs would tell.",
-                    duration(margin)
-                ),
-                Some(margin) => format!("In mean wait, {name} ties with {base}, to within {}.", duration(margin)),
-                None => format!("In mean wait, {name} ties with {base}."),
-            },
-        });
+        headline.push(verdict(aim, &baseline.label, &before, own));
+        headline.extend(capped_and_others(input, &before, own));
+        let lost = own
+            .scores
+            .change_from(&before, 0.05, |score| Some(score.gpu_hours_preempted))
+            .filter(|change| change.mean >= 1.0);
+        headline.extend(
+            lost.map(|change| format!("It loses {} more GPU-hours to preemption.", amount(exactly(change.mean)))),
+        );
         headline.extend(are_alike(&own.scores, &before).then(|| no_effect(input)));
         let undone = own.scores.change_from(&before, 0.05, |score| Some(score.undone())).filter(Estimate::is_clear);
         headline.extend(undone.map(|own| {
@@ -98,7 +163,11 @@ pub fn answer(input: &Input, all: &[Contender], runs: usize) -> Built<Answer> {
         vec![
             printable(&own.label),
             wait(own.scores.estimate(|score| Some(score.wait_mean))),
-            if place == 0 { "".into() } else { wait_change(own.change) },
+            match aim {
+                _ if place == 0 => String::new(),
+                Aim::MeanWait => wait_change(own.change),
+                _ => wait_change(own.scores.change_from(&baseline.scores, 0.05, |score| Some(score.wait_mean))),
+            },
             wait(own.scores.estimate(|score| Some(score.wait_p95))),
             amount(own.scores.estimate(|score| Some(score.undone()))),
             percent(own.scores.estimate(|score| Some(score.share_allocated))),
@@ -119,6 +188,8 @@ pub fn answer(input: &Input, all: &[Contender], runs: usize) -> Built<Answer> {
         table: Some(table),
         ..Section::of_chart("The options", note, charts::bars(&bars, scale, &format!("wait ({unit})"))?)
     }];
+    sections.extend(gpu_hours(all));
+    let on_screen = sections.len();
     let (mut findings, mut options) = (Vec::new(), Vec::new());
     let mut changes_a_qos = false;
     for (place, own) in all.iter().enumerate() {
@@ -168,6 +239,7 @@ pub fn answer(input: &Input, all: &[Contender], runs: usize) -> Built<Answer> {
             .collect();
         options.push(serde_json::json!({
             "name": own.label, "runs": own.scores.0.len(), "wait_mean": waits(own)[0], "wait_p95": waits(own)[1],
+            "gpu_hours": GPU_HOURS.iter().map(|(name, of)| (*name, own.scores.estimate(|score| Some(of(score))))).collect::<std::collections::BTreeMap<_, _>>(),
             "differs": own.change.is_some(), "accounts": accounts, "sacctmgr": commands,
             "wait_mean_change": own.scores.change_from(&baseline.scores, 0.05, |score| Some(score.wait_mean)).filter(|_| place > 0),
         }));
@@ -179,7 +251,7 @@ pub fn answer(input: &Input, all: &[Contender], runs: usize) -> Built<Answer> {
         key_figures: Vec::new(),
         headline,
         sections,
-        on_screen: 1,
+        on_screen,
         findings,
         assumptions: [vec![UNDONE.into()], method(input, runs)].concat(),
         figures,

@@ -20,6 +20,8 @@ use crate::formats::{Cell, Input, Sheet, printable};
 use crate::model::{Population, SchedulerKind, Seconds, Workload};
 use crate::study::bench::{Bench, FRESH, Scores, counted};
 
+use crate::study::tune::Aim;
+
 const FORMAT: u32 = 1;
 const MOST_ROWS_ON_SCREEN: usize = 14;
 
@@ -118,6 +120,28 @@ fn wait_change(change: Option<Estimate>) -> String {
             format!("{}{}", if own.mean < 0.0 { "-" } else { "+" }, wait(Some(size)))
         }
         _ => "tie".into(),
+    }
+}
+
+fn points_change(change: Option<Estimate>) -> String {
+    let clear = change.filter(|own| (own.is_clear() || own.margin.is_none()) && own.mean.abs() >= 0.0005);
+    clear.map_or("tie".into(), |own| {
+        let ends =
+            own.of_share().interval().map(|[low, high]| format!(" ({:+.1} to {:+.1})", low * 100.0, high * 100.0));
+        format!("{:+.1} points{}", own.mean * 100.0, ends.unwrap_or_default())
+    })
+}
+
+type Writer = fn(Option<Estimate>) -> String;
+
+/// Its name, and how a figure of it is written.
+fn aim_in_words(aim: Aim) -> (&'static str, Writer) {
+    match aim {
+        Aim::ShareError => ("share error", super::units::percent),
+        Aim::MeanWait => ("the mean wait", wait),
+        Aim::P95Wait => ("the p95 wait", wait),
+        Aim::LightWait => ("light users' p95 wait", wait),
+        Aim::LargeWait => ("the largest jobs' p95 wait", wait),
     }
 }
 

@@ -4,31 +4,22 @@ use std::convert::identity;
 use std::path::Path;
 
 use super::compare::{NO_COMMAND, QOS_IS_SHARED, by_account, gainers_and_losers};
-use super::{Answer, Built, method, unit_for, wait_change};
+use super::{Answer, Built, aim_in_words, method, points_change, sentence_case, unit_for, wait_change};
 use crate::analysis::lints::{Bill, typical_bills};
-use crate::analysis::{Estimate, Score};
+use crate::analysis::{CostWeights, Estimate, Score};
 use crate::formats::patch::{self, Change};
-use crate::formats::printable;
-use crate::model::Seconds;
+use crate::formats::{Input, printable};
+use crate::model::{Lever, Seconds};
 use crate::report::charts;
 use crate::report::layout::Section;
 use crate::report::plots::{self, Point};
 use crate::report::tables::{Table, account_label};
-use crate::report::units::{amount, duration, exactly, percent, share, wait};
+use crate::report::units::{amount, duration, exactly, percent, rounded, share, wait};
 use crate::study::bench::Scores;
-use crate::study::tune::{Aim, Tuning};
+use crate::study::tune::Tuning;
 
 /// A heavy user is one who has used this many times their share.
 const HEAVY: f64 = 4.0;
-
-fn points_change(change: Option<Estimate>) -> String {
-    let clear = change.filter(|own| (own.is_clear() || own.margin.is_none()) && own.mean.abs() >= 0.0005);
-    clear.map_or("tie".into(), |own| {
-        let ends =
-            own.of_share().interval().map(|[low, high]| format!(" ({:+.1} to {:+.1})", low * 100.0, high * 100.0));
-        format!("{:+.1} points{}", own.mean * 100.0, ends.unwrap_or_default())
-    })
-}
 
 fn days_to_recover(half_life: Seconds) -> Option<f64> {
     (half_life > Seconds::ZERO).then(|| half_life.hours() / 24.0 * HEAVY.log2())
@@ -148,10 +139,31 @@ fn accounts_table(Tuning { present, proposed, .. }: &Tuning) -> Table {
                 .map(|part| share(scores.mean(|own| own.fairness.parties.get(&name).map_or(0.0, |own| own[part]))))
                 .join(" of ")
         };
-        vec![account_label(&name), shares(present), shares(proposed), wait(before), wait(after), wait_change(change)]
+        let billed = |scores: &Scores| {
+            share(scores.mean(|score| score.accounts.get(&name).map_or(0.0, |account| account.share_of_billing)))
+        };
+        vec![
+            account_label(&name),
+            billed(present),
+            billed(proposed),
+            shares(present),
+            shares(proposed),
+            wait(before),
+            wait(after),
+            wait_change(change),
+        ]
     };
     Table {
-        header: vec!["Account", "Received, of its due", "After", "p95 wait", "After", "Paired change"],
+        header: vec![
+            "Account",
+            "Charged",
+            "After",
+            "Received, of its due",
+            "After",
+            "p95 wait",
+            "After",
+            "Paired change",
+        ],
         rows: by_account(present, proposed).into_iter().map(row).collect(),
     }
 }
@@ -205,23 +217,90 @@ fn headline(tuning: &Tuning, changes: &[Change]) -> Vec<String> {
             hint.unwrap_or_default()
         )];
     }
-    let (name, write): (_, fn(_) -> _) = match tuning.aim {
-        Aim::ShareError => ("Share error", percent),
-        Aim::MeanWait => ("The mean wait", wait),
-        Aim::P95Wait => ("The p95 wait", wait),
-        Aim::LightWait => ("Light users' p95 wait", wait),
-        Aim::LargeWait => ("The largest jobs' p95 wait", wait),
-    };
+    let (name, write) = aim_in_words(tuning.aim);
     let [before, after] =
-        [&tuning.present, &tuning.proposed].map(|scores| write(scores.estimate(|own| tuning.aim.of(own))));
-    let what = tuning.chosen.iter().map(|own| own.label.as_str()).collect::<Vec<_>>().join("; ");
-    [format!("Change to: {what}. {name} falls from {before} to {after}.")]
-        .into_iter()
-        .chain(changes.iter().map(|own| match own.commands(&tuning.input) {
-            Some([command, _]) => format!("  {command}"),
-            None => format!("  {}", own.line()),
-        }))
-        .collect()
+        [&tuning.present, &tuning.proposed].map(|scores| write(rounded(scores.estimate(|score| tuning.aim.of(score)))));
+    let mut sentences =
+        vec![format!("Change to: {}. {} falls from {before} to {after}.", labels(&tuning.chosen), sentence_case(name))];
+    sentences.extend(most_over_its_share(tuning));
+    sentences.extend(changes.iter().map(|change| match change.commands(&tuning.input) {
+        Some([command, _]) => format!("  {command}"),
+        None => format!("  {}", change.line()),
+    }));
+    sentences
+}
+
+fn labels(levers: &[Lever]) -> String {
+    levers.iter().map(|lever| lever.label.as_str()).collect::<Vec<_>>().join("; ")
+}
+
+fn most_over_its_share(Tuning { present, .. }: &Tuning) -> Option<String> {
+    let shares = |party: &str| {
+        [0, 1].map(|side| present.mean(|score| score.fairness.parties.get(party).map_or(0.0, |shares| shares[side])))
+    };
+    let parties = present.0.first()?.fairness.parties.keys().map(|party| (party, shares(party)));
+    let (party, [received, due]) = parties
+        .max_by(|(_, a), (_, b)| (a[0] - a[1]).total_cmp(&(b[0] - b[1])))
+        .filter(|(_, [received, due])| received - due >= 0.02)?;
+    Some(format!(
+        "Today {} gets {} of the contested GPU time, where {} is its due.",
+        account_label(party),
+        share(received),
+        share(due)
+    ))
+}
+
+fn changes_of(levers: &[Lever], input: &Input) -> Vec<Change> {
+    let mut changes = Vec::<Change>::new();
+    for change in levers.iter().flat_map(|lever| &lever.settings).map(|setting| Change::of(setting, input)) {
+        changes.retain(|earlier| (&earlier.owner, &earlier.key) != (&change.owner, &change.key));
+        changes.push(change);
+    }
+    changes
+}
+
+/// One sentence for each key that changes.
+fn reasons(tuning: &Tuning, changes: &[Change]) -> Vec<String> {
+    let site = &tuning.input.scenario.site;
+    let prices = if site.costs.examples.contains(&"price") { "at gresim's example prices" } else { "at your prices" };
+    let reason = |change: &Change| {
+        let why = match change.key.as_str() {
+            "TRESBillingWeights" => format!(
+                "each GPU is billed in proportion to what it costs to buy and power, {prices}, so that fair-share counts GPUs"
+            ),
+            "AccountingStorageTRES" => "Slurm bills and limits only what it tracks".into(),
+            "PriorityType" => "fair-share needs the multifactor plugin".into(),
+            "PriorityWeightFairshare" => {
+                format!("at {} it had too little say beside the other weights", site.policy.priority.weights.fair_share)
+            }
+            "PriorityDecayHalfLife" => {
+                format!("this clearly beats your {}", duration(site.policy.priority.half_life.0 as f64))
+            }
+            "AccountingStorageEnforce" => "without it Slurm ignores limits".into(),
+            "SchedulerParameters" => "backfill then plans better".into(),
+            _ => "the cap keeps one user or account from filling the cluster".into(),
+        };
+        format!("{}: {why}.", change.key)
+    };
+    let mut reasons: Vec<_> = changes.iter().map(reason).collect();
+    reasons.dedup();
+    reasons
+}
+
+/// The gain that the guard for light users stands in the way of.
+fn trade(tuning: &Tuning, levers: &[Lever], scores: &Scores, file: &str) -> String {
+    let (name, write) = aim_in_words(tuning.aim);
+    let light = |scores: &Scores| wait(rounded(scores.estimate(|score| Some(score.light_wait_p95))));
+    let undone = |scores: &Scores| amount(rounded(scores.estimate(|score| Some(score.undone()))));
+    format!(
+        "With {}, {name} would be {}. But light users' p95 wait goes from {} to {}, and the jobs left undone from {} to {}. If you accept that, use {file}.",
+        labels(levers),
+        write(rounded(scores.estimate(|score| tuning.aim.of(score)))),
+        light(&tuning.present),
+        light(scores),
+        undone(&tuning.present),
+        undone(scores)
+    )
 }
 
 fn files(tuning: &Tuning, changes: &[Change], slurm_conf: Option<&Path>) -> Vec<(&'static str, String)> {
@@ -240,12 +319,8 @@ fn files(tuning: &Tuning, changes: &[Change], slurm_conf: Option<&Path>) -> Vec<
 }
 
 pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<Answer> {
-    let mut changes = Vec::<Change>::new();
-    for change in tuning.chosen.iter().flat_map(|own| &own.settings).map(|own| Change::of(own, &tuning.input)) {
-        changes.retain(|earlier| (&earlier.owner, &earlier.key) != (&change.owner, &change.key));
-        changes.push(change);
-    }
-    let (site, files) = (&tuning.input.scenario.site, files(tuning, &changes, slurm_conf));
+    let changes = changes_of(&tuning.chosen, &tuning.input);
+    let (site, mut files) = (&tuning.input.scenario.site, files(tuning, &changes, slurm_conf));
     let held_back = if tuning.is_split {
         "the second half of the history, after tuning on the first"
     } else {
@@ -255,10 +330,17 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
         Section::of_table("Before and after", format!("On {held_back}."), before_and_after(tuning))
             .into_iter()
             .collect();
+    let resampled = tuning.resampled_to.map(|length| {
+        format!(
+            "Your history is too short to judge long half-lives, so for that table its users were drawn again for {}.",
+            duration(length.0 as f64)
+        )
+    });
     let note = format!(
         "With the other settings as proposed. A user who has had {HEAVY} times their share, and stops, is level again after two half-lives."
     );
     sections.extend(Section::of_table("The half-life", note, half_life_table(tuning)));
+    sections.extend(Section::of_text("Why these lines change", reasons(tuning, &changes)));
     sections.extend(tuning.is_contested.then(|| front(tuning)).transpose()?);
     let mut findings = Vec::new();
     let priority = &site.policy.priority;
@@ -267,32 +349,27 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
     }
     let tied = [0, 1].map(|horizon| tied_half_lives(tuning, horizon));
     if let [Some(weekly), Some(monthly)] = tied {
-        let range = |[from, to]: [Seconds; 2]| {
-            if from == to {
-                format!("{} is best", duration(from.0 as f64))
-            } else {
-                format!("{} to {} tie", duration(from.0 as f64), duration(to.0 as f64))
+        let range = |[from, to]: [Seconds; 2]| match from == to {
+            true => format!("a half-life of {} is fairest", duration(from.0 as f64)),
+            false => {
+                format!("half-lives from {} to {} are equally fair", duration(from.0 as f64), duration(to.0 as f64))
             }
         };
         findings.push(match weekly == monthly {
-            true => format!("Of half-lives, {}.", range(monthly)),
-            false => format!(
-                "Of half-lives, {} if shares are judged by the month, and {} by the week.",
-                range(monthly),
-                range(weekly)
-            ),
+            true => format!("{}.", sentence_case(&range(monthly))),
+            false => format!("Judged by the month, {}. Judged by the week, {}.", range(monthly), range(weekly)),
         });
+        findings.extend(resampled);
     }
     let in_force = tuning.chosen.iter().any(|own| own.label.starts_with("half-life"));
     if tied[1].is_some_and(|[from, to]| !(from..=to).contains(&priority.half_life)) && !in_force {
-        findings.push(
-            "Yours stays, since no other both gained clearly on the part tuned on and spared light users.".into(),
-        );
+        findings.push("Your half-life stays, since no other gains enough to be worth a change.".into());
     }
     if !changes.is_empty() {
         sections.extend(Section::of_table(
             "Each account",
-            "Shares are of the hardware cost that was contested.".into(),
+            "Charged is the share of all billing. Received and due are shares of the hardware cost that was contested."
+                .into(),
             accounts_table(tuning),
         ));
         let note = "With each partition's defaults. Weights change priority, not invoices.".into();
@@ -325,14 +402,29 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
             _ => continue,
         });
     }
+    if let Some((levers, scores)) = &tuning.blocked {
+        let changes = changes_of(levers, &tuning.input);
+        let patch = slurm_conf
+            .filter(|_| changes.iter().all(Change::is_in_slurm_conf))
+            .and_then(|path| patch::unified(&changes, &[], &tuning.input, path));
+        let line = |change: &Change| {
+            change.commands(&tuning.input).map_or_else(|| change.line(), |[command, _]| command) + "\n"
+        };
+        let file = patch.map_or_else(
+            || ("alternative.txt", changes.iter().map(line).collect()),
+            |patch| ("alternative.patch", patch),
+        );
+        findings.insert(0, trade(tuning, levers, scores, file.0));
+        files.push(file);
+    }
     findings.extend(changes.iter().any(|change| change.lacks_its_row(&tuning.input)).then(|| NO_COMMAND.into()));
-    let cost = if site.costs.examples.contains(&"price") {
-        "With no prices given, all cards are assumed to cost the same."
-    } else {
-        "Cost follows your prices."
+    let cost = match (CostWeights::by_price(site), site.costs.examples.contains(&"price")) {
+        (None, _) => "Some card has no price, so all cards are assumed to cost the same.",
+        (_, true) => "Cost follows gresim's example prices.",
+        (_, false) => "Cost follows your prices.",
     };
     let mut assumptions = vec![format!(
-        "Share error is the part of contested hardware cost that went to the wrong account, over 30 days. {cost} Figures are from {held_back}."
+        "Share error is the part of contested hardware cost that went to the wrong account, over 30 days. {cost} Light users are the accounts that get no more than their share today. Figures are from {held_back}."
     )];
     assumptions.extend(method(&tuning.input, runs));
     let pair = |of: fn(&Score) -> Option<f64>, bounded: fn(Estimate) -> Estimate| {

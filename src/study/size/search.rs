@@ -122,12 +122,16 @@ impl<'a, 'b> Search<'a, 'b> {
     }
 
     pub fn judge(&mut self, case: &Case, is_final: bool) -> Loaded<Judged> {
-        let has_its_runs =
-            |judged: &&Judged| !is_final || !judged.keeps || judged.scores.0.len() >= self.trials.judge.runs as usize;
+        let has_its_runs = |judged: &&Judged| !is_final || !judged.keeps || judged.is_final;
         if let Some(known) = self.known(case).filter(has_its_runs) {
             return Ok(known.clone());
         }
-        let judged = self.trials.at_best_policy(case, &self.hints(case), is_final)?;
+        let mut judged = self.trials.at_best_policy(case, &self.hints(case), is_final)?;
+        // Among many baskets a close failure costs one server in dozens, and there are too many to settle each.
+        let must_be_sure = if judged.keeps { is_final } else { self.baskets.len() <= MANY_BASKETS };
+        if must_be_sure {
+            judged = Judged { is_final: true, ..self.trials.settle(judged)? };
+        }
         self.learn(&judged);
         self.judged.retain(|other| other.case != *case);
         self.judged.push(judged.clone());

@@ -10,7 +10,9 @@ use crate::study::bench::{Bench, Scores, Variant};
 use crate::study::judge::Judge;
 
 /// A call that is still close after the scenario's runs gets up to this many times as many.
-const CLOSE_CALL: u32 = 4;
+const CLOSE_CALL: u32 = 2;
+/// The best policy of a purchase then gets this many times as many, if it is this near to a promise.
+const CLOSER_CALLS: [(u32, f64); 3] = [(4, 0.08), (8, 0.04), (16, 0.025)];
 /// With no more policies than this, all are tried.
 const FEW_POLICIES: usize = 12;
 /// Otherwise the search moves from policy to better policy this often at most, and gives this many all their runs each time.
@@ -41,6 +43,8 @@ pub struct Judged {
     pub keeps: bool,
     /// Whether more runs would hardly change that.
     pub is_clear: bool,
+    /// Whether it has had all the runs that it will get.
+    pub(super) is_final: bool,
     pub shortfall: f64,
     pub unseated: Vec<Seating>,
     /// For a failure that is to be explained: its runs without the reservations for classes.
@@ -92,6 +96,7 @@ impl Trials<'_, '_> {
             scores: if keeps { scores } else { Scores::default() },
             keeps,
             is_clear: true,
+            is_final: true,
             shortfall: if keeps { 0.0 } else { f64::INFINITY },
             unseated: Vec::new(),
             unreserved: Scores::default(),
@@ -111,6 +116,7 @@ impl Trials<'_, '_> {
             variant: Some(variant),
             keeps: shortfall == 0.0,
             is_clear: self.judge.verdict(&scores).is_some(),
+            is_final: false,
             shortfall,
             unseated: if case.rents { Vec::new() } else { self.policies.unseated(&hardware, policy)? },
             rent: scores.mean(|score| score.rent),
@@ -134,6 +140,18 @@ impl Trials<'_, '_> {
             judged.unreserved = self.bench.measure_one(&variant.with(settings), 0..judged.scores.0.len() as u32)?;
         }
         Ok(())
+    }
+
+    /// More runs for a call that would otherwise turn on the seed.
+    pub fn settle(&mut self, mut judged: Judged) -> Loaded<Judged> {
+        for (times, within) in CLOSER_CALLS {
+            let runs = self.judge.runs * times;
+            if !judged.is_clear && self.judge.distance(&judged.scores) < within && judged.scores.0.len() < runs as usize
+            {
+                judged = self.run(&judged.case, &judged.policy, [runs; 2])?;
+            }
+        }
+        Ok(judged)
     }
 
     pub fn present_policy(&self, case: &Case) -> Policy {
@@ -268,7 +286,8 @@ impl Trials<'_, '_> {
             smaller.retain(|policy| policies::size_of_change(policy) < policies::size_of_change(&judged.policy));
             smaller.sort_by_key(policies::size_of_change);
             let smaller = self.seated(&case, &hardware, smaller)?;
-            match self.best_among(&case, &smaller, true, None)?.filter(|other| other.keeps) {
+            let found = self.best_among(&case, &smaller, true, None)?.filter(|other| other.keeps);
+            match found.map(|other| self.settle(other)).transpose()?.filter(|other| other.keeps) {
                 Some(other) => judged = other,
                 None => return Ok(judged),
             }

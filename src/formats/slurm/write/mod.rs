@@ -1,13 +1,14 @@
 //! A scenario's cluster as a Slurm folder, with the mistakes that `check` looks for mended.
 
 mod accounts;
-mod additions;
+mod edits;
 mod names;
 mod nodes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::additions::additions;
+pub use self::edits::Edits;
+pub(in crate::formats) use self::names::detected_name;
 use self::names::{Names, word};
 use super::SUBMIT_RULES;
 use crate::analysis::CostWeights;

@@ -22,7 +22,7 @@ pub struct Names {
 }
 
 /// The driver's name as gres.conf(5) says that AutoDetect writes it, and for a slice its profile after that.
-fn detected_name(site: &Site, gpu_type: &GpuType, card: &Card) -> String {
+pub fn detected_name(site: &Site, gpu_type: &GpuType, card: &Card) -> String {
     let whole = card.driver_name.as_ref().unwrap_or(&card.model).to_lowercase().replace(' ', "_");
     let Some(profile) = &gpu_type.profile else { return whole };
     let variant = gpu_type.name.rsplit_once("gb").map_or("", |(_, variant)| variant);

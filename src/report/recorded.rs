@@ -1,0 +1,127 @@
+//! What really happened, which comes before anything simulated.
+
+use super::layout::Section;
+use super::tables::{Table, account_label};
+use super::units::{ABSENT, amount, counted, exactly, seconds, share, some_of, thousands};
+use crate::analysis::{Hours, RecordedFigures, Waits};
+use crate::formats::printable;
+
+const MOST_ROWS: usize = 15;
+/// Mean waits agree if they differ by less than this share, or by less than a minute.
+const CLOSE: f64 = 0.25;
+
+fn hours(hours: f64) -> String {
+    amount(exactly(hours))
+}
+
+pub fn headline(recorded: &RecordedFigures) -> Vec<String> {
+    let (waits, used) = (&recorded.wait_seconds, &recorded.gpu_hours);
+    let pending = (recorded.still_pending > 0)
+        .then(|| format!(" Still pending at the end: {}.", counted(recorded.still_pending as u64, "job")));
+    let mut sentences = vec![format!(
+        "Recorded: {} started. Waits: median {}, mean {}, p95 {}.{}",
+        counted(waits.jobs as u64, "job"),
+        seconds(waits.p50),
+        seconds(waits.mean),
+        seconds(waits.p95),
+        pending.unwrap_or_default()
+    )];
+    if used.allocated > 0.0 {
+        let lost = (used.lost > 0.0).then(|| {
+            format!(" Of those, {} went to jobs that failed or were cut short.", share(used.lost / used.allocated))
+        });
+        let busy = (used.measured > 0.0).then(|| {
+            format!(
+                " Where their use was measured, the GPUs were at work for {} of the time.",
+                share(used.busy / used.measured)
+            )
+        });
+        sentences.push(format!(
+            "They held {} GPU-hours.{}{}",
+            hours(used.allocated),
+            lost.unwrap_or_default(),
+            busy.unwrap_or_default()
+        ));
+    }
+    let idle = recorded
+        .idle_users
+        .iter()
+        .map(|(user, used)| format!("{} ({} GPU-hours)", printable(user), hours(used.idle())));
+    sentences.extend((idle.len() > 0).then(|| format!("GPUs sat mostly idle for {}.", some_of(idle, 3))));
+    sentences
+}
+
+/// Opens the simulated figures.
+pub fn agreement(recorded: &RecordedFigures) -> String {
+    let (Some(real), Some(simulated)) = (recorded.wait_seconds.mean, recorded.simulated_wait_seconds.mean) else {
+        return "Simulated, from here on:".into();
+    };
+    let verdict = match (simulated - real).abs() <= (CLOSE * real).max(60.0) {
+        true => "which agrees with the record",
+        false => {
+            "which does not agree with the record. Do not rely on its waits, and try gresim validate with the site's Slurm folder"
+        }
+    };
+    format!("Simulated, from here on: the same jobs have a mean wait of {}, {verdict}.", seconds(Some(simulated)))
+}
+
+fn waits_table<'a>(heading: &'static str, rows: impl Iterator<Item = (&'a str, &'a Waits)>) -> Table {
+    let row = |(name, waits): (&str, &Waits)| {
+        vec![
+            account_label(name),
+            thousands(waits.jobs as u64),
+            seconds(waits.p50),
+            seconds(waits.mean),
+            seconds(waits.p95),
+        ]
+    };
+    Table { header: vec![heading, "Jobs", "Median wait", "Mean", "p95"], rows: rows.take(MOST_ROWS).map(row).collect() }
+}
+
+fn hours_table(heading: &'static str, rows: &[(&str, Hours)]) -> Table {
+    let row = |(name, used): &(&str, Hours)| {
+        let busy = if used.measured > 0.0 { share(used.busy / used.measured) } else { ABSENT.into() };
+        vec![account_label(name), hours(used.allocated), busy, hours(used.lost)]
+    };
+    Table {
+        header: vec![heading, "GPU-hours", "At work", "Lost"],
+        rows: rows.iter().take(MOST_ROWS).map(row).collect(),
+    }
+}
+
+pub fn sections(recorded: &RecordedFigures) -> Vec<Section> {
+    let longest_first = |heading, groups: &std::collections::BTreeMap<&str, Waits>| {
+        let mut rows: Vec<_> = groups.iter().map(|(&name, waits)| (name, waits)).collect();
+        rows.sort_by(|a, b| b.1.total().total_cmp(&a.1.total()));
+        waits_table(heading, rows.into_iter())
+    };
+    let waits = [
+        ("Recorded waits by partition", longest_first("Partition", &recorded.partitions)),
+        ("Recorded waits by account", longest_first("Account", &recorded.accounts)),
+        ("Recorded waits by job size", waits_table("Size", recorded.sizes.iter().map(|(size, waits)| (*size, waits)))),
+    ];
+    let columns = [
+        ("Recorded GPU-hours by user", "User"),
+        ("Recorded GPU-hours by account", "Account"),
+        ("Recorded GPU-hours by partition", "Partition"),
+        ("Recorded GPU-hours by QOS", "QOS"),
+        ("Recorded GPU-hours by GPU type", "GPU type"),
+    ];
+    let used = columns
+        .into_iter()
+        .enumerate()
+        .map(|(column, (title, heading))| (title, hours_table(heading, &recorded.usage.by(column))));
+    let note = |title: &str| match title.ends_with("by user") {
+        true => format!(
+            "The {MOST_ROWS} largest at most. usage.csv has all. Lost hours are those of jobs that failed, were preempted or lost their node."
+        ),
+        false => String::new(),
+    };
+    let tables = waits.into_iter().chain(used).filter(|(_, table)| table.rows.len() > 1);
+    let idle = Section::of_table(
+        "Users whose GPUs sat idle",
+        "By sacct's gpuutil.".into(),
+        hours_table("User", &recorded.idle_users),
+    );
+    tables.filter_map(|(title, table)| Section::of_table(title, note(title), table)).chain(idle).collect()
+}
