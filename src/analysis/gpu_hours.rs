@@ -47,7 +47,8 @@ pub(super) fn closures(site: &Site, node: NodeId, window: &Range<SimTime>) -> [V
 fn drains(Run { site, trace, ledger }: Run) -> IdVec<NodeId, Vec<Range<SimTime>>> {
     // By partition, reservation and its start: since when jobs were held back.
     let mut held_back = BTreeMap::new();
-    for (job, fate) in ledger.jobs.entries().filter(|_| site.reservations.len() > 0 && !ledger.delay_ranges.is_empty())
+    for (job, fate) in
+        ledger.jobs.entries().filter(|_| !site.reservations.is_empty() && !ledger.delay_ranges.is_empty())
     {
         let ask = &trace.jobs[job].ask;
         let has_met_one = ledger.delays_of(job).iter().any(|delay| delay.cause == Cause::Reservation);

@@ -58,7 +58,11 @@ impl CostWeights {
         for (id, node) in cluster.nodes.entries() {
             for device in &node.devices {
                 let [devices, cost, cpus, gib] = &mut totals[device.gpu_type];
-                (*devices, *cost) = (*devices + 1.0, *cost + rates.on(id) * device.card_share);
+                // A slice is not billed for the part of its card that was left unused.
+                let most_on_a_card =
+                    cluster.gpu_types[device.gpu_type].profile.as_ref().map_or(1, |profile| profile.max_count.max(1));
+                (*devices, *cost) =
+                    (*devices + 1.0, *cost + rates.on(id) * device.card_share.min(1.0 / f64::from(most_on_a_card)));
                 *cpus += f64::from(node.cpus()) / node.devices.len() as f64;
                 *gib += node.memory.0 as f64 / 1024.0 / node.devices.len() as f64;
             }

@@ -10,9 +10,13 @@ use crate::model::{Promise, PromiseKind};
 /// A group of which this share of jobs cannot run is named.
 pub const MANY_UNABLE: f64 = 0.05;
 
+pub fn possessive(name: &str) -> String {
+    printable(name) + if name.ends_with('s') { "'" } else { "'s" }
+}
+
 /// `llm's jobs start within 4 h`, to follow a share and `of`.
 pub fn what_is_promised(promise: &Promise) -> String {
-    let whose = if promise.to == Promise::EVERYONE { "the".into() } else { format!("{}'s", printable(&promise.to)) };
+    let whose = if promise.to == Promise::EVERYONE { "the".into() } else { possessive(&promise.to) };
     let what = match promise.kind {
         PromiseKind::Start => "jobs start",
         PromiseKind::AllStart => "classes have every student seated",
@@ -75,7 +79,7 @@ pub fn groups_left_out(Results { runs, .. }: Results) -> Option<String> {
         let part = runs
             .estimate(|figures| Some(figures.groups[place].unable as f64 / figures.groups[place].jobs.max(1) as f64));
         part.filter(|part| part.mean >= MANY_UNABLE)
-            .map(|part| format!("{} of {}'s jobs", percent(rounded(Some(part))), printable(&group.group)))
+            .map(|part| format!("{} of {} jobs", percent(rounded(Some(part))), possessive(&group.group)))
     };
     let parts: Vec<_> = runs.first().groups.iter().enumerate().filter_map(unable).collect();
     (!parts.is_empty())

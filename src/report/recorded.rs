@@ -59,7 +59,7 @@ pub fn agreement(recorded: &RecordedFigures) -> String {
     let verdict = match (simulated - real).abs() <= (CLOSE * real).max(60.0) {
         true => "which agrees with the record",
         false => {
-            "which does not agree with the record. Do not rely on its waits, and try gresim validate with the site's Slurm folder"
+            "which does not agree with the record. Unless a change of yours explains that, do not rely on these waits, and try gresim validate"
         }
     };
     format!("Simulated, from here on: the same jobs have a mean wait of {}, {verdict}.", seconds(Some(simulated)))
@@ -79,12 +79,13 @@ fn waits_table<'a>(heading: &'static str, rows: impl Iterator<Item = (&'a str, &
 }
 
 fn hours_table(heading: &'static str, rows: &[(&str, Hours)]) -> Table {
+    let columns = 3 + usize::from(rows.iter().any(|(_, used)| used.measured > 0.0));
     let row = |(name, used): &(&str, Hours)| {
         let busy = if used.measured > 0.0 { share(used.busy / used.measured) } else { ABSENT.into() };
-        vec![account_label(name), hours(used.allocated), busy, hours(used.lost)]
+        [account_label(name), hours(used.allocated), hours(used.lost), busy][..columns].to_vec()
     };
     Table {
-        header: vec![heading, "GPU-hours", "At work", "Lost"],
+        header: [heading, "GPU-hours", "Lost", "At work"][..columns].to_vec(),
         rows: rows.iter().take(MOST_ROWS).map(row).collect(),
     }
 }

@@ -63,6 +63,19 @@ pub fn wait(estimate: Option<Estimate>) -> String {
     scaled(estimate, scale, usize::from(scale > 1.0 && seconds / scale < 10.0), &format!(" {unit}"))
 }
 
+/// A change, with a sign on it and on each end of its interval.
+pub fn signed_wait(change: Estimate) -> String {
+    let (scale, unit) = time_unit(change.mean.abs());
+    let decimals = usize::from(scale > 1.0 && change.mean.abs() / scale < 10.0);
+    let write = |seconds: f64| format!("{:+.decimals$}", seconds / scale);
+    let ends = change.interval().map(|ends| ends.map(write)).filter(|[low, high]| low != high);
+    format!(
+        "{} {unit}{}",
+        write(change.mean),
+        ends.map(|[low, high]| format!(" ({low} to {high})")).unwrap_or_default()
+    )
+}
+
 pub fn duration(seconds: f64) -> String {
     wait(exactly(seconds)).replace(".0 ", " ")
 }

@@ -49,14 +49,12 @@ impl Judge<'_> {
         self.shortfalls(scores).sum()
     }
 
-    /// How far the closest promise is from being kept or broken.
-    pub fn distance(&self, scores: &Scores) -> f64 {
-        let spare = self
-            .promises
-            .iter()
-            .enumerate()
-            .map(|(place, promise)| scores.mean(|score| score.kept[place]) - promise.kept);
-        spare.fold(f64::INFINITY, f64::min).abs()
+    /// How far the closest promise is from being kept or broken, and the margin of that.
+    pub fn distance(&self, scores: &Scores) -> (f64, f64) {
+        let spare =
+            |(place, promise): (usize, &Promise)| scores.estimate(|score| Some(score.kept[place] - promise.kept));
+        let closest = self.promises.iter().enumerate().filter_map(spare).min_by(|a, b| a.mean.total_cmp(&b.mean));
+        closest.map_or((f64::INFINITY, 0.0), |spare| (spare.mean.abs(), spare.margin.unwrap_or(f64::INFINITY)))
     }
 
     /// `None` while more runs could change it.

@@ -16,6 +16,10 @@ const SHORTEST_SPLIT: Seconds = Seconds(14 * 86_400);
 const RESAMPLED: std::ops::Range<Seconds> = Seconds(5 * 86_400)..Seconds(56 * 86_400);
 /// An account takes too much if it gets this much more than it is entitled to.
 const OVER_ITS_SHARE: f64 = 1.05;
+/// The least fall in share error for which a setting is changed. A half-life says how long usage should count, which
+/// is the site's to decide, so it takes more to change that.
+const LEAST_GAIN: f64 = 0.03;
+const LEAST_GAIN_OF_A_HALF_LIFE: f64 = 0.06;
 /// The findings of `check` which say that billing does not follow cost.
 const BILLING_MISTAKES: [&str; 3] = ["L1", "L2", "L4"];
 
@@ -39,11 +43,11 @@ impl Aim {
         })
     }
 
-    /// Less is not worth a change to a running cluster, and would differ from seed to seed: a quarter of the share
-    /// error and two points of it, or a tenth of a wait.
-    fn is_gain(self, scores: &Scores, over: &Scores) -> bool {
+    /// Less is not worth a change to a running cluster, and would differ from seed to seed: 15% of the share error and
+    /// `least_points` of it, or a tenth of a wait.
+    fn is_gain(self, scores: &Scores, over: &Scores, least_points: f64) -> bool {
         let before = over.mean(|score| self.of(score).unwrap_or(0.0));
-        let least = if self == Self::ShareError { (0.25 * before).max(0.02) } else { (0.1 * before).max(5.0) };
+        let least = if self == Self::ShareError { (0.15 * before).max(least_points) } else { (0.1 * before).max(5.0) };
         scores
             .change_from(over, 0.05, |score| self.of(score))
             .is_some_and(|change| change.mean < -least && (change.is_clear() || change.margin.is_none()))
@@ -133,7 +137,7 @@ impl Tuner<'_, '_> {
     }
 
     /// Each of `changes` is tried on top of what is chosen. A later one must gain clearly over an earlier one.
-    fn try_each(&mut self, changes: Vec<Vec<Lever>>) -> Loaded<()> {
+    fn try_each(&mut self, changes: Vec<Vec<Lever>>, least_points: f64) -> Loaded<()> {
         let (present, before) = (self.on_training(&[], self.runs)?, self.chosen.clone());
         let mut best = self.on_training(&before, self.runs)?;
         for change in changes {
@@ -146,7 +150,7 @@ impl Tuner<'_, '_> {
                 continue;
             }
             let scores = self.on_training(&levers, self.runs)?;
-            match (aim.is_gain(&scores, &best), is_acceptable(&scores, &present)) {
+            match (aim.is_gain(&scores, &best, least_points), is_acceptable(&scores, &present)) {
                 (true, true) => (self.chosen, best, self.blocked) = (levers, scores, None),
                 (true, false) => self.blocked = self.blocked.take().or(Some(levers)),
                 (false, _) => {}
@@ -162,14 +166,13 @@ impl Tuner<'_, '_> {
         let both = weights.clone().zip(fair_share.clone()).map(|both| Vec::from(<[Lever; 2]>::from(both)));
         let [weights, fair_share] = [weights, fair_share].map(|lever| lever.map(|lever| vec![lever]));
         let in_order = if is_misbilled { [weights, both, fair_share] } else { [fair_share, weights, both] };
-        self.try_each(in_order.into_iter().flatten().collect())?;
-        let lists = [
-            (true, levers::half_lives(input, history)),
-            (with_caps, levers::caps(input)),
-            (with_backfill, levers::backfill(input)),
-        ];
-        for (_, list) in lists.into_iter().filter(|(is_asked, _)| *is_asked) {
-            self.try_each(list.into_iter().map(|lever| vec![lever]).collect())?;
+        self.try_each(in_order.into_iter().flatten().collect(), LEAST_GAIN)?;
+        let singly = |list: Vec<Lever>| list.into_iter().map(|lever| vec![lever]).collect();
+        self.try_each(singly(levers::half_lives(input, history)), LEAST_GAIN_OF_A_HALF_LIFE)?;
+        for list in
+            with_caps.then(|| levers::caps(input)).into_iter().chain(with_backfill.then(|| levers::backfill(input)))
+        {
+            self.try_each(singly(list), LEAST_GAIN)?;
         }
         Ok(())
     }
@@ -263,7 +266,9 @@ pub fn tune(bench: &mut Bench, aim: Aim, runs: u32, also: [bool; 2]) -> Loaded<T
     let blocked = blocked
         .map(|levers| Loaded::Ok((tuner.measure(&held_back.with_levers(&levers), fresh.clone())?, levers)))
         .transpose()?;
-    let blocked = blocked.filter(|(scores, _)| aim.is_gain(scores, &proposed)).map(|(scores, levers)| (levers, scores));
+    let blocked = blocked
+        .filter(|(scores, _)| aim.is_gain(scores, &proposed, LEAST_GAIN))
+        .map(|(scores, levers)| (levers, scores));
 
     tuner.bench.stage = "comparing half-lives".into();
     let (few, present_life) =

@@ -229,5 +229,13 @@ fn the_jobs_of_real_exports_hold_the_gpu_hours_of_their_rows() {
             |job: &Row| job["gpus"].split([',', ';']).count() as i64 * (number(job, "end") - number(job, "start"));
         let found: i64 = desk.rows("jobs.csv").iter().filter(|job| !job["gpus"].is_empty()).map(gpu_seconds).sum();
         assert!((found as f64 / 3600.0 - hours).abs() < 0.001, "{name}: {}", found as f64 / 3600.0);
+        let recorded = &desk.summary()["recorded"];
+        assert!((recorded["gpu_hours"]["allocated"].as_f64().unwrap() - hours).abs() < 0.001, "{name}");
+        // From the files' own columns for start and for eligible or submit.
+        let waits =
+            [("fox-noheader.txt", 34_659.368), ("eagle-comma.csv", 345.419), ("graham-comma-quoted.csv", 216_657.768)];
+        for (_, mean) in waits.into_iter().filter(|(file, _)| *file == name) {
+            assert!((recorded["wait_seconds"]["mean"].as_f64().unwrap() - mean).abs() < 0.001, "{name}");
+        }
     }
 }

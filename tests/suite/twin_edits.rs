@@ -32,6 +32,8 @@ fn new_nodes_join_the_partition_with_their_cards_or_are_refused_with_the_choices
     assert!(desk.refuse(&format!("run edit.toml {ON_SITE}")).contains("could join: gpu, long"));
     desk.write("edit.toml", NEW_NODE.replace("cores", "partition = 'gpu', cores"));
     assert!(jobs_on(&desk, "new1") >= 12);
+    let of_other_cards = twin(&NEW_NODE.replace("h200_sxm", "l40s"));
+    assert!(of_other_cards.refuse(&format!("compare edit.toml {ON_SITE} --runs 2")).contains("other GPU types"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `gresim compare`, and the files that carry each option out on a site.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::session::{Plan, Study};
@@ -8,6 +9,7 @@ use crate::formats::slurm_folder::Edits;
 use crate::formats::{Base, Input, Loaded, Origin, printable};
 use crate::report::studies;
 use crate::study::bench::{Method, Variant};
+use crate::study::compare::Contender;
 use crate::study::tune::Aim;
 use crate::study::{compare, sweep};
 
@@ -60,6 +62,27 @@ fn refuse_without_effect(before: &Input, after: &Input, label: &str) -> Loaded<(
     Ok(())
 }
 
+/// New nodes that stay empty while jobs wait are out of those jobs' reach, and the option would only ever tie.
+fn refuse_unreachable(before: &Input, after: &Input, option: &Contender) -> Loaded<()> {
+    let groups = |input: &Input| -> BTreeSet<_> {
+        let with_gpus = input.scenario.site.cluster.nodes.iter().filter(|node| !node.devices.is_empty());
+        with_gpus.filter_map(|node| Some(node.layouts.as_ref()?.group.clone())).collect()
+    };
+    let is_empty = |group: &&String| {
+        option.scores.0.iter().all(|score| score.wait_mean > 60.0 && !score.card_hours_by_nodes.contains_key(*group))
+    };
+    match groups(after).difference(&groups(before)).find(is_empty) {
+        Some(group) => Err(after.written(&["nodes", group]).1.problem(
+            format!(
+                "the nodes `{}` can have no effect: the waiting jobs ask for other GPU types or partitions",
+                printable(group)
+            ),
+            "send some jobs there with move.to, or let all take any card with make_do = true",
+        )),
+        None => Ok(()),
+    }
+}
+
 pub fn compare(study: &Study, others: &[PathBuf], vary: &[String], separately: bool, aim: Aim) -> Loaded<String> {
     let bases = study
         .work
@@ -110,6 +133,9 @@ pub fn compare(study: &Study, others: &[PathBuf], vary: &[String], separately: b
                 options.push((name, variant));
             }
             let all = compare::compare(&mut desk.bench, &options, aim, desk.runs.max(2), study.runs.is_some())?;
+            for ((_, variant), option) in options.iter().zip(&all).skip(1).filter(|_| is_twin) {
+                refuse_unreachable(desk.input, &desk.bench.input(variant)?, option)?;
+            }
             Ok(studies::compare::answer(desk.input, &all, aim, desk.bench.used.len()).map(|mut answer| {
                 answer.files = files;
                 answer.add_text("To carry it out", steps);

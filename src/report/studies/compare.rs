@@ -35,8 +35,9 @@ pub(super) fn gainers_and_losers(accounts: &[(String, [Option<Estimate>; 3])]) -
         let clear = accounts
             .iter()
             .filter(|(_, [.., change])| change.is_some_and(|own| own.is_clear() && own.mean * sign >= 60.0));
-        let mut named: Vec<_> =
-            clear.map(|(name, [.., change])| format!("{} ({})", account_label(name), wait_change(*change))).collect();
+        let mut named: Vec<_> = clear
+            .map(|(name, [.., change])| format!("{} ({})", account_label(name), wait_change(rounded(*change))))
+            .collect();
         if sign > 0.0 {
             named.reverse();
         }

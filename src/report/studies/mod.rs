@@ -14,7 +14,7 @@ pub use super::layout::Built;
 use super::layout::{Page, Section};
 use super::tables::Table;
 use super::terminal::{grid, hanging, wrapped};
-use super::units::{duration, time_unit, wait};
+use super::units::{duration, signed_wait, time_unit, wait};
 use crate::analysis::{Estimate, Score};
 use crate::formats::{Cell, Input, Sheet, printable};
 use crate::model::{Population, SchedulerKind, Seconds, Workload};
@@ -111,14 +111,7 @@ fn sentence_case(text: &str) -> String {
 /// With its sign, or as a tie.
 fn wait_change(change: Option<Estimate>) -> String {
     match change.filter(|own| own.is_clear() || (own.margin.is_none() && own.mean != 0.0)) {
-        Some(own) if own.mean.abs() >= 1.0 => {
-            let size = Estimate {
-                mean: own.mean.abs(),
-                margin: own.margin.filter(|margin| own.mean.abs() + margin >= 60.0),
-                ..own
-            };
-            format!("{}{}", if own.mean < 0.0 { "-" } else { "+" }, wait(Some(size)))
-        }
+        Some(own) if own.mean.abs() >= 1.0 => signed_wait(own),
         _ => "tie".into(),
     }
 }

@@ -148,8 +148,8 @@ fn accounts_table(Tuning { present, proposed, .. }: &Tuning) -> Table {
             billed(proposed),
             shares(present),
             shares(proposed),
-            wait(before),
-            wait(after),
+            wait(rounded(before)),
+            wait(rounded(after)),
             wait_change(change),
         ]
     };

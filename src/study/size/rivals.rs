@@ -67,9 +67,11 @@ pub fn all(search: &mut Search, plan: &Plan, may_rent: bool) -> Loaded<Vec<Rival
         {
             let rival = search.plan(Among { baskets: &|basket| start.is_within(basket), may_rent: false })?;
             let lasts = rival.years.len() >= plan.years.len();
-            rivals.extend(
-                (!rival.years.is_empty()).then(|| if lasts { Rival::Dearer(rival) } else { Rival::DeadEnd(rival) }),
-            );
+            rivals.extend((!rival.years.is_empty()).then_some(if lasts {
+                Rival::Dearer(rival)
+            } else {
+                Rival::DeadEnd(rival)
+            }));
         }
     }
     for offer in offers() {

@@ -13,6 +13,8 @@ use crate::study::judge::Judge;
 const CLOSE_CALL: u32 = 2;
 /// The best policy of a purchase then gets this many times as many, if it is this near to a promise.
 const CLOSER_CALLS: [(u32, f64); 3] = [(4, 0.08), (8, 0.04), (16, 0.025)];
+/// A share that is known to within a point needs no more runs.
+const PRECISE_ENOUGH: f64 = 0.01;
 /// With no more policies than this, all are tried.
 const FEW_POLICIES: usize = 12;
 /// Otherwise the search moves from policy to better policy this often at most, and gives this many all their runs each time.
@@ -146,7 +148,8 @@ impl Trials<'_, '_> {
     pub fn settle(&mut self, mut judged: Judged) -> Loaded<Judged> {
         for (times, within) in CLOSER_CALLS {
             let runs = self.judge.runs * times;
-            if !judged.is_clear && self.judge.distance(&judged.scores) < within && judged.scores.0.len() < runs as usize
+            let (distance, margin) = self.judge.distance(&judged.scores);
+            if !judged.is_clear && distance < within && margin > PRECISE_ENOUGH && judged.scores.0.len() < runs as usize
             {
                 judged = self.run(&judged.case, &judged.policy, [runs; 2])?;
             }

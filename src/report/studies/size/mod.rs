@@ -10,7 +10,7 @@ use crate::analysis::{Estimate, SpeedRow};
 use crate::formats::{Input, printable};
 use crate::model::{Promise, Purchase, Servers};
 use crate::report::layout::Section;
-use crate::report::promises::MANY_UNABLE;
+use crate::report::promises::{MANY_UNABLE, possessive};
 use crate::report::units::{amount, counted, exactly, figure, share, some_of, thousands, times_the_demand};
 use crate::study::size::{Basket, Case, Judged, MEAN_DRAW, Sizing, Space};
 
@@ -266,7 +266,7 @@ impl Request<'_> {
         let unable = groups.map(|(place, group)| (group, judged.scores.mean(|score| score.group_unable[place])));
         let mut parts: Vec<_> = unable
             .filter(|&(_, part)| part >= MANY_UNABLE)
-            .map(|(group, part)| format!("{} of {}'s jobs", share(part), printable(&group.name)))
+            .map(|(group, part)| format!("{} of {} jobs", share(part), possessive(&group.name)))
             .collect();
         let of_all = judged.scores.mean(|score| score.unable / score.jobs.max(1.0));
         parts.extend((parts.is_empty() && of_all >= 0.01).then(|| format!("{} of all jobs", share(of_all))));

@@ -2,7 +2,7 @@
 
 use super::{Request, listed};
 use crate::formats::printable;
-use crate::report::promises::{kept_text, what_is_promised};
+use crate::report::promises::{kept_text, possessive, what_is_promised};
 use crate::report::units::{counted, share};
 use crate::study::size::{Judged, Plan, Rival};
 
@@ -11,9 +11,9 @@ impl Request<'_> {
     pub(super) fn why_it_fails(&self, judged: &Judged) -> String {
         let Some(place) = self.closest(judged) else { return "There would be no GPU.".into() };
         if let Some(seating) = judged.unseated.iter().max_by_key(|seating| seating.students) {
-            let (seats, course, students) = (seating.seats, printable(&seating.course), seating.students);
+            let (seats, course, students) = (seating.seats, possessive(&seating.course), seating.students);
             let divided = if judged.levers.is_empty() { "" } else { ", even with its cards divided" };
-            return format!("It seats only {seats} of {course}'s {students} students{divided}.");
+            return format!("It seats only {seats} of {course} {students} students{divided}.");
         }
         let all = self.kept(judged);
         let (promise, kept) = all[place];
@@ -29,11 +29,8 @@ impl Request<'_> {
             _ if too_slow * 2.0 > 1.0 - kept.mean => {
                 format!("{} of them run too slowly on these cards", share(too_slow))
             }
-            _ if (unreserved - kept.mean) * 2.0 > promise.kept - kept.mean => {
-                format!(
-                    "the classes need reservations (without them it is {}, and the classes suffer)",
-                    share(unreserved)
-                )
+            _ if promise.is_kept_by(unreserved) => {
+                format!("servers are reserved for classes (without that it would be {})", share(unreserved))
             }
             _ => "they wait too long for free GPUs".into(),
         };
