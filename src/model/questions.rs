@@ -41,6 +41,12 @@ impl Promise {
         (self.kept - 1e-9 - share).max(0.0)
     }
 
+    /// Whether a mean over runs, with this margin, misses it by so little that chance could be the cause.
+    pub fn ties_with(&self, share: f64, margin: Option<f64>) -> bool {
+        const MOST_MISSED_IN_A_TIE: f64 = 0.015;
+        !self.is_kept_by(share) && self.shortfall(share) <= margin.unwrap_or(0.0).min(MOST_MISSED_IN_A_TIE)
+    }
+
     pub fn is_kept_by(&self, share: f64) -> bool {
         self.shortfall(share) == 0.0
     }

@@ -52,7 +52,11 @@ pub fn kept<'a>(Results { input, runs, .. }: Results<'a>) -> Vec<(&'a Promise, E
 pub fn verdict(results: Results) -> Option<String> {
     let all = kept(results);
     let (promise, worst) = all.iter().min_by(|a, b| (a.1.mean - a.0.kept).total_cmp(&(b.1.mean - b.0.kept)))?;
-    let opening = match all.iter().filter(|(promise, kept)| !promise.is_kept_by(kept.mean)).count() {
+    let is_broken = |(promise, kept): &&(&Promise, Estimate)| {
+        !promise.is_kept_by(kept.mean) && !promise.ties_with(kept.mean, kept.margin)
+    };
+    let opening = match all.iter().filter(is_broken).count() {
+        0 if !promise.is_kept_by(worst.mean) => "No promise is clearly broken. Too close to call".into(),
         0 => "Every promise is kept. The closest".into(),
         1 => "One promise is broken".into(),
         broken => format!("{broken} promises are broken. The worst"),
@@ -67,7 +71,11 @@ pub fn verdict(results: Results) -> Option<String> {
 
 pub fn table<'a>(kept: impl IntoIterator<Item = (&'a Promise, Estimate)>) -> Table {
     let row = |(promise, kept): (&Promise, Estimate)| {
-        let verdict = if promise.is_kept_by(kept.mean) { "kept" } else { "broken" };
+        let verdict = match () {
+            _ if promise.is_kept_by(kept.mean) => "kept",
+            _ if promise.ties_with(kept.mean, kept.margin) => "too close to call",
+            _ => "broken",
+        };
         vec![what_is_promised(promise), share(promise.kept), percent(Some(kept)), verdict.into()]
     };
     Table { header: vec!["Promise", "Promised for", "True for", "Verdict"], rows: kept.into_iter().map(row).collect() }

@@ -7,7 +7,7 @@ use crate::model::Promise;
 /// Demand is tried at these multiples: 2 to the power of -3 to 3, in eighths.
 pub const DEMAND_STEPS: i32 = 24;
 /// One bad term can halve what a run keeps. So a promise must be missed by this much in one run, or over two, to need no more.
-const FAR_OFF: [f64; 2] = [0.6, 0.45];
+const FAR_OFF: [f64; 2] = [0.75, 0.5];
 
 #[derive(Clone, Copy)]
 pub struct Judge<'a> {
@@ -47,6 +47,14 @@ impl Judge<'_> {
     /// By how much the promises are missed, in all. Zero if they are kept.
     pub fn shortfall(&self, scores: &Scores) -> f64 {
         self.shortfalls(scores).sum()
+    }
+
+    /// Whether each promise is kept, or too close to call.
+    pub fn keeps_or_ties(&self, scores: &Scores) -> bool {
+        self.promises.iter().enumerate().all(|(place, promise)| {
+            let kept = scores.estimate(|score| Some(score.kept[place]));
+            kept.is_some_and(|kept| promise.is_kept_by(kept.mean) || promise.ties_with(kept.mean, kept.margin))
+        })
     }
 
     /// How far the closest promise is from being kept or broken, and the margin of that.

@@ -26,16 +26,23 @@ pub struct SpeedEnd {
     pub fails_in: Option<usize>,
     /// A cheaper purchase that then keeps them in the first year.
     pub enough: Option<Judged>,
+    /// If the plan rents: what its first such year then costs in the cloud.
+    pub rent: Option<f64>,
 }
 
 fn speed_end(trials: &mut Trials, plan: &Plan, cheaper: &[&Judged], is_high: bool) -> Loaded<SpeedEnd> {
-    let mut holds = |judged: &Judged| match &judged.variant {
-        Some(variant) => trials
-            .judge
-            .holds(trials.bench, &variant.with([format!("card_speeds={}", if is_high { "high" } else { "low" })])),
-        None => Ok(judged.keeps),
+    let at_its_end = |judged: &Judged| {
+        Some(judged.variant.as_ref()?.with([format!("card_speeds={}", if is_high { "high" } else { "low" })]))
     };
-    let mut end = SpeedEnd { is_high, fails_in: None, enough: None };
+    let renting = plan.years.iter().find(|judged| judged.case.rents).and_then(at_its_end);
+    let rent = renting
+        .map(|variant| trials.bench.measure_one(&variant, 0..trials.judge.runs))
+        .transpose()?
+        .map(|scores| scores.mean(|score| score.rent));
+    let mut holds = |judged: &Judged| {
+        at_its_end(judged).map_or(Ok(judged.keeps), |variant| trials.judge.holds(trials.bench, &variant))
+    };
+    let mut end = SpeedEnd { is_high, fails_in: None, enough: None, rent };
     for judged in &plan.years {
         if end.fails_in.is_none() && !holds(judged)? {
             end.fails_in = Some(judged.case.year);

@@ -144,7 +144,7 @@ impl Trials<'_, '_> {
         Ok(())
     }
 
-    /// More runs for a call that would otherwise turn on the seed.
+    /// More runs for a call that would otherwise turn on the seed. If even the most cannot tell, the smaller purchase wins the tie.
     pub fn settle(&mut self, mut judged: Judged) -> Loaded<Judged> {
         for (times, within) in CLOSER_CALLS {
             let runs = self.judge.runs * times;
@@ -154,6 +154,9 @@ impl Trials<'_, '_> {
                 judged = self.run(&judged.case, &judged.policy, [runs; 2])?;
             }
         }
+        let has_had_all =
+            CLOSER_CALLS.iter().all(|(times, _)| judged.scores.0.len() >= (self.judge.runs * times) as usize);
+        judged.keeps |= has_had_all && self.judge.keeps_or_ties(&judged.scores);
         Ok(judged)
     }
 
@@ -289,7 +292,7 @@ impl Trials<'_, '_> {
             smaller.retain(|policy| policies::size_of_change(policy) < policies::size_of_change(&judged.policy));
             smaller.sort_by_key(policies::size_of_change);
             let smaller = self.seated(&case, &hardware, smaller)?;
-            let found = self.best_among(&case, &smaller, true, None)?.filter(|other| other.keeps);
+            let found = self.best_among(&case, &smaller, true, None)?;
             match found.map(|other| self.settle(other)).transpose()?.filter(|other| other.keeps) {
                 Some(other) => judged = other,
                 None => return Ok(judged),

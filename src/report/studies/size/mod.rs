@@ -175,7 +175,10 @@ impl Request<'_> {
                 if renting.variant.is_some() { "for the jobs that would break their promise" } else { "for all jobs" };
             let when =
                 if self.purchase.years > 1 { format!("in year {}", renting.case.year + 1) } else { "a year".into() };
-            text += &format!(" Rent cloud GPUs {what}, for about {} {when}.", self.money(renting.rent));
+            text += &format!(
+                " Rent cloud GPUs {what}, for about {} {when}.",
+                self.money((renting.rent / 100.0).round() * 100.0)
+            );
         }
         text
     }
@@ -204,6 +207,14 @@ impl Request<'_> {
             ),
             false => format!("It is the cheapest way that we found to keep {promises}{lasting}."),
         });
+        let borderline: Vec<_> = years
+            .iter()
+            .filter(|judged| judged.shortfall > 0.0)
+            .map(|judged| (judged.case.year + 1).to_string())
+            .collect();
+        sentences.extend((!borderline.is_empty()).then(|| {
+            format!("In year {} a promise is too close to call, even after many runs. If it must surely hold, buy one more server by then.", listed(borderline))
+        }));
         if let Some(after) = &self.sizing.year_after {
             let (year, beyond) = (after.case.year + 1, self.beyond_limits().unwrap_or_default());
             sentences.push(

@@ -72,9 +72,9 @@ impl Request<'_> {
                 let is_too_dear =
                     self.purchase.budget_by(self.purchase.years).is_some_and(|budget| servers.price > budget);
                 let cause = if is_too_dear {
-                    "it costs more than the budget".into()
+                    "It costs more than the budget".into()
                 } else {
-                    format!("its {} kW would pass the power limit", servers.peak_kw)
+                    format!("Its {} kW would pass the power limit", servers.peak_kw)
                 };
                 format!("1 {} ({}): {cause}.", printable(&servers.name), self.money(servers.price))
             }
@@ -84,8 +84,10 @@ impl Request<'_> {
                 } else {
                     String::new()
                 };
+                let rents = self.sizing.plan.years.iter().any(|judged| judged.case.rents);
+                let alone = if rents { ", without renting" } else { "" };
                 format!(
-                    "{} ({}):{when} {}",
+                    "{} ({}){alone}:{when} {}",
                     self.name(&judged.case.basket),
                     self.money(judged.case.basket.price),
                     self.why_it_fails(judged)

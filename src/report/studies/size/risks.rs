@@ -45,6 +45,9 @@ impl Request<'_> {
         let (mut outcomes, at_first) = (Vec::new(), if self.purchase.years > 1 { " at first" } else { "" });
         for end in &self.sizing.risks.speed_ends {
             let at = format!("At the {} end of the cards' likely speeds", if end.is_high { "high" } else { "low" });
+            outcomes.extend(end.rent.map(|rent| {
+                format!("{at}, the rent begins at {} a year.", self.money((rent / 100.0).round() * 100.0))
+            }));
             outcomes.extend(end.fails_in.map(|year| match self.purchase.years {
                 1 => format!("{at}, a promise breaks."),
                 _ => format!("{at}, a promise breaks in year {}.", year + 1),

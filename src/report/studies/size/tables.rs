@@ -39,7 +39,12 @@ impl Request<'_> {
                 if self.purchase.years > 1 { (year + 1).to_string() } else { "each".into() },
                 self.change(judged, &added),
                 if spend > 0.0 { whole(spend) } else { ABSENT.into() },
-                if judged.keeps { "kept" } else { "broken" }.into(),
+                match () {
+                    _ if !judged.keeps => "broken",
+                    _ if judged.shortfall > 0.0 => "borderline",
+                    _ => "kept",
+                }
+                .into(),
                 self.space().gpus(*year, basket).to_string(),
                 format!("{:.1}", self.space().peak_kw(*year, basket)),
                 judged
