@@ -13,6 +13,8 @@ pub type Policy = Vec<usize>;
 
 /// For a reservation or the cap: set one. The choice after it removes the one that the scenario has.
 const SET: usize = 1;
+/// On a larger cluster hardly any user takes half of the GPUs, so a cap at that is not worth its runs.
+const MOST_GPUS_CAPPED: u32 = 64;
 
 /// A course with a promise that every student is seated, and the seats that there are.
 #[derive(Clone)]
@@ -76,7 +78,9 @@ impl<'a> Policies<'a> {
         // Reservations and caps are Slurm's. A site that is in production gets new nodes, and no new rules.
         let is_slurm = scenario.site.kueue.is_none();
         let is_new_site = is_slurm && !self.base.has("NodeName");
-        let may_cap = is_new_site && scenario.groups().iter().map(|group| group.count).sum::<u32>() != 1;
+        let may_cap = is_new_site
+            && self.space.gpus(year, basket) <= MOST_GPUS_CAPPED
+            && scenario.groups().iter().map(|group| group.count).sum::<u32>() != 1;
         let of_rule =
             |may_change: bool, path: &[&str]| if may_change { 2 + usize::from(self.is_stated(path)) } else { 1 };
         let reservations = self.courses.iter().map(|course| of_rule(is_slurm, &["users", &course.name, "reserve"]));
@@ -236,6 +240,11 @@ pub fn all(choices: &[usize]) -> Vec<Policy> {
     let mut all = choices.iter().fold(vec![Vec::new()], extended);
     all.sort_by_key(size_of_change);
     all
+}
+
+/// Whether jobs share nodes under it, if that is a choice. Sharing only ever leaves more room.
+pub fn shares_where_it_can(policy: &Policy, choices: &[usize]) -> bool {
+    policy[policy.len() - 2] + 1 == choices[choices.len() - 2]
 }
 
 pub fn size_of_change(policy: &Policy) -> (usize, Policy) {

@@ -264,7 +264,11 @@ impl Trials<'_, '_> {
         let found = if self.is_exhaustive
             || choices.iter().fold(1, |all: usize, &each| all.saturating_mul(each)) <= FEW_POLICIES
         {
-            let all = self.seated(case, &hardware, policies::all(&choices))?;
+            let mut all = self.seated(case, &hardware, policies::all(&choices))?;
+            // Whole nodes are slow to simulate when overloaded. The winner gets them back, if it can do with them.
+            all.retain(|policy| {
+                self.is_exhaustive || case.basket.is_empty() || policies::shares_where_it_can(policy, &choices)
+            });
             self.best_among(case, &all, is_final, None)?
         } else {
             let fitted = |hint: &Policy| {
