@@ -194,8 +194,11 @@ fn published_kueue_manifests_load_or_are_refused_as_their_sources_say() {
         ("train-and-serve", 1, "K2"),
     ] {
         let check = desk.json(&arguments(name));
-        let found: Vec<_> =
-            check["findings"].as_array().unwrap().iter().map(|own| own["code"].as_str().unwrap()).collect();
+        let mut found = Vec::new();
+        for finding in check["findings"].as_array().unwrap() {
+            let places = 1 + finding["repeats"].as_array().unwrap().len();
+            found.extend(std::iter::repeat_n(finding["code"].as_str().unwrap(), places));
+        }
         assert_eq!((check["queues"].as_array().unwrap().len(), found.join(" ").as_str()), (queues, codes), "{name}");
     }
     let queues = desk.json(&arguments("lending-limit"))["queues"].clone();
