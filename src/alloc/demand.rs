@@ -100,7 +100,7 @@ pub enum Strategy {
     FromTheEnd,
 }
 
-/// The details in which Slurm's releases differ. `model::Change` and `model::Quirk` describe them.
+/// The details in which Slurm's releases differ. `model::VersionChange` and `model::Quirk` describe them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Manner {
     pub offer_cut_to_cpus_per_gpu: bool,
@@ -113,14 +113,6 @@ impl Demand {
     #[inline]
     pub fn may_span(&self) -> bool {
         self.nodes.max > 1 && (self.tasks.is_some() || self.gpus_per_job().is_some())
-    }
-
-    pub fn most_nodes(&self) -> u32 {
-        if self.may_span() {
-            self.nodes.max
-        } else {
-            self.nodes_wanted.max(self.required.as_ref().map_or(0, NodeSet::len))
-        }
     }
 
     /// One task on one of these nodes, on any socket. It may take no core and no memory.
@@ -148,6 +140,12 @@ impl Demand {
             strategy: Strategy::FirstFit,
             manner: Manner::default(),
         }
+    }
+
+    /// Whether `nodes` are as many as the job needs, and include those of `--nodelist`.
+    #[inline]
+    pub fn has_enough_nodes(&self, nodes: &NodeSet) -> bool {
+        nodes.has_at_least(self.nodes.min) && self.required.as_ref().is_none_or(|required| required.is_within(nodes))
     }
 
     pub fn least_tasks(&self) -> u32 {

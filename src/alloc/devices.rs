@@ -31,9 +31,9 @@ pub(super) struct LocalSockets {
     pub near_gpus: u32,
 }
 
-/// The sockets with most free cores whose GPUs cover the request. `None` where affinity plays no part.
+/// The sockets with most free cores whose GPUs cover the request. For a node whose devices have an affinity.
 pub(super) fn local_sockets(demand: &Demand, node: &Node, state: &NodeState, wanted: u32) -> Option<LocalSockets> {
-    if node.layout.by_socket.is_empty() || demand.binding == Some(Binding::Disable) {
+    if demand.binding == Some(Binding::Disable) {
         return None;
     }
     let (mut usable, wanted) = match &demand.shares {

@@ -5,7 +5,7 @@
 //! scheduler can try out futures.
 
 mod choose;
-mod demand;
+pub mod demand;
 mod devices;
 mod equals;
 mod grant;

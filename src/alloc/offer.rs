@@ -26,6 +26,7 @@ pub(super) struct Rank {
     near_gpus: std::cmp::Reverse<u32>,
 }
 
+#[inline(always)]
 pub(super) fn may_join(demand: &Demand, state: &NodeState) -> bool {
     match demand.tenancy {
         Tenancy::Shared => state.sole_user.is_none(),
@@ -35,7 +36,11 @@ pub(super) fn may_join(demand: &Demand, state: &NodeState) -> bool {
 }
 
 /// The CPUs and GPUs that the job could use here, if that covers its least share of a node.
+#[inline(always)]
 fn room(demand: &Demand, node: &Node, state: &NodeState) -> Option<(u32, u32)> {
+    if state.free_cpus < demand.cpus_per_task.saturating_mul(demand.least_tasks()) {
+        return None;
+    }
     let least_gpus = demand.least_gpus();
     let mut gpus = usable_gpus(demand, node, state)?.len();
     if gpus < least_gpus || !may_join(demand, state) {
@@ -65,11 +70,13 @@ fn room(demand: &Demand, node: &Node, state: &NodeState) -> Option<(u32, u32)> {
 }
 
 /// Whether the node has the job's least share. Placement uses no other node, and releasing a job never makes this false.
+#[inline]
 pub fn has_room(demand: &Demand, node: &Node, state: &NodeState) -> bool {
     room(demand, node, state).is_some()
 }
 
 /// With `local_only`, the job may use only cores on its GPUs' sockets.
+#[inline(always)]
 pub(super) fn offer(demand: &Demand, id: NodeId, node: &Node, state: &NodeState, local_only: bool) -> Option<Offer> {
     let (mut cpus, mut gpus) = room(demand, node, state)?;
     let wealth = cpus + gpus;
@@ -81,7 +88,9 @@ pub(super) fn offer(demand: &Demand, id: NodeId, node: &Node, state: &NodeState,
     };
     let mut near_gpus = gpus;
     let mut sockets = 0;
-    if let Some(local) = local_sockets(demand, node, state, wanted_gpus) {
+    if !node.layout.by_socket.is_empty()
+        && let Some(local) = local_sockets(demand, node, state, wanted_gpus)
+    {
         near_gpus = near_gpus.min(local.near_gpus);
         sockets = local.sockets;
         if local_only || demand.binding == Some(Binding::Enforce) {

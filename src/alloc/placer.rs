@@ -4,7 +4,7 @@ use super::choose::choose;
 use super::grant::grants;
 use super::offer::{Offer, offer, offers_are_equal};
 use super::{Allocation, Demand, Grant, NodeState, Strategy, equals};
-use crate::model::{Cluster, NodeBits, NodeId, NodeSet};
+use crate::model::{Cluster, NodeId, NodeSet};
 
 /// Keeps its buffers between calls, since a long run places jobs many millions of times.
 pub struct Placer<'a> {
@@ -60,7 +60,7 @@ impl<'a> Placer<'a> {
 
     /// Chooses among `nodes`, which all have room, if their states cannot matter. Otherwise [`Self::choose`] must.
     #[inline(always)]
-    pub fn choose_without_states(&mut self, demand: &Demand, nodes: &impl NodeBits) -> bool {
+    pub fn choose_without_states(&mut self, demand: &Demand, nodes: &NodeSet) -> bool {
         if demand.required.is_some() || self.has_affinity {
             return false;
         }
@@ -69,30 +69,9 @@ impl<'a> Placer<'a> {
         if is_plain && demand.nodes_wanted == demand.nodes.min && offers_are_equal(demand) {
             return equals::best_fit(nodes, demand.nodes.min as usize, &mut self.chosen_nodes);
         }
-        let has_no_choice = demand.nodes.min == 1 && !demand.may_span() && nodes.count() == 1;
-        self.chosen_nodes.extend(nodes.members().take(has_no_choice.into()));
+        let has_no_choice = demand.nodes.min == 1 && !demand.may_span() && nodes.len() == 1;
+        self.chosen_nodes.extend(nodes.iter().take(has_no_choice.into()));
         has_no_choice
-    }
-
-    /// As [`Self::place`], for `nodes` that all have room. Only those that are chosen need make an offer.
-    pub fn place_among_roomy<'s>(
-        &mut self,
-        demand: &Demand,
-        nodes: &NodeSet,
-        state_of: impl Fn(NodeId) -> &'s NodeState + Copy,
-    ) -> Option<Allocation> {
-        if !nodes.has_at_least(demand.nodes.min) {
-            return None;
-        } else if self.choose_without_states(demand, nodes) {
-            let offer_of = |&id: &NodeId| offer(demand, id, &self.cluster.nodes[id], state_of(id), false);
-            self.chosen.clear();
-            self.chosen.extend(self.chosen_nodes.iter().filter_map(offer_of));
-            if self.chosen.len() == self.chosen_nodes.len() && demand.tasks.is_none() && demand.gpus_per_job().is_none()
-            {
-                return Some(grants(self.cluster, demand, &self.chosen, state_of));
-            }
-        }
-        self.place(demand, nodes, state_of)
     }
 
     pub fn chosen(&self) -> impl Iterator<Item = NodeId> + Clone {

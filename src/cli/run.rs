@@ -11,7 +11,7 @@ use crate::engine::Options;
 use crate::formats::{Input, Loaded, Origin, Sources, results};
 use crate::model::{SimTime, Workload};
 use crate::report::Results;
-use crate::sched::Mode;
+use crate::sched::{Mode, Shortcut};
 use crate::study::{self, Runs};
 
 pub const EXAMPLES: &str = "Examples:
@@ -46,6 +46,12 @@ pub struct Args {
     /// Run every scheduler pass in the plainest way. Slower, with the same result
     #[arg(long)]
     reference: bool,
+    /// Leave out these shortcuts, to measure what they gain
+    #[arg(long, hide = true, value_name = "NAME", value_delimiter = ',', value_parser = Shortcut::named)]
+    without: Vec<Shortcut>,
+    /// Print to standard error how often each shortcut was taken
+    #[arg(long, hide = true)]
+    count_shortcuts: bool,
 }
 
 pub fn run(args: &Args) -> Loaded<String> {
@@ -54,6 +60,9 @@ pub fn run(args: &Args) -> Loaded<String> {
     let out = args.out.clone().unwrap_or_else(|| default_folder(&input, ""));
     let mut writer = Writer::open(&out, &input, !args.no_report, &[])?;
     let runs = simulate(args, &input)?;
+    for (name, count) in runs.ledger.shortcuts_taken.iter().filter(|_| args.count_shortcuts) {
+        super::complain(&format!("shortcut {name} {count}"));
+    }
     let try_layouts = || study::layouts::try_all(&args.work.base()?);
     let layouts = input.written(&["try_layouts"]).0.map(|_| try_layouts()).transpose()?.flatten();
     let results = Results { layouts: layouts.as_ref(), ..Results::of(&input, &runs) };
@@ -87,7 +96,12 @@ fn simulate(args: &Args, input: &Input) -> Loaded<Runs> {
     snapshots_at.sort();
     let jobs_submitted = |jobs: usize| advance(jobs as u64);
     let options = Options {
-        mode: Mode { reference: args.reference, reasons: !args.no_report, watch: None },
+        mode: Mode {
+            reference: args.reference,
+            without: args.without.iter().copied().collect(),
+            reasons: !args.no_report,
+            watch: None,
+        },
         snapshots_at: &snapshots_at,
         progress: matches!(input.scenario.workload, Workload::Replay(_)).then_some(&jobs_submitted),
         ..Options::default()

@@ -245,6 +245,7 @@ impl<W: World> Engine<'_, W> {
             }
             Decision::Released(ref admission) => self.ledger.admissions.push(admission.clone()),
             Decision::Sighted(ref sighting) => self.ledger.sightings.push(sighting.clone()),
+            Decision::ShortcutsTaken(ref taken) => self.ledger.shortcuts_taken.clone_from(taken),
             Decision::Start(ref launch) => self.start(launch),
             Decision::Stop { job, at, overdue_after, outcome } => {
                 if let Some(running) = self.running.get_mut(job).filter(|running| at <= running.kill_at) {

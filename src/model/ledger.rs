@@ -60,6 +60,8 @@ pub struct Ledger {
     pub still_eligible: BTreeMap<JobId, SimTime>,
     /// How many jobs met each quirk.
     pub quirks: BTreeMap<Quirk, u64>,
+    /// How often the scheduler took each of its shortcuts.
+    pub shortcuts_taken: Vec<(&'static str, u64)>,
     pub snapshots: Vec<Snapshot>,
     /// Empty unless causes were asked for.
     pub delays: Vec<Delay>,

@@ -1,8 +1,8 @@
 //! Sets of nodes, and of one node's devices, as bits.
 
-use std::borrow::Cow;
+use std::ops::Range;
 
-use super::{Id, NodeBits, NodeId};
+use super::{Id, NodeId};
 
 const FEW: usize = 2;
 
@@ -86,14 +86,17 @@ impl NodeSet {
         set
     }
 
+    #[inline]
     pub fn insert(&mut self, node: NodeId) {
         self.words_mut()[node.index() / 64] |= 1 << (node.index() % 64);
     }
 
+    #[inline]
     pub fn remove(&mut self, node: NodeId) {
         self.words_mut()[node.index() / 64] &= !(1 << (node.index() % 64));
     }
 
+    #[inline]
     pub fn set(&mut self, node: NodeId, member: bool) {
         let (word, bit) = (&mut self.words_mut()[node.index() / 64], node.index() % 64);
         *word = *word & !(1 << bit) | u64::from(member) << bit;
@@ -106,6 +109,7 @@ impl NodeSet {
         }
     }
 
+    #[inline]
     pub fn contains(&self, node: NodeId) -> bool {
         self.words()[node.index() / 64] >> (node.index() % 64) & 1 == 1
     }
@@ -125,10 +129,12 @@ impl NodeSet {
         self.combine(other, |ours, theirs| ours | theirs);
     }
 
+    #[inline]
     pub fn keep_only(&mut self, other: &Self) {
         self.combine(other, |ours, theirs| ours & theirs);
     }
 
+    #[inline]
     pub fn remove_all(&mut self, other: &Self) {
         self.combine(other, |ours, theirs| ours & !theirs);
     }
@@ -160,33 +166,57 @@ impl NodeSet {
     }
 
     /// In node order.
+    #[inline]
     pub fn iter(&self) -> Members<'_> {
-        self.members()
+        let (&bits, later_words) = self.words().split_first().unwrap_or((&0, &[]));
+        Members { later_words, place: 0, bits }
     }
-}
 
-impl NodeBits for NodeSet {
-    fn first_word(&self) -> usize {
-        0
+    /// Replaces each word that has members, given its place.
+    #[inline(always)]
+    pub fn narrow(&mut self, mut keep: impl FnMut(usize, u64) -> u64) {
+        for (place, word) in self.words_mut().iter_mut().enumerate().filter(|(_, word)| **word != 0) {
+            *word = keep(place, *word);
+        }
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(NodeId) -> bool) {
+        self.narrow(|place, bits| Members::of_word(place, bits).bits_where(&mut keep));
+    }
+
+    /// The indexes of each run of neighbouring members, in order.
+    pub fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        let (words, mut next) = (self.words(), 0);
+        let first_from = move |from: usize, flip: u64| {
+            let (mut place, mut bits) = (from / 64, (words.get(from / 64)? ^ flip) & (u64::MAX << (from % 64)));
+            while bits == 0 {
+                place += 1;
+                bits = words.get(place)? ^ flip;
+            }
+            Some(place * 64 + bits.trailing_zeros() as usize)
+        };
+        std::iter::from_fn(move || {
+            let start = first_from(next, 0)?;
+            next = first_from(start, u64::MAX).unwrap_or(words.len() * 64);
+            Some(start..next)
+        })
     }
 
     /// Node `64 * i + j` is bit `j` of word `i`.
-    fn words(&self) -> &[u64] {
+    #[inline]
+    pub fn words(&self) -> &[u64] {
         match &self.0 {
             Words::Few(words) => words,
             Words::Many(words) => words,
         }
     }
 
-    fn words_mut(&mut self) -> &mut [u64] {
+    #[inline]
+    pub fn words_mut(&mut self) -> &mut [u64] {
         match &mut self.0 {
             Words::Few(words) => words,
             Words::Many(words) => words,
         }
-    }
-
-    fn as_set(&self, _: usize) -> Cow<'_, NodeSet> {
-        Cow::Borrowed(self)
     }
 }
 
@@ -197,18 +227,21 @@ pub struct Members<'a> {
     bits: u64,
 }
 
-impl<'a> Members<'a> {
-    /// The first of `words` has this place.
-    #[inline(always)]
-    pub(super) fn of(place: usize, words: &'a [u64]) -> Self {
-        let (&bits, later_words) = words.split_first().unwrap_or((&0, &[]));
-        Self { later_words, place, bits }
+impl Members<'_> {
+    pub fn of_word(place: usize, bits: u64) -> Self {
+        Self { later_words: &[], place, bits }
+    }
+
+    /// For the members of one word, the bits of those that pass the test.
+    pub fn bits_where(self, mut test: impl FnMut(NodeId) -> bool) -> u64 {
+        self.fold(0, |passed, node| passed | u64::from(test(node)) << (node.index() % 64))
     }
 }
 
 impl Iterator for Members<'_> {
     type Item = NodeId;
 
+    #[inline]
     fn next(&mut self) -> Option<NodeId> {
         while self.bits == 0 {
             self.bits = *self.later_words.split_off_first()?;

@@ -94,14 +94,6 @@ pub struct Backfill {
     pub linear_window: Option<Seconds>,
 }
 
-impl Backfill {
-    /// Whether any of `bf_max_job_user` and its kin is set.
-    pub fn has_caps(&self) -> bool {
-        [self.max_per_user, self.max_per_association, self.max_per_partition, self.max_per_user_and_partition]
-            != [None; 4]
-    }
-}
-
 #[derive(Clone, Debug)]
 pub struct Priority {
     /// False for `priority/basic`.

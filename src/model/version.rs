@@ -14,7 +14,7 @@ const fn release(year: u8, month: u8) -> SlurmVersion {
 
 /// A change of behaviour between 22.05 and 26.05.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
+pub enum VersionChange {
     /// AllowAccounts and DenyAccounts cover sub-accounts.
     AccountListsCoverChildren,
     /// AutoDetect names a MIG instance by its profile, and not by its usable memory, rounded.
@@ -64,8 +64,8 @@ impl SlurmVersion {
         Self::NEWEST,
     ];
 
-    pub fn has(self, change: Change) -> bool {
-        use Change::*;
+    pub fn has(self, change: VersionChange) -> bool {
+        use VersionChange::*;
         self >= match change {
             AccountListsCoverChildren | SlicesNamedByProfile => release(23, 2),
             ModernDefaultPlugins | TimerPassFirst | OfferCutToCpusPerGpu => release(23, 11),

@@ -4,6 +4,7 @@
 //! and says when it next wants waking. It sees what a job asks for, never how long the job will run.
 
 mod classic;
+mod dependencies;
 mod directory;
 mod kueue;
 mod quote;
@@ -16,7 +17,7 @@ use smallvec::SmallVec;
 pub use self::directory::Directory;
 pub use self::kueue::{Prospect, potentials, prospect};
 pub use self::quote::{Quote, Quoter};
-pub use self::slurm::DryRun;
+pub use self::slurm::{DryRun, Shortcut, Shortcuts};
 pub use self::usage::{count_recorded, total_tres};
 use crate::model::{
     Admission, Ask, Clock, Delay, Dependency, DeviceSet, Filing, Holding, JobId, NodeId, OutageKind, Outcome, Quirk,
@@ -28,6 +29,8 @@ use crate::model::{
 pub struct Mode {
     /// Run every pass in the plainest way, with no shortcut.
     pub reference: bool,
+    /// The shortcuts not to take, so that each one can be measured.
+    pub without: Shortcuts,
     /// Give every second of every wait a cause.
     pub reasons: bool,
     /// With `reasons`, report on this job whenever its cause changes.
@@ -127,6 +130,8 @@ pub enum Decision {
     Sighted(Sighting),
     /// A job has given up the quota with which it was admitted.
     Released(Admission),
+    /// At the end of the run, how often each shortcut was taken.
+    ShortcutsTaken(Vec<(&'static str, u64)>),
 }
 
 #[derive(Debug)]
@@ -153,7 +158,9 @@ pub trait Scheduler {
     fn is_settled(&self) -> bool;
 
     /// Whether a second's submissions are handled before its ends.
-    fn submissions_first(&self) -> bool;
+    fn submissions_first(&self) -> bool {
+        false
+    }
 
     /// Shares and priorities, for a scheduler that has them.
     fn snapshot(&mut self, _now: SimTime) -> Option<Snapshot> {
@@ -170,7 +177,7 @@ pub fn for_pool(site: &Site, mode: Mode) -> Option<impl Scheduler> {
 pub fn for_site(site: &Site, clock: Clock, mode: Mode) -> Box<dyn Scheduler + '_> {
     match (&site.kueue, site.policy.scheduler) {
         (Some(objects), _) => Box::new(kueue::Controller::new(site, objects, mode)),
-        (_, SchedulerKind::Slurm) => Box::new(slurm::Slurm::new(site, clock, mode)),
+        (_, SchedulerKind::Slurm) => slurm::scheduler(site, clock, mode),
         _ => match for_pool(site, mode) {
             Some(pool) => Box::new(pool),
             None => Box::new(classic::on_nodes(site, mode)),

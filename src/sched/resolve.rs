@@ -5,8 +5,8 @@ use crate::alloc::{
     Tenancy,
 };
 use crate::model::{
-    Binding, Change, Cluster, Exclusive, GresRequest, GresScope, IdVec, JobDefaults, Memory, MiB, NodeId, NodeRange,
-    NodeSet, PartitionId, Quirk, Reason, Resources, ShareKind, Site, UserId,
+    Binding, Cluster, Exclusive, GresRequest, GresScope, IdVec, JobDefaults, Memory, MiB, NodeId, NodeRange, NodeSet,
+    PartitionId, Quirk, Reason, Resources, ShareKind, Site, UserId, VersionChange,
 };
 
 /// `defaults` is an argument because a job that lists several partitions may not get this one's own.
@@ -64,15 +64,15 @@ pub fn demand(
         binding,
         cpu_cap: partition.max_cpus_per_node.map(|cap| (partition_id, cap)),
         strategy: match () {
-            _ if nodes.max == 1 && policy.version.has(Change::FirstFitForOneNode) => Strategy::FirstFit,
+            _ if nodes.max == 1 && policy.version.has(VersionChange::FirstFitForOneNode) => Strategy::FirstFit,
             _ if resources.spread => Strategy::Spread,
             _ if policy.selection.least_loaded || partition.least_loaded => Strategy::LeastLoaded,
             _ if policy.selection.pack_serial_at_end && serial => Strategy::FromTheEnd,
             _ => Strategy::BestFit,
         },
         manner: Manner {
-            offer_cut_to_cpus_per_gpu: policy.version.has(Change::OfferCutToCpusPerGpu),
-            gpus_follow_core_share: policy.version.has(Change::GpusFollowCoreShare),
+            offer_cut_to_cpus_per_gpu: policy.version.has(VersionChange::OfferCutToCpusPerGpu),
+            gpus_follow_core_share: policy.version.has(VersionChange::GpusFollowCoreShare),
             takes_all_local_cpus: policy.quirks.contains(&Quirk::BindingOverAllocation)
                 && binding == Some(Binding::Enforce)
                 && has_gpus

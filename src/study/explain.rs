@@ -38,7 +38,7 @@ pub struct Story {
 }
 
 pub fn watch(site: &Site, trace: &Trace, job: JobId) -> Ledger {
-    let options = Options { mode: Mode { reference: false, reasons: true, watch: Some(job) }, ..Options::default() };
+    let options = Options { mode: Mode { reasons: true, watch: Some(job), ..Mode::default() }, ..Options::default() };
     engine::run(site, trace, &mut SimulatedWorld::new(site, trace), options)
 }
 

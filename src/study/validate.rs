@@ -23,7 +23,7 @@ pub fn replay(input: &Input, trace: &Trace, recording: &Recording, reference: bo
         input.recorded_shares.iter().filter(|table| table.time.is_some_and(is_later)).max_by_key(|table| table.time);
     let snapshots_at: Vec<_> = shares.and_then(|table| table.time).into_iter().collect();
     let options = Options {
-        mode: Mode { reference, reasons: true, watch: None },
+        mode: Mode { reference, reasons: true, ..Mode::default() },
         snapshots_at: &snapshots_at,
         ..Options::default()
     };

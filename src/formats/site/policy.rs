@@ -159,7 +159,7 @@ fn quirks(top: &mut Fields, version: SlurmVersion) -> Loaded<Vec<Quirk>> {
         }
         fields.finish()?;
     }
-    Ok(if version.has(Change::Quirks) { quirks } else { Vec::new() })
+    Ok(if version.has(VersionChange::Quirks) { quirks } else { Vec::new() })
 }
 
 fn scheduler_parameters(top: &mut Fields, notes: &mut Notes) -> Loaded<Words> {
@@ -189,8 +189,9 @@ fn scheduler_parameters(top: &mut Fields, notes: &mut Notes) -> Loaded<Words> {
 
 fn selection(top: &mut Fields, version: SlurmVersion, parameters: &Words, notes: &mut Notes) -> Loaded<Selection> {
     let plugins = [("select/cons_tres", false), ("select/cons_res", false), ("select/linear", true)];
-    let whole_nodes =
-        top.parse("SelectType", |text| word(text, &plugins))?.unwrap_or(!version.has(Change::ModernDefaultPlugins));
+    let whole_nodes = top
+        .parse("SelectType", |text| word(text, &plugins))?
+        .unwrap_or(!version.has(VersionChange::ModernDefaultPlugins));
     let setting = top.get("SelectTypeParameters");
     let words = Words::checked(setting, SELECT_PARAMETERS)?;
     if let Some(setting) = setting.filter(|_| words.has("cr_socket") || words.has("cr_socket_memory")) {
@@ -252,7 +253,9 @@ fn priority(top: &mut Fields, version: SlurmVersion, tres: &mut TresNames, notes
     use UsageReset::*;
     let flags_setting = top.get("PriorityFlags");
     let flags = Words::checked(flags_setting, PRIORITY_FLAGS)?;
-    if let Some(setting) = flags_setting.filter(|_| flags.has("max_tres_gres") && !version.has(Change::MaxTresGres)) {
+    if let Some(setting) =
+        flags_setting.filter(|_| flags.has("max_tres_gres") && !version.has(VersionChange::MaxTresGres))
+    {
         notes.warn_of_mistake(
             "L19",
             setting.problem(
@@ -287,7 +290,7 @@ fn priority(top: &mut Fields, version: SlurmVersion, tres: &mut TresNames, notes
     Ok(Priority {
         multifactor: top
             .parse("PriorityType", |text| word(text, &plugins))?
-            .unwrap_or(version.has(Change::ModernDefaultPlugins)),
+            .unwrap_or(version.has(VersionChange::ModernDefaultPlugins)),
         weights,
         calc_period: top.parse("PriorityCalcPeriod", period)?.unwrap_or(Seconds::MINUTE * 5),
         half_life: top.parse("PriorityDecayHalfLife", slurm_minutes)?.unwrap_or(Seconds::WEEK),

@@ -1,11 +1,11 @@
-//! A workload outside its admissions: submission, gates, timers, and its end.
+//! A workload outside its admissions: submission, dependencies, timers, and its end.
 
 use std::cmp::Reverse;
 
-use super::gates::Gate;
 use super::line::Turn;
 use super::{Controller, Stage, Timer, Workload};
 use crate::model::*;
+use crate::sched::dependencies::{DependencyStatus, Phase};
 use crate::sched::{Decision, Submission};
 
 impl Workload {
@@ -39,12 +39,12 @@ impl Controller<'_> {
         let (ask, found) = (submission.ask, self.kinds.of(submission, &self.books.quotas));
         let conditions = ask.conditions.as_deref();
         for (place, job) in submission.tasks().enumerate() {
-            self.gates.submitted(job);
+            self.dependencies.add_jobs(1, Phase::Pending);
             let kind = match found {
                 Ok(kind) => kind,
                 Err(reason) => {
                     self.decisions.push(Decision::Reject { job, reason });
-                    self.to_review.extend(self.gates.ended(job, self.now, Outcome::Rejected));
+                    self.to_review.extend(self.dependencies.set_phase(self.now, job, Phase::Failed));
                     continue;
                 }
             };
@@ -78,24 +78,25 @@ impl Controller<'_> {
         }
     }
 
-    pub(super) fn review_gate(&mut self, job: JobId) {
+    pub(super) fn create_if_ready(&mut self, job: JobId) {
         let Some(workload) = self.workloads.get_mut(&job) else { return };
         if !matches!(workload.stage, Stage::Outside(Reason::BeginTime | Reason::Dependency)) {
             return;
         }
-        let gate = workload.dependency.as_ref().map(|dependency| self.gates.look_at(job, dependency));
-        let obstacle = match gate.unwrap_or(Gate::OpensAt(self.now)).max(Gate::OpensAt(workload.begin)) {
-            Gate::NeverOpens => Reason::DependencyNeverSatisfied,
-            Gate::WaitsFor(_) => Reason::Dependency,
-            Gate::OpensAt(time) if time > self.now => {
-                self.set_timer(time, job, Timer::Begin);
-                Reason::BeginTime
-            }
-            _ if workload.throttle.is_some_and(|(array, most)| !self.gates.enter_array(array, most, job)) => {
-                Reason::JobArrayTaskLimit
-            }
-            _ => return self.create(job),
-        };
+        let status = workload.dependency.as_ref().map(|dependency| self.dependencies.status(dependency, job));
+        let obstacle =
+            match status.unwrap_or(DependencyStatus::MetAt(self.now)).max(DependencyStatus::MetAt(workload.begin)) {
+                DependencyStatus::Never => Reason::DependencyNeverSatisfied,
+                DependencyStatus::Open => Reason::Dependency,
+                DependencyStatus::MetAt(time) if time > self.now => {
+                    self.set_timer(time, job, Timer::Begin);
+                    Reason::BeginTime
+                }
+                _ if workload.throttle.is_some_and(|(array, most)| !self.throttles.enter_array(array, most, job)) => {
+                    Reason::JobArrayTaskLimit
+                }
+                _ => return self.create(job),
+            };
         self.keep_outside(job, obstacle);
     }
 
@@ -167,11 +168,11 @@ impl Controller<'_> {
     fn forget(&mut self, job: JobId, outcome: Outcome) {
         self.end_stay(job);
         self.note_progress();
-        self.to_review.extend(self.gates.ended(job, self.now, outcome));
+        self.to_review.extend(self.dependencies.set_phase(self.now, job, Phase::after(outcome)));
         let Some(workload) = self.workloads.remove(&job) else { return };
         self.stragglers -= usize::from(workload.timeouts > 0);
         let array = workload.throttle.filter(|_| workload.is_eligible()).map(|(array, _)| array);
-        let next = array.and_then(|array| self.gates.leave_array(array, |task| self.workloads.contains_key(&task)));
+        let next = array.and_then(|array| self.throttles.leave_array(array, |task| self.workloads.contains_key(&task)));
         next.inspect(|&task| self.create(task));
     }
 

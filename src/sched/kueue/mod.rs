@@ -5,7 +5,6 @@ mod causes;
 mod cycle;
 mod fair;
 mod flavors;
-mod gates;
 mod kinds;
 mod lifecycle;
 mod line;
@@ -14,6 +13,7 @@ mod pods;
 mod preempt;
 mod quota;
 mod stays;
+mod throttles;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -24,12 +24,13 @@ use smallvec::SmallVec;
 
 use self::books::{Books, Seat};
 use self::causes::Causes;
-use self::gates::Gates;
 use self::kinds::{KindId, Kinds};
 pub use self::kinds::{Prospect, prospect};
 use self::line::{Line, Turn};
 use self::nodes::{Nodes, Placed, Placing};
 pub use self::quota::potentials;
+use self::throttles::Throttles;
+use super::dependencies::Dependencies;
 use super::{Decision, Event, Mode, Scheduler};
 use crate::model::*;
 
@@ -92,8 +93,9 @@ pub struct Controller<'a> {
     decisions: Vec<Decision>,
     workloads: FxHashMap<JobId, Workload>,
     kinds: Kinds<'a>,
-    gates: Gates,
-    /// Jobs whose gates must be looked at.
+    dependencies: Dependencies<JobId>,
+    throttles: Throttles,
+    /// Jobs that are not created yet, and may now be.
     to_review: Vec<JobId>,
     lines: IdVec<HolderId, Line>,
     /// For each root, in order, the queues under it that may have a pending workload.
@@ -123,7 +125,8 @@ impl<'a> Controller<'a> {
             decisions: Vec::new(),
             workloads: FxHashMap::default(),
             kinds: Kinds::new(site, objects),
-            gates: Gates::default(),
+            dependencies: Dependencies::default(),
+            throttles: Throttles::default(),
             to_review: Vec::new(),
             lines: objects.holders.map(|own| Line::new(own.queue.as_ref().is_some_and(|rules| rules.is_strict))),
             occupied: objects.holders.map(|_| Vec::new()),
@@ -156,7 +159,7 @@ impl<'a> Controller<'a> {
         self.fire_timers();
         loop {
             while !self.to_review.is_empty() {
-                std::mem::take(&mut self.to_review).into_iter().for_each(|job| self.review_gate(job));
+                std::mem::take(&mut self.to_review).into_iter().for_each(|job| self.create_if_ready(job));
             }
             if std::mem::take(&mut self.has_freed_nodes) {
                 self.place_hanging();

@@ -11,6 +11,7 @@ use super::line::Turn;
 use super::nodes::Placed;
 use super::{Controller, Stage, Stay, Timer};
 use crate::model::*;
+use crate::sched::dependencies::Phase;
 use crate::sched::{Decision, Launch};
 
 impl Stay {
@@ -113,7 +114,7 @@ impl Controller<'_> {
             kill_at: due,
         }));
         self.report_delays(job);
-        self.to_review.extend(self.gates.started(job, self.now));
+        self.to_review.extend(self.dependencies.set_phase(self.now, job, Phase::Running));
         true
     }
 

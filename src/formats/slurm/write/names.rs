@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::formats::values;
-use crate::model::{Card, Change, GpuType, Site};
+use crate::model::{Card, GpuType, Site, VersionChange};
 
 fn is_allowed(character: char) -> bool {
     character.is_ascii_alphanumeric() || "-_.".contains(character)
@@ -26,7 +26,7 @@ pub fn detected_name(site: &Site, gpu_type: &GpuType, card: &Card) -> String {
     let whole = card.driver_name.as_ref().unwrap_or(&card.model).to_lowercase().replace(' ', "_");
     let Some(profile) = &gpu_type.profile else { return whole };
     let variant = gpu_type.name.rsplit_once("gb").map_or("", |(_, variant)| variant);
-    match profile.usable_gib.filter(|_| !site.policy.version.has(Change::SlicesNamedByProfile)) {
+    match profile.usable_gib.filter(|_| !site.policy.version.has(VersionChange::SlicesNamedByProfile)) {
         Some(gib) => format!("{whole}_{}g.{}gb", profile.compute_slices, gib.round()),
         None => format!("{whole}_{}{variant}", profile.name),
     }

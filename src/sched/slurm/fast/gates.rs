@@ -1,0 +1,224 @@
+//! Which shortcuts a site gets. Each shortcut lists the features under which it is exact, and any other turns it off.
+//!
+//! [`features_of`] names every setting of a site. So a new setting does not compile until it is placed there, and a new
+//! feature starts out slow and right.
+
+use std::cell::Cell;
+
+use self::Feature::*;
+use super::lanes;
+use crate::model::Preemption as PreemptionSettings;
+use crate::model::accounts::Qos;
+use crate::model::calendar::Reservation;
+use crate::model::partition::Partition;
+use crate::model::policy::{Backfill, FairShareFormula, MainScheduler, Policy, Priority, Selection};
+use crate::model::scenario::Site;
+use crate::model::time::Seconds;
+
+/// A setting that some shortcut has to allow for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Feature {
+    Reservations,
+    Preemption,
+    PreemptExemptTime,
+    PreemptionByPriority,
+    BackfillCaps,
+    PlannedRunningJobs,
+    LinearWindow,
+    VeryFinePlan,
+    MinAgeToReserve,
+    PrioritiesWithMemory,
+    PastUsage,
+}
+
+impl Feature {
+    fn name(self) -> &'static str {
+        match self {
+            Reservations => "reservations",
+            Preemption => "preemption",
+            PreemptExemptTime => "PreemptExemptTime",
+            PreemptionByPriority => "PreemptMode=WITHIN or PRIORITY",
+            BackfillCaps => "bf_max_job_user, bf_one_resv_per_job or a like cap",
+            PlannedRunningJobs => "bf_running_job_reserve",
+            LinearWindow => "bf_window_linear",
+            VeryFinePlan => "a bf_window of over 32,000 steps of bf_resolution",
+            MinAgeToReserve => "bf_min_age_reserve",
+            PrioritiesWithMemory => "PriorityFlags=INCR_ONLY, NO_FAIR_TREE or DEPTH_OBLIVIOUS",
+            PastUsage => "usage from before the run",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortcut {
+    QuietQueue,
+    StuckQueue,
+    PrioritiesOnDemand,
+    SortedFront,
+    AllBlocked,
+    NoRoom,
+    OnlyStarts,
+    OtherIslands,
+    Timelines,
+    FailedSlots,
+    Lanes,
+    NoTrial,
+    StraightToBatch,
+    KeptCauses,
+}
+
+const PREEMPTION: &[Feature] = &[Preemption, PreemptExemptTime, PreemptionByPriority];
+const BACKFILL: &[Feature] = &[BackfillCaps, PlannedRunningJobs, LinearWindow, VeryFinePlan, MinAgeToReserve];
+const PRIORITY: &[Feature] = &[PrioritiesWithMemory, PastUsage];
+const EVERY_PASS: &[&[Feature]] = &[&[Reservations], PREEMPTION, BACKFILL, PRIORITY];
+const FIXED_VICTIMS: &[&[Feature]] = &[&[Reservations, Preemption, PreemptExemptTime], BACKFILL, PRIORITY];
+
+/// Each shortcut, its name, and the features under which it is exact. Its own file says what it skips, and why it may.
+#[rustfmt::skip]
+const GATES: [(Shortcut, &str, &[&[Feature]]); 14] = [
+    (Shortcut::QuietQueue,         "quiet-queue",          &[&[BackfillCaps, PlannedRunningJobs, LinearWindow, VeryFinePlan], PRIORITY]),
+    (Shortcut::StuckQueue,         "stuck-queue",          &[&[Reservations, Preemption, PreemptionByPriority], BACKFILL, PRIORITY]),
+    (Shortcut::PrioritiesOnDemand, "priorities-on-demand", &[&[Reservations], PREEMPTION, BACKFILL]),
+    (Shortcut::SortedFront,        "sorted-front",         EVERY_PASS),
+    (Shortcut::AllBlocked,         "all-blocked",          EVERY_PASS),
+    (Shortcut::NoRoom,             "no-room",              EVERY_PASS),
+    (Shortcut::OnlyStarts,         "only-starts",          EVERY_PASS),
+    (Shortcut::OtherIslands,       "other-islands",        &[&[Reservations, PlannedRunningJobs, LinearWindow, VeryFinePlan, MinAgeToReserve], PREEMPTION, PRIORITY]),
+    (Shortcut::Timelines,          "timelines",            FIXED_VICTIMS),
+    (Shortcut::FailedSlots,        "failed-slots",         FIXED_VICTIMS),
+    (Shortcut::Lanes,              "lanes",                &[&[Reservations, BackfillCaps, PlannedRunningJobs, LinearWindow, MinAgeToReserve], PREEMPTION, PRIORITY]),
+    (Shortcut::NoTrial,            "no-trial",             EVERY_PASS),
+    (Shortcut::StraightToBatch,    "straight-to-batch",    &[&[Reservations, BackfillCaps, PlannedRunningJobs, VeryFinePlan, MinAgeToReserve], PREEMPTION, PRIORITY]),
+    (Shortcut::KeptCauses,         "kept-causes",          EVERY_PASS),
+];
+
+/// A setting that is bound to `_` here is read only by rules that both schedulers call alike.
+#[rustfmt::skip]
+fn features_of(site: &Site) -> Vec<Feature> {
+    let Site {
+        policy, partitions, accounts, reservations, past_usage, cluster: _, tres: _, default_partition: _,
+        submit_rules: _, outages: _, operations: _, costs: _, classes: _, kueue: _, is_processor_pool: _,
+    } = site;
+    let Policy {
+        main, backfill, priority, preemption, selection, scheduler: _, version: _, quirks: _, enforce: _,
+        enforce_partition_limits: _, counts_submissions: _, max_job_count: _, max_array_size: _, max_array_tasks: _,
+        requeue_by_default: _, requeue_delay: _, max_batch_requeue: _, kill_invalid_dependents: _, kill_wait: _,
+        reservation_overrun: _, has_epilog: _, constrain_devices: _,
+    } = policy;
+    let Selection {
+        whole_nodes: _, tracks_memory: _, least_loaded: _, pack_serial_at_end: _, enforce_binding: _,
+        least_loaded_shares: _, shares_may_span: _,
+    } = selection;
+    let MainScheduler {
+        interval: _, batch_delay: _, defer: _, queue_depth: _, partition_depth: _, max_starts: _, limits_block: _,
+    } = main;
+    let Backfill {
+        window, resolution, max_per_user, max_per_association, max_per_partition, max_per_user_and_partition,
+        min_age_to_reserve, one_plan_per_job, plan_running_jobs, linear_window, interval: _, max_tests: _, max_slots: _,
+        max_starts: _, max_array_plans: _, max_plans_per_partition: _, min_priority_to_reserve: _, prefer_busy_nodes: _,
+    } = *backfill;
+    let Priority {
+        formula, flags, multifactor: _, weights: _, calc_period: _, half_life: _, max_age: _, usage_reset: _,
+        dampening: _, billing: _, favor_small: _,
+    } = *priority;
+    let PreemptionSettings {
+        by, flags: preempt_flags, exempt_time, mode: _, exempt_above_priority: _, pause: _, youngest_first: _,
+        strict_order: _, reorder_count: _,
+    } = *preemption;
+    let of_partitions = partitions.iter().map(|&Partition {
+        preempt_flags, name: _, nodes: _, accepts_jobs: _, starts_jobs: _, default_time: _, max_time: _, min_nodes: _,
+        max_nodes: _, max_cpus_per_node: _, defaults: _, priority_tier: _, priority_job_factor: _, billing_weights: _,
+        qos: _, accounts: _, allowed_qos: _, root_only: _, requires_reservation: _, exclusive: _, least_loaded: _,
+        preempt_mode: _, grace_time: _, over_time_limit: _,
+    }| preempt_flags);
+    let of_qos = accounts.qos.iter().map(|&Qos {
+        preempt_flags, name: _, priority: _, usage_factor: _, usage_threshold: _, limit_factor: _, preempts: _,
+        min_priority_to_reserve: _, preempt_mode: _, preempt_exempt_time: _, grace_time: _, flags: _, limits: _,
+    }| preempt_flags);
+    let has_reservation = reservations.iter().any(|Reservation {
+        name: _, nodes: _, first: _, repeats_every: _, only_in: _, users: _, accounts: _, flexible: _, magnetic: _,
+        floats_ahead: _,
+    }| true);
+
+    let compares_priorities = of_partitions.chain(of_qos).chain([preempt_flags]).any(|flags| flags.within || flags.by_priority);
+    let exempts = exempt_time > Seconds::ZERO || accounts.qos.iter().any(|qos| qos.preempt_exempt_time > Some(Seconds::ZERO));
+    let caps = [max_per_user, max_per_association, max_per_partition, max_per_user_and_partition];
+    let features = [
+        (Reservations, has_reservation),
+        (Preemption, by.is_some()),
+        (PreemptExemptTime, by.is_some() && exempts),
+        (PreemptionByPriority, by.is_some() && compares_priorities),
+        (BackfillCaps, caps != [None; 4] || one_plan_per_job),
+        (PlannedRunningJobs, plan_running_jobs),
+        (LinearWindow, linear_window.is_some()),
+        (VeryFinePlan, window.0 / resolution.0 > lanes::MOST_SLOTS),
+        (MinAgeToReserve, min_age_to_reserve > Seconds::ZERO),
+        (PrioritiesWithMemory, flags.increase_only || formula != FairShareFormula::FairTree),
+        (PastUsage, past_usage.is_some()),
+    ];
+    features.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature)).collect()
+}
+
+/// The shortcuts that the site's features turn off, each with the first such feature.
+pub fn shortcuts_off(site: &Site) -> Vec<(Shortcut, &'static str)> {
+    let features = features_of(site);
+    let first_obstacle =
+        |exact_under: &[&[Feature]]| features.iter().find(|feature| !exact_under.concat().contains(feature));
+    GATES
+        .iter()
+        .filter_map(|&(shortcut, _, exact_under)| Some((shortcut, first_obstacle(exact_under)?.name())))
+        .collect()
+}
+
+impl Shortcut {
+    pub fn name(self) -> &'static str {
+        GATES[self as usize].1
+    }
+
+    pub fn named(name: &str) -> Result<Self, String> {
+        let found = GATES.iter().find(|(_, known, _)| *known == name).map(|&(shortcut, ..)| shortcut);
+        found.ok_or_else(|| format!("use one of: {}", GATES.map(|(_, name, _)| name).join(", ")))
+    }
+}
+
+/// A set of shortcuts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shortcuts(u32);
+
+impl FromIterator<Shortcut> for Shortcuts {
+    fn from_iter<All: IntoIterator<Item = Shortcut>>(all: All) -> Self {
+        Self(all.into_iter().fold(0, |set, shortcut| set | 1 << shortcut as u32))
+    }
+}
+
+/// The shortcuts that one run may take, and how often it has taken each.
+pub struct Gates {
+    closed: Shortcuts,
+    taken: [Cell<u64>; GATES.len()],
+}
+
+impl Gates {
+    pub fn new(site: &Site, without: Shortcuts) -> Self {
+        let off: Shortcuts = shortcuts_off(site).into_iter().map(|(shortcut, _)| shortcut).collect();
+        Self { closed: Shortcuts(off.0 | without.0), taken: Default::default() }
+    }
+
+    pub fn allows(&self, shortcut: Shortcut) -> bool {
+        self.closed.0 >> shortcut as u32 & 1 == 0
+    }
+
+    /// Returns whether the shortcut is allowed and applies, and if so counts it as taken.
+    pub fn take_if(&self, shortcut: Shortcut, applies: impl FnOnce() -> bool) -> bool {
+        let is_taken = self.allows(shortcut) && applies();
+        self.taken[shortcut as usize].update(|count| count + u64::from(is_taken));
+        is_taken
+    }
+
+    pub fn take(&self, shortcut: Shortcut) -> bool {
+        self.take_if(shortcut, || true)
+    }
+
+    pub fn counts(&self) -> Vec<(&'static str, u64)> {
+        GATES.iter().zip(&self.taken).map(|(&(_, name, _), count)| (name, count.get())).collect()
+    }
+}

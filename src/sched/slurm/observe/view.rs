@@ -1,0 +1,17 @@
+//! What the observer asks of the scheduler.
+
+use crate::model::node_set::NodeSet;
+use crate::sched::slurm::rules::controller::Controller;
+use crate::sched::slurm::state::entry::Entry;
+use crate::sched::slurm::state::shapes::ShapeId;
+
+pub trait QueueView {
+    /// The entry with `rank` entries ahead of it.
+    fn entry_at(&mut self, slurm: &Controller, rank: usize) -> Option<&Entry>;
+
+    /// Whether the shape could be placed on `nodes` now, with no preemption.
+    fn fits(&mut self, slurm: &Controller, shape: ShapeId, nodes: &NodeSet) -> bool;
+
+    /// Whether the observer may keep an answer until what it depends on has changed.
+    fn keeps_causes(&mut self) -> bool;
+}

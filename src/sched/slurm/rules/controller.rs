@@ -1,0 +1,82 @@
+//! All that slurmctld holds in memory. The other rules are functions of it.
+
+use super::fair_share::FairShare;
+use super::limits::{Limits, Stage};
+use super::priority::Priorities;
+use super::reservations::Reservations;
+use crate::alloc::Placer;
+use crate::alloc::demand::Demand;
+use crate::model::Slab;
+use crate::model::reason::Reason;
+use crate::model::scenario::Site;
+use crate::model::time::{Clock, SimTime};
+use crate::sched::Decision;
+use crate::sched::directory::Directory;
+use crate::sched::slurm::state::change::Change;
+use crate::sched::slurm::state::conditions::Conditions;
+use crate::sched::slurm::state::record::{JobRecord, PendingId, SchedulingKey};
+use crate::sched::slurm::state::running::RunningJobs;
+use crate::sched::slurm::state::shapes::Shapes;
+use crate::sched::slurm::state::timers::Timers;
+
+pub struct Controller<'a> {
+    pub site: &'a Site,
+    pub now: SimTime,
+    pub timers: Timers,
+    pub shapes: Shapes<'a>,
+    pub pending: Slab<PendingId, JobRecord>,
+    pub conditions: Conditions,
+    pub running: RunningJobs,
+    /// Pending and running jobs, for MaxJobCount.
+    pub job_count: u32,
+    /// How many entries the queue has.
+    pub queue_length: usize,
+    pub directory: Directory<'a>,
+    pub priorities: Priorities<'a>,
+    pub fair_share: FairShare<'a>,
+    pub limits: Limits<'a>,
+    pub reservations: Reservations<'a>,
+    pub placer: Placer<'a>,
+    /// What has happened since the driver last emptied these two.
+    pub changes: Vec<Change>,
+    pub decisions: Vec<Decision>,
+}
+
+impl<'a> Controller<'a> {
+    pub fn new(site: &'a Site, clock: Clock) -> Self {
+        Self {
+            site,
+            now: clock.start,
+            timers: Timers::new(site, clock),
+            shapes: Shapes::new(site),
+            pending: Slab::default(),
+            conditions: Conditions::default(),
+            running: RunningJobs::new(&site.cluster, clock.start),
+            job_count: 0,
+            queue_length: 0,
+            directory: Directory::new(&site.accounts),
+            priorities: Priorities::new(site),
+            fair_share: FairShare::new(site, clock),
+            limits: Limits::new(site),
+            reservations: Reservations::new(site, clock.start),
+            placer: Placer::new(&site.cluster),
+            changes: Vec::new(),
+            decisions: Vec::new(),
+        }
+    }
+
+    pub fn demand(&self, key: &SchedulingKey) -> &Demand {
+        &self.shapes[key.shape].demand
+    }
+
+    /// The first association or QOS limit that keeps the job from starting now.
+    pub fn limit_in_the_way(&self, key: &SchedulingKey) -> Option<(Stage, Reason)> {
+        self.limits.in_the_way(key, &self.shapes[key.shape])
+    }
+
+    /// Whether the record has a task to start, part-way through a pass.
+    pub fn offers_task(&self, id: PendingId) -> bool {
+        let record = &self.pending[id];
+        record.tasks > 0 && !self.conditions.is_throttled(record)
+    }
+}

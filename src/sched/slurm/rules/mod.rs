@@ -1,0 +1,19 @@
+//! Slurm's rules, each written once. No file here has a shortcut or knows which scheduler calls it.
+
+pub mod admit;
+pub mod backfill;
+pub mod controller;
+pub mod fair_share;
+pub mod job_submit;
+pub mod lifecycle;
+pub mod limits;
+pub mod main_pass;
+pub mod node_space;
+pub mod order;
+pub mod pending_reason;
+pub mod periodic;
+pub mod preempt;
+pub mod priority;
+pub mod reservations;
+pub mod start;
+pub mod will_run;

@@ -1,0 +1,45 @@
+//! What Slurm does as time passes, other than its two passes.
+
+use super::controller::Controller;
+use super::lifecycle;
+use crate::model::time::SimTime;
+use crate::sched::slurm::state::change::Change;
+
+pub fn begin_second(slurm: &mut Controller) {
+    let now = slurm.now;
+    slurm.timers.catch_up(now);
+    slurm.fair_share.inherit(now);
+    slurm.limits.inherit(now);
+    if slurm.timers.take_tick(now) {
+        tick(slurm);
+    }
+    slurm.running.end_exemptions(now);
+    slurm.conditions.ring_alarms(now);
+    lifecycle::settle_records(slurm);
+    if slurm.timers.take_reservation_boundary(now, slurm.site) {
+        slurm.reservations.advance_to(now);
+    }
+}
+
+/// Every PriorityCalcPeriod, usage decays and is charged, and queued jobs are due new priorities.
+fn tick(slurm: &mut Controller) {
+    let tick = slurm.fair_share.tick(slurm.now);
+    let (running, pending) = (slurm.running.jobs.entries(), slurm.pending.entries());
+    slurm.fair_share.fix_classic_factors(&tick, running.map(|(_, run)| &**run), pending.map(|(_, record)| record));
+    slurm.limits.tick(slurm.now, &tick, slurm.running.jobs.values_mut().map(|run| &mut **run));
+    lifecycle::stop_jobs_over_budget(slurm);
+    if slurm.queue_length > 0 {
+        slurm.timers.note_tick(slurm.now);
+        slurm.changes.push(Change::PrioritiesDue);
+    }
+}
+
+/// With nothing running and nothing to come, whether no waiting job will ever start.
+pub fn is_settled(slurm: &Controller) -> bool {
+    let queued = slurm.pending.entries().filter(|(_, record)| record.entries > 0);
+    let mut keys = queued.flat_map(|(_, record)| record.open_options()).map(|option| &option.key);
+    let mut budget_will_return =
+        || slurm.fair_share.forgets() && keys.any(|key| slurm.limits.waits_for_budget(key, &slurm.shapes[key.shape]));
+    slurm.conditions.next_wake() == SimTime::NEVER
+        && (slurm.queue_length == 0 || (slurm.timers.all_passes_have_looked(slurm.site) && !budget_will_return()))
+}

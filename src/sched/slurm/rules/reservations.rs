@@ -1,0 +1,168 @@
+//! Advance reservations: who may use them, and which nodes they close to everyone else (reservations.html).
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::model::calendar::Reservation;
+use crate::model::ids::{AssociationId, ReservationId};
+use crate::model::node_set::NodeSet;
+use crate::model::partition::Access;
+use crate::model::reason::Reason;
+use crate::model::request::Request;
+use crate::model::scenario::Site;
+use crate::model::time::{Seconds, SimTime};
+use crate::sched::slurm::state::record::{PartitionOption, SchedulingKey};
+
+pub struct ReservedTimes {
+    /// When the job's own reservation lets it start: the time asked about, if it may start then.
+    pub starts: SimTime,
+    /// The first end among the reservations that were in the way.
+    pub first_end: SimTime,
+}
+
+/// A reservation that is not over.
+struct Upcoming {
+    id: ReservationId,
+    /// The present or next occurrence. A floating reservation has one that is long over.
+    next: Range<SimTime>,
+    /// The earliest start of this reservation and all later in the list.
+    first_start: SimTime,
+    /// The words of its node set that have members.
+    words: SmallVec<[(usize, u64); 1]>,
+}
+
+pub struct Reservations<'a> {
+    site: &'a Site,
+    upcoming: Vec<Upcoming>,
+    /// For the start of each fixed one, in order, the nodes of all that have begun by then.
+    closed_by: Vec<(SimTime, NodeSet)>,
+    any_floats: bool,
+}
+
+impl<'a> Reservations<'a> {
+    pub fn new(site: &'a Site, now: SimTime) -> Self {
+        let any_floats = site.reservations.iter().any(|reservation| reservation.floats_ahead.is_some());
+        let mut reservations = Self { site, upcoming: Vec::new(), closed_by: Vec::new(), any_floats };
+        reservations.advance_to(now);
+        reservations
+    }
+
+    /// Call this whenever a reservation begins or ends.
+    pub fn advance_to(&mut self, now: SimTime) {
+        let mut first_start = SimTime::NEVER;
+        let upcoming = |(id, reservation): (_, &Reservation)| {
+            let floats = reservation.floats_ahead.is_some();
+            let next = if floats { SimTime::LONG_AGO..SimTime::LONG_AGO } else { reservation.occurrence(now, now)? };
+            first_start = first_start.min(next.start);
+            let words = reservation.nodes.words().iter().copied().enumerate().filter(|&(_, bits)| bits != 0).collect();
+            Some(Upcoming { id, next, first_start, words })
+        };
+        self.upcoming = self.site.reservations.entries().rev().filter_map(upcoming).collect();
+        self.upcoming.reverse();
+        let (mut starts, mut closed) =
+            (Vec::from_iter(self.upcoming.iter().map(|next| (next.next.start, next.id))), self.site.cluster.no_nodes());
+        starts.sort_unstable();
+        self.closed_by.clear();
+        for (start, id) in starts {
+            closed.add_all(&self.site.reservations[id].nodes);
+            self.closed_by.push((start, closed.clone()));
+        }
+    }
+
+    /// Binds each option to the reservation that the job names, or adds an option for each magnetic one.
+    pub fn bind(
+        &self,
+        now: SimTime,
+        (user, association): (&str, Option<AssociationId>),
+        request: &Request,
+        options: &mut SmallVec<[PartitionOption; 1]>,
+    ) -> Result<(), Reason> {
+        let bound = |option: &PartitionOption, id| PartitionOption {
+            key: SchedulingKey { reservation: Some(id), ..option.key },
+            ..*option
+        };
+        let is_upcoming = |reservation: &Reservation| reservation.occurrence(now, now).is_some();
+        if let Some(name) = &request.reservation {
+            let id =
+                self.site.reservations.id_where(|reservation| reservation.name == *name && is_upcoming(reservation));
+            let id = id.ok_or(Reason::InvalidReservation)?;
+            options.iter_mut().for_each(|option| *option = bound(option, id));
+            return if self.admits(id, user, association) { Ok(()) } else { Err(Reason::AccessDenied) };
+        }
+        let unbound = options.len();
+        for (id, reservation) in self.site.reservations.entries() {
+            if reservation.magnetic && is_upcoming(reservation) && self.admits(id, user, association) {
+                options.extend(options[..unbound].iter().map(|option| bound(option, id)).collect::<Vec<_>>());
+            }
+        }
+        Ok(())
+    }
+
+    fn admits(&self, id: ReservationId, user: &str, association: Option<AssociationId>) -> bool {
+        let (accounts, Reservation { users, accounts: listed, .. }) =
+            (&self.site.accounts, &self.site.reservations[id]);
+        let lineage = association.into_iter().flat_map(|id| accounts.lineage(id));
+        let is_for_nobody = matches!((users, listed), (Access::All, Access::All));
+        !is_for_nobody
+            && users.admits([user].into_iter())
+            && listed.admits(lineage.map(|id| accounts.associations[id].account.as_str()))
+    }
+
+    /// Leaves in `nodes` those that a job may use for `limit` from `start`.
+    pub fn apply(
+        &self,
+        now: SimTime,
+        key: &SchedulingKey,
+        start: SimTime,
+        limit: Seconds,
+        nodes: &mut NodeSet,
+    ) -> ReservedTimes {
+        let (all, mut first_end) = (&self.site.reservations, SimTime::NEVER);
+        if let Some(reservation) = key.reservation.map(|id| &all[id]).filter(|reservation| !reservation.flexible) {
+            nodes.keep_only(&reservation.nodes);
+            let starts = reservation.occurrence(now, start).map_or(SimTime::NEVER, |next| next.start.max(start));
+            return ReservedTimes { starts, first_end };
+        }
+        let (end, nodes) = (start + limit, nodes.words_mut());
+        for Upcoming { id, next, words, .. } in self.upcoming.iter().take_while(|upcoming| upcoming.first_start < end) {
+            let is_final = start < next.end || (all[*id].repeats_every.is_none() && next.start > SimTime::LONG_AGO);
+            let next = if is_final { Some(next.clone()) } else { all[*id].occurrence(now, start) };
+            let Some(next) = next.filter(|next| next.start < end && start < next.end && Some(*id) != key.reservation)
+            else {
+                continue;
+            };
+            for &(place, reserved) in words {
+                first_end = if nodes[place] & reserved != 0 { first_end.min(next.end) } else { first_end };
+                nodes[place] &= !reserved;
+            }
+        }
+        ReservedTimes { starts: start, first_end }
+    }
+
+    /// As [`Self::apply`] for a start now. Returns whether the job's own reservation lets it start.
+    pub fn keep_open_now(&self, now: SimTime, key: &SchedulingKey, limit: Seconds, nodes: &mut NodeSet) -> bool {
+        if key.reservation.is_some() || self.any_floats {
+            return self.apply(now, key, now, limit, nodes).starts == now;
+        }
+        let begun = &self.closed_by[..self.closed_by.partition_point(|(start, _)| *start < now + limit)];
+        begun.last().inspect(|(_, closed)| nodes.remove_all(closed));
+        true
+    }
+
+    /// When a reservation other than the job's own next begins on one of `nodes`.
+    pub fn next_start(&self, now: SimTime, key: &SchedulingKey, nodes: &NodeSet) -> SimTime {
+        let others = self
+            .site
+            .reservations
+            .entries()
+            .filter(|(id, other)| Some(*id) != key.reservation && other.nodes.meets(nodes));
+        others.filter_map(|(_, other)| Some(other.occurrence(now, now)?.start)).min().unwrap_or(SimTime::NEVER)
+    }
+
+    /// When the reservation in which a job starts now will end.
+    pub fn end_for(&self, now: SimTime, key: &SchedulingKey) -> Option<SimTime> {
+        let reservation = &self.site.reservations[key.reservation?];
+        Some(reservation.occurrence(now, now).filter(|_| !reservation.flexible)?.end)
+    }
+}

@@ -1,0 +1,215 @@
+//! The running jobs: by node, and in the order in which their time limits fall due.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::change_log::ChangeLog;
+use super::record::{JobRecord, ScopeId};
+use crate::alloc::{Allocation, Grant, NodeState};
+use crate::model::cluster::Cluster;
+use crate::model::ids::{Id, IdVec, JobId, NodeId, PartitionId};
+use crate::model::node_set::{DeviceSet, NodeSet};
+use crate::model::time::{Seconds, SimTime};
+use crate::model::tres::TresCounts;
+use crate::model::{JobMap, Slab, define_id};
+
+define_id!(RunningId);
+
+pub struct RunningJob {
+    pub record: JobRecord,
+    pub partition: PartitionId,
+    pub scope: ScopeId,
+    pub priority: u32,
+    pub allocation: Allocation,
+    pub counts: TresCounts,
+    /// Billing times the QOS's UsageFactor.
+    pub rate: f64,
+    pub start: SimTime,
+    pub time_limit: Seconds,
+    /// When the time limit falls due, which is all that backfill knows of the job's end.
+    pub due: SimTime,
+    /// When PreemptExemptTime is over. Never, for a job that nothing may preempt.
+    pub preemptable_from: SimTime,
+    /// How far the limits on minutes have counted the job.
+    pub charged_until: SimTime,
+    /// When the job has been ordered to end, and whether it may then be requeued.
+    pub ordered_end: Option<(SimTime, bool)>,
+}
+
+impl RunningJob {
+    /// What is left of the time limit, as far as the limits on minutes know.
+    pub fn time_left(&self) -> Seconds {
+        (self.start + self.time_limit - self.charged_until).max(Seconds::ZERO)
+    }
+}
+
+/// Orders running jobs by due time, then by job id, in one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EndKey(u64);
+
+impl EndKey {
+    const JOB_BITS: u32 = 25;
+    /// Before every job's end.
+    pub const NOW: Self = Self(0);
+    pub const NEVER: Self = Self(u64::MAX);
+
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+
+    /// A number that rises with the due time. Keys some 68 years on all share the last.
+    pub fn second(self) -> i32 {
+        (self.0 >> Self::JOB_BITS).min(i32::MAX as u64) as i32
+    }
+
+    /// Whether no later key has the same [`Self::second`].
+    pub fn ends_its_second(self) -> bool {
+        self == Self::NOW || (self.0.trailing_ones() >= Self::JOB_BITS && self.second() < i32::MAX)
+    }
+}
+
+/// A running job on one of its nodes.
+#[derive(Clone, Copy)]
+pub struct RunningRef {
+    pub end: EndKey,
+    pub id: RunningId,
+    pub node: NodeId,
+    grant: u32,
+    pub is_ever_preemptable: bool,
+}
+
+/// How many of these jobs, which are sorted by their ends, end by `last`.
+#[inline]
+pub fn count_up_to(jobs: &[RunningRef], last: EndKey) -> usize {
+    // The answer is mostly near the front.
+    match jobs.first_chunk::<8>() {
+        Some(near @ [.., far]) if far.end > last => near.iter().filter(|job| job.end <= last).count(),
+        _ => jobs.partition_point(|job| job.end <= last),
+    }
+}
+
+pub struct RunningJobs {
+    origin: SimTime,
+    pub states: IdVec<NodeId, NodeState>,
+    /// The nodes that are neither down nor draining.
+    pub up: NodeSet,
+    /// The nodes that are ending a job in this very second, and take no new one until it is gone.
+    pub completing: NodeSet,
+    pub with_idle_device: NodeSet,
+    pub jobs: Slab<RunningId, Box<RunningJob>>,
+    ids: JobMap<RunningId>,
+    /// Each job once for each of its nodes. The soonest due comes first, as in each node's list.
+    pub by_end: Vec<RunningRef>,
+    pub on_node: IdVec<NodeId, Vec<RunningRef>>,
+    /// The nodes whose jobs or devices have changed, or where a job has become preemptable.
+    pub changed_nodes: ChangeLog,
+    exemptions: BinaryHeap<Reverse<(SimTime, NodeId)>>,
+}
+
+impl RunningJobs {
+    pub fn new(cluster: &Cluster, origin: SimTime) -> Self {
+        Self {
+            origin,
+            states: cluster.nodes.map(NodeState::empty),
+            up: cluster.nodes_where(|node| node.in_service),
+            completing: cluster.no_nodes(),
+            with_idle_device: cluster.nodes_where(|node| !node.devices.is_empty()),
+            jobs: Slab::default(),
+            ids: JobMap::default(),
+            by_end: Vec::new(),
+            on_node: cluster.nodes.map(|_| Vec::new()),
+            changed_nodes: ChangeLog::new(cluster.nodes.len()),
+            exemptions: BinaryHeap::new(),
+        }
+    }
+
+    /// The last key of the second `time`.
+    pub fn end_key_at(&self, time: SimTime) -> EndKey {
+        let second = ((time - self.origin).0 + 2).clamp(1, 1 << 38) as u64;
+        EndKey((second << EndKey::JOB_BITS) - 1)
+    }
+
+    pub fn due_at(&self, end: EndKey) -> SimTime {
+        self.origin + Seconds((end.0 >> EndKey::JOB_BITS) as i64 - 1)
+    }
+
+    fn end_key_of(&self, run: &RunningJob) -> EndKey {
+        EndKey(self.end_key_at(run.due - Seconds::ONE).0 + 1 + run.record.job.index() as u64)
+    }
+
+    pub fn add(&mut self, run: Box<RunningJob>) {
+        let (end, id) = (self.end_key_of(&run), self.jobs.insert(run));
+        let (run, place) = (&self.jobs[id], count_up_to(&self.by_end, end));
+        let is_ever_preemptable = run.preemptable_from < SimTime::NEVER;
+        let listed = |(grant, held): (usize, &Grant)| RunningRef {
+            end,
+            id,
+            node: held.node,
+            grant: grant as u32,
+            is_ever_preemptable,
+        };
+        self.by_end.splice(place..place, run.allocation.iter().enumerate().map(listed));
+        for (&listed, held) in self.by_end[place..].iter().zip(&run.allocation) {
+            let on_node = &mut self.on_node[held.node];
+            on_node.insert(count_up_to(on_node, end), listed);
+            self.states[held.node].take(held);
+            self.with_idle_device.set(held.node, self.states[held.node].has_idle_device());
+            self.changed_nodes.note(held.node);
+            if is_ever_preemptable && run.preemptable_from > run.start {
+                self.exemptions.push(Reverse((run.preemptable_from, held.node)));
+            }
+        }
+        self.ids.insert(run.record.job, id);
+    }
+
+    pub fn remove(&mut self, job: JobId) -> Option<Box<RunningJob>> {
+        let run = self.jobs.remove(self.ids.remove(job)?);
+        let end = self.end_key_of(&run);
+        let after = count_up_to(&self.by_end, end);
+        self.by_end.drain(after - run.allocation.len()..after);
+        for grant in &run.allocation {
+            let on_node = &mut self.on_node[grant.node];
+            on_node.remove(count_up_to(on_node, end) - 1);
+            self.states[grant.node].release(grant);
+            self.completing.remove(grant.node);
+            self.note_change(grant.node);
+        }
+        Some(run)
+    }
+
+    pub fn end_exemptions(&mut self, now: SimTime) {
+        while let Some(&Reverse((_, node))) = self.exemptions.peek().filter(|Reverse((end, _))| *end <= now) {
+            self.exemptions.pop();
+            self.changed_nodes.note(node);
+        }
+    }
+
+    pub fn use_layout(&mut self, node: NodeId, devices: DeviceSet) {
+        self.states[node].use_layout(devices);
+        self.note_change(node);
+    }
+
+    fn note_change(&mut self, node: NodeId) {
+        self.with_idle_device.set(node, self.states[node].has_idle_device());
+        self.changed_nodes.note(node);
+    }
+
+    /// Moves the job's due time. The job keeps its id.
+    pub fn set_due(&mut self, id: RunningId, due: SimTime) {
+        let completing = self.completing.clone();
+        if let Some(mut run) = self.remove(self.jobs[id].record.job) {
+            run.due = due;
+            self.add(run);
+        }
+        self.completing = completing;
+    }
+
+    pub fn get(&self, job: JobId) -> Option<&RunningJob> {
+        Some(&self.jobs[*self.ids.get(job)?])
+    }
+
+    /// What the job holds on that node.
+    pub fn grant(&self, job: &RunningRef) -> &Grant {
+        &self.jobs[job.id].allocation[job.grant as usize]
+    }
+}
