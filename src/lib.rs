@@ -3,7 +3,12 @@
 //! gresim is used through its command line and the files that it writes, or from a program through [`simulate`]. No more
 //! is public, so that the inside stays free to change. `docs/architecture.md` describes the modules, each of which uses only those before it.
 
+mod base;
+mod io;
 mod model;
+mod scenario;
+mod settings;
+mod store;
 
 mod alloc;
 
@@ -29,7 +34,7 @@ mod cli;
 
 mod embedding;
 
+pub use crate::cli::main;
 #[doc(hidden)]
-pub use cli::Refusing;
-pub use cli::main;
-pub use embedding::{Error, simulate};
+pub use crate::cli::memory::Refusing;
+pub use crate::embedding::{Error, simulate};

@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
+use super::demand::{Demand, Strategy};
 use super::offer::Offer;
-use super::{Demand, Strategy};
-use crate::model::{Cluster, Id, NodeSet};
+use crate::base::{Id, NodeSet};
+use crate::model::Cluster;
 
 /// What the job still lacks, as nodes are taken.
 #[derive(Clone, Copy)]

@@ -2,9 +2,8 @@
 
 use smallvec::SmallVec;
 
-use crate::model::{
-    Binding, DeviceSet, GpuTypeId, Memory, MiB, Node, NodeRange, NodeSet, PartitionId, ShareKind, UserId,
-};
+use crate::base::{DeviceSet, GpuTypeId, NodeSet, PartitionId, UserId};
+use crate::model::{Binding, Memory, MiB, Node, NodeRange, ShareKind};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Demand {

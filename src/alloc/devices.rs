@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use super::{Demand, NodeState, ShareDemand};
-use crate::model::{Binding, DeviceSet, Node};
+use super::demand::{Demand, ShareDemand};
+use super::node_state::NodeState;
+use crate::base::DeviceSet;
+use crate::model::{Binding, Node};
 
 /// The idle devices of the job's first GPU type. `None` if one of its other types is short.
 #[inline(always)]

@@ -1,7 +1,7 @@
 //! **Best fit among equals.** Where every node offers the same, best fit depends only on the lengths of the runs of
 //! neighbouring nodes: it takes from the first of the shortest runs that suffice, or else all of the first longest.
 
-use crate::model::{Id, NodeId, NodeSet};
+use crate::base::{Id, NodeId, NodeSet};
 
 /// Adds `count` of `nodes` to `chosen`, in the order taken, and tells whether there were enough.
 #[inline(always)]

@@ -2,11 +2,12 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use super::demand::{Demand, GpuCount, Tenancy};
 use super::devices::{pick_counted, pick_gpus, pick_other_gpus, pick_shares, usable_gpus};
-use super::node_state::SocketCores;
+use super::node_state::{Allocation, Grant, NodeState, SocketCores};
 use super::offer::Offer;
-use super::{Allocation, Demand, GpuCount, Grant, NodeState, Tenancy};
-use crate::model::{Cluster, DeviceSet, Memory, MiB, Node, NodeId};
+use crate::base::{DeviceSet, NodeId};
+use crate::model::{Cluster, Memory, MiB, Node};
 
 /// Each node gets one task, and the rest fill the nodes in the order in which they were chosen.
 pub(super) fn grants<'s>(

@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 
-use crate::model::{DeviceSet, Holding, MiB, Node, NodeId, PartitionId, UserId};
+use crate::base::{DeviceSet, NodeId, PartitionId, UserId};
+use crate::model::{Holding, MiB, Node};
 
 pub type SocketCores = SmallVec<[u32; 4]>;
 pub type Allocation = SmallVec<[Grant; 1]>;

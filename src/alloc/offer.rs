@@ -1,8 +1,10 @@
 //! What one node can give a job.
 
+use super::demand::{Demand, GpuCount, Tenancy};
 use super::devices::{local_sockets, pick_counted, pick_shares, usable_gpus};
-use super::{Demand, GpuCount, NodeState, Tenancy};
-use crate::model::{Binding, Memory, MiB, Node, NodeId};
+use super::node_state::NodeState;
+use crate::base::NodeId;
+use crate::model::{Binding, Memory, MiB, Node};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Offer {

@@ -1,10 +1,13 @@
 //! The search for a placement: which offers are shown to the chooser, and in what order.
 
 use super::choose::choose;
+use super::demand::{Demand, Strategy};
+use super::equals;
 use super::grant::grants;
+use super::node_state::{Allocation, Grant, NodeState};
 use super::offer::{Offer, offer, offers_are_equal};
-use super::{Allocation, Demand, Grant, NodeState, Strategy, equals};
-use crate::model::{Cluster, NodeId, NodeSet};
+use crate::base::{NodeId, NodeSet};
+use crate::model::Cluster;
 
 /// Keeps its buffers between calls, since a long run places jobs many millions of times.
 pub struct Placer<'a> {

@@ -1,9 +1,11 @@
 //! What is lacking when a job does not fit.
 
+use super::demand::{Demand, GpuCount};
 use super::devices::{devices_with_units, usable_gpus};
-use super::offer::may_join;
-use super::{Demand, GpuCount, NodeState, has_room};
-use crate::model::{Cause, Cluster, IdVec, NodeId, NodeSet};
+use super::node_state::NodeState;
+use super::offer::{has_room, may_join};
+use crate::base::{IdVec, NodeId, NodeSet};
+use crate::model::{Cause, Cluster};
 
 /// The GPUs that the demand needs at least, and the idle ones of its type on `nodes`.
 pub fn gpus_needed_and_free(

@@ -6,11 +6,11 @@ use std::ops::Range;
 use serde::Serialize;
 use statrs::statistics::{Data, OrderStatistics, RankTieBreaker, Statistics};
 
-use super::Waits;
 use super::hardware::parts;
 use super::timeline::{Bins, MOST_BINS};
-use super::waits::Sizes;
-use crate::model::{Attempt, Exclusive, GresRequest, IdVec, JobId, RecordedShares, Recording, Run, Seconds, SimTime};
+use super::waits::{Sizes, Waits};
+use crate::base::{IdVec, JobId, Seconds, SimTime};
+use crate::model::{Attempt, Exclusive, GresRequest, RecordedShares, Recording, Run};
 use crate::sched::Quoter;
 
 /// The limits of the verdict. docs/twin.md gives their reasons.

@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::waits::last_attempts;
-use crate::model::{Cause, Run, SimTime};
+use crate::base::SimTime;
+use crate::model::{Cause, Run};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct CauseFigures {

@@ -1,6 +1,8 @@
 //! What jobs would cost on rented GPUs.
 
-use crate::model::{ClassNameId, GresRequest, IdVec, JobClass, JobId, Run, Seconds, Site, Speed};
+use crate::base::{ClassNameId, IdVec, JobId, Seconds};
+use crate::engine::Speed;
+use crate::model::{GresRequest, JobClass, Outcome, Run, Site, Unsuitable};
 
 /// The cheapest rented card that serves a class.
 #[derive(Clone, Copy)]
@@ -20,8 +22,7 @@ fn cheapest(site: &Site, class: Option<&JobClass>) -> Option<Rental> {
     let rental = |&(card, per_gpu_hour): &(Option<_>, f64)| {
         let Some((card, class)) = card.zip(class) else { return Some(Rental { slowdown: 1.0, per_gpu_hour }) };
         let memory_gb = site.cluster.cards[card].memory_gb.as_ref().map_or(f64::INFINITY, |figure| figure.value);
-        let serves = memory_gb * 1024.0 >= class.gpu_memory.0 as f64
-            && !class.not_on.contains(&crate::model::Unsuitable::Card(card));
+        let serves = memory_gb * 1024.0 >= class.gpu_memory.0 as f64 && !class.not_on.contains(&Unsuitable::Card(card));
         serves.then(|| Rental { slowdown: Speed::on_card(&site.cluster, class, card).pace.alone(), per_gpu_hour })
     };
     site.costs
@@ -45,7 +46,7 @@ impl<'a> Cloud<'a> {
         let resources = &trace.requests[job.ask.request].resources;
         let gpus = resources.gpus().max(resources.gres.iter().any(GresRequest::is_shared).into());
         // The limit ends a notebook that is left open, and a job that timed out when it was recorded.
-        let is_cut_short = job.work.idle_from.is_some() || job.work.exit == crate::model::Outcome::Timeout;
+        let is_cut_short = job.work.idle_from.is_some() || job.work.exit == Outcome::Timeout;
         let limit = job.ask.time_limit.filter(|_| is_cut_short).unwrap_or(Seconds::UNLIMITED);
         let run_time = job.work.run_time.scaled(rental.slowdown).min(limit);
         (gpus > 0).then(|| (run_time, run_time.hours() * gpus as f64 * rental.per_gpu_hour))

@@ -9,7 +9,8 @@ use serde::Serialize;
 use super::cloud::Cloud;
 use super::energy::CardPower;
 use super::hardware::{cards_in, hours_within};
-use crate::model::{Attempt, Holding, IdVec, JobId, NodeId, Outcome, Run, Server, SimTime, Site};
+use crate::base::{IdVec, JobId, NodeId, SimTime};
+use crate::model::{Attempt, Holding, Outcome, Run, Server, Site};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Power {

@@ -6,7 +6,9 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::hardware::hours_within;
-use crate::model::{Attempt, ClassId, ClassNameId, GpuTypeId, IdVec, Run, SimTime, Speed};
+use crate::base::{ClassId, ClassNameId, GpuTypeId, IdVec, SimTime};
+use crate::engine::Speed;
+use crate::model::{Attempt, Run};
 
 /// The two differ by the jobs whose use of their cards is unknown: idle in the one, at the limit in the other.
 #[derive(Clone, Copy, Debug, Serialize)]

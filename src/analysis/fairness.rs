@@ -6,7 +6,9 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::costs::Rates;
-use crate::model::*;
+use super::waits::{self, Waits};
+use crate::base::{AssociationId, IdVec, Seconds, SimTime};
+use crate::model::{Accounts, Filing, Limit, LimitKind, Run, Site, Tres};
 
 /// The period is looked at in this many instants.
 const SAMPLES: i64 = 2000;
@@ -162,12 +164,12 @@ impl Fairness {
             }
         }
         let mut waits = BTreeMap::<&str, Vec<f64>>::new();
-        for attempt in super::waits::last_attempts(run, window) {
+        for attempt in waits::last_attempts(run, window) {
             let user = ledger.jobs[attempt.job].filing.and_then(|filing| filing.association);
             user.into_iter().for_each(|user| waits.entry(party(user)).or_default().push(attempt.wait().0 as f64));
         }
         let waits =
-            waits.into_iter().filter_map(|(party, waits)| Some((party.into(), super::Waits::of(waits).p95?))).collect();
+            waits.into_iter().filter_map(|(party, waits)| Some((party.into(), Waits::of(waits).p95?))).collect();
         Self { waits, ..Self::from_windows(&windows, delivered) }
     }
 

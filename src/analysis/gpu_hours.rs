@@ -7,7 +7,8 @@ use serde::Serialize;
 use statrs::statistics::{Data, Median};
 
 use super::hardware::{hours_within, layouts_in_force, parts};
-use crate::model::{Attempt, Cause, Holding, Id, IdVec, NodeId, Run, Seconds, SimTime, Site};
+use crate::base::{Id, IdVec, NodeId, Seconds, SimTime};
+use crate::model::{Attempt, Cause, Holding, Run, Site};
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct GpuHours {

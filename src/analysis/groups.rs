@@ -6,9 +6,10 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use statrs::statistics::{Data, OrderStatistics};
 
-use super::Waits;
 use super::hardware::{cards_in, hours_within};
-use crate::model::{Group, IdVec, JobId, Outcome, Run, Seconds, SimTime, Trace, UserId, member_name};
+use super::waits::Waits;
+use crate::base::{IdVec, JobId, Seconds, SimTime, UserId};
+use crate::model::{Group, Outcome, Run, Trace, member_name};
 
 /// Run times are whole seconds, so shorter ones say little about speed.
 const SHORTEST_TIMED: Seconds = Seconds::MINUTE;

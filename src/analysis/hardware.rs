@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use crate::model::{ClosedFor, Cluster, Device, GpuTypeId, Holding, IdVec, NodeId, Outcome, Run, Seconds, SimTime};
+use crate::base::{GpuTypeId, IdVec, NodeId, Seconds, SimTime};
+use crate::model::{ClosedFor, Cluster, Device, Holding, Outcome, Run};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct HardwareUse {

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::model::{Run, Seconds, SimTime};
+use super::hardware;
+use crate::base::{Seconds, SimTime};
+use crate::model::Run;
 
 /// For the first window in the period: the time from its end until no more jobs wait than usually did before its drain.
 /// `None` if there is no window.
@@ -19,7 +21,7 @@ pub fn time_to_recover(Run { site, trace, ledger }: Run, period: &Range<SimTime>
     let waited_before = ledger
         .attempts
         .iter()
-        .map(|attempt| super::hardware::hours_within(&before, attempt.eligible, attempt.start))
+        .map(|attempt| hardware::hours_within(&before, attempt.eligible, attempt.start))
         .sum::<f64>();
     let usual = (waited_before / (before.end - before.start).hours().max(1e-9)).ceil() as i64;
     let mut changes: Vec<_> = ledger

@@ -17,6 +17,7 @@ mod maintenance;
 mod promises;
 mod quotas;
 mod recorded;
+mod recorded_jobs;
 mod score;
 mod shares;
 mod speeds;
@@ -43,7 +44,8 @@ pub use self::live::LiveFigures;
 pub use self::maintenance::time_to_recover;
 pub use self::promises::{Kept, Promised, leave_for_the_cloud};
 pub use self::quotas::{KueueFigures, QueueFigures, QuotaUse};
-pub use self::recorded::{RecordedFigures, record_of};
+pub use self::recorded::RecordedFigures;
+pub use self::recorded_jobs::record_of;
 pub use self::score::{Score, SizeScore};
 pub use self::shares::AccountFigures;
 pub use self::speeds::SpeedRow;
@@ -51,7 +53,8 @@ pub use self::timeline::{DeviceTimeline, Timeline};
 pub use self::usage::{Hours, Usage};
 pub use self::waits::{SizeFigures, Waits};
 pub use self::weights::CostWeights;
-use crate::model::{Attempt, Failure, Outcome, Reason, Run, SimTime};
+use crate::base::SimTime;
+use crate::model::{Attempt, Failure, Outcome, Reason, Run};
 
 /// The figures of one run, as `summary.json` holds them.
 #[derive(Clone, Debug, Serialize)]

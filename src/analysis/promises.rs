@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::cloud::Cloud;
 use super::groups::group_of_users;
-use crate::model::*;
+use crate::base::{JobId, Seconds, SimTime};
+use crate::engine::Speed;
+use crate::model::{Attempt, Bound, Job, Ledger, Outcome, Promise, PromiseKind, Reason, Rhythm, Run, Scenario, Trace};
 
 /// Whether it ran out of time only because of the device that it got, or its neighbours there.
 fn was_too_slow(scenario: &Scenario, Run { site, trace, ledger }: Run, attempt: &Attempt) -> bool {

@@ -5,10 +5,13 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::Waits;
 use super::hardware::{cards_in, hours_within};
 use super::timeline::{Bins, MOST_BINS};
-use crate::model::*;
+use super::waits::Waits;
+use crate::base::{Seconds, SimTime};
+use crate::model::{
+    Admission, Amount, BYTES_PER_MIB, CPU, Holder, HolderId, Kueue, Ledger, MEMORY, MILLI, Outcome, PairId, Quota, Run,
+};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct QueueFigures {

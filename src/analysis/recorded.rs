@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Hours, Usage, Waits};
-use crate::model::*;
+use super::recorded_jobs::{is_in_period, record_of, recorded_jobs};
+use super::usage::{Hours, Usage};
+use super::waits::Waits;
+use crate::base::{JobId, Seconds};
+use crate::model::{Job, Run, Scenario};
 
 /// A user's GPUs sat idle if they were at work for less than this share of the time, over this many GPU-hours or more.
 const MOSTLY_IDLE: f64 = 0.2;
@@ -28,26 +31,6 @@ pub struct RecordedFigures<'a> {
     pub usage: Usage<'a>,
     #[serde(skip)]
     pub longest_wait: Option<JobId>,
-}
-
-/// `None` unless the run replays recorded starts, with the jobs as they were.
-pub fn record_of<'a>(scenario: &Scenario, trace: &'a Trace) -> Option<&'a Recording> {
-    let is_as_it_was =
-        matches!(scenario.workload, Workload::Replay(_)) && scenario.moved.is_none() && !scenario.makes_do;
-    trace.recording.as_ref().filter(|recording| recording.has_starts && is_as_it_was)
-}
-
-fn is_in_period(scenario: &Scenario, job: &Job) -> bool {
-    scenario.period.from.is_none_or(|from| job.submit >= from)
-        && scenario.period.until.is_none_or(|until| job.submit <= until)
-}
-
-pub(super) fn recorded_jobs<'a>(
-    scenario: &Scenario,
-    trace: &'a Trace,
-    recording: &'a Recording,
-) -> impl Iterator<Item = (&'a Job, &'a Recorded)> {
-    trace.jobs.iter().zip(recording.jobs.iter()).filter(|(job, _)| is_in_period(scenario, job))
 }
 
 /// The later part of a job that was resized never queued.

@@ -6,12 +6,15 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::cloud::Cloud;
+use super::costs::{Cost, Power};
 use super::fairness::Fairness;
-use super::groups::group_of_users;
-use super::hardware::{cards_in, hours_within};
-use super::waits::{WaitFigures, last_attempts};
-use super::{Cost, GroupFigures, HardwareUse, Kept, Power, Promised, SizeFigures, Waits, shares};
-use crate::model::{JobId, Outcome, Rhythm, Run, Scenario, Seconds, SimTime};
+use super::groups::{GroupFigures, group_of_users};
+use super::hardware::{HardwareUse, cards_in, hours_within};
+use super::promises::{Kept, Promised};
+use super::shares;
+use super::waits::{SizeFigures, WaitFigures, Waits, last_attempts};
+use crate::base::{JobId, Seconds, SimTime};
+use crate::model::{Outcome, Rhythm, Run, Scenario};
 
 /// Waits are in seconds, and zero if no job started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -5,8 +5,9 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::Waits;
-use crate::model::{Accounts, AssociationId, IdVec, Run, Seconds, SimTime};
+use super::waits::Waits;
+use crate::base::{AssociationId, IdVec, Seconds, SimTime};
+use crate::model::{Accounts, Run};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct AccountFigures {

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use crate::model::{Failure, Ratio, Scenario, Speed};
+use crate::engine::{Ratio, Speed};
+use crate::model::{Failure, Scenario};
 
 #[derive(Serialize)]
 pub struct SpeedRow<'a> {

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::gpu_hours::closures;
 use super::hardware::{parts, type_names};
-use crate::model::{IdVec, NodeId, Run, Seconds, SimTime};
+use crate::base::{IdVec, NodeId, Seconds, SimTime};
+use crate::model::Run;
 
 pub(super) const MOST_BINS: i64 = 400;
 const MOST_DEVICE_ROWS: usize = 1024;

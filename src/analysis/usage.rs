@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::hardware::{hours_within, parts};
-use super::recorded::recorded_jobs;
-use crate::model::*;
+use super::recorded_jobs::recorded_jobs;
+use crate::base::SimTime;
+use crate::model::{Outcome, Recording, Run, Scenario, Trace};
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Hours {

@@ -5,7 +5,8 @@ use std::ops::Range;
 use polars::prelude::{ChunkAgg, ChunkQuantile, Float64Chunked, QuantileMethod};
 use serde::Serialize;
 
-use crate::model::{Attempt, Id, JobId, Run, SimTime};
+use crate::base::{Id, JobId, SimTime};
+use crate::model::{Attempt, Run};
 
 /// In seconds. The figures are `None` if no job started.
 #[derive(Clone, Copy, Debug, Serialize)]

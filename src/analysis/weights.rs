@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::costs::Rates;
-use crate::model::*;
+use crate::base::{GpuTypeId, IdVec, PartitionId};
+use crate::model::{Partition, Site, Tres};
 
 /// A card's weight is at least this, and this many times the CPUs that it has beside it.
 const LEAST_CARD_WEIGHT: f64 = 100.0;

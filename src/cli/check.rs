@@ -1,12 +1,14 @@
 //! `gresim check`.
 
 use super::inputs::Work;
+use super::output::print;
 use crate::analysis::lints::Load;
+use crate::base::{Loaded, Origin};
 use crate::engine::{self, Options, SimulatedWorld};
-use crate::formats::{Loaded, Origin, Sources};
 use crate::model::{Run, Workload};
 use crate::report::check::Check;
 use crate::report::counted;
+use crate::scenario::Sources;
 
 pub const EXAMPLES: &str = "Examples:
   gresim check scenarios/lab.toml
@@ -36,7 +38,7 @@ pub fn check(args: &Args) -> Loaded<String> {
     let text = if args.work.common.json { check.json() } else { check.text() };
     if args.strict && !check.findings.is_empty() {
         let cause = format!("the check has {}", counted(check.findings.len() as u64, "finding"));
-        return super::print(&text).and(Err(Origin::named("--strict").problem(cause, "mend each as it says")));
+        return print(&text).and(Err(Origin::named("--strict").problem(cause, "mend each as it says")));
     }
     Ok(text)
 }

@@ -3,9 +3,12 @@
 use std::path::PathBuf;
 
 use super::inputs::{Common, LoneTrace, OneFile, Reading, folder_for, has_ending, trace_file};
-use crate::formats::{self, Loaded, Origin, Sources, mig_parted, slurm_folder};
-use crate::model::{JobId, SimTime};
+use super::output::complain;
+use crate::base::{JobId, Loaded, Origin, SimTime};
+use crate::formats::mig_parted;
 use crate::report::{self, counted};
+use crate::scenario::Sources;
+use crate::store::{slurm_folder, write_text, write_trace};
 
 pub const EXAMPLES: &str = "Examples:
   gresim convert traces/site/sacct.txt --out results/site.csv
@@ -43,7 +46,7 @@ pub fn convert(args: &Args) -> Loaded<String> {
         let no_groups =
             || Origin::file(&file).problem("it has no cards to lay out", "add a [nodes.NAME] table with cards");
         let yaml = mig_parted::text_of(&input.scenario.site.cluster).ok_or_else(no_groups)?;
-        formats::write_text(&out, &yaml, &input.notes.files)?;
+        write_text(&out, &yaml, &input.notes.files)?;
         return Ok(match args.common.json {
             true => serde_json::json!({ "format": 1, "mig_parted": out.display().to_string() }).to_string(),
             false => format!("Wrote {}. Apply it at every boot, before slurmd.", out.display()),
@@ -52,7 +55,7 @@ pub fn convert(args: &Args) -> Loaded<String> {
     if has_ending(&out, &["conf"]) {
         let input = args.common.load(Sources { scenario: Some(&file), ..Sources::default() }, &[])?;
         let (gres_conf, nodes) = slurm_folder::gres_conf(&input.scenario.site);
-        formats::write_text(&out, &gres_conf, &input.notes.files)?;
+        write_text(&out, &gres_conf, &input.notes.files)?;
         return Ok(match args.common.json {
             true => serde_json::json!({ "format": 1, "gres_conf": out.display().to_string(), "slurm_conf": nodes })
                 .to_string(),
@@ -63,7 +66,7 @@ pub fn convert(args: &Args) -> Loaded<String> {
     let LoneTrace { mut trace, rows, period, files } =
         args.common.load_trace(&file, &[&parts[..], &args.reading.flags()].concat())?;
     if !trace.steps.is_empty() {
-        super::complain("warning: gresim's own table has no steps, so they are left out");
+        complain("warning: gresim's own table has no steps, so they are left out");
     }
     if period.from.or(period.until).is_some() {
         let kept =
@@ -71,7 +74,7 @@ pub fn convert(args: &Args) -> Loaded<String> {
         trace = trace.rearranged(JobId::each(&kept).map(|job| (job, trace.jobs[job].submit)));
     }
     let path = trace_file(out);
-    formats::write_trace(&path, &trace, &files)?;
+    write_trace(&path, &trace, &files)?;
     let (jobs, path) = (trace.jobs.len() as u64, path.display().to_string());
     Ok(match args.common.json {
         true => serde_json::json!({ "format": 1, "trace": path, "jobs": jobs, "trace_rows": rows }).to_string(),

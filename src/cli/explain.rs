@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use super::inputs::use_threads;
-use crate::formats::{EarlierRun, Loaded, StoredJob};
-use crate::model::{JobId, Run};
+use crate::base::{JobId, Loaded};
+use crate::model::Run;
 use crate::report::explain::Explanation;
 use crate::report::stored_story::StoredStory;
-use crate::study::{self, explain};
+use crate::store::{EarlierRun, StoredJob};
+use crate::study::{explain, runs};
 
 pub const EXAMPLES: &str = "Example:
   gresim run --slurm traces/site --out results/site
@@ -41,7 +42,7 @@ pub fn explain(args: &Args) -> Loaded<String> {
 fn from_repeated_run(run: &EarlierRun, job: JobId, as_json: bool) -> Result<String, String> {
     const DIFFERS: &str = "a simulation now gives another schedule. The run was live, or another release made it, or its files were edited";
     let input = run.input()?;
-    let (site, trace) = (&input.scenario.site, study::first_trace(&input.scenario).map_err(|_| DIFFERS)?);
+    let (site, trace) = (&input.scenario.site, runs::first_trace(&input.scenario).map_err(|_| DIFFERS)?);
     if trace.jobs.len() != run.jobs.len() {
         return Err(DIFFERS.into());
     }

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use super::inputs::{Common, LoneTrace, OneFile, Reading, folder_for, has_ending};
-use crate::formats::{Loaded, Origin, write_text};
+use crate::base::{Loaded, Origin};
 use crate::report::fit::FitReport;
+use crate::store::write_text;
 use crate::study::fit::Fitting;
 
 pub const EXAMPLES: &str = "Example:

@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 use super::inputs::{Common, default_folder, too_many_jobs, trace_file};
-use crate::formats::{self, Loaded, Origin, Sources};
+use crate::base::{Loaded, Origin};
 use crate::model::Workload;
 use crate::report::{counted, duration};
-use crate::study;
+use crate::scenario::Sources;
+use crate::store::write_trace;
+use crate::study::runs;
 use crate::workload::Plan;
 
 pub const EXAMPLES: &str = "Example:\n  gresim generate scenarios/lab.toml --seed 7 --out results/lab-trace.csv";
@@ -29,9 +31,9 @@ pub fn generate(args: &Args) -> Loaded<String> {
             .problem("this scenario replays a trace", "add [resample], or remove `trace` and add a [users] table"));
     };
     let Plan { trace, follow_ups } =
-        study::plan_for(&input.scenario, 0).map_err(|error| too_many_jobs(&input, &error))?;
+        runs::plan_for(&input.scenario, 0).map_err(|error| too_many_jobs(&input, &error))?;
     let path = trace_file(args.out.clone().unwrap_or_else(|| default_folder(&input, "")));
-    formats::write_trace(&path, &trace, &input.notes.files)?;
+    write_trace(&path, &trace, &input.notes.files)?;
     let (jobs, users, path) = (trace.jobs.len() as u64, trace.users.len() as u64, path.display().to_string());
     Ok(if args.common.json {
         serde_json::json!({ "format": 1, "trace": path, "jobs": jobs, "users": users, "seed": input.scenario.seed })

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::as_word;
 use super::inputs::has_ending;
-use crate::formats::examples::EXAMPLES as SHIPPED;
-use crate::formats::{Fault, Loaded, Origin, write_starting_files};
+use super::output::as_word;
+use crate::base::{Fault, Loaded, Origin};
+use crate::store::examples::EXAMPLES as SHIPPED;
+use crate::store::write_starting_files;
 
 pub const EXAMPLES: &str = "Examples:
   gresim init

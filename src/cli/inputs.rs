@@ -4,8 +4,12 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 
-use crate::formats::{self, Base, Input, InputFile, Loaded, Notes, Origin, Problem, RowCounts, Sources};
+use super::output::complain;
+use crate::base::{Loaded, Origin, Problem, most_jobs, printable};
+use crate::formats::{self, RowCounts};
+use crate::io::{InputFile, Notes};
 use crate::model::{Period, SchedulerKind, Trace};
+use crate::scenario::{Base, Input, Sources, load, load_trace, slurm_version};
 use crate::workload::TooManyJobs;
 
 /// Of a flag, in a message.
@@ -58,7 +62,7 @@ pub struct Work {
 }
 
 fn release(text: &str) -> Result<String, String> {
-    formats::slurm_version(text).map(|_| text.into()).map_err(|fault| fault.fix)
+    slurm_version(text).map(|_| text.into()).map_err(|fault| fault.fix)
 }
 
 impl Work {
@@ -114,10 +118,10 @@ impl Work {
 }
 
 fn load_and_warn(sources: &Sources) -> Loaded<Input> {
-    let input = formats::load(sources)?;
+    let input = load(sources)?;
     // `check` lists them itself, and a second load with additions has no new ones.
     let warnings = input.notes.warnings.iter().filter(|_| !sources.is_lenient && sources.additions.is_none());
-    warnings.for_each(|warning| super::complain(&format!("warning: {warning}")));
+    warnings.for_each(|warning| complain(&format!("warning: {warning}")));
     Ok(input)
 }
 
@@ -198,8 +202,7 @@ impl Common {
     /// `flags` are settings that have a flag of their own.
     fn with_overrides<'a>(&self, mut sources: Sources<'a>, flags: &[(&str, Option<String>)]) -> Sources<'a> {
         use_threads(self.threads);
-        let origin =
-            |flag: &str| Origin::named(&formats::printable(flag).chars().take(LONGEST_ECHO).collect::<String>());
+        let origin = |flag: &str| Origin::named(&printable(flag).chars().take(LONGEST_ECHO).collect::<String>());
         sources.overrides.extend(self.set.iter().map(|text| (text.clone(), origin(&format!("--set {text}")))));
         for (key, value) in flags.iter().chain(&[("seed", self.seed.map(|seed| seed.to_string()))]) {
             let name = key.trim_start_matches("fractions_as_").trim_end_matches("_of").replace('_', "-");
@@ -223,8 +226,8 @@ impl Common {
             ..Sources::default()
         };
         let mut notes = Notes::default();
-        let (trace, rows, period) = formats::load_trace(&self.with_overrides(sources, flags), &mut notes)?;
-        notes.warnings.iter().for_each(|warning| super::complain(&format!("warning: {warning}")));
+        let (trace, rows, period) = load_trace(&self.with_overrides(sources, flags), &mut notes)?;
+        notes.warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
         Ok(LoneTrace { trace, rows, period, files: notes.files })
     }
 
@@ -253,13 +256,11 @@ pub fn default_folder(input: &Input, suffix: &str) -> PathBuf {
 pub fn too_many_jobs(input: &Input, error: &TooManyJobs) -> Problem {
     let origin = input.notes.files.first().map_or(Origin::named("the scenario"), |file| Origin::file(&file.path));
     let (who, fix) = match &error.group {
-        Some(group) => (format!("users.{}", formats::printable(group)), "lower the group's count or rate"),
+        Some(group) => (format!("users.{}", printable(group)), "lower the group's count or rate"),
         None => ("resampling".into(), "lower the load"),
     };
-    origin.problem(
-        format!("{who} takes the trace past {} jobs", Trace::most_jobs()),
-        format!("shorten the duration, or {fix}"),
-    )
+    origin
+        .problem(format!("{who} takes the trace past {} jobs", most_jobs()), format!("shorten the duration, or {fix}"))
 }
 
 pub fn has_ending(path: &Path, endings: &[&str]) -> bool {

@@ -2,11 +2,9 @@
 
 use std::path::PathBuf;
 
-use clap::CommandFactory;
-
-use super::Cli;
-use crate::formats::{Loaded, Origin, write_texts};
+use crate::base::{Loaded, Origin};
 use crate::report::counted;
+use crate::store::write_texts;
 
 pub const COMPLETIONS_EXAMPLES: &str = "Example:
   gresim completions bash
@@ -18,9 +16,9 @@ pub const MAN_EXAMPLES: &str = "Example:
 
 `man gresim-run` finds them with --out ~/.local/share/man/man1.";
 
-pub fn completions(shell: clap_complete::Shell) -> Loaded<String> {
+pub fn completions(mut command: clap::Command, shell: clap_complete::Shell) -> Loaded<String> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "gresim", &mut script);
+    clap_complete::generate(shell, &mut command, "gresim", &mut script);
     Ok(String::from_utf8_lossy(&script).into_owned())
 }
 
@@ -35,8 +33,8 @@ fn pages(command: &clap::Command) -> std::io::Result<Vec<(String, String)>> {
     Ok(all)
 }
 
-pub fn man(out: Option<PathBuf>) -> Loaded<String> {
-    let mut command = Cli::command().disable_help_subcommand(true);
+pub fn man(command: clap::Command, out: Option<PathBuf>) -> Loaded<String> {
+    let mut command = command.disable_help_subcommand(true);
     command.build();
     let mut pages = pages(&command).map_err(|error| Origin::named("man").problem(error.to_string(), "use --help"))?;
     let Some(folder) = out else { return Ok(pages.swap_remove(0).1) };

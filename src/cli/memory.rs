@@ -5,12 +5,7 @@ use std::io::Write;
 
 use mimalloc::MiMalloc;
 
-use crate::formats::last_opened;
-use crate::model::Trace;
-
-/// Address space, estimated generously: of the program with its threads, and for each job of a run with its report.
-const BYTES_AT_REST: u64 = 384 << 20;
-const BYTES_PER_JOB: u64 = 640;
+use crate::io::last_opened;
 
 /// mimalloc, whose huge pages spare a short run most of its page faults, but for what it does when nothing is left.
 pub struct Refusing;
@@ -46,13 +41,5 @@ unsafe impl GlobalAlloc for Refusing {
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         unsafe { MiMalloc.dealloc(block, layout) }
-    }
-}
-
-/// Login nodes often set `ulimit -v`.
-pub fn fit_limits_to_memory() {
-    #[cfg(unix)]
-    if let Some(bytes) = rustix::process::getrlimit(rustix::process::Resource::As).current {
-        Trace::allow_at_most((bytes.saturating_sub(BYTES_AT_REST) / BYTES_PER_JOB).max(100_000) as usize);
     }
 }

@@ -9,22 +9,22 @@ mod init;
 mod inputs;
 mod live;
 mod manuals;
-mod memory;
+pub mod memory;
+mod output;
 mod results;
 mod run;
 mod snapshot;
 mod studies;
 mod validate;
 
-use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 pub use self::inputs::too_many_jobs;
-pub use self::memory::Refusing;
-use crate::formats::{Loaded, Origin, printable, schema};
+use self::output::{complain, finish};
+use crate::scenario::schema;
 
 const SCHEMA_EXAMPLES: &str = "Example:
   gresim schema
@@ -94,11 +94,24 @@ enum Command {
 
 /// Runs the command in the process's arguments. The exit code is 0 when done, 1 for wrong input and 2 for wrong usage.
 pub fn main() -> ExitCode {
-    memory::fit_limits_to_memory();
+    // polars panics on some damaged Parquet files, and the reader makes an error of that. So a panic is shown only if
+    // it comes all the way here.
+    static LAST_PANIC: std::sync::Mutex<String> = std::sync::Mutex::new(String::new());
+    std::panic::set_hook(Box::new(|panic| {
+        LAST_PANIC.lock().into_iter().for_each(|mut last| *last = panic.to_string())
+    }));
+    std::panic::catch_unwind(dispatch).unwrap_or_else(|_| {
+        let panic = LAST_PANIC.lock().map(|last| last.clone()).unwrap_or_default();
+        complain(&format!("error: gresim {panic}\n  fix: this is a fault in gresim, so please report it"));
+        ExitCode::from(101)
+    })
+}
+
+fn dispatch() -> ExitCode {
     match Cli::parse().command {
         Command::Init(args) => finish(init::init(&args)),
-        Command::Completions { shell } => finish(manuals::completions(shell)),
-        Command::Man { out } => finish(manuals::man(out)),
+        Command::Completions { shell } => finish(manuals::completions(Cli::command(), shell)),
+        Command::Man { out } => finish(manuals::man(Cli::command(), out)),
         Command::Schema => finish(schema::json()),
         Command::Run(args) => finish(run::run(&args)),
         Command::Snapshot(args) => finish(snapshot::snapshot(&args)),
@@ -111,34 +124,4 @@ pub fn main() -> ExitCode {
         Command::Study(command) => finish(studies::dispatch(&command)),
         Command::Live(command) => live::dispatch(command),
     }
-}
-
-fn finish(result: Loaded<String>) -> ExitCode {
-    match result.and_then(|text| print(&text)) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(problem) => {
-            complain(&format!("error: {problem}"));
-            ExitCode::from(1)
-        }
-    }
-}
-
-/// A reader that has gone away, as `head` does, is no error.
-fn print(text: &str) -> Loaded<()> {
-    match writeln!(std::io::stdout(), "{text}") {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Origin::named("standard output").problem(format!("cannot be written: {error}"), "send it elsewhere"))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Users' text as one word of a command that they may paste.
-fn as_word(text: &str) -> String {
-    shlex::try_quote(&printable(text)).unwrap_or_default().into_owned()
-}
-
-fn complain(text: &str) {
-    // There is nowhere left to report a failure to.
-    writeln!(std::io::stderr(), "{text}").ok();
 }

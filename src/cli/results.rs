@@ -2,11 +2,14 @@
 
 use std::path::Path;
 
-use super::as_word;
+use super::output::as_word;
 use crate::analysis::{RecordedFigures, Usage};
-use crate::formats::{Input, Loaded, Origin, OutputFolder, is_same_file, results};
-use crate::model::{Attempt, JobId, Seconds};
+use crate::base::{JobId, Loaded, Origin, Seconds};
+use crate::io::is_same_file;
+use crate::model::Attempt;
 use crate::report::{self, Results};
+use crate::scenario::Input;
+use crate::store::{OutputFolder, results};
 
 pub struct Writer<'a> {
     pub folder: OutputFolder,

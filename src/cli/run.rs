@@ -6,13 +6,18 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::inputs::{Work, default_folder, too_many_jobs};
+use super::output::complain;
 use super::results::Writer;
+use crate::base::{Loaded, Origin, SimTime};
 use crate::engine::Options;
-use crate::formats::{Input, Loaded, Origin, Sources, results};
-use crate::model::{SimTime, Workload};
+use crate::model::Workload;
 use crate::report::Results;
-use crate::sched::{Mode, Shortcut};
-use crate::study::{self, Runs};
+use crate::scenario::{Input, Sources};
+use crate::sched::Shortcut;
+use crate::sched::interface::Mode;
+use crate::store::results;
+use crate::study::runs::{self, Runs};
+use crate::study::{self};
 
 pub const EXAMPLES: &str = "Examples:
   gresim run scenarios/lab.toml
@@ -61,7 +66,7 @@ pub fn run(args: &Args) -> Loaded<String> {
     let mut writer = Writer::open(&out, &input, !args.no_report, &[])?;
     let runs = simulate(args, &input)?;
     for (name, count) in runs.ledger.shortcuts_taken.iter().filter(|_| args.count_shortcuts) {
-        super::complain(&format!("shortcut {name} {count}"));
+        complain(&format!("shortcut {name} {count}"));
     }
     let try_layouts = || study::layouts::try_all(&args.work.base()?);
     let layouts = input.written(&["try_layouts"]).0.map(|_| try_layouts()).transpose()?.flatten();
@@ -106,7 +111,7 @@ fn simulate(args: &Args, input: &Input) -> Loaded<Runs> {
         progress: matches!(input.scenario.workload, Workload::Replay(_)).then_some(&jobs_submitted),
         ..Options::default()
     };
-    let runs = study::run(&input.scenario, options, &|| advance(bar.position() + 1));
+    let runs = runs::run(&input.scenario, options, &|| advance(bar.position() + 1));
     bar.finish_and_clear();
     runs.map_err(|error| too_many_jobs(input, &error))
 }

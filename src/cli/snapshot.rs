@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::complain;
-use crate::formats::snapshot::{Pseudonyms, has_complete_snapshot};
-use crate::formats::{Loaded, Origin, OutputFolder, Problem, is_same_file, printable};
+use super::output::{as_word, complain};
+use crate::base::{Loaded, Origin, Problem, Seconds, SimTime, printable};
+use crate::formats::slurm::history::has_complete_snapshot;
+use crate::formats::snapshot::Pseudonyms;
 use crate::host::{self, Export};
-use crate::model::{Seconds, SimTime};
+use crate::io::is_same_file;
 use crate::report::counted;
+use crate::store::OutputFolder;
 
 pub const EXAMPLES: &str =
     "On a login node, --out DIR takes the snapshot. To see what it would run:\n  gresim snapshot --print";
@@ -100,7 +102,7 @@ pub fn snapshot(args: &Args) -> Loaded<String> {
             )
         });
     let incomplete = if taken.gaps.is_empty() { "" } else { " It is incomplete." };
-    let (path, word) = (out.display(), super::as_word(&out.to_string_lossy()));
+    let (path, word) = (out.display(), as_word(&out.to_string_lossy()));
     Ok(format!(
         "Wrote {}, and {} of {}, to {path}, which only you can read.{incomplete}\n{privacy}\nNext: gresim check --slurm {word}\nThen: gresim validate --slurm {word}",
         counted(taken.nodes, "node"),

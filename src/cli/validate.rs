@@ -5,11 +5,15 @@ use std::path::PathBuf;
 use super::inputs::{Work, default_folder};
 use super::results::Writer;
 use crate::analysis::Figures;
-use crate::formats::{self, Additions, EXPORT, Input, Loaded, Origin, Sources};
+use crate::base::{Loaded, Origin};
+use crate::formats::EXPORT;
 use crate::model::{Recording, Run, Trace, Workload};
 use crate::report::Results;
 use crate::report::validate::{Validation, page};
-use crate::study::{Runs, validate};
+use crate::scenario::{Additions, Input, Sources};
+use crate::store::comparison;
+use crate::study::runs::Runs;
+use crate::study::validate;
 
 pub const EXAMPLES: &str = "Example:\n  gresim validate --slurm traces/site --trace traces/site/sacct.txt";
 
@@ -66,9 +70,8 @@ pub fn validate(args: &Args) -> Loaded<String> {
     let (json, text, folder) = (all.json(), all.text(), &mut writer.folder);
     folder.add_text("validation.json", &format!("{json}\n"))?;
     folder.add_text("twin.toml", &twin.as_ref().unwrap_or(&input).resolved)?;
-    folder.add_table("comparison.csv", |sheet| {
-        formats::comparison(run, recording, [Some(&plain.agreement), adjusted], sheet)
-    })?;
+    folder
+        .add_table("comparison.csv", |sheet| comparison(run, recording, [Some(&plain.agreement), adjusted], sheet))?;
     for name in pages {
         let failed = |error| Origin::file(&out).problem(format!("the report failed: {error}"), "try --no-report");
         folder.add_text(name, &page(all).map_err(failed)?)?;

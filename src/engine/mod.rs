@@ -1,10 +1,11 @@
 //! The life of a job, from submission to its row in the Ledger, over a World that supplies time and job ends.
 
+mod fabric;
 mod holdings;
-mod plain;
 mod seating;
 mod sharing;
 mod simulated;
+mod speed;
 mod steps;
 mod upkeep;
 mod world;
@@ -14,12 +15,13 @@ use std::ops::Range;
 use self::holdings::Holdings;
 pub use self::seating::Seating;
 pub use self::simulated::SimulatedWorld;
+pub use self::speed::{Ratio, Speed};
 use self::upkeep::Upkeep;
 pub use self::world::{End, World};
-use crate::model::{
-    Attempt, AttemptId, FollowUp, Id, JobFate, JobId, JobMap, Ledger, Outcome, Seconds, SimTime, Site, Trace,
-};
-use crate::sched::{self, Decision, Event, Launch, Mode, Scheduler, Submission};
+use crate::base::{AttemptId, Id, JobId, JobMap, Seconds, SimTime};
+use crate::model::{Attempt, FollowUp, JobFate, Ledger, Outcome, Site, Trace};
+use crate::sched;
+use crate::sched::interface::{Decision, Event, Launch, Mode, Scheduler, Submission};
 use crate::workload::Feed;
 
 #[derive(Clone, Copy, Default)]
@@ -61,7 +63,7 @@ struct Engine<'a, W> {
 }
 
 pub fn simulate(site: &Site, trace: &Trace, options: Options) -> Ledger {
-    plain::run(site, trace, options).unwrap_or_else(|| run(site, trace, &mut SimulatedWorld::new(site, trace), options))
+    run(site, trace, &mut SimulatedWorld::new(site, trace), options)
 }
 
 pub fn run(site: &Site, trace: &Trace, world: &mut impl World, options: Options) -> Ledger {

@@ -4,7 +4,9 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::sharing::{self, Neighbour, Progress, Solved};
-use crate::model::*;
+use super::speed::{Pace, Speed};
+use crate::base::{ClassId, ClassNameId, GpuTypeId, IdVec, JobId, JobMap, NodeId};
+use crate::model::{Failure, Holding, MiB, ShareKind, Site, Trace};
 
 type Place = (NodeId, usize);
 

@@ -6,7 +6,8 @@
 
 use std::collections::VecDeque;
 
-use crate::model::{Pace, UserId};
+use super::speed::Pace;
+use crate::base::UserId;
 
 const ROUNDS: usize = 24;
 const MOST_REMEMBERED: usize = 32;

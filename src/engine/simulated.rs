@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 
 use super::seating::Seating;
 use super::sharing::Progress;
-use super::{End, World};
-use crate::model::{Failure, Holding, Id, IdVec, JobId, JobMap, Outcome, Seconds, SimTime, Site, Trace};
+use super::world::{End, World};
+use crate::base::{Id, IdVec, JobId, JobMap, Seconds, SimTime};
+use crate::model::{Failure, Holding, Outcome, Site, Trace};
 
 struct Working {
     /// Counts starts, and so orders the ends of one second.

@@ -1,8 +1,8 @@
 //! Job steps (srun(1)). A step borrows from its job and changes no allocation, so steps are played after the run.
 
+use crate::base::{DeviceSet, SimTime};
 use crate::model::{
-    Attempt, DeviceSet, GpuBind, GresRequest, GresScope, Holding, Ledger, Memory, Resources, SimTime, Site, Step,
-    StepRun, StepTask, Trace,
+    Attempt, GpuBind, GresRequest, GresScope, Holding, Ledger, Memory, Resources, Site, Step, StepRun, StepTask, Trace,
 };
 
 /// What a step holds on one of its job's nodes.

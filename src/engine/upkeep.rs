@@ -5,8 +5,9 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::*;
-use crate::sched::Event;
+use crate::base::{IdVec, NodeId, Seconds, SimTime};
+use crate::model::{ClosedFor, Closure, Holding, Layouts, Ledger, OutageKind, Site, Trace, Weeks};
+use crate::sched::interface::Event;
 use crate::workload::{Draws, Purpose};
 
 /// In the order in which those of one second are taken.

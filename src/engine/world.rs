@@ -1,6 +1,7 @@
 //! What the engine needs of the place where jobs run.
 
-use crate::model::{Failure, Holding, JobId, Outcome, SimTime};
+use crate::base::{JobId, SimTime};
+use crate::model::{Failure, Holding, Outcome};
 
 pub struct End {
     pub job: JobId,

@@ -1,6 +1,6 @@
 //! Slurm's host lists, such as `n[1-2,5],r[1-2]n[01-02]`. Device files and index ranges use the same form.
 
-use super::{Fault, Parsed};
+use crate::base::{Fault, Parsed};
 
 pub const MOST_NAMES: usize = 100_000;
 const LONGEST_NAME: usize = 255;
@@ -72,6 +72,11 @@ pub fn indexes(text: &str) -> Parsed<Vec<u32>> {
     let numbers = numbers
         .map_err(|_| Fault::not_a("a list of indexes", text, "write numbers and rising ranges, such as 0-3,8"))?;
     Ok(numbers.iter().filter_map(|number| number.parse().ok()).collect())
+}
+
+/// The names in one of Slurm's host lists. Empty if it is none.
+pub fn host_names(list: &str) -> Vec<String> {
+    expand(list).unwrap_or_default()
 }
 
 #[cfg(test)]

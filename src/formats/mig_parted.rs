@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::settings::{Fields, Setting, Value};
-use super::values::{self, boolean, count, word};
-use super::{Fault, Loaded, Notes, Origin, text, yaml};
-use crate::model::{Card, Cluster, DeviceSet, Node};
+use crate::base::{DeviceSet, Fault, Loaded, Origin};
+use crate::io::{Notes, text};
+use crate::model::{Card, Cluster, Node};
+use crate::settings::tree::{Fields, Setting, Value};
+use crate::settings::values::{self, boolean, count, word};
+use crate::settings::yaml;
 
 const HEADING: &str = "# Written by gresim.";
 

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use chrono::{NaiveTime, Timelike, Weekday};
 
-use super::values::{self, count};
-use super::{Fault, Parsed};
-use crate::model::{Seconds, SimTime, Weeks};
+use crate::base::{Fault, Parsed, Seconds, SimTime};
+use crate::model::Weeks;
+use crate::settings::values::{self, count};
 
 const DASHES: [char; 2] = ['-', '–'];
 

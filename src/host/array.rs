@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::formats::{Loaded, Origin, printable};
+use crate::base::{Loaded, Origin, printable};
 
 /// Each task repeats this process's own command line, with `--task BATCH`. It returns once all have ended.
 pub fn run_array(batch: &Path, tasks: usize, options: &[String]) -> Loaded<()> {

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::process::{Command, Stdio};
 
+use crate::base::{Loaded, Origin, Seconds, SimTime, printable};
 use crate::formats::snapshot::DELIMITER;
-use crate::formats::{Dates, Loaded, Origin, decode, printable};
-use crate::model::{Seconds, SimTime};
+use crate::io::{Dates, decode};
 
 /// A field that can break over lines is never last, so that the end of its row can be told.
 const JOB_FIELDS: &str = "JobID,JobName,User,Account,Partition,QOS,Submit,Eligible,Start,End,Elapsed,Timelimit,State,ReqTRES,\

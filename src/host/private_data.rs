@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 
 use super::commands::Export;
+use crate::base::{Origin, Problem};
 use crate::formats::snapshot::{Rows, configured};
-use crate::formats::{Origin, Problem};
 
 pub struct Viewer<'a> {
     controller_config: &'a str,

@@ -4,9 +4,8 @@ use std::path::Path;
 
 use super::commands::{Export, Query, date};
 use super::private_data::Viewer;
+use crate::base::{Loaded, Origin, Problem, SimTime};
 use crate::formats::snapshot::{self, History, Part, Pseudonyms, Rows, configured};
-use crate::formats::{Loaded, Origin, Problem};
-use crate::model::SimTime;
 
 pub const FILES: [&str; 12] = [
     "config.txt",

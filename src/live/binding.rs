@@ -1,9 +1,9 @@
 //! Pairs the devices that settings describe with real ones.
 
-use super::machine::Gpu;
 use super::machine_problem;
-use crate::formats::{Loaded, printable};
-use crate::model::{Cluster, Device, GpuType, IdVec, NodeId};
+use super::nvml::Gpu;
+use crate::base::{IdVec, Loaded, NodeId, printable};
+use crate::model::{Cluster, Device, GpuType};
 
 /// For each device of each node, its place among the real ones.
 pub type Binding = IdVec<NodeId, Vec<usize>>;

@@ -8,8 +8,9 @@ use statrs::statistics::Statistics;
 use super::crew::{Crew, Halt, Program};
 use super::energy::EnergyLog;
 use super::load::{Kernel, Task, Timed};
-use super::machine::{Gpu, Machine};
-use crate::formats::Loaded;
+use super::machine::Machine;
+use super::nvml::Gpu;
+use crate::base::Loaded;
 use crate::model::{MeasuredCard, Timing};
 
 /// Cards move their energy counters every 20 to 100 ms.

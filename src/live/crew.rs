@@ -9,9 +9,9 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::load::Task;
-use super::machine::Gpu;
-use super::{machine_problem, watchdog};
-use crate::formats::{Loaded, Problem, printable};
+use super::nvml::Gpu;
+use super::{machine_problem, shepherd, signals, watchdog};
+use crate::base::{Loaded, Problem, printable};
 
 /// A process that is stuck in the driver cannot be killed, and is not waited for longer than this.
 pub const LONGEST_DEATH: Duration = Duration::from_secs(10);
@@ -82,7 +82,7 @@ impl Crew {
     pub fn new() -> Loaded<Self> {
         let (sender, news) = mpsc::channel();
         let on_signal = sender.clone();
-        super::signals::on_stop(move || drop(on_signal.send(News::Halt(Halt::Interrupted)))).map_err(cannot_run)?;
+        signals::on_stop(move || drop(on_signal.send(News::Halt(Halt::Interrupted)))).map_err(cannot_run)?;
         let log = tempfile::Builder::new().append(true).tempfile().map_err(cannot_run)?.into_file();
         let began = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let mark_prefix = format!("{}-{began}-", std::process::id());
@@ -124,7 +124,7 @@ impl Crew {
         std::thread::Builder::new().spawn(move || {
             let code = child.wait().ok().and_then(|status| status.code());
             if code.is_none() {
-                super::shepherd::kill_flock(&child);
+                shepherd::kill_flock(&child);
                 watchdog::kill_marked(&mark);
             }
             let succeeded = code == Some(0);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::binding::pair;
 use super::machine::Machine;
-use crate::formats::{Fault, Loaded, Origin, printable};
-use crate::model::{Cluster, Id, NodeId};
+use crate::base::{Fault, Id, Loaded, NodeId, Origin, printable};
+use crate::model::Cluster;
 
 /// The node is the one named, the one with this machine's name, or the only one.
 pub fn differences(machine: &Machine, cluster: &Cluster, name: Option<&str>) -> Loaded<(String, Vec<String>)> {

@@ -9,11 +9,11 @@ use super::binding::Binding;
 use super::calibrate::Bench;
 use super::crew::{Crew, Program};
 use super::load::{Kernel, Part, Task, Timed};
-use super::machine::Gpu;
 use super::machine_problem;
+use super::nvml::Gpu;
+use crate::base::{JobId, Loaded};
 use crate::engine::Seating;
-use crate::formats::Loaded;
-use crate::model::{Bound, Failure, Holding, JobId, Outcome, ShareKind, Site, Trace};
+use crate::model::{Bound, Failure, Holding, Outcome, ShareKind, Site, Trace};
 
 const PROBE: Duration = Duration::from_millis(300);
 

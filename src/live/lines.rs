@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::machine::{Gpu, Machine};
+use super::machine::Machine;
+use super::nvml::Gpu;
 use crate::model::Card;
 
 /// Slurm drains a node that has less than its RealMemory, so the lines leave a little room.

@@ -4,14 +4,10 @@ use serde::Serialize;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 use super::machine_problem;
-use super::nvml::{self, Handle};
-use crate::formats::{self, Fault, Loaded, Origin};
-use crate::model::{Card, CardId, IdVec};
-
-/// A card that nobody uses holds less than this, even where its processes cannot be listed.
-const IDLE_MEMORY_MIB: u64 = 1024;
-const LOOKS: u32 = 200;
-const BETWEEN_LOOKS: std::time::Duration = std::time::Duration::from_millis(10);
+use super::nvml::{self, Gpu};
+use crate::base::{CardId, Fault, IdVec, Loaded, Origin};
+use crate::formats;
+use crate::model::Card;
 
 #[derive(Serialize)]
 pub struct Machine {
@@ -27,42 +23,6 @@ pub struct Machine {
     pub catalogue: IdVec<CardId, Card>,
 }
 
-#[derive(Serialize)]
-pub struct Gpu {
-    pub uuid: String,
-    pub card_index: u32,
-    pub card_uuid: String,
-    pub card_name: String,
-    /// The catalogue's name for exactly this card, or else a name made from the driver's.
-    pub model: String,
-    #[serde(rename = "mig")]
-    pub instance: Option<Instance>,
-    pub memory_mib: Option<u64>,
-    pub power_limit_watts: Option<f64>,
-    pub minor_number: Option<u32>,
-    /// By CUDA_VISIBLE_DEVICES and `--devices`.
-    #[serde(rename = "given")]
-    pub is_given: bool,
-    pub other_processes: Option<usize>,
-    #[serde(skip)]
-    pub(super) handle: Handle,
-}
-
-#[derive(Serialize)]
-pub struct Instance {
-    pub profile: String,
-    pub compute_slices: u32,
-}
-
-impl Instance {
-    /// From a name such as `NVIDIA H200 NVL MIG 1g.18gb`. `None` for a part of an instance, such as `1c.3g.71gb`.
-    pub(super) fn named(name: &str) -> Option<Self> {
-        let profile = name.split_whitespace().next_back()?;
-        let slices = profile.split_once("g.")?.0.parse().ok().filter(|slices| (1..=8).contains(slices));
-        Some(Self { profile: profile.into(), compute_slices: slices? })
-    }
-}
-
 /// Letters and digits in lower case, joined by underscores.
 fn plain(name: &str) -> String {
     let words = name.split(|character: char| !character.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
@@ -75,46 +35,6 @@ fn model_of(card_name: &str, catalogue: &[Card]) -> String {
     let short = ["nvidia_", "tesla_"].iter().find_map(|maker| full.strip_prefix(maker)).unwrap_or(&full);
     let known = catalogue.iter().find(|card| card.model == short || card.aliases.iter().any(|alias| alias == short));
     known.map_or(short, |card| &card.model).into()
-}
-
-impl Gpu {
-    pub fn profile(&self) -> Option<&str> {
-        self.instance.as_ref().map(|instance| instance.profile.as_str())
-    }
-
-    pub fn title(&self) -> String {
-        self.profile().map_or(self.card_name.clone(), |profile| format!("{} MIG {profile}", self.card_name))
-    }
-
-    /// The type that Slurm's AutoDetect gives it.
-    pub fn slurm_type(&self) -> String {
-        let is_safe = |character: char| character.is_ascii_alphanumeric() || "-.+".contains(character);
-        let name = [self.card_name.as_str()].into_iter().chain(self.profile()).collect::<Vec<_>>().join(" ");
-        name.replace(|character| !is_safe(character), "_").to_lowercase()
-    }
-
-    pub fn was_in_use(&self) -> bool {
-        self.other_processes.is_some_and(|processes| processes > 0)
-    }
-
-    /// In a container others' processes may be hidden, and then only their memory shows.
-    fn is_in_use(&self) -> bool {
-        let used = || self.handle.read().ok().and_then(|reading| reading.memory_used_mib);
-        self.handle.processes().is_some_and(|processes| processes > 0)
-            || used().is_some_and(|mib| mib > IDLE_MEMORY_MIB)
-    }
-
-    /// The driver may list one of our own processes for a moment after it has ended.
-    pub(super) fn falls_idle(&self) -> bool {
-        (0..LOOKS).any(|look| {
-            std::thread::sleep(BETWEEN_LOOKS * look.min(1));
-            !self.is_in_use()
-        })
-    }
-
-    fn answers_to(&self, prefix: &str) -> bool {
-        [&self.uuid, &self.card_uuid].iter().any(|uuid| uuid.to_lowercase().starts_with(&prefix.to_lowercase()))
-    }
 }
 
 impl Machine {

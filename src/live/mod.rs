@@ -22,9 +22,10 @@ mod world;
 pub use self::calibrate::{Subject, calibrate};
 pub use self::differences::differences;
 pub use self::lines::Lines;
-pub use self::machine::{Gpu, Machine};
+pub use self::machine::Machine;
+pub use self::nvml::Gpu;
 pub use self::play::{Played, Rehearsal};
-use crate::formats::{Origin, Problem};
+use crate::base::{Origin, Problem};
 
 fn machine_problem(cause: impl Into<String>, fix: impl Into<String>) -> Problem {
     Origin::named("this machine").problem(cause, fix)

@@ -3,10 +3,10 @@
 use nvml_wrapper::enum_wrappers::device::Clock;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
+use serde::Serialize;
 
-use super::machine::{Gpu, Instance};
 use super::machine_problem;
-use crate::formats::Loaded;
+use crate::base::Loaded;
 use crate::model::Reading;
 
 const MIB: u64 = 1 << 20;
@@ -141,5 +141,88 @@ impl Handle {
             card_watts: known(card.power_usage())?.map(watts),
             card_joules: known(card.total_energy_consumption())?.map(joules),
         })
+    }
+}
+
+/// A card that nobody uses holds less than this, even where its processes cannot be listed.
+const IDLE_MEMORY_MIB: u64 = 1024;
+
+const LOOKS: u32 = 200;
+
+const BETWEEN_LOOKS: std::time::Duration = std::time::Duration::from_millis(10);
+
+#[derive(Serialize)]
+pub struct Gpu {
+    pub uuid: String,
+    pub card_index: u32,
+    pub card_uuid: String,
+    pub card_name: String,
+    /// The catalogue's name for exactly this card, or else a name made from the driver's.
+    pub model: String,
+    #[serde(rename = "mig")]
+    pub instance: Option<Instance>,
+    pub memory_mib: Option<u64>,
+    pub power_limit_watts: Option<f64>,
+    pub minor_number: Option<u32>,
+    /// By CUDA_VISIBLE_DEVICES and `--devices`.
+    #[serde(rename = "given")]
+    pub is_given: bool,
+    pub other_processes: Option<usize>,
+    #[serde(skip)]
+    pub(super) handle: Handle,
+}
+
+#[derive(Serialize)]
+pub struct Instance {
+    pub profile: String,
+    pub compute_slices: u32,
+}
+
+impl Instance {
+    /// From a name such as `NVIDIA H200 NVL MIG 1g.18gb`. `None` for a part of an instance, such as `1c.3g.71gb`.
+    pub(super) fn named(name: &str) -> Option<Self> {
+        let profile = name.split_whitespace().next_back()?;
+        let slices = profile.split_once("g.")?.0.parse().ok().filter(|slices| (1..=8).contains(slices));
+        Some(Self { profile: profile.into(), compute_slices: slices? })
+    }
+}
+
+impl Gpu {
+    pub fn profile(&self) -> Option<&str> {
+        self.instance.as_ref().map(|instance| instance.profile.as_str())
+    }
+
+    pub fn title(&self) -> String {
+        self.profile().map_or(self.card_name.clone(), |profile| format!("{} MIG {profile}", self.card_name))
+    }
+
+    /// The type that Slurm's AutoDetect gives it.
+    pub fn slurm_type(&self) -> String {
+        let is_safe = |character: char| character.is_ascii_alphanumeric() || "-.+".contains(character);
+        let name = [self.card_name.as_str()].into_iter().chain(self.profile()).collect::<Vec<_>>().join(" ");
+        name.replace(|character| !is_safe(character), "_").to_lowercase()
+    }
+
+    pub fn was_in_use(&self) -> bool {
+        self.other_processes.is_some_and(|processes| processes > 0)
+    }
+
+    /// In a container others' processes may be hidden, and then only their memory shows.
+    pub fn is_in_use(&self) -> bool {
+        let used = || self.handle.read().ok().and_then(|reading| reading.memory_used_mib);
+        self.handle.processes().is_some_and(|processes| processes > 0)
+            || used().is_some_and(|mib| mib > IDLE_MEMORY_MIB)
+    }
+
+    /// The driver may list one of our own processes for a moment after it has ended.
+    pub(super) fn falls_idle(&self) -> bool {
+        (0..LOOKS).any(|look| {
+            std::thread::sleep(BETWEEN_LOOKS * look.min(1));
+            !self.is_in_use()
+        })
+    }
+
+    pub fn answers_to(&self, prefix: &str) -> bool {
+        [&self.uuid, &self.card_uuid].iter().any(|uuid| uuid.to_lowercase().starts_with(&prefix.to_lowercase()))
     }
 }

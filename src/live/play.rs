@@ -10,12 +10,13 @@ use statrs::statistics::Statistics;
 use super::binding::{Binding, bind};
 use super::crew::{Crew, Halt, cannot_run};
 use super::launcher::Launcher;
-use super::machine::{Gpu, Machine};
+use super::machine::Machine;
+use super::nvml::Gpu;
 use super::world::{LiveWorld, WallClock};
 use super::{machine_problem, sampler};
+use crate::base::{IdVec, JobId, Loaded, Seconds};
 use crate::engine::{self, Options, SimulatedWorld};
-use crate::formats::Loaded;
-use crate::model::{IdVec, JobId, Ledger, LiveDevice, LiveRecord, Seconds, Site, Trace};
+use crate::model::{Ledger, LiveDevice, LiveRecord, Site, Trace};
 
 /// A trace whose devices have been found on this machine.
 pub struct Rehearsal<'a> {

@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use super::crew::{Halt, News};
-use super::machine::Gpu;
+use super::nvml::Gpu;
 use super::world::WallClock;
 use crate::model::Sample;
 

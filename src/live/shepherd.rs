@@ -7,6 +7,8 @@
 use std::ffi::OsString;
 use std::io;
 
+use super::{signals, watchdog};
+
 #[cfg(not(target_os = "linux"))]
 pub fn watch(_: &str, _: &[OsString]) -> io::Result<bool> {
     Err(io::Error::other("live runs need Linux"))
@@ -38,7 +40,7 @@ pub fn watch(mark: &str, command: &[OsString]) -> io::Result<bool> {
     process::set_child_subreaper(Some(process::getpid()))?;
     let (sender, news) = mpsc::channel();
     let (on_signal, on_close) = (sender.clone(), sender.clone());
-    super::signals::on_stop(move || drop(on_signal.send(News::Stop)))?;
+    signals::on_stop(move || drop(on_signal.send(News::Stop)))?;
     let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let (mut job, supervisor) = (Command::new(program), process::getpid());
     let die_with_supervisor = move || {
@@ -48,7 +50,7 @@ pub fn watch(mark: &str, command: &[OsString]) -> io::Result<bool> {
     };
     // SAFETY: between fork and exec the closure makes two system calls, and neither allocates nor takes a lock.
     unsafe { job.pre_exec(die_with_supervisor) };
-    let child = job.args(arguments).env(super::watchdog::MARK, mark).stdin(Stdio::null()).spawn()?;
+    let child = job.args(arguments).env(watchdog::MARK, mark).stdin(Stdio::null()).spawn()?;
     let child = process::Pid::from_child(&child);
     std::thread::spawn(move || {
         io::copy(&mut io::stdin(), &mut io::sink()).ok();

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use super::crew::{ChildId, Crew, Halt, Program};
 use super::launcher::Launcher;
+use crate::base::{JobId, Seconds, SimTime};
 use crate::engine::{End, World};
-use crate::model::{Failure, Holding, JobId, Outcome, Seconds, SimTime};
+use crate::model::{Failure, Holding, Outcome};
 
 /// The trace's clock, running `speed_up` times as fast as the wall's.
 #[derive(Clone, Copy)]
@@ -31,7 +32,7 @@ impl WallClock {
 }
 
 struct Running {
-    job: JobId,
+    pub job: JobId,
     /// Its devices, by their places among the real ones.
     places: Vec<usize>,
     kill_at: SimTime,

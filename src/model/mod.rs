@@ -1,71 +1,64 @@
 //! The vocabulary of the simulator, as plain data.
 
-pub mod accounts;
-pub mod calendar;
-mod calibration;
-mod card;
-pub mod cause;
-mod class;
-pub mod cluster;
-mod costs;
-mod fabric;
-mod fitted;
-pub mod ids;
-mod job_map;
-mod kubernetes;
+mod hardware;
+mod jobs;
 mod kueue;
-pub mod ledger;
-pub mod limits;
-mod live;
-pub mod node_set;
-mod operations;
-pub mod partition;
-mod people;
+mod ledger;
 pub mod policy;
 mod questions;
-pub mod reason;
-pub mod recording;
-pub mod request;
 pub mod scenario;
-mod slab;
-mod speed;
-pub mod submit_rule;
-pub mod time;
-pub mod trace;
-pub mod tres;
-pub mod version;
 
-pub use accounts::*;
-pub use calendar::*;
-pub use calibration::*;
-pub use card::*;
-pub use cause::*;
-pub use class::*;
-pub use cluster::*;
-pub use costs::*;
-pub use fitted::*;
-pub(crate) use ids::define_id;
-pub use ids::*;
-pub use job_map::JobMap;
-pub use kubernetes::*;
-pub use kueue::*;
-pub use ledger::*;
-pub use limits::*;
-pub use live::*;
-pub use node_set::*;
-pub use operations::*;
-pub use partition::*;
-pub use people::*;
-pub use policy::*;
-pub use questions::*;
-pub use reason::*;
-pub use recording::*;
-pub use request::*;
-pub use scenario::*;
-pub use slab::Slab;
-pub use speed::*;
-pub use submit_rule::*;
-pub use time::*;
-pub use trace::*;
-pub use tres::*;
-pub use version::*;
+pub use self::hardware::calibration::{MeasuredCard, Timing};
+pub use self::hardware::card::{Basis, Card, Figure, MigProfile};
+pub use self::hardware::class::{Bound, Failure, JobClass, PublishedSpeed, PublishedSpeeds, SpeedEnd, Unsuitable};
+pub use self::hardware::cluster::{Cluster, CountedGres, Device, DeviceLayout, GpuType, Node, Sharing, natural_order};
+pub use self::hardware::costs::{Costs, Server};
+pub use self::hardware::holding::Holding;
+pub use self::hardware::units::{MiB, ShareKind};
+pub use self::jobs::ask::{After, ArrayTask, Ask, Conditions, Dependency, Prerequisite};
+pub use self::jobs::fitted::{FittedModel, Move, Resampling, copy_name};
+pub use self::jobs::inheritance::{Exemption, Inheritance};
+pub use self::jobs::people::{
+    Appetite, DeviceChoice, FollowUp, GENERATED_EPOCH, Group, Homework, IfTooLong, JobSize, Manners, Rhythm,
+    member_name,
+};
+pub use self::jobs::recording::{
+    GresCount, LimitHolder, PastUsage, Recorded, RecordedShare, RecordedShares, RecordedTres, Recording, Spending,
+};
+pub use self::jobs::request::{
+    Avoided, Binding, Constraint, Exclusive, GpuBind, GresRequest, GresScope, Memory, NodeRange, Request, Resources,
+    Step,
+};
+pub use self::jobs::trace::{Job, Label, Trace, TraceBuilder, Work};
+pub use self::kueue::kubernetes::{
+    Amount, BYTES_PER_MIB, CPU, GPU, GpuResource, HOSTNAME_LABEL, KubeNode, LARGEST_AMOUNT, LabelTest, Labels, MEMORY,
+    MIG_PREFIX, MILLI, PODS, PRODUCT_LABEL, Pods, Requests, SHARED_SUFFIX, Taint, Together, Toleration, add_request,
+    amount_of, is_gpu_resource, label, product_name,
+};
+pub use self::kueue::objects::{
+    Admission, Claims, Eviction, Flavor, FlavorId, Holder, HolderId, Kueue, LocalQueue, Pair, PairId, PodsReady,
+    PriorityClass, QueueRules, Quota, ResourceGroup, ResourceId, Route, ShareTest, Transformation, Victims,
+};
+pub use self::ledger::cause::{Cause, Delay, PriorityByFactor, Sighting};
+pub use self::ledger::live::{LiveDevice, LiveRecord, Reading, Sample};
+pub use self::ledger::reason::{Reason, TresKind};
+pub use self::ledger::rows::{
+    Admitted, Attempt, Filing, JobFate, Ledger, Outcome, ShareRow, Snapshot, StepRun, StepTask,
+};
+pub use self::policy::access::Access;
+pub use self::policy::accounts::{Accounts, Association, Qos, QosFlags};
+pub use self::policy::calendar::{Outage, OutageKind, Reservation, Timetable, Weeks};
+pub use self::policy::directory::Directory;
+pub use self::policy::limits::{Counted, Limit, LimitKind, LimitOwner};
+pub use self::policy::operations::{ClosedFor, Closure, Failures, Layout, Layouts, Maintenance};
+pub use self::policy::partition::{JobDefaults, Partition};
+pub use self::policy::settings::{
+    Backfill, BillingRule, Enforce, EnforcePartitionLimits, FairShareFormula, MainScheduler, Policy, PreemptBy,
+    PreemptFlags, PreemptMode, Preemption, Priority, PriorityFlags, PriorityWeights, SchedulerKind, Selection,
+    UsageReset,
+};
+pub use self::policy::submit_rule::{GpuFilter, JobFilter, SubmitRule};
+pub use self::policy::tres::{Tres, TresCounts, TresTable, TresWeights};
+pub use self::policy::version::{Quirk, SlurmVersion, VersionChange};
+pub use self::questions::{CardLayout, Division, Lever, Promise, PromiseKind, Purchase, Servers, ShareScheme};
+pub use self::scenario::{Period, Population, Run, Scenario, Site, Workload};

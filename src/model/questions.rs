@@ -1,6 +1,7 @@
 //! What a planner asks for: promises to users, servers on offer, and shares to sell.
 
-use super::{Group, Seconds};
+use super::jobs::people::Group;
+use crate::base::Seconds;
 
 #[derive(Clone, Debug)]
 pub struct Promise {

@@ -3,11 +3,24 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{
-    Accounts, Attempt, ClassId, ClassNameId, Cluster, Costs, GpuTypeId, Group, IdVec, JobClass, JobId, Kueue, Ledger,
-    Move, Operations, Outage, Outcome, Partition, PartitionId, PastUsage, Policy, Promise, Resampling, Reservation,
-    ReservationId, Seconds, SimTime, SubmitRule, Trace, TresTable,
-};
+use super::hardware::class::JobClass;
+use super::hardware::cluster::Cluster;
+use super::hardware::costs::Costs;
+use super::jobs::fitted::{Move, Resampling};
+use super::jobs::people::Group;
+use super::jobs::recording::PastUsage;
+use super::jobs::trace::{Job, Trace};
+use super::kueue::objects::Kueue;
+use super::ledger::rows::{Attempt, Ledger, Outcome};
+use super::policy::accounts::Accounts;
+use super::policy::calendar::{Outage, Reservation};
+use super::policy::operations::Operations;
+use super::policy::partition::Partition;
+use super::policy::settings::Policy;
+use super::policy::submit_rule::SubmitRule;
+use super::policy::tres::TresTable;
+use super::questions::Promise;
+use crate::base::{ClassId, ClassNameId, GpuTypeId, IdVec, JobId, PartitionId, ReservationId, Seconds, SimTime};
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
@@ -36,7 +49,7 @@ pub struct Period {
 impl Period {
     /// A trace with less than a day of submissions is mostly drain, so it is counted to its `last_end`.
     pub fn of_replay(self, trace: &Trace, last_end: SimTime) -> std::ops::Range<SimTime> {
-        let submit = |job: Option<&super::Job>| job.map_or(trace.clock.start, |job| job.submit);
+        let submit = |job: Option<&Job>| job.map_or(trace.clock.start, |job| job.submit);
         let (first, last) = (submit(trace.jobs.first()), submit(trace.jobs.last()));
         let start = self.from.unwrap_or(first).max(first) + self.warmup;
         let end = self.until.unwrap_or(if last - start >= Seconds::DAY { last } else { last_end });

@@ -4,8 +4,8 @@ use super::Results;
 use super::tables::Table;
 use super::units::{amount, duration, percent, share, span, thousands};
 use crate::analysis::{CauseFigures, Estimate, GpuHours};
-use crate::formats::printable;
-use crate::model::{Attempt, Cause, JobId, Run, Seconds};
+use crate::base::{JobId, Seconds, printable};
+use crate::model::{Attempt, Cause, Run};
 
 const LONGEST_NAME: usize = 48;
 

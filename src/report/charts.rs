@@ -6,7 +6,7 @@ use plotters::prelude::*;
 
 use super::units::time_unit;
 use crate::analysis::Estimate;
-use crate::model::Seconds;
+use crate::base::Seconds;
 
 pub type Drawn = Result<String, DrawingAreaErrorKind<std::io::Error>>;
 

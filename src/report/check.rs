@@ -5,13 +5,17 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::json;
 
-use super::findings;
+use super::grid::grid;
 use super::tables::Table;
-use super::terminal::{grid, hanging, wrapped};
+use super::terminal::{hanging, wrapped};
 use super::units::{amount, counted, exactly, some_of, span, thousands};
-use crate::analysis::lints::{self, Bill, Load, Place, Severity};
-use crate::formats::{Input, Origin, Standing, printable};
-use crate::model::{CardId, NodeSet, Seconds, Site, Workload};
+use super::{findings, quotas};
+use crate::analysis::lints::finding::{Place, Severity};
+use crate::analysis::lints::{self, Bill, Load};
+use crate::base::{CardId, NodeSet, Origin, Problem, Seconds, printable};
+use crate::io::Standing;
+use crate::model::{Site, Workload};
+use crate::scenario::Input;
 
 const MOST_ROWS: usize = 20;
 
@@ -223,9 +227,9 @@ impl<'a> Check<'a> {
     }
 
     /// Those that are listed as neither findings nor unsupported settings.
-    fn other_warnings(&self) -> impl Iterator<Item = &'a crate::formats::Problem> + use<'a> {
+    fn other_warnings(&self) -> impl Iterator<Item = &'a Problem> + use<'a> {
         let notes = &self.input.notes;
-        let is_listed = |warning: &&crate::formats::Problem| {
+        let is_listed = |warning: &&Problem| {
             notes.mistakes.iter().any(|(_, mistake)| mistake == *warning)
                 || notes
                     .keys
@@ -261,7 +265,7 @@ impl<'a> Check<'a> {
             "unsupported": self.keys(Standing::Unsupported),
             "settings": settings.collect::<Vec<_>>(),
             "bills": self.bills,
-            "queues": site.kueue.as_ref().map(super::quotas::queues_json),
+            "queues": site.kueue.as_ref().map(quotas::queues_json),
             "findings": self.findings,
             "trace": self.trace().map(|[jobs, with_gpus, gpus]| json!({ "jobs": jobs, "jobs_with_gpus": with_gpus, "gpus": gpus })),
             "trace_rows": self.input.rows,
@@ -368,7 +372,7 @@ impl<'a> Check<'a> {
             )
         }));
         let tables = match &site.kueue {
-            Some(objects) => vec![super::quotas::quota_table(objects)],
+            Some(objects) => vec![quotas::quota_table(objects)],
             None => vec![
                 Table { header: vec!["Partition", "Nodes", "GPUs", "Time limit"], rows: partitions.collect() },
                 Table {

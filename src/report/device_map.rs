@@ -6,7 +6,7 @@ use askama::filters::{Html, escape};
 
 use super::units::time_unit;
 use crate::analysis::DeviceTimeline;
-use crate::formats::printable;
+use crate::base::printable;
 use crate::model::Cluster;
 
 /// They differ in lightness as well as hue.

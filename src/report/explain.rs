@@ -4,15 +4,16 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::causes::label;
+use super::quotas;
 use super::recorded_story::RecordedStory;
 use super::terminal::{hanging, wrapped};
 use super::units::{counted, moment, some_of, span};
 use crate::analysis::lints::limits_met;
 use crate::analysis::record_of;
-use crate::formats::{Input, write_all_options};
-use crate::model::{
-    Attempt, Cause, Counted, JobId, Outcome, PriorityByFactor, Reason, Run, Seconds, Sighting, SimTime,
-};
+use crate::base::{JobId, Seconds, SimTime};
+use crate::formats::write_all_options;
+use crate::model::{Attempt, Cause, Counted, Outcome, PriorityByFactor, Reason, Run, Sighting};
+use crate::scenario::Input;
 use crate::study::explain::{Remedy, Story};
 
 /// A longer story is told by cause.
@@ -89,7 +90,7 @@ impl<'a> Explanation<'a> {
         let naming = |plain: &str, with_jobs: String| {
             if in_the_way.is_empty() { plain.into() } else { format!("{plain} {with_jobs}") }
         };
-        if let Some((plain, lead)) = super::quotas::telling(*cause).filter(|_| site.kueue.is_some()) {
+        if let Some((plain, lead)) = quotas::telling(*cause).filter(|_| site.kueue.is_some()) {
             return naming(plain, format!("{lead} {others}."));
         }
         match cause {

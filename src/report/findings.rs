@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::Results;
 use super::units::{amount, counted, duration, moment, percent, rounded, thousands, wait};
-use crate::analysis::{Estimate, SpeedRow};
-use crate::formats::{Input, RowCounts, printable};
-use crate::model::{
-    Failure, Inheritance, Outcome, Population, Quirk, SchedulerKind, Seconds, SimTime, Trace, Workload,
-};
+use super::{Results, causes, live, promises, quotas, speeds};
+use crate::analysis::{self, Estimate, SpeedRow};
+use crate::base::{Seconds, SimTime, printable};
+use crate::formats::RowCounts;
+use crate::model::{Failure, Inheritance, Outcome, Population, Quirk, SchedulerKind, Trace, Workload};
+use crate::scenario::Input;
 
 pub fn headline(results @ Results { runs, .. }: Results) -> Vec<String> {
     let first = runs.first();
@@ -26,13 +26,13 @@ pub fn headline(results @ Results { runs, .. }: Results) -> Vec<String> {
         wait(rounded(runs.estimate(|figures| figures.wait_seconds.mean))),
         wait(rounded(runs.estimate(|figures| figures.wait_seconds.p95))),
     )];
-    sentences.extend(super::promises::groups_left_out(results));
-    sentences.extend(super::promises::verdict(results));
+    sentences.extend(promises::groups_left_out(results));
+    sentences.extend(promises::verdict(results));
     let over_all_attempts = runs.estimate(|figures| figures.mean_wait_over_all_attempts);
     sentences.extend(with_earlier_attempts(over_all_attempts, runs.estimate(|figures| figures.wait_seconds.mean)));
-    sentences.extend(super::quotas::two_waits(results));
-    sentences.extend(super::causes::capacity_or_policy(results));
-    sentences.extend(super::causes::card_time(results));
+    sentences.extend(quotas::two_waits(results));
+    sentences.extend(causes::capacity_or_policy(results));
+    sentences.extend(causes::card_time(results));
     let p95_of = |size| runs.estimate(|figures| figures.sizes.iter().find(|own| own.size == size)?.wait_seconds.p95);
     let slowest = first
         .sizes
@@ -99,7 +99,7 @@ pub fn outcomes(results @ Results { runs, .. }: Results) -> Vec<String> {
     let lost = lost.into_iter().filter(|(_, hours)| hours.is_some_and(|hours| hours.mean > 0.0));
     sentences.extend(lost.map(|(cause, hours)| format!("GPU-hours lost to {cause}: {}.", amount(hours))));
     if let Some(hours) = first.gpu_hours.filter(|hours| hours.draining >= 1.0) {
-        let recovery = crate::analysis::time_to_recover(results.first_run(), &runs.window);
+        let recovery = analysis::time_to_recover(results.first_run(), &runs.window);
         let recovery = recovery.map(|time| {
             format!(" The queue was back to normal {} after the first maintenance ended.", duration(time.0 as f64))
         });
@@ -179,8 +179,8 @@ pub fn assumptions(Results { input, runs, live, .. }: Results) -> Vec<String> {
         }
     }];
     sentences.extend(live.is_none().then(|| counted_period(input, &runs.trace, &runs.window)));
-    sentences.extend(live.map(super::live::setting));
-    sentences.extend(super::speeds::sentence(scenario, &SpeedRow::all(scenario)));
+    sentences.extend(live.map(live::setting));
+    sentences.extend(speeds::sentence(scenario, &SpeedRow::all(scenario)));
     if let Workload::Generate { source: Population::Recorded(_, how), .. } = &scenario.workload {
         let source = duration((how.source.end - how.source.start).0 as f64);
         sentences

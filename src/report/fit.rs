@@ -3,12 +3,15 @@
 use std::path::Path;
 
 use super::findings::rows_used;
+use super::grid::grid;
 use super::tables::Table;
-use super::terminal::{grid, wrapped};
+use super::terminal::wrapped;
 use super::units::{counted, duration, exactly, figure, percent, some_of, wait};
 use crate::analysis::Estimate;
-use crate::formats::{Dates, RowCounts};
-use crate::model::{JobId, Trace};
+use crate::base::JobId;
+use crate::formats::RowCounts;
+use crate::io::Dates;
+use crate::model::Trace;
 use crate::study::fit::Fitting;
 use crate::workload::Shape;
 

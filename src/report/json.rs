@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Results, promises};
+use super::{Results, findings, promises};
 use crate::analysis::{Estimate, Figures, LiveFigures, RecordedFigures, SpeedRow};
 use crate::formats::RowCounts;
 use crate::model::{Promise, SchedulerKind};
@@ -68,6 +68,6 @@ pub fn summary_json(results @ Results { input, runs, live, layouts, recorded }: 
         speeds: SpeedRow::all(&input.scenario),
         live,
         trace_rows: input.rows.as_ref(),
-        warnings: super::findings::warnings(input),
+        warnings: findings::warnings(input),
     })
 }

@@ -2,7 +2,7 @@
 
 use super::tables::Table;
 use super::units::{figure, percent, rounded, some_of, wait};
-use crate::formats::printable;
+use crate::base::printable;
 use crate::model::Division;
 use crate::study::layouts::{LayoutTrial, TriedLayout, worse_in};
 

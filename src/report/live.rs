@@ -1,11 +1,11 @@
 //! Live mode in words and tables: the inventory, a calibration, and a run beside its simulation.
 
 use super::Results;
+use super::grid::grid;
 use super::tables::Table;
-use super::terminal::grid;
 use super::units::{counted, duration, thousands};
 use crate::analysis::LiveFigures;
-use crate::formats::printable;
+use crate::base::printable;
 use crate::live::{Gpu, Lines, Machine};
 use crate::model::{Attempt, MeasuredCard, Timing};
 

@@ -8,8 +8,9 @@ mod device_map;
 pub mod explain;
 mod findings;
 pub mod fit;
+mod grid;
 mod json;
-mod layout;
+pub mod layout;
 mod layouts;
 pub mod live;
 mod page;
@@ -32,10 +33,10 @@ pub use self::page::page;
 pub use self::terminal::summary;
 pub use self::units::{counted, duration};
 use crate::analysis::{LiveFigures, RecordedFigures};
-use crate::formats::Input;
 use crate::model::Run;
-use crate::study::Runs;
+use crate::scenario::Input;
 use crate::study::layouts::LayoutTrial;
+use crate::study::runs::Runs;
 
 /// What was asked, and what came of it.
 #[derive(Clone, Copy)]

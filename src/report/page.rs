@@ -4,9 +4,9 @@ use askama::Template;
 
 use super::charts::{self, Bars};
 use super::layout::{Built, Page, Section};
-use super::tables::{self, Table, account_label};
+use super::tables::{self, Table, account_label, in_first_run};
 use super::units::{counted, duration, exactly, time_unit};
-use super::{Results, causes, costs, device_map, findings};
+use super::{Results, causes, costs, device_map, findings, layouts, live, promises, quotas, recorded, speeds};
 use crate::analysis::{AccountFigures, DeviceTimeline, SpeedRow, Timeline, Waits};
 
 const MOST_CHARTED_ACCOUNTS: usize = 15;
@@ -20,9 +20,9 @@ type AccountFigure<'a> = &'a dyn Fn(&AccountFigures) -> Option<f64>;
 pub fn page(results: Results) -> Built<String> {
     let Results { input, runs, live, layouts, recorded } = results;
     let timeline = Timeline::of(results.first_run(), &runs.window);
-    let mut sections = recorded.map(super::recorded::sections).unwrap_or_default();
+    let mut sections = recorded.map(recorded::sections).unwrap_or_default();
     if let Some(recorded) = recorded {
-        let simulated = [super::recorded::agreement(recorded)]
+        let simulated = [recorded::agreement(recorded)]
             .into_iter()
             .chain(findings::headline(results))
             .chain(findings::outcomes(results));
@@ -30,24 +30,20 @@ pub fn page(results: Results) -> Built<String> {
     }
     if let Some(live) = live {
         let note = "Seconds of the trace from its first submission. comparison.csv has every job.";
-        sections.extend(Section::of_table("Live beside simulated", note.into(), super::live::jobs(results, live)));
+        sections.extend(Section::of_table("Live beside simulated", note.into(), live::jobs(results, live)));
         let note = "Utilisation is the time in which any kernel ran, however small. Under MIG it is unknown, and energy is \
             the whole card's. samples.csv has the readings.";
-        sections.extend(Section::of_table("The real devices", note.into(), super::live::devices(live)));
+        sections.extend(Section::of_table("The real devices", note.into(), live::devices(live)));
     }
     sections.extend(layouts.and_then(|trial| {
-        Section::of_table("MIG, shards or whole cards", super::layouts::NOTE.into(), super::layouts::table(trial))
+        Section::of_table("MIG, shards or whole cards", layouts::NOTE.into(), layouts::table(trial))
     }));
-    sections.extend(Section::of_table(
-        "Promises",
-        String::new(),
-        super::promises::table(super::promises::kept(results)),
-    ));
+    sections.extend(Section::of_table("Promises", String::new(), promises::table(promises::kept(results))));
     sections.extend([why_jobs_waited(results)?, where_hours_went(results)?].into_iter().flatten());
     let note = "GPU-hours are for one person. Unable jobs were refused, never started or failed for their devices. Slowdown is \
         run time against the stated one, from slower cards, slices, links and neighbours.";
     sections.extend(Section::of_table("Each group of users", note.into(), tables::groups(results)));
-    sections.extend(super::quotas::sections(results)?);
+    sections.extend(quotas::sections(results)?);
     sections.push(in_use(results, &timeline)?);
     sections.extend(each_device(results)?);
     sections.push(queue(results, &timeline)?);
@@ -60,16 +56,16 @@ pub fn page(results: Results) -> Built<String> {
     sections.extend(Section::of_table("The longest waits", note, causes::longest_waits(results, LONGEST_WAITS_LISTED)));
     let note = "Run time is that of a job alone on the device, against its stated one. The ratios are speeds: the card \
         against the one for which run times are stated, the slice against its card, and four jobs that take turns against one.";
-    sections.extend(Section::of_table("Speeds", note.into(), super::speeds::table(&SpeedRow::all(&input.scenario))));
+    sections.extend(Section::of_table("Speeds", note.into(), speeds::table(&SpeedRow::all(&input.scenario))));
     let note = format!("Datasheet figures unless marked. {}", findings::energy(results).unwrap_or_default());
     sections.extend(Section::of_table("The cards", note, tables::cards(results)));
     let page = Page {
         name: &input.scenario.name,
         hardware: findings::hardware(results),
         headline: match (layouts, recorded) {
-            (Some(trial), _) => super::layouts::verdict(trial),
-            (None, Some(recorded)) => super::recorded::headline(recorded),
-            (None, None) => [live.map(super::live::headline).unwrap_or_default(), findings::headline(results)].concat(),
+            (Some(trial), _) => layouts::verdict(trial),
+            (None, Some(recorded)) => recorded::headline(recorded),
+            (None, None) => [live.map(live::headline).unwrap_or_default(), findings::headline(results)].concat(),
         },
         key_figures: Vec::new(),
         outcomes: if recorded.is_some() { Vec::new() } else { findings::outcomes(results) },
@@ -78,10 +74,6 @@ pub fn page(results: Results) -> Built<String> {
         warnings: findings::warnings(input),
     };
     Ok(page.render()?)
-}
-
-pub(super) fn in_first_run(results: Results) -> &'static str {
-    if results.runs.figures.len() > 1 { ", in the first run" } else { "" }
 }
 
 fn why_jobs_waited(results: Results) -> Built<Option<Section>> {

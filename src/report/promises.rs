@@ -3,8 +3,8 @@
 use super::Results;
 use super::tables::Table;
 use super::units::{duration, percent, rounded, share, some_of};
-use crate::analysis::Estimate;
-use crate::formats::printable;
+use crate::analysis::{Estimate, GroupFigures, Kept};
+use crate::base::printable;
 use crate::model::{Promise, PromiseKind};
 
 /// A group of which this share of jobs cannot run is named.
@@ -41,9 +41,8 @@ pub fn kept_text(promise: &Promise, kept: f64) -> String {
 /// Each promise with the share of it that was kept, over all runs. A run that does not test it counts as keeping it.
 pub fn kept<'a>(Results { input, runs, .. }: Results<'a>) -> Vec<(&'a Promise, Estimate)> {
     let over_runs = |(place, promise)| {
-        let kept = runs.estimate(|figures| {
-            figures.promised.kept.get(place).map(|kept: &crate::analysis::Kept| kept.share.unwrap_or(1.0))
-        })?;
+        let kept =
+            runs.estimate(|figures| figures.promised.kept.get(place).map(|kept: &Kept| kept.share.unwrap_or(1.0)))?;
         Some((promise, kept.of_share()))
     };
     input.scenario.promises.iter().enumerate().filter_map(over_runs).collect()
@@ -83,7 +82,7 @@ pub fn table<'a>(kept: impl IntoIterator<Item = (&'a Promise, Estimate)>) -> Tab
 
 /// Their waits are those of the few jobs that ran, and so may look short.
 pub fn groups_left_out(Results { runs, .. }: Results) -> Option<String> {
-    let unable = |(place, group): (usize, &crate::analysis::GroupFigures)| {
+    let unable = |(place, group): (usize, &GroupFigures)| {
         let part = runs
             .estimate(|figures| Some(figures.groups[place].unable as f64 / figures.groups[place].jobs.max(1) as f64));
         part.filter(|part| part.mean >= MANY_UNABLE)

@@ -3,12 +3,12 @@
 use serde_json::json;
 
 use super::layout::{Built, Section};
-use super::tables::Table;
+use super::tables::{self, Table};
 use super::units::{amount, counted, exactly, seconds, thousands, wait};
 use super::{Results, charts};
 use crate::analysis::{QueueFigures, QuotaUse};
+use crate::base::printable;
 use crate::formats::kueue::words::write_amount;
-use crate::formats::printable;
 use crate::model::{CPU, Cause, Holder, Kueue, MEMORY, Quota, Reason, is_gpu_resource};
 use crate::sched::potentials;
 
@@ -25,7 +25,7 @@ pub fn two_waits(results @ Results { runs, .. }: Results) -> Option<String> {
         wait(runs.estimate(|figures| figures.kueue.as_ref()?.wait_for_nodes_seconds.mean)),
         counted(preemptions, "preemption"),
         counted(timeouts, "timeout"),
-        super::page::in_first_run(results),
+        tables::in_first_run(results),
     ))
 }
 
@@ -84,7 +84,7 @@ pub fn sections(results: Results) -> Built<Vec<Section>> {
         ]
     };
     let header = vec!["ClusterQueue", "Cohort", "Wait for quota", "Wait for nodes", "Preempted", "GPU-hours lost"];
-    let first_run = super::page::in_first_run(results);
+    let first_run = tables::in_first_run(results);
     let note = format!(
         "Means{first_run}. A job waits for quota until Kueue admits it, and then for nodes until all its pods have one. \
         admissions.csv has every admission and eviction."

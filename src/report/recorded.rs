@@ -4,7 +4,7 @@ use super::layout::Section;
 use super::tables::{Table, account_label};
 use super::units::{ABSENT, amount, counted, exactly, seconds, share, some_of, thousands};
 use crate::analysis::{Hours, RecordedFigures, Waits};
-use crate::formats::printable;
+use crate::base::printable;
 
 const MOST_ROWS: usize = 15;
 /// Mean waits agree if they differ by less than this share, or by less than a minute.

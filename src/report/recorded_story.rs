@@ -5,8 +5,10 @@ use std::cmp::Reverse;
 use serde_json::{Value, json};
 
 use super::units::{moment, some_of, span};
-use crate::formats::{Input, host_names};
-use crate::model::{JobId, Recorded, Recording, Seconds, Trace};
+use crate::base::{JobId, Seconds};
+use crate::formats::hostlist::host_names;
+use crate::model::{Recorded, Recording, Trace};
+use crate::scenario::Input;
 
 const MOST_NAMED: usize = 3;
 

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use super::tables::Table;
 use crate::analysis::SpeedRow;
-use crate::formats::printable;
-use crate::model::{Basis, Ratio, Scenario};
+use crate::base::printable;
+use crate::engine::Ratio;
+use crate::model::{Basis, Scenario};
 
 fn ratio(ratio: &Option<Ratio>) -> String {
     match ratio {

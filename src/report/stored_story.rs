@@ -5,8 +5,10 @@ use serde_json::json;
 use super::causes::label;
 use super::terminal::wrapped;
 use super::units::{moment_in, some_of, span};
-use crate::formats::{Dates, EarlierRun, StoredDelay, StoredJob, printable};
-use crate::model::{Cause, JobId, Seconds, SimTime};
+use crate::base::{JobId, Seconds, SimTime, printable};
+use crate::io::Dates;
+use crate::model::Cause;
+use crate::store::{EarlierRun, StoredDelay, StoredJob};
 
 const MOST_NAMED: usize = 3;
 

@@ -3,7 +3,7 @@
 use super::Results;
 use super::units::{amount, figure, percent, thousands, wait};
 use crate::analysis::{AccountFigures, Estimate, GroupFigures, Waits};
-use crate::formats::printable;
+use crate::base::printable;
 use crate::model::{Basis, Figure};
 
 pub struct Table {
@@ -121,4 +121,8 @@ pub fn cards(Results { input, .. }: Results) -> Table {
         ],
         rows: rows.collect(),
     }
+}
+
+pub(super) fn in_first_run(results: Results) -> &'static str {
+    if results.runs.figures.len() > 1 { ", in the first run" } else { "" }
 }

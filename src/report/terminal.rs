@@ -1,27 +1,12 @@
 //! The summary that fits one screen: the answer, then the evidence, then what was assumed.
 
-use comfy_table::{CellAlignment, ColumnConstraint, Width, presets};
-
+use super::grid::{WIDTH, grid};
 use super::tables::{self, Table};
-use super::{Results, costs, findings};
-use crate::formats::printable;
+use super::{Results, costs, findings, layouts, live, recorded};
+use crate::base::printable;
 
-const WIDTH: usize = 100;
 const MOST_ACCOUNTS: usize = 6;
 const MOST_TYPES: usize = 4;
-
-/// A table's lines, with its first column cut to `widest` characters.
-pub(super) fn grid(table: Table, widest: u16) -> Vec<String> {
-    let is_empty = table.rows.is_empty();
-    let mut grid = comfy_table::Table::new();
-    grid.load_style(presets::NOTHING).set_header(table.header);
-    for row in table.rows {
-        grid.add_row(comfy_table::Row::from(row).max_height(1).clone());
-    }
-    grid.set_constraints([ColumnConstraint::UpperBoundary(Width::Fixed(widest))]);
-    grid.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-    grid.lines().filter(|_| !is_empty).map(|line| format!(" {}", line.trim_end())).collect()
-}
 
 /// `total` is how many rows there would be if none were left out.
 fn lines(mut table: Table, total: usize) -> Vec<String> {
@@ -50,8 +35,8 @@ pub(super) fn hanging(first: &str, others: &str, text: &str) -> String {
 
 pub fn summary(results: Results) -> String {
     if let Some(trial) = results.layouts {
-        let (table, note) = (grid(super::layouts::table(trial), 40), vec![super::layouts::NOTE.into()]);
-        return wrapped([super::layouts::verdict(trial), table, note, findings::assumptions(results)].concat());
+        let (table, note) = (grid(layouts::table(trial), 40), vec![layouts::NOTE.into()]);
+        return wrapped([layouts::verdict(trial), table, note, findings::assumptions(results)].concat());
     }
     let first = results.runs.first();
     let mut types = tables::gpu_types(results);
@@ -61,10 +46,10 @@ pub fn summary(results: Results) -> String {
     let by_group = !groups.rows.is_empty() && scenario.groups().iter().all(|own| own.manners.patience.is_some());
     groups.rows.truncate(MOST_ACCOUNTS);
     let parts = [
-        results.live.map(super::live::headline).unwrap_or_default(),
+        results.live.map(live::headline).unwrap_or_default(),
         results
             .recorded
-            .map(|recorded| [super::recorded::headline(recorded), vec![super::recorded::agreement(recorded)]].concat())
+            .map(|recorded| [recorded::headline(recorded), vec![recorded::agreement(recorded)]].concat())
             .unwrap_or_default(),
         findings::headline(results),
         match by_group {

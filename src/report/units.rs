@@ -1,8 +1,10 @@
 //! Numbers in units that suit them, each with its interval where it has one.
 
 use crate::analysis::Estimate;
-use crate::formats::{Dates, Input};
-use crate::model::{Seconds, SimTime, Workload};
+use crate::base::{Seconds, SimTime};
+use crate::io::Dates;
+use crate::model::Workload;
+use crate::scenario::Input;
 
 pub const ABSENT: &str = "-";
 

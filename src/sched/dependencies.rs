@@ -2,10 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::model::ids::{Id, IdVec, JobId};
-use crate::model::ledger::Outcome;
-use crate::model::time::SimTime;
-use crate::model::trace::{After, Dependency, Prerequisite};
+use crate::base::{Id, IdVec, JobId, SimTime};
+use crate::model::{After, Dependency, Outcome, Prerequisite};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {

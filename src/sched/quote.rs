@@ -3,7 +3,8 @@
 use super::resolve::{self, EmptyCluster};
 use super::usage;
 use crate::alloc::Demand;
-use crate::model::{Id, MiB, NodeRange, NodeSet, PartitionId, Request, Resources, Site, UserId};
+use crate::base::{Id, NodeSet, PartitionId, UserId};
+use crate::model::{MiB, NodeRange, Request, Resources, Site};
 
 #[derive(Clone, Debug)]
 pub struct Quote {

@@ -4,9 +4,10 @@ use crate::alloc::{
     Allocation, CountedDemand, Demand, GpuCount, GpuDemand, GpuTypes, Manner, NodeState, Placer, ShareDemand, Strategy,
     Tenancy,
 };
+use crate::base::{IdVec, NodeId, NodeSet, PartitionId, UserId};
 use crate::model::{
-    Binding, Cluster, Exclusive, GresRequest, GresScope, IdVec, JobDefaults, Memory, MiB, NodeId, NodeRange, NodeSet,
-    PartitionId, Quirk, Reason, Resources, ShareKind, Site, UserId, VersionChange,
+    Binding, Cluster, Exclusive, GresRequest, GresScope, JobDefaults, Memory, MiB, NodeRange, Quirk, Reason, Resources,
+    ShareKind, Site, VersionChange,
 };
 
 /// `defaults` is an argument because a job that lists several partitions may not get this one's own.

@@ -1,7 +1,8 @@
 //! What an allocation counts as: its TRES and its billing (tres.html).
 
 use crate::alloc::Grant;
-use crate::model::{BillingRule, NodeId, Partition, PartitionId, RecordedTres, Site, Tres, TresCounts};
+use crate::base::{NodeId, PartitionId};
+use crate::model::{BillingRule, Partition, RecordedTres, Site, Tres, TresCounts};
 
 /// The count of every TRES in `grants`, and their billing.
 pub fn count(site: &Site, partition: &Partition, grants: &[Grant]) -> (TresCounts, f64) {

@@ -9,15 +9,19 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
 use super::fingerprints::Fingerprints;
+use super::runs::{counted, simulate};
+use super::variant::Variant;
 use crate::analysis::{Estimate, Score};
+use crate::base::{Loaded, Origin, Seconds, most_jobs};
 use crate::engine::Options;
-use crate::formats::{Base, Input, InputFile, Journal, Loaded, Origin};
 use crate::host;
-use crate::model::{Lever, PastUsage, Run, Scenario, Seconds, SimTime, Trace, Workload};
-use crate::sched::Mode;
+use crate::io::InputFile;
+use crate::model::{PastUsage, Run, Scenario};
+use crate::scenario::{Base, Input};
+use crate::sched::interface::Mode;
+use crate::store::Journal;
 
 /// Runs from this one on are kept back, to confirm a winner.
 pub const FRESH: u32 = 100_000;
@@ -25,29 +29,6 @@ pub const FRESH: u32 = 100_000;
 const LONGEST_DRAIN: Seconds = Seconds(3 * Seconds::WEEK.0);
 const MOST_TASKS: usize = 64;
 const MOST_SUBMISSIONS: usize = 3;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Variant {
-    pub base: usize,
-    /// Each `KEY=VALUE`.
-    pub settings: Vec<String>,
-    /// The settings of an earlier period, whose usage it starts with.
-    pub after: Option<Vec<String>>,
-}
-
-impl Variant {
-    pub fn of(settings: impl IntoIterator<Item = String>) -> Self {
-        Self { settings: settings.into_iter().collect(), ..Self::default() }
-    }
-
-    pub fn with_levers(&self, levers: &[Lever]) -> Self {
-        self.with(levers.iter().flat_map(|lever| lever.settings.clone()))
-    }
-
-    pub fn with(&self, settings: impl IntoIterator<Item = String>) -> Self {
-        Self { settings: self.settings.iter().cloned().chain(settings).collect(), ..self.clone() }
-    }
-}
 
 /// One variant's, in the order of the seeds.
 #[derive(Clone, Default)]
@@ -214,7 +195,7 @@ impl<'a> Bench<'a> {
             alike.par_iter().with_max_len(1).try_for_each(|trial| {
                 let score =
                     self.score(&scenario, earlier.as_ref().map(|own| &own.scenario), trial.1).ok_or_else(|| {
-                        let cause = format!("a run of it has more than {} jobs", Trace::most_jobs());
+                        let cause = format!("a run of it has more than {} jobs", most_jobs());
                         self.bases[variant.base]
                             .origin("duration")
                             .problem(cause, "shorten the duration, or lower the demand")
@@ -248,7 +229,7 @@ impl<'a> Bench<'a> {
         if let Some(earlier) = earlier {
             let (mut later, end) = (scenario.clone(), counted(earlier).end);
             let options = Options { run: run + FRESH, snapshots_at: &[end], stop_at: Some(end), ..Options::default() };
-            let (_, ledger, _) = super::simulate(earlier, options).ok()?;
+            let (_, ledger, _) = simulate(earlier, options).ok()?;
             let users =
                 ledger.snapshots.iter().flat_map(|own| own.shares.entries()).filter(|(_, row)| row.factor.is_some());
             let of_users = users.map(|(id, row)| (id, row.usage)).collect();
@@ -260,23 +241,12 @@ impl<'a> Bench<'a> {
         let last_due = scenario.promises.iter().map(|own| own.within).fold(Seconds::DAY, Seconds::max);
         let stop_at = self.method.stops_early.then(|| counted(scenario).end + last_due + LONGEST_DRAIN);
         let (trace, ledger, window) =
-            super::simulate(scenario, Options { run, stop_at, mode: self.method.mode, ..Options::default() }).ok()?;
+            simulate(scenario, Options { run, stop_at, mode: self.method.mode, ..Options::default() }).ok()?;
         Some(Score::of(
             scenario,
             Run { site: &scenario.site, trace: &trace, ledger: &ledger },
             &window,
             self.method.with_fairness,
         ))
-    }
-}
-
-/// The period that a study's figures cover.
-pub fn counted(scenario: &Scenario) -> Range<SimTime> {
-    match &scenario.workload {
-        Workload::Generate { source, duration, .. } => {
-            let start = source.origin() + scenario.period.warmup;
-            start..start + *duration
-        }
-        Workload::Replay(trace) => scenario.period.of_replay(trace, SimTime::NEVER),
     }
 }

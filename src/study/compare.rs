@@ -1,9 +1,10 @@
 //! Options beside a baseline, on the same seeds, with more runs for as long as a difference of interest could be hiding.
 
-use super::bench::{Bench, Scores, Variant};
+use super::bench::{Bench, Scores};
 use super::tune::Aim;
+use super::variant::Variant;
 use crate::analysis::Estimate;
-use crate::formats::Loaded;
+use crate::base::Loaded;
 
 /// The chance of claiming a difference where there is none is 5%: this at each early look, and this at the last.
 const EARLY_CHANCE: f64 = 0.002;

@@ -2,11 +2,11 @@
 
 use rayon::prelude::*;
 
+use crate::base::{Id, JobId, PartitionId, Seconds, SimTime};
 use crate::engine::{self, Options, SimulatedWorld};
-use crate::model::{
-    Ask, Attempt, Id, JobId, Ledger, Memory, MiB, NodeRange, PartitionId, Pods, Request, Seconds, SimTime, Site, Trace,
-};
-use crate::sched::{Mode, Quoter};
+use crate::model::{Ask, Attempt, Ledger, Memory, MiB, NodeRange, Pods, Request, Site, Trace};
+use crate::sched::interface::Mode;
+use crate::sched::{Quote, Quoter};
 
 /// A change counts if it saves this share of the wait, and more than a scheduler pass could by chance.
 const LEAST_SAVING: f64 = 0.1;
@@ -207,9 +207,8 @@ fn ladders(
     let ladder = |amount: u64, change: &dyn Fn(&mut Request, u64)| -> Vec<_> {
         reductions(amount).into_iter().map(|less| edit(true, &|request| change(request, less))).collect()
     };
-    let per_node = |total: fn(&crate::sched::Quote) -> u64| {
-        quote.as_ref().map_or(0, |quote| total(quote) / u64::from(quote.nodes.max(1)))
-    };
+    let per_node =
+        |total: fn(&Quote) -> u64| quote.as_ref().map_or(0, |quote| total(quote) / u64::from(quote.nodes.max(1)));
     let (memory, of_kind): (_, fn(MiB) -> Memory) = match resources.memory.first() {
         Some(Memory::PerCpu(each)) => (each.0, Memory::PerCpu),
         Some(Memory::PerGpu(each)) => (each.0, Memory::PerGpu),

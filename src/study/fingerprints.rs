@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::bench::Variant;
-use crate::formats::{Base, Input, InputFile, Loaded, Origin, fingerprint};
+use super::variant::Variant;
+use crate::base::{Loaded, Origin};
+use crate::io::InputFile;
+use crate::scenario::{Base, Input};
+use crate::store::fingerprint;
 
 pub struct Fingerprints<'a> {
     bases: &'a [Base],

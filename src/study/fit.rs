@@ -4,8 +4,11 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use crate::formats::{self, Loaded, Origin, Sources, fitted};
-use crate::model::{Period, Scenario, Seconds, SimTime, Trace};
+use super::runs::plan_for;
+use crate::base::{Loaded, Origin, Seconds, SimTime};
+use crate::model::{Period, Scenario, Trace};
+use crate::scenario::users::fitted;
+use crate::scenario::{Sources, load};
 use crate::workload::{Fit, Shape, busy_period};
 
 const SEEDS: u32 = 10;
@@ -39,13 +42,13 @@ impl Fitting {
         let text = fitted::scenario(&fit, length, recorded.gpus_of_load);
         // Through the file's own text, so that the comparison is of what the user gets.
         let scenario =
-            Scenario { seed, ..formats::load(&Sources { scenario_text: Some(&text), ..Sources::default() })?.scenario };
+            Scenario { seed, ..load(&Sources { scenario_text: Some(&text), ..Sources::default() })?.scenario };
         let draw = |run| {
             let too_large =
                 |_| file.problem("its model gives too many jobs", "fit a shorter period, with --from and --until");
             let whole_days = Seconds::DAY * (length.0 as f64 / Seconds::DAY.0 as f64).round() as i64;
             Ok(Shape::of(
-                &super::plan_for(&scenario, run).map_err(too_large)?.trace,
+                &plan_for(&scenario, run).map_err(too_large)?.trace,
                 &(SimTime::default()..SimTime::default() + whole_days),
             ))
         };

@@ -1,7 +1,8 @@
 //! Whether a variant keeps its promises, with as few runs as that takes, and up to what demand.
 
-use super::bench::{Bench, Scores, Variant};
-use crate::formats::{Loaded, quoted};
+use super::bench::{Bench, Scores};
+use super::variant::Variant;
+use crate::base::{Loaded, quoted};
 use crate::model::Promise;
 
 /// Demand is tried at these multiples: 2 to the power of -3 to 3, in eighths.

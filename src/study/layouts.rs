@@ -2,11 +2,13 @@
 
 use serde::Serialize;
 
+use super::runs::run;
 use super::seats::seats;
 use crate::analysis::{Estimate, Figures, GroupFigures};
+use crate::base::Loaded;
 use crate::engine::Options;
-use crate::formats::{Base, Loaded};
 use crate::model::Division;
+use crate::scenario::Base;
 
 /// Differences below these decide nothing: a point of the jobs, five minutes of waiting, and 5% of run time.
 const NOTICEABLE: [f64; 3] = [0.01, 300.0, 0.05];
@@ -58,7 +60,7 @@ pub fn try_all(base: &Base) -> Loaded<Option<LayoutTrial>> {
             levers().flat_map(|lever| lever.settings.clone()).chain(["make_do=true".into()]).collect();
         let scenario = base.input(&settings)?.scenario;
         let too_many = |_| base.origin("duration").problem("a run has too many jobs", "shorten the duration");
-        let runs = super::run(&scenario, Options::default(), &|| ()).map_err(too_many)?;
+        let runs = run(&scenario, Options::default(), &|| ()).map_err(too_many)?;
         let worst = |figure: fn(&GroupFigures) -> Option<f64>| {
             let of_group = |place: usize| runs.estimate(|figures: &Figures| figure(&figures.groups[place]));
             (0..scenario.groups().len())

@@ -7,9 +7,10 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::analysis::{WaitCauses, WithoutRules};
+use crate::base::{JobId, SimTime};
 use crate::engine::{self, Options};
-use crate::model::{Access, JobId, Ledger, Reservation, Run, SchedulerKind, SimTime, Site};
-use crate::sched::Mode;
+use crate::model::{Access, Ledger, Reservation, Run, SchedulerKind, Site};
+use crate::sched::interface::Mode;
 
 const RESERVATIONS: &str = "reservations";
 const LIMITS: &str = "limits";

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Device, Group, NodeId, Site};
+use crate::base::{DeviceSet, NodeId};
+use crate::model::{Device, Group, Site};
 use crate::sched::Quoter;
 
 /// By node, for the group's smallest job. Cores and memory limit it as well as GPUs.
@@ -15,7 +16,7 @@ pub fn seats(site: &Site, group: &Group) -> BTreeMap<NodeId, u32> {
             |device: &&Device| wanted_type.is_none_or(|name| *name == site.cluster.gpu_types[device.gpu_type].name);
         for id in site.partitions[quote.partition].nodes.iter() {
             let node = &site.cluster.nodes[id];
-            let by_gpus = |devices: crate::model::DeviceSet| {
+            let by_gpus = |devices: DeviceSet| {
                 let devices = devices.iter().map(|index| &node.devices[index]).filter(is_wanted);
                 match quote.shares {
                     0 => (devices.count() as u32).checked_div(quote.devices).unwrap_or(u32::MAX),

@@ -1,10 +1,13 @@
 //! For a site that sells shares: weights from cost, the price that breaks even, and how many can be sold.
 
-use super::bench::{Bench, Scores, Variant, counted};
+use super::bench::{Bench, Scores};
 use super::judge::{DEMAND_STEPS, Judge, demand_at};
+use super::runs::counted;
+use super::variant::Variant;
 use crate::analysis::CostWeights;
-use crate::formats::{Fault, Input, Loaded};
-use crate::model::{Accounts, GpuTypeId, Seconds, ShareScheme};
+use crate::base::{Fault, GpuTypeId, Loaded, Seconds};
+use crate::model::{Accounts, ShareScheme};
+use crate::scenario::Input;
 
 pub struct Pricing {
     pub input: Input,

@@ -1,8 +1,9 @@
 //! Every combination of some settings' values.
 
-use super::bench::{Bench, FRESH, Scores, Variant};
+use super::bench::{Bench, FRESH, Scores};
+use super::variant::Variant;
 use crate::analysis::{Estimate, Score};
-use crate::formats::{Fault, Loaded, Parsed};
+use crate::base::{Fault, Loaded, Parsed};
 
 pub const MOST_POINTS: usize = 10_000;
 /// That many of the points that tie with the best get more runs.

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::bench::{Bench, FRESH, Scores, Variant, counted};
-use super::tune_levers as levers;
+use super::bench::{Bench, FRESH, Scores};
+use super::runs::counted;
+use super::tune_levers;
+use super::variant::Variant;
 use crate::analysis::{Estimate, Score, lints};
-use crate::formats::{Input, Loaded};
-use crate::model::{Lever, Population, Seconds, Workload};
+use crate::base::{Loaded, Seconds};
+use crate::model::{Lever, Population, Workload};
+use crate::scenario::Input;
 
 /// With less of the cost contested than this, fair-share has nothing to decide.
 const LEAST_CONTESTED: f64 = 0.02;
@@ -161,16 +164,18 @@ impl Tuner<'_, '_> {
 
     fn search(&mut self, input: &Input, history: Seconds, [with_caps, with_backfill]: [bool; 2]) -> Loaded<()> {
         // A weight for fair-share does little while billing is wrong, so billing is then mended first.
-        let (weights, fair_share) = (levers::weights(input), levers::fair_share_weight(input));
+        let (weights, fair_share) = (tune_levers::weights(input), tune_levers::fair_share_weight(input));
         let is_misbilled = weights.is_some() && self.findings.iter().any(|code| BILLING_MISTAKES.contains(code));
         let both = weights.clone().zip(fair_share.clone()).map(|both| Vec::from(<[Lever; 2]>::from(both)));
         let [weights, fair_share] = [weights, fair_share].map(|lever| lever.map(|lever| vec![lever]));
         let in_order = if is_misbilled { [weights, both, fair_share] } else { [fair_share, weights, both] };
         self.try_each(in_order.into_iter().flatten().collect(), LEAST_GAIN)?;
         let singly = |list: Vec<Lever>| list.into_iter().map(|lever| vec![lever]).collect();
-        self.try_each(singly(levers::half_lives(input, history)), LEAST_GAIN_OF_A_HALF_LIFE)?;
-        for list in
-            with_caps.then(|| levers::caps(input)).into_iter().chain(with_backfill.then(|| levers::backfill(input)))
+        self.try_each(singly(tune_levers::half_lives(input, history)), LEAST_GAIN_OF_A_HALF_LIFE)?;
+        for list in with_caps
+            .then(|| tune_levers::caps(input))
+            .into_iter()
+            .chain(with_backfill.then(|| tune_levers::backfill(input)))
         {
             self.try_each(singly(list), LEAST_GAIN)?;
         }
@@ -278,7 +283,7 @@ pub fn tune(bench: &mut Bench, aim: Aim, runs: u32, also: [bool; 2]) -> Loaded<T
         Some(length) => (Variant::of(["resample.shift=true".into(), format!("duration={}s", length.0)]), length),
         None => (held_back.clone(), history),
     };
-    let lives: BTreeSet<_> = levers::HALF_LIVES
+    let lives: BTreeSet<_> = tune_levers::HALF_LIVES
         .iter()
         .map(|&days| Seconds::DAY * days)
         .chain([present_life])

@@ -1,8 +1,9 @@
 //! The settings that `tune` tries, in lists from each of which it takes at most one.
 
 use crate::analysis::CostWeights;
-use crate::formats::Input;
-use crate::model::{Lever, Seconds};
+use crate::base::Seconds;
+use crate::model::Lever;
+use crate::scenario::Input;
 
 pub const HALF_LIVES: [i64; 5] = [1, 3, 7, 14, 28];
 /// A fair-share weight is raised to this many times the largest other weight, unless it has a third of that already.

@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use crate::analysis::{Agreement, Evidence};
+use crate::base::SimTime;
 use crate::engine::{self, Options, SimulatedWorld};
-use crate::formats::{self, Input};
-use crate::model::{Ledger, Recording, Run, SimTime, Trace};
-use crate::sched::Mode;
+use crate::formats;
+use crate::model::{Ledger, Recording, Run, Trace};
+use crate::scenario::Input;
+use crate::sched::interface::Mode;
 
 pub struct Replay {
     pub ledger: Ledger,

@@ -1,6 +1,6 @@
 //! The daily and weekly cycle of submissions, from a Monday at midnight.
 
-use crate::model::{Seconds, SimTime};
+use crate::base::{Seconds, SimTime};
 
 /// Submissions on TACC's Lonestar6 relative to their mean, by hour of the day and from Monday to Sunday.
 const BY_HOUR: [f64; 24] = [

@@ -5,7 +5,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use ring::digest::{SHA256, digest};
 
-use crate::model::Seconds;
+use crate::base::Seconds;
 
 /// Each has its own stream, so that changing how jobs are sized leaves their times alone.
 #[derive(Clone, Copy)]

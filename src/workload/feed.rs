@@ -8,7 +8,8 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use super::cycle;
-use crate::model::{Ask, FollowUp, Id, IdVec, JobId, Seconds, SimTime, Trace};
+use crate::base::{Id, IdVec, JobId, Seconds, SimTime};
+use crate::model::{Ask, FollowUp, Trace};
 
 pub struct Feed<'a> {
     trace: &'a Trace,

@@ -8,7 +8,8 @@ use statrs::statistics::{Data, OrderStatistics, Statistics};
 
 use super::fitted::{arrivals, run_time_at};
 use super::shape::{dispersion, jobs_that_ran};
-use crate::model::{FittedModel, Id, Job, Outcome, Seconds, SimTime, Trace};
+use crate::base::{Id, Seconds, SimTime};
+use crate::model::{FittedModel, Job, Outcome, Trace};
 
 /// One user's jobs with no longer gap between them are a batch.
 const WITHIN_BATCH: Seconds = Seconds(10);

@@ -5,7 +5,8 @@
 
 use super::draws::{Draws, Purpose, weighted};
 use super::outbox::{Allowance, Outbox, Sender};
-use crate::model::*;
+use crate::base::{Seconds, SimTime, most_jobs};
+use crate::model::{FittedModel, Group, Outcome, Work, member_name};
 
 /// Slurm lets a job overrun its limit by some seconds, and a trace has that in its run times.
 const OVERRUN: f64 = 60.0;
@@ -54,7 +55,7 @@ fn batch_times(
         });
         let midnight = SimTime::default() + Seconds::DAY * today as i64;
         let batches = (model.batches_by_day[day] * appetite(midnight + Seconds::HOUR * 12) + own.unit()) as usize;
-        (batches < Trace::most_jobs() - times.len()).then_some(())?;
+        (batches < most_jobs() - times.len()).then_some(())?;
         for _ in 0..batches {
             let (&(hour, _), within) = weighted(&hours, |(_, weight)| *weight, own.unit())?;
             times.push(midnight.0 as f64 + 3600.0 * (hour as f64 + within));
@@ -96,7 +97,7 @@ pub(super) fn arrivals(
             }));
             time += draws.exponential(model.batch_gap);
         }
-        (all.len() < Trace::most_jobs()).then_some(())?;
+        (all.len() < most_jobs()).then_some(())?;
     }
     Some(all)
 }

@@ -6,7 +6,8 @@ use super::cycle::{BUSIEST, activity, when_lively};
 use super::draws::{Draws, Purpose, weighted};
 use super::fitted;
 use super::outbox::{Allowance, Offer, Outbox, Plan, Sender, Sent, TooManyJobs};
-use crate::model::*;
+use crate::base::{Id, JobId, Seconds, SimTime};
+use crate::model::{FollowUp, Group, Homework, JobSize, Outcome, Rhythm, Work, member_name};
 
 /// On Lonestar6, successive log run times of one user correlate at 0.7.
 const SHARED_VARIANCE: f64 = 0.7;

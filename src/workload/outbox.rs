@@ -5,7 +5,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::*;
+use crate::base::{Clock, Id, JobId, RequestId, Seconds, SimTime};
+use crate::model::{
+    After, ArrayTask, Ask, Conditions, Dependency, DeviceChoice, FollowUp, GENERATED_EPOCH, Group, IfTooLong, JobSize,
+    Label, Outcome, Prerequisite, Request, Trace, TraceBuilder, Work,
+};
 
 /// The limits that people type, in minutes.
 const ROUND_LIMITS: [i64; 11] = [10, 30, 60, 120, 240, 480, 720, 1440, 2880, 4320, 10_080];

@@ -4,8 +4,12 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::*;
-use crate::sched::{self, Directory};
+use crate::base::{AssociationId, IdVec, QosId, Seconds, SimTime};
+use crate::model::{
+    Accounts, Ask, Directory, Limit, LimitHolder, PastUsage, Recorded, RecordedShares, RecordedTres, Recording, Site,
+    Spending, Trace, Tres, TresCounts,
+};
+use crate::sched;
 
 /// Working back from a later `sshare` magnifies its errors, so it is not done over more than two half-lives.
 const LEAST_KEPT: f64 = 0.25;

@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::draws::{Draws, Purpose};
 use super::outbox::TooManyJobs;
-use crate::model::{IdVec, JobId, Resampling, Seconds, Trace, UserId, copy_name};
+use crate::base::{IdVec, JobId, Seconds, UserId, most_jobs};
+use crate::model::{Resampling, Trace, copy_name};
 
 struct Double {
     user: UserId,
@@ -68,7 +69,7 @@ pub fn resample(trace: &Trace, how: &Resampling, duration: Seconds, seed: u64) -
                     placed.extend(is_kept.then_some((origin + Seconds(time) + shaken, id, day, job)));
                 }
             }
-            if placed.len() > Trace::most_jobs() {
+            if placed.len() > most_jobs() {
                 return Err(TooManyJobs { group: None });
             }
         }

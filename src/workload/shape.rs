@@ -5,7 +5,8 @@ use std::ops::Range;
 use serde::Serialize;
 use statrs::statistics::{Data, OrderStatistics, Statistics};
 
-use crate::model::{GresScope, Job, JobId, Seconds, SimTime, Trace};
+use crate::base::{JobId, Seconds, SimTime};
+use crate::model::{GresScope, Job, Trace};
 
 /// Over the jobs that ran, since one that was cancelled in the queue shows no run time.
 #[derive(Clone, Debug, Serialize)]

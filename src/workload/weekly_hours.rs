@@ -4,8 +4,9 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use super::{expected_jobs, generate};
-use crate::model::*;
+use super::generate::{expected_jobs, generate};
+use crate::base::Seconds;
+use crate::model::{Appetite, DeviceChoice, GresRequest, GresScope, Group, Job, JobSize, Request, Resources, Rhythm};
 
 const LENGTH: Seconds = Seconds(52 * Seconds::WEEK.0);
 /// Enough for the sum of such skewed run times to be good to a few percent.

@@ -2,10 +2,12 @@
 
 use serde::Serialize;
 
-use super::history::{Amounts, History, Stay};
+use super::history::History;
 use super::levels::{Levels, Stretches};
-use super::{AT_ONCE, outages};
-use crate::model::{Seconds, SimTime, Trace};
+use super::outages;
+use super::stay::{AT_ONCE, Amounts, Stay};
+use crate::base::{Seconds, SimTime};
+use crate::model::Trace;
 
 /// Fewer starts on the heels of the user's own jobs could be chance.
 const LEAST_FOLLOWERS: usize = 3;

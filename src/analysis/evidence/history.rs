@@ -4,53 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::levels::Levels;
-use super::{AT_ONCE, REAL_WAIT, stated_limits};
-use crate::model::*;
-
-/// GPUs, CPUs and MiB.
-pub type Amounts = [u64; 3];
-
-#[derive(Clone)]
-pub struct Stay {
-    pub job: JobId,
-    pub user: UserId,
-    pub filing: Filing,
-    pub held: AllocationId,
-    pub eligible: SimTime,
-    /// For a job that never started, this and `end` are when it left the queue.
-    pub start: SimTime,
-    pub end: SimTime,
-    pub node_count: u32,
-    /// Empty if they are not known.
-    pub nodes: smallvec::SmallVec<[NodeId; 2]>,
-    /// On all its nodes. A share of a GPU counts as the whole of one.
-    pub amounts: Amounts,
-    /// Whether something in the site's files or the job's own options may have kept it waiting beside free nodes.
-    pub is_explained: bool,
-}
-
-impl Stay {
-    pub fn waiting(&self) -> Range<SimTime> {
-        self.eligible..self.start
-    }
-
-    pub fn running(&self) -> Range<SimTime> {
-        self.start..self.end
-    }
-
-    pub fn waited_and_ran(&self) -> bool {
-        self.start - self.eligible >= REAL_WAIT && self.end > self.start
-    }
-
-    /// Before the ends that may have let it start.
-    pub fn just_before_start(&self) -> SimTime {
-        self.start - AT_ONCE - Seconds::ONE
-    }
-
-    pub fn on_each_node(&self) -> Amounts {
-        self.amounts.map(|amount| amount.div_ceil(self.node_count.into()))
-    }
-}
+use super::stated_limits;
+use super::stay::{Amounts, Stay};
+use crate::base::{IdVec, JobId, NodeId, NodeListId, PartitionId, SimTime};
+use crate::model::{Cause, Cluster, GresRequest, Holding, Recording, Resources, Run, Site};
 
 /// What some nodes have, and how much of it was in use.
 pub struct Pool {

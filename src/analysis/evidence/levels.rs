@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::model::{Seconds, SimTime};
+use crate::base::{Seconds, SimTime};
 
 /// The level from each time on.
 #[derive(Default)]

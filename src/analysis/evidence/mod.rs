@@ -7,18 +7,17 @@ mod history;
 mod levels;
 mod outages;
 mod stated_limits;
+mod stay;
 
 use std::ops::Range;
 
 use self::caps::User;
 pub use self::caps::{Cap, Measure};
-use self::history::{History, Stay};
+use self::history::History;
 pub use self::outages::Absence;
-use crate::model::{IdVec, JobId, NodeId, NodeListId, Outcome, Reason, Recording, Run, Seconds, SimTime, Trace};
-
-/// A job that starts this soon after another's end is taken to have waited for it.
-const AT_ONCE: Seconds = Seconds(120);
-const REAL_WAIT: Seconds = Seconds(600);
+use self::stay::Stay;
+use crate::base::{IdVec, JobId, NodeId, NodeListId, SimTime};
+use crate::model::{Outcome, Reason, Recording, Run, Trace};
 
 pub struct Evidence {
     pub caps: Vec<Cap>,

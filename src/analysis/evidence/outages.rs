@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::REAL_WAIT;
-use super::history::{History, Stay};
+use super::history::History;
 use super::levels::Stretches;
+use super::stay::{REAL_WAIT, Stay};
 use crate::analysis::gpu_hours::closures;
-use crate::model::{NodeId, PartitionId, Seconds, SimTime, Site};
+use crate::base::{NodeId, PartitionId, Seconds, SimTime};
+use crate::model::Site;
 
 /// A node can stand idle for less than this for many innocent reasons.
 const LEAST_WITNESSED: Seconds = Seconds(2 * 3600);

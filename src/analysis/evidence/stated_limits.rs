@@ -3,9 +3,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::history::Stay;
 use super::levels::Levels;
-use crate::model::*;
+use super::stay::Stay;
+use crate::base::{AssociationId, Seconds, TresId, UserId};
+use crate::model::{Counted, Filing, LimitHolder, LimitKind, Recording, Run, Site};
 use crate::sched;
 
 /// At this many moments of a wait, the job is tested against its limits.

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Linter, at};
-use crate::model::{
-    BillingRule, GpuTypeId, GresRequest, GresScope, Node, Partition, PartitionId, Resources, Site, Tres,
-};
+use super::Linter;
+use super::finding::{Place, at};
+use crate::base::{GpuTypeId, PartitionId};
+use crate::model::{BillingRule, GresRequest, GresScope, Node, Partition, Resources, Site, Tres};
 use crate::sched::Quoter;
 
 #[derive(Serialize)]
@@ -218,6 +218,6 @@ impl<'a> Linter<'a> {
     }
 }
 
-fn weights_of(partition: &Partition) -> super::Place {
+fn weights_of(partition: &Partition) -> Place {
     at(&["partition", &partition.name, "TRESBillingWeights"])
 }

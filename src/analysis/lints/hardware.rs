@@ -1,7 +1,10 @@
 //! Defaults that strand cards, and MIG: L13, L14, L18, L22 and L23. Nodes that cannot be used: L25 and L26.
 
-use super::{Jobs, Linter, Place, at};
-use crate::model::{Exclusive, GpuFilter, LimitKind, Memory, Node, NodeId, Partition, PartitionId, Qos, Tres};
+use super::Linter;
+use super::finding::{Place, at};
+use super::load::Jobs;
+use crate::base::{NodeId, PartitionId};
+use crate::model::{Exclusive, GpuFilter, LimitKind, Memory, Node, Partition, Qos, Tres};
 
 impl<'a> Linter<'a> {
     pub(super) fn hardware(&mut self) {
@@ -72,7 +75,7 @@ impl<'a> Linter<'a> {
             (None, Some(Memory::PerNode(each))) => ("DefMemPerNode", each.0),
             _ => ("", 0),
         };
-        type Installed = fn(&crate::model::Node) -> u64;
+        type Installed = fn(&Node) -> u64;
         let needs: [(_, u64, _, Installed); 2] = [
             ("DefCpuPerGPU", defaults.cpus_per_gpu.unwrap_or(0).into(), "CPUs", |node| node.cpus().into()),
             (memory_key, if tracks_memory { memory } else { 0 }, "MiB", |node| node.memory.0),

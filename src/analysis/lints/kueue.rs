@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{Finding, Place, at};
+use super::finding::{Finding, Place, at};
 use crate::analysis::quotas::in_units;
-use crate::model::*;
+use crate::base::AccountNameId;
+use crate::model::{
+    Amount, Card, GPU, Holder, HolderId, Kueue, MEMORY, Node, PairId, Population, QueueRules, Quota, Reason, Request,
+    Route, Scenario, Victims, Workload,
+};
 use crate::sched::{Prospect, prospect};
 
 struct Linter<'a> {

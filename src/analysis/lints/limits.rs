@@ -1,11 +1,12 @@
 //! The limits of QOS and associations: L6, L7, L8, L15 and L21.
 
-use super::{Jobs, Linter, Place, at};
+use super::Linter;
+use super::finding::{Place, at};
+use super::load::Jobs;
+use crate::base::{AssociationId, QosId, Seconds};
 use crate::model::{
-    Accounts, AssociationId, Counted, EnforcePartitionLimits, Limit, LimitKind, Partition, QosId, Reason, Seconds,
-    Site, Tres,
+    Accounts, Counted, EnforcePartitionLimits, Filing, Limit, LimitKind, LimitOwner, Partition, Reason, Site, Tres,
 };
-use crate::model::{Filing, LimitOwner};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Owner {

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use crate::analysis::hardware::parts;
-use crate::model::{AssociationId, GpuTypeId, Outcome, PartitionId, QosId, Reason, Run, Seconds};
+use crate::base::{AssociationId, GpuTypeId, PartitionId, QosId, Seconds};
+use crate::model::{Outcome, Reason, Run};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Jobs {

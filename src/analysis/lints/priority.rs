@@ -1,8 +1,10 @@
 //! Priority weights and decay: L9 and L10.
 
+use super::Linter;
+use super::finding::at;
 use super::limits::{Owner, describe};
-use super::{Linter, at};
-use crate::model::{LimitKind, Seconds};
+use crate::base::Seconds;
+use crate::model::{Accounts, LimitKind};
 
 /// A priority is a whole number, so a smaller weight tells fewer than this many levels of its factor apart.
 const TINY_WEIGHT: f64 = 100.0;
@@ -13,11 +15,8 @@ const OUTWEIGHS: f64 = 10.0;
 impl Linter<'_> {
     pub(super) fn priority(&mut self) {
         let (site, priority) = (self.site, &self.site.policy.priority);
-        let ranked = site
-            .accounts
-            .qos
-            .iter()
-            .find(|qos| qos.priority != site.accounts.qos[crate::model::Accounts::normal_qos()].priority);
+        let ranked =
+            site.accounts.qos.iter().find(|qos| qos.priority != site.accounts.qos[Accounts::normal_qos()].priority);
         if let Some(qos) = ranked.filter(|_| !priority.multifactor || priority.weights.qos == 0.0) {
             let message = format!(
                 "QOS {} has Priority={}, which changes nothing while PriorityWeightQOS is 0",

@@ -1,8 +1,10 @@
 //! Backfill, preemption, and options that the site's release lacks: L11, L12, L16 and L19.
 
+use super::Linter;
+use super::finding::at;
 use super::limits::{Owner, describe};
-use super::{Linter, at};
-use crate::model::{LimitKind, Seconds, SlurmVersion};
+use crate::base::Seconds;
+use crate::model::{LimitKind, SlurmVersion};
 
 /// A key, a word in its value if only that is new, and the release that brought it, from Slurm's release notes.
 const NEWER_OPTIONS: [(&str, &str, [u8; 2]); 6] = [

@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Devices;
+use super::devices::Devices;
+use crate::base::{Loaded, Origin, printable};
 use crate::cli::inputs::as_file_name;
-use crate::cli::{complain, print};
-use crate::formats::{self, CalibrationFile, Loaded, Origin};
+use crate::cli::output::{complain, print};
 use crate::live::load::Kernel;
 use crate::live::{self, Subject};
 use crate::report;
+use crate::settings::values;
+use crate::store::CalibrationFile;
 
 pub const EXAMPLES: &str = "Examples:
   gresim live calibrate --devices 0 --kernels fp64 --samples 3
@@ -30,7 +32,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1000))]
     samples: u32,
     /// The length of one sample of a kernel
-    #[arg(long, value_name = "SECONDS", default_value_t = 0.4, value_parser = |text: &str| formats::number(text, 0.01..=600.0))]
+    #[arg(long, value_name = "SECONDS", default_value_t = 0.4, value_parser = |text: &str| values::for_flag(text, 0.01..=600.0))]
     sample_seconds: f64,
     #[command(flatten)]
     devices: Devices,
@@ -54,10 +56,10 @@ pub fn calibrate(args: &Args) -> Loaded<String> {
         Some((class, text)) => vec![Subject::Command { class, text }],
         None => kernels.map(Subject::Kernel).collect(),
     };
-    let begins = |trial: &str| complain(&format!("Timing {}", formats::printable(trial)));
+    let begins = |trial: &str| complain(&format!("Timing {}", printable(trial)));
     let calibration =
         live::calibrate(&machine, &subjects, args.samples, Duration::from_secs_f64(args.sample_seconds), begins)?;
-    calibration.failures.iter().for_each(|failure| complain(&format!("warning: {}", formats::printable(failure))));
+    calibration.failures.iter().for_each(|failure| complain(&format!("warning: {}", printable(failure))));
     let incomplete = |cause: String| {
         Origin::named("the calibration").problem(cause, "mend what the warnings name, and run it again")
     };

@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 
-use super::Devices;
-use crate::formats::{self, Loaded, Notes, OutputFolder, Sources};
+use super::devices::Devices;
+use crate::base::Loaded;
+use crate::io::Notes;
 use crate::live::{self, Lines, Machine};
 use crate::report;
+use crate::scenario::{Sources, load_site};
+use crate::store::OutputFolder;
 
 pub const EXAMPLES: &str = "Examples:
   gresim live inventory --shards 4 --out results/this-machine
@@ -38,7 +41,7 @@ pub fn inventory(args: &Args) -> Loaded<String> {
     let lines = Lines::of(&machine, &given, args.shards);
     let mut notes = Notes::default();
     let compare = |folder: &PathBuf| {
-        let site = formats::load_site(&Sources { slurm: Some(folder), ..Sources::default() }, &mut notes)?;
+        let site = load_site(&Sources { slurm: Some(folder), ..Sources::default() }, &mut notes)?;
         live::differences(&machine, &site.cluster, args.node.as_deref())
     };
     let differences = args.slurm.as_ref().map(compare).transpose()?;

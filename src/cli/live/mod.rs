@@ -1,15 +1,15 @@
 //! `gresim live`.
 
 mod calibrate;
+mod devices;
 mod inventory;
 mod run;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use super::{complain, finish};
-use crate::formats::Loaded;
-use crate::live::{self, Machine};
+use super::output::{complain, finish, print};
+use crate::live::{self};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -29,25 +29,6 @@ pub enum Command {
     Load { task: String },
 }
 
-#[derive(clap::Args)]
-struct Devices {
-    /// Use only these cards or MIG instances, by number or UUID [default: all within CUDA_VISIBLE_DEVICES]
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    devices: Vec<String>,
-}
-
-impl Devices {
-    /// For a command that will run something on them.
-    fn survey(&self) -> Loaded<Machine> {
-        let machine = Machine::survey(&self.devices)?;
-        machine
-            .cautions()
-            .iter()
-            .for_each(|caution| complain(&format!("warning: {}", crate::formats::printable(caution))));
-        Ok(machine)
-    }
-}
-
 pub fn dispatch(command: Command) -> ExitCode {
     let in_child = match command {
         Command::Inventory(args) => return finish(inventory::inventory(&args)),
@@ -56,9 +37,7 @@ pub fn dispatch(command: Command) -> ExitCode {
         Command::Shepherd { mark, command } => {
             live::shepherd::watch(&mark, &command).map_err(|error| error.to_string())
         }
-        Command::Load { task } => {
-            live::load::perform(&task).map(|text| text.is_none_or(|text| super::print(&text).is_ok()))
-        }
+        Command::Load { task } => live::load::perform(&task).map(|text| text.is_none_or(|text| print(&text).is_ok())),
     };
     match in_child.inspect_err(|error| complain(&format!("error: {error}"))) {
         Ok(true) => ExitCode::SUCCESS,

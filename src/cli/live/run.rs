@@ -2,18 +2,20 @@
 
 use std::path::PathBuf;
 
-use super::Devices;
+use super::devices::Devices;
 use crate::analysis::{Figures, LiveFigures};
+use crate::base::{IdVec, Loaded, Origin};
 use crate::cli::inputs::{Work, default_folder, too_many_jobs};
+use crate::cli::output::{complain, print};
 use crate::cli::results::Writer;
-use crate::cli::{complain, print};
 use crate::engine::Options;
-use crate::formats::{self, Loaded, Origin, live_results};
 use crate::live::{Lines, Played, Rehearsal};
-use crate::model::{IdVec, Run};
+use crate::model::Run;
 use crate::report::{Results, counted, duration};
-use crate::sched::Mode;
-use crate::study::{self, Runs};
+use crate::sched::interface::Mode;
+use crate::settings::values;
+use crate::store::live_results;
+use crate::study::runs::{self, Runs};
 
 pub const EXAMPLES: &str = "Example:
   gresim live run tests/hardware/mixed.toml --devices 0 --shards 4 --speed-up 100
@@ -28,7 +30,7 @@ pub struct Args {
     #[command(flatten)]
     work: Work,
     /// Compress time: this many seconds of the trace pass in each real one
-    #[arg(long, value_name = "FACTOR", default_value_t = 1.0, value_parser = |text: &str| formats::number(text, 1.0..=1e6))]
+    #[arg(long, value_name = "FACTOR", default_value_t = 1.0, value_parser = |text: &str| values::for_flag(text, 1.0..=1e6))]
     speed_up: f64,
     /// The shell command for jobs whose class has none [default: the built-in load]
     #[arg(long, value_name = "TEXT")]
@@ -50,7 +52,7 @@ pub fn run(args: &Args) -> Loaded<String> {
     let machine = args.devices.survey()?;
     let input = args.work.load(Some(&Lines::of(&machine, &machine.usable()?, args.shards).scenario))?;
     let site = &input.scenario.site;
-    let trace = study::first_trace(&input.scenario).map_err(|error| too_many_jobs(&input, &error))?;
+    let trace = runs::first_trace(&input.scenario).map_err(|error| too_many_jobs(&input, &error))?;
     let rehearsal = Rehearsal::new(site, &trace, &machine)?;
     let out = args.out.clone().unwrap_or_else(|| default_folder(&input, "-live"));
     let mut writer = Writer::open(&out, &input, !args.no_report, &OWN_FILES)?;

@@ -3,15 +3,18 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use super::flags::{axes, seeded};
 use super::session::{Plan, Study};
-use super::{axes, seeded};
-use crate::formats::slurm_folder::Edits;
-use crate::formats::{Base, Input, Loaded, Origin, printable};
+use crate::base::{Loaded, Origin, printable};
+use crate::model::SchedulerKind;
 use crate::report::studies;
-use crate::study::bench::{Method, Variant};
-use crate::study::compare::Contender;
+use crate::scenario::{Base, Input};
+use crate::store::slurm_folder::Edits;
+use crate::study::bench::Method;
+use crate::study::compare::{self, Contender};
+use crate::study::sweep;
 use crate::study::tune::Aim;
-use crate::study::{compare, sweep};
+use crate::study::variant::Variant;
 
 /// Only so many options get files.
 const MOST_WITH_FILES: usize = 20;
@@ -50,7 +53,7 @@ fn refuse_without_effect(before: &Input, after: &Input, label: &str) -> Loaded<(
         all.map(|limit| (limit.kind, limit.value)).collect::<Vec<_>>()
     };
     let policy = &after.scenario.site.policy;
-    let is_ignored = policy.scheduler == crate::model::SchedulerKind::Slurm
+    let is_ignored = policy.scheduler == SchedulerKind::Slurm
         && !policy.enforce.limits
         && !before.scenario.site.policy.enforce.limits;
     if is_ignored && limits_of(before) != limits_of(after) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::cli::complain;
+use crate::cli::output::complain;
 use crate::study::bench::Progress;
 
 const QUIET_START: Duration = Duration::from_millis(400);

@@ -1,25 +1,22 @@
 //! `gresim compare`, `sweep`, `size`, `tune` and `shares`.
 
 mod compare;
+mod flags;
 mod meter;
 mod session;
 mod size;
 
 use std::path::PathBuf;
 
+use self::flags::{Extra, axes, seeded};
 use self::session::{Plan, Study};
 use super::inputs::assignment;
-use crate::formats::{Base, Loaded, Origin};
+use crate::base::Loaded;
 use crate::report::studies;
+use crate::scenario::Base;
 use crate::study::bench::Method;
-use crate::study::tune::Aim;
-use crate::study::{shares, sweep, tune};
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Extra {
-    Caps,
-    Backfill,
-}
+use crate::study::tune::{self, Aim};
+use crate::study::{shares, sweep};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -80,14 +77,6 @@ pub enum Command {
         #[command(flatten)]
         study: Study,
     },
-}
-
-fn seeded(mut base: Base, shifts_users: bool) -> Loaded<Base> {
-    base.draw_seeds(shifts_users).map(|()| base)
-}
-
-fn axes(vary: &[String]) -> Loaded<Vec<sweep::Axis>> {
-    sweep::axes(vary).map_err(|fault| fault.at(&Origin::named("--vary")))
 }
 
 fn sweep(study: &Study, vary: &[String]) -> Loaded<String> {

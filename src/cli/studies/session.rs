@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 
 use super::meter::Meter;
-use crate::cli::complain;
+use crate::base::{Loaded, Origin};
 use crate::cli::inputs::{Work, default_folder};
-use crate::formats::{Base, Input, Journal, Loaded, Origin, OutputFolder};
-use crate::report::studies::{self, Answer, Built};
-use crate::sched::Mode;
+use crate::cli::output::complain;
+use crate::report::layout::Built;
+use crate::report::studies::{self, Answer};
+use crate::scenario::{Base, Input};
+use crate::sched::interface::Mode;
+use crate::store::{Journal, OutputFolder};
 use crate::study::bench::{Bench, Method, Progress};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -1,10 +1,13 @@
 //! `gresim size`, and the files that it writes for the purchase that it recommends.
 
-use super::seeded;
+use super::flags::seeded;
 use super::session::{Plan, Study};
-use crate::formats::{self, Base, Input, Loaded, Origin, Sources, slurm_folder};
+use crate::base::{Loaded, Origin};
 use crate::report::check::Check;
 use crate::report::studies::size::Request;
+use crate::scenario::{Base, Input, Sources, load};
+use crate::store::kueue_patches::quota_script;
+use crate::store::slurm_folder;
 use crate::study::bench::Method;
 use crate::study::size;
 
@@ -37,13 +40,13 @@ fn findings_in(files: &Files) -> Loaded<usize> {
         .iter()
         .try_for_each(|(name, text)| std::fs::write(scratch.path().join(name.trim_start_matches("slurm/")), text))
         .map_err(failed)?;
-    let input = formats::load(&Sources { slurm: Some(scratch.path()), is_lenient: true, ..Sources::default() })?;
+    let input = load(&Sources { slurm: Some(scratch.path()), is_lenient: true, ..Sources::default() })?;
     Ok(Check::of(&input, None).findings.len())
 }
 
 /// The files that install the purchase, and what to do with them.
 fn installation(base: &Base, site: &Input, winner: &Input) -> Loaded<(Files, Vec<String>)> {
-    if let Some(script) = formats::kueue::quota_script(winner) {
+    if let Some(script) = quota_script(winner) {
         let step = format!("Quotas kept their proportions, and grew with the nodes. {QUOTA_SCRIPT} sets them.");
         return Ok((vec![(QUOTA_SCRIPT, script)], vec![step]));
     }

@@ -1,11 +1,12 @@
 //! The controller's Configuration, and what gresim must be told of the cluster beyond it.
 
 use super::words::quantity;
-use crate::formats::settings::{Fields, Setting};
-use crate::formats::site::keys::unsupported;
-use crate::formats::values::{self, boolean, count, positive_span, span, word};
-use crate::formats::{Fault, Loaded, Notes, Parsed};
-use crate::model::*;
+use crate::base::{Fault, Loaded, Parsed, Seconds};
+use crate::formats::slurm::keys::unsupported;
+use crate::io::Notes;
+use crate::model::{Kueue, PodsReady, ShareTest, Transformation};
+use crate::settings::tree::{Fields, Setting};
+use crate::settings::values::{self, boolean, count, positive_span, span, word};
 
 const BOTH_TESTS: [ShareTest; 2] = [ShareTest::LessThanOrEqualToFinalShare, ShareTest::LessThanInitialShare];
 /// The defaults of v0.19.

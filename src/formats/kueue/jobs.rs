@@ -2,34 +2,24 @@
 
 use std::path::PathBuf;
 
-use super::manifests::{Manifests, at, text_at};
-use super::words::{self, amounts, label_tests, labels, write_amount};
-use crate::formats::settings::Setting;
-use crate::formats::site::keys::unsupported;
-use crate::formats::traces::{RowCounts, trace_is_full};
-use crate::formats::values::{self, count, real};
-use crate::formats::{Dates, Fault, Loaded, Notes};
-use crate::model::*;
+use super::manifests::{Manifests, RUN_TIME, SUBMIT, at, is_timed, recorded_end, text_at};
+use super::words::{self, amounts, label_tests, labels};
+use crate::base::size_limit::trace_is_full;
+use crate::base::{Clock, Fault, Loaded, Seconds, SimTime};
+use crate::formats::slurm::keys::unsupported;
+use crate::formats::traces::file::RowCounts;
+use crate::io::{Dates, Notes};
+use crate::model::{
+    Amount, Ask, BYTES_PER_MIB, CPU, GresRequest, GresScope, HOSTNAME_LABEL, LabelTest, MEMORY, MIG_PREFIX, MILLI,
+    Memory, MiB, Outcome, Pods, Request, Requests, Resources, SHARED_SUFFIX, Together, Trace, TraceBuilder, Work,
+    add_request, amount_of, is_gpu_resource,
+};
+use crate::settings::tree::Setting;
+use crate::settings::values::{self, count, real};
 
-const SUBMIT: [&str; 3] = ["metadata", "annotations", "gresim/submit"];
-const RUN_TIME: [&str; 3] = ["metadata", "annotations", "gresim/runtime"];
 const CLASS: [&str; 3] = ["metadata", "annotations", "gresim/class"];
 const SPEC_KEYS: [&str; 3] = ["parallelism", "completions", "activeDeadlineSeconds"];
 const MOST_PODS: u32 = 100_000;
-
-pub(super) fn is_timed(job: &Setting) -> bool {
-    at(job, &RUN_TIME).or(at(job, &SUBMIT)).is_some() || recorded_end(job).is_some()
-}
-
-fn recorded_end(job: &Setting) -> Option<(&Setting, Outcome)> {
-    let says =
-        |condition: &Setting, key, text: &str| text_at(condition, &[key]).is_ok_and(|own| own.as_deref() == Some(text));
-    let mut conditions = at(job, &["status", "conditions"]).into_iter().flat_map(Setting::items);
-    let failure = conditions.find(|own| says(own, "type", "Failed") && says(own, "status", "True"));
-    let failed = failure.and_then(|own| own.get("lastTransitionTime")).map(|time| (time, Outcome::Failed));
-    at(job, &["status", "startTime"])?;
-    at(job, &["status", "completionTime"]).map(|time| (time, Outcome::Completed)).or(failed)
-}
 
 /// A slip in one of these keys would change the result without a word.
 fn refuse_slips(job: &Setting) -> Loaded<()> {
@@ -159,17 +149,6 @@ fn in_slurms_terms(pods: &Pods) -> Resources {
         gres: pods.requests.iter().filter(|(name, _)| is_gpu_resource(name)).map(gres).collect(),
         ..Resources::default()
     }
-}
-
-/// What a manifest asks for, a word for each part.
-pub fn describe(request: &Request, pods: &Pods) -> Vec<String> {
-    let amounts = pods.requests.iter().map(|(name, amount)| format!("{name}={}", write_amount(name, *amount)));
-    let others = [
-        (pods.count > 1).then(|| format!("parallelism={}", pods.count)),
-        (!pods.node_terms.is_empty()).then(|| "nodeSelector".into()),
-        request.qos.as_ref().map(|class| format!("priority-class={class}")),
-    ];
-    amounts.chain(others.into_iter().flatten()).collect()
 }
 
 pub fn read(paths: &[PathBuf], notes: &mut Notes) -> Loaded<(Trace, RowCounts)> {

@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 use rustc_hash::FxHashMap;
 
 use super::KINDS;
-use crate::formats::settings::{Fields, Setting};
-use crate::formats::site::keys::unsupported;
-use crate::formats::{Fault, Loaded, Notes, Origin, Standing, quoted, text, yaml};
+use crate::base::{Fault, Loaded, Origin, quoted};
+use crate::formats::slurm::keys::unsupported;
+use crate::io::{Notes, Standing, text};
+use crate::model::Outcome;
+use crate::settings::tree::{Fields, Setting};
+use crate::settings::yaml;
 
 const KUEUE_GROUP: &str = "kueue.x-k8s.io";
 const VERSIONS: [&str; 3] = ["v1beta2", "v1beta1", "v1alpha1"];
@@ -104,7 +107,7 @@ impl Manifests {
     }
 
     pub fn has_timed_jobs(&self) -> bool {
-        self.jobs().any(super::jobs::is_timed)
+        self.jobs().any(is_timed)
     }
 
     /// The `kueue` table.
@@ -229,4 +232,22 @@ fn configuration(object: &Setting, version: &str) -> Loaded<Setting> {
         }
     }
     Ok(Setting::table("kueue", entries, &object.origin))
+}
+
+pub const SUBMIT: [&str; 3] = ["metadata", "annotations", "gresim/submit"];
+
+pub const RUN_TIME: [&str; 3] = ["metadata", "annotations", "gresim/runtime"];
+
+pub(super) fn is_timed(job: &Setting) -> bool {
+    at(job, &RUN_TIME).or(at(job, &SUBMIT)).is_some() || recorded_end(job).is_some()
+}
+
+pub fn recorded_end(job: &Setting) -> Option<(&Setting, Outcome)> {
+    let says =
+        |condition: &Setting, key, text: &str| text_at(condition, &[key]).is_ok_and(|own| own.as_deref() == Some(text));
+    let mut conditions = at(job, &["status", "conditions"]).into_iter().flat_map(Setting::items);
+    let failure = conditions.find(|own| says(own, "type", "Failed") && says(own, "status", "True"));
+    let failed = failure.and_then(|own| own.get("lastTransitionTime")).map(|time| (time, Outcome::Failed));
+    at(job, &["status", "startTime"])?;
+    at(job, &["status", "completionTime"]).map(|time| (time, Outcome::Completed)).or(failed)
 }

@@ -7,17 +7,19 @@ mod nodes;
 mod queues;
 mod quotas;
 pub mod words;
-mod write;
 
 use std::path::Path;
 
 pub use self::manifests::{Manifests, is_manifest};
-pub use self::write::quota_script;
-use super::settings::{Fields, Setting, Value};
-use super::site::keys::{self, unsupported};
-use super::values::{boolean, whole};
-use super::{Fault, Loaded, Notes, Standing};
-use crate::model::*;
+use super::slurm::keys::{self, unsupported};
+use crate::base::{Fault, IdVec, Loaded, NodeId};
+use crate::io::{Notes, Standing};
+use crate::model::{
+    Accounts, Association, CPU, Kueue, MILLI, PairId, PriorityClass, Quota, Reason, Route, SchedulerKind, Site,
+    is_gpu_resource,
+};
+use crate::settings::tree::{Fields, Setting, Value};
+use crate::settings::values::{boolean, whole};
 
 /// The tables of `[kueue]` that hold objects by name.
 pub const KINDS: [&str; 9] = [

@@ -3,10 +3,13 @@
 use rustc_hash::FxHashMap;
 
 use super::words::{amounts, labels, taints};
-use crate::formats::settings::{Fields, Setting};
-use crate::formats::values::{boolean, word};
-use crate::formats::{Loaded, quoted};
-use crate::model::*;
+use crate::base::{DeviceSet, IdVec, Loaded, NodeId, quoted};
+use crate::model::{
+    Amount, BYTES_PER_MIB, CPU, Cluster, Device, GPU, GpuResource, HOSTNAME_LABEL, KubeNode, LARGEST_AMOUNT, MEMORY,
+    MIG_PREFIX, MILLI, Node, PRODUCT_LABEL, SHARED_SUFFIX, amount_of, label, product_name,
+};
+use crate::settings::tree::{Fields, Setting};
+use crate::settings::values::{boolean, word};
 
 const GROUP_LABEL: &str = "gresim/group";
 

@@ -4,11 +4,12 @@ use rustc_hash::FxHashMap;
 
 use super::quotas::{self, Owner};
 use super::words::{self, label_tests, labels, quantity};
-use crate::formats::settings::{Fields, Setting};
-use crate::formats::site::keys::unsupported;
-use crate::formats::values::{whole, word};
-use crate::formats::{Loaded, Notes, quoted};
-use crate::model::*;
+use crate::base::{Loaded, NodeSet, quoted};
+use crate::formats::slurm::keys::unsupported;
+use crate::io::Notes;
+use crate::model::{Flavor, Holder, HolderId, Kueue, LabelTest, LocalQueue, QueueRules, Reason, Route, Victims};
+use crate::settings::tree::{Fields, Setting};
+use crate::settings::values::{whole, word};
 
 const MOST_HOLDERS: usize = 4096;
 /// Queues and cohorts, times pairs of flavor and resource.

@@ -1,9 +1,9 @@
 //! The `resourceGroups` of a queue or cohort, with the checks of Kueue's webhook.
 
 use super::words::amount;
-use crate::formats::settings::{Fields, Setting};
-use crate::formats::{Loaded, quoted};
-use crate::model::*;
+use crate::base::{Loaded, quoted};
+use crate::model::{Amount, Cluster, Flavor, FlavorId, Kueue, LARGEST_AMOUNT, Pair, Quota, ResourceGroup, ResourceId};
+use crate::settings::tree::{Fields, Setting};
 
 const MOST_GROUPS: usize = 16;
 const MOST_IN_A_GROUP: usize = 64;

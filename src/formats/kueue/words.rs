@@ -2,10 +2,13 @@
 
 use std::cmp::Ordering;
 
-use crate::formats::settings::{Fields, Setting};
-use crate::formats::values::word;
-use crate::formats::{Fault, Loaded, Parsed};
-use crate::model::*;
+use crate::base::{Fault, Loaded, Parsed};
+use crate::model::{
+    Amount, CPU, HOSTNAME_LABEL, LARGEST_AMOUNT, LabelTest, Labels, MILLI, Pods, Request, Requests, Taint, Toleration,
+    is_gpu_resource,
+};
+use crate::settings::tree::{Fields, Setting};
+use crate::settings::values::{number, word};
 
 const SUFFIXES: [(&str, f64); 15] = [
     ("Ki", 1024.0),
@@ -29,7 +32,7 @@ const SUFFIXES: [(&str, f64); 15] = [
 pub fn quantity(text: &str) -> Parsed<f64> {
     let with_suffix = SUFFIXES.iter().find_map(|&(suffix, factor)| Some((text.trim().strip_suffix(suffix)?, factor)));
     let (digits, factor) = with_suffix.unwrap_or((text.trim(), 1.0));
-    match crate::formats::values::number(digits) {
+    match number(digits) {
         Some(number) if number >= 0.0 => Ok(number * factor),
         Some(_) => {
             Err(Fault::not_a("0 or more", text, "Kueue refuses a negative amount: write one such as 0, 4 or 36Gi"))
@@ -124,6 +127,17 @@ pub fn tolerations(list: Option<&Setting>) -> Loaded<Vec<Toleration>> {
         fields.finish().map(|()| toleration)
     };
     list.into_iter().flat_map(Setting::items).map(toleration).collect()
+}
+
+/// What a manifest asks for, a word for each part.
+pub fn describe(request: &Request, pods: &Pods) -> Vec<String> {
+    let amounts = pods.requests.iter().map(|(name, amount)| format!("{name}={}", write_amount(name, *amount)));
+    let others = [
+        (pods.count > 1).then(|| format!("parallelism={}", pods.count)),
+        (!pods.node_terms.is_empty()).then(|| "nodeSelector".into()),
+        request.qos.as_ref().map(|class| format!("priority-class={class}")),
+    ];
+    amounts.chain(others.into_iter().flatten()).collect()
 }
 
 #[cfg(test)]

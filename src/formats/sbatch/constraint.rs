@@ -1,6 +1,6 @@
 //! `--constraint`: features joined by `&` and `|` from left to right, with parentheses and `[a|b]`.
 
-use crate::formats::{Fault, Parsed};
+use crate::base::{Fault, Parsed};
 use crate::model::Constraint;
 
 const MOST_ALTERNATIVES: usize = 256;
@@ -9,7 +9,7 @@ const DEEPEST: usize = 8;
 type Alternatives = Vec<Vec<String>>;
 
 pub fn constraint(text: &str) -> Parsed<Option<Constraint>> {
-    let text: &str = &text.replace(crate::formats::snapshot::BAR_IN_A_CELL, "|");
+    let text: &str = &text.replace(BAR_IN_A_CELL, "|");
     if text.is_empty() {
         return Ok(None);
     }
@@ -51,3 +51,6 @@ fn term(rest: &mut &str, depth: usize) -> Option<Alternatives> {
     (feature, *rest) = rest.split_at(rest.find(|character| "&,|()[]* ".contains(character)).unwrap_or(rest.len()));
     (!feature.is_empty()).then(|| vec![vec![feature.into()]])
 }
+
+/// Stands for a bar inside a cell, as in the constraint `a100|h100`, so that the file's own bars stay separators.
+pub const BAR_IN_A_CELL: &str = "\u{a6}";

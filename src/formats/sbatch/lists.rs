@@ -1,9 +1,8 @@
 //! The small languages inside sbatch's options.
 
-use super::When;
-use crate::formats::values::{self, count, gres_count, word};
-use crate::formats::{Fault, Parsed};
-use crate::model::{After, GpuBind, GresRequest, GresScope, NodeRange, Seconds};
+use crate::base::{Fault, Parsed, Seconds};
+use crate::model::{After, GpuBind, GresRequest, GresScope, NodeRange};
+use crate::settings::values::{self, count, gres_count, word};
 
 /// Slurm's own ceiling on MaxArraySize.
 const HIGHEST_ARRAY_INDEX: u32 = 4_000_000;
@@ -167,4 +166,11 @@ pub fn gpu_bind(text: &str) -> Parsed<GpuBind> {
             ));
         }
     })
+}
+
+#[derive(Clone, Debug)]
+pub enum When {
+    AfterSubmission(Seconds),
+    /// As written, since only the trace's reader knows the zone.
+    Date(String),
 }

@@ -1,17 +1,19 @@
 //! The options of sbatch(1) and srun(1), to and from a Request.
 
-mod constraint;
-mod lists;
+pub mod constraint;
+pub mod lists;
 mod typed;
 mod write;
 
 pub use self::constraint::constraint;
+use self::lists::When;
 pub use self::lists::{ArraySpec, DependencyKind, DependencySpec, array, gres_list};
 pub use self::typed::push_scheduling_options;
 pub use self::write::{write_all_options, write_gres, write_other_options};
-use super::values::{self, count, memory, slurm_time, word};
-use super::{Fault, Parsed, hostlist};
-use crate::model::*;
+use super::hostlist;
+use crate::base::{Fault, Parsed, Seconds};
+use crate::model::{Binding, Exclusive, GpuBind, GresScope, Memory, Request};
+use crate::settings::values::{self, count, memory, slurm_time, word};
 
 #[derive(Clone, Debug, Default)]
 pub struct JobOptions {
@@ -30,13 +32,6 @@ pub struct JobOptions {
     pub unmodelled: Vec<&'static str>,
     /// How many of the GRES requests, which come first, are from `--gres`.
     from_gres_option: usize,
-}
-
-#[derive(Clone, Debug)]
-pub enum When {
-    AfterSubmission(Seconds),
-    /// As written, since only the trace's reader knows the zone.
-    Date(String),
 }
 
 const WITH_VALUE: &str = "account array begin constraint cpus-per-gpu cpus-per-task deadline dependency exclude gpu-bind gpus \

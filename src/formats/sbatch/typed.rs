@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use super::{IRRELEVANT_WITH_VALUE, SHORT, SWITCHES, UNMODELLED_WITH_VALUE, WITH_VALUE};
+use super::{IRRELEVANT_WITH_VALUE, SHORT, SWITCHES, UNMODELLED_WITH_VALUE, WITH_VALUE, find};
 
 const HELD_ELSEWHERE: &str = "account array begin deadline dependency hold job-name kill-on-invalid-dep qos time";
 
@@ -25,9 +25,8 @@ static OPTIONS: LazyLock<FxHashMap<&str, Known>> = LazyLock::new(|| {
     ];
     let mut options = FxHashMap::default();
     for (list, takes_value, is_modelled) in lists {
-        let known = |name| {
-            (name, Known { name, takes_value, is_kept: is_modelled && super::find(HELD_ELSEWHERE, name).is_none() })
-        };
+        let known =
+            |name| (name, Known { name, takes_value, is_kept: is_modelled && find(HELD_ELSEWHERE, name).is_none() });
         options.extend(list.split_ascii_whitespace().map(known));
     }
     for (letter, name) in SHORT.split_ascii_whitespace().map(|entry| entry.split_at(1)) {

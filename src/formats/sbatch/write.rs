@@ -1,7 +1,9 @@
 //! A Request as the options that would make it.
 
-use crate::formats::values::write_slurm_time;
-use crate::model::{Binding, Exclusive, GresRequest, GresScope, Memory, Request, Seconds};
+use crate::base::Seconds;
+use crate::formats::kueue::words::describe;
+use crate::model::{Binding, Exclusive, GresRequest, GresScope, Memory, Request};
+use crate::settings::values::write_slurm_time;
 
 fn at_scope(request: &Request, scope: GresScope) -> Option<String> {
     let item = |gres: &GresRequest| {
@@ -20,7 +22,7 @@ pub fn write_gres(request: &Request) -> String {
 /// One option to each word.
 pub fn write_all_options(request: &Request, time_limit: Option<Seconds>) -> Vec<String> {
     if let Some(pods) = &request.pods {
-        return crate::formats::kueue::jobs::describe(request, pods);
+        return describe(request, pods);
     }
     let own = [
         ("partition", request.partitions.join(",")),

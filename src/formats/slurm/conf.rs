@@ -1,8 +1,8 @@
 //! Sorts the lines of slurm.conf into cluster settings and records.
 
 use super::lexer::Line;
-use crate::formats::settings::Setting;
-use crate::formats::{Loaded, Origin};
+use crate::base::{Loaded, Origin};
+use crate::settings::tree::Setting;
 
 /// A key that opens a record, which owns the rest of its line, and the section that holds such records.
 const RECORDS: [(&str, &str); 4] =

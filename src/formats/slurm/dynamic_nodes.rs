@@ -2,9 +2,11 @@
 
 use rustc_hash::FxHashSet;
 
-use super::scontrol::{self, Record};
-use crate::formats::settings::Setting;
-use crate::formats::{hostlist, values};
+use super::record::Record;
+use super::scontrol;
+use crate::formats::hostlist;
+use crate::settings::tree::Setting;
+use crate::settings::values;
 
 /// Adds them to the nodes and partitions of slurm.conf. Any other node that slurm.conf lacks has been taken out of it.
 pub fn add(site: &mut Setting, mut records: Vec<Record>, keeps_states: bool) {

@@ -5,12 +5,16 @@ use std::path::Path;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::scontrol::{self, Record};
-use crate::formats::dates::Dates;
-use crate::formats::table::Source;
-use crate::formats::{Fault, Loaded, Notes, Origin, hostlist, text, values};
-use crate::model::*;
-use crate::sched::Directory;
+use super::record::Record;
+use super::scontrol;
+use crate::base::{Fault, IdVec, Loaded, NodeId, NodeListId, NodeSet, Origin, Seconds, SimTime, UserId};
+use crate::formats::hostlist;
+use crate::io::table::{Header, Source};
+use crate::io::{Dates, Notes, text};
+use crate::model::{
+    Access, Cluster, Directory, Outage, OutageKind, RecordedShare, RecordedShares, Recording, Reservation, Site, Trace,
+};
+use crate::settings::values;
 
 pub const FILES: [&str; 5] = ["sshare.txt", "events.txt", "reservations.txt", "past-reservations.txt", "snapshot.json"];
 
@@ -70,7 +74,7 @@ fn is_only_asleep(event: &Record) -> bool {
 fn starts_on(nodes: &NodeSet, trace: &Trace, cluster: &Cluster) -> IdVec<NodeId, Vec<SimTime>> {
     let mut starts = cluster.nodes.map(|_| Vec::new());
     if let Some(recording) = trace.recording.as_ref().filter(|_| nodes.len() > 0) {
-        let lists = crate::formats::recorded_nodes(recording, cluster);
+        let lists = recorded_nodes(recording, cluster);
         for (start, list) in recording.jobs.iter().filter_map(|job| job.start.zip(job.nodes)) {
             lists[list].iter().filter(|&&node| nodes.contains(node)).for_each(|&node| starts[node].push(start));
         }
@@ -200,7 +204,7 @@ pub fn shares(
         };
         let body: String = block.iter().flat_map(|(_, line)| [line, "\n"]).collect();
         let source = Source::new(file.clone(), Box::new(Cursor::new(body)))?;
-        let columns = |header: &crate::formats::table::Header| {
+        let columns = |header: &Header| {
             Some([header.column(&["account"])?, header.column(&["user"])?, header.column(&["rawusage"])?])
         };
         let header = source.find_header(|header| columns(header).is_some());
@@ -237,7 +241,7 @@ fn about_snapshot(folder: &Path, notes: &mut Notes) -> Loaded<Option<(serde_json
     let file = Origin::file(&path);
     let json: serde_json::Value = serde_json::from_str(&text::read(&path, notes)?)
         .map_err(|error| file.problem(format!("this is not valid JSON: {error}"), "take the snapshot again"))?;
-    crate::formats::check_format(&json["format"].to_string(), 1).map_err(|fault| fault.at(&file))?;
+    values::check_format(&json["format"].to_string(), 1).map_err(|fault| fault.at(&file))?;
     Ok(Some((json, file)))
 }
 
@@ -261,4 +265,11 @@ pub fn warn_if_incomplete(folder: &Path, notes: &mut Notes) -> Loaded<()> {
         notes.warn(file.problem(cause, "take it again without --allow-incomplete, as an operator"));
     }
     Ok(())
+}
+
+/// Without the nodes that the cluster no longer has.
+pub fn recorded_nodes(recording: &Recording, cluster: &Cluster) -> IdVec<NodeListId, Vec<NodeId>> {
+    recording.node_lists.map(|list| {
+        hostlist::expand(list).unwrap_or_default().iter().filter_map(|name| cluster.node_named(name)).collect()
+    })
 }

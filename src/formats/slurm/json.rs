@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use super::scontrol::Record;
-use crate::formats::{Loaded, Notes, Origin};
+use super::record::Record;
+use crate::base::{Loaded, Origin};
+use crate::io::Notes;
 
 /// Plain, or as `{set, infinite, number}`. Empty if it is not set.
 pub fn number(value: &Value) -> String {

@@ -2,8 +2,9 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::formats::settings::Setting;
-use crate::formats::{Fault, Loaded, Notes, Origin, Parsed, text};
+use crate::base::{Fault, Loaded, Origin, Parsed};
+use crate::io::{Notes, text};
+use crate::settings::tree::Setting;
 
 const DEEPEST_INCLUDE: usize = 16;
 const MOST_INCLUDES: usize = 10_000;

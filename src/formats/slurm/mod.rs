@@ -4,23 +4,26 @@ mod conf;
 mod dynamic_nodes;
 pub mod history;
 pub mod json;
+pub mod keys;
 pub mod lexer;
-pub mod patch;
+pub mod option_names;
+mod record;
 mod sacctmgr;
-mod sacctmgr_commands;
+pub mod sacctmgr_commands;
 pub mod scontrol;
-pub mod write;
 
 use std::path::{Path, PathBuf};
 
 pub use self::lexer::pairs;
 pub use self::sacctmgr::QOS_FIX;
-use super::files::finish_interrupted_write;
-use super::settings::{Fields, Setting, Value};
-use super::{Loaded, Notes, Origin, text, toml_settings};
+use crate::base::{Loaded, Origin};
+use crate::io::commit::finish_interrupted_write;
+use crate::io::{Notes, text};
+use crate::settings::toml_settings;
+use crate::settings::tree::{Fields, Setting, Value};
 
 /// What the site's submit plugin does, as a scenario's `[[submit_rule]]`.
-const SUBMIT_RULES: &str = "submit-rules.toml";
+pub const SUBMIT_RULES: &str = "submit-rules.toml";
 
 /// The folder's `sacct.txt`, if it has one.
 pub fn history_in(folder: &Path) -> Option<PathBuf> {

@@ -4,9 +4,11 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
-use crate::formats::settings::Setting;
-use crate::formats::table::Source;
-use crate::formats::{Fault, Loaded, Notes, Origin, Parsed, text, values};
+use crate::base::{self, Fault, Loaded, Origin, Parsed};
+use crate::io::table::Source;
+use crate::io::{Notes, text};
+use crate::settings::tree::Setting;
+use crate::settings::values;
 
 /// sacctmgr's usual columns lack several limits, so the snapshot's command names its own.
 pub const QOS_FIX: &str = "export all with the `sacctmgr -P show qos` command that gresim snapshot --print shows";
@@ -139,7 +141,7 @@ pub fn read_qos(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
             return Err(Fault::new("this row has more cells than the header", QOS_FIX));
         }
         if let Some(cell) = row.iter().find(|cell| cell.ends_with('+') && header.separator().is_none()) {
-            let cause = format!("{} was cut short to fit its column", crate::formats::quoted(cell));
+            let cause = format!("{} was cut short to fit its column", base::quoted(cell));
             return Err(Fault::new(cause, QOS_FIX));
         }
         let cells = header.titles.iter().zip(row).filter(|(title, cell)| !cell.is_empty() && !title.is_empty());

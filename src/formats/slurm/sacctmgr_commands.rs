@@ -1,8 +1,8 @@
 //! Commands for sacctmgr. `tests/oracle/apply-and-undo` plays every kind of them on a real Slurm.
 
-use crate::formats::spellings::{self, LIMITS};
-use crate::formats::values::{self, is_unlimited, write_slurm_time};
 use crate::model::LimitKind;
+use crate::settings::spellings::{self, LIMITS};
+use crate::settings::values::{self, is_unlimited, write_slurm_time};
 
 /// Stands in for a cluster's name that the settings lack. With an empty name, sacctmgr would change every cluster.
 const THIS_CLUSTER: &str =

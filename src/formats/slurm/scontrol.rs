@@ -4,32 +4,13 @@ use std::path::Path;
 
 use rustc_hash::FxHashSet;
 
-use super::json;
-use crate::formats::settings::Setting;
-use crate::formats::site::keys;
-use crate::formats::{Loaded, Notes, Origin, hostlist, text, values};
-
-pub struct Record {
-    pub pairs: Vec<(String, String)>,
-    pub origin: Origin,
-}
-
-fn is_unset(value: &str) -> bool {
-    ["", "(null)", "(null type)", "N/A"].iter().any(|word| word.eq_ignore_ascii_case(value))
-}
-
-impl Record {
-    /// Free text comes late in a record and may look like a pair, so the first wins.
-    pub fn get(&self, key: &str) -> Option<&str> {
-        let found = self.pairs.iter().find(|(own, _)| own.eq_ignore_ascii_case(key));
-        found.map(|(_, value)| value.as_str()).filter(|value| !is_unset(value))
-    }
-
-    fn settings(&self, keys: &str) -> Vec<Setting> {
-        let setting = |key| Some(Setting::text(key, self.get(key)?, &self.origin));
-        keys.split_whitespace().filter_map(setting).collect()
-    }
-}
+use super::record::{Record, is_unset};
+use super::{json, keys};
+use crate::base::{Loaded, Origin};
+use crate::formats::hostlist;
+use crate::io::{Notes, text};
+use crate::settings::tree::Setting;
+use crate::settings::values;
 
 /// A record runs from one `opener` to the next, on one line or on many.
 pub fn records(path: &Path, opener: &str, notes: &mut Notes) -> Loaded<Vec<Record>> {

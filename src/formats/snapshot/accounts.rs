@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::{Part, Pseudonyms, Rows};
-use crate::formats::table::fold;
-use crate::formats::values;
+use super::Rows;
+use super::fields::Part;
+use super::pseudonyms::Pseudonyms;
+use crate::io::table::fold;
+use crate::settings::values;
 
 /// The titles of `sacctmgr show association` that a dump spells otherwise.
 const SPELLINGS: [(&str, &str); 7] = [

@@ -1,8 +1,10 @@
 //! The keys, columns and options that a snapshot keeps, and what each holds. Whatever is not listed here is left out.
 
-use crate::formats::site::keys;
+use Field::*;
+
+use crate::formats::slurm::keys;
 use crate::formats::slurm::scontrol::{NODE_KEYS, PARTITION_KEYS};
-use crate::formats::table::fold;
+use crate::io::table::fold;
 
 /// What a value holds, which decides how pseudonyms replace it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,8 +23,6 @@ pub enum Field {
     /// The options of sbatch.
     SubmitLine,
 }
-
-use Field::*;
 
 /// Keys that hold the same thing wherever they stand, folded to lower case and letters.
 const COMMON: [(Field, &str); 11] = [

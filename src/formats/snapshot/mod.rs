@@ -13,11 +13,13 @@ pub use self::accounts::dump;
 use self::fields::Field;
 pub use self::fields::Part;
 pub use self::pseudonyms::Pseudonyms;
+use super::sbatch::constraint::BAR_IN_A_CELL;
 use super::sbatch::push_scheduling_options;
-pub use super::slurm::history::has_complete_snapshot;
 use super::slurm::lexer;
-use super::table::fold;
-use super::{Loaded, Notes, values};
+use crate::base::Loaded;
+use crate::io::Notes;
+use crate::io::table::fold;
+use crate::settings::values;
 
 fn shown(field: Field, value: &str, pseudonyms: Option<&Pseudonyms>) -> String {
     pseudonyms.map_or_else(|| value.into(), |pseudonyms| pseudonyms.replace(field, value))
@@ -25,9 +27,6 @@ fn shown(field: Field, value: &str, pseudonyms: Option<&Pseudonyms>) -> String {
 
 /// For sacct, whose fields can hold bars and line breaks.
 pub const DELIMITER: char = '\u{1f}';
-
-/// Stands for a bar inside a cell, as in the constraint `a100|h100`, so that the file's own bars stay separators.
-pub const BAR_IN_A_CELL: &str = "\u{a6}";
 
 /// A table as Slurm's `-P` prints it.
 #[derive(Default)]

@@ -10,11 +10,14 @@ use ring::hmac;
 use rustc_hash::FxHashMap;
 
 use super::fields::{Field, Part};
-use super::{BAR_IN_A_CELL, vocabulary};
-use crate::formats::files::hex;
-use crate::formats::site::{built_in_cards, hardware_words};
-use crate::formats::{Loaded, Origin, hostlist};
-use crate::model::{Card, CardId, IdVec, natural_order};
+use super::vocabulary;
+use crate::base::{CardId, IdVec, Loaded, Origin};
+use crate::formats::cards::catalogue::built_in_cards;
+use crate::formats::cards::names::hardware_words;
+use crate::formats::hostlist;
+use crate::formats::sbatch::constraint::BAR_IN_A_CELL;
+use crate::io::hash::hex;
+use crate::model::{Card, natural_order};
 
 /// What Slurm prints in place of names.
 const NO_NAME: [&str; 6] = ["", "ALL", "(null)", "N/A", "None assigned", "NONE"];

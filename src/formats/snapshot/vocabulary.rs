@@ -4,7 +4,9 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashSet;
 
-use crate::formats::site::option_names::*;
+use crate::formats::slurm::option_names::{
+    ENFORCE_WORDS, PREEMPT_MODES, PRIORITY_FLAGS, SCHEDULER_PARAMETERS, SELECT_PARAMETERS,
+};
 
 const VALUES: &str = "yes no true false none null type n a unknown unlimited infinite invalid all any on off up down drain inactive \
     force exclusive user node topo mcs parent partition limit default flat now daily weekly monthly quarterly yearly sec min inf nan \

@@ -5,10 +5,15 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use crate::formats::sbatch::{DependencyKind, JobOptions, When};
-use crate::formats::table::Source;
-use crate::formats::{Dates, Fault, Loaded, Notes, Origin, Parsed};
-use crate::model::*;
+use crate::base::size_limit::trace_is_full;
+use crate::base::{
+    self, AccountNameId, ClassNameId, Clock, Fault, Id, JobId, Loaded, Origin, Parsed, RequestId, Seconds, SimTime,
+};
+use crate::formats::sbatch::lists::When;
+use crate::formats::sbatch::{DependencyKind, JobOptions};
+use crate::io::table::Source;
+use crate::io::{Dates, Notes};
+use crate::model::{After, ArrayTask, Ask, Conditions, Dependency, Label, Prerequisite, Trace, TraceBuilder, Work};
 
 /// Options with their request and account already interned, to be used for any number of rows.
 pub struct Template {
@@ -39,13 +44,6 @@ pub struct Collector {
     unmodelled: Vec<(&'static str, u64)>,
     /// The last row, if it was a task and not the last of its array: with its time and line.
     open_array: Option<(ArrayTask, SimTime, u64)>,
-}
-
-pub fn trace_is_full() -> Fault {
-    Fault::new(
-        format!("the trace has more than {} jobs, or a name of over 65,535 bytes", Trace::most_jobs()),
-        "replay a shorter period. Under `ulimit -v`, more memory allows up to 20 million",
-    )
 }
 
 fn broken_array() -> Fault {
@@ -185,8 +183,7 @@ impl JobNames {
 
     /// The latest of that name before `job`, or else the first.
     pub fn find(&self, name: &str, job: JobId) -> Parsed<Range<JobId>> {
-        let unknown =
-            || Fault::new(format!("no job is named {}", crate::formats::quoted(name)), "use a job's --job-name");
+        let unknown = || Fault::new(format!("no job is named {}", base::quoted(name)), "use a job's --job-name");
         let all = self.0.get(name).ok_or_else(unknown)?;
         Ok(all[all.partition_point(|jobs| jobs.start < job).saturating_sub(1)].clone())
     }

@@ -5,13 +5,15 @@ use std::path::Path;
 use rustc_hash::FxHashMap;
 
 use super::collector::{Collector, JobNames, Row};
-use super::{RowCounts, TraceFile};
+use super::file::{RowCounts, TraceFile};
+use crate::base::{Fault, Id, JobId, Loaded, Origin, Parsed, Seconds, SimTime, most_jobs};
 use crate::formats::sbatch::JobOptions;
-use crate::formats::settings::Setting;
-use crate::formats::table::Source;
-use crate::formats::values::{self, seconds};
-use crate::formats::{Dates, Fault, Loaded, Notes, Origin, Parsed, slurm, text};
-use crate::model::{Id, JobId, Outcome, SimTime, Step, Trace, Work};
+use crate::formats::slurm;
+use crate::io::table::Source;
+use crate::io::{Dates, Notes, text};
+use crate::model::{Outcome, Step, Trace, Work};
+use crate::settings::tree::Setting;
+use crate::settings::values::{self, seconds};
 
 /// The first `N` words, and the rest of the line.
 fn leading<'a, const N: usize>(mut line: &'a str, form: &str) -> Parsed<([&'a str; N], &'a str)> {
@@ -109,14 +111,14 @@ fn add_steps(trace: &mut Trace, path: &Path, notes: &mut Notes) -> Loaded<()> {
         let step = Step {
             name: name.into(),
             offset: seconds(offset)?,
-            run_time: seconds(run_time)?.min(options.time_limit.unwrap_or(crate::model::Seconds::UNLIMITED)),
+            run_time: seconds(run_time)?.min(options.time_limit.unwrap_or(Seconds::UNLIMITED)),
             resources: options.request.resources,
             exact: options.exact,
             overlap: options.overlap,
             gpu_bind: options.gpu_bind,
         };
         trace.steps.extend(JobId::each(&jobs).map(|job| (job, step.clone())));
-        if trace.steps.len() > Trace::most_jobs() / 10 {
+        if trace.steps.len() > most_jobs() / 10 {
             Err(Fault::new("there are over 2 million steps", "replay fewer"))
         } else {
             Ok(())

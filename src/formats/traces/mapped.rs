@@ -2,17 +2,21 @@
 
 use csv::StringRecord;
 
-use super::collector::trace_is_full;
+use super::file::{Gaps, Reading, RowCounts, TraceFile};
 use super::mapping::{Mapping, Rule};
+use super::native::UNIX_TIMES;
 use super::odd_rows::OddRows;
-use super::own::UNIX_TIMES;
-use super::{Gaps, Reading, RowCounts, TraceFile};
-use crate::formats::settings::Fields;
-use crate::formats::site::{built_in_cards, card_named};
-use crate::formats::table::Source;
-use crate::formats::values::{self, count, real};
-use crate::formats::{Dates, Fault, Loaded, Notes, Parsed};
-use crate::model::*;
+use crate::base::size_limit::trace_is_full;
+use crate::base::{Clock, Fault, Loaded, Parsed, Seconds, SimTime, most_jobs};
+use crate::formats::cards::catalogue::{built_in_cards, card_named};
+use crate::io::table::Source;
+use crate::io::{Dates, Notes};
+use crate::model::{
+    Ask, Card, Cluster, GENERATED_EPOCH, GresRequest, GresScope, Memory, MiB, MigProfile, NodeRange, Outcome, Request,
+    Resources, ShareKind, TraceBuilder, Work,
+};
+use crate::settings::tree::Fields;
+use crate::settings::values::{self, count, real};
 
 /// For a request for part of a card, where no site says how its cards are shared.
 const USUAL_SHARDS: u32 = 8;
@@ -143,7 +147,7 @@ pub fn read(source: Source, mut mapping: Mapping, reading: &Reading, notes: &mut
     let mut odd_rows = OddRows::default();
     source.for_each_row(&header, |line, row| {
         add(row, &mut rows).unwrap_or_else(|fault| odd_rows.add(line, fault.into(), &mut rows));
-        if rows.used as usize > Trace::most_jobs() { Err(trace_is_full()) } else { Ok(()) }
+        if rows.used as usize > most_jobs() { Err(trace_is_full()) } else { Ok(()) }
     })?;
     odd_rows.judge(rows.used, &heading, notes)?;
     let mut trace = builder.finish(Clock { epoch: GENERATED_EPOCH, ..Clock::default() });

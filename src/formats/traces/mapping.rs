@@ -4,11 +4,13 @@ use std::path::Path;
 
 use csv::StringRecord;
 
-use crate::formats::settings::{Fields, Setting, Value};
-use crate::formats::sheet::unguard;
-use crate::formats::table::{Header, Source, fold};
-use crate::formats::values::{is_unknown, real};
-use crate::formats::{Fault, Loaded, Notes, Origin, Parsed, check_format, quoted, text, toml_settings};
+use crate::base::{Fault, Loaded, Origin, Parsed, quoted};
+use crate::io::sheet::unguard;
+use crate::io::table::{Header, Source, fold};
+use crate::io::{Notes, text};
+use crate::settings::toml_settings;
+use crate::settings::tree::{Fields, Setting, Value};
+use crate::settings::values::{check_format, is_unknown, real};
 
 pub const FIELDS: [&str; 18] = [
     "id",

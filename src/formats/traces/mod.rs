@@ -1,102 +1,28 @@
 //! Reads a trace of any known kind. Every row is used, or counted under the reason it was left out.
 
 mod collector;
+pub mod file;
 mod job_list;
 mod mapped;
 mod mapping;
+mod native;
+mod native_writer;
 mod odd_rows;
-mod own;
-mod own_writer;
-mod sacct;
+pub mod sacct;
 mod swf;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-pub use self::collector::trace_is_full;
+use self::file::{Reading, TraceFile};
 pub use self::mapped::settle_parts;
 pub use self::mapping::Mapping;
-pub use self::own_writer::write_rows;
+pub use self::native_writer::write_rows;
 pub use self::sacct::{EXPORT, RowRequest};
-use super::dates::Dates;
-use super::settings::Setting;
-use super::table::Source;
-use super::twin::Twin;
-use super::{Fault, Loaded, Notes, Origin, kueue, parquet, quoted, text, values};
-use crate::model::{AllocationId, IdVec, JobId, RequestId, SimTime, Trace};
-
-/// What became of a trace's rows.
-#[derive(Clone, Debug, Default, serde::Serialize)]
-pub struct RowCounts {
-    pub used: u64,
-    /// Of those used. Each ends where the export does.
-    pub still_running: u64,
-    pub left_out: BTreeMap<&'static str, u64>,
-}
-
-impl RowCounts {
-    pub(super) fn leave_out(&mut self, reason: &'static str) {
-        *self.left_out.entry(reason).or_default() += 1;
-    }
-}
-
-#[derive(Clone, Default)]
-pub struct TraceFile {
-    pub trace: Trace,
-    pub rows: RowCounts,
-    /// From the `reservations.txt` beside a job list.
-    pub reservations: Vec<Setting>,
-    pub swf: Option<SwfHeader>,
-    /// Where each of the trace's classes is first named.
-    pub class_lines: Vec<Origin>,
-    pub gaps: Gaps,
-    /// For sacct's output, what each of the recording's allocations asked for.
-    pub row_requests: IdVec<AllocationId, RowRequest>,
-    /// Requeued jobs that Slurm went on billing for their first allocation.
-    pub billed_as_first: Vec<(JobId, AllocationId)>,
-    /// Set once the recording has been laid beside the site that it ran on.
-    pub twin: Option<Twin>,
-    /// Requests for this part of a card, which [`settle_parts`] has yet to put in Slurm's terms.
-    parts: Vec<(RequestId, f64)>,
-}
-
-/// What it means that a job of the trace states no memory or no cores.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Gaps {
-    /// The options are all that its user typed.
-    #[default]
-    NotAskedFor,
-    /// The trace does not say what it asked for.
-    Unknown,
-    /// The trace is sbatch's options, but no job in it states any memory.
-    NoMemoryAtAll,
-}
-
-/// How to read a table of jobs.
-#[derive(Default)]
-pub struct Reading {
-    /// The fields of a file with no header.
-    pub fields: Option<Vec<String>>,
-    pub dates: Dates,
-    /// Whose rows to read, in an export of several clusters.
-    pub cluster: Option<String>,
-    /// When the replay takes over from the recording.
-    pub from: Option<SimTime>,
-    /// When the controller came up.
-    pub boot: Option<SimTime>,
-    /// Whether jobs that never started take their place in the queue.
-    pub unstarted: bool,
-    /// False for a scheduler that lets every job start as soon as it is submitted.
-    pub has_begin_times: bool,
-    pub mapping: Option<Mapping>,
-    /// Whether a preset that fits comes before sacct's own reader, which also keeps what became of each job.
-    pub prefers_presets: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct SwfHeader {
-    pub processors: Option<u32>,
-}
+use super::kueue;
+use crate::base::{Fault, Loaded, Origin, Seconds, quoted};
+use crate::io::table::{self, Source};
+use crate::io::{Notes, parquet, text};
+use crate::settings::values;
 
 pub fn read_manifests(paths: &[PathBuf], notes: &mut Notes) -> Loaded<TraceFile> {
     let (trace, rows) = kueue::jobs::read(paths, notes)?;
@@ -128,7 +54,7 @@ pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFi
     let is_job_list = first_row.is_empty()
         || job_list::is_row(first_row)
         || head.lines().any(|line| job_list::is_row(line) && line.contains(" -"));
-    let has_records = |header: &super::table::Header| sacct::is_header(header) && header.column(&["start"]).is_some();
+    let has_records = |header: &table::Header| sacct::is_header(header) && header.column(&["start"]).is_some();
     let preset = match () {
         _ if reading.mapping.is_some() || is_swf => None,
         _ if !reading.prefers_presets && source.find_header(has_records).is_some() => None,
@@ -138,8 +64,8 @@ pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFi
         mapped::read(source, mapping, reading, notes)?
     } else if first_row.starts_with('{') {
         sacct::read_json(source, reading, notes)?
-    } else if let Some(header) = source.find_header(own::is_header) {
-        own::read(source, &header, reading.dates, notes)?
+    } else if let Some(header) = source.find_header(native::is_header) {
+        native::read(source, &header, reading.dates, notes)?
     } else if let Some(header) = source.find_header(sacct::is_header) {
         sacct::read(source, &header, reading, notes)?
     } else if let Some(fields) = &reading.fields {
@@ -177,8 +103,7 @@ pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFi
         let t0 = job_list::controller_start(path, notes)?;
         let clock = &mut file.trace.clock;
         // Timers drift, so only a recent start tells when they fire.
-        let boot =
-            t0.or(reading.boot).filter(|&boot| boot <= clock.start && clock.start - boot < crate::model::Seconds::DAY);
+        let boot = t0.or(reading.boot).filter(|&boot| boot <= clock.start && clock.start - boot < Seconds::DAY);
         clock.start = boot.unwrap_or(clock.start);
         if t0.is_some() && boot.is_some() {
             file.reservations = job_list::reservations(path, notes)?;
@@ -197,7 +122,7 @@ fn usable(file: TraceFile, origin: &Origin) -> Loaded<TraceFile> {
                 "give a trace with at least one job that ran",
             ))
         }
-        Some(last) if last.submit - file.trace.clock.start > crate::model::Seconds::LONGEST => {
+        Some(last) if last.submit - file.trace.clock.start > Seconds::LONGEST => {
             Err(origin.problem("the trace spans more than 50 years", "check its earliest and latest submit times"))
         }
         Some(_) => Ok(file),

@@ -1,7 +1,8 @@
 //! Rows that cannot be read. A few are left out and counted, and many stop the reading.
 
-use super::RowCounts;
-use crate::formats::{Fault, Loaded, Notes, Origin};
+use super::file::RowCounts;
+use crate::base::{Fault, Loaded, Origin};
+use crate::io::Notes;
 
 /// How many of their lines a warning names.
 const MOST_NAMED: usize = 5;

@@ -3,11 +3,13 @@
 use rustc_hash::FxHashMap;
 use wide::u8x16;
 
-use super::collector::trace_is_full;
-use super::{Gaps, RowCounts, SwfHeader, TraceFile};
-use crate::formats::table::Source;
-use crate::formats::{Dates, Fault, Loaded, Parsed, text, values};
-use crate::model::{Ask, Clock, Outcome, Request, Resources, Seconds, SimTime, TraceBuilder, Work};
+use super::file::{Gaps, RowCounts, SwfHeader, TraceFile};
+use crate::base::size_limit::trace_is_full;
+use crate::base::{Clock, Fault, Loaded, Parsed, Seconds, SimTime};
+use crate::io::table::Source;
+use crate::io::{Dates, text};
+use crate::model::{Ask, Outcome, Request, Resources, TraceBuilder, Work};
+use crate::settings::values;
 
 /// By position from 1, as the format counts them.
 const ID: usize = 1;

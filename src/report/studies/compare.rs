@@ -1,14 +1,15 @@
 //! Options side by side, and who gains and who loses.
 
-use super::{Answer, Built, UNDONE, aim_in_words, are_alike, method, no_effect, points_change, unit_for, wait_change};
+use super::{Answer, UNDONE, aim_in_words, are_alike, method, no_effect, points_change, unit_for, wait_change};
 use crate::analysis::{Estimate, Score, SizeScore};
-use crate::formats::patch::Change;
-use crate::formats::{Input, printable};
+use crate::base::printable;
 use crate::report::charts::{self, Bars};
 use crate::report::findings::with_earlier_attempts;
-use crate::report::layout::Section;
+use crate::report::layout::{Built, Section};
 use crate::report::tables::{Table, account_label};
 use crate::report::units::{ABSENT, amount, exactly, percent, rounded, share, some_of, wait};
+use crate::scenario::Input;
+use crate::store::patch::Change;
 use crate::study::bench::Scores;
 use crate::study::compare::Contender;
 use crate::study::tune::Aim;
@@ -21,7 +22,7 @@ pub const NO_COMMAND: &str = "No sacctmgr command is given for an account or QOS
 pub(super) fn by_account(before: &Scores, after: &Scores) -> Vec<(String, [Option<Estimate>; 3])> {
     let names: std::collections::BTreeSet<_> = before.0.iter().flat_map(|own| own.accounts.keys()).collect();
     let row = |&name: &&String| {
-        let p95 = |own: &crate::analysis::Score| Some(own.accounts.get(name)?.wait_p95);
+        let p95 = |own: &Score| Some(own.accounts.get(name)?.wait_p95);
         (name.clone(), [before.estimate(p95), after.estimate(p95), after.change_from(before, 0.05, p95)])
     };
     let mut rows: Vec<_> = names.iter().map(row).collect();

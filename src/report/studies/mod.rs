@@ -10,16 +10,19 @@ use std::io;
 
 use askama::Template;
 
-pub use super::layout::Built;
-use super::layout::{Page, Section};
+use super::grid::grid;
+use super::layout::{Built, Page, Section};
+use super::speeds;
 use super::tables::Table;
-use super::terminal::{grid, hanging, wrapped};
-use super::units::{duration, signed_wait, time_unit, wait};
-use crate::analysis::{Estimate, Score};
-use crate::formats::{Cell, Input, Sheet, printable};
-use crate::model::{Population, SchedulerKind, Seconds, Workload};
-use crate::study::bench::{Bench, FRESH, Scores, counted};
-
+use super::terminal::{hanging, wrapped};
+use super::units::{self, duration, signed_wait, time_unit, wait};
+use crate::analysis::{Estimate, Score, SpeedRow};
+use crate::base::{Seconds, printable};
+use crate::io::{Cell, Sheet};
+use crate::model::{Population, SchedulerKind, Workload};
+use crate::scenario::Input;
+use crate::study::bench::{Bench, FRESH, Scores};
+use crate::study::runs::counted;
 use crate::study::tune::Aim;
 
 const FORMAT: u32 = 1;
@@ -130,7 +133,7 @@ type Writer = fn(Option<Estimate>) -> String;
 /// Its name, and how a figure of it is written.
 fn aim_in_words(aim: Aim) -> (&'static str, Writer) {
     match aim {
-        Aim::ShareError => ("share error", super::units::percent),
+        Aim::ShareError => ("share error", units::percent),
         Aim::MeanWait => ("the mean wait", wait),
         Aim::P95Wait => ("the p95 wait", wait),
         Aim::LightWait => ("light users' p95 wait", wait),
@@ -159,7 +162,7 @@ fn method_with(input: &Input, runs: usize, length: Seconds) -> Vec<String> {
         _ => "",
     };
     let length = duration(length.0 as f64);
-    let speeds = super::speeds::sentence(scenario, &crate::analysis::SpeedRow::all(scenario));
+    let speeds = speeds::sentence(scenario, &SpeedRow::all(scenario));
     [format!("{runs} runs of {length}{source}, on the same seeds for each option. Brackets hold 95% intervals.")]
         .into_iter()
         .chain(speeds)

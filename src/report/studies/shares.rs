@@ -1,9 +1,10 @@
 //! Weights, price and cap for a site that sells shares.
 
-use super::{Answer, Built, method_with};
+use super::{Answer, method_with};
 use crate::analysis::Estimate;
-use crate::formats::printable;
-use crate::report::layout::Section;
+use crate::base::printable;
+use crate::model::GpuType;
+use crate::report::layout::{Built, Section};
 use crate::report::plots;
 use crate::report::promises::{kept_text, what_is_promised};
 use crate::report::tables::Table;
@@ -67,7 +68,7 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
         )
     }));
     let installed = || types.entries().filter(|&(id, _)| weights.costs[id] > 0.0);
-    let row = |(id, kind): (_, &crate::model::GpuType)| {
+    let row = |(id, kind): (_, &GpuType)| {
         let devices = site.cluster.devices().filter(|own| own.gpu_type == id).count();
         vec![
             printable(&kind.name),

@@ -2,13 +2,15 @@
 
 use std::io;
 
-use super::{Answer, Built, FIGURES, UNDONE, are_alike, heading, method, no_effect, unit_for};
+use super::{Answer, FIGURES, UNDONE, are_alike, heading, method, no_effect, unit_for};
 use crate::analysis::{Estimate, Score};
-use crate::formats::{Cell, Input, Sheet, printable};
-use crate::report::layout::Section;
+use crate::base::printable;
+use crate::io::{Cell, Sheet};
+use crate::report::layout::{Built, Section};
 use crate::report::tables::Table;
 use crate::report::units::{amount, percent, some_of, wait};
 use crate::report::{charts, plots};
+use crate::scenario::Input;
 use crate::study::bench::Scores;
 use crate::study::sweep::Sweep;
 

@@ -4,17 +4,18 @@ use std::convert::identity;
 use std::path::Path;
 
 use super::compare::{NO_COMMAND, QOS_IS_SHARED, by_account, gainers_and_losers};
-use super::{Answer, Built, aim_in_words, method, points_change, sentence_case, unit_for, wait_change};
+use super::{Answer, aim_in_words, method, points_change, sentence_case, unit_for, wait_change};
 use crate::analysis::lints::{Bill, typical_bills};
 use crate::analysis::{CostWeights, Estimate, Score};
-use crate::formats::patch::{self, Change};
-use crate::formats::{Input, printable};
-use crate::model::{Lever, Seconds};
+use crate::base::{Seconds, printable};
+use crate::model::Lever;
 use crate::report::charts;
-use crate::report::layout::Section;
+use crate::report::layout::{Built, Section};
 use crate::report::plots::{self, Point};
 use crate::report::tables::{Table, account_label};
 use crate::report::units::{amount, duration, exactly, percent, rounded, share, wait};
+use crate::scenario::Input;
+use crate::store::patch::{self, Change};
 use crate::study::bench::Scores;
 use crate::study::tune::Tuning;
 

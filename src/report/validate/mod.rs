@@ -1,32 +1,21 @@
 //! What `validate` found: a verdict, the figures behind it, and where twin and recording part.
 
 mod page;
+mod validation;
 mod verdict;
 
 use serde_json::json;
 
 pub use self::page::page;
+pub use self::validation::Validation;
 use super::findings;
+use super::grid::grid;
 use super::tables::{Table, account_label};
-use super::terminal::{grid, hanging, wrapped};
+use super::terminal::{hanging, wrapped};
 use super::units::{seconds, thousands};
-use crate::analysis::{Agreement, Evidence, WaitPair};
-use crate::formats::Input;
-use crate::model::{Recording, Run};
-use crate::study::validate::Replay;
+use crate::analysis::WaitPair;
 
 const MOST_IN_TERMINAL: usize = 5;
-
-#[derive(Clone, Copy)]
-pub struct Validation<'a> {
-    pub input: &'a Input,
-    pub run: Run<'a>,
-    pub recording: &'a Recording,
-    pub plain: &'a Replay,
-    pub evidence: Option<&'a Evidence>,
-    /// With the caps and outages of the evidence.
-    pub adjusted: Option<&'a Agreement>,
-}
 
 fn waits<'a>(title: &'static str, pairs: impl Iterator<Item = &'a WaitPair>) -> Table {
     let row = |WaitPair { name, recorded, simulated }: &WaitPair| {

@@ -2,10 +2,10 @@
 
 use askama::Template;
 
-use super::{Validation, verdict, waits};
-use crate::analysis::{WaitPair, Waits};
-use crate::formats::printable;
-use crate::model::Seconds;
+use super::validation::Validation;
+use super::{verdict, waits};
+use crate::analysis::{Agreement, WaitPair, Waits};
+use crate::base::{Seconds, printable};
 use crate::report::charts::{self, Bars};
 use crate::report::findings;
 use crate::report::layout::{Built, Page, Section};
@@ -29,7 +29,7 @@ pub fn page(all: Validation) -> Built<String> {
         sections.push(Section { legend: legend(), ..Section::of_chart(title, note, chart) });
     }
 
-    type Pairs = fn(&crate::analysis::Agreement) -> &[WaitPair];
+    type Pairs = fn(&Agreement) -> &[WaitPair];
     let kinds: [(_, _, Pairs); 4] = [
         ("Waits by partition", "Partition", |own| &own.partitions),
         ("Waits by account", "Account", |own| &own.accounts),

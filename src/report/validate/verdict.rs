@@ -1,9 +1,9 @@
 //! What the twin can be trusted for, and the likely causes of what it gets wrong.
 
-use super::Validation;
+use super::validation::Validation;
 use crate::analysis::{Absence, Agreement, Cap, Evidence, Measure, WaitPair};
-use crate::formats::Standing;
-use crate::model::Seconds;
+use crate::base::Seconds;
+use crate::io::Standing;
 use crate::report::units::{counted, moment, seconds, share, some_of, span, thousands};
 
 const MOST_NAMED: usize = 3;

@@ -3,8 +3,9 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::KindId;
-use crate::model::{Cause, Delay, Id, JobId, Seconds, SimTime};
+use super::kind::KindId;
+use crate::base::{Id, JobId, Seconds, SimTime};
+use crate::model::{Cause, Delay};
 
 #[derive(Default)]
 pub(super) struct Causes {

@@ -1,6 +1,6 @@
 //! Jobs of one kind in order of arrival, indexed to find the first with a short enough limit.
 
-use crate::model::{JobId, Seconds, SimTime};
+use crate::base::{JobId, Seconds, SimTime};
 
 #[derive(Clone, Copy)]
 pub struct Waiting {

@@ -2,17 +2,11 @@
 
 use std::rc::Rc;
 
-use super::{Kind, Running};
+use super::kind::{Kind, Placement, Running};
 use crate::alloc::{Allocation, Grant, NodeState, Placer};
-use crate::model::{DeviceSet, Holding, IdVec, NodeId, NodeSet, SimTime, Site};
+use crate::base::{DeviceSet, IdVec, NodeId, NodeSet, SimTime};
+use crate::model::Site;
 use crate::sched::usage;
-
-pub(super) struct Placement {
-    pub grants: Allocation,
-    pub holdings: Vec<Holding>,
-    pub cpus: u32,
-    pub billing: f64,
-}
 
 pub(super) trait Machine {
     /// Whether a job that could not start still cannot, until another ends.

@@ -4,47 +4,25 @@
 //! play no part, and a job goes to the first partition on its list that could hold it.
 
 mod causes;
+mod kind;
 mod line;
 mod machine;
 mod pass;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
-use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
 use self::causes::Causes;
+use self::kind::{Kind, KindId, Running};
 use self::line::{Line, Waiting};
-use self::machine::{Machine, Nodes, Placement, Pool};
+use self::machine::{Machine, Nodes, Pool};
+use super::interface::{Decision, Event, Mode, Scheduler, Submission};
 use super::resolve::{self, EmptyCluster};
-use super::{Decision, Event, Mode, Scheduler, Submission};
-use crate::alloc::Demand;
-use crate::model::{
-    Accounts, Cause, Filing, Id, IdVec, JobId, JobMap, NodeId, OutageKind, Outcome, PartitionId, Reason, RequestId,
-    SchedulerKind, Seconds, SimTime, Site, UserId, define_id,
-};
-
-define_id!(
-    /// Jobs that ask for the same resources, whatever their time limits.
-    KindId
-);
-
-struct Kind {
-    partition: PartitionId,
-    demand: Demand,
-    /// No placement takes fewer.
-    least_cpus: u32,
-    line: Line,
-    /// Kept only in a pool of processors.
-    usual_placement: Option<Rc<Placement>>,
-}
-
-struct Running {
-    due: SimTime,
-    job: JobId,
-    placement: Rc<Placement>,
-}
+use crate::alloc::Placer;
+use crate::base::{Id, IdVec, JobId, JobMap, NodeId, PartitionId, RequestId, Seconds, SimTime, UserId};
+use crate::model::{Accounts, Cause, Filing, OutageKind, Outcome, Reason, SchedulerKind, Site};
 
 struct Classic<'a, M> {
     site: &'a Site,
@@ -107,7 +85,7 @@ impl<'a, M: Machine> Classic<'a, M> {
             let demand = resolve::demand(site, partition, &request.resources, submission.ask.user, defaults)?;
             let in_service = site.cluster.nodes_where(|node| node.in_service).shared_with(&demand.allowed);
             let states = &self.empty.states;
-            if crate::alloc::Placer::new(&site.cluster).choose(&demand, &in_service, |node| &states[node], None) {
+            if Placer::new(&site.cluster).choose(&demand, &in_service, |node| &states[node], None) {
                 let least_cpus = demand.cpus_for(demand.tasks.unwrap_or(1), demand.least_gpus());
                 return Ok(self.kinds.push(Kind {
                     partition,

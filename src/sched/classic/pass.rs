@@ -2,11 +2,13 @@
 
 use std::rc::Rc;
 
+use super::kind::{KindId, Placement, Running};
 use super::line::Waiting;
-use super::machine::{Machine, Placement};
-use super::{Classic, KindId, Running, filing};
-use crate::model::{JobId, Reason, Seconds, SimTime};
-use crate::sched::{Decision, Launch};
+use super::machine::Machine;
+use super::{Classic, filing};
+use crate::base::{JobId, Seconds, SimTime};
+use crate::model::Reason;
+use crate::sched::interface::{Decision, Launch};
 
 impl Running {
     /// With no branch, for a binary search.

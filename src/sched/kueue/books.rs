@@ -8,7 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::line::Turn;
 use super::quota::{Claim, Quotas};
-use crate::model::{Claims, Eviction, HolderId, IdVec, JobId, Kueue, PairId, QueueRules, SimTime, Victims};
+use crate::base::{IdVec, JobId, SimTime};
+use crate::model::{Claims, Eviction, HolderId, Kueue, PairId, QueueRules, Victims};
 
 /// A workload's place among those that hold a queue's quota. The first is the first to be evicted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

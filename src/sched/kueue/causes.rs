@@ -5,22 +5,21 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::kinds::KindId;
-use super::{Controller, Stage, Stay};
-use crate::model::*;
-use crate::sched::Decision;
+use super::line::KindId;
+use crate::base::{JobId, Seconds, SimTime};
+use crate::model::{Cause, Delay};
 
 type Delays = SmallVec<[Delay; 4]>;
 
 /// Those that wait alike.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Crowd {
+pub enum Crowd {
     InLine(KindId),
     /// By the serial of their placing.
     Hanging(usize),
 }
 
-enum Waiting {
+pub enum Waiting {
     Alone {
         cause: Cause,
         is_wait: bool,
@@ -33,12 +32,12 @@ enum Waiting {
 #[derive(Default)]
 pub(super) struct Causes {
     since: SimTime,
-    present: FxHashMap<Crowd, Cause>,
+    pub present: FxHashMap<Crowd, Cause>,
     totals: FxHashMap<Crowd, Delays>,
     jobs: FxHashMap<JobId, (Waiting, Delays)>,
     /// Heads whose victims are leaving.
-    pinned: Vec<JobId>,
-    last_sighted: Option<Cause>,
+    pub pinned: Vec<JobId>,
+    pub last_sighted: Option<Cause>,
 }
 
 fn add(delays: &mut Delays, more: Delay) {
@@ -56,7 +55,7 @@ impl Causes {
         }
     }
 
-    fn take_delays(&mut self, job: JobId) -> Delays {
+    pub fn take_delays(&mut self, job: JobId) -> Delays {
         let Some((waiting, mut delays)) = self.jobs.remove(&job) else { return Delays::new() };
         match waiting {
             Waiting::Alone { cause, is_wait, since } => {
@@ -72,138 +71,19 @@ impl Causes {
         delays
     }
 
-    fn change(&mut self, job: JobId, waiting: Waiting) {
+    pub fn change(&mut self, job: JobId, waiting: Waiting) {
         let delays = self.take_delays(job);
         self.jobs.insert(job, (waiting, delays));
     }
 
-    fn join(&mut self, job: JobId, crowd: Crowd) {
+    pub fn join(&mut self, job: JobId, crowd: Crowd) {
         self.change(job, Waiting::With(crowd, self.totals.get(&crowd).cloned().unwrap_or_default()));
     }
 
-    fn cause_of(&self, job: JobId) -> Option<Cause> {
+    pub fn cause_of(&self, job: JobId) -> Option<Cause> {
         match self.jobs.get(&job)?.0 {
             Waiting::Alone { cause, .. } => Some(cause),
             Waiting::With(crowd, _) => self.present.get(&crowd).copied(),
         }
-    }
-}
-
-impl Controller<'_> {
-    fn stay_of(&self, job: JobId) -> Option<&Stay> {
-        if let Stage::Admitted(stay) = &self.workloads.get(&job)?.stage { Some(stay) } else { None }
-    }
-
-    pub(super) fn note_cause(&mut self, job: JobId, cause: Cause) {
-        if let Some(causes) = &mut self.causes {
-            causes.change(job, Waiting::Alone { cause, is_wait: self.workloads[&job].is_eligible(), since: self.now });
-        }
-    }
-
-    pub(super) fn note_in_line(&mut self, job: JobId) {
-        self.causes.iter_mut().for_each(|causes| causes.join(job, Crowd::InLine(self.workloads[&job].kind)));
-    }
-
-    pub(super) fn note_hanging(&mut self, job: JobId) {
-        if let Some((serial, causes)) = self.stay_of(job).map(|stay| stay.placing.serial).zip(self.causes.as_mut()) {
-            causes.join(job, Crowd::Hanging(serial));
-        }
-    }
-
-    pub(super) fn report_delays(&mut self, job: JobId) {
-        if let Some(causes) = &mut self.causes {
-            causes.last_sighted.take_if(|_| self.mode.watch == Some(job));
-            self.decisions.push(Decision::Delayed { job, delays: causes.take_delays(job) });
-        }
-    }
-
-    pub(super) fn review_causes(&mut self) {
-        let Some(mut causes) = self.causes.take() else { return };
-        causes.present.clear();
-        for (&serial, first) in self.hanging.iter().filter_map(|(serial, line)| Some((serial, line.first()?))) {
-            let cause = self.stay_of(first.job).map(|stay| self.nodes.shortage(&stay.placing, stay.placed.len()));
-            causes.present.extend(cause.map(|cause| (Crowd::Hanging(serial), cause)));
-        }
-        for job in std::mem::take(&mut causes.pinned) {
-            let pending = self.workloads.get(&job).filter(|own| matches!(own.stage, Stage::Pending));
-            pending.inspect(|own| causes.join(job, Crowd::InLine(own.kind)));
-        }
-        for (queue, ..) in self.objects.queues() {
-            for place in 0..self.lines[queue].fronts().len() {
-                let kind = self.lines[queue].fronts()[place].kind;
-                causes.present.insert(Crowd::InLine(kind), self.cause_in_line(queue, place));
-            }
-            if let Some(job) = self.lines[queue].pinned() {
-                causes.change(job, Waiting::Alone { cause: Cause::VictimsLeaving, is_wait: true, since: self.now });
-                causes.pinned.push(job);
-            }
-        }
-        if let Some((job, cause)) = self.mode.watch.and_then(|job| Some((job, causes.cause_of(job)?)))
-            && causes.last_sighted.replace(cause) != Some(cause)
-        {
-            let in_the_way = self.in_the_way(job, cause);
-            self.decisions.push(Decision::Sighted(Sighting { time: self.now, cause, in_the_way, priority: None }));
-        }
-        self.causes = Some(causes);
-    }
-
-    fn cause_in_line(&mut self, queue: HolderId, place: usize) -> Cause {
-        let front = self.lines[queue].fronts()[place];
-        let kind = &self.kinds[front.kind];
-        if let Some(obstacle) = kind.obstacle {
-            return Cause::Limit(obstacle);
-        }
-        let has_quota = self.contender(queue, &front).is_some_and(|who| self.books.has_quota_for(&who, &kind.choices));
-        let placings = self.kinds.every_placing(front.kind);
-        match (has_quota, placings.iter().any(|placing| self.nodes.have_room_for(placing))) {
-            (false, true) => Cause::NoQuota,
-            (false, false) => Cause::NoQuotaOrRoom,
-            (true, false) if placings[0].knows_topology => self.nodes.shortage(&placings[0], 0),
-            (true, _) => Cause::BehindHead,
-        }
-    }
-
-    /// Those in the job's own queue first, and then the longest admitted.
-    fn in_the_way(&mut self, job: JobId, cause: Cause) -> Vec<JobId> {
-        let workload = &self.workloads[&job];
-        let (id, own_queue) = (workload.kind, self.kinds[workload.kind].route.queue());
-        if let (Cause::Dependency, Some(dependency)) = (cause, &workload.dependency) {
-            let needed = dependency.prerequisites.iter().flat_map(|own| JobId::each(&own.jobs));
-            return needed.filter(|other| self.workloads.contains_key(other)).collect();
-        }
-        let placings = self.kinds.every_placing(id);
-        let queues = own_queue.map_or(&[][..], |queue| &self.books.queues_under[self.books.roots[queue]]);
-        let claims = || self.kinds[id].choices.iter().flatten().flat_map(|(_, claims)| claims);
-        let is_short = |pair| {
-            claims().any(|&own| own.0 == pair && own_queue.is_some_and(|queue| !self.books.quotas.fits(queue, &[own])))
-        };
-        let mut found: Vec<_> = match cause {
-            Cause::BehindHead => {
-                return queues
-                    .iter()
-                    .filter_map(|&own| Some(self.lines[own].head()?.turn.job))
-                    .filter(|&head| head != job)
-                    .collect();
-            }
-            Cause::NoQuota | Cause::NoQuotaOrRoom | Cause::VictimsLeaving => {
-                let tenants =
-                    queues.iter().flat_map(|&queue| self.books.tenants[queue].iter().map(move |own| (queue, own)));
-                let holding = tenants.filter(|(_, (seat, tenant))| {
-                    tenant.claims.iter().any(|&(pair, _)| is_short(pair))
-                        && (cause != Cause::VictimsLeaving || !seat.is_staying)
-                });
-                holding.map(|(queue, (seat, _))| (Some(queue) != own_queue, seat.admitted.0, seat.job)).collect()
-            }
-            Cause::Limit(_) | Cause::Deferred | Cause::BackOff | Cause::NodesDown => Vec::new(),
-            _ => {
-                let stays =
-                    self.workloads.keys().filter(|&&other| other != job).filter_map(|&other| self.stay_of(other));
-                let is_near = |node| placings.iter().any(|placing| placing.may_use(node));
-                let near = stays.filter(|stay| stay.placed.iter().any(|pod| is_near(pod.grant.node)));
-                near.map(|stay| (false, stay.seat.admitted.0, stay.seat.job)).collect()
-            }
-        };
-        found.sort_unstable();
-        found.into_iter().map(|(.., job)| job).collect()
     }
 }

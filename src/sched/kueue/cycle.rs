@@ -2,23 +2,15 @@
 
 use rustc_hash::FxHashMap;
 
+use super::Controller;
 use super::books::{Contender, Victim};
-use super::fair::Rank;
-use super::flavors::{Assignment, Grade, Picks};
+use super::entry::Entry;
+use super::flavors::{Grade, Picks};
 use super::line::Front;
 use super::quota::Claim;
-use super::{Controller, Stage};
-use crate::model::{Claims, HolderId, JobId, Victims};
-
-pub(super) struct Entry<'a> {
-    pub who: Contender<'a>,
-    pub claims: Claims,
-    /// Within its own cohort, under fair sharing. No other queue's entry changes it.
-    pub rank: Option<Rank>,
-    head: Front,
-    assignment: Assignment,
-    victims: Vec<Victim>,
-}
+use super::workload::Stage;
+use crate::base::JobId;
+use crate::model::{Claims, HolderId, Victims};
 
 /// What the entries so far have done.
 #[derive(Default)]

@@ -3,15 +3,13 @@
 use std::cmp::Ordering;
 
 use super::books::{Books, Contender, Seat, Victim};
-use super::cycle::Entry;
-use super::line::Turn;
-use super::quota::{Claim, Quotas, Share};
-use crate::model::{Eviction, HolderId, IdVec, PairId, ShareTest, Victims};
+use super::entry::{Entry, Rank};
+use super::quota::{Claim, Quotas};
+use crate::base::IdVec;
+use crate::model::{Eviction, HolderId, PairId, ShareTest, Victims};
 
 /// Each queue's next candidate.
 type Candidates = IdVec<HolderId, Option<Seat>>;
-/// Whether a side would borrow with its nominee, its share then, and the nominee's turn. The least wins.
-pub(super) type Rank = (bool, Share, Turn);
 
 impl Books<'_> {
     pub fn rank_at(&mut self, side: HolderId, who: &Contender, claims: &[Claim]) -> Rank {

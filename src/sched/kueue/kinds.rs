@@ -6,14 +6,17 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::flavors::{Choices, Picks};
-use super::nodes::Placing;
+use super::line::KindId;
+use super::nodes::{self, Placing};
 use super::pods::{self, Shape};
 use super::quota::Quotas;
-use crate::model::*;
-use crate::sched::Submission;
+use crate::base::{AccountNameId, IdVec, RequestId};
+use crate::model::{
+    Accounts, Amount, CPU, Claims, Filing, Flavor, FlavorId, GPU, HolderId, Kueue, LabelTest, MILLI, PODS, PairId,
+    PriorityClass, QueueRules, Reason, Request, Requests, Route, Site, Together, add_request, amount_of, label,
+};
+use crate::sched::interface::Submission;
 use crate::sched::resolve::EmptyCluster;
-
-define_id!(KindId);
 
 pub(super) struct Kind {
     pub route: Route,
@@ -50,7 +53,7 @@ pub struct Prospect {
 /// For each request, with its account.
 pub fn prospect(site: &Site, objects: &Kueue, asks: &[(&Request, Option<&str>)]) -> Vec<Prospect> {
     let (mut kinds, quotas) = (Kinds::new(site, objects), Quotas::new(objects));
-    let mut nodes = super::nodes::Nodes::new(site, objects, false);
+    let mut nodes = nodes::Nodes::new(site, objects, false);
     let one = |&(request, account): &(&Request, Option<&str>)| {
         let route = objects.route(account);
         let mut prospect = Prospect { obstacle: None, queue: route.queue(), gpus_per_pod: 0, flavors: Vec::new() };

@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 
+use super::Controller;
 use super::line::Turn;
-use super::{Controller, Stage, Timer, Workload};
-use crate::model::*;
+use super::workload::{Stage, Timer, Workload};
+use crate::base::{JobId, Seconds, SimTime};
+use crate::model::{Cause, Claims, Outcome, Reason, Route};
 use crate::sched::dependencies::{DependencyStatus, Phase};
-use crate::sched::{Decision, Submission};
+use crate::sched::interface::{Decision, Submission};
 
 impl Workload {
     pub(super) fn turn(&self, job: JobId, priority: i32) -> Turn {

@@ -8,8 +8,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::kinds::KindId;
-use crate::model::{JobId, SimTime};
+use crate::base::{JobId, SimTime, define_id};
 
 /// The least goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -123,3 +122,5 @@ impl Line {
         self.first_open = 0;
     }
 }
+
+define_id!(KindId);

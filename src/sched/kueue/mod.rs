@@ -3,6 +3,7 @@
 mod books;
 mod causes;
 mod cycle;
+mod entry;
 mod fair;
 mod flavors;
 mod kinds;
@@ -12,77 +13,32 @@ mod nodes;
 mod pods;
 mod preempt;
 mod quota;
+mod review;
 mod stays;
 mod throttles;
+mod workload;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
-use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
-use self::books::{Books, Seat};
+use self::books::Books;
 use self::causes::Causes;
-use self::kinds::{KindId, Kinds};
+use self::kinds::Kinds;
 pub use self::kinds::{Prospect, prospect};
 use self::line::{Line, Turn};
-use self::nodes::{Nodes, Placed, Placing};
+use self::nodes::Nodes;
 pub use self::quota::potentials;
 use self::throttles::Throttles;
+use self::workload::{Timer, Workload};
 use super::dependencies::Dependencies;
-use super::{Decision, Event, Mode, Scheduler};
-use crate::model::*;
+use super::interface::{Decision, Event, Mode, Scheduler};
+use crate::base::{IdVec, JobId, NodeId, SimTime};
+use crate::model::{HolderId, Kueue, OutageKind, Site};
 
 /// With nothing else going on, pods that have timed out this often will never find nodes.
 const TRIES_IN_VAIN: usize = 3;
-
-struct Workload {
-    kind: KindId,
-    stage: Stage,
-    time_limit: Seconds,
-    /// Its place in the queue goes by this.
-    queued_at: SimTime,
-    eligible: SimTime,
-    /// Since it became eligible, admitted and without nodes.
-    hung_for: Seconds,
-    timeouts: u32,
-    /// How often it has evicted others since it last held quota.
-    eviction_rounds: u8,
-    has_started: bool,
-    dependency: Option<Box<Dependency>>,
-    begin: SimTime,
-    /// Its array's first task, and how many tasks may be out at once.
-    throttle: Option<(JobId, u32)>,
-}
-
-enum Stage {
-    /// Not yet created, or never to be admitted.
-    Outside(Reason),
-    Pending,
-    /// It has given its quota back, and is not yet in its queue again.
-    BackingOff,
-    Admitted(Box<Stay>),
-}
-
-struct Stay {
-    seat: Seat,
-    placing: Rc<Placing>,
-    placed: SmallVec<[Placed; 1]>,
-    /// `None` once all its pods have nodes.
-    hangs_since: Option<SimTime>,
-    eviction: Option<(Eviction, Option<JobId>)>,
-}
-
-/// One that has been overtaken by events does nothing.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Timer {
-    Begin,
-    BackOff,
-    PodsReady,
-    Withdrawal,
-    Patience,
-}
 
 pub struct Controller<'a> {
     site: &'a Site,

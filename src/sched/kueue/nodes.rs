@@ -7,7 +7,11 @@ use smallvec::SmallVec;
 
 use super::pods::Shape;
 use crate::alloc::{self, Demand, Grant, NodeState};
-use crate::model::*;
+use crate::base::{DeviceSet, Id, IdVec, NodeId, NodeSet};
+use crate::model::{
+    Amount, CPU, Cause, Flavor, KubeNode, Kueue, MEMORY, PODS, Reason, Site, Together, amount_of, is_gpu_resource,
+    label,
+};
 
 /// Amounts of resources that are only counted, by their place in [`counted_resources`].
 type Counts = SmallVec<[(usize, Amount); 3]>;

@@ -3,7 +3,11 @@
 use std::collections::BTreeSet;
 
 use crate::alloc::{Demand, GpuCount, GpuDemand, GpuTypes, Grant, ShareDemand, Tenancy};
-use crate::model::*;
+use crate::base::{GpuTypeId, Id, NodeId, NodeSet, PartitionId, UserId};
+use crate::model::{
+    Amount, BYTES_PER_MIB, CPU, Exclusive, GPU, GpuResource, Kueue, MEMORY, MILLI, Memory, MiB, Pods, Reason, Request,
+    Requests, ShareKind, Site, Toleration, add_request, amount_of, is_gpu_resource,
+};
 use crate::sched::resolve::{self, EmptyCluster};
 
 /// Of cores or devices, and still safe to add to.

@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 
-use crate::model::{Amount, HolderId, Id, IdVec, Kueue, PairId};
+use crate::base::{Id, IdVec};
+use crate::model::{Amount, HolderId, Kueue, PairId};
 
 pub(super) type Claim = (PairId, Amount);
 

@@ -5,14 +5,18 @@ use std::collections::{BTreeSet, BinaryHeap};
 
 use smallvec::SmallVec;
 
+use super::Controller;
 use super::books::{Seat, Tenant, Victim};
 use super::flavors::Picks;
 use super::line::Turn;
 use super::nodes::Placed;
-use super::{Controller, Stage, Stay, Timer};
-use crate::model::*;
+use super::workload::{Stage, Stay, Timer};
+use crate::base::{JobId, NodeId, SimTime};
+use crate::model::{
+    Admission, Cause, Claims, Eviction, Filing, Holding, MiB, OutageKind, Outcome, Partition, Reason, Route,
+};
 use crate::sched::dependencies::Phase;
-use crate::sched::{Decision, Launch};
+use crate::sched::interface::{Decision, Launch};
 
 impl Stay {
     fn turn(&self) -> Turn {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::ids::JobId;
+use crate::base::JobId;
 
 struct Throttle {
     room: u32,

@@ -3,16 +3,11 @@
 use super::observe::reasons::Reasons;
 use super::observe::view::QueueView;
 use super::observe::watch::Watch;
-use super::rules::controller::Controller;
-use super::rules::{admit, lifecycle, pending_reason, periodic};
-use super::state::change::Change;
-use super::state::entry::Entry;
-use super::state::timers::Depth;
-use crate::model::ledger::Snapshot;
-use crate::model::scenario::Site;
-use crate::model::time::{Clock, Seconds, SimTime};
-use crate::model::version::VersionChange;
-use crate::sched::{Decision, Event, Mode, Scheduler};
+use super::rules::{Controller, admit, lifecycle, pending_reason, periodic};
+use super::state::{Change, Depth, Entry};
+use crate::base::{Clock, Seconds, SimTime};
+use crate::model::{Site, Snapshot, VersionChange};
+use crate::sched::interface::{Decision, Event, Mode, Scheduler};
 
 /// What the plain and the fast scheduler each do in their own way: keep the queue in order, and walk through it.
 pub trait Passes: QueueView {

@@ -21,9 +21,9 @@ pub use self::fast::gates::{Shortcut, Shortcuts};
 use self::fast::scheduler::Fast;
 use self::plain::Plain;
 pub use self::rules::admit::DryRun;
-use super::{Mode, Scheduler};
-use crate::model::scenario::Site;
-use crate::model::time::Clock;
+use super::interface::{Mode, Scheduler};
+use crate::base::Clock;
+use crate::model::Site;
 
 pub fn scheduler(site: &Site, clock: Clock, mode: Mode) -> Box<dyn Scheduler + '_> {
     if mode.reference {

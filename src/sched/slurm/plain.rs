@@ -2,17 +2,10 @@
 
 use super::driver::Passes;
 use super::observe::view::QueueView;
-use super::rules::backfill::Planner;
-use super::rules::controller::Controller;
-use super::rules::order;
-use super::rules::{backfill, main_pass};
-use super::state::change::Change;
-use super::state::entry::Entry;
-use super::state::shapes::ShapeId;
-use super::state::timers::Depth;
-use crate::model::node_set::NodeSet;
-use crate::model::scenario::Site;
-use crate::model::time::Clock;
+use super::rules::{Controller, Planner, backfill, main_pass, order};
+use super::state::{Change, Depth, Entry, ShapeId};
+use crate::base::{Clock, NodeSet};
+use crate::model::Site;
 
 pub struct Plain<'a> {
     queue: Vec<Entry>,

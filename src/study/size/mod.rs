@@ -15,10 +15,12 @@ use self::search::{Among, Search};
 pub use self::space::{Basket, MEAN_DRAW, Space};
 use self::trial::Trials;
 pub use self::trial::{Case, Judged};
-use super::bench::{Bench, Variant};
+use super::bench::Bench;
 use super::judge::{Judge, demand_at, last_step_that};
-use crate::formats::{Input, Loaded};
+use super::variant::Variant;
+use crate::base::Loaded;
 use crate::model::{Promise, Purchase};
+use crate::scenario::{Base, Input};
 
 /// A purchase misses as nearly as the best one does if it keeps each promise for this many points less.
 const NEARLY: f64 = 0.02;
@@ -63,7 +65,7 @@ fn roomiest(search: &mut Search, cheapest: Plan) -> Loaded<Plan> {
 }
 
 /// Where nothing keeps the promises: the cheapest purchase that comes within a point or two of the best on each.
-fn cheapest_near(search: &mut Search, base: (&crate::formats::Base, &Input), best: Judged) -> Loaded<Judged> {
+fn cheapest_near(search: &mut Search, base: (&Base, &Input), best: Judged) -> Loaded<Judged> {
     let (judge, space) = (search.trials.judge, search.trials.space);
     let lowered = |(place, promise): (usize, &Promise)| {
         let kept = best.scores.mean(|score| score.kept[place]);

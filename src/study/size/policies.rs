@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::space::{Basket, Space};
-use crate::formats::{Base, Input, Loaded};
-use crate::model::{Group, Lever, Promise, PromiseKind, Rhythm};
-use crate::study::bench::Variant;
+use crate::base::Loaded;
+use crate::model::{Division, Group, Lever, Promise, PromiseKind, Rhythm};
+use crate::scenario::{Base, Input};
 use crate::study::seats::seats;
+use crate::study::variant::Variant;
 
 /// One choice for each kind of server, then for each course, then for sharing nodes, then for the cap. Choice 0 leaves the scenario as it is.
 pub type Policy = Vec<usize>;
@@ -204,10 +205,8 @@ impl<'a> Policies<'a> {
     /// The changes that a policy makes.
     pub fn levers(&mut self, hardware: &Variant, gpus: u32, policy: &Policy) -> Loaded<Vec<Lever>> {
         let (mut levers, courses, servers) = (self.layouts(policy), self.courses.clone(), &self.space.purchase.servers);
-        let has_shards = servers
-            .iter()
-            .zip(policy)
-            .any(|(servers, &choice)| servers.layouts[choice].division == crate::model::Division::Shards);
+        let has_shards =
+            servers.iter().zip(policy).any(|(servers, &choice)| servers.layouts[choice].division == Division::Shards);
         let removed = |label: String, key: String| Lever { label, settings: vec![format!("{key}=")] };
         for ((course, nodes), &choice) in
             courses.into_iter().zip(self.seats_on(hardware, policy)?).zip(&policy[servers.len()..])

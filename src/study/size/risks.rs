@@ -4,7 +4,7 @@ use super::rivals::Rival;
 use super::search::Plan;
 use super::trial::{Judged, Trials};
 use crate::analysis::SpeedRow;
-use crate::formats::Loaded;
+use crate::base::Loaded;
 use crate::study::judge::demand_at;
 
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use super::search::{Among, Plan, Search};
 use super::space::Basket;
 use super::trial::{Case, Judged};
-use crate::formats::Loaded;
+use crate::base::Loaded;
 
 pub enum Rival {
     /// Not even one server of this offer is within the limits.

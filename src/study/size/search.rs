@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use super::policies::Policy;
 use super::space::Basket;
 use super::trial::{Case, Judged, Trials};
-use crate::formats::Loaded;
+use crate::base::Loaded;
 
 /// Of the baskets still open, this many are weighed as the next to try.
 const MOST_WEIGHED: usize = 200;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Node, Purchase, Scenario, Seconds, Servers};
-use crate::study::bench::Variant;
+use crate::base::Seconds;
+use crate::model::{Node, Purchase, Scenario, Servers};
+use crate::study::variant::Variant;
 
 const MOST_PURCHASES: usize = 200_000;
 /// Servers are taken to draw this share of their peak over their life.

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use super::policies::{self, Policies, Policy, Seating};
 use super::space::{Basket, Space};
-use crate::formats::Loaded;
+use crate::base::Loaded;
 use crate::model::Lever;
-use crate::study::bench::{Bench, Scores, Variant};
+use crate::study::bench::{Bench, Scores};
 use crate::study::judge::Judge;
+use crate::study::variant::Variant;
 
 /// A call that is still close after the scenario's runs gets up to this many times as many.
 const CLOSE_CALL: u32 = 2;

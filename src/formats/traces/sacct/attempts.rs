@@ -6,10 +6,14 @@ use rustc_hash::FxHashMap;
 
 use super::neighbours;
 use super::row::{Attempt, NEVER_STARTED, Reader};
-use crate::formats::traces::collector::trace_is_full;
-use crate::formats::traces::{Gaps, Reading, RowCounts, TraceFile};
-use crate::formats::{Loaded, Notes, Origin, hostlist, quoted};
-use crate::model::*;
+use crate::base::size_limit::trace_is_full;
+use crate::base::{Clock, Id, IdVec, JobId, Loaded, NodeListId, Origin, Seconds, SimTime, quoted};
+use crate::formats::hostlist;
+use crate::formats::traces::file::{Gaps, Reading, RowCounts, TraceFile};
+use crate::io::Notes;
+use crate::model::{
+    After, ArrayTask, Conditions, Dependency, Exemption, Inheritance, Outcome, Prerequisite, Recorded, Recording,
+};
 
 const ALLOW_FOR_IT: &str = "check the export, or allow for this when you read the result";
 

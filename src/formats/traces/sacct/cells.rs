@@ -5,9 +5,9 @@ use csv::StringRecord;
 use super::columns::Columns;
 use super::row::Reader;
 use super::separators::{Layout, regroup_lists};
-use crate::formats::Fault;
-use crate::formats::table::Header;
+use crate::base::Fault;
 use crate::formats::traces::odd_rows::OddRow;
+use crate::io::table::Header;
 
 const LONGEST_ROW: usize = 1 << 20;
 

@@ -2,8 +2,10 @@
 
 use csv::StringRecord;
 
-use crate::formats::table::Header;
-use crate::formats::{Loaded, Notes, Origin, Parsed, values};
+use crate::base::{Loaded, Origin, Parsed};
+use crate::io::Notes;
+use crate::io::table::Header;
+use crate::settings::values;
 
 pub const EXPORT: &str = "sacct -a -D -X -P -S START -E END -o \
     JobID,JobName,User,Account,Partition,QOS,Submit,Eligible,Start,End,Elapsed,Timelimit,State,ReqTRES,AllocTRES,NodeList,Constraints";

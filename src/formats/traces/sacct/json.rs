@@ -6,9 +6,9 @@ use csv::StringRecord;
 use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
+use crate::base::{Fault, Loaded, Parsed};
 use crate::formats::slurm::json::{number, words};
-use crate::formats::table::Source;
-use crate::formats::{Fault, Loaded, Parsed};
+use crate::io::table::Source;
 
 pub const FIELDS: &str = "JobID,JobName,User,Account,Partition,QOS,Submit,Eligible,Start,End,ElapsedRaw,Timelimit,State,\
     ReqTRES,AllocTRES,NodeList,Constraints,Reservation,SubmitLine,Cluster,TRESUsageInTot";

@@ -3,6 +3,7 @@
 mod attempts;
 mod cells;
 mod columns;
+pub mod forms;
 mod json;
 mod neighbours;
 mod request;
@@ -16,17 +17,17 @@ use self::columns::Columns;
 pub use self::columns::{EXPORT, has_some_fields, is_header};
 pub use self::request::RowRequest;
 use self::row::Reader;
+use super::file::{Reading, TraceFile};
 use super::odd_rows::OddRow;
-use super::{Reading, TraceFile};
-use crate::formats::table::{Header, Source};
-use crate::formats::{Loaded, Notes, Origin};
-use crate::model::Trace;
+use crate::base::{Loaded, Origin, most_jobs};
+use crate::io::Notes;
+use crate::io::table::{Header, Source};
 
 pub fn read(source: Source, header: &Header, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFile> {
     let heading = source.origin.line(header.line);
     let dates = reading.dates.as_evident_in(&source.first_lines());
     let mut reader = Reader::new(Columns::of(header, &heading, notes)?, dates, header.separator().is_none());
-    reader.attempts.reserve(source.likely_rows().min(Trace::most_jobs()));
+    reader.attempts.reserve(source.likely_rows().min(most_jobs()));
     let mut mender = Mender::new(header, reader.columns);
     source.for_each_row(header, |line, row| {
         mender.feed(line, row, &mut reader);

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::row::Attempt;
-use crate::formats::{Fault, Parsed, quoted};
-use crate::model::{AllocationId, IdVec, Outcome, RecordedTres, Seconds, SimTime};
+use crate::base::{AllocationId, Fault, IdVec, Parsed, Seconds, SimTime, quoted};
+use crate::model::{Outcome, RecordedTres};
 
 /// The number of the one cluster whose rows are read. `None` if the export has no more than one.
 pub fn own_cluster(clusters: &FxHashMap<String, u32>, wanted: Option<&str>) -> Parsed<Option<u32>> {

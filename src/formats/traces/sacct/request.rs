@@ -1,11 +1,12 @@
 //! What a recorded job asked for, as far as its row tells with no site to check it against.
 
 use super::columns::{Cells, Columns};
+use super::forms::Forms;
 use super::tres::asked_and_held;
+use crate::base::{Parsed, RequestId};
 use crate::formats::sbatch::{JobOptions, constraint};
-use crate::formats::twin::Forms;
-use crate::formats::{Parsed, values};
-use crate::model::*;
+use crate::model::{GresScope, RecordedTres, Request, Resources, TraceBuilder};
+use crate::settings::values;
 
 /// What is known of a request beside its allocation.
 #[derive(Clone)]

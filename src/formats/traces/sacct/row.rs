@@ -9,13 +9,14 @@ use rustc_hash::FxHashMap;
 use super::columns::{Cells, Columns};
 use super::request::{self, RowRequest};
 use super::times::Timer;
-use crate::formats::dates::Dates;
+use crate::base::size_limit::trace_is_full;
+use crate::base::{AllocationId, Fault, IdVec, NodeListId, Parsed, Seconds, SimTime, most_jobs, quoted};
 use crate::formats::sbatch::{self, push_scheduling_options};
-use crate::formats::traces::RowCounts;
-use crate::formats::traces::collector::trace_is_full;
+use crate::formats::traces::file::RowCounts;
 use crate::formats::traces::odd_rows::{OddRow, OddRows};
-use crate::formats::{Fault, Parsed, quoted, values};
-use crate::model::*;
+use crate::io::Dates;
+use crate::model::{Ask, MiB, Outcome, Recorded, RecordedTres, TraceBuilder, Work};
+use crate::settings::values;
 
 pub const NEVER_STARTED: &str = "that never started";
 
@@ -114,7 +115,7 @@ impl Reader {
     }
 
     pub fn check_room(&self) -> Parsed<()> {
-        if self.attempts.len() > Trace::most_jobs() { Err(trace_is_full()) } else { Ok(()) }
+        if self.attempts.len() > most_jobs() { Err(trace_is_full()) } else { Ok(()) }
     }
 
     pub fn begins_like_a_job(&self, row: &StringRecord) -> bool {

@@ -5,7 +5,7 @@ use csv::StringRecord;
 use super::columns::{Columns, is_unknown};
 use crate::formats::hostlist;
 use crate::formats::sbatch::constraint;
-use crate::formats::table::Header;
+use crate::io::table::Header;
 
 const FREE_TEXT: [&str; 7] = ["jobname", "comment", "workdir", "admincomment", "systemcomment", "extra", "stdout"];
 /// The search gives up after this many, which only a row of hundreds of separators in several fields needs.

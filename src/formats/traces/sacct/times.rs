@@ -1,9 +1,9 @@
 //! How long a job ran and was allowed to, with Elapsed checked against Start and End.
 
 use super::columns::{Cells, Columns};
-use crate::formats::values::{self, slurm_time};
-use crate::formats::{Dates, Parsed};
-use crate::model::{Seconds, SimTime};
+use crate::base::{Parsed, Seconds, SimTime};
+use crate::io::Dates;
+use crate::settings::values::{self, slurm_time};
 
 /// A spreadsheet may drop the seconds of a date.
 const ROUNDING: i64 = 60;

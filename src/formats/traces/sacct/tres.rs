@@ -1,10 +1,10 @@
 //! The totals that a row asked for and held, from ReqTRES and AllocTRES or from the older fields.
 
 use super::columns::{Cells, Columns};
+use crate::base::{Fault, Parsed};
 use crate::formats::sbatch::gres_list;
-use crate::formats::values::{self, gres_count, is_unknown};
-use crate::formats::{Fault, Parsed};
 use crate::model::{GresCount, MiB, RecordedTres};
+use crate::settings::values::{self, gres_count, is_unknown};
 
 fn count(text: &str) -> Parsed<u32> {
     gres_count(text).map(|count| count.min(1 << 26) as u32)

@@ -5,13 +5,14 @@ mod reasons;
 mod risks;
 mod tables;
 
-use super::{Answer, Built, method};
-use crate::analysis::{Estimate, SpeedRow};
-use crate::formats::{Input, printable};
+use super::{Answer, method};
+use crate::analysis::{Estimate, Score, SpeedRow};
+use crate::base::printable;
 use crate::model::{Promise, Purchase, Servers};
-use crate::report::layout::Section;
+use crate::report::layout::{Built, Section};
 use crate::report::promises::{MANY_UNABLE, possessive};
 use crate::report::units::{amount, counted, exactly, figure, share, some_of, thousands, times_the_demand};
+use crate::scenario::Input;
 use crate::study::size::{Basket, Case, Judged, MEAN_DRAW, Sizing, Space};
 
 const WEEKS_IN_YEAR: f64 = 365.0 / 7.0;
@@ -105,7 +106,7 @@ impl Request<'_> {
     fn cloud_break_even(&self, judged: &Judged) -> Option<Estimate> {
         let Case { year, basket, .. } = &judged.case;
         let yearly_cost = basket.price / self.space().life_years();
-        let on_bought = |score: &crate::analysis::Score, (servers, count): (&Servers, u32)| {
+        let on_bought = |score: &Score, (servers, count): (&Servers, u32)| {
             let part = f64::from(count) / f64::from(count + servers.owned_in(*year));
             score.card_hours_by_nodes.get(&servers.name).map_or(0.0, |hours| hours * part)
         };

@@ -1,8 +1,11 @@
 //! Why each choice that lost did so.
 
 use super::{Request, listed};
-use crate::formats::printable;
+use crate::analysis::Estimate;
+use crate::base::printable;
+use crate::model::Promise;
 use crate::report::promises::{kept_text, possessive, what_is_promised};
+use crate::report::studies;
 use crate::report::units::{counted, share};
 use crate::study::size::{Judged, Plan, Rival};
 
@@ -34,10 +37,9 @@ impl Request<'_> {
             }
             _ => "they wait too long for free GPUs".into(),
         };
-        let is_also_broken =
-            |&(other, (promise, kept)): &(usize, &(&crate::model::Promise, crate::analysis::Estimate))| {
-                other != place && !promise.is_kept_by(kept.mean)
-            };
+        let is_also_broken = |&(other, (promise, kept)): &(usize, &(&Promise, Estimate))| {
+            other != place && !promise.is_kept_by(kept.mean)
+        };
         let others: Vec<_> =
             all.iter().enumerate().filter(is_also_broken).map(|(_, (promise, _))| printable(&promise.to)).collect();
         let also = if others.is_empty() { String::new() } else { format!(" It also fails {}.", listed(others)) };
@@ -58,7 +60,7 @@ impl Request<'_> {
             .find(|judged| judged.case.rents)
             .map(|judged| if judged.variant.is_some() { "renting the peaks" } else { "renting everything" });
         match (steps.is_empty(), renting) {
-            (true, renting) => super::super::sentence_case(renting.unwrap_or("nothing")),
+            (true, renting) => studies::sentence_case(renting.unwrap_or("nothing")),
             (false, renting) => {
                 steps.join(", then ") + &renting.map(|renting| format!(", {renting}")).unwrap_or_default()
             }

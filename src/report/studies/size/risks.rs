@@ -1,7 +1,9 @@
 //! What could make a plan the wrong one.
 
 use super::{Request, listed};
-use crate::formats::printable;
+use crate::analysis::Estimate;
+use crate::base::printable;
+use crate::model::Promise;
 use crate::report::promises::to_whom;
 use crate::report::units::share;
 use crate::study::size::Judged;
@@ -27,9 +29,8 @@ impl Request<'_> {
                 self.name(&cheaper.case.basket)
             );
         }
-        let is_narrow = |(promise, kept): &(&crate::model::Promise, crate::analysis::Estimate)| {
-            kept.interval().is_some_and(|[low, _]| !promise.is_kept_by(low))
-        };
+        let is_narrow =
+            |(promise, kept): &(&Promise, Estimate)| kept.interval().is_some_and(|[low, _]| !promise.is_kept_by(low));
         let narrow: Vec<_> =
             self.kept(first).into_iter().filter(is_narrow).map(|(promise, _)| to_whom(promise)).collect();
         sentences.extend((!narrow.is_empty()).then(|| {

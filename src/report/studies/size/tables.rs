@@ -2,7 +2,8 @@
 
 use super::{Request, WEEKS_IN_YEAR, cards_of, listed, whole};
 use crate::analysis::SpeedRow;
-use crate::formats::printable;
+use crate::base::printable;
+use crate::model::Group;
 use crate::report::charts::{self, Bars};
 use crate::report::layout::{Built, Section};
 use crate::report::promises::{self, kept_text};
@@ -93,7 +94,7 @@ impl Request<'_> {
     }
 
     pub(super) fn people_section(&self, judged: &Judged) -> Option<Section> {
-        let row = |(place, group): (usize, &crate::model::Group)| {
+        let row = |(place, group): (usize, &Group)| {
             let hours = judged.scores.mean(|score| score.group_card_hours[place]);
             let class = group.class.as_deref().map_or(ABSENT.into(), printable);
             vec![

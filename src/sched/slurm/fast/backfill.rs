@@ -7,20 +7,25 @@
 use std::ops::ControlFlow;
 
 use super::candidates::{Sources, StartCandidates};
+use super::depth_bound::TestDepthBound;
 use super::fit_cache::FitCache;
 use super::gates::{Gates, Shortcut};
-use super::queue::{Queue, Queued};
+use super::queue::{MOST_KINDS_TESTED, Queue, Queued};
 use super::search::Search;
-use crate::model::scenario::Site;
-use crate::model::time::Clock;
-use crate::sched::slurm::rules::backfill::{BackfillPass, TestResult};
-use crate::sched::slurm::rules::controller::Controller;
+use crate::base::Clock;
+use crate::model::Site;
+use crate::sched::slurm::rules::limits::Verdict;
+use crate::sched::slurm::rules::{BackfillPass, Controller, TestResult};
+use crate::sched::slurm::state::SchedulingKey;
 
 pub struct FastBackfill<'a> {
     pub search: Search<'a>,
     candidates: StartCandidates,
     /// The ranks of the entries that have been put off.
     put_off: Vec<usize>,
+    depth: TestDepthBound,
+    /// The last job whose limits were looked at, and what they said. Any start clears it.
+    last_verdict: Option<(SchedulingKey, Verdict)>,
 }
 
 /// What every step of a pass works with.
@@ -33,7 +38,13 @@ pub struct Context<'c, 'a> {
 
 impl<'a> FastBackfill<'a> {
     pub fn new(site: &'a Site, clock: Clock, gates: &Gates) -> Self {
-        Self { search: Search::new(site, clock, gates), candidates: StartCandidates::new(site), put_off: Vec::new() }
+        Self {
+            search: Search::new(site, clock, gates),
+            candidates: StartCandidates::new(site),
+            put_off: Vec::new(),
+            depth: TestDepthBound::default(),
+            last_verdict: None,
+        }
     }
 
     pub fn run(&mut self, context: &mut Context) {
@@ -49,12 +60,20 @@ impl<'a> FastBackfill<'a> {
         self.search.begin(context.slurm, gates);
         self.candidates.begin();
         self.put_off.clear();
+        self.depth.forget();
+        self.last_verdict = None;
+        let Context { slurm, queue, fits, .. } = context;
+        let is_long = slurm.queue_length > settings.max_tests as usize && queue.kinds.len() <= MOST_KINDS_TESTED;
+        let sources = &mut Sources { slurm, queue, fits, plan: self.search.plan(), end: usize::MAX };
+        if gates.take_if(Shortcut::OutOfReach, || is_long && self.candidates.any_from(sources, 0)) {
+            self.depth.survey(slurm, queue, fits);
+        }
         let (mut pass, mut rank) = (BackfillPass::default(), 0);
         self.search.may_start = !puts_off;
         while let Some(queued) = context.queue.get(context.slurm.site, rank) {
             let island = self.candidates.islands[queued.entry.partition];
             let Context { slurm, queue, fits, .. } = context;
-            let sources = &mut Sources { slurm, queue, fits, plan: self.search.plan() };
+            let sources = &mut Sources { slurm, queue, fits, plan: self.search.plan(), end: self.depth.end() };
             if gates.allows(Shortcut::OnlyStarts) && !self.candidates.any_on(sources, island, rank) {
                 if gates.take_if(Shortcut::OnlyStarts, || !self.candidates.any_from(sources, rank)) {
                     break;
@@ -76,8 +95,10 @@ impl<'a> FastBackfill<'a> {
                 }
                 puts_off = self.limits_are_out_of_reach(context);
                 let mut ranks = std::mem::take(&mut self.put_off);
-                let goes_on =
-                    puts_off || ranks.drain(..).all(|rank| self.consider(context, &mut pass, rank).is_continue());
+                let goes_on = puts_off
+                    || ranks.drain(..).all(|earlier| {
+                        self.consider(context, &mut pass, earlier).is_continue() && rank < self.depth.end()
+                    });
                 self.put_off = ranks;
                 if self.search.planner.space.parts() >= settings.max_slots {
                     return false;
@@ -97,9 +118,12 @@ impl<'a> FastBackfill<'a> {
         pass: &mut BackfillPass,
         rank: usize,
     ) -> ControlFlow<()> {
-        let Some(Queued { entry, fit }) = queue.get(slurm.site, rank) else { return ControlFlow::Break(()) };
+        let Some(Queued { entry, fit, .. }) = queue.get(slurm.site, rank) else { return ControlFlow::Break(()) };
         let island = self.candidates.islands[entry.partition];
-        pass.consider(slurm, entry, |slurm, test| {
+        let verdict = self.last_verdict.filter(|(key, _)| *key == entry.key).map(|(_, verdict)| verdict);
+        let verdict = verdict.unwrap_or_else(|| slurm.limit_in_the_way(&entry.key));
+        self.last_verdict = Some((entry.key, verdict));
+        pass.consider(slurm, entry, verdict, |slurm, test| {
             let (now, plans_before) = (slurm.now, self.search.planner.space.history.len());
             let result = self.search.test_job(slurm, test, (*fit, island), fits, gates);
             let space = &self.search.planner.space;
@@ -108,6 +132,10 @@ impl<'a> FastBackfill<'a> {
             }
             if result == TestResult::Started {
                 self.candidates.note_start(island);
+                self.last_verdict = None;
+            }
+            if test.counts_as_tested {
+                self.depth.note_test(rank);
             }
             result
         })

@@ -6,18 +6,11 @@ use std::ops::Range;
 
 use super::fit_cache::{FitCache, FitId};
 use super::lanes::LanedPlan;
-use super::queue::{Kind, Queue, Queued};
-use crate::model::ids::{Id, IdVec, NodeId, PartitionId};
-use crate::model::node_set::NodeSet;
-use crate::model::scenario::Site;
-use crate::model::time::Seconds;
-use crate::sched::slurm::rules::controller::Controller;
-use crate::sched::slurm::rules::node_space::Unplanned;
-use crate::sched::slurm::state::record::SchedulingKey;
-use crate::sched::slurm::state::shapes::ShapeId;
-
-/// With more shapes than this in a long queue, it is quicker to assume that one of them might start.
-const MOST_KINDS_TESTED: usize = 512;
+use super::queue::{Kind, MOST_KINDS_TESTED, Queue, Queued};
+use crate::base::{Id, IdVec, NodeId, NodeSet, PartitionId, Seconds};
+use crate::model::Site;
+use crate::sched::slurm::rules::{Controller, Unplanned};
+use crate::sched::slurm::state::{SchedulingKey, ShapeId};
 
 /// An entry that might start now.
 struct Candidate {
@@ -41,6 +34,8 @@ pub struct Sources<'a> {
     pub queue: &'a mut Queue,
     pub fits: &'a mut FitCache,
     pub plan: LanedPlan<'a>,
+    /// No entry of this rank or later is reached. It may only fall within a pass.
+    pub end: usize,
 }
 
 pub struct StartCandidates {
@@ -92,10 +87,10 @@ impl StartCandidates {
         self.next_on.ids().any(|island| self.any_on(sources, island, rank))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn any_on(&mut self, sources: &mut Sources, island: PartitionId, rank: usize) -> bool {
         let from = match &self.next_on[island] {
-            Next::Is(candidate) if candidate.ranks.end > rank => return true,
+            Next::Is(candidate) if candidate.ranks.end > rank => return candidate.ranks.start.max(rank) < sources.end,
             Next::Is(_) => rank,
             Next::NotBefore(first) => rank.max(*first),
             Next::None => return false,
@@ -104,10 +99,11 @@ impl StartCandidates {
         matches!(self.next_on[island], Next::Is(_))
     }
 
+    #[inline(never)]
     fn find(&mut self, sources: &mut Sources, island: PartitionId, mut rank: usize) -> Option<Candidate> {
         let (slurm, mut held) = (sources.slurm, None);
-        while let Some((found, Queued { entry, fit })) =
-            sources.queue.find_sorted(slurm.site, rank, |Queued { entry, fit }| {
+        while let Some((found, Queued { entry, fit, .. })) =
+            sources.queue.find_sorted(slurm.site, rank..sources.end, |Queued { entry, fit, .. }| {
                 self.islands[entry.partition] == island
                     && !self.is_too_long(*fit, entry.backfill_limit)
                     && held != Some(entry.key)
@@ -122,7 +118,7 @@ impl StartCandidates {
             }
         }
         // The unsorted back of the queue is taken to hold the shortest job of every shape.
-        rank = rank.max(sources.queue.first_unsorted()?);
+        rank = Some(rank.max(sources.queue.first_unsorted()?)).filter(|&rank| rank < sources.end)?;
         if sources.queue.kinds.len() > MOST_KINDS_TESTED {
             return Some(Candidate {
                 ranks: rank..usize::MAX,
@@ -140,7 +136,7 @@ impl StartCandidates {
 
     fn test(
         &mut self,
-        Sources { slurm, queue, fits, plan }: &mut Sources,
+        Sources { slurm, queue, fits, plan, .. }: &mut Sources,
         (fit, shape, limit): (FitId, ShapeId, Seconds),
         key: Option<&SchedulingKey>,
         ranks: Range<usize>,

@@ -4,9 +4,9 @@ use smallvec::SmallVec;
 use wide::i32x16;
 
 use super::lanes::{LANES, WORD};
-use crate::model::ids::{Id, IdVec, NodeId};
-use crate::model::node_set::NodeSet;
-use crate::sched::slurm::state::running::EndKey;
+use crate::base::node_set::Members;
+use crate::base::{Id, IdVec, NodeId, NodeSet};
+use crate::sched::slurm::state::EndKey;
 
 #[derive(Default)]
 pub struct EarliestFitByNode {
@@ -33,31 +33,52 @@ impl EarliestFitByNode {
         self.seconds[word][bit / LANES].as_mut_array()[bit % LANES] = end.second();
     }
 
+    /// Lowers each node's [`EndKey::second`] to the one here, if that is earlier.
+    pub fn lower(&self, seconds: &mut [i32]) {
+        for (theirs, ours) in seconds.chunks_mut(LANES).zip(self.seconds.as_flattened()) {
+            theirs.iter_mut().zip(ours.as_array()).for_each(|(theirs, &ours)| *theirs = ours.min(*theirs));
+        }
+    }
+
     /// Leaves in `nodes` those that have room once the jobs up to `released` are gone.
     #[inline(always)]
     pub fn keep_by(&self, released: EndKey, nodes: &mut NodeSet) {
-        if !released.ends_its_second() {
-            return nodes.retain(|node| self.exact[node] <= released);
-        }
         nodes.narrow(
             #[inline(always)]
             |place, word| {
-                let last = i32x16::splat(released.second());
-                let too_late = self.seconds[place]
-                    .iter()
-                    .rfold(0, |later, seconds| later << LANES | u64::from(seconds.simd_gt(last).to_bitmask()));
-                word & !too_late
+                let by_its_second = word & !self.later_than(released.second(), place);
+                if released.ends_its_second() {
+                    return by_its_second;
+                }
+                let in_its_second = by_its_second & self.later_than(released.second() - 1, place);
+                by_its_second & !Members::of_word(place, in_its_second).bits_where(|node| self.exact[node] > released)
             },
         );
     }
 
-    /// The key at which `count` of `nodes` have room. There must be that many nodes.
-    #[inline]
+    #[inline(always)]
+    fn later_than(&self, second: i32, place: usize) -> u64 {
+        let bits = |seconds: &i32x16| u64::from(seconds.simd_gt(i32x16::splat(second)).to_bitmask());
+        self.seconds[place].iter().rfold(0, |later, seconds| later << LANES | bits(seconds))
+    }
+
+    /// No later than the key at which `count` of `nodes` have room, and in the same second. There must be that many.
+    #[inline(always)]
     pub fn first_with(&self, count: u32, nodes: &NodeSet) -> EndKey {
-        let ends = nodes.iter().map(|node| self.exact[node]);
-        match count {
-            1 => ends.min().unwrap_or(EndKey::NEVER),
-            _ => *ends.collect::<SmallVec<[_; 32]>>().select_nth_unstable(count as usize - 1).1,
+        const BITS: i32x16 =
+            i32x16::from_array([1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768]);
+        if count > 1 {
+            let mut ends: SmallVec<[_; 64]> = nodes.iter().map(|node| self.exact[node]).collect();
+            return *ends.select_nth_unstable(count as usize - 1).1;
         }
+        let mut least = i32x16::MAX;
+        for (&word, seconds) in nodes.words().iter().zip(&self.seconds).filter(|(word, _)| **word != 0) {
+            for (vector, &seconds) in seconds.iter().enumerate() {
+                // No second is negative, so setting all of a lane's other bits leaves it out.
+                let is_out = (i32x16::splat((word >> (vector * LANES)) as i32) & BITS).simd_eq(i32x16::ZERO);
+                least = least.min(seconds | (is_out & i32x16::MAX));
+            }
+        }
+        EndKey::first_of(least.reduce_min())
     }
 }

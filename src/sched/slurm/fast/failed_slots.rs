@@ -7,10 +7,8 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::fit_cache::FitId;
-use crate::model::ids::{IdVec, PartitionId, ReservationId};
-use crate::model::node_set::NodeSet;
-use crate::model::scenario::Site;
-use crate::model::time::{Seconds, SimTime};
+use crate::base::{IdVec, NodeSet, PartitionId, ReservationId, Seconds, SimTime};
+use crate::model::Site;
 
 /// All that a search depends on, other than the plan and the running jobs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

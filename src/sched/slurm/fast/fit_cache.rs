@@ -8,17 +8,10 @@ use rustc_hash::FxHashMap;
 use super::earliest_fit::EarliestFitByNode;
 use super::timeline::{Timelines, Victims};
 use crate::alloc::has_room;
-use crate::model::accounts::Accounts;
-use crate::model::define_id;
-use crate::model::ids::{Id, IdVec, PartitionId, QosId};
-use crate::model::node_set::NodeSet;
-use crate::model::policy::PreemptMode;
-use crate::model::scenario::Site;
-use crate::sched::slurm::rules::controller::Controller;
-use crate::sched::slurm::rules::{order, preempt};
-use crate::sched::slurm::state::entry::Entry;
-use crate::sched::slurm::state::running::EndKey;
-use crate::sched::slurm::state::shapes::ShapeId;
+use crate::base::{Id, IdVec, NodeSet, PartitionId, QosId, define_id};
+use crate::model::{Accounts, PreemptMode, Site};
+use crate::sched::slurm::rules::{Controller, order, preempt};
+use crate::sched::slurm::state::{EndKey, Entry, ShapeId};
 
 /// Past this many pairs of a shape and a node, all answers are forgotten. A shape with no times counts for a sixteenth.
 const MOST_PAIRS: usize = 4_000_000;

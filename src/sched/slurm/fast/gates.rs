@@ -5,15 +5,13 @@
 
 use std::cell::Cell;
 
-use self::Feature::*;
+use super::gates::Feature::*;
 use super::lanes;
-use crate::model::Preemption as PreemptionSettings;
-use crate::model::accounts::Qos;
-use crate::model::calendar::Reservation;
-use crate::model::partition::Partition;
-use crate::model::policy::{Backfill, FairShareFormula, MainScheduler, Policy, Priority, Selection};
-use crate::model::scenario::Site;
-use crate::model::time::Seconds;
+use crate::base::Seconds;
+use crate::model::{
+    Backfill, FairShareFormula, MainScheduler, Partition, Policy, Preemption as PreemptionSettings, Priority, Qos,
+    Reservation, Selection, Site,
+};
 
 /// A setting that some shortcut has to allow for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +57,7 @@ pub enum Shortcut {
     NoRoom,
     OnlyStarts,
     OtherIslands,
+    OutOfReach,
     Timelines,
     FailedSlots,
     Lanes,
@@ -75,7 +74,7 @@ const FIXED_VICTIMS: &[&[Feature]] = &[&[Reservations, Preemption, PreemptExempt
 
 /// Each shortcut, its name, and the features under which it is exact. Its own file says what it skips, and why it may.
 #[rustfmt::skip]
-const GATES: [(Shortcut, &str, &[&[Feature]]); 14] = [
+const GATES: [(Shortcut, &str, &[&[Feature]]); 15] = [
     (Shortcut::QuietQueue,         "quiet-queue",          &[&[BackfillCaps, PlannedRunningJobs, LinearWindow, VeryFinePlan], PRIORITY]),
     (Shortcut::StuckQueue,         "stuck-queue",          &[&[Reservations, Preemption, PreemptionByPriority], BACKFILL, PRIORITY]),
     (Shortcut::PrioritiesOnDemand, "priorities-on-demand", &[&[Reservations], PREEMPTION, BACKFILL]),
@@ -84,6 +83,7 @@ const GATES: [(Shortcut, &str, &[&[Feature]]); 14] = [
     (Shortcut::NoRoom,             "no-room",              EVERY_PASS),
     (Shortcut::OnlyStarts,         "only-starts",          EVERY_PASS),
     (Shortcut::OtherIslands,       "other-islands",        &[&[Reservations, PlannedRunningJobs, LinearWindow, VeryFinePlan, MinAgeToReserve], PREEMPTION, PRIORITY]),
+    (Shortcut::OutOfReach,         "out-of-reach",         &[&[LinearWindow, VeryFinePlan, MinAgeToReserve], PRIORITY]),
     (Shortcut::Timelines,          "timelines",            FIXED_VICTIMS),
     (Shortcut::FailedSlots,        "failed-slots",         FIXED_VICTIMS),
     (Shortcut::Lanes,              "lanes",                &[&[Reservations, BackfillCaps, PlannedRunningJobs, LinearWindow, MinAgeToReserve], PREEMPTION, PRIORITY]),
@@ -203,17 +203,20 @@ impl Gates {
         Self { closed: Shortcuts(off.0 | without.0), taken: Default::default() }
     }
 
+    #[inline(always)]
     pub fn allows(&self, shortcut: Shortcut) -> bool {
         self.closed.0 >> shortcut as u32 & 1 == 0
     }
 
     /// Returns whether the shortcut is allowed and applies, and if so counts it as taken.
+    #[inline(always)]
     pub fn take_if(&self, shortcut: Shortcut, applies: impl FnOnce() -> bool) -> bool {
         let is_taken = self.allows(shortcut) && applies();
         self.taken[shortcut as usize].update(|count| count + u64::from(is_taken));
         is_taken
     }
 
+    #[inline(always)]
     pub fn take(&self, shortcut: Shortcut) -> bool {
         self.take_if(shortcut, || true)
     }

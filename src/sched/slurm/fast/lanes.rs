@@ -3,10 +3,8 @@
 
 use wide::i16x16;
 
-use crate::model::ids::{Id, NodeId};
-use crate::model::node_set::NodeSet;
-use crate::model::time::{Seconds, SimTime};
-use crate::sched::slurm::rules::node_space::{NodeSpace, Slots, Unplanned};
+use crate::base::{Id, NodeId, NodeSet, Seconds, SimTime};
+use crate::sched::slurm::rules::{NodeSpace, Slots, Unplanned};
 
 pub const LANES: usize = 16;
 pub const WORD: usize = 64;
@@ -35,11 +33,14 @@ impl Unplanned for LanedPlan<'_> {
             return self.space.keep_free(start, limit, nodes);
         }
         let (first, last, mut next_free) = (self.space.slot_of(start), self.space.slot_of(start + limit), NEVER);
-        nodes.narrow(|place, word| {
-            let (planned, first_end) = self.words[place].planned(first as i16, last as i16, word);
-            next_free = next_free.min(first_end);
-            word & !planned
-        });
+        nodes.narrow(
+            #[inline(always)]
+            |place, word| {
+                let (planned, first_end) = self.words[place].planned(first as i16, last as i16, word);
+                next_free = next_free.min(first_end);
+                word & !planned
+            },
+        );
         self.space.time_of(next_free as u32)
     }
 

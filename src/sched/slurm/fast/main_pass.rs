@@ -5,14 +5,9 @@ use rustc_hash::FxHashMap;
 use super::fit_cache::{FitCache, FitId};
 use super::gates::{Gates, Shortcut};
 use super::queue::{Queue, Queued};
-use crate::model::ids::PartitionId;
-use crate::model::node_set::NodeSet;
-use crate::sched::slurm::rules::controller::Controller;
-use crate::sched::slurm::rules::main_pass::{MainPass, Select, Unaided};
-use crate::sched::slurm::rules::start::{self, Attempt};
-use crate::sched::slurm::state::entry::Entry;
-use crate::sched::slurm::state::shapes::ShapeId;
-use crate::sched::slurm::state::timers::Depth;
+use crate::base::{NodeSet, PartitionId};
+use crate::sched::slurm::rules::{Attempt, Controller, MainPass, Select, Unaided, start};
+use crate::sched::slurm::state::{Depth, Entry, ShapeId};
 
 #[derive(Default)]
 pub struct FastMainPass {
@@ -39,7 +34,7 @@ impl FastMainPass {
             if gates.take_if(Shortcut::AllBlocked, || may_end_early && left_unblocked == 0) {
                 break;
             }
-            let Some(Queued { entry, fit }) = queue.get(slurm.site, rank) else { break };
+            let Some(Queued { entry, fit, .. }) = queue.get(slurm.site, rank) else { break };
             let was_blocked = pass.blocked_partitions[entry.partition];
             if was_blocked && may_end_early && depth == Depth::Full {
                 continue;

@@ -2,6 +2,7 @@
 
 mod backfill;
 mod candidates;
+mod depth_bound;
 mod earliest_fit;
 mod failed_slots;
 mod fit_cache;

@@ -3,27 +3,29 @@
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use super::fit_cache::FitId;
 use super::gates::{Gates, Shortcut};
-use crate::model::ids::{IdVec, PartitionId};
-use crate::model::scenario::Site;
-use crate::model::time::Seconds;
-use crate::sched::slurm::rules::controller::Controller;
-use crate::sched::slurm::rules::order;
-use crate::sched::slurm::state::entry::{Entry, SortKey};
-use crate::sched::slurm::state::record::PendingId;
-use crate::sched::slurm::state::shapes::ShapeId;
+use crate::base::{IdVec, PartitionId, Seconds};
+use crate::model::Site;
+use crate::sched::slurm::rules::{Controller, order};
+use crate::sched::slurm::state::{Entry, PendingId, ShapeId, SortKey};
 
 /// About how many entries of a long queue are kept in order.
 const FRONT: usize = 1024;
+
+/// With more shapes than this in the queue, a look at each costs more than it saves.
+pub const MOST_KINDS_TESTED: usize = 512;
 
 #[derive(Clone, Copy)]
 pub struct Queued {
     pub entry: Entry,
     pub fit: FitId,
+    /// The entry is a single job that no limit or threshold can keep backfill from testing.
+    pub is_always_tested: bool,
 }
 
 fn sort_key(queued: &Queued) -> SortKey {
@@ -63,6 +65,11 @@ impl Queue {
         }
     }
 
+    /// The entries that are in order, by their sort keys.
+    pub fn sorted(&self) -> impl Iterator<Item = &Queued> {
+        self.front.iter()
+    }
+
     /// In no particular order.
     pub fn iter(&self) -> impl Iterator<Item = &Queued> {
         self.front.iter().chain(&self.back)
@@ -77,17 +84,19 @@ impl Queue {
         (!self.back.is_empty()).then_some(self.front.len())
     }
 
-    /// The first entry from `rank` on, among those in order, that passes the test.
+    /// The first entry of these ranks, as far as they are in order, that passes the test.
     #[inline]
     pub fn find_sorted(
         &mut self,
         site: &Site,
-        rank: usize,
+        ranks: Range<usize>,
         test: impl Fn(&Queued) -> bool,
     ) -> Option<(usize, &Queued)> {
+        let end = ranks.end.min(self.front.len());
+        let rank = ranks.start.min(end);
         let found = match self.places {
-            Some(_) => (rank..self.front.len()).find(|&rank| self.get(site, rank).is_some_and(&test))?,
-            None => rank + self.front.range(rank.min(self.front.len())..).position(test)?,
+            Some(_) => (rank..end).find(|&rank| self.get(site, rank).is_some_and(&test))?,
+            None => rank + self.front.range(rank..end).position(test)?,
         };
         Some((found, self.get(site, found)?))
     }

@@ -5,16 +5,12 @@ use super::fit_cache::FitCache;
 use super::gates::{Gates, Shortcut, Shortcuts};
 use super::main_pass::FastMainPass;
 use super::queue::{Queue, Queued};
-use crate::model::node_set::NodeSet;
-use crate::model::scenario::Site;
-use crate::model::time::{Clock, Seconds};
+use crate::base::{Clock, NodeSet, Seconds};
+use crate::model::Site;
 use crate::sched::slurm::driver::Passes;
 use crate::sched::slurm::observe::view::QueueView;
-use crate::sched::slurm::rules::controller::Controller;
-use crate::sched::slurm::state::change::Change;
-use crate::sched::slurm::state::entry::Entry;
-use crate::sched::slurm::state::shapes::ShapeId;
-use crate::sched::slurm::state::timers::Depth;
+use crate::sched::slurm::rules::Controller;
+use crate::sched::slurm::state::{Change, Depth, Entry, ShapeId};
 
 /// A longer queue is seldom stuck, and is worth looking through only after a lull.
 const LONGEST_STUCK_QUEUE: usize = 96;
@@ -62,7 +58,7 @@ impl<'a> Fast<'a> {
         self.stuck_at == Some(slurm.timers.events)
     }
 
-    fn might_start(slurm: &Controller, fits: &mut FitCache, Queued { entry, fit }: &Queued) -> bool {
+    fn might_start(slurm: &Controller, fits: &mut FitCache, Queued { entry, fit, .. }: &Queued) -> bool {
         let (with_room, needed, now) = (fits.with_room_now(slurm, *fit), slurm.demand(&entry.key).nodes.min, slurm.now);
         with_room.shares_at_least(&slurm.running.up, needed) && slurm.limit_in_the_way(&entry.key).is_none() && {
             let mut nodes = with_room.shared_with(&slurm.running.up);
@@ -77,12 +73,18 @@ impl Passes for Fast<'_> {
         match *change {
             Change::Queued(_, ref entries) => {
                 self.update_priorities(slurm);
-                entries.iter().for_each(|&entry| self.queue.insert(Queued { entry, fit: self.fits.id_for(&entry) }));
+                for &entry in entries {
+                    let is_always_tested = entry.is_single_entry
+                        && slurm.site.accounts.qos[entry.qos].usage_threshold.is_none()
+                        && slurm.limits.always_gets_to_choose(&entry.key, &slurm.shapes[entry.key.shape]);
+                    self.queue.insert(Queued { entry, fit: self.fits.id_for(&entry), is_always_tested });
+                }
             }
             Change::Dequeued(job, entries) => (0..entries).for_each(|_| _ = self.queue.remove(job)),
             Change::AccrualBegan(job, entries) => {
-                for Queued { entry, fit } in (0..entries).filter_map(|_| self.queue.remove(job)).collect::<Vec<_>>() {
-                    self.queue.insert(Queued { entry: Entry { accrues_from: slurm.now, ..entry }, fit });
+                for mut queued in (0..entries).filter_map(|_| self.queue.remove(job)).collect::<Vec<_>>() {
+                    queued.entry.accrues_from = slurm.now;
+                    self.queue.insert(queued);
                 }
             }
             // **Priorities on demand.** Under Fair Tree a tick's priorities follow from that tick alone, so they are

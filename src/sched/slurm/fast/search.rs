@@ -7,13 +7,10 @@ use super::fit_cache::{FitCache, FitId};
 use super::gates::{Gates, Shortcut};
 use super::lanes::{self, LanedPlan, Lanes};
 use super::will_run::{CachedWillRun, NoStart};
-use crate::model::ids::{Id, PartitionId};
-use crate::model::node_set::NodeSet;
-use crate::model::scenario::Site;
-use crate::model::time::Clock;
-use crate::sched::slurm::rules::backfill::{Planner, Test, TestResult, unplanned_nodes};
-use crate::sched::slurm::rules::controller::Controller;
-use crate::sched::slurm::rules::will_run::WillRun;
+use crate::base::{Clock, Id, NodeSet, PartitionId};
+use crate::model::Site;
+use crate::sched::slurm::rules::backfill::unplanned_nodes;
+use crate::sched::slurm::rules::{Controller, Planner, Test, TestResult, WillRun};
 
 pub struct Search<'a> {
     pub planner: Planner<'a>,
@@ -27,7 +24,7 @@ pub struct Search<'a> {
     /// Buffers.
     usable: NodeSet,
     nodes: NodeSet,
-    with_room: [NodeSet; 2],
+    with_room: NodeSet,
 }
 
 impl<'a> Search<'a> {
@@ -42,7 +39,7 @@ impl<'a> Search<'a> {
             last_in_vain: None,
             usable: site.cluster.no_nodes(),
             nodes: site.cluster.no_nodes(),
-            with_room: [site.cluster.no_nodes(), site.cluster.no_nodes()],
+            with_room: site.cluster.no_nodes(),
         }
     }
 

@@ -1,13 +1,11 @@
 //! **Timelines.** What one node will have free after each of its jobs has ended, for jobs that may preempt the same
 //! victims. A timeline is worked out only as far as it is asked for, and is kept until the node changes.
 
-use crate::alloc::demand::Demand;
-use crate::alloc::{NodeState, has_room};
-use crate::model::cluster::Cluster;
-use crate::model::ids::{Id, IdVec, NodeId};
-use crate::sched::slurm::rules::controller::Controller;
-use crate::sched::slurm::rules::order;
-use crate::sched::slurm::state::running::{EndKey, RunningRef};
+use crate::alloc::{Demand, NodeState, has_room};
+use crate::base::{Id, IdVec, NodeId};
+use crate::model::Cluster;
+use crate::sched::slurm::rules::{Controller, order};
+use crate::sched::slurm::state::{EndKey, RunningRef};
 
 /// The partitions or QOS whose jobs one class of jobs may preempt, by index.
 #[derive(Clone, Default, PartialEq)]

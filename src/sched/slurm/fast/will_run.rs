@@ -5,10 +5,9 @@ use super::earliest_fit::EarliestFitByNode;
 use super::gates::{Gates, Shortcut};
 use super::timeline::Timelines;
 use crate::alloc::Placer;
-use crate::model::node_set::NodeSet;
-use crate::model::time::SimTime;
-use crate::sched::slurm::rules::will_run::{FIRST_WINDOW, WillRun};
-use crate::sched::slurm::state::running::{EndKey, count_up_to};
+use crate::base::{NodeSet, SimTime};
+use crate::sched::slurm::rules::{FIRST_WINDOW, WillRun};
+use crate::sched::slurm::state::{EndKey, count_up_to};
 
 /// Why a job cannot start within a slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,24 +26,18 @@ pub struct CachedWillRun<'a> {
 }
 
 impl CachedWillRun<'_> {
-    /// Returns the start, and leaves the chosen nodes in `placer`. The two sets are buffers.
+    /// Returns the start, and leaves the chosen nodes in `placer`. `with_room` is a buffer.
     #[inline]
-    pub fn earliest_start(
-        &mut self,
-        placer: &mut Placer,
-        [by_slot_end, with_room]: &mut [NodeSet; 2],
-    ) -> Result<SimTime, NoStart> {
+    pub fn earliest_start(&mut self, placer: &mut Placer, with_room: &mut NodeSet) -> Result<SimTime, NoStart> {
         let WillRun { slurm, entry, ref slot, .. } = self.question;
-        if !self.has_enough_room(slurm.running.end_key_at(slot.end), self.question.nodes, by_slot_end) {
+        if !self.has_enough_room(slurm.running.end_key_at(slot.end), with_room) {
             return Err(NoStart::TooEarly);
         }
-        let mut wanted = self.earliest.first_with(slurm.demand(&entry.key).nodes.min, by_slot_end);
-        // Before Slurm 24.11 a batch can reach past the slot.
-        let among = if self.question.ends_in_slot().end == EndKey::NEVER { self.question.nodes } else { by_slot_end };
+        let mut wanted = self.earliest.first_with(slurm.demand(&entry.key).nodes.min, with_room);
         let (slot_start, gone_by_start) = (slot.start, self.question.ends_in_slot().start);
         let classes = [0, self.class].into_iter().skip(usize::from(self.class == 0));
         if wanted <= gone_by_start
-            && classes.into_iter().any(|class| self.fits(placer, gone_by_start, class, among, with_room))
+            && classes.into_iter().any(|class| self.fits(placer, gone_by_start, class, with_room))
         {
             return Ok(slot_start);
         }
@@ -54,7 +47,7 @@ impl CachedWillRun<'_> {
                 false => self.question.batches().find(|&last| last >= wanted),
             };
             let last = last.ok_or(NoStart::NoFit)?;
-            if self.fits(placer, last, self.class, among, with_room) {
+            if self.fits(placer, last, self.class, with_room) {
                 return self.question.start_after(last, placer).ok_or(NoStart::NoFit);
             }
             wanted = last.next();
@@ -63,23 +56,16 @@ impl CachedWillRun<'_> {
 
     /// Leaves in `with_room` the nodes that have room once the victims and the jobs up to `released` are gone.
     #[inline(always)]
-    fn has_enough_room(&self, released: EndKey, among: &NodeSet, with_room: &mut NodeSet) -> bool {
-        with_room.clone_from(among);
+    fn has_enough_room(&self, released: EndKey, with_room: &mut NodeSet) -> bool {
+        with_room.clone_from(self.question.nodes);
         self.earliest.keep_by(released, with_room);
         with_room.has_at_least(self.question.slurm.demand(&self.question.entry.key).nodes.min)
     }
 
     /// Whether the job fits once the jobs up to `released`, and the victims of `class`, are gone.
     #[inline(always)]
-    fn fits(
-        &mut self,
-        placer: &mut Placer,
-        released: EndKey,
-        class: usize,
-        among: &NodeSet,
-        with_room: &mut NodeSet,
-    ) -> bool {
-        if !self.has_enough_room(released, among, with_room) {
+    fn fits(&mut self, placer: &mut Placer, released: EndKey, class: usize, with_room: &mut NodeSet) -> bool {
+        if !self.has_enough_room(released, with_room) {
             return false;
         }
         let (slurm, preferred) = (self.question.slurm, self.question.preferred_nodes(released));

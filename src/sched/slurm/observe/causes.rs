@@ -5,14 +5,11 @@ use rustc_hash::FxHashMap;
 use super::claims::Claim;
 use super::view::QueueView;
 use crate::alloc::{Placer, gpus_needed_and_free, shortage};
-use crate::model::cause::Cause;
-use crate::model::cluster::Cluster;
-use crate::model::node_set::NodeSet;
-use crate::model::reason::Reason;
+use crate::base::NodeSet;
+use crate::model::{Cause, Cluster, Reason};
 use crate::sched::resolve::EmptyCluster;
-use crate::sched::slurm::rules::controller::Controller;
-use crate::sched::slurm::state::record::SchedulingKey;
-use crate::sched::slurm::state::shapes::{Placed, ShapeId};
+use crate::sched::slurm::rules::Controller;
+use crate::sched::slurm::state::{Placed, SchedulingKey, ShapeId};
 
 /// A cause, and for a job that wants GPUs what it would take of the idle ones.
 pub type Shortage = (Cause, Option<Claim>);

@@ -3,7 +3,7 @@
 
 use smallvec::SmallVec;
 
-use crate::model::ids::{GpuTypeId, PartitionId};
+use crate::base::{GpuTypeId, PartitionId};
 
 /// What each job of a group would take of the idle cards of its partition and type.
 #[derive(Clone, Copy)]

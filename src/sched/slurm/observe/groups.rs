@@ -5,10 +5,9 @@ use smallvec::SmallVec;
 
 use super::claims::Claim;
 use super::log::{Log, WaitState};
-use crate::model::cause::Cause;
-use crate::model::reason::Reason;
-use crate::model::{Slab, define_id};
-use crate::sched::slurm::state::record::SchedulingKey;
+use crate::base::{Slab, define_id};
+use crate::model::{Cause, Reason};
+use crate::sched::slurm::state::SchedulingKey;
 
 define_id!(GroupId);
 

@@ -2,9 +2,8 @@
 
 use smallvec::SmallVec;
 
-use crate::model::cause::Cause;
-use crate::model::reason::Reason;
-use crate::model::time::{Seconds, SimTime};
+use crate::base::{Seconds, SimTime};
+use crate::model::{Cause, Reason};
 
 /// What Slurm would show for a job, and what really keeps it waiting.
 #[derive(Clone, Copy, PartialEq, Eq)]

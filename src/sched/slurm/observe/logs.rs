@@ -4,12 +4,9 @@ use smallvec::SmallVec;
 
 use super::groups::{GroupId, Groups};
 use super::log::{Log, Totals, WaitState, add};
-use crate::model::cause::{Cause, Delay};
-use crate::model::ids::Id;
-use crate::model::reason::Reason;
-use crate::model::time::{Seconds, SimTime};
-use crate::sched::slurm::state::entry::Entry;
-use crate::sched::slurm::state::record::PendingId;
+use crate::base::{Id, Seconds, SimTime};
+use crate::model::{Cause, Delay, Reason};
+use crate::sched::slurm::state::{Entry, PendingId};
 
 #[derive(Clone, Default)]
 struct JobLog {

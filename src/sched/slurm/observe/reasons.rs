@@ -9,16 +9,12 @@ use super::groups::{GroupId, GroupStatus};
 use super::log::WaitState;
 use super::logs::Logs;
 use super::view::QueueView;
-use crate::model::cause::Cause;
-use crate::model::cluster::Cluster;
-use crate::model::ids::{JobId, PartitionId};
-use crate::model::reason::Reason;
-use crate::model::time::SimTime;
-use crate::sched::Decision;
-use crate::sched::slurm::rules::controller::Controller;
+use crate::base::{JobId, PartitionId, SimTime};
+use crate::model::{Cause, Cluster, Reason};
+use crate::sched::interface::Decision;
+use crate::sched::slurm::rules::Controller;
 use crate::sched::slurm::rules::pending_reason::{holdup, lack_of_nodes};
-use crate::sched::slurm::state::change::Change;
-use crate::sched::slurm::state::record::PendingId;
+use crate::sched::slurm::state::{Change, PendingId};
 
 type Partitions = SmallVec<[PartitionId; 8]>;
 

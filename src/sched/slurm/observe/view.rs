@@ -1,9 +1,8 @@
 //! What the observer asks of the scheduler.
 
-use crate::model::node_set::NodeSet;
-use crate::sched::slurm::rules::controller::Controller;
-use crate::sched::slurm::state::entry::Entry;
-use crate::sched::slurm::state::shapes::ShapeId;
+use crate::base::NodeSet;
+use crate::sched::slurm::rules::Controller;
+use crate::sched::slurm::state::{Entry, ShapeId};
 
 pub trait QueueView {
     /// The entry with `rank` entries ahead of it.

@@ -5,14 +5,12 @@ use rustc_hash::FxHashSet;
 use super::logs::Logs;
 use super::view::QueueView;
 use crate::alloc::Grant;
-use crate::model::cause::{Cause, Sighting};
-use crate::model::ids::JobId;
-use crate::model::reason::Reason;
+use crate::base::JobId;
+use crate::model::{Cause, Reason, Sighting};
 use crate::sched::dependencies::Phase;
-use crate::sched::slurm::rules::controller::Controller;
+use crate::sched::slurm::rules::Controller;
 use crate::sched::slurm::rules::pending_reason::holdup;
-use crate::sched::slurm::state::entry::Entry;
-use crate::sched::slurm::state::record::{JobRecord, PendingId};
+use crate::sched::slurm::state::{Entry, JobRecord, PendingId};
 
 pub struct Watch {
     job: JobId,

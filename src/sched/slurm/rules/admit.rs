@@ -7,19 +7,11 @@ use smallvec::SmallVec;
 
 use super::controller::Controller;
 use super::{job_submit, lifecycle};
-use crate::model::accounts::Accounts;
-use crate::model::ids::{AssociationId, PartitionId, QosId};
-use crate::model::policy::EnforcePartitionLimits;
-use crate::model::reason::Reason;
-use crate::model::recording::Exemption;
-use crate::model::request::{Memory, Request};
-use crate::model::scenario::Site;
-use crate::model::time::{Clock, Seconds, SimTime};
-use crate::model::version::{Quirk, VersionChange};
+use crate::base::{AssociationId, Clock, PartitionId, QosId, Seconds, SimTime};
+use crate::model::{Accounts, EnforcePartitionLimits, Exemption, Memory, Quirk, Reason, Request, Site, VersionChange};
 use crate::sched::dependencies::Phase;
-use crate::sched::slurm::state::record::{JobRecord, PartitionOption, SchedulingKey};
-use crate::sched::slurm::state::shapes::ShapeId;
-use crate::sched::{Decision, Submission};
+use crate::sched::interface::{Decision, Submission};
+use crate::sched::slurm::state::{JobRecord, PartitionOption, SchedulingKey, ShapeId};
 
 /// What a job is charged to, once defaults and submit rules have been applied.
 #[derive(Clone, Copy)]

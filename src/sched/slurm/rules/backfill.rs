@@ -19,27 +19,23 @@ use std::ops::{ControlFlow, Range};
 use rustc_hash::FxHashMap;
 
 use super::controller::Controller;
-use super::limits::Stage;
+use super::limits::{Stage, Verdict};
 use super::node_space::{NodeSpace, Unplanned};
 use super::preempt;
 use super::reservations::ReservedTimes;
 use super::start::{self, Attempt};
 use super::will_run::WillRun;
-use crate::alloc::Placer;
-use crate::alloc::demand::Tenancy;
-use crate::model::ids::{AssociationId, PartitionId, UserId};
-use crate::model::node_set::NodeSet;
-use crate::model::policy::{Backfill, PreemptMode};
-use crate::model::scenario::Site;
-use crate::model::time::{Clock, Seconds, SimTime};
-use crate::sched::slurm::state::entry::Entry;
-use crate::sched::slurm::state::record::PendingId;
-use crate::sched::slurm::state::running::RunningJob;
+use crate::alloc::{Placer, Tenancy};
+use crate::base::{AssociationId, Clock, NodeSet, PartitionId, Seconds, SimTime, UserId};
+use crate::model::{Backfill, PreemptMode, Site};
+use crate::sched::slurm::state::{Entry, PendingId, RunningJob};
 
 pub fn run(slurm: &mut Controller, queue: &[Entry], planner: &mut Planner) {
     planner.begin(slurm);
     let mut pass = BackfillPass::default();
-    _ = queue.iter().try_for_each(|entry| pass.consider(slurm, entry, |slurm, test| planner.search(slurm, test)));
+    _ = queue.iter().try_for_each(|entry| {
+        pass.consider(slurm, entry, slurm.limit_in_the_way(&entry.key), |slurm, test| planner.search(slurm, test))
+    });
 }
 
 /// What `bf_max_job_user` and its kin count.
@@ -89,12 +85,13 @@ impl Backfill {
 }
 
 impl BackfillPass {
-    /// Steps 1 and 2, with `search` for steps 3 to 6. Breaks if the pass is over.
+    /// Steps 1 and 2, with `search` for steps 3 to 6. `limit` is the one in the job's way, if any. Breaks if the pass is over.
     #[inline]
     pub fn consider(
         &mut self,
         slurm: &mut Controller,
         entry: &Entry,
+        mut limit: Verdict,
         mut search: impl FnMut(&mut Controller, &mut Test) -> TestResult,
     ) -> ControlFlow<()> {
         let (policy, mut planned_tasks) = (&slurm.site.policy, 0);
@@ -108,7 +105,6 @@ impl BackfillPass {
                 return ControlFlow::Break(());
             }
             // Step 2.
-            let limit = slurm.limit_in_the_way(&entry.key);
             let is_held = matches!(limit, Some((Stage::BeforeChoice, _)))
                 || start::is_under_usage_threshold(slurm, entry.qos, entry.association);
             if is_held || (settings.has_caps() && !self.count_within_caps(settings, entry)) {
@@ -124,7 +120,10 @@ impl BackfillPass {
             let result = search(slurm, &mut test);
             self.tested += u32::from(test.counts_as_tested);
             match result {
-                TestResult::Started => self.started += 1,
+                TestResult::Started => {
+                    self.started += 1;
+                    limit = slurm.limit_in_the_way(&entry.key);
+                }
                 TestResult::Planned => {
                     planned_tasks += 1;
                     self.count_plan(settings, entry);
@@ -161,6 +160,7 @@ impl BackfillPass {
     }
 
     /// The QOS flag NoReserve, `bf_job_part_count_reserve` and `bf_one_resv_per_job`.
+    #[inline(always)]
     fn may_be_planned(&self, slurm: &Controller, entry: &Entry) -> bool {
         let settings = &slurm.site.policy.backfill;
         start::may_keep_nodes(slurm, entry)

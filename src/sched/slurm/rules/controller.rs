@@ -1,23 +1,16 @@
 //! All that slurmctld holds in memory. The other rules are functions of it.
 
 use super::fair_share::FairShare;
-use super::limits::{Limits, Stage};
+use super::limits::{Limits, Verdict};
 use super::priority::Priorities;
 use super::reservations::Reservations;
-use crate::alloc::Placer;
-use crate::alloc::demand::Demand;
-use crate::model::Slab;
-use crate::model::reason::Reason;
-use crate::model::scenario::Site;
-use crate::model::time::{Clock, SimTime};
-use crate::sched::Decision;
-use crate::sched::directory::Directory;
-use crate::sched::slurm::state::change::Change;
-use crate::sched::slurm::state::conditions::Conditions;
-use crate::sched::slurm::state::record::{JobRecord, PendingId, SchedulingKey};
-use crate::sched::slurm::state::running::RunningJobs;
-use crate::sched::slurm::state::shapes::Shapes;
-use crate::sched::slurm::state::timers::Timers;
+use crate::alloc::{Demand, Placer};
+use crate::base::{Clock, SimTime, Slab};
+use crate::model::{Directory, Site};
+use crate::sched::interface::Decision;
+use crate::sched::slurm::state::{
+    Change, Conditions, JobRecord, PendingId, RunningJobs, SchedulingKey, Shapes, Timers,
+};
 
 pub struct Controller<'a> {
     pub site: &'a Site,
@@ -70,7 +63,7 @@ impl<'a> Controller<'a> {
     }
 
     /// The first association or QOS limit that keeps the job from starting now.
-    pub fn limit_in_the_way(&self, key: &SchedulingKey) -> Option<(Stage, Reason)> {
+    pub fn limit_in_the_way(&self, key: &SchedulingKey) -> Verdict {
         self.limits.in_the_way(key, &self.shapes[key.shape])
     }
 

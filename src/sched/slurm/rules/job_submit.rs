@@ -2,13 +2,9 @@
 
 use std::borrow::Cow;
 
-use crate::model::cluster::ShareKind;
-use crate::model::reason::Reason;
-use crate::model::recording::Exemption;
-use crate::model::request::{GresScope, Request};
-use crate::model::submit_rule::{GpuFilter, JobFilter, SubmitRule};
-use crate::model::time::Seconds;
-use crate::sched::Submission;
+use crate::base::Seconds;
+use crate::model::{Exemption, GpuFilter, GresScope, JobFilter, Reason, Request, ShareKind, SubmitRule};
+use crate::sched::interface::Submission;
 
 pub struct Edited<'a> {
     pub request: Cow<'a, Request>,

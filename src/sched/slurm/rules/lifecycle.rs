@@ -5,20 +5,11 @@ use smallvec::SmallVec;
 use super::controller::Controller;
 use super::preempt;
 use crate::alloc::Grant;
-use crate::model::calendar::OutageKind;
-use crate::model::ids::{JobId, NodeId};
-use crate::model::ledger::Outcome;
-use crate::model::node_set::NodeSet;
-use crate::model::reason::Reason;
-use crate::model::time::{Seconds, SimTime};
-use crate::model::version::{Quirk, VersionChange};
+use crate::base::{JobId, NodeId, NodeSet, Seconds, SimTime};
+use crate::model::{OutageKind, Outcome, Quirk, Reason, VersionChange};
 use crate::sched::dependencies::Phase;
-use crate::sched::slurm::state::change::Change;
-use crate::sched::slurm::state::entry::Entry;
-use crate::sched::slurm::state::record::{JobRecord, PendingId};
-use crate::sched::slurm::state::running::{RunningId, RunningJob};
-use crate::sched::slurm::state::shapes::Placed;
-use crate::sched::{Decision, Launch, Submission};
+use crate::sched::interface::{Decision, Launch, Submission};
+use crate::sched::slurm::state::{Change, Entry, JobRecord, PendingId, Placed, RunningId, RunningJob};
 
 /// Takes in an admitted job. Array tasks that depend on different jobs (`aftercorr`) each get a record.
 pub fn enrol(slurm: &mut Controller, submission: &Submission, record: JobRecord) {

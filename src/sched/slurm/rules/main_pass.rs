@@ -15,11 +15,8 @@ use std::ops::ControlFlow;
 use super::controller::Controller;
 use super::limits::Stage;
 use super::start::{self, Attempt};
-use crate::model::ids::{IdVec, PartitionId, ReservationId};
-use crate::model::node_set::NodeSet;
-use crate::sched::slurm::state::entry::Entry;
-use crate::sched::slurm::state::shapes::ShapeId;
-use crate::sched::slurm::state::timers::Depth;
+use crate::base::{IdVec, NodeSet, PartitionId, ReservationId};
+use crate::sched::slurm::state::{Depth, Entry, ShapeId};
 
 pub fn run(slurm: &mut Controller, queue: &[Entry], depth: Depth) {
     let mut pass = MainPass::new(slurm, depth);

@@ -17,3 +17,10 @@ pub mod priority;
 pub mod reservations;
 pub mod start;
 pub mod will_run;
+
+pub use self::backfill::{BackfillPass, Planner, Test, TestResult};
+pub use self::controller::Controller;
+pub use self::main_pass::{MainPass, Select, Unaided};
+pub use self::node_space::{NodeSpace, Slots, Unplanned};
+pub use self::start::Attempt;
+pub use self::will_run::{FIRST_WINDOW, WillRun};

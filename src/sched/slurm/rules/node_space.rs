@@ -2,11 +2,8 @@
 
 use std::ops::Range;
 
-use crate::model::ids::{IdVec, NodeId};
-use crate::model::node_set::NodeSet;
-use crate::model::scenario::Site;
-use crate::model::time::{Clock, Seconds, SimTime};
-use crate::model::version::VersionChange;
+use crate::base::{Clock, IdVec, NodeId, NodeSet, Seconds, SimTime};
+use crate::model::{Site, VersionChange};
 
 /// Counted in steps of `bf_resolution` from the plan's start.
 pub type Slots = Range<u32>;

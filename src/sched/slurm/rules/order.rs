@@ -1,9 +1,8 @@
 //! The order in which both passes take the queue: by [`Entry::sort_key`], but for `preempt/qos` (preempt.html).
 
-use crate::model::ids::QosId;
-use crate::model::policy::PreemptBy;
-use crate::model::scenario::Site;
-use crate::sched::slurm::state::entry::Entry;
+use crate::base::QosId;
+use crate::model::{PreemptBy, Site};
+use crate::sched::slurm::state::Entry;
 
 pub fn preemptors_go_first(site: &Site) -> bool {
     site.policy.preemption.by == Some(PreemptBy::Qos)

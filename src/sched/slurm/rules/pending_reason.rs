@@ -2,10 +2,9 @@
 
 use super::controller::Controller;
 use super::start;
-use crate::model::reason::Reason;
-use crate::sched::Decision;
-use crate::sched::slurm::state::change::Change;
-use crate::sched::slurm::state::record::SchedulingKey;
+use crate::model::Reason;
+use crate::sched::interface::Decision;
+use crate::sched::slurm::state::{Change, SchedulingKey};
 
 /// What keeps a queued job from starting, other than busy nodes and the jobs ahead of it.
 pub fn holdup(slurm: &Controller, key: &SchedulingKey) -> Option<Reason> {

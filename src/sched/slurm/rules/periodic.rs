@@ -2,8 +2,8 @@
 
 use super::controller::Controller;
 use super::lifecycle;
-use crate::model::time::SimTime;
-use crate::sched::slurm::state::change::Change;
+use crate::base::SimTime;
+use crate::sched::slurm::state::Change;
 
 pub fn begin_second(slurm: &mut Controller) {
     let now = slurm.now;

@@ -7,13 +7,9 @@ use rustc_hash::FxHashMap;
 use super::controller::Controller;
 use super::limits::qos_order;
 use crate::alloc::{Allocation, has_room};
-use crate::model::ids::{PartitionId, QosId};
-use crate::model::node_set::NodeSet;
-use crate::model::policy::{PreemptBy, PreemptMode};
-use crate::model::scenario::Site;
-use crate::model::time::{Seconds, SimTime};
-use crate::sched::slurm::state::entry::Entry;
-use crate::sched::slurm::state::running::{RunningId, RunningRef};
+use crate::base::{NodeSet, PartitionId, QosId, Seconds, SimTime};
+use crate::model::{PreemptBy, PreemptMode, Site};
+use crate::sched::slurm::state::{Entry, RunningId, RunningRef};
 
 /// The PreemptMode and GraceTime of a job that runs in this partition and QOS.
 pub fn mode_and_grace(site: &Site, partition: PartitionId, qos: QosId) -> (PreemptMode, Seconds) {

@@ -1,14 +1,10 @@
 //! A job's priority (priority_multifactor.html).
 
 use super::fair_share::FairShare;
-use crate::alloc::demand::Demand;
-use crate::model::ids::{AssociationId, IdVec, PartitionId};
-use crate::model::scenario::Site;
-use crate::model::time::{Seconds, SimTime};
-use crate::model::tres::TresCounts;
-use crate::sched::slurm::state::entry::Entry;
-use crate::sched::slurm::state::record::{JobRecord, PendingId};
-use crate::sched::slurm::state::shapes::{Shape, Shapes};
+use crate::alloc::Demand;
+use crate::base::{AssociationId, IdVec, PartitionId, Seconds, SimTime};
+use crate::model::{Site, TresCounts};
+use crate::sched::slurm::state::{Entry, JobRecord, PendingId, Shape, Shapes};
 use crate::sched::usage;
 
 /// `priority/basic` counts down from here.

@@ -4,15 +4,9 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::model::calendar::Reservation;
-use crate::model::ids::{AssociationId, ReservationId};
-use crate::model::node_set::NodeSet;
-use crate::model::partition::Access;
-use crate::model::reason::Reason;
-use crate::model::request::Request;
-use crate::model::scenario::Site;
-use crate::model::time::{Seconds, SimTime};
-use crate::sched::slurm::state::record::{PartitionOption, SchedulingKey};
+use crate::base::{AssociationId, NodeSet, ReservationId, Seconds, SimTime};
+use crate::model::{Access, Reason, Request, Reservation, Site};
+use crate::sched::slurm::state::{PartitionOption, SchedulingKey};
 
 pub struct ReservedTimes {
     /// When the job's own reservation lets it start: the time asked about, if it may start then.

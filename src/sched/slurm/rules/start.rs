@@ -2,13 +2,9 @@
 
 use super::controller::Controller;
 use super::{lifecycle, preempt};
-use crate::model::ids::{AssociationId, QosId};
-use crate::model::ledger::Outcome;
-use crate::model::node_set::NodeSet;
-use crate::model::policy::PreemptMode;
-use crate::model::time::Seconds;
-use crate::sched::slurm::state::entry::Entry;
-use crate::sched::slurm::state::shapes::Placed;
+use crate::base::{AssociationId, NodeSet, QosId, Seconds};
+use crate::model::{Outcome, PreemptMode};
+use crate::sched::slurm::state::{Entry, Placed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Attempt {
@@ -72,7 +68,7 @@ fn preempt_for(slurm: &mut Controller, entry: &Entry, nodes: &NodeSet) -> Attemp
 
 /// A job under `bf_min_prio_reserve`, its QOS's MinPrioThreshold or `bf_min_age_reserve` neither blocks its partition
 /// nor has nodes planned for it.
-#[inline]
+#[inline(always)]
 pub fn may_keep_nodes(slurm: &Controller, entry: &Entry) -> bool {
     let backfill = &slurm.site.policy.backfill;
     let least_priority = match slurm.site.accounts.qos[entry.qos].min_priority_to_reserve {
@@ -85,7 +81,7 @@ pub fn may_keep_nodes(slurm: &Controller, entry: &Entry) -> bool {
 }
 
 /// UsageThreshold, in a QOS with `EnforceUsageThreshold`.
-#[inline]
+#[inline(always)]
 pub fn is_under_usage_threshold(slurm: &mut Controller, qos: QosId, association: Option<AssociationId>) -> bool {
     let qos = &slurm.site.accounts.qos[qos];
     let threshold = qos.usage_threshold.filter(|_| qos.flags.enforce_usage_threshold && slurm.site.policy.enforce.qos);

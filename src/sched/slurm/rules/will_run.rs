@@ -8,11 +8,9 @@ use rustc_hash::FxHashMap;
 use super::controller::Controller;
 use super::preempt;
 use crate::alloc::Placer;
-use crate::model::node_set::NodeSet;
-use crate::model::time::{Seconds, SimTime};
-use crate::model::version::VersionChange;
-use crate::sched::slurm::state::entry::Entry;
-use crate::sched::slurm::state::running::{EndKey, RunningRef, count_up_to};
+use crate::base::{NodeSet, Seconds, SimTime};
+use crate::model::VersionChange;
+use crate::sched::slurm::state::{EndKey, Entry, RunningRef, count_up_to};
 
 /// The first batch takes jobs that end within this of each other.
 pub const FIRST_WINDOW: Seconds = Seconds(30);

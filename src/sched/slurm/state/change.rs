@@ -6,9 +6,8 @@ use smallvec::SmallVec;
 
 use super::entry::Entry;
 use super::record::PendingId;
-use crate::model::ids::JobId;
-use crate::model::reason::Reason;
-use crate::model::time::SimTime;
+use crate::base::{JobId, SimTime};
+use crate::model::Reason;
 
 pub enum Change {
     /// A job joins the queue, with one entry for each partition that it may use.

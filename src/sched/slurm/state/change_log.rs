@@ -1,6 +1,6 @@
 //! The nodes that changed most recently, so that a cache can tell which of its answers are out of date.
 
-use crate::model::ids::{Id, NodeId};
+use crate::base::{Id, NodeId};
 
 pub struct ChangeLog {
     ring: Vec<NodeId>,

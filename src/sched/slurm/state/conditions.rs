@@ -6,9 +6,8 @@ use std::collections::BinaryHeap;
 use rustc_hash::FxHashMap;
 
 use super::record::{JobRecord, PendingId};
-use crate::model::ids::JobId;
-use crate::model::reason::Reason;
-use crate::model::time::SimTime;
+use crate::base::{JobId, SimTime};
+use crate::model::Reason;
 use crate::sched::dependencies::{Dependencies, DependencyStatus, Phase};
 
 struct Throttle {

@@ -1,9 +1,8 @@
 //! One job in one partition, as the queue holds it.
 
 use super::record::{JobRecord, PartitionOption, PendingId, SchedulingKey};
-use crate::model::ids::{AssociationId, JobId, PartitionId, QosId, UserId};
-use crate::model::scenario::Site;
-use crate::model::time::{Seconds, SimTime};
+use crate::base::{AssociationId, JobId, PartitionId, QosId, Seconds, SimTime, UserId};
+use crate::model::Site;
 
 /// The order of the queue. The lower key goes first, and no two keys are equal.
 ///

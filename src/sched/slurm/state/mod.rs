@@ -1,10 +1,18 @@
 //! What Slurm keeps of jobs, nodes and timers.
 
 pub mod change;
-pub mod change_log;
+mod change_log;
 pub mod conditions;
 pub mod entry;
 pub mod record;
 pub mod running;
 pub mod shapes;
 pub mod timers;
+
+pub use self::change::Change;
+pub use self::conditions::Conditions;
+pub use self::entry::{Entry, SortKey};
+pub use self::record::{JobRecord, PartitionOption, PendingId, SchedulingKey, ScopeId};
+pub use self::running::{EndKey, RunningId, RunningJob, RunningJobs, RunningRef, count_up_to};
+pub use self::shapes::{Placed, Shape, ShapeId, Shapes};
+pub use self::timers::{Depth, Timers};

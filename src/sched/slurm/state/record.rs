@@ -5,13 +5,8 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::shapes::ShapeId;
-use crate::model::define_id;
-use crate::model::ids::{AssociationId, JobId, PartitionId, QosId, ReservationId, UserId};
-use crate::model::ledger::Filing;
-use crate::model::reason::Reason;
-use crate::model::recording::Inheritance;
-use crate::model::time::{Seconds, SimTime};
-use crate::model::trace::Dependency;
+use crate::base::{AssociationId, JobId, PartitionId, QosId, ReservationId, Seconds, SimTime, UserId, define_id};
+use crate::model::{Dependency, Filing, Inheritance, Reason};
 
 define_id!(
     /// A record among the pending jobs.

@@ -6,12 +6,10 @@ use std::collections::BinaryHeap;
 use super::change_log::ChangeLog;
 use super::record::{JobRecord, ScopeId};
 use crate::alloc::{Allocation, Grant, NodeState};
-use crate::model::cluster::Cluster;
-use crate::model::ids::{Id, IdVec, JobId, NodeId, PartitionId};
-use crate::model::node_set::{DeviceSet, NodeSet};
-use crate::model::time::{Seconds, SimTime};
-use crate::model::tres::TresCounts;
-use crate::model::{JobMap, Slab, define_id};
+use crate::base::{
+    DeviceSet, Id, IdVec, JobId, JobMap, NodeId, NodeSet, PartitionId, Seconds, SimTime, Slab, define_id,
+};
+use crate::model::{Cluster, TresCounts};
 
 define_id!(RunningId);
 
@@ -60,6 +58,11 @@ impl EndKey {
     /// A number that rises with the due time. Keys some 68 years on all share the last.
     pub fn second(self) -> i32 {
         (self.0 >> Self::JOB_BITS).min(i32::MAX as u64) as i32
+    }
+
+    /// The first key with this [`Self::second`].
+    pub fn first_of(second: i32) -> Self {
+        Self((second as u64) << Self::JOB_BITS)
     }
 
     /// Whether no later key has the same [`Self::second`].

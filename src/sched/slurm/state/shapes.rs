@@ -5,16 +5,9 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use crate::alloc::demand::{Demand, Tenancy};
-use crate::alloc::{Allocation, Grant};
-use crate::model::define_id;
-use crate::model::ids::{Id, IdVec, PartitionId, RequestId, TresId, UserId};
-use crate::model::node_set::NodeSet;
-use crate::model::reason::Reason;
-use crate::model::request::{Memory, Request, Resources};
-use crate::model::scenario::Site;
-use crate::model::tres::{Tres, TresCounts};
-use crate::model::version::{Quirk, VersionChange};
+use crate::alloc::{Allocation, Demand, Grant, Tenancy};
+use crate::base::{Id, IdVec, NodeSet, PartitionId, RequestId, TresId, UserId, define_id};
+use crate::model::{Memory, Quirk, Reason, Request, Resources, Site, Tres, TresCounts, VersionChange};
 use crate::sched::resolve::{self, EmptyCluster};
 use crate::sched::usage;
 

@@ -1,9 +1,7 @@
 //! When each of the controller's periodic jobs runs (sched_config.html).
 
-use crate::model::policy::MainScheduler;
-use crate::model::scenario::Site;
-use crate::model::time::{Clock, Seconds, SimTime};
-use crate::model::version::VersionChange;
+use crate::base::{Clock, Seconds, SimTime};
+use crate::model::{MainScheduler, Site, VersionChange};
 
 /// Time limits are enforced this often.
 const LIMIT_CHECK_PERIOD: Seconds = Seconds(30);

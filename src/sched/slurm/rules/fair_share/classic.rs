@@ -1,9 +1,8 @@
 //! The classic and depth-oblivious formulas (classic_fair_share.html, priority_multifactor3.html).
 
 use super::tree::{PerAssociation, ShareTree};
-use crate::model::accounts::Accounts;
-use crate::model::ids::AssociationId;
-use crate::model::policy::{FairShareFormula, Priority};
+use crate::base::AssociationId;
+use crate::model::{Accounts, FairShareFormula, Priority};
 
 pub(super) struct Classic {
     depth_oblivious: bool,

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use super::tree::{PerAssociation, ShareTree};
-use crate::model::accounts::Accounts;
-use crate::model::ids::AssociationId;
+use crate::base::AssociationId;
+use crate::model::Accounts;
 
 #[derive(Clone, Copy)]
 struct Sibling {

@@ -8,15 +8,9 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use self::tree::{PerAssociation, ShareTree};
-use crate::model::accounts::Association;
-use crate::model::ids::{AssociationId, JobId};
-use crate::model::ledger::ShareRow;
-use crate::model::policy::{FairShareFormula, Priority};
-use crate::model::recording::PastUsage;
-use crate::model::scenario::Site;
-use crate::model::time::{Clock, Seconds, SimTime};
-use crate::sched::slurm::state::record::JobRecord;
-use crate::sched::slurm::state::running::RunningJob;
+use crate::base::{AssociationId, Clock, JobId, Seconds, SimTime};
+use crate::model::{Association, FairShareFormula, PastUsage, Priority, ShareRow, Site};
+use crate::sched::slurm::state::{JobRecord, RunningJob};
 
 /// Rates are summed in fixed point, so that a job's end takes away exactly what its start added.
 const RATE_UNIT: f64 = (1u64 << 40) as f64;

@@ -1,7 +1,7 @@
 //! The tree of accounts and users, with their shares.
 
-use crate::model::accounts::Accounts;
-use crate::model::ids::{AssociationId, IdVec};
+use crate::base::{AssociationId, IdVec};
+use crate::model::Accounts;
 
 pub type PerAssociation<T> = IdVec<AssociationId, T>;
 

@@ -2,12 +2,8 @@
 
 use super::tally::{Tally, TallyId};
 use crate::alloc::Grant;
-use crate::model::ids::{Id, TresId};
-use crate::model::limits::{Limit, LimitKind, LimitOwner};
-use crate::model::reason::{Reason, TresKind};
-use crate::model::scenario::Site;
-use crate::model::time::Seconds;
-use crate::model::tres::TresCounts;
+use crate::base::{Id, Seconds, TresId};
+use crate::model::{Limit, LimitKind, LimitOwner, Reason, Site, TresCounts, TresKind};
 
 /// Job counts and wall time are checked before nodes are chosen, and TRES after.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,9 +53,9 @@ impl Check {
     }
 
     /// Without a tally, whether the job would pass if it were alone.
-    #[inline]
+    #[inline(always)]
     pub fn passes(&self, job: &Candidate, tally: Option<&Tally>) -> bool {
-        use crate::model::LimitKind::*;
+        use crate::model::policy::limits::LimitKind::*;
         let count = job.counts.of(self.tres);
         // A TRES that the job does not request is not checked: so an untyped request escapes a typed limit.
         if count == 0 && self.kind.is_on_tres() && self.kind != MinTresPerJob {
@@ -128,7 +124,7 @@ impl Check {
     }
 
     pub fn longest_minutes(&self, counts: &TresCounts) -> Option<u64> {
-        use crate::model::LimitKind::*;
+        use crate::model::policy::limits::LimitKind::*;
         match self.kind {
             MaxWall | GrpWall => Some(self.value),
             GrpTresMins | GrpTresRunMins | MaxTresMinsPerJob => self.value.checked_div(counts.of(self.tres)),

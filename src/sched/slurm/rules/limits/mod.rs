@@ -14,18 +14,12 @@ pub use self::scope::qos_order;
 use self::scope::{Scope, ScopeKey};
 use self::tally::{Tallies, Tally, TallyKey};
 use super::fair_share::{Decay, Tick};
-use crate::model::Slab;
-use crate::model::ids::{IdVec, JobId};
-use crate::model::limits::Counted;
-use crate::model::node_set::NodeSet;
-use crate::model::reason::Reason;
-use crate::model::recording::{Exemption, LimitHolder, PastUsage};
-use crate::model::scenario::Site;
-use crate::model::time::{Seconds, SimTime};
-use crate::model::tres::TresCounts;
-use crate::sched::slurm::state::record::{JobRecord, PendingId, SchedulingKey, ScopeId};
-use crate::sched::slurm::state::running::RunningJob;
-use crate::sched::slurm::state::shapes::{Placed, Shape};
+use crate::base::{IdVec, JobId, NodeSet, Seconds, SimTime, Slab};
+use crate::model::{Counted, Exemption, LimitHolder, PastUsage, Reason, Site, TresCounts};
+use crate::sched::slurm::state::{JobRecord, PendingId, Placed, RunningJob, SchedulingKey, ScopeId, Shape};
+
+/// The first limit in a job's way, if any.
+pub type Verdict = Option<(Stage, Reason)>;
 
 pub struct Limits<'a> {
     site: &'a Site,
@@ -45,7 +39,7 @@ pub struct Limits<'a> {
 }
 
 pub fn has_limits_on_minutes(site: &Site) -> bool {
-    use crate::model::LimitKind::*;
+    use crate::model::policy::limits::LimitKind::*;
     let (of_qos, of_associations) = (site.accounts.qos.iter(), site.accounts.associations.iter());
     let mut all = of_qos.flat_map(|qos| &qos.limits).chain(of_associations.flat_map(|known| &known.limits));
     site.policy.enforce.limits
@@ -155,7 +149,7 @@ impl<'a> Limits<'a> {
         self.scopes[key.scope].to_start.iter().find(|check| !check.passes(&candidate, self.tally_of(check)))
     }
 
-    pub fn in_the_way(&self, key: &SchedulingKey, shape: &Shape) -> Option<(Stage, Reason)> {
+    pub fn in_the_way(&self, key: &SchedulingKey, shape: &Shape) -> Verdict {
         self.first_broken(key, shape).map(|check| (check.stage(), check.reason))
     }
 
@@ -194,6 +188,13 @@ impl<'a> Limits<'a> {
             NodeSet::of(self.site.cluster.nodes.len(), counted.flat_map(|jobs_on| jobs_on.keys().copied()))
                 .shared_with(nodes),
         )
+    }
+
+    /// Whether no limit can stop the job before nodes are chosen, whatever else starts.
+    pub fn always_gets_to_choose(&self, key: &SchedulingKey, shape: &Shape) -> bool {
+        let mut checks =
+            self.scopes[key.scope].to_start.iter().take_while(|check| check.stage() == Stage::BeforeChoice);
+        checks.all(|check| check.tally.is_none() && check.passes(&self.candidate(key, &shape.expected), None))
     }
 
     pub fn add_submitted(&mut self, scope: ScopeId, jobs: i64) {

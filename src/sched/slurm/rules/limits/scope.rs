@@ -4,11 +4,8 @@ use smallvec::SmallVec;
 
 use super::check::Check;
 use super::tally::{Tallies, TallyId, TallyKey};
-use crate::model::ids::{AssociationId, QosId, UserId};
-use crate::model::limits::{Counted, Limit, LimitKind, LimitOwner};
-use crate::model::recording::Exemption;
-use crate::model::scenario::Site;
-use crate::model::tres::Tres;
+use crate::base::{AssociationId, QosId, UserId};
+use crate::model::{Counted, Exemption, Limit, LimitKind, LimitOwner, Site, Tres};
 
 #[derive(Default)]
 pub(super) struct Scope {

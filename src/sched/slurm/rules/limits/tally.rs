@@ -3,11 +3,9 @@
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use crate::model::define_id;
-use crate::model::ids::{AssociationId, IdVec, NodeId, QosId, UserId};
-use crate::model::scenario::Site;
-use crate::model::time::Seconds;
-use crate::sched::slurm::state::running::RunningJob;
+use crate::base::{AssociationId, IdVec, NodeId, QosId, Seconds, UserId, define_id};
+use crate::model::Site;
+use crate::sched::slurm::state::RunningJob;
 
 define_id!(TallyId);
 

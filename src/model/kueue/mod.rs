@@ -1,0 +1,4 @@
+//! Kubernetes' and Kueue's objects.
+
+pub mod kubernetes;
+pub mod objects;
