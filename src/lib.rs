@@ -1,40 +1,40 @@
 //! A discrete-event simulator of shared GPU clusters.
 //!
-//! gresim is used through its command line and the files that it writes, or from a program through [`simulate`]. No more
-//! is public, so that the inside stays free to change. `docs/architecture.md` describes the modules, each of which uses only those before it.
-
-mod base;
-mod io;
-mod model;
-mod scenario;
-mod settings;
-mod store;
+//! Most people use gresim through its command line. A program can [load](Scenario::load) a scenario, [`run`] it and
+//! read typed jobs and figures, or [`run_with`] a [`Scheduler`] of its own on the same jobs.
+//!
+//! ```
+//! let path = concat!(env!("CARGO_MANIFEST_DIR"), "/scenarios/cluster.toml");
+//! let scenario = gresim::Scenario::load(path, &["duration=1w"])?;
+//! let ledger = gresim::run(&scenario, gresim::Options::default())?;
+//! assert!(ledger.jobs.iter().any(|job| job.outcome == gresim::Outcome::Completed));
+//! # Ok::<(), gresim::Error>(())
+//! ```
+//!
+//! `docs/extending.md` has a whole scheduler, and `docs/architecture.md` describes the private modules.
 
 mod alloc;
-
-mod sched;
-
-mod workload;
-
-mod engine;
-
 mod analysis;
-
-mod formats;
-
-mod host;
-
-mod study;
-
-mod live;
-
-mod report;
-
+mod base;
 mod cli;
-
-mod embedding;
+mod engine;
+mod formats;
+mod host;
+mod io;
+mod library;
+mod live;
+mod model;
+mod report;
+mod scenario;
+mod sched;
+mod settings;
+mod store;
+mod study;
+mod workload;
 
 pub use crate::cli::main;
 #[doc(hidden)]
 pub use crate::cli::memory::Refusing;
-pub use crate::embedding::{Error, simulate};
+pub use crate::library::{Error, Figures, Job, Ledger, Options, Scenario, run, run_with, simulate};
+pub use crate::model::Outcome;
+pub use crate::sched::custom::{Cluster, RunningJob, Scheduler, WaitingJob};

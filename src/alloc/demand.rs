@@ -36,7 +36,7 @@ pub struct Demand {
     /// MaxCPUsPerNode, over all jobs of the partition.
     pub cpu_cap: Option<(PartitionId, u32)>,
     pub strategy: Strategy,
-    pub manner: Manner,
+    pub details: VersionDetails,
 }
 
 /// The types that would serve. Empty for any.
@@ -101,7 +101,7 @@ pub enum Strategy {
 
 /// The details in which Slurm's releases differ. `model::VersionChange` and `model::Quirk` describe them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Manner {
+pub struct VersionDetails {
     pub offer_cut_to_cpus_per_gpu: bool,
     pub gpus_follow_core_share: bool,
     pub takes_all_local_cpus: bool,
@@ -137,7 +137,7 @@ impl Demand {
             binding: Some(Binding::Disable),
             cpu_cap: None,
             strategy: Strategy::FirstFit,
-            manner: Manner::default(),
+            details: VersionDetails::default(),
         }
     }
 

@@ -89,7 +89,7 @@ pub(super) fn pick_gpus(demand: &Demand, node: &Node, usable: DeviceSet, count: 
         let total_cores: u32 = cores.iter().sum();
         let own_sockets = || node.layout.by_socket.iter().zip(cores).filter(|(_, cores)| **cores > 0);
         for (&devices, &cores) in own_sockets() {
-            take(devices, if demand.manner.gpus_follow_core_share { count * cores / total_cores } else { 1 });
+            take(devices, if demand.details.gpus_follow_core_share { count * cores / total_cores } else { 1 });
         }
         own_sockets().for_each(|(&devices, _)| take(devices, count));
     }

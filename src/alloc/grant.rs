@@ -63,7 +63,7 @@ fn grant_on(demand: &Demand, node: &Node, state: &NodeState, offer: &Offer, task
     let whole_node = demand.tenancy == Tenancy::WholeNode;
     let cpus = match demand.cpus_for(tasks, gpus) {
         _ if whole_node => state.free_cpus,
-        needed if demand.manner.takes_all_local_cpus && offer.sockets != 0 => needed.max(offer.cpus),
+        needed if demand.details.takes_all_local_cpus && offer.sockets != 0 => needed.max(offer.cpus),
         needed => needed.next_multiple_of(node.cpus_per_core),
     }
     .next_multiple_of(node.cpus_per_core);

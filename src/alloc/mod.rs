@@ -14,8 +14,10 @@ mod offer;
 mod placer;
 mod shortage;
 
-pub use self::demand::{CountedDemand, Demand, GpuCount, GpuDemand, GpuTypes, Manner, ShareDemand, Strategy, Tenancy};
+pub use self::demand::{
+    CountedDemand, Demand, GpuCount, GpuDemand, GpuTypes, ShareDemand, Strategy, Tenancy, VersionDetails,
+};
 pub use self::node_state::{Allocation, Grant, NodeState};
 pub use self::offer::has_room;
 pub use self::placer::{Placer, place_on};
-pub use self::shortage::{gpus_needed_and_free, shortage};
+pub use self::shortage::{devices_needed, gpus_needed_and_free, shortage};

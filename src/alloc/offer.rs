@@ -117,7 +117,7 @@ pub(super) fn offer(demand: &Demand, id: NodeId, node: &Node, state: &NodeState,
     let fixed_by_task_count =
         demand.tasks.is_some() && (demand.nodes.max == 1 || demand.tasks == Some(demand.nodes.min));
     let offered = match demand.tasks_per_node {
-        _ if demand.cpus_per_gpu.is_some() && demand.manner.offer_cut_to_cpus_per_gpu => {
+        _ if demand.cpus_per_gpu.is_some() && demand.details.offer_cut_to_cpus_per_gpu => {
             demand.cpus_for(tasks.min(demand.tasks.unwrap_or(1)), gpus.min(wanted_gpus))
         }
         // A job without GRES is offered the whole node, unless `--ntasks-per-node` says otherwise.
@@ -132,7 +132,7 @@ pub(super) fn offer(demand: &Demand, id: NodeId, node: &Node, state: &NodeState,
 /// Whether all nodes with room offer the demand the same: a fixed number of GPUs, with the CPUs cut to what the job
 /// needs. It holds only where no device has an affinity.
 pub(super) fn offers_are_equal(demand: &Demand) -> bool {
-    let is_cut = demand.cpus_per_gpu.is_some() && demand.manner.offer_cut_to_cpus_per_gpu;
+    let is_cut = demand.cpus_per_gpu.is_some() && demand.details.offer_cut_to_cpus_per_gpu;
     matches!(demand.gpus.as_ref().map(|gpus| gpus.count), Some(GpuCount::PerNode(_)))
         && match demand.tasks_per_node {
             Some(each) => {

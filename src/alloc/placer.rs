@@ -62,9 +62,10 @@ impl<'a> Placer<'a> {
     }
 
     /// Chooses among `nodes`, which all have room, if their states cannot matter. Otherwise [`Self::choose`] must.
+    /// The job must name no node.
     #[inline(always)]
     pub fn choose_without_states(&mut self, demand: &Demand, nodes: &NodeSet) -> bool {
-        if demand.required.is_some() || self.has_affinity {
+        if self.has_affinity {
             return false;
         }
         self.chosen_nodes.clear();

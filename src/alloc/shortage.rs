@@ -18,7 +18,7 @@ pub fn gpus_needed_and_free(
     (devices_needed(demand), usable.map(|devices| devices.len()).sum())
 }
 
-fn devices_needed(demand: &Demand) -> u32 {
+pub fn devices_needed(demand: &Demand) -> u32 {
     match (demand.gpus.as_ref().map(|gpus| gpus.count), demand.tasks) {
         (Some(GpuCount::PerJob(count)), _) => count,
         (Some(GpuCount::PerTask(each)), Some(tasks)) => each.saturating_mul(tasks),

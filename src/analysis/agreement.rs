@@ -152,7 +152,7 @@ impl Agreement {
         let (in_use, fair_share) =
             (in_use(run, recording, &firsts, window), shares.map(|shares| fair_share(run, shares)).unwrap_or_default());
         let errors =
-            fair_share.iter().filter_map(|own| Some((own.recorded_fair_share? - own.simulated_fair_share?).abs()));
+            fair_share.iter().filter_map(|pair| Some((pair.recorded_fair_share? - pair.simulated_fair_share?).abs()));
         let fair_share_error =
             Some(errors.mean()).filter(|error| error.is_finite() && site.policy.priority.multifactor);
 
@@ -167,8 +167,9 @@ impl Agreement {
                 .is_some_and(|(recorded, simulated)| is_within(recorded, simulated, MOST_WAIT_ERROR))
         };
         let single_jobs = starts_alike as f64 >= LEAST_ALIKE_STARTS * ran && close(|waits| waits.mean);
-        let partition_of =
-            |job| ledger.jobs[job].filing.map_or("", |filing| site.partitions[filing.partition].name.as_str());
+        let partition_of = |job| {
+            ledger.jobs[job].charged_to.map_or("", |charged_to| site.partitions[charged_to.partition].name.as_str())
+        };
         Self {
             verdict: Verdict {
                 single_jobs,

@@ -84,7 +84,7 @@ impl Power {
     pub(super) fn of(run: Run, window: &Range<SimTime>) -> Option<Self> {
         let (mut cards, costs) = (CardPower::of(run)?, &run.site.costs);
         let at_rest =
-            cards.kw_at_rest() + costs.servers.iter().map(|own| own.host_kw * Server::HOST_AT_REST).sum::<f64>();
+            cards.kw_at_rest() + costs.servers.iter().map(|server| server.host_kw * Server::HOST_AT_REST).sum::<f64>();
         let of_host = |held: &Holding| {
             let cpus = f64::from(held.cpus) / f64::from(run.site.cluster.nodes[held.node].cpus());
             costs.servers[held.node].host_kw * (1.0 - Server::HOST_AT_REST) * cpus
@@ -113,8 +113,9 @@ impl Power {
                 ends.pop();
                 change(end, -drawn);
             }
-            let kw = attempt
-                .map_or(0.0, |own| cards.kw_of(own) + run.ledger.holdings_of(own).iter().map(of_host).sum::<f64>());
+            let kw = attempt.map_or(0.0, |attempt| {
+                cards.kw_of(attempt) + run.ledger.holdings_of(attempt).iter().map(of_host).sum::<f64>()
+            });
             change(start, (kw * 1e6) as i64);
             ends.extend(attempt.map(|attempt| Reverse((attempt.end, (kw * 1e6) as i64))));
         }
@@ -167,7 +168,7 @@ impl Cost {
             accounts: used
                 .into_iter()
                 .filter(|_| all_used > 0.0)
-                .map(|(name, own)| (name.into(), total * own / all_used))
+                .map(|(name, used)| (name.into(), total * used / all_used))
                 .collect(),
         })
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::costs::Rates;
 use super::waits::{self, Waits};
 use crate::base::{AssociationId, IdVec, Seconds, SimTime};
-use crate::model::{Accounts, Filing, Limit, LimitKind, Run, Site, Tres};
+use crate::model::{Accounts, ChargedTo, Limit, LimitKind, Run, Site, Tres};
 
 /// The period is looked at in this many instants.
 const SAMPLES: i64 = 2000;
@@ -38,7 +38,10 @@ fn caps(site: &Site, limits: &[Limit], kinds: [&[LimitKind]; 2]) -> [f64; 2] {
     };
     let enforced = || limits.iter().filter(|_| site.policy.enforce.limits).filter(is_gpu);
     kinds.map(|kinds| {
-        enforced().filter(|own| kinds.contains(&own.kind)).map(|own| own.value as f64).fold(f64::INFINITY, f64::min)
+        enforced()
+            .filter(|limit| kinds.contains(&limit.kind))
+            .map(|limit| limit.value as f64)
+            .fold(f64::INFINITY, f64::min)
     })
 }
 
@@ -82,8 +85,12 @@ impl Fairness {
         use LimitKind::*;
         let (accounts, all, rates, pool_of) =
             (&site.accounts, &site.accounts.associations, Rates::stated_or_even(site), site.islands());
-        let own_caps = all.map(|own| {
-            caps(site, &own.limits, [&[GrpTres], if own.user.is_some() { &[GrpJobs, MaxJobs] } else { &[GrpJobs] }])
+        let own_caps = all.map(|association| {
+            caps(
+                site,
+                &association.limits,
+                [&[GrpTres], if association.user.is_some() { &[GrpJobs, MaxJobs] } else { &[GrpJobs] }],
+            )
         });
         let mut tree = Tree { accounts, children: all.map(|_| Vec::new()), caps: own_caps.clone() };
         all.ids()
@@ -93,7 +100,8 @@ impl Fairness {
         let mut changes = vec![Vec::new(); ((window.end - window.start).0 / step.0) as usize + 1];
         let mut users = std::collections::BTreeSet::new();
         for attempt in ledger.attempts.iter() {
-            let Some(Filing { partition, association: Some(user), qos }) = ledger.jobs[attempt.job].filing else {
+            let Some(ChargedTo { partition, association: Some(user), qos }) = ledger.jobs[attempt.job].charged_to
+            else {
                 continue;
             };
             let holdings = ledger.holdings_of(attempt);
@@ -112,7 +120,7 @@ impl Fairness {
                     changes
                         .get_mut(sample(time))
                         .into_iter()
-                        .for_each(|due| due.push((pool_of[partition], user, levels.map(|own| own * sign))));
+                        .for_each(|due| due.push((pool_of[partition], user, levels.map(|level| level * sign))));
                 }
             }
             // A user's caps are taken from the QOS of their first job.
@@ -142,8 +150,9 @@ impl Fairness {
         let mut windows: [BTreeMap<(i64, &str), [f64; 2]>; 2] = Default::default();
         for (sample, due) in (0..).zip(changes) {
             for (pool, user, change) in due {
-                let own: &mut Levels = &mut pools.entry(pool).or_insert_with(|| all.map(|_| Levels::default()))[user];
-                *own = std::array::from_fn(|part| own[part] + change[part]);
+                let levels_due: &mut Levels =
+                    &mut pools.entry(pool).or_insert_with(|| all.map(|_| Levels::default()))[user];
+                *levels_due = std::array::from_fn(|part| levels_due[part] + change[part]);
             }
             for levels in pools.values() {
                 let mut active = users.iter().copied().filter(|&user| levels[user][3] > 0.5);
@@ -155,9 +164,9 @@ impl Fairness {
                     let entitled = tree.divide(levels);
                     for user in &mut active {
                         for (totals, days) in windows.iter_mut().zip([7, 30]) {
-                            let own =
+                            let of_period =
                                 totals.entry(((step * sample).0 / (Seconds::DAY * days).0, party(user))).or_default();
-                            *own = [own[0] + levels[user][0], own[1] + entitled[user]];
+                            *of_period = [of_period[0] + levels[user][0], of_period[1] + entitled[user]];
                         }
                     }
                 }
@@ -165,7 +174,7 @@ impl Fairness {
         }
         let mut waits = BTreeMap::<&str, Vec<f64>>::new();
         for attempt in waits::last_attempts(run, window) {
-            let user = ledger.jobs[attempt.job].filing.and_then(|filing| filing.association);
+            let user = ledger.jobs[attempt.job].charged_to.and_then(|charged_to| charged_to.association);
             user.into_iter().for_each(|user| waits.entry(party(user)).or_default().push(attempt.wait().0 as f64));
         }
         let waits =
@@ -182,13 +191,13 @@ impl Fairness {
         };
         let (contested, mut parties) =
             (windows[0].values().map(|[got, _]| got).sum::<f64>(), BTreeMap::<String, [f64; 2]>::new());
-        for (&(_, party), own) in windows[0].iter().filter(|_| contested > CRUMB) {
+        for (&(_, party), of_party) in windows[0].iter().filter(|_| contested > CRUMB) {
             parties
                 .entry(party.into())
                 .or_default()
                 .iter_mut()
-                .zip(own)
-                .for_each(|(total, own)| *total += own / contested);
+                .zip(of_party)
+                .for_each(|(total, part)| *total += part / contested);
         }
         Self {
             error: error(0, None).zip(error(1, None)).map(Into::into),

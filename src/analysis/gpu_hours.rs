@@ -34,10 +34,13 @@ pub struct GpuHours {
 pub(super) fn closures(site: &Site, node: NodeId, window: &Range<SimTime>) -> [Vec<Range<SimTime>>; 2] {
     let outages = site.outages.iter().filter(|outage| outage.nodes.contains(node)).map(|outage| outage.during.clone());
     let for_good = (!site.cluster.nodes[node].in_service).then(|| window.clone());
-    let fixed = site.reservations.iter().filter(|own| own.nodes.contains(node) && own.floats_ahead.is_none());
-    let occurrences = fixed.flat_map(|own| {
-        let all = std::iter::successors(own.occurrence(window.start, window.start), |last| {
-            own.occurrence(last.end, last.end)
+    let fixed = site
+        .reservations
+        .iter()
+        .filter(|reservation| reservation.nodes.contains(node) && reservation.floats_ahead.is_none());
+    let occurrences = fixed.flat_map(|reservation| {
+        let all = std::iter::successors(reservation.occurrence(window.start, window.start), |last| {
+            reservation.occurrence(last.end, last.end)
         });
         all.take_while(|next| next.start < window.end)
     });
@@ -53,9 +56,11 @@ fn drains(Run { site, trace, ledger }: Run) -> IdVec<NodeId, Vec<Range<SimTime>>
     {
         let ask = &trace.jobs[job].ask;
         let has_met_one = ledger.delays_of(job).iter().any(|delay| delay.cause == Cause::Reservation);
-        let Some((filing, eligible)) = fate.filing.zip(ledger.eligible(job)).filter(|_| has_met_one) else { continue };
+        let Some((charged_to, eligible)) = fate.charged_to.zip(ledger.eligible(job)).filter(|_| has_met_one) else {
+            continue;
+        };
         let (partition, start) = (
-            &site.partitions[filing.partition],
+            &site.partitions[charged_to.partition],
             ledger.last_attempt(job).map_or(ledger.span.end, |attempt| attempt.start),
         );
         let limit = ask.time_limit.or(partition.default_time).unwrap_or(partition.max_time).min(Seconds::YEAR);
@@ -67,7 +72,7 @@ fn drains(Run { site, trace, ledger }: Run) -> IdVec<NodeId, Vec<Range<SimTime>>
                 reservation.occurrence(last.end, last.end)
             });
             for next in all.take_while(|next| next.start <= start).filter(|next| next.start > eligible) {
-                let since = held_back.entry((filing.partition, id, next.start)).or_insert(next.start);
+                let since = held_back.entry((charged_to.partition, id, next.start)).or_insert(next.start);
                 *since = eligible.max(next.start - limit).min(*since);
             }
         }
@@ -96,10 +101,9 @@ impl GpuHours {
             run.ledger.holdings_of(attempt).iter().for_each(|held| on_node[held.node].push((attempt, held)));
         }
         let mut given = cluster.nodes.map(|_| Vec::new());
-        run.ledger
-            .closures
-            .iter()
-            .for_each(|own| given[own.node].push((own.during.clone(), [0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0])));
+        run.ledger.closures.iter().for_each(|closure| {
+            given[closure.node].push((closure.during.clone(), [0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0]))
+        });
         for (id, drains) in drains(run).entries() {
             given[id].extend(drains.iter().map(|during| (during.clone(), [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0])));
         }
@@ -109,7 +113,7 @@ impl GpuHours {
             given[id].extend(
                 turns
                     .iter()
-                    .map(|(during, own)| (during.clone(), [0.0, 0.0, sizes[0] - sizes[*own], 0.0, 0.0, 0.0, 0.0])),
+                    .map(|(during, part)| (during.clone(), [0.0, 0.0, sizes[0] - sizes[*part], 0.0, 0.0, 0.0, 0.0])),
             );
         }
         for (node, holdings) in on_node.entries().filter(|&(node, _)| !cluster.nodes[node].devices.is_empty()) {

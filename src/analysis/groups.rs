@@ -33,7 +33,7 @@ pub fn group_of_users(groups: &[Group], trace: &Trace) -> IdVec<UserId, Option<u
     let members = groups
         .iter()
         .enumerate()
-        .flat_map(|(place, own)| (0..own.count).map(move |member| (member_name(&own.name, member), place)));
+        .flat_map(|(place, group)| (0..group.count).map(move |member| (member_name(&group.name, member), place)));
     let places: FxHashMap<_, _> = members.collect();
     trace.users.map(|name| places.get(name).copied())
 }
@@ -56,22 +56,24 @@ impl GroupFigures {
         let weeks = (window.end - window.start).hours() / Seconds::WEEK.hours();
         let figures = |((group, jobs), card_hours): ((&Group, Vec<JobId>), f64)| {
             let attempts = || jobs.iter().filter_map(|&job| ledger.last_attempt(job));
-            let timed = attempts().map(|own| (own, trace.jobs[own.job].work.run_time));
-            let timed = timed.filter(|(own, stated)| own.outcome == Outcome::Completed && *stated >= SHORTEST_TIMED);
-            let mut slowdowns =
-                Data::new(timed.map(|(own, stated)| own.elapsed().0 as f64 / stated.0 as f64).collect::<Vec<_>>());
+            let timed = attempts().map(|attempt| (attempt, trace.jobs[attempt.job].work.run_time));
+            let timed =
+                timed.filter(|(attempt, stated)| attempt.outcome == Outcome::Completed && *stated >= SHORTEST_TIMED);
+            let mut slowdowns = Data::new(
+                timed.map(|(attempt, stated)| attempt.elapsed().0 as f64 / stated.0 as f64).collect::<Vec<_>>(),
+            );
             let fates = || jobs.iter().map(|&job| &ledger.jobs[job]);
             let gave_up = fates().filter(|fate| fate.gave_up()).count();
-            let failed = attempts().filter(|own| own.failure.is_some()).count();
+            let failed = attempts().filter(|attempt| attempt.failure.is_some()).count();
             Self {
                 group: group.name.clone(),
                 jobs: jobs.len() as u64,
-                wait_seconds: Waits::of(attempts().map(|own| own.wait().0 as f64).collect()),
+                wait_seconds: Waits::of(attempts().map(|attempt| attempt.wait().0 as f64).collect()),
                 gave_up: gave_up as u64,
                 unable: (fates().filter(|fate| fate.never_ran()).count() - gave_up + failed) as u64,
                 card_hours_per_person_week: card_hours / (weeks * f64::from(group.count)).max(1e-9),
-                slowdown_p50: Some(slowdowns.quantile(0.5)).filter(|own| own.is_finite()),
-                slowdown_p95: Some(slowdowns.quantile(0.95)).filter(|own| own.is_finite()),
+                slowdown_p50: Some(slowdowns.quantile(0.5)).filter(|slowdown| slowdown.is_finite()),
+                slowdown_p95: Some(slowdowns.quantile(0.95)).filter(|slowdown| slowdown.is_finite()),
             }
         };
         groups.iter().zip(jobs).zip(card_hours).map(figures).collect()

@@ -92,8 +92,8 @@ impl HardwareUse {
         let mut types: Vec<_> = names.iter().map(|&name| TypeUse { name: name.into(), ..TypeUse::default() }).collect();
         for (node, turns) in cluster.nodes.iter().zip(layouts_in_force(run).iter()) {
             for (layout, devices) in node.device_sets().enumerate() {
-                let own = turns.iter().filter(|(_, other)| *other == layout);
-                let on_for: f64 = own.map(|(during, _)| hours_within(window, during.start, during.end)).sum();
+                let of_layout = turns.iter().filter(|(_, other)| *other == layout);
+                let on_for: f64 = of_layout.map(|(during, _)| hours_within(window, during.start, during.end)).sum();
                 let presence = if turns.is_empty() || hours == 0.0 { f64::from(layout == 0) } else { on_for / hours };
                 for device in devices.iter().map(|index| &node.devices[index]) {
                     types[place_of[device.gpu_type]].devices += 1;
@@ -117,11 +117,12 @@ impl HardwareUse {
                     continue;
                 }
                 let later =
-                    &relayouts[held.node][relayouts[held.node].partition_point(|own| own.end <= attempt.start)..];
-                let drains = later.iter().take_while(|own| own.start < attempt.end);
-                let in_drains: f64 = drains.map(|own| hours_within(window, own.start, own.end.min(attempt.end))).sum();
+                    &relayouts[held.node][relayouts[held.node].partition_point(|drain| drain.end <= attempt.start)..];
+                let drains = later.iter().take_while(|drain| drain.start < attempt.end);
+                let in_drains: f64 =
+                    drains.map(|drain| hours_within(window, drain.start, drain.end.min(attempt.end))).sum();
                 let was_evicted = attempt.outcome == Outcome::NodeFail
-                    && later.iter().take_while(|own| own.start < attempt.end).any(|own| own.end >= attempt.end);
+                    && later.iter().take_while(|drain| drain.start < attempt.end).any(|drain| drain.end >= attempt.end);
                 let (lost_for, evicted_for) = if was_evicted { (0.0, lost_for) } else { (lost_for, 0.0) };
                 for (device, part) in parts(cluster, held) {
                     types[place_of[device.gpu_type]].card_hours_allocated += device.card_share * part * held_for;

@@ -49,7 +49,7 @@ impl<'a> LiveFigures<'a> {
         let devices: Vec<_> =
             record.devices.iter().enumerate().map(|(place, one)| device(record, place, one)).collect();
         let cards: std::collections::BTreeMap<_, _> =
-            devices.iter().map(|own| (&own.device.card_uuid, own.card_energy_joules)).collect();
+            devices.iter().map(|figures| (&figures.device.card_uuid, figures.card_energy_joules)).collect();
         Self {
             record,
             jobs_compared: pairs.len(),

@@ -114,8 +114,9 @@ impl Figures {
         }
         let jobs_too_long = never_ran.iter().filter(|(reason, _)| reason.is_time_limit()).map(|(_, jobs)| jobs).sum();
         let power = (in_detail || run.site.costs.are_stated).then(|| Power::of(run, window)).flatten();
-        let was_idle =
-            |own: &Attempt| own.outcome == Outcome::Cancelled && run.trace.jobs[own.job].work.idle_from.is_some();
+        let was_idle = |attempt: &Attempt| {
+            attempt.outcome == Outcome::Cancelled && run.trace.jobs[attempt.job].work.idle_from.is_some()
+        };
         let mut by_name = BTreeMap::new();
         never_ran.into_iter().for_each(|(reason, jobs)| *by_name.entry(reason.to_string()).or_default() += jobs);
         let (mut failures, mut jobs_ended_idle) = (Vec::new(), 0);
@@ -124,7 +125,7 @@ impl Figures {
             jobs_ended_idle += u64::from(was_idle(attempt));
         }
         let waits = waits::WaitFigures::of(run, window);
-        let failed_by = |failure| failures.iter().filter(|&&own| own == failure).count() as u64;
+        let failed_by = |failure| failures.iter().filter(|&&other| other == failure).count() as u64;
         Self {
             jobs: counts.into_iter().chain([("total", run.ledger.jobs.len() as u64)]).collect(),
             period: CountedPeriod { from: window.start.0, until: window.end.0 },

@@ -26,8 +26,9 @@ fn was_too_slow(scenario: &Scenario, Run { site, trace, ledger }: Run, attempt: 
     let device = held.and_then(|held| Some(&site.cluster.nodes[held.node].devices[held.devices.iter().next()?]));
     let Some((class, device)) = class.filter(|class| class.limited_by != Bound::Host).zip(device) else { return false };
     // A generated user's limit has grown with the card, unless it met the partition's.
-    let is_capped =
-        ledger.jobs[attempt.job].filing.is_some_and(|own| attempt.elapsed() >= site.partitions[own.partition].max_time);
+    let is_capped = ledger.jobs[attempt.job]
+        .charged_to
+        .is_some_and(|charged_to| attempt.elapsed() >= site.partitions[charged_to.partition].max_time);
     let alone = work.run_time.scaled(Speed::of(&site.cluster, class, device.gpu_type).pace.alone());
     scenario.groups().is_empty() || is_capped || alone <= attempt.elapsed()
 }

@@ -66,14 +66,14 @@ impl KueueFigures {
         let (objects, ledger) = (run.site.kueue.as_ref()?, run.ledger);
         let (counted, admitted) = (run.trace.submitted_within(window), ledger.admissions_by_job());
         let (mut waits, mut evictions) = (objects.holders.map(|_| [Vec::new(), Vec::new()]), BTreeMap::new());
-        for (job, own) in admitted.entries().filter(|(job, _)| counted.contains(job)) {
-            if let Some((attempt, last)) = ledger.last_attempt(job).zip(own.last) {
-                let parts = [attempt.wait() - own.wait_for_nodes, own.wait_for_nodes];
+        for (job, of_job) in admitted.entries().filter(|(job, _)| counted.contains(job)) {
+            if let Some((attempt, last)) = ledger.last_attempt(job).zip(of_job.last) {
+                let parts = [attempt.wait() - of_job.wait_for_nodes, of_job.wait_for_nodes];
                 waits[last.queue].iter_mut().zip(parts).for_each(|(all, part)| all.push(part.0 as f64));
             }
         }
         let mut preempted = objects.holders.map(|_| (0, 0.0));
-        for admission in ledger.admissions.iter().filter(|own| counted.contains(&own.job)) {
+        for admission in ledger.admissions.iter().filter(|admission| counted.contains(&admission.job)) {
             let Some((why, by)) = admission.eviction else { continue };
             *evictions.entry(format!("{why:?}")).or_default() += 1;
             preempted[admission.queue].0 += u64::from(by.is_some());
@@ -86,7 +86,7 @@ impl KueueFigures {
         }
         let mut quotas = objects.holders.map(|_| Vec::new());
         for pair in objects.pairs.ids().filter(|_| in_detail) {
-            use_of_pair(objects, ledger, pair, window).for_each(|(queue, own)| quotas[queue].push(own));
+            use_of_pair(objects, ledger, pair, window).for_each(|(queue, quota_use)| quotas[queue].push(quota_use));
         }
         let queues = objects.queues().map(|(id, holder, _)| QueueFigures {
             queue: holder.name.clone(),
@@ -97,7 +97,7 @@ impl KueueFigures {
             card_hours_lost_to_preemption: preempted[id].1,
             quotas: std::mem::take(&mut quotas[id]),
         });
-        let all = |part: usize| Waits::of(waits.iter().flat_map(|own| &own[part]).copied().collect());
+        let all = |part: usize| Waits::of(waits.iter().flat_map(|of_queue| &of_queue[part]).copied().collect());
         Some(Self {
             wait_for_quota_seconds: all(0),
             wait_for_nodes_seconds: all(1),
@@ -142,9 +142,11 @@ fn use_of_pair(
     pair: PairId,
     window: &Range<SimTime>,
 ) -> impl Iterator<Item = (HolderId, QuotaUse)> {
-    let account = |(holder, own): (HolderId, &Holder)| {
-        let (quota, bins) =
-            (*own.quotas.iter().find(|quota| quota.pair == pair)?, [(); 3].map(|()| Bins::over(window, MOST_BINS)));
+    let account = |(holder, of_holder): (HolderId, &Holder)| {
+        let (quota, bins) = (
+            *of_holder.quotas.iter().find(|quota| quota.pair == pair)?,
+            [(); 3].map(|()| Bins::over(window, MOST_BINS)),
+        );
         Some(Account {
             holder,
             root: objects.root_of(holder),
@@ -156,12 +158,12 @@ fn use_of_pair(
         })
     };
     let mut accounts: Vec<_> = objects.holders.entries().filter_map(account).collect();
-    accounts.sort_by_key(|own| (own.root, own.holder));
+    accounts.sort_by_key(|account| (account.root, account.holder));
     let mut places = objects.holders.map(|_| 0);
-    accounts.iter().enumerate().for_each(|(place, own)| places[own.holder] = place);
+    accounts.iter().enumerate().for_each(|(place, account)| places[account.holder] = place);
     let mut changes = Vec::new();
     for Admission { queue, during, claims, .. } in &ledger.admissions {
-        for &(_, amount) in claims.iter().filter(|(own, _)| *own == pair) {
+        for &(_, amount) in claims.iter().filter(|(claimed, _)| *claimed == pair) {
             changes.extend([(during.start, *queue, amount), (during.end, *queue, -amount)]);
         }
     }
@@ -169,28 +171,34 @@ fn use_of_pair(
     for (now, queue, change) in changes {
         accounts[places[queue]].used += change;
         let root = accounts[places[queue]].root;
-        let tree = accounts.partition_point(|own| own.root < root)..accounts.partition_point(|own| own.root <= root);
+        let tree = accounts.partition_point(|account| account.root < root)
+            ..accounts.partition_point(|account| account.root <= root);
         let total = |part: fn(&Account) -> Amount| accounts[tree.clone()].iter().map(part).sum::<Amount>() as f64;
         let lent_part = (total(Account::borrowed) / total(Account::lendable).max(1.0)).min(1.0);
-        for own in &mut accounts[tree] {
-            own.set(
+        for account in &mut accounts[tree] {
+            account.set(
                 now,
-                [(own.used - own.borrowed()) as f64, own.borrowed() as f64, own.lendable() as f64 * lent_part],
+                [
+                    (account.used - account.borrowed()) as f64,
+                    account.borrowed() as f64,
+                    account.lendable() as f64 * lent_part,
+                ],
             );
         }
     }
     let (resource, length) = (objects.resource_of(pair), (window.end - window.start).0);
-    accounts.into_iter().map(move |own| {
-        let bin = own.bins[0].bin.0;
+    accounts.into_iter().map(move |account| {
+        let bin = account.bins[0].bin.0;
         let over_time =
-            own.bins.map(|bins| bins.means().into_iter().map(|mean| in_units(resource, mean)).collect::<Vec<_>>());
+            account.bins.map(|bins| bins.means().into_iter().map(|mean| in_units(resource, mean)).collect::<Vec<_>>());
         let weight = |place: i64| (length - place * bin).min(bin) as f64 / length as f64;
         let [within, borrowed, lent] = over_time
             .each_ref()
             .map(|means| means.iter().zip(0..).map(|(mean, place)| mean * weight(place)).sum::<f64>());
-        let (flavor, nominal) = (objects.flavor_of(pair).name.clone(), in_units(resource, own.quota.nominal as f64));
+        let (flavor, nominal) =
+            (objects.flavor_of(pair).name.clone(), in_units(resource, account.quota.nominal as f64));
         (
-            own.holder,
+            account.holder,
             QuotaUse { flavor, resource: resource.into(), nominal, used: within + borrowed, borrowed, lent, over_time },
         )
     })

@@ -82,11 +82,11 @@ fn light_wait_p95(run: Run, window: &Range<SimTime>) -> f64 {
     let (trace, sizes) = (run.trace, run.trace.requests.map(|request| request.resources.gpus().max(1) as f64));
     let mut work = trace.users.map(|_| 0.0);
     trace.jobs.iter().for_each(|job| work[job.ask.user] += job.work.run_time.0 as f64 * sizes[job.ask.request]);
-    let mut active: Vec<_> = work.iter().copied().filter(|&own| own > 0.0).collect();
+    let mut active: Vec<_> = work.iter().copied().filter(|&of_user| of_user > 0.0).collect();
     active.sort_by(f64::total_cmp);
     let most = active.get(active.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
-    let light = last_attempts(run, window).filter(|own| work[trace.jobs[own.job].ask.user] <= most);
-    Waits::of(light.map(|own| own.wait().0 as f64).collect()).p95.unwrap_or(0.0)
+    let light = last_attempts(run, window).filter(|attempt| work[trace.jobs[attempt.job].ask.user] <= most);
+    Waits::of(light.map(|attempt| attempt.wait().0 as f64).collect()).p95.unwrap_or(0.0)
 }
 
 impl Score {
@@ -96,24 +96,25 @@ impl Score {
         let cost = Power::of(run, window).and_then(|power| Cost::of(run, window, &power));
         // A class is meant to end at its time, and so is a notebook that was left open.
         let in_class = group_of_users(scenario.groups(), run.trace)
-            .map(|own| own.is_some_and(|own| matches!(scenario.groups()[own].rhythm, Rhythm::Class { .. })));
+            .map(|group| group.is_some_and(|place| matches!(scenario.groups()[place].rhythm, Rhythm::Class { .. })));
         let has_work_left =
             |job: JobId| run.trace.jobs[job].work.idle_from.is_none() && !in_class[run.trace.jobs[job].ask.user];
         let (promised, groups) =
             (Promised::of(scenario, run, window), GroupFigures::all(scenario.groups(), run, window));
         let yearly = Seconds::YEAR.hours() / hardware.hours.max(1e-9);
         let is_unable = |&job: &JobId| {
-            run.ledger.jobs[job].never_ran() || run.ledger.last_attempt(job).is_some_and(|own| own.failure.is_some())
+            run.ledger.jobs[job].never_ran()
+                || run.ledger.last_attempt(job).is_some_and(|attempt| attempt.failure.is_some())
         };
-        let account = |own: shares::AccountFigures| {
+        let account = |figures: shares::AccountFigures| {
             Some((
-                own.account,
+                figures.account,
                 AccountScore {
-                    jobs: own.wait_seconds.jobs as f64,
-                    wait_mean: own.wait_seconds.mean?,
-                    share_of_billing: own.share_received.unwrap_or(0.0),
-                    wait_p50: own.wait_seconds.p50?,
-                    wait_p95: own.wait_seconds.p95?,
+                    jobs: figures.wait_seconds.jobs as f64,
+                    wait_mean: figures.wait_seconds.mean?,
+                    share_of_billing: figures.share_received.unwrap_or(0.0),
+                    wait_p50: figures.wait_seconds.p50?,
+                    wait_p95: figures.wait_seconds.p95?,
                 },
             ))
         };
@@ -159,13 +160,13 @@ impl Score {
             card_hours_by_type: hardware
                 .types
                 .iter()
-                .map(|own| (own.name.clone(), own.card_hours_allocated * yearly))
+                .map(|gpu_type| (gpu_type.name.clone(), gpu_type.card_hours_allocated * yearly))
                 .collect(),
             accounts: shares::by_account(run, window, waits).into_iter().filter_map(account).collect(),
             sizes: sizes.into_iter().filter_map(size).collect(),
             group_card_hours: groups.iter().map(|group| group.card_hours_per_person_week).collect(),
             timed_out: last_attempts(run, window)
-                .filter(|own| own.outcome == Outcome::Timeout && has_work_left(own.job))
+                .filter(|attempt| attempt.outcome == Outcome::Timeout && has_work_left(attempt.job))
                 .count() as f64,
             kept: promised.kept.iter().map(|kept| kept.share.unwrap_or(1.0)).collect(),
             promises: promised.kept,

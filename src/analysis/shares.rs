@@ -91,7 +91,7 @@ pub(super) fn by_account(run: Run, window: &Range<SimTime>, all_waits: Waits) ->
     let (mut place_of_job, mut place_of_ids) = (ledger.jobs.map(|_| 0u32), FxHashMap::default());
     let (counted, mut last) = (run.trace.submitted_within(window), None);
     for (job, fate) in ledger.jobs.entries() {
-        let association = fate.filing.and_then(|filing| filing.association);
+        let association = fate.charged_to.and_then(|charged_to| charged_to.association);
         let is_by_name = association.is_none() && !run.trace.accounts.is_empty();
         let key = (association, is_by_name.then(|| run.trace.jobs[job].ask.account).flatten());
         let as_the_last = last.filter(|&(known, _)| known == key).map(|(_, place)| place);
@@ -103,10 +103,10 @@ pub(super) fn by_account(run: Run, window: &Range<SimTime>, all_waits: Waits) ->
             *place_of_ids.entry(key).or_insert(place)
         });
         last = Some((key, place_of_job[job]));
-        let own = &mut totals[place_of_job[job] as usize];
+        let of_account = &mut totals[place_of_job[job] as usize];
         if counted.contains(&job) {
-            own.jobs += 1;
-            own.never_ran += u64::from(fate.never_ran());
+            of_account.jobs += 1;
+            of_account.never_ran += u64::from(fate.never_ran());
         }
         association.inspect(|&association| active[association] = true);
     }
@@ -114,29 +114,31 @@ pub(super) fn by_account(run: Run, window: &Range<SimTime>, all_waits: Waits) ->
     let is_sole = totals.len() == 1;
     for (id, attempt) in ledger.attempts.entries() {
         ledger.attempts.prefetch_after(id);
-        let own = &mut totals[place_of_job[attempt.job] as usize];
+        let of_account = &mut totals[place_of_job[attempt.job] as usize];
         if !is_sole && counted.contains(&attempt.job) && ledger.jobs[attempt.job].attempt == Some(id) {
-            own.waits.push(attempt.wait().0 as f64);
+            of_account.waits.push(attempt.wait().0 as f64);
         }
         let [start, end] = [attempt.start, attempt.end].map(|time| time.clamp(window.start, window.end));
-        own.billing += attempt.billing * (end - start).0 as f64;
+        of_account.billing += attempt.billing * (end - start).0 as f64;
         let before = contention.total_until(start, &mut begun);
-        own.contested_billing += attempt.billing * (contention.total_until(end, &mut { begun }) - before).0 as f64;
+        of_account.contested_billing +=
+            attempt.billing * (contention.total_until(end, &mut { begun }) - before).0 as f64;
     }
     for (id, part) in promised(accounts, active.clone()).entries().filter(|&(id, _)| active[id]) {
         *totals[places[accounts.associations[id].account.as_str()] as usize].promised.get_or_insert(0.0) += part;
     }
     totals.sort_by(|a, b| b.billing.total_cmp(&a.billing).then(a.name.cmp(b.name)));
-    let (billing, contested) =
-        totals.iter().fold((0.0, 0.0), |(all, contested), own| (all + own.billing, contested + own.contested_billing));
-    let figures = |own: Totals| AccountFigures {
-        account: own.name.into(),
-        jobs: own.jobs,
-        never_ran: own.never_ran,
-        wait_seconds: if is_sole { all_waits } else { Waits::of(own.waits) },
-        share_promised: own.promised,
-        share_received: (billing > 0.0).then(|| own.billing / billing),
-        share_received_while_contested: (contested > 0.0).then(|| own.contested_billing / contested),
+    let (billing, contested) = totals.iter().fold((0.0, 0.0), |(all, contested), of_account| {
+        (all + of_account.billing, contested + of_account.contested_billing)
+    });
+    let figures = |of_account: Totals| AccountFigures {
+        account: of_account.name.into(),
+        jobs: of_account.jobs,
+        never_ran: of_account.never_ran,
+        wait_seconds: if is_sole { all_waits } else { Waits::of(of_account.waits) },
+        share_promised: of_account.promised,
+        share_received: (billing > 0.0).then(|| of_account.billing / billing),
+        share_received_while_contested: (contested > 0.0).then(|| of_account.contested_billing / contested),
     };
     totals.into_iter().map(figures).collect()
 }

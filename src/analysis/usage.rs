@@ -90,15 +90,16 @@ impl<'a> Usage<'a> {
     pub fn simulated(run @ Run { site, trace, ledger }: Run<'a>, window: &Range<SimTime>) -> Self {
         let mut rows = FxHashMap::<_, Hours>::default();
         for attempt in ledger.attempts.iter() {
-            let (hours, filing) = (hours_within(window, attempt.start, attempt.end), ledger.jobs[attempt.job].filing);
+            let (hours, charged_to) =
+                (hours_within(window, attempt.start, attempt.end), ledger.jobs[attempt.job].charged_to);
             let mut cards = BTreeMap::<&str, f64>::new();
             for (device, part) in
                 ledger.holdings_of(attempt).iter().flat_map(|held| parts(&site.cluster, held)).filter(|_| hours > 0.0)
             {
                 *cards.entry(&site.cluster.gpu_types[device.gpu_type].name).or_default() += device.card_share * part;
             }
-            let [partition, qos] = filing.map_or([""; 2], |filing| {
-                [&site.partitions[filing.partition].name, &site.accounts.qos[filing.qos].name]
+            let [partition, qos] = charged_to.map_or([""; 2], |charged_to| {
+                [&site.partitions[charged_to.partition].name, &site.accounts.qos[charged_to.qos].name]
             });
             for (gpu_type, cards) in cards {
                 let key = [

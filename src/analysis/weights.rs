@@ -75,9 +75,9 @@ impl CostWeights {
             .filter(|&id| costs[id] > 0.0)
             .max_by_key(|&id| (!cluster.gpu_types[id].is_slice, totals[id][0] as u64));
         let scale = reference.map_or(0.0, |kind| {
-            let homes = || site.partitions.iter().filter(|own| site.gpu_types_in(own).contains(&kind));
-            let most = |wanted: &dyn Fn(&Tres) -> bool| homes().map(|own| weight_in(site, own, wanted)).fold(0.0, f64::max);
-            let is_its = |tres: &Tres| matches!(tres, Tres::Gres { name, kind: own } if name == "gpu" && own.as_ref().is_none_or(|own| own.eq_ignore_ascii_case(&cluster.gpu_types[kind].name)));
+            let homes = || site.partitions.iter().filter(|partition| site.gpu_types_in(partition).contains(&kind));
+            let most = |wanted: &dyn Fn(&Tres) -> bool| homes().map(|partition| weight_in(site, partition, wanted)).fold(0.0, f64::max);
+            let is_its = |tres: &Tres| matches!(tres, Tres::Gres { name, kind: kind_name } if name == "gpu" && kind_name.as_ref().is_none_or(|type_name| type_name.eq_ignore_ascii_case(&cluster.gpu_types[kind].name)));
             let for_memory = homes().map(|home| memory_weight(site, home)).fold(0.0, f64::max) * totals[kind][3];
             let beside = (most(&|tres| *tres == Tres::Cpu).max(1.0) * totals[kind][2] + for_memory) / totals[kind][0];
             let present = Some(most(&is_its)).filter(|&present| present >= beside.max(10.0));
@@ -109,9 +109,9 @@ impl CostWeights {
         }
         let nodes = partition.nodes.iter().map(|node| &site.cluster.nodes[node]);
         let mut shared =
-            nodes.filter_map(|node| Some((node.sharing?.kind, node.devices.iter().find(|own| own.shares > 0)?)));
-        items.extend(shared.next().map(|(way, own)| {
-            format!("GRES/{}={}", way.name(), tidy(self.weights[own.gpu_type] / f64::from(own.shares)))
+            nodes.filter_map(|node| Some((node.sharing?.kind, node.devices.iter().find(|device| device.shares > 0)?)));
+        items.extend(shared.next().map(|(way, device)| {
+            format!("GRES/{}={}", way.name(), tidy(self.weights[device.gpu_type] / f64::from(device.shares)))
         }));
         let others = [(cpu, format!("CPU={cpu}")), (memory, format!("Mem={}G", tidy(memory)))];
         let others = others.into_iter().filter(|(weight, _)| *weight > 0.0).map(|(_, item)| item);

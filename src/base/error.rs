@@ -33,8 +33,8 @@ impl Origin {
         self.line
     }
 
-    pub fn problem(&self, cause: impl Into<String>, fix: impl Into<String>) -> Problem {
-        Fault::new(cause, fix).at(self)
+    pub fn problem(&self, cause: impl Into<String>, fix: impl Into<String>) -> InputError {
+        ParseError::new(cause, fix).at(self)
     }
 }
 
@@ -46,14 +46,14 @@ impl fmt::Display for Origin {
 
 /// A problem whose place the caller knows.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Fault {
+pub struct ParseError {
     pub cause: String,
     pub fix: String,
 }
 
-pub type Parsed<T> = Result<T, Fault>;
+pub type Parsed<T> = Result<T, ParseError>;
 
-impl Fault {
+impl ParseError {
     pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { cause: cause.into(), fix: fix.into() }
     }
@@ -83,20 +83,20 @@ impl Fault {
         Self { cause: format!("{context}: {}", self.cause), ..self }
     }
 
-    pub fn at(self, origin: &Origin) -> Problem {
-        Problem { origin: origin.clone(), fault: self }
+    pub fn at(self, origin: &Origin) -> InputError {
+        InputError { origin: origin.clone(), fault: self }
     }
 }
 
 /// An error, or a warning if the run goes on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 #[error("{origin}: {}{}{}", fault.cause, if fault.fix.is_empty() { "" } else { "\n  fix: " }, fault.fix)]
-pub struct Problem {
+pub struct InputError {
     pub origin: Origin,
-    pub fault: Fault,
+    pub fault: ParseError,
 }
 
-pub type Loaded<T> = Result<T, Problem>;
+pub type Result<T, E = InputError> = std::result::Result<T, E>;
 
 /// Users' text in a message: short, and with no control characters.
 pub fn quoted(text: &str) -> String {

@@ -8,7 +8,7 @@ pub mod size_limit;
 mod slab;
 mod time;
 
-pub use self::error::{Fault, Loaded, Origin, Parsed, Problem, printable, quoted};
+pub use self::error::{InputError, Origin, ParseError, Parsed, Result, printable, quoted};
 pub(crate) use self::ids::define_id;
 pub use self::ids::{
     AccountNameId, AllocationId, AssociationId, AttemptId, CardId, ClassId, ClassNameId, GpuTypeId, Id, IdVec, JobId,

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::error::Fault;
+use super::error::ParseError;
 
 const MOST_JOBS: u64 = 20_000_000;
 /// Address space, estimated generously: of the program with its threads, and for each job of a run with its report.
@@ -18,8 +18,8 @@ pub fn most_jobs() -> usize {
     *MOST as usize
 }
 
-pub fn trace_is_full() -> Fault {
-    Fault::new(
+pub fn trace_is_full() -> ParseError {
+    ParseError::new(
         format!("the trace has more than {} jobs, or a name of over 65,535 bytes", most_jobs()),
         "replay a shorter period. Under `ulimit -v`, more memory allows up to 20 million",
     )

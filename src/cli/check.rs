@@ -3,7 +3,7 @@
 use super::inputs::Work;
 use super::output::print;
 use crate::analysis::lints::Load;
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::engine::{self, Options, SimulatedWorld};
 use crate::model::{Run, Workload};
 use crate::report::check::Check;
@@ -24,7 +24,7 @@ pub struct Args {
     strict: bool,
 }
 
-pub fn check(args: &Args) -> Loaded<String> {
+pub fn check(args: &Args) -> Result<String> {
     let input = args.work.load_over(Sources { is_lenient: true, ..Sources::default() })?;
     let site = &input.scenario.site;
     let load = match &input.scenario.workload {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::inputs::{Common, LoneTrace, OneFile, Reading, folder_for, has_ending, trace_file};
 use super::output::complain;
-use crate::base::{JobId, Loaded, Origin, SimTime};
+use crate::base::{JobId, Origin, Result, SimTime};
 use crate::formats::mig_parted;
 use crate::report::{self, counted};
 use crate::scenario::Sources;
@@ -38,7 +38,7 @@ pub struct Args {
     common: Common,
 }
 
-pub fn convert(args: &Args) -> Loaded<String> {
+pub fn convert(args: &Args) -> Result<String> {
     let file = args.input.path();
     let out = args.out.clone().unwrap_or_else(|| folder_for(&file, ""));
     if has_ending(&out, &["yaml", "yml"]) {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::inputs::use_threads;
-use crate::base::{JobId, Loaded};
+use crate::base::{JobId, Result};
 use crate::model::Run;
 use crate::report::explain::Explanation;
 use crate::report::stored_story::StoredStory;
@@ -28,7 +28,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn explain(args: &Args) -> Loaded<String> {
+pub fn explain(args: &Args) -> Result<String> {
     use_threads(args.threads);
     let run = EarlierRun::open(&args.run_dir)?;
     let job = run.find(&args.job)?;

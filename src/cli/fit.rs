@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::inputs::{Common, LoneTrace, OneFile, Reading, folder_for, has_ending};
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::report::fit::FitReport;
 use crate::store::write_text;
 use crate::study::fit::Fitting;
@@ -26,7 +26,7 @@ pub struct Args {
     common: Common,
 }
 
-pub fn fit(args: &Args) -> Loaded<String> {
+pub fn fit(args: &Args) -> Result<String> {
     let file = args.input.path();
     let LoneTrace { trace, rows, period, files } = args.common.load_trace(&file, &args.reading.flags())?;
     let fitting = Fitting::of(&trace, period, args.common.seed.unwrap_or(1), &Origin::file(&file))?;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::inputs::{Common, default_folder, too_many_jobs, trace_file};
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::model::Workload;
 use crate::report::{counted, duration};
 use crate::scenario::Sources;
@@ -24,7 +24,7 @@ pub struct Args {
     common: Common,
 }
 
-pub fn generate(args: &Args) -> Loaded<String> {
+pub fn generate(args: &Args) -> Result<String> {
     let input = args.common.load(Sources { scenario: Some(&args.scenario), ..Sources::default() }, &[])?;
     let Workload::Generate { duration: period, .. } = input.scenario.workload else {
         return Err(Origin::file(&args.scenario)

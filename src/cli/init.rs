@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::inputs::has_ending;
 use super::output::as_word;
-use crate::base::{Fault, Loaded, Origin};
+use crate::base::{Origin, ParseError, Result};
 use crate::store::examples::EXAMPLES as SHIPPED;
 use crate::store::write_starting_files;
 
@@ -26,15 +26,16 @@ pub struct Args {
     json: bool,
 }
 
-pub fn init(args: &Args) -> Loaded<String> {
+pub fn init(args: &Args) -> Result<String> {
     let is_file = |path: &&PathBuf| has_ending(path, &["toml"]);
     let name = args
         .example
         .as_ref()
         .filter(|path| !is_file(path))
         .map_or(SHIPPED[0].name.into(), |name| name.to_string_lossy());
-    let unknown = || Fault::unknown("example", &name, SHIPPED.map(|own| own.name)).at(&Origin::named("init"));
-    let example = SHIPPED.iter().find(|own| own.name.eq_ignore_ascii_case(&name)).ok_or_else(unknown)?;
+    let unknown =
+        || ParseError::unknown("example", &name, SHIPPED.map(|example| example.name)).at(&Origin::named("init"));
+    let example = SHIPPED.iter().find(|example| example.name.eq_ignore_ascii_case(&name)).ok_or_else(unknown)?;
     let scenario = match args.out.as_ref().or(args.example.as_ref().filter(is_file)) {
         Some(file) if is_file(&file) => file.clone(),
         folder => folder.map_or(Path::new(""), |folder| folder).join(example.files[0].0),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Args};
 
 use super::output::complain;
-use crate::base::{Loaded, Origin, Problem, most_jobs, printable};
+use crate::base::{InputError, Origin, Result, most_jobs, printable};
 use crate::formats::{self, RowCounts};
 use crate::io::{InputFile, Notes};
 use crate::model::{Period, SchedulerKind, Trace};
@@ -67,22 +67,22 @@ fn release(text: &str) -> Result<String, String> {
 
 impl Work {
     /// `machine` is the hardware for settings that define none.
-    pub fn load(&self, machine: Option<&str>) -> Loaded<Input> {
+    pub fn load(&self, machine: Option<&str>) -> Result<Input> {
         self.load_over(Sources { machine, ..Sources::default() })
     }
 
-    pub fn load_over(&self, base: Sources) -> Loaded<Input> {
+    pub fn load_over(&self, base: Sources) -> Result<Input> {
         self.with_sources(self.scenario.as_deref(), base, load_and_warn)
     }
 
     /// For a study.
-    pub fn base(&self) -> Loaded<Base> {
+    pub fn base(&self) -> Result<Base> {
         self.with_sources(self.scenario.as_deref(), Sources::default(), Base::read)
     }
 
     /// What was given, and then each of `others`: scenarios or Slurm folders. A second folder meets the first one's history.
     /// With `--slurm` and no variant or other to set beside a scenario, the folder by itself is the first.
-    pub fn bases(&self, others: &[PathBuf], has_variants: bool) -> Loaded<Vec<Base>> {
+    pub fn bases(&self, others: &[PathBuf], has_variants: bool) -> Result<Vec<Base>> {
         let given: Vec<_> = self.scenario.iter().chain(others).map(PathBuf::as_path).collect();
         let is_folder =
             |path: &Path| path.is_dir() && ["slurm.conf", "config.txt"].iter().any(|name| path.join(name).is_file());
@@ -117,7 +117,7 @@ impl Work {
     }
 }
 
-fn load_and_warn(sources: &Sources) -> Loaded<Input> {
+fn load_and_warn(sources: &Sources) -> Result<Input> {
     let input = load(sources)?;
     // `check` lists them itself, and a second load with additions has no new ones.
     let warnings = input.notes.warnings.iter().filter(|_| !sources.is_lenient && sources.additions.is_none());
@@ -166,7 +166,7 @@ pub struct Reading {
 
 impl Reading {
     pub fn flags(&self) -> Vec<(&str, Option<String>)> {
-        let own = [
+        let of_reading = [
             ("fields", &self.fields),
             ("mapping", &self.mapping),
             ("timezone", &self.timezone),
@@ -174,7 +174,7 @@ impl Reading {
             ("until", &self.until),
         ];
         let columns = self.map.iter().map(|text| ("map", Some(text.clone())));
-        own.into_iter().map(|(key, value)| (key, value.clone())).chain(columns).collect()
+        of_reading.into_iter().map(|(key, value)| (key, value.clone())).chain(columns).collect()
     }
 }
 
@@ -218,7 +218,7 @@ impl Common {
     }
 
     /// `path` is a trace, or a scenario that names one.
-    pub fn load_trace(&self, path: &Path, flags: &[(&str, Option<String>)]) -> Loaded<LoneTrace> {
+    pub fn load_trace(&self, path: &Path, flags: &[(&str, Option<String>)]) -> Result<LoneTrace> {
         let is_scenario = has_ending(path, &["toml"]);
         let sources = Sources {
             scenario: is_scenario.then_some(path),
@@ -232,7 +232,7 @@ impl Common {
     }
 
     /// Loads the input and prints its warnings.
-    pub fn load(&self, sources: Sources, flags: &[(&str, Option<String>)]) -> Loaded<Input> {
+    pub fn load(&self, sources: Sources, flags: &[(&str, Option<String>)]) -> Result<Input> {
         load_and_warn(&self.with_overrides(sources, flags))
     }
 }
@@ -253,7 +253,7 @@ pub fn default_folder(input: &Input, suffix: &str) -> PathBuf {
     PathBuf::from("results").join(as_file_name(&input.scenario.name) + suffix)
 }
 
-pub fn too_many_jobs(input: &Input, error: &TooManyJobs) -> Problem {
+pub fn too_many_jobs(input: &Input, error: &TooManyJobs) -> InputError {
     let origin = input.notes.files.first().map_or(Origin::named("the scenario"), |file| Origin::file(&file.path));
     let (who, fix) = match &error.group {
         Some(group) => (format!("users.{}", printable(group)), "lower the group's count or rate"),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::report::counted;
 use crate::store::write_texts;
 
@@ -16,7 +16,7 @@ pub const MAN_EXAMPLES: &str = "Example:
 
 `man gresim-run` finds them with --out ~/.local/share/man/man1.";
 
-pub fn completions(mut command: clap::Command, shell: clap_complete::Shell) -> Loaded<String> {
+pub fn completions(mut command: clap::Command, shell: clap_complete::Shell) -> Result<String> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "gresim", &mut script);
     Ok(String::from_utf8_lossy(&script).into_owned())
@@ -33,7 +33,7 @@ fn pages(command: &clap::Command) -> std::io::Result<Vec<(String, String)>> {
     Ok(all)
 }
 
-pub fn man(command: clap::Command, out: Option<PathBuf>) -> Loaded<String> {
+pub fn man(command: clap::Command, out: Option<PathBuf>) -> Result<String> {
     let mut command = command.disable_help_subcommand(true);
     command.build();
     let mut pages = pages(&command).map_err(|error| Origin::named("man").problem(error.to_string(), "use --help"))?;

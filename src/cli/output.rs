@@ -3,9 +3,9 @@
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use crate::base::{Loaded, Origin, printable};
+use crate::base::{Origin, Result, printable};
 
-pub fn finish(result: Loaded<String>) -> ExitCode {
+pub fn finish(result: Result<String>) -> ExitCode {
     match result.and_then(|text| print(&text)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(problem) => {
@@ -16,7 +16,7 @@ pub fn finish(result: Loaded<String>) -> ExitCode {
 }
 
 /// A reader that has gone away, as `head` does, is no error.
-pub fn print(text: &str) -> Loaded<()> {
+pub fn print(text: &str) -> Result<()> {
     match writeln!(std::io::stdout(), "{text}") {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Origin::named("standard output").problem(format!("cannot be written: {error}"), "send it elsewhere"))

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::output::as_word;
 use crate::analysis::{RecordedFigures, Usage};
-use crate::base::{JobId, Loaded, Origin, Seconds};
+use crate::base::{JobId, Origin, Result, Seconds};
 use crate::io::is_same_file;
 use crate::model::Attempt;
 use crate::report::{self, Results};
@@ -21,7 +21,7 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     /// `others` are the files that the caller will add.
-    pub fn open(out: &'a Path, input: &Input, with_page: bool, others: &[&'static str]) -> Loaded<Self> {
+    pub fn open(out: &'a Path, input: &Input, with_page: bool, others: &[&'static str]) -> Result<Self> {
         let page = with_page.then_some("report.html");
         let writes_scenario =
             !input.sole_scenario.as_ref().is_some_and(|path| is_same_file(path, &out.join("scenario.toml")));
@@ -36,7 +36,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Gives the text to print.
-    pub fn finish(self, results: Results, as_json: bool) -> Loaded<String> {
+    pub fn finish(self, results: Results, as_json: bool) -> Result<String> {
         let (Self { mut folder, out, page, writes_scenario }, input, run) = (self, results.input, results.first_run());
         let recorded = RecordedFigures::of(&input.scenario, run).filter(|_| results.live.is_none());
         let results = Results { recorded: recorded.as_ref(), ..results };

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::inputs::{Work, default_folder, too_many_jobs};
 use super::output::complain;
 use super::results::Writer;
-use crate::base::{Loaded, Origin, SimTime};
+use crate::base::{Origin, Result, SimTime};
 use crate::engine::Options;
 use crate::model::Workload;
 use crate::report::Results;
@@ -59,7 +59,7 @@ pub struct Args {
     count_shortcuts: bool,
 }
 
-pub fn run(args: &Args) -> Loaded<String> {
+pub fn run(args: &Args) -> Result<String> {
     let overrides = args.runs.iter().map(|runs| (format!("runs={runs}"), Origin::named("--runs"))).collect();
     let input = args.work.load_over(Sources { overrides, ..Sources::default() })?;
     let out = args.out.clone().unwrap_or_else(|| default_folder(&input, ""));
@@ -82,7 +82,7 @@ pub fn run(args: &Args) -> Loaded<String> {
     writer.finish(results, args.work.common.json)
 }
 
-fn simulate(args: &Args, input: &Input) -> Loaded<Runs> {
+fn simulate(args: &Args, input: &Input) -> Result<Runs> {
     let (length, unit) = match &input.scenario.workload {
         Workload::Replay(trace) => (trace.jobs.len() as u64, "jobs"),
         Workload::Generate { runs, .. } => (u64::from(*runs), "runs"),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::output::{as_word, complain};
-use crate::base::{Loaded, Origin, Problem, Seconds, SimTime, printable};
+use crate::base::{InputError, Origin, Result, Seconds, SimTime, printable};
 use crate::formats::slurm::history::has_complete_snapshot;
 use crate::formats::snapshot::Pseudonyms;
 use crate::host::{self, Export};
@@ -40,7 +40,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn snapshot(args: &Args) -> Loaded<String> {
+pub fn snapshot(args: &Args) -> Result<String> {
     let now = SimTime(chrono::Utc::now().timestamp());
     let from = now - Seconds::DAY * args.days;
     let export = Export { history_from: from - Seconds::DAY * args.usage_days, from, now };
@@ -67,7 +67,7 @@ pub fn snapshot(args: &Args) -> Loaded<String> {
         let cause = "the key would be shared with the snapshot, and would give its names away";
         return Err(Origin::file(key).problem(cause, "keep the key in another folder"));
     }
-    let not_written = |problem: Problem| {
+    let not_written = |problem: InputError| {
         let cause = format!("{}\n  The snapshot would be incomplete, so nothing was written.", problem.fault.cause);
         problem.origin.problem(cause, problem.fault.fix)
     };

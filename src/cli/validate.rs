@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::inputs::{Work, default_folder};
 use super::results::Writer;
 use crate::analysis::Figures;
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::formats::EXPORT;
 use crate::model::{Recording, Run, Trace, Workload};
 use crate::report::Results;
@@ -32,7 +32,7 @@ pub struct Args {
     reference: bool,
 }
 
-fn recorded(input: &Input) -> Loaded<(&std::sync::Arc<Trace>, &Recording)> {
+fn recorded(input: &Input) -> Result<(&std::sync::Arc<Trace>, &Recording)> {
     let found = match &input.scenario.workload {
         Workload::Replay(trace) => {
             trace.recording.as_ref().filter(|recording| recording.has_starts).map(|recording| (trace, recording))
@@ -43,7 +43,7 @@ fn recorded(input: &Input) -> Loaded<(&std::sync::Arc<Trace>, &Recording)> {
     found.ok_or_else(|| input.written(&["trace"]).1.problem(cause, format!("export with: {EXPORT}")))
 }
 
-pub fn validate(args: &Args) -> Loaded<String> {
+pub fn validate(args: &Args) -> Result<String> {
     let load = |additions| {
         let overrides = vec![("replay_unstarted=true".into(), Origin::named("validate"))];
         args.work.load_over(Sources { overrides, additions, ..Sources::default() })

@@ -1,22 +1,22 @@
 //! The life of a job, from submission to its row in the Ledger, over a World that supplies time and job ends.
 
+mod availability;
+mod device_sharing;
 mod fabric;
 mod holdings;
-mod seating;
 mod sharing;
 mod simulated;
 mod speed;
 mod steps;
-mod upkeep;
 mod world;
 
 use std::ops::Range;
 
+use self::availability::NodeAvailability;
+pub use self::device_sharing::DeviceSharing;
 use self::holdings::Holdings;
-pub use self::seating::Seating;
 pub use self::simulated::SimulatedWorld;
 pub use self::speed::{Ratio, Speed};
-use self::upkeep::Upkeep;
 pub use self::world::{End, World};
 use crate::base::{AttemptId, Id, JobId, JobMap, Seconds, SimTime};
 use crate::model::{Attempt, FollowUp, JobFate, Ledger, Outcome, Site, Trace};
@@ -54,7 +54,7 @@ struct Engine<'a, W> {
     world: &'a mut W,
     scheduler: Box<dyn Scheduler + 'a>,
     feed: Feed<'a>,
-    upkeep: Upkeep<'a>,
+    availability: NodeAvailability<'a>,
     running: JobMap<Running>,
     holdings: Holdings,
     decisions: Vec<Decision>,
@@ -67,13 +67,23 @@ pub fn simulate(site: &Site, trace: &Trace, options: Options) -> Ledger {
 }
 
 pub fn run(site: &Site, trace: &Trace, world: &mut impl World, options: Options) -> Ledger {
+    run_with(site, trace, world, sched::for_site(site, trace.clock, options.mode), options)
+}
+
+pub fn run_with<'a>(
+    site: &'a Site,
+    trace: &'a Trace,
+    world: &'a mut impl World,
+    scheduler: Box<dyn Scheduler + 'a>,
+    options: Options<'a>,
+) -> Ledger {
     let engine = Engine {
         trace,
         options,
         world,
-        scheduler: sched::for_site(site, trace.clock, options.mode),
+        scheduler,
         feed: Feed::new(trace, options.follow_ups),
-        upkeep: Upkeep::new(site, trace, options.run),
+        availability: NodeAvailability::new(site, trace, options.run),
         running: JobMap::default(),
         holdings: Holdings::default(),
         decisions: Vec::new(),
@@ -105,7 +115,7 @@ impl<W: World> Engine<'_, W> {
     /// The next time at which something other than a job's end happens. `None` when the run is over.
     fn next_known_time(&self) -> Option<SimTime> {
         let (next_submit, next_snapshot) = (self.feed.next_time(), self.options.snapshots_at.first().copied());
-        let next_outage = self.upkeep.next_time();
+        let next_outage = self.availability.next_time();
         let is_over = next_submit.or(next_snapshot).is_none()
             && self.running.is_empty()
             && self.scheduler.is_settled()
@@ -135,9 +145,9 @@ impl<W: World> Engine<'_, W> {
     }
 
     fn change_nodes(&mut self) {
-        if self.upkeep.next_time().is_some_and(|time| time <= self.now) {
+        if self.availability.next_time().is_some_and(|time| time <= self.now) {
             let is_idle = self.running.is_empty() && self.feed.next_time().is_none();
-            let events = self.upkeep.changes(self.now, is_idle.then_some(self.ledger.span.end), &mut self.ledger);
+            let events = self.availability.changes(self.now, is_idle.then_some(self.ledger.span.end), &mut self.ledger);
             events.into_iter().for_each(|event| self.tell(event));
         }
     }
@@ -194,7 +204,7 @@ impl<W: World> Engine<'_, W> {
         self.ledger.jobs[job].outcome = outcome;
         self.ledger.span.end = self.now;
         let held = attempt.holdings.start as usize..attempt.holdings.end as usize;
-        self.upkeep.note_job(self.now, &self.holdings.rows[held], false);
+        self.availability.note_job(self.now, &self.holdings.rows[held], false);
         self.tell(Event::Ended { job, outcome, killed: exit.is_none() });
         if self.ledger.jobs[job].attempt == Some(running.attempt) {
             self.feed.note_gone(job, self.now);
@@ -221,7 +231,7 @@ impl<W: World> Engine<'_, W> {
     fn carry_out(&mut self, decision: &Decision) {
         let jobs = &mut self.ledger.jobs;
         match *decision {
-            Decision::Accept { job, filing } => jobs[job].filing = Some(filing),
+            Decision::Accept { job, charged_to } => jobs[job].charged_to = Some(charged_to),
             Decision::Reject { job, reason } => {
                 (jobs[job].outcome, jobs[job].reason) = (Outcome::Rejected, Some(reason));
                 self.feed.note_gone(job, self.now);
@@ -246,7 +256,7 @@ impl<W: World> Engine<'_, W> {
                 all.extend_from_slice(delays);
             }
             Decision::Released(ref admission) => self.ledger.admissions.push(admission.clone()),
-            Decision::Sighted(ref sighting) => self.ledger.sightings.push(sighting.clone()),
+            Decision::Watched(ref sample) => self.ledger.watch_samples.push(sample.clone()),
             Decision::ShortcutsTaken(ref taken) => self.ledger.shortcuts_taken.clone_from(taken),
             Decision::Start(ref launch) => self.start(launch),
             Decision::Stop { job, at, overdue_after, outcome } => {
@@ -265,7 +275,7 @@ impl<W: World> Engine<'_, W> {
         let (limit_at, kill_at) = (limit_at + overrun, kill_at.max(limit_at + overrun));
         let attempt = begin_attempt(&mut self.ledger, &mut self.holdings, now, launch);
         self.running.insert(job, Running { attempt, limit_at, kill_at, outcome_if_killed: Outcome::Timeout });
-        self.upkeep.note_job(now, holdings, true);
+        self.availability.note_job(now, holdings, true);
         self.world.start(now, self.feed.in_plan(job), holdings, kill_at);
     }
 }
@@ -282,12 +292,13 @@ fn empty_ledger(trace: &Trace) -> Ledger {
 
 #[inline(always)]
 fn begin_attempt(ledger: &mut Ledger, holdings: &mut Holdings, now: SimTime, launch: &Launch) -> AttemptId {
-    let (&Launch { job, filing, billing, eligible, waited_on, .. }, outcome) = (launch, Outcome::Running);
+    let (&Launch { job, charged_to, billing, eligible, waited_on, .. }, outcome) = (launch, Outcome::Running);
     let holdings = holdings.store(&launch.holdings);
     let attempt =
         Attempt { job, eligible, start: now, end: now, outcome, billing, holdings, failure: None, busy: None };
     let (attempt, attempts) = (ledger.attempts.push(attempt), ledger.jobs[job].attempts + 1);
     ledger.attempts.prefetch_after(attempt);
-    ledger.jobs[job] = JobFate { outcome, reason: waited_on, filing: Some(filing), attempt: Some(attempt), attempts };
+    ledger.jobs[job] =
+        JobFate { outcome, reason: waited_on, charged_to: Some(charged_to), attempt: Some(attempt), attempts };
     attempt
 }

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
-use super::seating::Seating;
+use super::device_sharing::DeviceSharing;
 use super::sharing::Progress;
 use super::world::{End, World};
 use crate::base::{Id, IdVec, JobId, JobMap, Seconds, SimTime};
@@ -75,7 +75,7 @@ impl Paced {
 pub struct SimulatedWorld<'a> {
     site: &'a Site,
     trace: &'a Trace,
-    seating: Seating<'a>,
+    device_sharing: DeviceSharing<'a>,
     /// Empty unless the run is set beside a live one.
     start_delays: IdVec<JobId, Seconds>,
     working: JobMap<Working>,
@@ -95,7 +95,7 @@ impl<'a> SimulatedWorld<'a> {
             site,
             trace,
             saved: FxHashMap::default(),
-            seating: Seating::new(site, trace),
+            device_sharing: DeviceSharing::new(site, trace),
             start_delays: IdVec::default(),
             working: JobMap::default(),
             ends: BinaryHeap::new(),
@@ -131,7 +131,9 @@ impl<'a> SimulatedWorld<'a> {
     /// A job that was stopped after doing `done` in `elapsed` keeps the part up to its last checkpoint.
     #[inline(never)]
     fn save(&mut self, job: JobId, done: Seconds, elapsed: Seconds) {
-        if let Some(every) = self.site.checkpoint_every(self.seating.class_of(job)).filter(|&every| every <= elapsed) {
+        if let Some(every) =
+            self.site.checkpoint_every(self.device_sharing.class_of(job)).filter(|&every| every <= elapsed)
+        {
             let kept = (elapsed.0 - elapsed.0 % every.0) as f64 / elapsed.0 as f64;
             *self.saved.entry(job).or_default() += done.scaled(kept);
         }
@@ -139,7 +141,7 @@ impl<'a> SimulatedWorld<'a> {
 
     #[inline(never)]
     fn change_pace(&mut self, now: SimTime) {
-        while let Some((job, progress)) = self.seating.next_change() {
+        while let Some((job, progress)) = self.device_sharing.next_change() {
             let start_delay = if self.start_delays.is_empty() { Seconds::ZERO } else { self.start_delays[job] };
             let (since, work_left) = (now + start_delay, self.work_left(job).0 as f64);
             let Some(working) = self.working.get_mut(job) else { continue };
@@ -164,7 +166,7 @@ impl<'a> SimulatedWorld<'a> {
         let Working { start, done_at, kill_at, reaped_at, failure, exit, paced, .. } = self.working.remove(job)?;
         let mut done = now - start;
         let busy = paced.map(|mut paced| {
-            self.seating.unseat(job);
+            self.device_sharing.unseat(job);
             self.change_pace(now);
             paced.catch_up(now);
             done = self.work_left(job) - Seconds(paced.work_left.round() as i64);
@@ -186,7 +188,7 @@ impl World for SimulatedWorld<'_> {
     #[inline]
     fn start(&mut self, now: SimTime, job: JobId, holdings: &[Holding], kill_at: SimTime) {
         self.starts += 1;
-        let failure = self.seating.seat(job, holdings).err();
+        let failure = self.device_sharing.seat(job, holdings).err();
         let (run_time, exit) = match failure {
             Some(_) => (Seconds::ONE, Outcome::Failed),
             None => (self.work_left(job), self.trace.jobs[job].work.exit),
@@ -197,7 +199,7 @@ impl World for SimulatedWorld<'_> {
         let working = Working { serial, start: now, done_at, kill_at, reaped_at, failure, exit, paced: None };
         self.ends.push(working.event(job));
         self.working.insert(job, working);
-        if self.seating.class_of(job).is_some() {
+        if self.device_sharing.class_of(job).is_some() {
             self.change_pace(now);
         }
     }

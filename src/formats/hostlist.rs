@@ -1,14 +1,14 @@
 //! Slurm's host lists, such as `n[1-2,5],r[1-2]n[01-02]`. Device files and index ranges use the same form.
 
-use crate::base::{Fault, Parsed};
+use crate::base::{ParseError, Parsed};
 
 pub const MOST_NAMES: usize = 100_000;
 const LONGEST_NAME: usize = 255;
 
 pub fn expand(text: &str) -> Parsed<Vec<String>> {
-    let malformed = || Fault::not_a("a host list", text, "write names and rising ranges, such as n[01-04,07],m1");
+    let malformed = || ParseError::not_a("a host list", text, "write names and rising ranges, such as n[01-04,07],m1");
     let too_many = || {
-        Fault::not_a(
+        ParseError::not_a(
             "a host list of a usable size",
             text,
             format!("name at most {MOST_NAMES} hosts, of up to {LONGEST_NAME} bytes"),
@@ -70,7 +70,7 @@ pub fn compress(prefix: &str, numbers: &[usize], width: usize) -> String {
 pub fn indexes(text: &str) -> Parsed<Vec<u32>> {
     let numbers = expand(&format!("[{}]", text.trim_matches(['[', ']'])));
     let numbers = numbers
-        .map_err(|_| Fault::not_a("a list of indexes", text, "write numbers and rising ranges, such as 0-3,8"))?;
+        .map_err(|_| ParseError::not_a("a list of indexes", text, "write numbers and rising ranges, such as 0-3,8"))?;
     Ok(numbers.iter().filter_map(|number| number.parse().ok()).collect())
 }
 

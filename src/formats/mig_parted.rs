@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::base::{DeviceSet, Fault, Loaded, Origin};
+use crate::base::{DeviceSet, Origin, ParseError, Result};
 use crate::io::{Notes, text};
 use crate::model::{Card, Cluster, Node};
 use crate::settings::tree::{Fields, Setting, Value};
@@ -13,7 +13,7 @@ use crate::settings::yaml;
 const HEADING: &str = "# Written by gresim.";
 
 /// The `mig-devices` that the configuration named by `config` gives each card. `None` where MIG is off.
-pub fn layouts(file: &Setting, config: &Setting, cards: &[&Card], notes: &mut Notes) -> Loaded<Vec<Option<Setting>>> {
+pub fn layouts(file: &Setting, config: &Setting, cards: &[&Card], notes: &mut Notes) -> Result<Vec<Option<Setting>>> {
     let path = file.as_text()?;
     let origin = Origin::file(Path::new(&path));
     let documents = yaml::documents(&text::read(Path::new(&path), notes)?, &origin)?;
@@ -23,8 +23,8 @@ pub fn layouts(file: &Setting, config: &Setting, cards: &[&Card], notes: &mut No
     let configs = top.section("mig-configs")?;
     top.finish()?;
     let chosen = config.parse(|name| {
-        let unknown = || Fault::unknown("configuration", name, configs.iter().map(|own| own.key.as_str()));
-        configs.iter().rfind(|own| own.key == name).ok_or_else(unknown)
+        let unknown = || ParseError::unknown("configuration", name, configs.iter().map(|config| config.key.as_str()));
+        configs.iter().rfind(|config| config.key == name).ok_or_else(unknown)
     })?;
     let mut layouts = vec![None; cards.len()];
     for entry in chosen.items() {
@@ -35,7 +35,7 @@ pub fn layouts(file: &Setting, config: &Setting, cards: &[&Card], notes: &mut No
         })?;
         let (filter, is_on) =
             (fields.parse("device-filter", values::names)?, fields.require("mig-enabled", "true", boolean)?);
-        let instances = fields.get("mig-devices").filter(|own| is_on || !own.entries().is_empty());
+        let instances = fields.get("mig-devices").filter(|devices| is_on || !devices.entries().is_empty());
         fields.finish()?;
         if is_on != instances.is_some() {
             return Err(
@@ -56,9 +56,10 @@ pub fn layouts(file: &Setting, config: &Setting, cards: &[&Card], notes: &mut No
     if let Some(index) = layouts.iter().position(Option::is_none) {
         return Err(chosen.problem(format!("it says nothing of card {index}"), "add an entry whose devices include it"));
     }
-    match layouts.iter().flatten().flatten().find(|own| matches!(&own.value, Value::Table(all) if all.is_empty())) {
-        Some(own) => {
-            Err(own.problem("a card with MIG on and no instance can run nothing", "add instances, or turn MIG off"))
+    match layouts.iter().flatten().flatten().find(|layout| matches!(&layout.value, Value::Table(all) if all.is_empty()))
+    {
+        Some(layout) => {
+            Err(layout.problem("a card with MIG on and no instance can run nothing", "add instances, or turn MIG off"))
         }
         None => Ok(layouts.into_iter().flatten().collect()),
     }
@@ -68,9 +69,12 @@ pub fn layouts(file: &Setting, config: &Setting, cards: &[&Card], notes: &mut No
 pub fn text_of(cluster: &Cluster) -> Option<String> {
     let quoted = |text: &str| serde_json::Value::from(text).to_string();
     let (mut seen, mut lines) = (BTreeSet::new(), Vec::new());
-    let groups =
-        cluster.nodes.iter().filter_map(|node: &Node| node.layouts.as_deref()).filter(|own| seen.insert(&own.group));
-    for (group, layout) in groups.flat_map(|own| own.all.iter().map(move |layout| (&own.group, layout))) {
+    let groups = cluster
+        .nodes
+        .iter()
+        .filter_map(|node: &Node| node.layouts.as_deref())
+        .filter(|layouts| seen.insert(&layouts.group));
+    for (group, layout) in groups.flat_map(|layouts| layouts.all.iter().map(move |layout| (&layouts.group, layout))) {
         let name = if layout.name.is_empty() { group.clone() } else { format!("{group}-{}", layout.name) };
         lines.extend((!layout.cards.is_empty()).then(|| format!("  {}:", quoted(&name))));
         let mut first = 0;

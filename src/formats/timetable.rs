@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use chrono::{NaiveTime, Timelike, Weekday};
 
-use crate::base::{Fault, Parsed, Seconds, SimTime};
+use crate::base::{ParseError, Parsed, Seconds, SimTime};
 use crate::model::Weeks;
 use crate::settings::values::{self, count};
 
@@ -37,7 +37,7 @@ pub fn weekly_hours(text: &str) -> Parsed<Vec<Range<Seconds>>> {
     };
     let fix = "write days and times, such as \"Tue 10:00-12:00\" or \"Mon-Fri 08:00-18:00\"";
     let each =
-        values::list(text).map(|item| stretches(item).ok_or_else(|| Fault::not_a("a weekly meeting", item, fix)));
+        values::list(text).map(|item| stretches(item).ok_or_else(|| ParseError::not_a("a weekly meeting", item, fix)));
     Ok(each.collect::<Parsed<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
@@ -48,7 +48,7 @@ pub fn weekly_moments(text: &str) -> Parsed<Vec<Range<Seconds>>> {
         let time = time_of_day(time)?;
         Some(midnights(days)?.into_iter().map(move |day| day + time..day + time))
     };
-    let wrong = |item| Fault::not_a("a time in the week", item, "write it as \"Fri 17:00\"");
+    let wrong = |item| ParseError::not_a("a time in the week", item, "write it as \"Fri 17:00\"");
     let each = values::list(text).map(|item| moments(item).ok_or_else(|| wrong(item)));
     Ok(each.collect::<Parsed<Vec<_>>>()?.into_iter().flatten().collect())
 }

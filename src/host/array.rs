@@ -4,10 +4,10 @@ use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::base::{Loaded, Origin, printable};
+use crate::base::{Origin, Result, printable};
 
 /// Each task repeats this process's own command line, with `--task BATCH`. It returns once all have ended.
-pub fn run_array(batch: &Path, tasks: usize, options: &[String]) -> Loaded<()> {
+pub fn run_array(batch: &Path, tasks: usize, options: &[String]) -> Result<()> {
     let origin = Origin::named("sbatch");
     let failed = |cause: &dyn std::fmt::Display| {
         origin.problem(

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::process::{Command, Stdio};
 
-use crate::base::{Loaded, Origin, Seconds, SimTime, printable};
+use crate::base::{Origin, Result, Seconds, SimTime, printable};
 use crate::formats::snapshot::DELIMITER;
 use crate::io::{Dates, decode};
 
@@ -40,7 +40,7 @@ impl Query {
         Self(line.split(' ').map(String::from).collect())
     }
 
-    pub fn run(&self) -> Loaded<String> {
+    pub fn run(&self) -> Result<String> {
         let origin = Origin::named(&self.0[..self.0.len().min(4)].join(" "));
         let mut command = Command::new(&self.0[0]);
         UNSET_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
@@ -150,7 +150,7 @@ impl Export {
 
     /// Gives `take` sacct's output a week at a time, to spare the database. slurmdbd refuses a span that is longer than
     /// MaxQueryTimeRange or that holds too many jobs, so after a failure the spans are half as long.
-    pub(super) fn for_each_span(self, mut take: impl FnMut(&str)) -> Loaded<()> {
+    pub(super) fn for_each_span(self, mut take: impl FnMut(&str)) -> Result<()> {
         let mut span = Seconds::WEEK;
         for (mut left, with_steps) in self.periods() {
             while !left.is_empty() {

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use super::commands::Export;
-use crate::base::{Origin, Problem};
+use crate::base::{InputError, Origin};
 use crate::formats::snapshot::{Rows, configured};
 
 pub struct Viewer<'a> {
@@ -34,22 +34,22 @@ impl<'a> Viewer<'a> {
         *self.is_operator.get_or_init(|| ask().unwrap_or(false))
     }
 
-    fn gap(&self, config: &str, file: &str, needed: &[&str]) -> Option<Problem> {
+    fn gap(&self, config: &str, file: &str, needed: &[&str]) -> Option<InputError> {
         let hidden = Some(private(config, needed)).filter(|hidden| !hidden.is_empty() && !self.is_operator())?;
         let cause = format!("PrivateData={} hides other people's records from you", hidden.join(","));
         Some(Origin::named(file).problem(cause, "take the snapshot as an operator, or as SlurmUser"))
     }
 
-    pub fn gap_in_controller(&self) -> Option<Problem> {
+    pub fn gap_in_controller(&self) -> Option<InputError> {
         self.gap(self.controller_config, "slurm.conf", &["nodes", "partitions", "reservations"])
     }
 
     /// What sacct and sacctmgr show is set in slurmdbd.conf, whatever slurm.conf says.
-    pub fn gap_in_database(&self, database_config: &str) -> Option<Problem> {
+    pub fn gap_in_database(&self, database_config: &str) -> Option<InputError> {
         self.gap(database_config, "slurmdbd.conf", &["accounts", "events", "jobs", "reservations", "users"])
     }
 
-    pub fn gap_in_sshare(&self) -> Option<Problem> {
+    pub fn gap_in_sshare(&self) -> Option<InputError> {
         self.gap(self.controller_config, "slurm.conf", &["usage"])
     }
 }

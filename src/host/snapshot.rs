@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::commands::{Export, Query, date};
 use super::private_data::Viewer;
-use crate::base::{Loaded, Origin, Problem, SimTime};
+use crate::base::{InputError, Origin, Result, SimTime};
 use crate::formats::snapshot::{self, History, Part, Pseudonyms, Rows, configured};
 
 pub const FILES: [&str; 12] = [
@@ -31,8 +31,8 @@ pub struct Snapshot {
     pub jobs: u64,
     pub users: u64,
     /// Why it is incomplete, if it is.
-    pub gaps: Vec<Problem>,
-    pub warnings: Vec<Problem>,
+    pub gaps: Vec<InputError>,
+    pub warnings: Vec<InputError>,
 }
 
 struct Taking<'a> {
@@ -43,7 +43,7 @@ struct Taking<'a> {
 }
 
 impl Taking<'_> {
-    fn note_gap(&mut self, gap: Option<Problem>) -> Loaded<()> {
+    fn note_gap(&mut self, gap: Option<InputError>) -> Result<()> {
         match gap {
             Some(gap) if !self.allows_gaps => return Err(gap),
             gap => self.snapshot.gaps.extend(gap),
@@ -52,7 +52,7 @@ impl Taking<'_> {
     }
 
     /// Empty if it fails and gaps are allowed.
-    fn ask(&mut self, query: Query) -> Loaded<String> {
+    fn ask(&mut self, query: Query) -> Result<String> {
         query.run().or_else(|problem| self.note_gap(Some(problem)).map(|()| String::new()))
     }
 
@@ -60,7 +60,7 @@ impl Taking<'_> {
         self.snapshot.files.push((name, text));
     }
 
-    fn add_table(&mut self, name: &'static str, part: Part, query: Query) -> Loaded<()> {
+    fn add_table(&mut self, name: &'static str, part: Part, query: Query) -> Result<()> {
         let text = Rows::parse(&self.ask(query)?).text(part, self.pseudonyms);
         self.snapshot.files.extend((!text.is_empty()).then_some((name, text)));
         Ok(())
@@ -81,7 +81,7 @@ impl Taking<'_> {
         }
     }
 
-    fn add_database(&mut self, viewer: &Viewer) -> Loaded<()> {
+    fn add_database(&mut self, viewer: &Viewer) -> Result<()> {
         let (export, cluster) = (self.export, &self.snapshot.cluster.clone());
         let config = self.ask(Export::database_config())?;
         self.note_gap(viewer.gap_in_database(&config))?;
@@ -106,7 +106,7 @@ impl Taking<'_> {
     }
 
     /// Usage is worked out from the history. sshare only adds what no job explains, which a part of its table would skew.
-    fn add_shares(&mut self, viewer: &Viewer) -> Loaded<()> {
+    fn add_shares(&mut self, viewer: &Viewer) -> Result<()> {
         match viewer.gap_in_sshare().map_or_else(|| Export::shares().run(), Err) {
             Ok(output) => {
                 let table = Rows::parse(&output).text(Part::Shares, self.pseudonyms);
@@ -135,7 +135,7 @@ fn now() -> String {
 }
 
 /// It stops at the first thing that cannot be had, unless it `allows_gaps`. It always needs the settings, nodes and partitions.
-pub fn take(export: Export, mut pseudonyms: Option<Pseudonyms>, allows_gaps: bool) -> Loaded<Snapshot> {
+pub fn take(export: Export, mut pseudonyms: Option<Pseudonyms>, allows_gaps: bool) -> Result<Snapshot> {
     let (config, nodes) = (Export::config().run()?, Export::records("nodes").run()?);
     let node_names = snapshot::node_names(&nodes);
     let cluster = configured(&config, "ClusterName").unwrap_or_default().into();

@@ -3,7 +3,7 @@
 use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone};
 use chrono_tz::Tz;
 
-use crate::base::{Fault, Parsed};
+use crate::base::{ParseError, Parsed};
 use crate::settings::values;
 
 /// The year 2200.
@@ -47,7 +47,8 @@ impl Dates {
 
     pub fn in_zone(name: &str) -> Parsed<Self> {
         let known = chrono_tz::TZ_VARIANTS.into_iter().find(|zone| zone.name().eq_ignore_ascii_case(name));
-        let unknown = || Fault::not_a("a time zone", name, "use a name such as Europe/Oslo, America/Chicago or UTC");
+        let unknown =
+            || ParseError::not_a("a time zone", name, "use a name such as Europe/Oslo, America/Chicago or UTC");
         Ok(Self { zone: Some(known.ok_or_else(unknown)?), slashed: &[] })
     }
 
@@ -79,7 +80,10 @@ impl Dates {
             (Some(Written::Local(time)), Some(zone)) => {
                 let readings = zone.from_local_datetime(&time).map(|time| time.timestamp());
                 let skipped = || {
-                    Fault::new(format!("{text} never was in {zone}, whose clocks jumped then"), "check the time zone")
+                    ParseError::new(
+                        format!("{text} never was in {zone}, whose clocks jumped then"),
+                        "check the time zone",
+                    )
                 };
                 Some(
                     readings
@@ -96,7 +100,7 @@ impl Dates {
                 2 => "a date whose day and month can be told apart",
                 _ => "a date from 1970 to 2199",
             };
-            Fault::not_a(what, text, "write it as 2026-03-01T09:00:00, or in Unix seconds")
+            ParseError::not_a(what, text, "write it as 2026-03-01T09:00:00, or in Unix seconds")
         })
     }
 

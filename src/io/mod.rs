@@ -14,7 +14,7 @@ pub mod text;
 
 pub use self::dates::Dates;
 pub use self::input_file::{InputFile, is_same_file};
-pub use self::notes::{Notes, Standing};
+pub use self::notes::{Notes, SupportLevel};
 pub use self::open::last_opened;
-pub use self::sheet::{Cell, Sheet};
+pub use self::sheet::{Cell, Column, Sheet, write_table};
 pub use self::text::decode;

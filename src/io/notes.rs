@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::input_file::InputFile;
-use crate::base::{CardId, Loaded, Origin, Problem};
+use crate::base::{CardId, InputError, Origin, Result};
 use crate::settings::tree::Setting;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Standing {
+pub enum SupportLevel {
     Irrelevant,
     Modelled,
     Unsupported,
@@ -18,7 +18,7 @@ pub enum Standing {
 #[derive(Debug)]
 pub struct Listed {
     pub key: String,
-    pub standing: Standing,
+    pub standing: SupportLevel,
     pub origin: Origin,
     /// How the result may differ, if it is unsupported.
     pub effect: Option<String>,
@@ -26,7 +26,7 @@ pub struct Listed {
 
 #[derive(Debug, Default)]
 pub struct Notes {
-    pub warnings: Vec<Problem>,
+    pub warnings: Vec<InputError>,
     /// Every file that was opened.
     pub files: Vec<InputFile>,
     /// The accounts and QOS of the Slurm folder, before a scenario or a flag changed any.
@@ -34,7 +34,7 @@ pub struct Notes {
     /// Each key that the files set, by its lower case.
     pub keys: BTreeMap<String, Listed>,
     /// Those of `check`'s findings that show only in the text, each with its code.
-    pub mistakes: Vec<(&'static str, Problem)>,
+    pub mistakes: Vec<(&'static str, InputError)>,
     /// GPU types with the card that each was taken for, and one of another size that fits the files as well.
     pub doubtful_cards: BTreeMap<(String, CardId), CardId>,
     /// Whether to read on past what no run could start from, as `check` does.
@@ -43,14 +43,14 @@ pub struct Notes {
 
 impl Notes {
     /// A setting that many nodes or partitions repeat is warned of once.
-    pub fn warn(&mut self, warning: Problem) {
+    pub fn warn(&mut self, warning: InputError) {
         if self.warnings.iter().all(|earlier| earlier.fault != warning.fault) {
             self.warnings.push(warning);
         }
     }
 
     /// The nodes of one line share their mistakes.
-    pub fn mistake(&mut self, code: &'static str, problem: Problem) {
+    pub fn mistake(&mut self, code: &'static str, problem: InputError) {
         if self
             .mistakes
             .iter()
@@ -63,18 +63,18 @@ impl Notes {
     }
 
     /// A mistake that makes the model differ from Slurm, and that every run therefore warns of.
-    pub fn warn_of_mistake(&mut self, code: &'static str, problem: Problem) {
+    pub fn warn_of_mistake(&mut self, code: &'static str, problem: InputError) {
         self.warn(problem.clone());
         self.mistake(code, problem);
     }
 
     /// A mistake that stops a run.
-    pub fn refuse(&mut self, code: &'static str, problem: Problem) -> Loaded<()> {
+    pub fn refuse(&mut self, code: &'static str, problem: InputError) -> Result<()> {
         self.mistake(code, problem.clone());
         if self.is_lenient { Ok(()) } else { Err(problem) }
     }
 
-    pub fn list(&mut self, setting: &Setting, standing: Standing, effect: Option<String>) {
+    pub fn list(&mut self, setting: &Setting, standing: SupportLevel, effect: Option<String>) {
         let folded = setting.key.to_lowercase();
         if self.keys.get(&folded).is_none_or(|known| known.standing < standing) {
             self.keys

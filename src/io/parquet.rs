@@ -14,7 +14,7 @@ use super::sheet::{Cell, Sheet, write_csv};
 use super::table::Source;
 use super::{open, text};
 use crate::base::size_limit::trace_is_full;
-use crate::base::{Loaded, Origin, most_jobs};
+use crate::base::{Origin, Result, most_jobs};
 
 enum Values {
     Text(Vec<Option<String>>),
@@ -36,15 +36,15 @@ impl Sheet for Columns {
 
     /// The first row settles each column's type.
     fn row(&mut self, cells: &[Cell]) -> io::Result<()> {
-        for (column, &cell) in cells.iter().enumerate() {
+        for (column, cell) in cells.iter().enumerate() {
             let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
             match (self.values.get_mut(column), cell) {
-                (Some(Values::Text(values)), Cell::Text(value) | Cell::Word(value)) => values.push(text(value)),
-                (Some(Values::Whole(values)), Cell::Whole(value)) => values.push(value),
-                (Some(Values::Real(values)), Cell::Real(value)) => values.push(value),
-                (None, Cell::Text(value) | Cell::Word(value)) => self.values.push(Values::Text(vec![text(value)])),
-                (None, Cell::Whole(value)) => self.values.push(Values::Whole(vec![value])),
-                (None, Cell::Real(value)) => self.values.push(Values::Real(vec![value])),
+                (Some(Values::Text(values)), Cell::Text(value)) => values.push(text(value)),
+                (Some(Values::Whole(values)), Cell::Whole(value)) => values.push(*value),
+                (Some(Values::Real(values)), Cell::Real(value)) => values.push(*value),
+                (None, Cell::Text(value)) => self.values.push(Values::Text(vec![text(value)])),
+                (None, Cell::Whole(value)) => self.values.push(Values::Whole(vec![*value])),
+                (None, Cell::Real(value)) => self.values.push(Values::Real(vec![*value])),
                 _ => return Err(io::Error::other("a column changes its type")),
             }
         }
@@ -105,7 +105,7 @@ fn as_text(column: &Column) -> PolarsResult<Column> {
 }
 
 /// The file as CSV text, so that one reader serves both. Its header counts as line 1.
-pub fn as_table(path: &Path, notes: &mut Notes) -> Loaded<Source> {
+pub fn as_table(path: &Path, notes: &mut Notes) -> Result<Source> {
     let (origin, most) = (Origin::file(path), text::most_unpacked(path));
     let mut convert = || -> io::Result<Vec<u8>> {
         let frame = read_frame(open::open_input(path, notes)?)?;
@@ -118,7 +118,7 @@ pub fn as_table(path: &Path, notes: &mut Notes) -> Loaded<Source> {
                 let texts = columns
                     .iter()
                     .map(|column| if let Ok(AnyValue::String(text)) = column.get(row) { text } else { "" });
-                let cells: Vec<_> = texts.inspect(|text| bytes += text.len() as u64).map(Cell::Text).collect();
+                let cells: Vec<_> = texts.inspect(|text| bytes += text.len() as u64).map(Cell::text).collect();
                 if bytes > most { Err(text::too_large(most)) } else { sheet.row(&cells) }
             })
         })?;

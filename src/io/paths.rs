@@ -2,16 +2,16 @@
 
 use std::path::Path;
 
-use crate::base::{Origin, Problem};
+use crate::base::{InputError, Origin};
 
-pub fn unwritable(path: &Path, error: &dyn std::fmt::Display) -> Problem {
+pub fn unwritable(path: &Path, error: &dyn std::fmt::Display) -> InputError {
     Origin::file(path).problem(
         format!("cannot be written: {error}"),
         "check the path, its permissions and the free space, or give another --out",
     )
 }
 
-pub fn would_be_lost(path: &Path, cause: &str) -> Problem {
+pub fn would_be_lost(path: &Path, cause: &str) -> InputError {
     Origin::file(path).problem(cause, "move it away, or give another --out")
 }
 

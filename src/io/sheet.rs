@@ -3,16 +3,41 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-#[derive(Clone, Copy)]
+use crate::base::SimTime;
+
+#[derive(Clone)]
 pub enum Cell<'a> {
-    Text(&'a str),
-    /// One of gresim's own, which needs neither quotes nor a guard.
-    Word(&'a str),
+    Text(Cow<'a, str>),
     Whole(Option<i64>),
     Real(Option<f64>),
 }
 
-impl Cell<'_> {
+/// A column's name, and its cell in a row.
+pub type Column<'c, 'a, Row> = (&'c str, &'c dyn Fn(&Row) -> Cell<'a>);
+
+pub fn write_table<Row>(
+    sheet: &mut dyn Sheet,
+    mut rows: impl Iterator<Item = Row>,
+    columns: &[Column<Row>],
+) -> io::Result<()> {
+    sheet.header(&columns.iter().map(|&(name, _)| name).collect::<Vec<_>>())?;
+    let mut cells = Vec::new();
+    rows.try_for_each(|row| {
+        cells.clear();
+        cells.extend(columns.iter().map(|(_, cell)| cell(&row)));
+        sheet.row(&cells)
+    })
+}
+
+impl<'a> Cell<'a> {
+    pub fn text(text: impl Into<Cow<'a, str>>) -> Self {
+        Self::Text(text.into())
+    }
+
+    pub fn time(time: impl Into<Option<SimTime>>) -> Self {
+        Self::Whole(time.into().map(|time| time.0))
+    }
+
     pub fn number(number: impl Into<i64>) -> Self {
         Self::Whole(Some(number.into()))
     }
@@ -33,100 +58,29 @@ pub fn unguard(text: &str) -> &str {
     text.strip_prefix('\'').filter(|rest| needs_guard(rest)).unwrap_or(text)
 }
 
-const BUFFER_BYTES: usize = 1 << 16;
-
-struct CsvSheet<W: Write> {
-    out: W,
-    rules: csv_core::Writer,
-    /// Longer than what is `filled`, so that cells are written in place.
-    buffer: Vec<u8>,
-    filled: usize,
-}
-
-/// A call of `memcpy` would cost more than a number's few bytes.
-#[inline(always)]
-fn put(bytes: &[u8], room: &mut [u8]) -> Option<usize> {
-    let (room, length) = (room.get_mut(..bytes.len())?, bytes.len());
-    if let 9..=16 = length {
-        room[..8].copy_from_slice(&bytes[..8]);
-        room[length - 8..].copy_from_slice(&bytes[length - 8..]);
-    } else if let 4..=8 = length {
-        room[..4].copy_from_slice(&bytes[..4]);
-        room[length - 4..].copy_from_slice(&bytes[length - 4..]);
-    } else if let 1..4 = length {
-        [0, length / 2, length - 1].into_iter().for_each(|place| room[place] = bytes[place]);
-    } else {
-        room.copy_from_slice(bytes);
-    }
-    Some(length)
-}
-
-#[inline(always)]
-fn put_text(text: &str, room: &mut [u8], rules: &csv_core::Writer) -> Option<usize> {
-    let mut is_plain = text.as_bytes().first().is_some_and(|&first| first > b'@' || first.is_ascii_digit());
-    for (copy, byte) in room.get_mut(..text.len())?.iter_mut().zip(text.bytes()) {
-        if rules.is_special_byte(byte) {
-            is_plain = false;
-            break;
-        }
-        *copy = byte;
-    }
-    if is_plain { Some(text.len()) } else { put_with_care(text, room, rules) }
-}
-
-#[inline(never)]
-fn put_with_care(text: &str, room: &mut [u8], rules: &csv_core::Writer) -> Option<usize> {
-    let text: Cow<str> = if needs_guard(text) { format!("'{text}").into() } else { text.into() };
-    if !rules.should_quote(text.as_bytes()) {
-        return put(text.as_bytes(), room);
-    }
-    let room = room.get_mut(..2 * text.len() + 2)?;
-    let (.., written) = csv_core::quote(text.as_bytes(), &mut room[1..], b'"', b'"', true);
-    (room[0], room[written + 1]) = (b'"', b'"');
-    Some(written + 2)
-}
-
-/// Tells how much of `room` is left, or `None` if it is too small. Only text can need quotes.
-#[inline(never)]
-fn put_row(cells: &[Cell], mut room: &mut [u8], rules: &csv_core::Writer) -> Option<usize> {
-    let mut digits = itoa::Buffer::new();
-    for cell in cells {
-        let length = match *cell {
-            Cell::Text("") | Cell::Word("") | Cell::Whole(None) | Cell::Real(None) => 0,
-            Cell::Text(text) => put_text(text, room, rules)?,
-            Cell::Word(word) => put(word.as_bytes(), room)?,
-            Cell::Whole(Some(digit @ 0..10)) => put(&[b'0' + digit as u8], room)?,
-            Cell::Whole(Some(number)) => put(digits.format(number).as_bytes(), room)?,
-            Cell::Real(Some(number)) => put(format!("{number:.6}").as_bytes(), room)?,
-        };
-        let comma;
-        (comma, room) = room.get_mut(length..)?.split_first_mut()?;
-        *comma = b',';
-    }
-    Some(room.len())
-}
+struct CsvSheet<W: Write>(csv::Writer<W>);
 
 impl<W: Write> Sheet for CsvSheet<W> {
     fn header(&mut self, names: &[&str]) -> io::Result<()> {
-        self.row(&names.iter().map(|name| Cell::Text(name)).collect::<Vec<_>>())
+        self.row(&names.iter().map(|&name| Cell::text(name)).collect::<Vec<_>>())
     }
 
     fn row(&mut self, cells: &[Cell]) -> io::Result<()> {
-        let end = loop {
-            match put_row(cells, &mut self.buffer[self.filled..], &self.rules) {
-                Some(left) => break self.buffer.len() - left,
-                None if self.filled == 0 => self.buffer.resize(2 * self.buffer.len(), 0),
-                None => self.out.write_all(&self.buffer[..std::mem::take(&mut self.filled)])?,
-            }
-        };
-        self.buffer[self.filled..end].last_mut().into_iter().for_each(|comma| *comma = b'\n');
-        self.filled = end;
-        Ok(())
+        for cell in cells {
+            match cell {
+                Cell::Text(text) if needs_guard(text) => self.0.write_field(format!("'{text}")),
+                Cell::Text(text) => self.0.write_field(&**text),
+                Cell::Whole(Some(number)) => self.0.write_field(itoa::Buffer::new().format(*number)),
+                Cell::Real(Some(number)) => self.0.write_field(format!("{number:.6}")),
+                Cell::Whole(None) | Cell::Real(None) => self.0.write_field(""),
+            }?;
+        }
+        Ok(self.0.write_record(None::<&[u8]>)?)
     }
 }
 
 pub fn write_csv(out: impl Write, fill: impl FnOnce(&mut dyn Sheet) -> io::Result<()>) -> io::Result<()> {
-    let mut sheet = CsvSheet { out, rules: csv_core::Writer::new(), buffer: vec![0; BUFFER_BYTES], filled: 0 };
+    let mut sheet = CsvSheet(csv::WriterBuilder::new().flexible(true).buffer_capacity(1 << 16).from_writer(out));
     fill(&mut sheet)?;
-    sheet.out.write_all(&sheet.buffer[..sheet.filled])
+    sheet.0.flush()
 }

@@ -6,7 +6,7 @@ use csv::{ByteRecord, StringRecord};
 
 use super::notes::Notes;
 use super::text::{self, decode, unreadable};
-use crate::base::{Loaded, Origin, Parsed};
+use crate::base::{Origin, Parsed, Result};
 
 /// A header is looked for in this many lines.
 const TITLE_LINES: usize = 60;
@@ -55,7 +55,7 @@ pub fn fold(title: &str) -> String {
 impl Header {
     /// The first of these names that a column has.
     pub fn column(&self, names: &[&str]) -> Option<usize> {
-        names.iter().find_map(|name| self.names.iter().position(|own| own == name))
+        names.iter().find_map(|name| self.names.iter().position(|known| known == name))
     }
 
     pub fn separator(&self) -> Option<String> {
@@ -77,12 +77,12 @@ impl Header {
 }
 
 impl Source {
-    pub fn open(path: &std::path::Path, most_bytes: u64, notes: &mut Notes) -> Loaded<Self> {
-        let bytes = path.metadata().map_or(0, |own| own.len());
+    pub fn open(path: &std::path::Path, most_bytes: u64, notes: &mut Notes) -> Result<Self> {
+        let bytes = path.metadata().map_or(0, |metadata| metadata.len());
         Ok(Self { bytes, ..Self::new(Origin::file(path), text::open(path, most_bytes, notes)?)? })
     }
 
-    pub fn new(origin: Origin, mut rest: Box<dyn Read>) -> Loaded<Self> {
+    pub fn new(origin: Origin, mut rest: Box<dyn Read>) -> Result<Self> {
         let mut head = Vec::new();
         rest.by_ref().take(1 << 16).read_to_end(&mut head).map_err(|error| unreadable(&origin, &error))?;
         Ok(Self { origin, head, rest, bytes: 0 })
@@ -165,7 +165,7 @@ impl Source {
     }
 
     /// Calls `each` with the line and trimmed cells of every row that is not empty or the header again.
-    pub fn for_each_row(self, header: &Header, mut each: impl FnMut(u64, &StringRecord) -> Parsed<()>) -> Loaded<()> {
+    pub fn for_each_row(self, header: &Header, mut each: impl FnMut(u64, &StringRecord) -> Parsed<()>) -> Result<()> {
         let (origin, (offset, lines_above)) = (self.origin, header.body);
         let (separator, quoting) =
             if let Cut::At { separator, quoting } = header.cut { (separator, quoting) } else { (b'\t', false) };

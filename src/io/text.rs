@@ -9,7 +9,7 @@ use flate2::bufread::MultiGzDecoder;
 
 use super::notes::Notes;
 use super::open::open_input;
-use crate::base::{Loaded, Origin, Parsed, Problem};
+use crate::base::{InputError, Origin, Parsed, Result};
 
 const MIB: u64 = 1 << 20;
 pub const LARGEST_SETTINGS_FILE: u64 = 64 * MIB;
@@ -49,7 +49,7 @@ impl<R: Read> Read for Bounded<R> {
 
 /// The most text that a compressed file may stand for.
 pub(super) fn most_unpacked(path: &Path) -> u64 {
-    let size = path.metadata().ok().filter(|own| own.is_file()).map(|own| own.len());
+    let size = path.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
     size.map_or(LARGEST_TRACE, |size| size.saturating_mul(MOST_EXPANSION).clamp(LARGEST_SETTINGS_FILE, LARGEST_TRACE))
 }
 
@@ -59,11 +59,11 @@ pub(super) fn too_large(most: u64) -> io::Error {
     io::Error::other(format!("it holds more than {} MiB of text{why}", most / MIB))
 }
 
-pub fn unreadable(origin: &Origin, error: &dyn std::fmt::Display) -> Problem {
+pub fn unreadable(origin: &Origin, error: &dyn std::fmt::Display) -> InputError {
     origin.problem(format!("cannot be read: {error}"), "check the path, and that the file is whole and readable")
 }
 
-pub fn open(path: &Path, most_bytes: u64, notes: &mut Notes) -> Loaded<Box<dyn Read>> {
+pub fn open(path: &Path, most_bytes: u64, notes: &mut Notes) -> Result<Box<dyn Read>> {
     let mut open = || -> io::Result<Box<dyn Read>> {
         let mut file = BufReader::new(open_input(path, notes)?);
         let is_gzip = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
@@ -88,7 +88,7 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
 }
 
 /// A settings file, whole.
-pub fn read(path: &Path, notes: &mut Notes) -> Loaded<String> {
+pub fn read(path: &Path, notes: &mut Notes) -> Result<String> {
     let mut bytes = Vec::new();
     open(path, LARGEST_SETTINGS_FILE, notes)?
         .read_to_end(&mut bytes)
@@ -97,7 +97,7 @@ pub fn read(path: &Path, notes: &mut Notes) -> Loaded<String> {
 }
 
 /// Calls `each` with the number and trimmed text of every line that is not blank.
-pub fn for_each_line(reader: impl Read, origin: &Origin, mut each: impl FnMut(u64, &str) -> Parsed<()>) -> Loaded<()> {
+pub fn for_each_line(reader: impl Read, origin: &Origin, mut each: impl FnMut(u64, &str) -> Parsed<()>) -> Result<()> {
     let (mut reader, mut block, mut number) = (BufReader::new(reader), Vec::new(), 1);
     // Decoding many lines at once is far quicker than decoding each.
     loop {

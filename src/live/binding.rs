@@ -2,7 +2,7 @@
 
 use super::machine_problem;
 use super::nvml::Gpu;
-use crate::base::{IdVec, Loaded, NodeId, printable};
+use crate::base::{IdVec, NodeId, Result, printable};
 use crate::model::{Cluster, Device, GpuType};
 
 /// For each device of each node, its place among the real ones.
@@ -40,7 +40,7 @@ pub fn pair(cluster: &Cluster, devices: &[&Device], gpus: &[&Gpu]) -> Vec<Option
 }
 
 /// One card never stands in for another model, so that no result carries the wrong name.
-pub fn bind(cluster: &Cluster, gpus: &[&Gpu]) -> Loaded<Binding> {
+pub fn bind(cluster: &Cluster, gpus: &[&Gpu]) -> Result<Binding> {
     let devices: Vec<_> = cluster.devices().collect();
     let pairs = pair(cluster, &devices, gpus);
     if let Some(short) = pairs.iter().position(Option::is_none).map(|place| devices[place].gpu_type) {

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant, SystemTime};
 
 use statrs::statistics::Statistics;
 
-use super::crew::{Crew, Halt, Program};
 use super::energy::EnergyLog;
 use super::load::{Kernel, Task, Timed};
 use super::machine::Machine;
 use super::nvml::Gpu;
-use crate::base::Loaded;
+use super::processes::{Halt, Processes, Program};
+use crate::base::Result;
 use crate::model::{MeasuredCard, Timing};
 
 /// Cards move their energy counters every 20 to 100 ms.
@@ -35,48 +35,48 @@ pub struct Calibration {
 
 /// Runs processes on one device to their end, and watches the card meanwhile.
 pub(super) struct Bench<'a> {
-    crew: &'a mut Crew,
+    processes: &'a mut Processes,
     gpu: &'a Gpu,
     energy: EnergyLog,
 }
 
 impl<'a> Bench<'a> {
-    pub fn new(crew: &'a mut Crew, gpu: &'a Gpu) -> Self {
-        Self { crew, gpu, energy: EnergyLog::default() }
+    pub fn new(processes: &'a mut Processes, gpu: &'a Gpu) -> Self {
+        Self { processes, gpu, energy: EnergyLog::default() }
     }
 
     /// The seconds that each copy took, and what it printed if it was the built-in load.
     pub fn run(&mut self, program: &Program, copies: u32) -> Result<Vec<(f64, String)>, String> {
         self.halt_unless(self.gpu.falls_idle());
         let outcome = self.watch(program, copies).map_err(|error| error.to_string());
-        self.crew.stop_all();
-        self.halt_unless(self.crew.halt.is_some() || self.gpu.falls_idle());
+        self.processes.stop_all();
+        self.halt_unless(self.processes.halt.is_some() || self.gpu.falls_idle());
         outcome?
-            .filter(|_| self.crew.halt.is_none())
-            .ok_or_else(|| self.crew.halt.as_ref().map(Halt::cause).unwrap_or_else(|| self.crew.last_line()))
+            .filter(|_| self.processes.halt.is_none())
+            .ok_or_else(|| self.processes.halt.as_ref().map(Halt::cause).unwrap_or_else(|| self.processes.last_line()))
     }
 
     /// A timing that a stranger may have disturbed is worth nothing.
     fn halt_unless(&mut self, is_ours_alone: bool) {
         if !is_ours_alone {
-            self.crew.halt.get_or_insert(Halt::TakenByOthers(self.gpu.uuid.clone()));
+            self.processes.halt.get_or_insert(Halt::TakenByOthers(self.gpu.uuid.clone()));
         }
     }
 
     fn watch(&mut self, program: &Program, copies: u32) -> std::io::Result<Option<Vec<(f64, String)>>> {
         let mut children = Vec::new();
-        for copy in (0..copies).filter(|_| self.crew.halt.is_none()).collect::<Vec<_>>() {
+        for copy in (0..copies).filter(|_| self.processes.halt.is_none()).collect::<Vec<_>>() {
             let (output, began) = (tempfile::tempfile()?, Instant::now());
             let to = Some(&output).filter(|_| matches!(program, Program::Load(_)));
             children.push((
-                self.crew.start(program, &[self.gpu], &[("GRESIM_COPY", copy.to_string())], to)?,
+                self.processes.start(program, &[self.gpu], &[("GRESIM_COPY", copy.to_string())], to)?,
                 began,
                 output,
             ));
         }
         let mut last_look = None::<Instant>;
         loop {
-            let exits = || children.iter().map(|(child, ..)| self.crew.exits.get(child));
+            let exits = || children.iter().map(|(child, ..)| self.processes.exits.get(child));
             let (any_failed, all_done) =
                 (exits().flatten().any(|exit| !exit.succeeded), exits().all(|exit| exit.is_some()));
             if let Some(joules) = self.gpu.handle.card_joules() {
@@ -85,23 +85,23 @@ impl<'a> Bench<'a> {
             if any_failed || all_done || last_look.is_none_or(|last| last.elapsed() >= LOOK_FOR_TROUBLE_EVERY) {
                 last_look = Some(Instant::now());
                 if self.gpu.handle.read().is_err() {
-                    self.crew.halt.get_or_insert(Halt::Lost(self.gpu.uuid.clone()));
+                    self.processes.halt.get_or_insert(Halt::Lost(self.gpu.uuid.clone()));
                 }
                 // A user's command may start any number of processes.
                 let most = if matches!(program, Program::Load(_)) { copies as usize } else { usize::MAX };
                 self.halt_unless(self.gpu.handle.processes().is_none_or(|processes| processes <= most));
             }
-            if any_failed || self.crew.halt.is_some() {
+            if any_failed || self.processes.halt.is_some() {
                 return Ok(None);
             } else if all_done {
                 break;
             }
-            self.crew.listen(READ_ENERGY_EVERY);
+            self.processes.listen(READ_ENERGY_EVERY);
         }
         let result = |(child, began, mut output): (_, Instant, std::fs::File)| {
             let mut text = String::new();
             output.rewind().and_then(|()| output.read_to_string(&mut text))?;
-            Ok(((self.crew.exits[&child].at - began).as_secs_f64(), text))
+            Ok(((self.processes.exits[&child].at - began).as_secs_f64(), text))
         };
         children.into_iter().map(result).collect::<std::io::Result<_>>().map(Some)
     }
@@ -178,8 +178,8 @@ pub fn calibrate(
     samples: u32,
     each: Duration,
     begins: impl Fn(&str),
-) -> Loaded<Calibration> {
-    let (gpus, mut crew, mut calibration) = (machine.usable()?, Crew::new()?, Calibration::default());
+) -> Result<Calibration> {
+    let (gpus, mut processes, mut calibration) = (machine.usable()?, Processes::new()?, Calibration::default());
     for devices in gpus.chunk_by(|a, b| a.card_uuid == b.card_uuid) {
         let first = devices[0];
         let is_quiet = machine.gpus.iter().all(|gpu| gpu.card_uuid != first.card_uuid || !gpu.was_in_use());
@@ -198,12 +198,12 @@ pub fn calibrate(
                 Subject::Command { class, .. } => class,
             };
             for &copies in if gpu.instance.is_some() { &[1][..] } else { &[1, 2, 4] } {
-                if crew.halt.is_some() {
+                if processes.halt.is_some() {
                     break;
                 }
                 let trial = format!("{copies} x {name} on {} ({})", gpu.title(), gpu.uuid);
                 begins(&trial);
-                match Bench::new(&mut crew, gpu).timing(subject, copies, samples, each) {
+                match Bench::new(&mut processes, gpu).timing(subject, copies, samples, each) {
                     Ok(timing) => card.timings.push(timing),
                     Err(why) => {
                         calibration.failures.push(format!("{trial} has no timing: {why}"));
@@ -215,5 +215,5 @@ pub fn calibrate(
         }
         calibration.cards.extend(Some(card).filter(|card| !card.timings.is_empty()));
     }
-    Ok(Calibration { halt: crew.halt.as_ref().map(Halt::cause), ..calibration })
+    Ok(Calibration { halt: processes.halt.as_ref().map(Halt::cause), ..calibration })
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use super::binding::pair;
 use super::machine::Machine;
-use crate::base::{Fault, Id, Loaded, NodeId, Origin, printable};
+use crate::base::{Id, NodeId, Origin, ParseError, Result, printable};
 use crate::model::Cluster;
 
 /// The node is the one named, the one with this machine's name, or the only one.
-pub fn differences(machine: &Machine, cluster: &Cluster, name: Option<&str>) -> Loaded<(String, Vec<String>)> {
+pub fn differences(machine: &Machine, cluster: &Cluster, name: Option<&str>) -> Result<(String, Vec<String>)> {
     let only = Some(NodeId::at(0)).filter(|_| name.is_none() && cluster.nodes.len() == 1);
     let name = name.unwrap_or(&machine.host);
-    let missing = || Fault::not_a("a node of slurm.conf", name, "say which node this is with --node NAME");
+    let missing = || ParseError::not_a("a node of slurm.conf", name, "say which node this is with --node NAME");
     let node =
         &cluster.nodes[cluster.node_named(name).or(only).ok_or_else(|| missing().at(&Origin::named("--slurm")))?];
     let (devices, gpus): (Vec<_>, Vec<_>) = (node.devices.iter().collect(), machine.gpus.iter().collect());
@@ -21,8 +21,8 @@ pub fn differences(machine: &Machine, cluster: &Cluster, name: Option<&str>) -> 
         let kind = printable(&cluster.gpu_types[device.gpu_type].name);
         match real.map(|real| (gpus[real], device.minor_number.zip(gpus[real].minor_number))) {
             None => *absent.entry(kind).or_default() += 1,
-            Some((gpu, Some((stated, own)))) if stated != own => found.push(format!(
-                "gres.conf has gpu:{kind} at /dev/nvidia{stated}, but {} is /dev/nvidia{own}.",
+            Some((gpu, Some((stated, detected)))) if stated != detected => found.push(format!(
+                "gres.conf has gpu:{kind} at /dev/nvidia{stated}, but {} is /dev/nvidia{detected}.",
                 gpu.uuid
             )),
             Some(_) => {}

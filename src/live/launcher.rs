@@ -7,12 +7,12 @@ use statrs::statistics::Statistics;
 
 use super::binding::Binding;
 use super::calibrate::Bench;
-use super::crew::{Crew, Program};
 use super::load::{Kernel, Part, Task, Timed};
 use super::machine_problem;
 use super::nvml::Gpu;
-use crate::base::{JobId, Loaded};
-use crate::engine::Seating;
+use super::processes::{Processes, Program};
+use crate::base::{JobId, Result};
+use crate::engine::DeviceSharing;
 use crate::model::{Bound, Failure, Holding, Outcome, ShareKind, Site, Trace};
 
 const PROBE: Duration = Duration::from_millis(300);
@@ -24,7 +24,7 @@ pub struct Launcher<'a> {
     pub binding: &'a Binding,
     pub speed_up: f64,
     command: Option<&'a str>,
-    seating: Seating<'a>,
+    device_sharing: DeviceSharing<'a>,
     /// Launches a second when alone, by the kind of device.
     rates: BTreeMap<(String, Kernel), f64>,
 }
@@ -60,19 +60,20 @@ impl<'a> Launcher<'a> {
             binding,
             speed_up,
             command,
-            seating: Seating::new(site, trace),
+            device_sharing: DeviceSharing::new(site, trace),
             rates: BTreeMap::new(),
         }
     }
 
     fn command_for(&self, job: JobId) -> Option<&'a str> {
-        self.seating.class_of(job).and_then(|class| self.site.classes[class].command.as_deref()).or(self.command)
+        self.device_sharing.class_of(job).and_then(|class| self.site.classes[class].command.as_deref()).or(self.command)
     }
 
     /// Times each kernel that will be needed on each kind of device. Tells the seconds that a load takes to start and end.
-    pub fn probe(&mut self, crew: &mut Crew) -> Loaded<f64> {
+    pub fn probe(&mut self, processes: &mut Processes) -> Result<f64> {
         let built_in = self.trace.jobs.ids().filter(|&job| self.command_for(job).is_none());
-        let bound = |job| self.seating.class_of(job).map_or(Bound::Host, |class| self.site.classes[class].limited_by);
+        let bound =
+            |job| self.device_sharing.class_of(job).map_or(Bound::Host, |class| self.site.classes[class].limited_by);
         let kernels: BTreeSet<_> = built_in.map(bound).map(kernel_for).collect();
         let kinds: BTreeMap<_, _> =
             self.binding.iter().flatten().rev().map(|&real| (self.gpus[real].title(), self.gpus[real])).collect();
@@ -84,7 +85,7 @@ impl<'a> Launcher<'a> {
                     "mend that, or give --command",
                 )
             };
-            let mut bench = Bench::new(crew, gpu);
+            let mut bench = Bench::new(processes, gpu);
             let timed = bench.time_kernel(kernel, 1, 1, PROBE).map_err(failed)?;
             let launches_per_second = timed.iter().map(Timed::launches_per_second).mean();
             self.rates.insert((kind.clone(), kernel), launches_per_second);
@@ -102,8 +103,8 @@ impl<'a> Launcher<'a> {
     /// The built-in load fails where the model says that the job would. A command finds out for itself.
     pub fn errand(&mut self, job: JobId, holdings: &[Holding]) -> Result<Errand<'a>, Failure> {
         let (site, trace, work) = (self.site, self.trace, self.trace.jobs[job].work);
-        let (class, command) = (self.seating.class_of(job), self.command_for(job));
-        let paces = class.map(|class| self.seating.paces(class, holdings)).transpose();
+        let (class, command) = (self.device_sharing.class_of(job), self.command_for(job));
+        let paces = class.map(|class| self.device_sharing.paces(class, holdings)).transpose();
         let paces =
             paces.or_else(|failure| if command.is_some() { Ok(None) } else { Err(failure) })?.unwrap_or_default();
         let stated = work.run_time.0 as f64 / self.speed_up;

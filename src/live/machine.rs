@@ -5,7 +5,7 @@ use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 use super::machine_problem;
 use super::nvml::{self, Gpu};
-use crate::base::{CardId, Fault, IdVec, Loaded, Origin};
+use crate::base::{CardId, IdVec, Origin, ParseError, Result};
 use crate::formats;
 use crate::model::Card;
 
@@ -39,7 +39,7 @@ fn model_of(card_name: &str, catalogue: &[Card]) -> String {
 
 impl Machine {
     /// `wanted` narrows the devices that CUDA_VISIBLE_DEVICES gives, and never widens them.
-    pub fn survey(wanted: &[String]) -> Loaded<Self> {
+    pub fn survey(wanted: &[String]) -> Result<Self> {
         let nvml::Survey { driver, mut gpus, notes } = nvml::survey()?;
         let catalogue = formats::built_in_cards()?;
         for gpu in &mut gpus {
@@ -76,7 +76,7 @@ impl Machine {
     }
 
     /// NVML ignores CUDA_VISIBLE_DEVICES, so it is applied here as CUDA would: an entry that is not valid ends the list.
-    fn keep_visible(&mut self, list: &str) -> Loaded<()> {
+    fn keep_visible(&mut self, list: &str) -> Result<()> {
         let mut cards: Vec<_> = self.gpus.iter().map(|gpu| gpu.card_index).collect();
         cards.dedup();
         let entry = |text: &str| match text.parse::<usize>() {
@@ -97,14 +97,14 @@ impl Machine {
         Ok(())
     }
 
-    fn keep_wanted(&mut self, wanted: &[String]) -> Loaded<()> {
+    fn keep_wanted(&mut self, wanted: &[String]) -> Result<()> {
         let mut chosen = Vec::new();
         for name in wanted {
             let places = name.parse().map_or_else(|_| self.by_uuid(name), |index| self.on_card(index));
             let fix = "give a card's number or a UUID from `gresim live inventory`, within CUDA_VISIBLE_DEVICES";
             let given = places.filter(|places| places.iter().any(|&place| self.gpus[place].is_given));
             let refusal =
-                || Fault::not_a("one device that gresim was given", name, fix).at(&Origin::named("--devices"));
+                || ParseError::not_a("one device that gresim was given", name, fix).at(&Origin::named("--devices"));
             chosen.extend(given.ok_or_else(refusal)?);
         }
         for (place, gpu) in self.gpus.iter_mut().enumerate() {
@@ -114,7 +114,7 @@ impl Machine {
     }
 
     /// Those that were given, less any that someone else is using.
-    pub fn usable(&self) -> Loaded<Vec<&Gpu>> {
+    pub fn usable(&self) -> Result<Vec<&Gpu>> {
         let usable: Vec<_> = self.gpus.iter().filter(|gpu| gpu.is_given && !gpu.was_in_use()).collect();
         match self.gpus.iter().filter(|gpu| gpu.is_given).count() {
             _ if !usable.is_empty() => Ok(usable),

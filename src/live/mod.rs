@@ -4,7 +4,6 @@
 
 mod binding;
 mod calibrate;
-mod crew;
 mod differences;
 mod energy;
 mod launcher;
@@ -13,9 +12,10 @@ pub mod load;
 mod machine;
 mod nvml;
 mod play;
+mod processes;
 mod sampler;
-pub mod shepherd;
 mod signals;
+pub mod supervisor;
 mod watchdog;
 mod world;
 
@@ -25,8 +25,8 @@ pub use self::lines::Lines;
 pub use self::machine::Machine;
 pub use self::nvml::Gpu;
 pub use self::play::{Played, Rehearsal};
-use crate::base::{Origin, Problem};
+use crate::base::{InputError, Origin};
 
-fn machine_problem(cause: impl Into<String>, fix: impl Into<String>) -> Problem {
+fn machine_problem(cause: impl Into<String>, fix: impl Into<String>) -> InputError {
     Origin::named("this machine").problem(cause, fix)
 }

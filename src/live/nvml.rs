@@ -6,7 +6,7 @@ use nvml_wrapper::{Device, Nvml};
 use serde::Serialize;
 
 use super::machine_problem;
-use crate::base::Loaded;
+use crate::base::Result;
 use crate::model::Reading;
 
 const MIB: u64 = 1 << 20;
@@ -15,7 +15,7 @@ const MOST_HANDLES: u32 = 1024;
 
 /// A whole card, or a MIG instance and the card that it is on.
 pub struct Handle {
-    own: Device<'static>,
+    device: Device<'static>,
     card: Option<Device<'static>>,
 }
 
@@ -26,7 +26,7 @@ pub struct Survey {
     pub notes: Vec<String>,
 }
 
-pub fn survey() -> Loaded<Survey> {
+pub fn survey() -> Result<Survey> {
     let no_driver = |error: NvmlError| {
         let why = match error {
             NvmlError::LibloadingError(_) => "libnvidia-ml.so.1 was not found".into(),
@@ -55,7 +55,7 @@ fn devices_of(nvml: &'static Nvml, index: u32, notes: &mut Vec<String>) -> Resul
         card_uuid: card_uuid.clone(),
         card_name: card_name.clone(),
         model: String::new(),
-        memory_mib: handle.own.memory_info().ok().map(|memory| memory.total / MIB),
+        memory_mib: handle.device.memory_info().ok().map(|memory| memory.total / MIB),
         power_limit_watts: card.enforced_power_limit().ok().map(watts),
         minor_number: card.minor_number().ok(),
         instance,
@@ -68,18 +68,19 @@ fn devices_of(nvml: &'static Nvml, index: u32, notes: &mut Vec<String>) -> Resul
         mode => mode.is_ok_and(|mode| mode.current == 1),
     };
     if !is_cut_up {
-        return Ok(vec![gpu(card_uuid.clone(), None, Handle { own: nvml.device_by_index(index)?, card: None })]);
+        return Ok(vec![gpu(card_uuid.clone(), None, Handle { device: nvml.device_by_index(index)?, card: None })]);
     }
     let mut gpus = Vec::new();
     // The count is the most that could exist, and the indexes in use may have gaps.
     for slot in 0..card.mig_device_count()?.min(MOST_HANDLES) {
-        let found = card.mig_device_by_index(slot).and_then(|own| Ok((own.uuid()?, own.name()?, own)));
+        let found =
+            card.mig_device_by_index(slot).and_then(|instance| Ok((instance.uuid()?, instance.name()?, instance)));
         match found {
             Err(NvmlError::NotFound) => {}
             Err(error) => notes.push(format!("MIG instance {slot} of card {index} is left out: {error}.")),
-            Ok((uuid, name, own)) => match Instance::named(&name) {
+            Ok((uuid, name, device)) => match Instance::named(&name) {
                 None => notes.push(format!("{uuid} is left out: gresim does not model its profile ({name}).")),
-                instance => gpus.push(gpu(uuid, instance, Handle { own, card: Some(nvml.device_by_index(index)?) })),
+                instance => gpus.push(gpu(uuid, instance, Handle { device, card: Some(nvml.device_by_index(index)?) })),
             },
         }
     }
@@ -103,13 +104,13 @@ impl Handle {
     /// Processes that compute on it. A desktop that only draws does not count, nor does an MPS server with no client.
     pub fn processes(&self) -> Option<usize> {
         let is_server =
-            |pid| self.own.nvml().sys_process_name(pid, 256).is_ok_and(|name| name.contains("nvidia-cuda-mps"));
+            |pid| self.device.nvml().sys_process_name(pid, 256).is_ok_and(|name| name.contains("nvidia-cuda-mps"));
         let all = self
-            .own
+            .device
             .running_compute_processes()
             .ok()?
             .into_iter()
-            .chain(self.own.mps_running_compute_processes().unwrap_or_default());
+            .chain(self.device.mps_running_compute_processes().unwrap_or_default());
         Some(
             all.map(|process| process.pid)
                 .filter(|&pid| !is_server(pid))
@@ -119,11 +120,11 @@ impl Handle {
     }
 
     pub fn sm_clock_mhz(&self) -> Option<u32> {
-        self.card.as_ref().unwrap_or(&self.own).clock_info(Clock::SM).ok()
+        self.card.as_ref().unwrap_or(&self.device).clock_info(Clock::SM).ok()
     }
 
     pub fn card_joules(&self) -> Option<f64> {
-        self.card.as_ref().unwrap_or(&self.own).total_energy_consumption().ok().map(joules)
+        self.card.as_ref().unwrap_or(&self.device).total_energy_consumption().ok().map(joules)
     }
 
     /// Power and energy are the whole card's: they cannot be split by MIG instance.
@@ -134,10 +135,10 @@ impl Handle {
                 answer => Ok(answer.ok()),
             }
         }
-        let card = self.card.as_ref().unwrap_or(&self.own);
+        let card = self.card.as_ref().unwrap_or(&self.device);
         Ok(Reading {
-            memory_used_mib: known(self.own.memory_info())?.map(|memory| memory.used / MIB),
-            utilisation_percent: known(self.own.utilization_rates())?.map(|rates| rates.gpu),
+            memory_used_mib: known(self.device.memory_info())?.map(|memory| memory.used / MIB),
+            utilisation_percent: known(self.device.utilization_rates())?.map(|rates| rates.gpu),
             card_watts: known(card.power_usage())?.map(watts),
             card_joules: known(card.total_energy_consumption())?.map(joules),
         })

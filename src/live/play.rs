@@ -8,13 +8,13 @@ use std::time::Instant;
 use statrs::statistics::Statistics;
 
 use super::binding::{Binding, bind};
-use super::crew::{Crew, Halt, cannot_run};
 use super::launcher::Launcher;
 use super::machine::Machine;
 use super::nvml::Gpu;
+use super::processes::{Halt, Processes, cannot_run};
 use super::world::{LiveWorld, WallClock};
 use super::{machine_problem, sampler};
-use crate::base::{IdVec, JobId, Loaded, Seconds};
+use crate::base::{IdVec, JobId, Result, Seconds};
 use crate::engine::{self, Options, SimulatedWorld};
 use crate::model::{Ledger, LiveDevice, LiveRecord, Site, Trace};
 
@@ -36,7 +36,7 @@ pub struct Played {
 }
 
 impl<'a> Rehearsal<'a> {
-    pub fn new(site: &'a Site, trace: &'a Trace, machine: &'a Machine) -> Loaded<Self> {
+    pub fn new(site: &'a Site, trace: &'a Trace, machine: &'a Machine) -> Result<Self> {
         let (usable, mut gpus) = (machine.usable()?, Vec::new());
         let binding = bind(&site.cluster, &usable)?.map(|reals| {
             gpus.extend(reals.iter().map(|&real| usable[real]));
@@ -50,26 +50,26 @@ impl<'a> Rehearsal<'a> {
         engine::run(self.site, self.trace, &mut world, Options::default())
     }
 
-    pub fn play(&self, command: Option<&str>, speed_up: f64, options: Options) -> Loaded<Played> {
-        let (site, trace, mut crew) = (self.site, self.trace, Crew::new()?);
+    pub fn play(&self, command: Option<&str>, speed_up: f64, options: Options) -> Result<Played> {
+        let (site, trace, mut processes) = (self.site, self.trace, Processes::new()?);
         let mut launcher = Launcher::new(site, trace, &self.gpus, &self.binding, command, speed_up);
-        let probed_overhead = launcher.probe(&mut crew).map_err(|problem| match &crew.halt {
+        let probed_overhead = launcher.probe(&mut processes).map_err(|problem| match &processes.halt {
             Some(halt) => machine_problem(format!("no job was started: {}", halt.cause()), "run it again"),
             None => problem,
         })?;
         // Nothing happens before the first submission, so the wall clock starts there.
         let origin = trace.jobs.first().map_or(trace.clock.start, |job| job.submit);
-        let (clock, alarm) = (WallClock { began: Instant::now(), origin, speed_up }, crew.sender());
+        let (clock, alarm) = (WallClock { began: Instant::now(), origin, speed_up }, processes.sender());
         let (mut live, cut_short, overheads, samples) = std::thread::scope(|scope| {
             let ((running, until), gpus) = (mpsc::channel(), &self.gpus);
             let sampler = scope.spawn(move || sampler::sample(gpus, clock, &until, &alarm));
-            let mut world = LiveWorld::new(launcher, &mut crew, clock);
+            let mut world = LiveWorld::new(launcher, &mut processes, clock);
             let ledger = engine::run(site, trace, &mut world, options);
             drop(running);
             (ledger, world.cut_short(), world.overheads, sampler.join().unwrap_or_default())
         });
         let (wall_seconds, halted_at) = (clock.began.elapsed().as_secs_f64(), clock.time_at(Instant::now()));
-        crew.stop_all();
+        processes.stop_all();
         for (job, outcome) in cut_short {
             live.jobs[job].outcome = outcome;
             live.span.end = live.span.end.max(halted_at);
@@ -95,13 +95,13 @@ impl<'a> Rehearsal<'a> {
             wall_seconds,
             start_seconds,
             driver: self.driver.clone(),
-            stopped_because: crew.halt.as_ref().map(Halt::cause),
+            stopped_because: processes.halt.as_ref().map(Halt::cause),
             devices: devices.collect(),
             samples,
             overheads,
             simulated,
         };
-        let log = crew.log.rewind().and_then(|()| crew.log.try_clone()).map_err(cannot_run)?;
+        let log = processes.log.rewind().and_then(|()| processes.log.try_clone()).map_err(cannot_run)?;
         Ok(Played { live, record, log })
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use super::crew::{Halt, News};
 use super::nvml::Gpu;
+use super::processes::{Halt, News};
 use super::world::WallClock;
 use crate::model::Sample;
 

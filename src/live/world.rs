@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::{Read, Seek};
 use std::time::{Duration, Instant};
 
-use super::crew::{ChildId, Crew, Halt, Program};
 use super::launcher::Launcher;
+use super::processes::{ChildId, Halt, Processes, Program};
 use crate::base::{JobId, Seconds, SimTime};
 use crate::engine::{End, World};
 use crate::model::{Failure, Holding, Outcome};
@@ -51,7 +51,7 @@ enum Life {
 
 pub struct LiveWorld<'a> {
     launcher: Launcher<'a>,
-    crew: &'a mut Crew,
+    processes: &'a mut Processes,
     clock: WallClock,
     now: SimTime,
     /// In order of start.
@@ -61,15 +61,15 @@ pub struct LiveWorld<'a> {
 }
 
 impl<'a> LiveWorld<'a> {
-    pub fn new(launcher: Launcher<'a>, crew: &'a mut Crew, clock: WallClock) -> Self {
-        Self { launcher, crew, clock, now: SimTime::LONG_AGO, running: Vec::new(), overheads: BTreeMap::new() }
+    pub fn new(launcher: Launcher<'a>, processes: &'a mut Processes, clock: WallClock) -> Self {
+        Self { launcher, processes, clock, now: SimTime::LONG_AGO, running: Vec::new(), overheads: BTreeMap::new() }
     }
 
     /// When and how it ended by itself, if it has.
     fn exit_of(&self, running: &Running) -> Option<(SimTime, Outcome)> {
         match running.life {
             Life::Process(child, outcome) => {
-                let exit = self.crew.exits.get(&child)?;
+                let exit = self.processes.exits.get(&child)?;
                 Some((self.clock.time_at(exit.at), if exit.succeeded { outcome } else { Outcome::Failed }))
             }
             Life::Failed(_, at) => Some((at, Outcome::Failed)),
@@ -83,7 +83,7 @@ impl<'a> LiveWorld<'a> {
 
     /// The jobs that were running when the run halted, each with how it ended.
     pub fn cut_short(&self) -> Vec<(JobId, Outcome)> {
-        let is_lost = |&place: &usize| self.crew.halt == Some(Halt::Lost(self.launcher.gpus[place].uuid.clone()));
+        let is_lost = |&place: &usize| self.processes.halt == Some(Halt::Lost(self.launcher.gpus[place].uuid.clone()));
         let outcome = |running: &Running| match self.exit_of(running) {
             _ if running.places.iter().any(is_lost) => Outcome::NodeFail,
             exit => exit.map_or(Outcome::Cancelled, |(_, outcome)| outcome),
@@ -96,7 +96,7 @@ impl<'a> LiveWorld<'a> {
         let (Life::Process(child, _), Some(mut report)) = (&running.life, running.report.as_ref()) else { return None };
         let mut printed = String::new();
         report.rewind().and_then(|()| report.read_to_string(&mut printed)).ok()?;
-        let exited = self.crew.exits.get(child)?.at.saturating_duration_since(self.clock.began).as_secs_f64();
+        let exited = self.processes.exits.get(child)?.at.saturating_duration_since(self.clock.began).as_secs_f64();
         let started = (running.start - self.clock.origin).0 as f64 / self.clock.speed_up;
         Some((exited - started - printed.trim().parse::<f64>().ok()?).max(0.0))
     }
@@ -108,7 +108,7 @@ impl<'a> LiveWorld<'a> {
         holdings: &[Holding],
         places: &[usize],
     ) -> Result<(Life, Option<File>), Halt> {
-        self.crew.halt.clone().map_or(Ok(()), Err)?;
+        self.processes.halt.clone().map_or(Ok(()), Err)?;
         let is_ours = |place: &&usize| self.running.iter().any(|running| running.places.contains(place));
         for gpu in places.iter().filter(|place| !is_ours(place)).map(|&place| self.launcher.gpus[place]) {
             gpu.handle.read().map_err(|_| Halt::Lost(gpu.uuid.clone()))?;
@@ -122,7 +122,8 @@ impl<'a> LiveWorld<'a> {
         let not_started = |error| Halt::Broken(format!("a process could not be started: {error}"));
         let report =
             matches!(errand.program, Program::Load(_)).then(tempfile::tempfile).transpose().map_err(not_started)?;
-        let child = self.crew.start(&errand.program, &gpus, &errand.variables, report.as_ref()).map_err(not_started)?;
+        let child =
+            self.processes.start(&errand.program, &gpus, &errand.variables, report.as_ref()).map_err(not_started)?;
         Ok((Life::Process(child, errand.outcome_if_it_succeeds), report))
     }
 }
@@ -131,7 +132,7 @@ impl World for LiveWorld<'_> {
     fn start(&mut self, now: SimTime, job: JobId, holdings: &[Holding], kill_at: SimTime) {
         let places = self.launcher.places(holdings);
         let (life, report) = self.launch(now, job, holdings, &places).unwrap_or_else(|halt| {
-            self.crew.halt.get_or_insert(halt);
+            self.processes.halt.get_or_insert(halt);
             (Life::NoProcess, None)
         });
         self.running.push(Running { job, places, kill_at, life, start: now, report });
@@ -145,9 +146,9 @@ impl World for LiveWorld<'_> {
         loop {
             let first_end = self.running.iter().map(|running| self.end_of(running)).fold(limit, SimTime::min);
             let next = first_end.max(self.now + Seconds::ONE).min(limit);
-            if self.crew.halt.is_some() {
+            if self.processes.halt.is_some() {
                 return None;
-            } else if !self.crew.listen(self.clock.until(next)) {
+            } else if !self.processes.listen(self.clock.until(next)) {
                 self.now = next;
                 return Some(next);
             }
@@ -159,7 +160,7 @@ impl World for LiveWorld<'_> {
         let place = self.running.iter().position(|running| self.end_of(running) <= now)?;
         let overdue =
             self.running.iter().filter(|running| running.kill_at <= now).filter_map(|running| match running.life {
-                Life::Process(child, _) if !self.crew.exits.contains_key(&child) => Some(child),
+                Life::Process(child, _) if !self.processes.exits.contains_key(&child) => Some(child),
                 _ => None,
             });
         let overdue: Vec<_> = overdue.collect();
@@ -168,7 +169,7 @@ impl World for LiveWorld<'_> {
                 running.life = Life::NoProcess;
             }
         }
-        if !self.crew.stop(&overdue) {
+        if !self.processes.stop(&overdue) {
             return None;
         }
         let running = self.running.remove(place);
@@ -177,7 +178,7 @@ impl World for LiveWorld<'_> {
         // A process usually dies of a lost card before the next sample shows the loss.
         let mut gpus = running.places.iter().map(|&place| self.launcher.gpus[place]);
         if let Some(lost) = gpus.find(|gpu| exit == Some(Outcome::Failed) && gpu.handle.read().is_err()) {
-            self.crew.halt.get_or_insert(Halt::Lost(lost.uuid.clone()));
+            self.processes.halt.get_or_insert(Halt::Lost(lost.uuid.clone()));
             exit = Some(Outcome::NodeFail);
         }
         let failure = if let Life::Failed(failure, _) = running.life { Some(failure) } else { None };

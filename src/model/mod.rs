@@ -19,7 +19,7 @@ pub use self::jobs::ask::{After, ArrayTask, Ask, Conditions, Dependency, Prerequ
 pub use self::jobs::fitted::{FittedModel, Move, Resampling, copy_name};
 pub use self::jobs::inheritance::{Exemption, Inheritance};
 pub use self::jobs::people::{
-    Appetite, DeviceChoice, FollowUp, GENERATED_EPOCH, Group, Homework, IfTooLong, JobSize, Manners, Rhythm,
+    Appetite, Behaviour, DeviceChoice, FollowUp, GENERATED_EPOCH, Group, Homework, IfTooLong, JobSize, Rhythm,
     member_name,
 };
 pub use self::jobs::recording::{
@@ -39,12 +39,10 @@ pub use self::kueue::objects::{
     Admission, Claims, Eviction, Flavor, FlavorId, Holder, HolderId, Kueue, LocalQueue, Pair, PairId, PodsReady,
     PriorityClass, QueueRules, Quota, ResourceGroup, ResourceId, Route, ShareTest, Transformation, Victims,
 };
-pub use self::ledger::cause::{Cause, Delay, PriorityByFactor, Sighting};
+pub use self::ledger::cause::{Cause, Delay, PriorityByFactor, WatchSample};
 pub use self::ledger::live::{LiveDevice, LiveRecord, Reading, Sample};
 pub use self::ledger::reason::{Reason, TresKind};
-pub use self::ledger::rows::{
-    Admitted, Attempt, Filing, JobFate, Ledger, Outcome, ShareRow, Snapshot, StepRun, StepTask,
-};
+pub use self::ledger::rows::{Attempt, ChargedTo, JobFate, Ledger, Outcome, ShareRow, Snapshot, StepRun, StepTask};
 pub use self::policy::access::Access;
 pub use self::policy::accounts::{Accounts, Association, Qos, QosFlags};
 pub use self::policy::calendar::{Outage, OutageKind, Reservation, Timetable, Weeks};

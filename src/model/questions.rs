@@ -130,8 +130,15 @@ pub enum Division {
 /// One choice in a search: its name, and the settings that make it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lever {
+    /// Only for people to read.
     pub label: String,
     pub settings: Vec<String>,
+}
+
+impl Lever {
+    pub fn sets(&self, key: &str) -> bool {
+        self.settings.iter().any(|setting| setting.split_once('=').is_some_and(|(set, _)| set == key))
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -199,7 +199,7 @@ impl<'a> Run<'a> {
     /// The account that a job was charged to, or else the one that it named. Empty if neither.
     #[inline]
     pub fn account_of(&self, job: JobId) -> &'a str {
-        let charged = self.ledger.jobs[job].filing.and_then(|filing| filing.association);
+        let charged = self.ledger.jobs[job].charged_to.and_then(|charged_to| charged_to.association);
         let named = || self.trace.jobs[job].ask.account.map_or("", |account| self.trace.accounts[account].as_str());
         charged.map_or_else(named, |association| &self.site.accounts.associations[association].account)
     }

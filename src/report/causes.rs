@@ -111,7 +111,8 @@ pub fn gpu_hours(Results { runs, .. }: Results) -> Vec<(&'static str, Option<Est
         .filter(|(_, shown)| *shown);
     let row = |((name, hours), _): (Heading, _)| {
         let all = runs.estimate(|figures| figures.gpu_hours.as_ref().map(hours));
-        let share = runs.estimate(|figures| figures.gpu_hours.as_ref().map(|own| hours(own) / own.capacity));
+        let share =
+            runs.estimate(|figures| figures.gpu_hours.as_ref().map(|all_hours| hours(all_hours) / all_hours.capacity));
         (name, all, share.map(Estimate::of_share))
     };
     shown.map(row).collect()

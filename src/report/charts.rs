@@ -108,7 +108,7 @@ pub fn compared_over_time(means: &[f64], others: &[&[f64]], bin: Seconds, capaci
 /// Each layer on top of those before it, with a line at `level`.
 pub fn stacked_over_time(layers: &[Vec<f64>; 3], bin: Seconds, level: f64, unit: &str) -> Drawn {
     let top_of = |layer: usize| -> Vec<f64> {
-        (0..layers[0].len()).map(|place| layers[..=layer].iter().map(|own| own[place]).sum()).collect()
+        (0..layers[0].len()).map(|place| layers[..=layer].iter().map(|series| series[place]).sum()).collect()
     };
     time_chart(
         (layers[0].len(), bin),

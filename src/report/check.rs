@@ -12,10 +12,11 @@ use super::units::{amount, counted, exactly, some_of, span, thousands};
 use super::{findings, quotas};
 use crate::analysis::lints::finding::{Place, Severity};
 use crate::analysis::lints::{self, Bill, Load};
-use crate::base::{CardId, NodeSet, Origin, Problem, Seconds, printable};
-use crate::io::Standing;
-use crate::model::{Site, Workload};
+use crate::base::{CardId, InputError, NodeSet, Origin, Seconds, printable};
+use crate::io::SupportLevel;
+use crate::model::{SchedulerKind, Site, Workload};
 use crate::scenario::Input;
+use crate::sched::slurm::shortcuts_off;
 
 const MOST_ROWS: usize = 20;
 
@@ -150,7 +151,7 @@ impl<'a> Check<'a> {
         Self { input, findings, bills: if site.kueue.is_some() { Vec::new() } else { lints::typical_bills(site) } }
     }
 
-    fn keys(&self, standing: Standing) -> Vec<&'a str> {
+    fn keys(&self, standing: SupportLevel) -> Vec<&'a str> {
         self.input
             .notes
             .keys
@@ -227,9 +228,9 @@ impl<'a> Check<'a> {
     }
 
     /// Those that are listed as neither findings nor unsupported settings.
-    fn other_warnings(&self) -> impl Iterator<Item = &'a Problem> + use<'a> {
+    fn other_warnings(&self) -> impl Iterator<Item = &'a InputError> + use<'a> {
         let notes = &self.input.notes;
-        let is_listed = |warning: &&Problem| {
+        let is_listed = |warning: &&InputError| {
             notes.mistakes.iter().any(|(_, mistake)| mistake == *warning)
                 || notes
                     .keys
@@ -239,12 +240,23 @@ impl<'a> Check<'a> {
         notes.warnings.iter().filter(move |warning| !is_listed(warning))
     }
 
+    /// Each shortcut of the fast scheduler that this site does not get, with the feature that turns it off.
+    fn shortcuts_off(&self) -> Vec<(&'static str, &'static str)> {
+        let site = &self.input.scenario.site;
+        let is_slurm = site.kueue.is_none() && site.policy.scheduler == SchedulerKind::Slurm;
+        shortcuts_off(site)
+            .into_iter()
+            .filter(|_| is_slurm)
+            .map(|(shortcut, feature)| (shortcut.name(), feature))
+            .collect()
+    }
+
     pub fn json(&self) -> String {
         let (site, notes) = (&self.input.scenario.site, &self.input.notes);
         let partitions = site
             .partitions
             .iter()
-            .map(|own| json!({ "name": own.name, "nodes": own.nodes.len(), "gpus": devices_on(site, &own.nodes) }));
+            .map(|partition| json!({ "name": partition.name, "nodes": partition.nodes.len(), "gpus": devices_on(site, &partition.nodes) }));
         let settings = notes.keys.values().map(|listed| {
             json!({ "key": listed.key, "standing": listed.standing, "file": listed.origin.source(), "line": listed.origin.line_number(), "effect": listed.effect })
         });
@@ -260,10 +272,11 @@ impl<'a> Check<'a> {
             "partitions": site.partitions.iter().map(|partition| &partition.name).collect::<Vec<_>>(),
             "partition_sizes": partitions.collect::<Vec<_>>(),
             "qos": site.accounts.qos.iter().map(|qos| &qos.name).collect::<Vec<_>>(),
-            "modelled": self.keys(Standing::Modelled),
-            "irrelevant": self.keys(Standing::Irrelevant),
-            "unsupported": self.keys(Standing::Unsupported),
+            "modelled": self.keys(SupportLevel::Modelled),
+            "irrelevant": self.keys(SupportLevel::Irrelevant),
+            "unsupported": self.keys(SupportLevel::Unsupported),
             "settings": settings.collect::<Vec<_>>(),
+            "shortcuts_off": self.shortcuts_off().into_iter().collect::<BTreeMap<_, _>>(),
             "bills": self.bills,
             "queues": site.kueue.as_ref().map(quotas::queues_json),
             "findings": self.findings,
@@ -277,7 +290,7 @@ impl<'a> Check<'a> {
     pub fn text(&self) -> String {
         let (input, site) = (self.input, &self.input.scenario.site);
         let unsupported: Vec<_> =
-            input.notes.keys.values().filter(|listed| listed.standing == Standing::Unsupported).collect();
+            input.notes.keys.values().filter(|listed| listed.standing == SupportLevel::Unsupported).collect();
         let mut lines = vec![format!(
             "{} has {}, {} and {} in {}. As {}: {}, {} not modelled.",
             input.scenario.name,
@@ -318,11 +331,17 @@ impl<'a> Check<'a> {
         for listed in unsupported {
             lines.push(format!("Unsupported: {}: {}.", listed.origin, listed.effect.as_deref().unwrap_or_default()));
         }
-        for (title, standing) in [("Modelled", Standing::Modelled), ("Irrelevant to scheduling", Standing::Irrelevant)]
+        for (title, standing) in
+            [("Modelled", SupportLevel::Modelled), ("Irrelevant to scheduling", SupportLevel::Irrelevant)]
         {
             let keys = self.keys(standing);
             lines.extend((!keys.is_empty()).then(|| format!("{title}: {}.", keys.join(", "))));
         }
+        let off: Vec<_> =
+            self.shortcuts_off().iter().map(|(name, feature)| format!("{name}, because of {feature}")).collect();
+        lines.extend((!off.is_empty()).then(|| {
+            format!("The simulator does without these shortcuts, which changes only its speed: {}.", off.join("; "))
+        }));
         lines.extend(self.trace().map(|[jobs, with_gpus, gpus]| {
             format!(
                 "The trace has {}, of which {} ask for {}.",
@@ -343,12 +362,12 @@ impl<'a> Check<'a> {
     fn inventory(&self) -> Vec<String> {
         let site = &self.input.scenario.site;
         let limit = |time: Seconds| if time == Seconds::UNLIMITED { "none".into() } else { span(time) };
-        let partitions = site.partitions.iter().map(|own| {
+        let partitions = site.partitions.iter().map(|partition| {
             vec![
-                printable(&own.name),
-                thousands(own.nodes.len().into()),
-                thousands(devices_on(site, &own.nodes) as u64),
-                limit(own.max_time),
+                printable(&partition.name),
+                thousands(partition.nodes.len().into()),
+                thousands(devices_on(site, &partition.nodes) as u64),
+                limit(partition.max_time),
             ]
         });
         let bills = self.bills.iter().map(|bill| {

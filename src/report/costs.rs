@@ -11,21 +11,22 @@ pub fn sentences(Results { runs, live, .. }: Results) -> Vec<String> {
     let of_power = |part: fn(&Power) -> f64| runs.estimate(|figures| figures.power.as_ref().map(part));
     let of_cost = |part: fn(&Cost) -> Option<f64>| runs.estimate(|figures| part(figures.cost.as_ref()?));
     let cost = first.cost.as_ref().map(|cost| {
-        let (total, each) = (amount(of_cost(|own| Some(own.total))), figure(of_cost(|own| own.per_useful_gpu_hour)));
+        let (total, each) =
+            (amount(of_cost(|cost| Some(cost.total))), figure(of_cost(|cost| cost.per_useful_gpu_hour)));
         let whose = if cost.examples.contains(&"price") { "At example prices it" } else { "It" };
         format!(" {whose} cost {} {total}, or {each} per useful GPU-hour.", cost.currency)
     });
-    let (energy, peak) = (amount(of_power(|own| own.energy_kwh)), figure(of_power(|own| own.peak_kw)));
+    let (energy, peak) = (amount(of_power(|power| power.energy_kwh)), figure(of_power(|power| power.peak_kw)));
     sentences.push(format!("The period took {energy} kWh, with a peak of {peak} kW.{}", cost.unwrap_or_default()));
     sentences.extend(power.rack_kw.filter(|&limit| power.rated_kw > limit).map(|limit| {
-        let over = duration(of_power(|own| own.hours_over_rack_limit).map_or(0.0, |hours| hours.mean * 3600.0));
+        let over = duration(of_power(|power| power.hours_over_rack_limit).map_or(0.0, |hours| hours.mean * 3600.0));
         format!(
             "At full load the servers draw {:.1} kW, over the limit of {limit} kW. They passed it for {over}.",
             power.rated_kw
         )
     }));
     sentences.extend(first.cost.as_ref().filter(|cost| cost.in_the_cloud.is_some()).map(|cost| {
-        let (rent, even) = (amount(of_cost(|own| own.in_the_cloud)), figure(of_cost(|own| own.cloud_break_even)));
+        let (rent, even) = (amount(of_cost(|cost| cost.in_the_cloud)), figure(of_cost(|cost| cost.cloud_break_even)));
         format!("Renting the same GPU-hours would cost {} {rent}. It is cheaper below {even} an hour.", cost.currency)
     }));
     sentences
@@ -55,13 +56,19 @@ pub fn method(results @ Results { input, runs, .. }: Results) -> String {
 
 pub fn by_account(Results { runs, live, .. }: Results, most: usize) -> Table {
     let accounts = runs.first().accounts.iter().filter(|_| runs.first().cost.is_some() && live.is_none());
-    let rows = accounts.take(most).map(|own| {
+    let rows = accounts.take(most).map(|first| {
         let cost = |part: fn(f64, f64) -> f64| {
             runs.estimate(|all| {
-                all.cost.as_ref().map(|cost| part(cost.accounts.get(&own.account).copied().unwrap_or(0.0), cost.total))
+                all.cost
+                    .as_ref()
+                    .map(|cost| part(cost.accounts.get(&first.account).copied().unwrap_or(0.0), cost.total))
             })
         };
-        vec![account_label(&own.account), amount(cost(|own, _| own)), percent(cost(|own, total| own / total.max(1e-9)))]
+        vec![
+            account_label(&first.account),
+            amount(cost(|of_account, _| of_account)),
+            percent(cost(|of_account, total| of_account / total.max(1e-9))),
+        ]
     });
     Table { header: vec!["Account", "Cost", "Share"], rows: rows.collect() }
 }

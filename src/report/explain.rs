@@ -12,7 +12,7 @@ use crate::analysis::lints::limits_met;
 use crate::analysis::record_of;
 use crate::base::{JobId, Seconds, SimTime};
 use crate::formats::write_all_options;
-use crate::model::{Attempt, Cause, Counted, Outcome, PriorityByFactor, Reason, Run, Sighting};
+use crate::model::{Attempt, Cause, Counted, Outcome, PriorityByFactor, Reason, Run, WatchSample};
 use crate::scenario::Input;
 use crate::study::explain::{Remedy, Story};
 
@@ -30,7 +30,7 @@ pub struct Explanation<'a> {
 
 #[derive(Clone, Copy)]
 struct Stretch<'a> {
-    seen: &'a Sighting,
+    seen: &'a WatchSample,
     length: Seconds,
 }
 
@@ -51,8 +51,8 @@ impl<'a> Explanation<'a> {
     /// With its value and its owner, in brackets.
     fn limit_in_full(&self, reason: Reason) -> String {
         let limits = self.run.ledger.jobs[self.job]
-            .filing
-            .map(|filing| limits_met(self.run.site, filing, reason))
+            .charged_to
+            .map(|charged_to| limits_met(self.run.site, charged_to, reason))
             .unwrap_or_default();
         if limits.is_empty() { String::new() } else { format!(" ({})", limits.join("; ")) }
     }
@@ -71,12 +71,12 @@ impl<'a> Explanation<'a> {
         let ledger = self.run.ledger;
         let starts: Vec<_> =
             ledger.attempts.iter().filter(|attempt| attempt.job == self.job).map(|attempt| attempt.start).collect();
-        let stretch = |(place, seen): (usize, &'a Sighting)| {
-            let next = ledger.sightings.get(place + 1).map_or(self.left_queue(), |next| next.time);
+        let stretch = |(place, seen): (usize, &'a WatchSample)| {
+            let next = ledger.watch_samples.get(place + 1).map_or(self.left_queue(), |next| next.time);
             let end = starts.iter().copied().filter(|&start| start >= seen.time).fold(next, SimTime::min);
             Stretch { seen, length: end - seen.time }
         };
-        ledger.sightings.iter().enumerate().map(stretch).filter(|stretch| stretch.length > Seconds::ZERO).collect()
+        ledger.watch_samples.iter().enumerate().map(stretch).filter(|stretch| stretch.length > Seconds::ZERO).collect()
     }
 
     fn jobs(&self, jobs: &[JobId]) -> String {
@@ -85,7 +85,7 @@ impl<'a> Explanation<'a> {
         format!("job{} {}", if jobs.len() > 1 { "s" } else { "" }, some_of(names, MOST_NAMED))
     }
 
-    fn tell(&self, Sighting { cause, in_the_way, time, .. }: &Sighting) -> String {
+    fn tell(&self, WatchSample { cause, in_the_way, time, .. }: &WatchSample) -> String {
         let (site, others) = (self.run.site, self.jobs(in_the_way));
         let naming = |plain: &str, with_jobs: String| {
             if in_the_way.is_empty() { plain.into() } else { format!("{plain} {with_jobs}") }
@@ -115,11 +115,10 @@ impl<'a> Explanation<'a> {
             Cause::Deferred => "It was held, or its begin time had not come.".into(),
             Cause::Reservation => {
                 let limit = self.story.as_submitted.time_limit.unwrap_or(Seconds::YEAR);
-                let near = site
-                    .reservations
-                    .iter()
-                    .filter(|own| own.occurrence(*time, *time).is_some_and(|next| next.start < *time + limit));
-                let names: Vec<_> = near.map(|own| own.name.clone()).collect();
+                let near = site.reservations.iter().filter(|reservation| {
+                    reservation.occurrence(*time, *time).is_some_and(|next| next.start < *time + limit)
+                });
+                let names: Vec<_> = near.map(|reservation| reservation.name.clone()).collect();
                 format!(
                     "A reservation kept it from free nodes, or its own had not begun{}{}.",
                     if names.is_empty() { "" } else { ": " },
@@ -165,12 +164,14 @@ impl<'a> Explanation<'a> {
 
     fn evictor(&self, attempt: &Attempt) -> Option<String> {
         let mut admissions = self.run.ledger.admissions.iter();
-        let (why, by) = admissions.find(|own| (own.job, own.during.end) == (self.job, attempt.end))?.eviction?;
+        let (why, by) =
+            admissions.find(|admission| (admission.job, admission.during.end) == (self.job, attempt.end))?.eviction?;
         (attempt.outcome == Outcome::Preempted).then_some(format!(" for {}, by the rule {why:?}", self.jobs(&[by?])))
     }
 
     fn change(&self, Remedy { variant, start }: &Remedy) -> Change {
-        let [old, new] = [&self.story.as_submitted, variant].map(|own| write_all_options(&own.request, own.time_limit));
+        let [old, new] =
+            [&self.story.as_submitted, variant].map(|form| write_all_options(&form.request, form.time_limit));
         let only_in = |these: &[String], others: &[String]| {
             these.iter().filter(|option| !others.contains(option)).cloned().collect()
         };
@@ -208,8 +209,8 @@ impl<'a> Explanation<'a> {
         } else {
             String::new()
         };
-        let earlier = ledger.attempts.entries().filter(|&(id, own)| own.job == job && Some(id) != fate.attempt);
-        let before = match earlier.fold(Seconds::ZERO, |sum, (_, own)| sum + own.wait()) {
+        let earlier = ledger.attempts.entries().filter(|&(id, attempt)| attempt.job == job && Some(id) != fate.attempt);
+        let before = match earlier.fold(Seconds::ZERO, |sum, (_, attempt)| sum + attempt.wait()) {
             Seconds::ZERO => before,
             waited => format!("{before} Its earlier attempts had waited {}.", span(waited)),
         };
@@ -256,8 +257,10 @@ impl<'a> Explanation<'a> {
                 }
             }
         }
-        let mut timeline: Vec<_> =
-            stretches.iter().map(|own| (own.seen.time, span(own.length), self.tell(own.seen))).collect();
+        let mut timeline: Vec<_> = stretches
+            .iter()
+            .map(|stretch| (stretch.seen.time, span(stretch.length), self.tell(stretch.seen)))
+            .collect();
         if stretches.is_empty() {
             lines.extend(
                 ledger

@@ -33,11 +33,12 @@ pub fn headline(results @ Results { runs, .. }: Results) -> Vec<String> {
     sentences.extend(quotas::two_waits(results));
     sentences.extend(causes::capacity_or_policy(results));
     sentences.extend(causes::card_time(results));
-    let p95_of = |size| runs.estimate(|figures| figures.sizes.iter().find(|own| own.size == size)?.wait_seconds.p95);
+    let p95_of =
+        |size| runs.estimate(|figures| figures.sizes.iter().find(|of_size| of_size.size == size)?.wait_seconds.p95);
     let slowest = first
         .sizes
         .iter()
-        .filter_map(|own| Some((own.size, p95_of(own.size)?)))
+        .filter_map(|of_size| Some((of_size.size, p95_of(of_size.size)?)))
         .max_by(|a, b| a.1.mean.total_cmp(&b.1.mean));
     let slowest = slowest.filter(|(_, p95)| p95.mean >= 60.0 && first.sizes.len() > 1);
     sentences.extend(
@@ -205,15 +206,18 @@ pub fn counted_period(input: &Input, trace: &Trace, window: &Range<SimTime>) -> 
             .jobs
             .iter()
             .filter_map(|job| job.ask.conditions.as_ref()?.inheritance.as_deref())
-            .filter(|own| wanted(own))
+            .filter(|inheritance| wanted(inheritance))
             .count() as u64
     };
     let start = match warm_start {
         Some(time) => format!(
             "It starts at {} with {} running, {} queued and {usage}.",
             moment(input, time),
-            counted(inherited(|own| own.running_on.is_some() && own.queued_since.is_some()), "job"),
-            thousands(inherited(|own| own.running_on.is_none() && own.queued_since.is_some()))
+            counted(
+                inherited(|inheritance| inheritance.running_on.is_some() && inheritance.queued_since.is_some()),
+                "job"
+            ),
+            thousands(inherited(|inheritance| inheritance.running_on.is_none() && inheritance.queued_since.is_some()))
         ),
         None => format!("It starts empty, with {usage}."),
     };

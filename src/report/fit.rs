@@ -41,7 +41,7 @@ impl FitReport<'_> {
     fn pairs(&self) -> Vec<Pair> {
         let pair = |name: &str, of: &dyn Fn(&Shape) -> f64, write| {
             let model =
-                Estimate::of(self.fitting.drawn.iter().map(|shape| Some(of(shape)).filter(|own| own.is_finite())));
+                Estimate::of(self.fitting.drawn.iter().map(|shape| Some(of(shape)).filter(|value| value.is_finite())));
             let trace = of(&self.fitting.recorded);
             let ratio = model.map(|model| model.mean / trace).filter(|ratio| ratio.is_finite());
             let is_close = ratio.is_none_or(|ratio| (1.0 / OTHERS_WITHIN..=OTHERS_WITHIN).contains(&ratio));
@@ -122,5 +122,5 @@ impl FitReport<'_> {
 }
 
 fn short_span(estimate: Option<Estimate>) -> String {
-    wait(estimate.map(|own| Estimate { margin: own.margin.filter(|margin| own.mean + margin >= 60.0), ..own }))
+    wait(estimate.map(|found| Estimate { margin: found.margin.filter(|margin| found.mean + margin >= 60.0), ..found }))
 }

@@ -102,7 +102,7 @@ pub(super) fn headline(live: &LiveFigures) -> Vec<String> {
 }
 
 pub(super) fn setting(live: &LiveFigures) -> String {
-    let mut names: Vec<_> = live.devices.iter().map(|own| own.device.name.as_str()).collect();
+    let mut names: Vec<_> = live.devices.iter().map(|figures| figures.device.name.as_str()).collect();
     names.sort_unstable();
     names.dedup();
     format!(
@@ -116,13 +116,13 @@ pub(super) fn setting(live: &LiveFigures) -> String {
 }
 
 pub(super) fn devices(live: &LiveFigures) -> Table {
-    let rows = live.devices.iter().map(|own| {
+    let rows = live.devices.iter().map(|figures| {
         vec![
-            format!("{}:{}, {}", own.device.node, own.device.index, own.device.name),
-            own.device.uuid.clone(),
-            known(own.peak_memory_mib, |mib| format!("{} MiB", thousands(mib))),
-            known(own.mean_utilisation_percent, |percent| format!("{percent:.0}%")),
-            known(own.card_energy_joules, |joules| format!("{:.2} Wh", joules / 3600.0)),
+            format!("{}:{}, {}", figures.device.node, figures.device.index, figures.device.name),
+            figures.device.uuid.clone(),
+            known(figures.peak_memory_mib, |mib| format!("{} MiB", thousands(mib))),
+            known(figures.mean_utilisation_percent, |percent| format!("{percent:.0}%")),
+            known(figures.card_energy_joules, |joules| format!("{:.2} Wh", joules / 3600.0)),
         ]
     });
     Table { header: vec!["Device", "UUID", "Peak memory", "Utilisation", "Card's energy"], rows: rows.collect() }

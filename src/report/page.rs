@@ -223,7 +223,7 @@ fn which_accounts(results: Results) -> String {
 }
 
 fn waits_by_account(results: Results) -> Built<Section> {
-    let [p50, mean, p95] = WAIT_FIGURES.map(|figure| move |own: &AccountFigures| figure(&own.wait_seconds));
+    let [p50, mean, p95] = WAIT_FIGURES.map(|figure| move |account: &AccountFigures| figure(&account.wait_seconds));
     let note = format!("A wait runs from when a job became eligible to its start.{}", which_accounts(results));
     wait_section(
         "Waits by account",
@@ -238,18 +238,22 @@ fn waits_by_size(results: Results) -> Built<Section> {
         label: size.into(),
         values: WAIT_FIGURES
             .map(|figure| {
-                results.runs.estimate(|all| figure(&all.sizes.iter().find(|own| own.size == size)?.wait_seconds))
+                results
+                    .runs
+                    .estimate(|all| figure(&all.sizes.iter().find(|of_size| of_size.size == size)?.wait_seconds))
             })
             .into(),
     };
-    let rows: Vec<_> = results.runs.first().sizes.iter().map(|own| row(own.size)).collect();
+    let rows: Vec<_> = results.runs.first().sizes.iter().map(|of_size| row(of_size.size)).collect();
     wait_section("Waits by job size", "By what each job was allocated.".into(), &rows, tables::sizes(results))
 }
 
 fn shares(results: Results) -> Built<Section> {
     let rows = by_account(
         results,
-        &[&|own| own.share_promised, &|own| own.share_received, &|own| own.share_received_while_contested],
+        &[&|account| account.share_promised, &|account| account.share_received, &|account| {
+            account.share_received_while_contested
+        }],
     );
     let note = match results.input.scenario.site.kueue {
         Some(_) => {

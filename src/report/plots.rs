@@ -20,7 +20,7 @@ fn label_at(labels: &[String], value: f64) -> String {
     labels
         .get(place)
         .filter(|_| (value - place as f64).abs() < 1e-6 && place % every == 0)
-        .map(|own| short(own))
+        .map(|tick| short(tick))
         .unwrap_or_default()
 }
 
@@ -30,7 +30,7 @@ pub fn curves(labels: &[String], series: &[Vec<Option<Estimate>>], scale: f64, a
         .iter()
         .flatten()
         .flatten()
-        .map(|own| own.interval().map_or(own.mean, |[_, high]| high.min(2.0 * own.mean)) / scale)
+        .map(|estimate| estimate.interval().map_or(estimate.mean, |[_, high]| high.min(2.0 * estimate.mean)) / scale)
         .fold(1e-9, f64::max)
         * 1.08;
     svg(300, |area| {
@@ -55,14 +55,18 @@ pub fn curves(labels: &[String], series: &[Vec<Option<Estimate>>], scale: f64, a
             .y_desc(axes[1])
             .draw()?;
         for (values, colour) in series.iter().zip(COLOURS.iter().cycle()) {
-            let known = || values.iter().enumerate().filter_map(|(place, own)| Some((place as f64, (*own)?)));
-            chart
-                .draw_series(LineSeries::new(known().map(|(x, own)| (x, own.mean / scale)), colour.stroke_width(2)))?;
-            chart.draw_series(known().map(|(x, own)| Circle::new((x, own.mean / scale), 3, colour.filled())))?;
-            let ends = |x, own: Estimate| {
-                own.interval().unwrap_or([own.mean; 2]).map(|end| (x, (end / scale).clamp(0.0, top)))
+            let known = || values.iter().enumerate().filter_map(|(place, estimate)| Some((place as f64, (*estimate)?)));
+            chart.draw_series(LineSeries::new(
+                known().map(|(x, estimate)| (x, estimate.mean / scale)),
+                colour.stroke_width(2),
+            ))?;
+            chart.draw_series(
+                known().map(|(x, estimate)| Circle::new((x, estimate.mean / scale), 3, colour.filled())),
+            )?;
+            let ends = |x, estimate: Estimate| {
+                estimate.interval().unwrap_or([estimate.mean; 2]).map(|end| (x, (end / scale).clamp(0.0, top)))
             };
-            chart.draw_series(known().map(|(x, own)| PathElement::new(ends(x, own), colour)))?;
+            chart.draw_series(known().map(|(x, estimate)| PathElement::new(ends(x, estimate), colour)))?;
         }
         Ok(())
     })
@@ -78,7 +82,7 @@ pub struct Point {
 /// A label that would run into an earlier one is left out.
 pub fn points(points: &[Point], axes: [&str; 2]) -> Drawn {
     let [right, top] =
-        [|own: &Point| own.at.0, |own: &Point| own.at.1].map(|of| points.iter().map(of).fold(1e-9, f64::max));
+        [|point: &Point| point.at.0, |point: &Point| point.at.1].map(|of| points.iter().map(of).fold(1e-9, f64::max));
     svg(340, |area| {
         let mut chart = ChartBuilder::on(area)
             .margin(8)
@@ -100,15 +104,15 @@ pub fn points(points: &[Point], axes: [&str; 2]) -> Drawn {
             .y_desc(axes[1])
             .draw()?;
         chart.draw_series(
-            points.iter().rev().map(|own| Circle::new(own.at, 6, COLOURS[own.kind % COLOURS.len()].filled())),
+            points.iter().rev().map(|point| Circle::new(point.at, 6, COLOURS[point.kind % COLOURS.len()].filled())),
         )?;
         let mut taken = Vec::<(i32, i32)>::new();
-        for own in points.iter().filter(|own| !own.label.is_empty()) {
-            let (x, y) = chart.backend_coord(&own.at);
+        for point in points.iter().filter(|point| !point.label.is_empty()) {
+            let (x, y) = chart.backend_coord(&point.at);
             if taken.iter().all(|other| (other.0 - x).abs() > 140 || (other.1 - y).abs() > 16) {
-                let side = if own.at.0 > right * 0.8 { HPos::Right } else { HPos::Left };
+                let side = if point.at.0 > right * 0.8 { HPos::Right } else { HPos::Left };
                 area.draw_text(
-                    &own.label.chars().take(40).collect::<String>(),
+                    &point.label.chars().take(40).collect::<String>(),
                     &font().pos(Pos::new(side, VPos::Bottom)),
                     (x, y - 8),
                 )?;

@@ -73,14 +73,14 @@ fn unit(resource: &str) -> &'static str {
 
 pub fn sections(results: Results) -> Built<Vec<Section>> {
     let Some(figures) = &results.runs.first().kueue else { return Ok(Vec::new()) };
-    let row = |own: &QueueFigures| {
+    let row = |figures: &QueueFigures| {
         vec![
-            printable(&own.queue),
-            printable(own.cohort.as_deref().unwrap_or_default()),
-            seconds(own.wait_for_quota_seconds),
-            seconds(own.wait_for_nodes_seconds),
-            thousands(own.preempted),
-            amount(exactly(own.card_hours_lost_to_preemption)),
+            printable(&figures.queue),
+            printable(figures.cohort.as_deref().unwrap_or_default()),
+            seconds(figures.wait_for_quota_seconds),
+            seconds(figures.wait_for_nodes_seconds),
+            thousands(figures.preempted),
+            amount(exactly(figures.card_hours_lost_to_preemption)),
         ]
     };
     let header = vec!["ClusterQueue", "Cohort", "Wait for quota", "Wait for nodes", "Preempted", "GPU-hours lost"];
@@ -95,22 +95,24 @@ pub fn sections(results: Results) -> Built<Vec<Section>> {
         Table { header, rows: figures.queues.iter().take(MOST_ROWS).map(row).collect() },
     );
 
-    let quotas = figures.queues.iter().flat_map(|queue| queue.quotas.iter().map(move |own| (&queue.queue, own)));
-    let mut quotas: Vec<_> = quotas.filter(|(_, own)| own.nominal + own.used > 0.0).collect();
-    let rank = |own: &QuotaUse| (!is_gpu_resource(&own.resource), own.resource != CPU);
-    quotas.sort_by_key(|(_, own)| rank(own));
+    let quotas = figures.queues.iter().flat_map(|queue| queue.quotas.iter().map(move |quota| (&queue.queue, quota)));
+    let mut quotas: Vec<_> = quotas.filter(|(_, quota)| quota.nominal + quota.used > 0.0).collect();
+    let rank = |quota: &QuotaUse| (!is_gpu_resource(&quota.resource), quota.resource != CPU);
+    quotas.sort_by_key(|(_, quota)| rank(quota));
     let mut drawn = Vec::new();
-    for (queue, own) in quotas.iter().filter(|(_, own)| rank(own) == rank(quotas[0].1)).take(MOST_CHARTS) {
-        let caption = printable(&format!("{queue}: {} of flavor {}", own.resource, own.flavor));
-        drawn
-            .push((caption, charts::stacked_over_time(&own.over_time, figures.bin, own.nominal, unit(&own.resource))?));
+    for (queue, quota) in quotas.iter().filter(|(_, quota)| rank(quota) == rank(quotas[0].1)).take(MOST_CHARTS) {
+        let caption = printable(&format!("{queue}: {} of flavor {}", quota.resource, quota.flavor));
+        drawn.push((
+            caption,
+            charts::stacked_over_time(&quota.over_time, figures.bin, quota.nominal, unit(&quota.resource))?,
+        ));
     }
-    let row = |(queue, own): &(&String, &QuotaUse)| {
-        let in_gib = if unit(&own.resource) == "GiB" { " (GiB)" } else { "" };
-        let names = [printable(queue), printable(&own.flavor), printable(&own.resource) + in_gib];
+    let row = |(queue, quota): &(&String, &QuotaUse)| {
+        let in_gib = if unit(&quota.resource) == "GiB" { " (GiB)" } else { "" };
+        let names = [printable(queue), printable(&quota.flavor), printable(&quota.resource) + in_gib];
         names
             .into_iter()
-            .chain([own.nominal, own.used, own.borrowed, own.lent].map(|mean| amount(exactly(mean))))
+            .chain([quota.nominal, quota.used, quota.borrowed, quota.lent].map(|mean| amount(exactly(mean))))
             .collect()
     };
     let header = vec!["ClusterQueue", "Flavor", "Resource", "Nominal", "Used", "Borrowed", "Lent"];
@@ -120,10 +122,10 @@ pub fn sections(results: Results) -> Built<Vec<Section>> {
     );
     let table = Table { header, rows: quotas.iter().take(MOST_ROWS).map(row).collect() };
     let legend = charts::legend(&["own quota used", "borrowed", "lent"]);
-    let used = Section::of_table("Quota used, borrowed and lent", note, table).map(|own| Section {
+    let used = Section::of_table("Quota used, borrowed and lent", note, table).map(|section| Section {
         legend,
         charts: drawn,
-        ..own
+        ..section
     });
     Ok(waits.into_iter().chain(used).collect())
 }
@@ -131,11 +133,19 @@ pub fn sections(results: Results) -> Built<Vec<Section>> {
 /// Each quota of a queue as flavor, resource, nominal amount and the most that the queue could hold.
 fn reach(objects: &Kueue) -> Vec<(&Holder, Vec<[String; 4]>)> {
     let potential = potentials(objects);
-    let quota = |id, own: &Quota| {
-        let (flavor, name) = (&objects.flavor_of(own.pair).name, objects.resource_of(own.pair));
-        [flavor.clone(), name.into(), write_amount(name, own.nominal), write_amount(name, potential(id, own.pair))]
+    let quota = |id, of_holder: &Quota| {
+        let (flavor, name) = (&objects.flavor_of(of_holder.pair).name, objects.resource_of(of_holder.pair));
+        [
+            flavor.clone(),
+            name.into(),
+            write_amount(name, of_holder.nominal),
+            write_amount(name, potential(id, of_holder.pair)),
+        ]
     };
-    objects.queues().map(|(id, holder, _)| (holder, holder.quotas.iter().map(|own| quota(id, own)).collect())).collect()
+    objects
+        .queues()
+        .map(|(id, holder, _)| (holder, holder.quotas.iter().map(|of_holder| quota(id, of_holder)).collect()))
+        .collect()
 }
 
 pub fn quota_table(objects: &Kueue) -> Table {

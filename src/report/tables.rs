@@ -21,12 +21,12 @@ pub fn accounts(Results { runs, .. }: Results, most: usize) -> Table {
         let estimate = |figure: fn(&AccountFigures) -> Option<f64>| runs.estimate_for(&first.account, figure);
         vec![
             account_label(&first.account),
-            amount(estimate(|own| Some(own.jobs as f64))),
-            wait(estimate(|own| own.wait_seconds.p50)),
-            wait(estimate(|own| own.wait_seconds.p95)),
-            amount(estimate(|own| Some(own.never_ran as f64))),
-            percent(estimate(|own| own.share_promised).map(|share| Estimate { margin: None, ..share })),
-            percent(estimate(|own| own.share_received_while_contested.or(own.share_received))),
+            amount(estimate(|account| Some(account.jobs as f64))),
+            wait(estimate(|account| account.wait_seconds.p50)),
+            wait(estimate(|account| account.wait_seconds.p95)),
+            amount(estimate(|account| Some(account.never_ran as f64))),
+            percent(estimate(|account| account.share_promised).map(|share| Estimate { margin: None, ..share })),
+            percent(estimate(|account| account.share_received_while_contested.or(account.share_received))),
         ]
     };
     let header = vec!["Account", "Jobs", "Median wait", "p95 wait", "Never ran", "Promised", "Received"];
@@ -38,15 +38,15 @@ pub fn groups(Results { runs, .. }: Results) -> Table {
         let estimate = |of: fn(&GroupFigures) -> Option<f64>| runs.estimate(|figures| of(&figures.groups[place]));
         vec![
             printable(&first.group),
-            amount(estimate(|own| Some(own.jobs as f64))),
-            amount(estimate(|own| Some(own.card_hours_per_person_week))),
+            amount(estimate(|group| Some(group.jobs as f64))),
+            amount(estimate(|group| Some(group.card_hours_per_person_week))),
             match estimate(|group| Some(group.unable as f64 / group.jobs.max(1) as f64)) {
                 Some(unable) if unable.mean >= 0.5 => "most cannot run".into(),
                 _ => wait(estimate(|group| group.wait_seconds.p95)),
             },
-            amount(estimate(|own| Some(own.gave_up as f64))),
-            amount(estimate(|own| Some(own.unable as f64))),
-            figure(estimate(|own| own.slowdown_p95)),
+            amount(estimate(|group| Some(group.gave_up as f64))),
+            amount(estimate(|group| Some(group.unable as f64))),
+            figure(estimate(|group| group.slowdown_p95)),
         ]
     });
     Table {
@@ -58,14 +58,14 @@ pub fn groups(Results { runs, .. }: Results) -> Table {
 pub fn sizes(Results { runs, .. }: Results) -> Table {
     let row = |size: &'static str| {
         let estimate = |figure: fn(&Waits) -> Option<f64>| {
-            runs.estimate(|all| figure(&all.sizes.iter().find(|own| own.size == size)?.wait_seconds))
+            runs.estimate(|all| figure(&all.sizes.iter().find(|of_size| of_size.size == size)?.wait_seconds))
         };
-        let waits = [estimate(|own| own.p50), estimate(|own| own.mean), estimate(|own| own.p95)].map(wait);
-        [size.into(), amount(estimate(|own| Some(own.jobs as f64)))].into_iter().chain(waits).collect()
+        let waits = [estimate(|waits| waits.p50), estimate(|waits| waits.mean), estimate(|waits| waits.p95)].map(wait);
+        [size.into(), amount(estimate(|waits| Some(waits.jobs as f64)))].into_iter().chain(waits).collect()
     };
     Table {
         header: vec!["Size", "Jobs", "Median wait", "Mean wait", "p95 wait"],
-        rows: runs.first().sizes.iter().map(|own| row(own.size)).collect(),
+        rows: runs.first().sizes.iter().map(|of_size| row(of_size.size)).collect(),
     }
 }
 

@@ -43,7 +43,7 @@ pub fn summary(results: Results) -> String {
     types.rows.truncate(MOST_TYPES);
     // An account's waits leave out those who gave up, and say nothing of neighbours. In a class, both are the point.
     let (scenario, mut groups) = (&results.input.scenario, tables::groups(results));
-    let by_group = !groups.rows.is_empty() && scenario.groups().iter().all(|own| own.manners.patience.is_some());
+    let by_group = !groups.rows.is_empty() && scenario.groups().iter().all(|group| group.behaviour.patience.is_some());
     groups.rows.truncate(MOST_ACCOUNTS);
     let parts = [
         results.live.map(live::headline).unwrap_or_default(),

@@ -100,7 +100,7 @@ pub fn amount(estimate: Option<Estimate>) -> String {
 
 /// To about three digits.
 pub fn figure(estimate: Option<Estimate>) -> String {
-    let size = estimate.map_or(0.0, |own| own.mean.abs());
+    let size = estimate.map_or(0.0, |estimate| estimate.mean.abs());
     scaled(estimate, 1.0, usize::from(size < 100.0) + usize::from(size < 10.0), "")
 }
 

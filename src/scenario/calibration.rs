@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::base::{CardId, IdVec, Loaded, Origin, quoted};
+use crate::base::{CardId, IdVec, Origin, Result, quoted};
 use crate::engine::Speed;
 use crate::formats::cards::catalogue::card_named;
 use crate::io::{Notes, text};
@@ -30,7 +30,7 @@ impl Entry {
 }
 
 /// The cards of one file. A timing gives way to a later one of the same trial, or of its class under another command.
-pub fn entries_of(path: &Path, notes: &mut Notes) -> Loaded<Vec<Entry>> {
+pub fn entries_of(path: &Path, notes: &mut Notes) -> Result<Vec<Entry>> {
     let file = toml_settings::parse(&text::read(path, notes)?, &Origin::file(path))?;
     let mut fields = Fields::of(&file)?;
     fields.require("format", "1", |text| check_format(text, FORMAT))?;
@@ -64,7 +64,7 @@ pub fn entries_of(path: &Path, notes: &mut Notes) -> Loaded<Vec<Entry>> {
 }
 
 /// Gives the catalogue's cards what the files in `setting` measured on them.
-pub fn load(setting: &Setting, cards: &mut IdVec<CardId, Card>, notes: &mut Notes) -> Loaded<()> {
+pub fn load(setting: &Setting, cards: &mut IdVec<CardId, Card>, notes: &mut Notes) -> Result<()> {
     let mut meanings = std::collections::BTreeMap::new();
     for path in setting.items() {
         for entry in entries_of(Path::new(&path.as_text()?), notes)? {
@@ -100,7 +100,7 @@ fn adopt(card: &mut Card, measured: MeasuredCard) {
     card.measured.push(measured);
 }
 
-fn card(setting: &Setting) -> Loaded<MeasuredCard> {
+fn card(setting: &Setting) -> Result<MeasuredCard> {
     let mut fields = Fields::of(setting)?;
     fields.ignore(&["measured_at", "command"]);
     let (text, watts) = (|text: &str| Ok(text.to_owned()), |text: &str| real(text, 0.0..=1e5));
@@ -111,7 +111,7 @@ fn card(setting: &Setting) -> Loaded<MeasuredCard> {
         driver: fields.text("driver")?,
         power_limit_watts: fields.parse("power_limit_watts", watts)?,
         idle_watts: fields.parse("idle_watts", watts)?,
-        timings: fields.list("timing")?.iter().map(timing).collect::<Loaded<_>>()?,
+        timings: fields.list("timing")?.iter().map(timing).collect::<Result<_>>()?,
     };
     if card.idle_watts.zip(card.power_limit_watts).is_some_and(|(idle, limit)| idle > limit) {
         return Err(setting.problem("idle_watts is above power_limit_watts", "mend or remove one of the two"));
@@ -119,7 +119,7 @@ fn card(setting: &Setting) -> Loaded<MeasuredCard> {
     fields.finish().map(|()| card)
 }
 
-fn timing(setting: &Setting) -> Loaded<Timing> {
+fn timing(setting: &Setting) -> Result<Timing> {
     let mut fields = Fields::of(setting)?;
     let amount = |text: &str| real(text, 0.0..=1e9);
     let timing = Timing {

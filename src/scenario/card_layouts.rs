@@ -2,7 +2,7 @@
 //! the GPU memory that its people need.
 
 use super::variants::Base;
-use crate::base::{Fault, Loaded, Parsed};
+use crate::base::{ParseError, Parsed, Result};
 use crate::model::{Card, CardLayout, Cluster, Division, Group, JobClass, Lever, MiB, MigProfile, Scenario, Site};
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, boolean, count, share};
@@ -50,7 +50,7 @@ impl<'a> AlikeCards<'a> {
             }
             ["mig", profile, ref part @ ..] if part.len() < 2 => {
                 let unknown =
-                    || Fault::unknown("MIG profile", profile, card.mig.iter().map(|known| known.name.as_str()));
+                    || ParseError::unknown("MIG profile", profile, card.mig.iter().map(|known| known.name.as_str()));
                 let MigProfile { name, max_count, .. } = card.profile(profile).ok_or_else(unknown)?;
                 let sliced = (f64::from(*cards) * part.first().map_or(Ok(1.0), |part| share(part))?).ceil() as u32;
                 let which = if sliced == *cards { "each card".into() } else { format!("{sliced} of {cards} cards") };
@@ -58,7 +58,13 @@ impl<'a> AlikeCards<'a> {
                 let label = format!("{max_count} MIG slices ({name}) on {which}");
                 (Division::Mig, sliced * max_count, label, format!("{}, {mig}", whole(cards - sliced, "")))
             }
-            _ => return Err(Fault::not_a("a layout", text, "write whole, shards:8, mig:1g.24gb or mig:1g.24gb:50%")),
+            _ => {
+                return Err(ParseError::not_a(
+                    "a layout",
+                    text,
+                    "write whole, shards:8, mig:1g.24gb or mig:1g.24gb:50%",
+                ));
+            }
         };
         let settings = vec![format!("nodes.{group}.cards=[{entries}]")];
         Ok(CardLayout { lever: Lever { label: format!("{group} with {label}"), settings }, division, parts })
@@ -130,7 +136,7 @@ impl<'a> AlikeCards<'a> {
 
 impl Base {
     /// The layouts of `try_layouts`, each as the changes to all groups of nodes that can take it.
-    pub fn layouts_to_try(&self) -> Loaded<Vec<Vec<CardLayout>>> {
+    pub fn layouts_to_try(&self) -> Result<Vec<Vec<CardLayout>>> {
         let Some(setting) = Fields::of(&self.tree)?.get("try_layouts") else { return Ok(Vec::new()) };
         let (scenario, is_wanted) = (self.input(&[])?.scenario, setting.parse(boolean).ok());
         if is_wanted == Some(false) {

@@ -1,7 +1,7 @@
 //! A scenario's `[class.NAME]` tables, laid over the built-in classes, and the jobs of a trace that they claim.
 
 use super::published;
-use crate::base::{CardId, ClassId, Fault, IdVec, Loaded, Origin, Parsed, quoted};
+use crate::base::{CardId, ClassId, IdVec, Origin, ParseError, Parsed, Result, quoted};
 use crate::formats::cards::catalogue::card_named;
 use crate::io::Notes;
 use crate::model::{Bound, Cluster, JobClass, MiB, ShareKind, Site, SpeedEnd, Trace, Unsuitable};
@@ -12,21 +12,21 @@ use crate::settings::values::{self, boolean, names, real, word};
 const DEFAULT_REFERENCE: &str = "h200_nvl";
 const MOST_CLASSES: usize = 1000;
 
-pub fn classes(top: &mut Fields, cluster: &Cluster) -> Loaded<IdVec<ClassId, JobClass>> {
+pub fn classes(top: &mut Fields, cluster: &Cluster) -> Result<IdVec<ClassId, JobClass>> {
     let mut all = toml_settings::parse(include_str!("classes.toml"), &Origin::named("the built-in classes"))?;
     top.section("class")?;
-    if let Some(own) = top.table.get("class") {
-        if own.entries().len() > MOST_CLASSES {
-            return Err(own.problem(format!("there are more than {MOST_CLASSES} classes"), "merge some"));
+    if let Some(of_scenario) = top.table.get("class") {
+        if of_scenario.entries().len() > MOST_CLASSES {
+            return Err(of_scenario.problem(format!("there are more than {MOST_CLASSES} classes"), "merge some"));
         }
         // The published speeds are no longer those of a built-in class that is given another limit.
         for built_in in all.entries_mut().iter_mut().flat_map(Setting::entries_mut) {
-            let changed = own.get(&built_in.key).and_then(|class| class.get("limited_by")?.as_text().ok());
+            let changed = of_scenario.get(&built_in.key).and_then(|class| class.get("limited_by")?.as_text().ok());
             if changed.is_some() && changed != built_in.get("limited_by").and_then(|limit| limit.as_text().ok()) {
                 built_in.take("published");
             }
         }
-        all.put(Setting { key: "class".into(), ..own.clone() });
+        all.put(Setting { key: "class".into(), ..of_scenario.clone() });
     }
     let stated = top.parse("run_times_on", |model| card_named(&cluster.cards, model))?;
     let reference = stated.map_or_else(|| card_named(&cluster.cards, DEFAULT_REFERENCE), Ok);
@@ -35,7 +35,7 @@ pub fn classes(top: &mut Fields, cluster: &Cluster) -> Loaded<IdVec<ClassId, Job
     all.section("class").iter().map(|setting| class(setting, reference, card_speeds, cluster)).collect()
 }
 
-fn class(setting: &Setting, reference: CardId, card_speeds: SpeedEnd, cluster: &Cluster) -> Loaded<JobClass> {
+fn class(setting: &Setting, reference: CardId, card_speeds: SpeedEnd, cluster: &Cluster) -> Result<JobClass> {
     let mut fields = Fields::of(setting)?;
     fields.ignore(&["when"]);
     let share = |text: &str| real(text, 0.001..=1.0);
@@ -61,7 +61,7 @@ fn class(setting: &Setting, reference: CardId, card_speeds: SpeedEnd, cluster: &
 /// A bare number is MiB to Slurm, and would be meant as GB here.
 fn gpu_memory(text: &str) -> Parsed<MiB> {
     match values::binary_suffix(text.trim()) {
-        (digits, None) if digits != "0" => Err(Fault::not_a("an amount with a unit", text, "write it as \"24G\"")),
+        (digits, None) if digits != "0" => Err(ParseError::not_a("an amount with a unit", text, "write it as \"24G\"")),
         _ => values::memory(text),
     }
 }
@@ -78,18 +78,23 @@ fn unsuitable(text: &str, cluster: &Cluster) -> Parsed<Vec<Unsuitable>> {
         // A profile that this cluster lacks is no mistake: the class may serve other scenarios too.
         if all.len() == before && cluster.cards.iter().all(|card| card.profile(&name).is_none()) {
             let models = cluster.cards.iter().map(|card| card.model.as_str());
-            return Err(Fault::unknown("card or GPU type", &name, ["mig", "shard", "mps"].into_iter().chain(models)));
+            return Err(ParseError::unknown(
+                "card or GPU type",
+                &name,
+                ["mig", "shard", "mps"].into_iter().chain(models),
+            ));
         }
     }
     Ok(all)
 }
 
 pub fn class_named(site: &Site, name: &str) -> Parsed<ClassId> {
-    site.class_named(name).ok_or_else(|| Fault::unknown("class", name, site.classes.iter().map(|class| &*class.name)))
+    site.class_named(name)
+        .ok_or_else(|| ParseError::unknown("class", name, site.classes.iter().map(|class| &*class.name)))
 }
 
 /// Gives each job that names no class the first whose `when` it meets.
-pub fn claim_jobs(section: &[Setting], site: &Site, trace: &mut Trace, notes: &mut Notes) -> Loaded<()> {
+pub fn claim_jobs(section: &[Setting], site: &Site, trace: &mut Trace, notes: &mut Notes) -> Result<()> {
     for (class, when) in section.iter().filter_map(|class| Some((class, class.get("when")?))) {
         let mut fields = Fields::of(when)?;
         let [users, accounts, partitions, qos, prefixes] =
@@ -98,7 +103,7 @@ pub fn claim_jobs(section: &[Setting], site: &Site, trace: &mut Trace, notes: &m
         fields.finish()?;
         let admits = |list: &Option<Vec<String>>, name: Option<&String>| {
             list.as_ref()
-                .is_none_or(|list| name.is_some_and(|name| list.iter().any(|own| own.eq_ignore_ascii_case(name))))
+                .is_none_or(|list| name.is_some_and(|name| list.iter().any(|listed| listed.eq_ignore_ascii_case(name))))
         };
         let default_partition = site.default_partition.map(|id| &site.partitions[id].name);
         let by_request = trace.requests.map(|request| {

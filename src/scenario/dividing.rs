@@ -3,7 +3,7 @@
 
 use super::site::{self, node_names};
 use super::time_zone;
-use crate::base::{Clock, Fault, GpuTypeId, Loaded, NodeId, NodeSet, Origin};
+use crate::base::{Clock, GpuTypeId, NodeId, NodeSet, Origin, ParseError, Result};
 use crate::formats::cards::names::detected_name;
 use crate::formats::hostlist;
 use crate::io::Notes;
@@ -120,7 +120,7 @@ impl Divider<'_> {
     }
 
     /// The slices get a partition of their own, since a job that asks for any GPU could otherwise be given one.
-    fn with_mig(&mut self, gpu_type: &GpuType, card: &Card, cards: u32, profile: &MigProfile) -> Loaded<String> {
+    fn with_mig(&mut self, gpu_type: &GpuType, card: &Card, cards: u32, profile: &MigProfile) -> Result<String> {
         let slice =
             GpuType { name: profile.name.clone(), card: gpu_type.card, is_slice: true, profile: Some(profile.clone()) };
         let (name, each) = (detected_name(self.site, &slice, card), profile.max_count);
@@ -203,7 +203,7 @@ fn partition_of_slices(old: &Setting, nodes: Setting, (slices, weight): (u32, f6
     new
 }
 
-fn divide(tree: &mut Setting, entry: &Setting, trace: Option<&Trace>) -> Loaded<()> {
+fn divide(tree: &mut Setting, entry: &Setting, trace: Option<&Trace>) -> Result<()> {
     let calendar = (
         trace.map_or(Clock { epoch: GENERATED_EPOCH, ..Clock::default() }, |trace| trace.clock),
         time_zone::dates(tree)?,
@@ -248,11 +248,15 @@ fn divide(tree: &mut Setting, entry: &Setting, trace: Option<&Trace>) -> Loaded<
         }
         Some(("mig", profile)) => {
             let unknown = || {
-                entry.blame(Fault::unknown("MIG profile", profile, card.mig.iter().map(|known| known.name.as_str())))
+                entry.blame(ParseError::unknown(
+                    "MIG profile",
+                    profile,
+                    card.mig.iter().map(|known| known.name.as_str()),
+                ))
             };
             divider.with_mig(gpu_type, card, cards, card.profile(profile).ok_or_else(unknown)?)?
         }
-        _ => return Err(entry.blame(Fault::not_a("a layout", &layout, "write mig:1g.24gb or shards:4"))),
+        _ => return Err(entry.blame(ParseError::not_a("a layout", &layout, "write mig:1g.24gb or shards:4"))),
     };
     // Of the jobs that fit, as many move as these nodes used to carry, unless the scenario says otherwise.
     if trace.is_some() {
@@ -269,7 +273,7 @@ fn divide(tree: &mut Setting, entry: &Setting, trace: Option<&Trace>) -> Loaded<
     Ok(())
 }
 
-pub(super) fn apply(tree: &mut Setting, trace: Option<&Trace>) -> Loaded<()> {
+pub(super) fn apply(tree: &mut Setting, trace: Option<&Trace>) -> Result<()> {
     match Fields::of(tree)?.section("divide")?.to_vec()[..] {
         [] => Ok(()),
         [ref only] => divide(tree, only, trace),

@@ -1,6 +1,6 @@
 //! The GPUs that a site offers, and the request with which a user asks for some.
 
-use crate::base::{DeviceSet, Fault, GpuTypeId, Parsed, PartitionId, Seconds};
+use crate::base::{DeviceSet, GpuTypeId, ParseError, Parsed, PartitionId, Seconds};
 use crate::engine::Speed;
 use crate::model::{
     Accounts, Device, GresRequest, GresScope, JobClass, Memory, MiB, Node, NodeRange, Request, ShareKind, Site,
@@ -36,8 +36,11 @@ pub(super) fn max_time(site: &Site, partition: Option<PartitionId>, request: &Re
     let both_qos = [Some(own_qos), partition.and_then(|partition| partition.qos)];
     let walls = both_qos.into_iter().filter_map(|qos| site.accounts.qos[qos?].max_wall());
     // A job that asks for most of the time between two windows of maintenance would hardly ever start.
-    let gaps =
-        site.operations.maintenance.iter().filter_map(|own| Some(own.every? - (own.first.end - own.first.start)));
+    let gaps = site
+        .operations
+        .maintenance
+        .iter()
+        .filter_map(|window| Some(window.every? - (window.first.end - window.first.start)));
     walls
         .chain(gaps.map(|gap| gap.scaled(0.5).round_up_to_minutes()))
         .fold(partition.map_or(Seconds::UNLIMITED, |partition| partition.max_time), Seconds::min)
@@ -61,8 +64,8 @@ pub(super) fn targets(site: &Site, base: &Request) -> Vec<Target> {
             let in_set = |node: &Node, set: DeviceSet, wanted: &dyn Fn(&Device) -> bool| {
                 set.iter()
                     .map(|index| &node.devices[index])
-                    .filter(|own| wanted(own))
-                    .map(|own| units(node, own))
+                    .filter(|device| wanted(device))
+                    .map(|device| units(node, device))
                     .sum::<u32>()
             };
             // In the layout that has most of them: those of this type, and those of all types.
@@ -113,7 +116,7 @@ pub(super) fn pick(site: &Site, targets: &[Target], name: &str) -> Parsed<Vec<Ta
     found.ok_or_else(|| {
         let mut known: Vec<_> = known.collect();
         known.dedup();
-        Fault::new(
+        ParseError::new(
             format!("no partition offers `{name}`"),
             if known.is_empty() { "add cards to a node".into() } else { format!("use one of: {}", known.join(", ")) },
         )

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::base::{Loaded, Seconds, SimTime};
+use crate::base::{Result, Seconds, SimTime};
 use crate::formats::traces::file::SwfHeader;
 use crate::formats::{hostlist, slurm};
 use crate::io::Notes;
@@ -14,7 +14,7 @@ const CPUS: &str = "CPUs";
 const MEMORY: &str = "RealMemory";
 
 pub fn has_nodes(tree: &Setting) -> bool {
-    tree.get("nodes").or(tree.get("NodeName")).or(tree.get("kueue").and_then(|own| own.get("Node"))).is_some()
+    tree.get("nodes").or(tree.get("NodeName")).or(tree.get("kueue").and_then(|kueue| kueue.get("Node"))).is_some()
 }
 
 /// What the jobs on one node held: of CPUs, memory, and each GRES with and without its type.
@@ -99,7 +99,7 @@ pub fn add_recorded_nodes(tree: &mut Setting, trace: &Trace, notes: &mut Notes) 
                     .resources
                     .constraint
                     .iter()
-                    .flat_map(|own| own.alternatives.iter().flatten())
+                    .flat_map(|constraint| constraint.alternatives.iter().flatten())
                     .map(String::as_str),
             );
             partitions.entry(request.partitions.first().map_or("all", String::as_str)).or_default().insert(name);
@@ -148,7 +148,7 @@ pub fn add_recorded_nodes(tree: &mut Setting, trace: &Trace, notes: &mut Notes) 
 }
 
 /// With no hardware given, a log runs under EASY on the machine that its header describes. Tells whether that is a plain pool.
-pub fn add_swf_machine(tree: &mut Setting, header: SwfHeader) -> Loaded<bool> {
+pub fn add_swf_machine(tree: &mut Setting, header: SwfHeader) -> Result<bool> {
     if has_nodes(tree) {
         return Ok(false);
     }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::classes;
 use super::gpu_targets::{self, Target, max_time, pick, targets};
 use super::needs::{Kind, class_of_kind};
-use crate::base::{ClassNameId, Fault, IdVec, JobId, Loaded, Seconds};
+use crate::base::{ClassNameId, IdVec, JobId, ParseError, Result, Seconds};
 use crate::model::{Move, Request, Resources, Site, Trace};
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, share};
@@ -34,7 +34,7 @@ fn with_recorded_use(site: &mut Site, trace: &mut Trace, default_name: ClassName
     all
 }
 
-pub(super) fn apply(top: &Setting, site: &mut Site, trace: &mut Trace, seed: u64) -> Loaded<Option<Move>> {
+pub(super) fn apply(top: &Setting, site: &mut Site, trace: &mut Trace, seed: u64) -> Result<Option<Move>> {
     let Some(setting) = top.get("move") else { return Ok(None) };
     let (mut fields, all) = (Fields::of(setting)?, targets(site, &Request::default()));
     let target = fields.require("to", "\"h200_nvl\"", |name| pick(site, &all, name).map(|found| found[0]))?;
@@ -44,8 +44,10 @@ pub(super) fn apply(top: &Setting, site: &mut Site, trace: &mut Trace, seed: u64
     let (part, only) = (fields.parse("share", share)?.unwrap_or(1.0), fields.parse("partitions", values::names)?);
     fields.finish()?;
     if top.get("run_times_on").is_none() {
-        let fault =
-            Fault::new("the card on which the trace ran is not known", "add run_times_on = \"a100_40gb\" at the top");
+        let fault = ParseError::new(
+            "the card on which the trace ran is not known",
+            "add run_times_on = \"a100_40gb\" at the top",
+        );
         return Err(setting.blame(fault));
     }
     let default_name = trace.classes.push(site.classes[class].name.clone());
@@ -58,17 +60,18 @@ pub(super) fn apply(top: &Setting, site: &mut Site, trace: &mut Trace, seed: u64
             is_chosen = draws.chance(part);
         }
         let old = &trace.requests[job.ask.request];
-        let (gpus, own) = (old.resources.gpus().min(u32::MAX.into()) as u32, classes[name].map(|id| &site.classes[id]));
+        let (gpus, old_class) =
+            (old.resources.gpus().min(u32::MAX.into()) as u32, classes[name].map(|id| &site.classes[id]));
         let default = site.default_partition.filter(|_| old.partitions.is_empty()).map(|id| &site.partitions[id].name);
         let is_listed =
             only.as_ref().is_none_or(|only| old.partitions.iter().chain(default).any(|name| only.contains(name)));
         let fits = (1..=if target.shared.is_some() { 1 } else { target.total }).contains(&gpus)
-            && target.serves(site, own, gpus);
+            && target.serves(site, old_class, gpus);
         if is_chosen && is_listed && fits {
             let &mut (request, longest, slowdown) = requests.entry((job.ask.request, name)).or_insert_with(|| {
                 let request = moved_request(site, &trace.requests[job.ask.request], &target, gpus);
                 let longest = max_time(site, Some(target.partition), &request);
-                (trace.requests.push(request), longest, target.slowdown(site, own))
+                (trace.requests.push(request), longest, target.slowdown(site, old_class))
             });
             let scaled = |limit: Seconds| limit.scaled(slowdown).max(Seconds::ONE).round_up_to_minutes().min(longest);
             (job.ask.request, job.ask.time_limit, job.work.class) =

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::classes;
 use super::gpu_targets::{self, Target, max_time, targets};
-use crate::base::{CardId, ClassId, IdVec, JobId, Loaded, NodeId, NodeListId, PartitionId, RequestId, Seconds};
+use crate::base::{CardId, ClassId, IdVec, JobId, NodeId, NodeListId, PartitionId, RequestId, Result, Seconds};
 use crate::formats::cards::catalogue::card_named;
 use crate::formats::cards::names::card_of_type;
 use crate::formats::recorded_nodes;
@@ -268,7 +268,7 @@ fn has_its_part_of_a_card(site: &Site, request: &Request) -> bool {
     request.resources.gres.iter().any(|gres| site.cluster.devices().any(|device| is_offered(gres, device)))
 }
 
-pub(super) fn apply(top: &Setting, site: &mut Site, trace: &mut Trace) -> Loaded<()> {
+pub(super) fn apply(top: &Setting, site: &mut Site, trace: &mut Trace) -> Result<()> {
     let mut fields = Fields::of(top)?;
     let stated_card = fields.parse("run_times_on", |model| card_named(&site.cluster.cards, model))?;
     let per_node = |entry: &Setting| Ok((entry.key.clone(), entry.parse(|text| count(text, 0..=1024))?));
@@ -280,7 +280,7 @@ pub(super) fn apply(top: &Setting, site: &mut Site, trace: &mut Trace) -> Loaded
             .as_ref()
             .map(|recording| recorded_nodes(recording, &site.cluster))
             .unwrap_or_default(),
-        gpus_per_node: fields.section("gpus_per_node")?.iter().map(per_node).collect::<Loaded<_>>()?,
+        gpus_per_node: fields.section("gpus_per_node")?.iter().map(per_node).collect::<Result<_>>()?,
         cards_of_types: FxHashMap::default(),
     };
     let default_class = classes::class_named(site, DEFAULT_CLASS).map_err(|fault| fault.at(&top.origin))?;

@@ -2,14 +2,14 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::base::{CardId, Fault, IdVec, Loaded, Origin, Parsed};
+use crate::base::{CardId, IdVec, Origin, ParseError, Parsed, Result};
 use crate::formats::built_in_cards;
 use crate::model::{Bound, Card, PublishedSpeed, PublishedSpeeds};
 use crate::settings::toml_settings;
 use crate::settings::tree::Setting;
 use crate::settings::values::{self, real};
 
-static TABLE: LazyLock<Loaded<(Setting, IdVec<CardId, Card>)>> = LazyLock::new(|| {
+static TABLE: LazyLock<Result<(Setting, IdVec<CardId, Card>)>> = LazyLock::new(|| {
     let table = toml_settings::parse(include_str!("published_speeds.toml"), &Origin::named("the published speeds"))?;
     Ok((table, built_in_cards()?))
 });
@@ -20,7 +20,7 @@ pub fn speeds(work: &str, bound: Bound, cards: &IdVec<CardId, Card>) -> Parsed<O
     let kinds = table.section("work");
     let Some(work) = kinds.iter().find(|kind| kind.is(work)) else {
         let unknown =
-            || Fault::unknown("kind of work", work, kinds.iter().map(|kind| kind.key.as_str()).chain(["none"]));
+            || ParseError::unknown("kind of work", work, kinds.iter().map(|kind| kind.key.as_str()).chain(["none"]));
         return work.eq_ignore_ascii_case("none").then_some(None).ok_or_else(unknown);
     };
     let text = |setting: &Setting| setting.as_text().unwrap_or_default();

@@ -6,7 +6,7 @@ use super::card_layouts::AlikeCards;
 use super::questions::USUAL_PROMISE;
 use super::site::money;
 use super::variants::Base;
-use crate::base::{Fault, Loaded, Origin, Seconds};
+use crate::base::{Origin, ParseError, Result, Seconds};
 use crate::model::{
     CardLayout, Division, Node, Partition, Population, Promise, Purchase, Scenario, Servers, ShareScheme, Site, Weeks,
     Workload,
@@ -37,7 +37,7 @@ fn gpus_on_each_node(site: &Site, partition: &Partition) -> Vec<usize> {
 
 impl Base {
     /// Moves what `[purchase]` says of money and power to `[costs]`.
-    fn take_costs(&mut self, fields: &mut Fields) -> Loaded<()> {
+    fn take_costs(&mut self, fields: &mut Fields) -> Result<()> {
         let mut costs: Vec<_> =
             ["currency", "life", "cloud_per_gpu_hour"].into_iter().filter_map(|key| fields.get(key)).collect();
         if let Some(power) = fields.get("power") {
@@ -86,9 +86,10 @@ impl Base {
         built_in: &Setting,
         weight: usize,
         usual_partitions: &[String],
-    ) -> Loaded<()> {
+    ) -> Result<()> {
         let mut fields = Fields::of(offer)?;
-        let unknown = |name: &str| Fault::unknown("server", name, built_in.entries().iter().map(|server| &*server.key));
+        let unknown =
+            |name: &str| ParseError::unknown("server", name, built_in.entries().iter().map(|server| &*server.key));
         let server = fields
             .parse("server", |name| built_in.get(name).ok_or_else(|| unknown(name)))?
             .or(built_in.get(&offer.key));
@@ -113,9 +114,10 @@ impl Base {
         };
         let joined: Vec<_> = match &stated {
             Some(list) => {
-                let unknown =
-                    |name| offer.blame(Fault::unknown("partition", name, all.iter().map(|partition| &*partition.key)));
-                values::list(list).map(|name| named(name).ok_or_else(|| unknown(name))).collect::<Loaded<_>>()?
+                let unknown = |name| {
+                    offer.blame(ParseError::unknown("partition", name, all.iter().map(|partition| &*partition.key)))
+                };
+                values::list(list).map(|name| named(name).ok_or_else(|| unknown(name))).collect::<Result<_>>()?
             }
             None if !is_new => Vec::new(),
             None if usual_partitions.is_empty() => all.iter().find(is_default).or(all.first()).into_iter().collect(),
@@ -135,7 +137,7 @@ impl Base {
         Ok(())
     }
 
-    pub fn purchase(&mut self) -> Loaded<Purchase> {
+    pub fn purchase(&mut self) -> Result<Purchase> {
         let built_in = toml_settings::parse(include_str!("servers.toml"), &Origin::named("the built-in servers"))?;
         let empty = |key: &str| Setting::table(key, Vec::new(), &self.tree.origin);
         let mut offers = match self.has("offer") {
@@ -169,7 +171,7 @@ impl Base {
         let (scenario, owned) = (self.input(&[])?.scenario, fields.section("owned")?);
         if let Some(unknown) = owned.iter().find(|entry| offers.iter().all(|offer| offer.key != entry.key)) {
             return Err(
-                Fault::unknown("offer", &unknown.key, offers.iter().map(|offer| &*offer.key)).at(&unknown.origin)
+                ParseError::unknown("offer", &unknown.key, offers.iter().map(|offer| &*offer.key)).at(&unknown.origin)
             );
         }
         let mut servers = Vec::new();
@@ -188,7 +190,7 @@ impl Base {
             .iter()
             .flat_map(|budget| budget.items())
             .map(|year| year.parse(money))
-            .collect::<Loaded<Vec<_>>>()?;
+            .collect::<Result<Vec<_>>>()?;
         let mut demand = Fields::of(fields.get("demand").unwrap_or(&nothing))?;
         let of_calendar = self
             .tree
@@ -234,7 +236,7 @@ impl Base {
 }
 
 /// `None` for a group with no node. One that is not on offer is owned as it stands.
-fn servers_of(group: &Setting, offer: Option<&Setting>, owned: u32, scenario: &Scenario) -> Loaded<Option<Servers>> {
+fn servers_of(group: &Setting, offer: Option<&Setting>, owned: u32, scenario: &Scenario) -> Result<Option<Servers>> {
     let (site, cluster) = (&scenario.site, &scenario.site.cluster);
     let mut nodes = cluster
         .nodes
@@ -273,12 +275,12 @@ fn servers_of(group: &Setting, offer: Option<&Setting>, owned: u32, scenario: &S
 }
 
 impl Base {
-    pub fn promise_something(&mut self) -> Loaded<()> {
+    pub fn promise_something(&mut self) -> Result<()> {
         if self.has("promise") { Ok(()) } else { self.fill_in(USUAL_PROMISE) }
     }
 
     /// Makes a promise to `all` to each account in its place, so that a large account cannot hide a small one.
-    pub fn promise_each_account(&mut self) -> Loaded<()> {
+    pub fn promise_each_account(&mut self) -> Result<()> {
         let scenario = self.input(&[])?.scenario;
         let with_users =
             scenario.site.accounts.associations.iter().filter(|row| row.user.is_some() && row.account != "root");
@@ -295,7 +297,7 @@ impl Base {
         Ok(())
     }
 
-    pub fn share_scheme(&self) -> Loaded<ShareScheme> {
+    pub fn share_scheme(&self) -> Result<ShareScheme> {
         let nothing = Setting::new("shares", Value::Table(Vec::new()), &self.tree.origin);
         let mut fields = Fields::of(self.tree.get("shares").unwrap_or(&nothing))?;
         let scheme = ShareScheme {

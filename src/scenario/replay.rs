@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::time_zone::{dates, history_folder};
 use super::twin;
-use crate::base::{Clock, JobId, Loaded, Origin, Seconds, SimTime};
+use crate::base::{Clock, JobId, Origin, Result, Seconds, SimTime};
 use crate::formats::slurm::history;
 use crate::formats::traces::Mapping;
 use crate::formats::traces::file::{Reading, TraceFile};
@@ -16,11 +16,11 @@ use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, boolean, span};
 use crate::workload;
 
-fn instant(tree: &Setting, key: &str, dates: Dates) -> Loaded<Option<SimTime>> {
+fn instant(tree: &Setting, key: &str, dates: Dates) -> Result<Option<SimTime>> {
     tree.get(key).map(|setting| setting.parse(|text| dates.instant(text).map(SimTime))).transpose()
 }
 
-pub fn reading(tree: &Setting, trace: &Path, notes: &mut Notes) -> Loaded<Reading> {
+pub fn reading(tree: &Setting, trace: &Path, notes: &mut Notes) -> Result<Reading> {
     let (mut top, dates) = (Fields::of(tree)?, dates(tree)?);
     let is_its_own = |folder: &PathBuf| is_same_file(&folder.join("sacct.txt"), trace);
     if let (Ok(Some(from)), Ok(Some(until))) = (instant(tree, "from", dates), instant(tree, "until", dates))
@@ -53,7 +53,7 @@ pub fn reading(tree: &Setting, trace: &Path, notes: &mut Notes) -> Loaded<Readin
 }
 
 /// `honest_limits`: no job of a trace asks for more than this multiple of the time that it takes.
-pub fn tighten_limits(top: &mut Fields, file: Option<&mut TraceFile>) -> Loaded<()> {
+pub fn tighten_limits(top: &mut Fields, file: Option<&mut TraceFile>) -> Result<()> {
     let Some(setting) = top.get("honest_limits") else { return Ok(()) };
     let factor = setting.parse(|text| values::real(text, 1.0..=1000.0))?;
     let file =
@@ -66,7 +66,7 @@ pub fn tighten_limits(top: &mut Fields, file: Option<&mut TraceFile>) -> Loaded<
 }
 
 /// A scenario's `[resample]`, at this multiple of its load.
-pub fn resampling(setting: &Setting, demand: f64, trace: &Trace, period: Period) -> Loaded<Resampling> {
+pub fn resampling(setting: &Setting, demand: f64, trace: &Trace, period: Period) -> Result<Resampling> {
     let mut fields = Fields::of(setting)?;
     let busy = workload::busy_period(trace).unwrap_or(trace.clock.start..trace.clock.start);
     let mut resampling = Resampling {
@@ -92,7 +92,7 @@ pub fn resampling(setting: &Setting, demand: f64, trace: &Trace, period: Period)
     fields.finish().map(|()| resampling)
 }
 
-pub fn period(top: &mut Fields, clock: Clock, trace: Option<&Trace>) -> Loaded<Period> {
+pub fn period(top: &mut Fields, clock: Clock, trace: Option<&Trace>) -> Result<Period> {
     top.ignore(&["fields", "timezone", "replay_unstarted", "history", "controller_start", "exported", "exempt_jobs"]);
     top.ignore(&["mapping", "map", "fractions_as_shards", "fractions_as_slices_of", "move", "calendar"]);
     top.ignore(&["purchase", "offer", "promise", "shares", "make_do", "gpus_per_node", "rent_peaks", "try_layouts"]);
@@ -131,7 +131,7 @@ pub fn add_past(
     site: &mut Site,
     mut file: Option<&mut TraceFile>,
     notes: &mut Notes,
-) -> Loaded<Vec<RecordedShares>> {
+) -> Result<Vec<RecordedShares>> {
     let (folder, dates) = (history_folder(tree)?, dates(tree)?);
     if let Some(setting) = tree.get("history").filter(|_| folder.as_ref().is_some_and(|folder| !folder.is_dir())) {
         notes.warn(
@@ -178,7 +178,7 @@ fn has_lasting_budget(Site { accounts, policy, .. }: &Site) -> bool {
             || (nothing_decays && accounts.associations.iter().any(|association| has_budget(&association.limits))))
 }
 
-fn exempt(setting: &Setting, trace: &mut Trace) -> Loaded<()> {
+fn exempt(setting: &Setting, trace: &mut Trace) -> Result<()> {
     let text = setting.as_text()?;
     let ids: FxHashSet<_> = values::list(&text).collect();
     let named: Vec<JobId> = trace.jobs.ids().filter(|&job| ids.contains(&*trace.id_of(job))).collect();

@@ -6,7 +6,7 @@ use super::site::accounts::members_of;
 use super::site::{self, Member};
 use super::users::{people, rhythm};
 use super::{calibration, classes, moving, needs, questions, replay, time_zone, unstated};
-use crate::base::{Clock, Fault, Loaded, Seconds};
+use crate::base::{Clock, ParseError, Result, Seconds};
 use crate::formats::traces::file::TraceFile;
 use crate::formats::{kueue, traces};
 use crate::io::Notes;
@@ -18,7 +18,7 @@ pub(super) fn resolve(
     tree: &Setting,
     mut file: Option<TraceFile>,
     notes: &mut Notes,
-) -> Loaded<(Scenario, Vec<RecordedShares>)> {
+) -> Result<(Scenario, Vec<RecordedShares>)> {
     let mut top = Fields::of(tree)?;
     top.ignore(&["format", "trace", "job_manifests", "extends", "slurm"]);
     let name = top.text("name")?.unwrap_or_default();
@@ -35,17 +35,17 @@ pub(super) fn resolve(
     let stated = top
         .get("resample")
         .cloned()
-        .or(tree.get("demand").map(|own| Setting::table("resample", Vec::new(), &own.origin)));
+        .or(tree.get("demand").map(|setting| Setting::table("resample", Vec::new(), &setting.origin)));
     let resampling = stated
         .zip(file.as_ref())
-        .map(|(own, file)| replay::resampling(&own, demand, &file.trace, period))
+        .map(|(setting, file)| replay::resampling(&setting, demand, &file.trace, period))
         .transpose()?;
     let recorded: Vec<_> = file.iter().flat_map(|file| members_of(&file.trace)).collect();
-    for copy in 0..resampling.as_ref().map_or(1, |own| own.load.ceil() as u32) {
-        let copy_of = |own: &Member| Member {
-            user: copy_name(&own.user, copy),
-            account: own.account.clone(),
-            is_certain: own.is_certain || copy > 0,
+    for copy in 0..resampling.as_ref().map_or(1, |how| how.load.ceil() as u32) {
+        let copy_of = |member: &Member| Member {
+            user: copy_name(&member.user, copy),
+            account: member.account.clone(),
+            is_certain: member.is_certain || copy > 0,
         };
         members.extend(recorded.iter().map(copy_of));
     }
@@ -65,7 +65,7 @@ pub(super) fn resolve(
     let workload = match file {
         Some(mut file) => {
             for (name, origin) in file.trace.classes.iter().zip(&file.class_lines) {
-                if let Err(Fault { cause, fix }) = classes::class_named(&site, name) {
+                if let Err(ParseError { cause, fix }) = classes::class_named(&site, name) {
                     notes.warn(origin.problem(format!("{cause}, so such jobs keep their run times"), fix));
                 }
             }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::formats::built_in_cards;
 use crate::settings::toml_settings;
 use crate::settings::tree::Setting;
@@ -11,7 +11,7 @@ use crate::settings::tree::Setting;
 const ANY_NAME: &str = "*";
 
 /// A key is its description. A table has that under `about`, and is `open` if it also takes Slurm's or Kueue's keys.
-fn schema_of(setting: &Setting, suggestions: &[(&str, Vec<String>)]) -> Loaded<Value> {
+fn schema_of(setting: &Setting, suggestions: &[(&str, Vec<String>)]) -> Result<Value> {
     let Some(about) = setting.get("about") else {
         let mut schema = json!({ "description": setting.as_text()? });
         suggestions
@@ -34,7 +34,7 @@ fn schema_of(setting: &Setting, suggestions: &[(&str, Vec<String>)]) -> Loaded<V
     Ok(schema)
 }
 
-pub fn json() -> Loaded<String> {
+pub fn json() -> Result<String> {
     let built_in = |text| toml_settings::parse(text, &Origin::named("the built-in schema"));
     let presets =
         built_in(include_str!("users/presets.toml"))?.entries().iter().map(|preset| preset.key.clone()).collect();

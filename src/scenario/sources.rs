@@ -7,7 +7,7 @@ use super::implied::{add_recorded_nodes, add_swf_machine, has_nodes, infer_qos};
 use super::input::Input;
 use super::resolve::resolve;
 use super::{dividing, replay, site, time_zone, twin};
-use crate::base::{Clock, Fault, Loaded, Origin};
+use crate::base::{Clock, Origin, ParseError, Result};
 use crate::formats::traces::file::{Reading, TraceFile};
 use crate::formats::{RowCounts, kueue, slurm, traces};
 use crate::io::{Notes, text};
@@ -42,7 +42,7 @@ pub struct Sources<'a> {
     pub additions: Option<&'a Additions>,
 }
 
-pub fn load(sources: &Sources) -> Loaded<Input> {
+pub fn load(sources: &Sources) -> Result<Input> {
     let mut notes = Notes { is_lenient: sources.is_lenient, ..Notes::default() };
     let tree = gather(sources, &mut notes)?;
     let file = read_trace(&tree, &mut notes)?;
@@ -52,9 +52,9 @@ pub fn load(sources: &Sources) -> Loaded<Input> {
     Ok(Input { sole_scenario, ..complete(tree, file, notes)? })
 }
 
-pub(super) fn read_trace(tree: &Setting, notes: &mut Notes) -> Loaded<Option<TraceFile>> {
+pub(super) fn read_trace(tree: &Setting, notes: &mut Notes) -> Result<Option<TraceFile>> {
     if let Some(files) = tree.get("job_manifests").filter(|_| tree.get("trace").is_none()) {
-        let paths = files.items().iter().map(|own| Ok(own.as_text()?.into())).collect::<Loaded<Vec<_>>>()?;
+        let paths = files.items().iter().map(|item| Ok(item.as_text()?.into())).collect::<Result<Vec<_>>>()?;
         return traces::read_manifests(&paths, notes).map(Some);
     }
     let path = tree.get("trace").map(Setting::as_text).transpose()?;
@@ -64,7 +64,7 @@ pub(super) fn read_trace(tree: &Setting, notes: &mut Notes) -> Loaded<Option<Tra
     Ok(Some(file))
 }
 
-pub(super) fn complete(mut tree: Setting, mut file: Option<TraceFile>, mut notes: Notes) -> Loaded<Input> {
+pub(super) fn complete(mut tree: Setting, mut file: Option<TraceFile>, mut notes: Notes) -> Result<Input> {
     let path = tree.get("trace").map(Setting::as_text).transpose()?;
     if let Some(file) = file.as_mut().filter(|file| !file.reservations.is_empty()) {
         tree.put(Setting::table("reservation", std::mem::take(&mut file.reservations), &tree.origin.clone()));
@@ -72,7 +72,8 @@ pub(super) fn complete(mut tree: Setting, mut file: Option<TraceFile>, mut notes
     if let Some(path) = path.and_then(|path| std::path::absolute(path).ok()) {
         tree.put(Setting::text("trace", &path.to_string_lossy(), &Origin::file(&path)));
     }
-    if let Some(file) = tree.get("mapping").and_then(|own| Path::new(&own.as_text().ok()?).canonicalize().ok()) {
+    if let Some(file) = tree.get("mapping").and_then(|mapping| Path::new(&mapping.as_text().ok()?).canonicalize().ok())
+    {
         tree.put(Setting::text("mapping", &file.to_string_lossy(), &Origin::file(&file)));
     }
     if let Some(files) = paths_of(&tree, "calibration", |file| {
@@ -83,11 +84,11 @@ pub(super) fn complete(mut tree: Setting, mut file: Option<TraceFile>, mut notes
     }
     tree.entries_mut()
         .iter_mut()
-        .filter(|own| own.is("partition") || own.is("users"))
+        .filter(|section| section.is("partition") || section.is("users"))
         .for_each(Setting::spread_default);
     let has_no_past = |folder: String| Path::new(&folder).is_dir() && !slurm::history::is_in(Path::new(&folder));
     if file.as_ref().is_none_or(|file| file.twin.is_none())
-        && tree.get("history").is_some_and(|own| own.as_text().is_ok_and(has_no_past))
+        && tree.get("history").is_some_and(|history| history.as_text().is_ok_and(has_no_past))
     {
         tree.take("history");
     }
@@ -108,7 +109,7 @@ pub(super) fn complete(mut tree: Setting, mut file: Option<TraceFile>, mut notes
 }
 
 /// A trace alone, with the period that the settings ask for.
-pub fn load_trace(sources: &Sources, notes: &mut Notes) -> Loaded<(Trace, RowCounts, Period)> {
+pub fn load_trace(sources: &Sources, notes: &mut Notes) -> Result<(Trace, RowCounts, Period)> {
     let mut tree = gather(sources, notes)?;
     let no_trace = || tree.origin.problem("this names no trace", "give the trace's own file");
     let path = PathBuf::from(tree.get("trace").ok_or_else(no_trace)?.as_text()?);
@@ -124,7 +125,7 @@ pub fn load_trace(sources: &Sources, notes: &mut Notes) -> Loaded<(Trace, RowCou
 }
 
 /// Hardware and policy alone.
-pub fn load_site(sources: &Sources, notes: &mut Notes) -> Loaded<Site> {
+pub fn load_site(sources: &Sources, notes: &mut Notes) -> Result<Site> {
     let mut tree = gather(sources, notes)?;
     tree.entries_mut().iter_mut().filter(|section| section.is("partition")).for_each(Setting::spread_default);
     infer_qos(&mut tree, None, notes);
@@ -132,13 +133,13 @@ pub fn load_site(sources: &Sources, notes: &mut Notes) -> Loaded<Site> {
 }
 
 /// The list of paths under `key`, each as `resolve` gives it.
-fn paths_of(table: &Setting, key: &str, resolve: impl Fn(&Setting) -> Loaded<PathBuf>) -> Loaded<Option<Setting>> {
+fn paths_of(table: &Setting, key: &str, resolve: impl Fn(&Setting) -> Result<PathBuf>) -> Result<Option<Setting>> {
     let Some(list) = table.get(key) else { return Ok(None) };
     let path = |item: &Setting| Ok(Setting::text(key, &resolve(item)?.to_string_lossy(), &item.origin));
-    Ok(Some(Setting::new(key, Value::List(list.items().iter().map(path).collect::<Loaded<_>>()?), &list.origin)))
+    Ok(Some(Setting::new(key, Value::List(list.items().iter().map(path).collect::<Result<_>>()?), &list.origin)))
 }
 
-pub(super) fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
+pub(super) fn gather(sources: &Sources, notes: &mut Notes) -> Result<Setting> {
     let manifests = sources.kueue.first().map(PathBuf::as_path);
     let main = sources.scenario.or(sources.slurm).or(manifests).or(sources.trace).unwrap_or(Path::new("run"));
     let origin = Origin::file(main);
@@ -169,9 +170,11 @@ pub(super) fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
     }
     if let Some(path) = manifests {
         // They take the place of a scenario's own objects, and leave its other settings for Kueue.
-        let earlier = tree.entries_mut().iter_mut().filter(|own| own.is("kueue"));
-        earlier.for_each(|own| {
-            own.entries_mut().retain(|own| own.is("Node") || !kueue::KINDS.iter().any(|kind| own.is(kind)))
+        let earlier = tree.entries_mut().iter_mut().filter(|section| section.is("kueue"));
+        earlier.for_each(|section| {
+            section.entries_mut().retain(|kind_of_object| {
+                kind_of_object.is("Node") || !kueue::KINDS.iter().any(|kind| kind_of_object.is(kind))
+            })
         });
         add_manifests(&mut tree, sources.kueue, &Origin::file(path), notes)?;
     }
@@ -206,9 +209,9 @@ pub(super) fn gather(sources: &Sources, notes: &mut Notes) -> Loaded<Setting> {
     Ok(tree)
 }
 
-pub(super) fn assign(tree: &mut Setting, assignment: &str, origin: &Origin) -> Loaded<()> {
+pub(super) fn assign(tree: &mut Setting, assignment: &str, origin: &Origin) -> Result<()> {
     let no_value =
-        || Fault::not_a("of the form KEY=VALUE", assignment, "write it as PriorityDecayHalfLife=14-0").at(origin);
+        || ParseError::not_a("of the form KEY=VALUE", assignment, "write it as PriorityDecayHalfLife=14-0").at(origin);
     let (keys, value) = tree.split_assignment(assignment).ok_or_else(no_value)?;
     let key = keys.join(".");
     if key.matches('.').count() > DEEPEST_EXTENSION {
@@ -223,7 +226,7 @@ pub(super) fn assign(tree: &mut Setting, assignment: &str, origin: &Origin) -> L
 }
 
 /// Their Jobs are the work, unless a trace is named.
-fn add_manifests(tree: &mut Setting, paths: &[PathBuf], origin: &Origin, notes: &mut Notes) -> Loaded<()> {
+fn add_manifests(tree: &mut Setting, paths: &[PathBuf], origin: &Origin, notes: &mut Notes) -> Result<()> {
     let manifests = kueue::Manifests::read(paths, notes)?;
     tree.put(manifests.settings(origin, notes)?);
     tree.put(Setting::text("policy", "kueue", origin));
@@ -237,7 +240,7 @@ fn add_manifests(tree: &mut Setting, paths: &[PathBuf], origin: &Origin, notes: 
     Ok(())
 }
 
-fn refuse_newer_format(settings: &Setting) -> Loaded<()> {
+fn refuse_newer_format(settings: &Setting) -> Result<()> {
     settings.get("format").map_or(Ok(()), |version| version.parse(|text| check_format(text, FORMAT)))
 }
 
@@ -254,12 +257,12 @@ fn flag_for(path: &Path) -> Option<&'static str> {
 }
 
 /// A scenario file laid over what it extends and over its Slurm folder. Its paths start from its own folder.
-fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, notes: &mut Notes) -> Loaded<Setting> {
+fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, notes: &mut Notes) -> Result<Setting> {
     if let Some(flag) = flag_for(path).filter(|_| open.is_empty()) {
         return Err(Origin::file(path).problem("this is not a scenario file", format!("put {flag} before it")));
     }
-    let mut own = toml_settings::parse(&text::read(path, notes)?, &Origin::file(path))?;
-    refuse_newer_format(&own)?;
+    let mut of_file = toml_settings::parse(&text::read(path, notes)?, &Origin::file(path))?;
+    refuse_newer_format(&of_file)?;
     let beside = |setting: &Setting| {
         let target = path.parent().unwrap_or(Path::new("")).join(setting.as_text()?);
         if target.exists() {
@@ -270,8 +273,8 @@ fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, n
     };
     open.push(path.canonicalize().unwrap_or(path.into()));
     *files_read += 1;
-    let mut tree = Setting::table("", Vec::new(), &own.origin);
-    let extends = own.take("extends");
+    let mut tree = Setting::table("", Vec::new(), &of_file.origin);
+    let extends = of_file.take("extends");
     for base in extends.iter().flat_map(Setting::items) {
         let target = beside(base)?;
         if target.canonicalize().is_ok_and(|target| open.contains(&target))
@@ -287,37 +290,37 @@ fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, n
         tree.take("name");
     }
     open.pop();
-    if let Some(folder) = own.take("slurm") {
+    if let Some(folder) = of_file.take("slurm") {
         tree.merge(slurm::read_folder(&beside(&folder)?, notes)?);
     }
-    if let Some(mut table) = own.take("kueue") {
+    if let Some(mut table) = of_file.take("kueue") {
         let files = if matches!(table.value, Value::Table(_)) { table.take("manifests") } else { Some(table.clone()) };
-        let paths = files.iter().flat_map(Setting::items).map(beside).collect::<Loaded<Vec<_>>>()?;
+        let paths = files.iter().flat_map(Setting::items).map(beside).collect::<Result<Vec<_>>>()?;
         add_manifests(&mut tree, &paths, &table.origin, notes)?;
         if matches!(table.value, Value::Table(_)) {
-            own.put(table);
+            of_file.put(table);
         }
     }
-    if let Some(trace) = own.take("trace") {
-        own.put(Setting::text("trace", &beside(&trace)?.to_string_lossy(), &trace.origin));
+    if let Some(trace) = of_file.take("trace") {
+        of_file.put(Setting::text("trace", &beside(&trace)?.to_string_lossy(), &trace.origin));
     }
-    if let Some(folder) = own.take("history") {
+    if let Some(folder) = of_file.take("history") {
         let whole = std::path::absolute(path.with_file_name(folder.as_text()?)).unwrap_or_default();
-        own.put(Setting::text("history", &whole.to_string_lossy(), &folder.origin));
+        of_file.put(Setting::text("history", &whole.to_string_lossy(), &folder.origin));
     }
-    if let Some(files) = paths_of(&own, "calibration", beside)? {
-        own.put(files);
+    if let Some(files) = paths_of(&of_file, "calibration", beside)? {
+        of_file.put(files);
     }
-    if let Some(file) = own.get("mapping").and_then(|mapping| beside(mapping).ok()) {
-        own.put(Setting::text("mapping", &file.to_string_lossy(), &own.origin.clone()));
+    if let Some(file) = of_file.get("mapping").and_then(|mapping| beside(mapping).ok()) {
+        of_file.put(Setting::text("mapping", &file.to_string_lossy(), &of_file.origin.clone()));
     }
-    let groups = own.entries_mut().iter_mut().filter(|section| section.is("nodes"));
+    let groups = of_file.entries_mut().iter_mut().filter(|section| section.is("nodes"));
     for group in groups.filter(|section| !section.entries().is_empty()).flat_map(Setting::entries_mut) {
         if let Some(file) = group.get("mig_parted") {
             let whole = std::path::absolute(beside(file)?).unwrap_or_default();
             group.put(Setting::text("mig_parted", &whole.to_string_lossy(), &file.origin.clone()));
         }
     }
-    tree.merge(own);
+    tree.merge(of_file);
     Ok(tree)
 }

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use crate::base::Loaded;
+use crate::base::Result;
 use crate::io::Dates;
 use crate::settings::tree::Setting;
 
-pub fn dates(tree: &Setting) -> Loaded<Dates> {
+pub fn dates(tree: &Setting) -> Result<Dates> {
     Ok(tree.get("timezone").map(|zone| zone.parse(Dates::in_zone)).transpose()?.unwrap_or_default())
 }
 
-pub fn history_folder(tree: &Setting) -> Loaded<Option<PathBuf>> {
+pub fn history_folder(tree: &Setting) -> Result<Option<PathBuf>> {
     Ok(tree.get("history").map(Setting::as_text).transpose()?.map(PathBuf::from))
 }

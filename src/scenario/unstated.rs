@@ -48,9 +48,9 @@ fn amounts_in_record(trace: &Trace) -> IdVec<RequestId, InRecord> {
     let mut stated = trace.requests.map(|_| InRecord::default());
     if let Some(recording) = &trace.recording {
         for (job, recorded) in recording.jobs.entries() {
-            let (held, own) = (&recording.allocations[recorded.held], &mut stated[trace.jobs[job].ask.request]);
-            own.cpus |= held.cpus.is_some();
-            own.memory |= held.memory.is_some();
+            let (held, of_request) = (&recording.allocations[recorded.held], &mut stated[trace.jobs[job].ask.request]);
+            of_request.cpus |= held.cpus.is_some();
+            of_request.memory |= held.memory.is_some();
         }
     }
     stated
@@ -70,8 +70,8 @@ pub(super) fn fill_in(file: &mut TraceFile, site: &Site, tree: &Setting) {
         let gres = resources.gres.iter().find(|gres| gres.is_gpu() || gres.is_shared()).cloned();
         let has_gpus = gres.as_ref().is_some_and(GresRequest::is_gpu);
         let defaults = || partitions.iter().map(|&id| site.partitions[id].defaults);
-        let has_memory_default =
-            defaults().any(|own| own.memory.is_some() || (has_gpus && own.memory_per_gpu.is_some()));
+        let has_memory_default = defaults()
+            .any(|of_partition| of_partition.memory.is_some() || (has_gpus && of_partition.memory_per_gpu.is_some()));
         let lacks_memory = resources.memory.is_empty() && !has_memory_default && !in_record.memory;
         let states_cpus = [
             resources.tasks,
@@ -84,7 +84,9 @@ pub(super) fn fill_in(file: &mut TraceFile, site: &Site, tree: &Setting) {
         // Among sbatch's options, a job that has its memory and names no cores has asked for one.
         let lacks_cpus = states_cpus.iter().all(Option::is_none)
             && !in_record.cpus
-            && defaults().all(|own| own.cpus_per_gpu.is_none() && !matches!(own.memory, Some(Memory::PerCpu(_))))
+            && defaults().all(|of_partition| {
+                of_partition.cpus_per_gpu.is_none() && !matches!(of_partition.memory, Some(Memory::PerCpu(_)))
+            })
             && (lacks_memory || file.gaps == Gaps::Unknown);
         let is_whole_node = resources.exclusive == Some(Exclusive::Node)
             || partitions.iter().all(|&id| site.partitions[id].exclusive == Some(Exclusive::Node));

@@ -2,7 +2,7 @@
 
 use super::input::Input;
 use super::sources::{Sources, assign, complete, gather, read_trace};
-use crate::base::{Loaded, Origin, printable};
+use crate::base::{Origin, Result, printable};
 use crate::formats::traces::file::TraceFile;
 use crate::io::Notes;
 use crate::settings::toml_settings;
@@ -19,7 +19,7 @@ pub struct Base {
 }
 
 impl Base {
-    pub fn read(sources: &Sources) -> Loaded<Self> {
+    pub fn read(sources: &Sources) -> Result<Self> {
         let mut notes = Notes::default();
         let tree = gather(sources, &mut notes)?;
         Ok(Self { file: read_trace(&tree, &mut notes)?, tree, notes })
@@ -38,18 +38,18 @@ impl Base {
     }
 
     /// Gives it these settings, where it has none of its own for them.
-    pub fn fill_in(&mut self, scenario: &str) -> Loaded<()> {
+    pub fn fill_in(&mut self, scenario: &str) -> Result<()> {
         let defaults = toml_settings::parse(scenario, &self.tree.origin)?;
-        let own = std::mem::replace(&mut self.tree, defaults);
-        self.tree.merge(own);
+        let stated = std::mem::replace(&mut self.tree, defaults);
+        self.tree.merge(stated);
         Ok(())
     }
 
     /// A trace gives seeds by being drawn again: whole users if they `shift`, or else the same days, shaken.
-    pub fn draw_seeds(&mut self, shift: bool) -> Loaded<()> {
+    pub fn draw_seeds(&mut self, shift: bool) -> Result<()> {
         if self.file.is_some() && !self.has("resample") {
             // A scenario's own duration is meant for its groups, as it is when `run` replays a trace on it.
-            self.tree.entries_mut().retain(|own| !own.is("duration") || own.origin.line_number() == 0);
+            self.tree.entries_mut().retain(|entry| !entry.is("duration") || entry.origin.line_number() == 0);
             self.fill_in(&format!("resample.shift = {shift}"))
         } else {
             Ok(())
@@ -57,7 +57,7 @@ impl Base {
     }
 
     /// Each of `settings` is `KEY=VALUE`.
-    pub fn input(&self, settings: &[String]) -> Loaded<Input> {
+    pub fn input(&self, settings: &[String]) -> Result<Input> {
         let (mut tree, mut notes) =
             (self.tree.clone(), Notes { database: self.notes.database.clone(), ..Notes::default() });
         for setting in settings {

@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 use super::slurm::Shortcuts;
 use crate::base::{DeviceSet, JobId, NodeId, SimTime};
 use crate::model::{
-    Admission, Ask, Delay, Dependency, Filing, Holding, OutageKind, Outcome, Quirk, Reason, Request, Sighting,
-    Snapshot, Trace,
+    Admission, Ask, ChargedTo, Delay, Dependency, Holding, OutageKind, Outcome, Quirk, Reason, Request, Snapshot,
+    Trace, WatchSample,
 };
 
 /// How to schedule. No setting changes a start.
@@ -79,7 +79,7 @@ pub enum Event<'a> {
 pub enum Decision {
     Accept {
         job: JobId,
-        filing: Filing,
+        charged_to: ChargedTo,
     },
     Reject {
         job: JobId,
@@ -112,7 +112,7 @@ pub enum Decision {
         job: JobId,
         delays: SmallVec<[Delay; 4]>,
     },
-    Sighted(Sighting),
+    Watched(WatchSample),
     /// A job has given up the quota with which it was admitted.
     Released(Admission),
     /// At the end of the run, how often each shortcut was taken.
@@ -122,7 +122,7 @@ pub enum Decision {
 #[derive(Debug)]
 pub struct Launch {
     pub job: JobId,
-    pub filing: Filing,
+    pub charged_to: ChargedTo,
     pub holdings: SmallVec<[Holding; 1]>,
     pub billing: f64,
     pub eligible: SimTime,

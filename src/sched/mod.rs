@@ -4,12 +4,13 @@
 //! and says when it next wants waking. It sees what a job asks for, never how long the job will run.
 
 mod classic;
+pub mod custom;
 mod dependencies;
 pub mod interface;
 mod kueue;
 mod quote;
 mod resolve;
-mod slurm;
+pub mod slurm;
 mod usage;
 
 use self::interface::{Mode, Scheduler};

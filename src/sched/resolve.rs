@@ -1,8 +1,8 @@
 //! From what a job asks for to what it needs in one partition: scopes, defaults and refusals (sbatch(1), gres.html).
 
 use crate::alloc::{
-    Allocation, CountedDemand, Demand, GpuCount, GpuDemand, GpuTypes, Manner, NodeState, Placer, ShareDemand, Strategy,
-    Tenancy,
+    Allocation, CountedDemand, Demand, GpuCount, GpuDemand, GpuTypes, NodeState, Placer, ShareDemand, Strategy,
+    Tenancy, VersionDetails,
 };
 use crate::base::{IdVec, NodeId, NodeSet, PartitionId, UserId};
 use crate::model::{
@@ -71,7 +71,7 @@ pub fn demand(
             _ if policy.selection.pack_serial_at_end && serial => Strategy::FromTheEnd,
             _ => Strategy::BestFit,
         },
-        manner: Manner {
+        details: VersionDetails {
             offer_cut_to_cpus_per_gpu: policy.version.has(VersionChange::OfferCutToCpusPerGpu),
             gpus_follow_core_share: policy.version.has(VersionChange::GpusFollowCoreShare),
             takes_all_local_cpus: policy.quirks.contains(&Quirk::BindingOverAllocation)

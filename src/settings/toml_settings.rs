@@ -4,9 +4,9 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::tree::{Setting, Value};
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 
-pub fn parse(text: &str, file: &Origin) -> Loaded<Setting> {
+pub fn parse(text: &str, file: &Origin) -> Result<Setting> {
     let line_starts: Vec<_> = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
     let origin_of = |offset: usize| file.line(line_starts.partition_point(|&start| start <= offset) as u64);
     let table = DeTable::parse(text).map_err(|error| {
@@ -40,7 +40,7 @@ fn setting(key: &str, offset: usize, value: &Spanned<DeValue>, origin_of: &impl 
 }
 
 /// The value of a `--set`: TOML if it opens with a bracket, brace or quote, and else the text as it stands.
-pub fn parse_value(text: &str, origin: &Origin) -> Loaded<Value> {
+pub fn parse_value(text: &str, origin: &Origin) -> Result<Value> {
     if !text.starts_with(['[', '{', '"', '\'']) {
         return Ok(Value::Text(text.into()));
     }

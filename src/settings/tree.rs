@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::spellings;
-use crate::base::{Fault, Loaded, Origin, Parsed, Problem, printable};
+use crate::base::{InputError, Origin, ParseError, Parsed, Result, printable};
 
 #[derive(Clone, Debug)]
 pub struct Setting {
@@ -98,24 +98,24 @@ impl Setting {
     }
 
     /// A list of plain values counts as one text with commas, as Slurm writes lists.
-    pub fn as_text(&self) -> Loaded<String> {
+    pub fn as_text(&self) -> Result<String> {
         match &self.value {
             Value::Text(text) => Ok(text.clone()),
-            Value::List(items) => Ok(items.iter().map(Self::as_text).collect::<Loaded<Vec<_>>>()?.join(",")),
+            Value::List(items) => Ok(items.iter().map(Self::as_text).collect::<Result<Vec<_>>>()?.join(",")),
             Value::Table(_) => Err(self.problem("it takes one value, not a table", "write key = value")),
         }
     }
 
-    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Parsed<T>) -> Loaded<T> {
+    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Parsed<T>) -> Result<T> {
         parse(&self.as_text()?).map_err(|fault| self.blame(fault))
     }
 
-    pub fn blame(&self, fault: Fault) -> Problem {
+    pub fn blame(&self, fault: ParseError) -> InputError {
         if self.key.is_empty() { fault } else { fault.within(&printable(&self.key)) }.at(&self.origin)
     }
 
-    pub fn problem(&self, cause: impl Into<String>, fix: impl Into<String>) -> Problem {
-        self.blame(Fault::new(cause, fix))
+    pub fn problem(&self, cause: impl Into<String>, fix: impl Into<String>) -> InputError {
+        self.blame(ParseError::new(cause, fix))
     }
 
     /// Lays `other` over this: tables merge key by key, and anything else is replaced.
@@ -130,8 +130,8 @@ impl Setting {
                     let place = *places.entry(folded(&entry.key)).or_insert(entries.len());
                     match entries.get_mut(place) {
                         // Two MIG layouts cannot be added up.
-                        Some(own) if own.is("mig") && !holds_names => *own = entry,
-                        Some(own) => own.merge(entry),
+                        Some(existing) if existing.is("mig") && !holds_names => *existing = entry,
+                        Some(existing) => existing.merge(entry),
                         None => entries.push(entry),
                     }
                 }
@@ -187,7 +187,7 @@ impl Setting {
         let (length, place) = match matching.max_by_key(|(label, _)| (label.len(), path.starts_with(label))) {
             Some((label, place)) => (label.len(), place),
             None if is_list => {
-                return Err(Fault::new(
+                return Err(ParseError::new(
                     format!("{section} is a list of {}", entries.len()),
                     "choose an item by its position, from 0",
                 ));
@@ -203,7 +203,7 @@ impl Setting {
                 // A whole table under a new name is no slip of the pen.
                 let is_whole = key == path && matches!(value, Value::Table(_));
                 if holds_names && !is_open && !is_built_in && !is_whole {
-                    return Err(Fault::unknown(&section, key, entries.iter().map(|entry| entry.key.as_str())));
+                    return Err(ParseError::unknown(&section, key, entries.iter().map(|entry| entry.key.as_str())));
                 }
                 entries.push(Self { inherited: holds_names, ..Self::table(key, Vec::new(), origin) });
                 (key.len(), entries.len() - 1)
@@ -223,7 +223,7 @@ impl Setting {
         let Some(default) = self.take("DEFAULT") else { return };
         for entry in self.entries_mut() {
             for setting in default.entries() {
-                if entry.get(&setting.key).is_none_or(|own| own.inherited) {
+                if entry.get(&setting.key).is_none_or(|existing| existing.inherited) {
                     entry.put(setting.clone());
                 }
             }
@@ -238,7 +238,7 @@ pub struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    pub fn of(table: &'a Setting) -> Loaded<Self> {
+    pub fn of(table: &'a Setting) -> Result<Self> {
         match table.value {
             Value::Table(_) => Ok(Self { table, known: Vec::new() }),
             _ => Err(table.problem("this must be a table", "write it as { key = value, ... }, or under a [heading]")),
@@ -257,7 +257,7 @@ impl<'a> Fields<'a> {
     }
 
     /// The items of a list of tables. A lone table counts as a list of one.
-    pub fn list(&mut self, key: &'static str) -> Loaded<&'a [Setting]> {
+    pub fn list(&mut self, key: &'static str) -> Result<&'a [Setting]> {
         match self.get(key) {
             Some(Setting { value: Value::List(items), .. }) => Ok(items),
             Some(table) => Fields::of(table).map(|_| std::slice::from_ref(table)),
@@ -266,7 +266,7 @@ impl<'a> Fields<'a> {
     }
 
     /// The entries of a table of names.
-    pub fn section(&mut self, key: &'static str) -> Loaded<&'a [Setting]> {
+    pub fn section(&mut self, key: &'static str) -> Result<&'a [Setting]> {
         match self.get(key) {
             Some(other @ Setting { value: Value::Text(_) | Value::List(_), .. }) => {
                 Err(other.problem("this must be a table", format!("write [{key}.NAME]")))
@@ -275,25 +275,25 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub fn parse<T>(&mut self, key: &'static str, parse: impl FnOnce(&str) -> Parsed<T>) -> Loaded<Option<T>> {
+    pub fn parse<T>(&mut self, key: &'static str, parse: impl FnOnce(&str) -> Parsed<T>) -> Result<Option<T>> {
         self.get(key).map(|setting| setting.parse(parse)).transpose()
     }
 
-    pub fn parse_any<T>(&mut self, keys: &[&'static str], parse: impl FnOnce(&str) -> Parsed<T>) -> Loaded<Option<T>> {
+    pub fn parse_any<T>(&mut self, keys: &[&'static str], parse: impl FnOnce(&str) -> Parsed<T>) -> Result<Option<T>> {
         self.any(keys).map(|setting| setting.parse(parse)).transpose()
     }
 
-    pub fn text(&mut self, key: &'static str) -> Loaded<Option<String>> {
+    pub fn text(&mut self, key: &'static str) -> Result<Option<String>> {
         self.get(key).map(Setting::as_text).transpose()
     }
 
     /// Where a key is missing because it is misspelt, the message points at the misspelling.
-    pub fn require<T>(&mut self, key: &'static str, example: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Loaded<T> {
+    pub fn require<T>(&mut self, key: &'static str, example: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Result<T> {
         self.parse(key, parse)?.ok_or_else(|| {
             let is_misspelling =
                 |entry: &&Setting| strsim::damerau_levenshtein(&entry.key.to_lowercase(), &key.to_lowercase()) <= 2;
             match self.unread().find(is_misspelling) {
-                Some(entry) => Fault::unknown("key", &entry.key, [key]).at(&entry.origin),
+                Some(entry) => ParseError::unknown("key", &entry.key, [key]).at(&entry.origin),
                 None => self.table.problem(format!("`{key}` is missing"), format!("add {key} = {example}")),
             }
         })
@@ -307,13 +307,13 @@ impl<'a> Fields<'a> {
         self.table.entries().iter().filter(|entry| !self.known.iter().any(|key| entry.is(key)))
     }
 
-    pub fn finish(self) -> Loaded<()> {
+    pub fn finish(self) -> Result<()> {
         self.finish_except(|_| false)
     }
 
-    pub fn finish_except(self, mut is_excused: impl FnMut(&Setting) -> bool) -> Loaded<()> {
+    pub fn finish_except(self, mut is_excused: impl FnMut(&Setting) -> bool) -> Result<()> {
         match self.unread().find(|entry| !is_excused(entry)) {
-            Some(entry) => Err(Fault::unknown("key", &entry.key, self.known.iter().copied()).at(&entry.origin)),
+            Some(entry) => Err(ParseError::unknown("key", &entry.key, self.known.iter().copied()).at(&entry.origin)),
             None => Ok(()),
         }
     }

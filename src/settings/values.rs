@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::base::{Fault, Parsed, Seconds};
+use crate::base::{ParseError, Parsed, Seconds};
 use crate::model::MiB;
 
 pub fn is_unlimited(text: &str) -> bool {
@@ -11,7 +11,7 @@ pub fn is_unlimited(text: &str) -> bool {
 
 pub fn word<T: Copy>(text: &str, words: &[(&str, T)]) -> Parsed<T> {
     let found = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim())).map(|&(_, meaning)| meaning);
-    found.ok_or_else(|| Fault::unknown("value", text, words.iter().map(|(word, _)| *word)))
+    found.ok_or_else(|| ParseError::unknown("value", text, words.iter().map(|(word, _)| *word)))
 }
 
 pub fn boolean(text: &str) -> Parsed<bool> {
@@ -56,7 +56,7 @@ pub fn integer(text: &str) -> Option<i64> {
 pub fn whole(text: &str, range: RangeInclusive<i64>) -> Parsed<i64> {
     let fix = || format!("write a whole number from {} to {}", range.start(), range.end());
     let number = integer(text).filter(|number| range.contains(number));
-    number.ok_or_else(|| Fault::not_a("a number that fits here", text.trim(), fix()))
+    number.ok_or_else(|| ParseError::not_a("a number that fits here", text.trim(), fix()))
 }
 
 pub fn count(text: &str, range: RangeInclusive<u32>) -> Parsed<u32> {
@@ -68,7 +68,11 @@ pub fn real(text: &str, range: RangeInclusive<f64>) -> Parsed<f64> {
     let (digits, scale) = text.trim().strip_suffix('%').map_or((text, 1.0), |digits| (digits, 100.0));
     let number = number(digits).map(|number| number / scale).filter(|number| range.contains(number));
     number.ok_or_else(|| {
-        Fault::not_a("a number that fits here", text, format!("write one from {} to {}", range.start(), range.end()))
+        ParseError::not_a(
+            "a number that fits here",
+            text,
+            format!("write one from {} to {}", range.start(), range.end()),
+        )
     })
 }
 
@@ -83,7 +87,10 @@ pub fn slurm_integer(text: &str) -> Parsed<u32> {
         None => u32::from_str_radix(digits, if digits.starts_with('0') { 8 } else { 10 }),
     };
     let fix = "write a whole number with no unit, such as 16; memory is in MiB here";
-    number.ok().and_then(|number| number.checked_mul(scale)).ok_or_else(|| Fault::not_a("a whole number", text, fix))
+    number
+        .ok()
+        .and_then(|number| number.checked_mul(scale))
+        .ok_or_else(|| ParseError::not_a("a whole number", text, fix))
 }
 
 /// Splits off a suffix of K, M, G, T or P, as its power of 1024.
@@ -104,13 +111,15 @@ fn scaled(text: &str, base_power: i32) -> Option<u64> {
 pub fn memory(text: &str) -> Parsed<MiB> {
     let amount = scaled(text, 2).filter(|&amount| amount < 1 << 40).map(MiB);
     amount.ok_or_else(|| {
-        Fault::not_a("an amount of memory", text, "write MiB, or a number with K, M, G or T, such as 64G")
+        ParseError::not_a("an amount of memory", text, "write MiB, or a number with K, M, G or T, such as 64G")
     })
 }
 
 pub fn gres_count(text: &str) -> Parsed<u64> {
     let is_whole = |_: &u64| !text.contains('.') || integer(text).is_some() || binary_suffix(text).1.is_some();
-    scaled(text, 0).filter(is_whole).ok_or_else(|| Fault::not_a("a count", text, "write a whole number, such as 2"))
+    scaled(text, 0)
+        .filter(is_whole)
+        .ok_or_else(|| ParseError::not_a("a count", text, "write a whole number, such as 2"))
 }
 
 /// `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M`, `D-H:M:S` or `UNLIMITED`.
@@ -130,7 +139,10 @@ pub fn slurm_time(text: &str) -> Parsed<Seconds> {
         Some(Seconds(days.map_or(Some(0), number)? * 86_400 + seconds?)).filter(|&span| span <= Seconds::LONGEST)
     };
     let fix = "write minutes, H:M:S, D-H, D-H:M:S or UNLIMITED, such as 30, 4:00:00 or 7-0, up to 50 years";
-    is_unlimited(text).then_some(Seconds::UNLIMITED).or_else(parse).ok_or_else(|| Fault::not_a("a time", text, fix))
+    is_unlimited(text)
+        .then_some(Seconds::UNLIMITED)
+        .or_else(parse)
+        .ok_or_else(|| ParseError::not_a("a time", text, fix))
 }
 
 pub fn slurm_minutes(text: &str) -> Parsed<Seconds> {
@@ -157,7 +169,7 @@ pub fn span(text: &str) -> Parsed<Seconds> {
     }
     let span = humantime::parse_duration(text).ok().and_then(|span| span.as_secs().try_into().ok()).map(Seconds);
     let fix = "give it a unit, such as \"90m\", \"8h\", \"2d\" or \"26w\", and keep it under 50 years";
-    span.filter(|&span| span <= Seconds::LONGEST).ok_or_else(|| Fault::not_a("a span of time", text, fix))
+    span.filter(|&span| span <= Seconds::LONGEST).ok_or_else(|| ParseError::not_a("a span of time", text, fix))
 }
 
 pub fn positive_span(text: &str) -> Parsed<Seconds> {
@@ -167,7 +179,7 @@ pub fn positive_span(text: &str) -> Parsed<Seconds> {
 pub fn span_of_at_least(text: &str, least: Seconds) -> Parsed<Seconds> {
     let fix =
         || format!("give at least \"{}\"", humantime::format_duration(std::time::Duration::from_secs(least.0 as u64)));
-    Some(span(text)?).filter(|&span| span >= least).ok_or_else(|| Fault::not_a("long enough", text, fix()))
+    Some(span(text)?).filter(|&span| span >= least).ok_or_else(|| ParseError::not_a("long enough", text, fix()))
 }
 
 pub fn share(text: &str) -> Parsed<f64> {
@@ -176,7 +188,7 @@ pub fn share(text: &str) -> Parsed<f64> {
 
 pub fn check_format(text: &str, newest: i64) -> Parsed<()> {
     match whole(text, 1..=9999)? {
-        version if version > newest => Err(Fault::new(
+        version if version > newest => Err(ParseError::new(
             format!("format {version} is from a newer gresim; this one reads up to {newest}"),
             "upgrade gresim",
         )),

@@ -5,7 +5,7 @@ use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::scanner::TScalarStyle;
 
 use super::tree::{Setting, Value};
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 
 const DEEPEST: usize = 64;
 /// Values that anchors and aliases may copy, in one file.
@@ -20,13 +20,13 @@ struct Open {
 }
 
 fn size(setting: &Setting) -> (usize, usize) {
-    let own = 1 + if let Value::Text(text) = &setting.value { text.len() / 64 } else { 0 };
+    let of_setting = 1 + if let Value::Text(text) = &setting.value { text.len() / 64 } else { 0 };
     let inner = setting.entries().iter().map(size);
-    inner.fold((own, 0), |(values, depth), (more, deeper)| (values + more, depth.max(deeper + 1)))
+    inner.fold((of_setting, 0), |(values, depth), (more, deeper)| (values + more, depth.max(deeper + 1)))
 }
 
 /// A key whose value is null is left out.
-pub fn documents(text: &str, file: &Origin) -> Loaded<Vec<Setting>> {
+pub fn documents(text: &str, file: &Origin) -> Result<Vec<Setting>> {
     let (mut parser, mut open, mut documents) = (Parser::new_from_str(text), Vec::<Open>::new(), Vec::new());
     let (mut anchors, mut copied) = (FxHashMap::<usize, Setting>::default(), 0);
     loop {
@@ -51,7 +51,7 @@ pub fn documents(text: &str, file: &Origin) -> Loaded<Vec<Setting>> {
                 if open.len() > DEEPEST { return Err(too_much()) } else { continue }
             }
             Event::SequenceEnd | Event::MappingEnd => {
-                open.pop().map_or((None, 0), |own| (Some(own.setting), own.anchor))
+                open.pop().map_or((None, 0), |node| (Some(node.setting), node.anchor))
             }
             Event::Scalar(text, TScalarStyle::Plain, ..) if ["", "~", "null"].contains(&text.as_str()) => (None, 0),
             Event::Scalar(text, _, anchor, _) => (Some(Setting::text("", &text, &origin)), anchor),

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::single_files::{append_text, try_out_folder_of};
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::io::{Notes, paths};
 use crate::model::MeasuredCard;
 use crate::scenario::calibration::{FIRST_LINE, FORMAT, entries_of};
@@ -43,7 +43,7 @@ impl<'a> CalibrationFile<'a> {
     }
 
     /// Checks, before anything is measured, that the path is free or holds a calibration that cards can be added to.
-    pub fn claim(path: &Path) -> Loaded<()> {
+    pub fn claim(path: &Path) -> Result<()> {
         if path.symlink_metadata().is_ok() {
             let earlier = path.is_file().then(|| std::fs::read_to_string(path).ok()).flatten().unwrap_or_default();
             let with_a_card = toml_settings::parse(&format!("{earlier}\n[[card]]"), &Origin::file(path));
@@ -56,7 +56,7 @@ impl<'a> CalibrationFile<'a> {
     }
 
     /// Adds the cards to the end of the file, which keeps every byte that it has.
-    pub fn write(&self, path: &Path) -> Loaded<()> {
+    pub fn write(&self, path: &Path) -> Result<()> {
         Self::claim(path)?;
         let added = |card| AddedCard { measured_at: &self.measured_at, command: self.command, card };
         let texts = toml::to_string(self).and_then(|new_file| {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::manifest::Manifest;
-use crate::base::{Id, IdVec, JobId, Loaded, Origin, Seconds, SimTime, quoted};
+use crate::base::{Id, IdVec, JobId, Origin, Result, Seconds, SimTime, quoted};
 use crate::io::commit::finish_interrupted_write;
 use crate::io::sheet::unguard;
 use crate::io::table::{Header, Source};
@@ -43,7 +43,7 @@ pub struct EarlierRun {
 }
 
 /// Calls `each` with these columns of every row.
-fn read_columns<const N: usize>(path: &Path, names: [&str; N], mut each: impl FnMut([&str; N])) -> Loaded<()> {
+fn read_columns<const N: usize>(path: &Path, names: [&str; N], mut each: impl FnMut([&str; N])) -> Result<()> {
     let source = Source::open(path, text::LARGEST_TRACE, &mut Notes::default())?;
     let columns = |header: &Header| names.map(|name| header.column(&[name]));
     let lacking = format!("it lacks some of the columns {}", names.join(", "));
@@ -57,7 +57,7 @@ fn read_columns<const N: usize>(path: &Path, names: [&str; N], mut each: impl Fn
 }
 
 impl EarlierRun {
-    pub fn open(folder: &Path) -> Loaded<Self> {
+    pub fn open(folder: &Path) -> Result<Self> {
         let origin = Origin::file(folder);
         finish_interrupted_write(folder).map_err(|error| text::unreadable(&origin, &error))?;
         let fix = "give the --out folder of gresim run";
@@ -106,7 +106,7 @@ impl EarlierRun {
     }
 
     /// `wanted` is a job's id, or else its name. Of the attempts that sacct gives one id, the last is taken.
-    pub fn find(&self, wanted: &str) -> Loaded<JobId> {
+    pub fn find(&self, wanted: &str) -> Result<JobId> {
         let file = Origin::file(&self.folder.join("jobs.csv"));
         if let Some(place) = self.jobs.iter().rposition(|job| job.id == wanted) {
             return Ok(JobId::at(place));
@@ -125,7 +125,7 @@ impl EarlierRun {
     }
 
     /// `None` if the run did not work out what jobs waited on.
-    pub fn delays_of(&self, job: JobId) -> Loaded<Option<Vec<StoredDelay>>> {
+    pub fn delays_of(&self, job: JobId) -> Result<Option<Vec<StoredDelay>>> {
         let path = self.folder.join("causes.csv");
         if !self.manifest.lists("causes.csv") || !path.is_file() {
             return Ok(None);

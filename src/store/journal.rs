@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use ring::digest::{SHA256, digest};
 
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::io::commit::Lock;
 use crate::io::hash::hex;
 use crate::io::paths::unwritable;
@@ -36,7 +36,7 @@ impl Journal {
         Self { folder: out.join(FOLDER), file: None, lock: None }
     }
 
-    pub fn of_study(out: &Path) -> Loaded<Self> {
+    pub fn of_study(out: &Path) -> Result<Self> {
         let lock = Lock::take(&out.join(".gresim-study.lock"), false).map_err(|error| unwritable(out, &error))?;
         let in_use = || {
             Origin::file(out).problem("another study is running in this folder", "wait for it, or give another --out")
@@ -59,26 +59,26 @@ impl Journal {
         texts.flat_map(|text| text.split_inclusive('\n').filter_map(whole).collect::<Vec<_>>()).collect()
     }
 
-    fn new_file(&self, ending: &str) -> Loaded<(File, PathBuf)> {
+    fn new_file(&self, ending: &str) -> Result<(File, PathBuf)> {
         let made = fs::create_dir_all(&self.folder)
             .and_then(|()| tempfile::Builder::new().prefix(PREFIX).suffix(ending).tempfile_in(&self.folder));
         made.and_then(|file| Ok(file.keep()?)).map_err(|error| unwritable(&self.folder, &error))
     }
 
-    pub fn add(&mut self, entry: &str) -> Loaded<()> {
+    pub fn add(&mut self, entry: &str) -> Result<()> {
         let file = self.file.take().map_or_else(|| self.new_file(".runs").map(|(file, _)| file), Ok)?;
         let line = format!("{entry}\n");
         self.file.insert(file).write_all(line.as_bytes()).map_err(|error| unwritable(&self.folder, &error))
     }
 
     /// Work for the tasks of a job array, one to a line.
-    pub fn post(&self, lines: &[String]) -> Loaded<PathBuf> {
+    pub fn post(&self, lines: &[String]) -> Result<PathBuf> {
         let (mut file, path) = self.new_file(".batch")?;
         file.write_all(lines.join("\n").as_bytes()).map_err(|error| unwritable(&path, &error))?;
         Ok(path)
     }
 
-    pub fn posted(batch: &Path, task: usize) -> Loaded<String> {
+    pub fn posted(batch: &Path, task: usize) -> Result<String> {
         let line = text::read(batch, &mut Notes::default())?.lines().nth(task).map(String::from);
         line.ok_or_else(|| Origin::file(batch).problem("the batch has no such task", "run the study again"))
     }

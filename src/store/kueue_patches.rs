@@ -19,10 +19,10 @@ fn resource(objects: &Kueue, quota: &Quota) -> serde_json::Value {
 
 fn resource_groups(objects: &Kueue, holder: &Holder) -> Vec<serde_json::Value> {
     let flavor_of = |quota: &Quota| &objects.flavor_of(quota.pair).name;
-    let covered = |quotas: &[Quota]| quotas.iter().map(|own| objects.resource_of(own.pair)).collect::<Vec<_>>();
+    let covered = |quotas: &[Quota]| quotas.iter().map(|quota| objects.resource_of(quota.pair)).collect::<Vec<_>>();
     let flavors: Vec<_> = holder.quotas.chunk_by(|a, b| flavor_of(a) == flavor_of(b)).collect();
-    let flavor = |quotas: &&[Quota]| json!({ "name": flavor_of(&quotas[0]), "resources": quotas.iter().map(|own| resource(objects, own)).collect::<Vec<_>>() });
-    let group = |own: &[&[Quota]]| json!({ "coveredResources": covered(own[0]), "flavors": own.iter().map(flavor).collect::<Vec<_>>() });
+    let flavor = |quotas: &&[Quota]| json!({ "name": flavor_of(&quotas[0]), "resources": quotas.iter().map(|quota| resource(objects, quota)).collect::<Vec<_>>() });
+    let group = |of_group: &[&[Quota]]| json!({ "coveredResources": covered(of_group[0]), "flavors": of_group.iter().map(flavor).collect::<Vec<_>>() });
     flavors.chunk_by(|a, b| covered(a) == covered(b)).map(group).collect()
 }
 

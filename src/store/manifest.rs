@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::io::InputFile;
 use crate::io::hash::sha256;
 use crate::settings::values::check_format;
@@ -77,7 +77,7 @@ impl Manifest {
     }
 
     /// `None` if there is no such file, or if it is not gresim's.
-    pub fn read(path: &Path) -> Loaded<Option<Self>> {
+    pub fn read(path: &Path) -> Result<Option<Self>> {
         let bytes = path.is_file().then(|| fs::read(path).ok()).flatten();
         let json = bytes.and_then(|bytes| serde_json::from_slice::<serde_json::Value>(&bytes).ok());
         let Some(json) = json.filter(|json| json["gresim"].as_str().is_some_and(|version| !version.is_empty())) else {

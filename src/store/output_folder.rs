@@ -13,7 +13,7 @@ use flate2::write::GzEncoder;
 use tempfile::NamedTempFile;
 
 use super::manifest::{Manifest, Mark};
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::io::commit::{LockedFolder, Step, is_inside};
 use crate::io::hash::Stamp;
 use crate::io::parquet::write_parquet;
@@ -54,7 +54,7 @@ pub struct OutputFolder {
 
 impl OutputFolder {
     /// For a command's results. It checks, before any work is done, that each of `names` may be written.
-    pub fn open(path: &Path, command: &'static str, names: &[&str], inputs: &[InputFile]) -> Loaded<Self> {
+    pub fn open(path: &Path, command: &'static str, names: &[&str], inputs: &[InputFile]) -> Result<Self> {
         let folder = Self::new(path, Contents::Results, command, inputs);
         if path.is_dir() {
             let _locked = folder.lock()?;
@@ -87,7 +87,7 @@ impl OutputFolder {
         self.inputs = inputs;
     }
 
-    fn lock(&self) -> Loaded<LockedFolder<'_>> {
+    fn lock(&self) -> Result<LockedFolder<'_>> {
         let locked = fs::create_dir_all(folder_of(&self.path))
             .and_then(|()| DirBuilder::new().recursive(true).mode(self.permitted_modes()).create(&self.path))
             .and_then(|()| LockedFolder::new(&self.path));
@@ -95,7 +95,7 @@ impl OutputFolder {
     }
 
     /// Finds out, before work that cannot be repeated cheaply, whether files can be written here.
-    pub fn try_out(&self) -> Loaded<()> {
+    pub fn try_out(&self) -> Result<()> {
         self.lock().map(drop)
     }
 
@@ -107,7 +107,7 @@ impl OutputFolder {
         }
     }
 
-    fn manifest(&self) -> Loaded<Manifest> {
+    fn manifest(&self) -> Result<Manifest> {
         match self.manifest_name().map(|name| self.path.join(name)).filter(|path| path.symlink_metadata().is_ok()) {
             Some(path) => Manifest::read(&path)?.ok_or_else(|| would_be_lost(&path, NOT_OURS)),
             None => Ok(Manifest::default()),
@@ -146,7 +146,7 @@ impl OutputFolder {
         marks.iter().find(fits).map(|mark| Mark { by: mark.by.clone(), ..present.clone() })
     }
 
-    fn check_replaceable(&self, name: &str, manifest: &Manifest) -> Loaded<()> {
+    fn check_replaceable(&self, name: &str, manifest: &Manifest) -> Result<()> {
         let target = self.path.join(name);
         if target.symlink_metadata().is_err() {
             Ok(())
@@ -168,7 +168,7 @@ impl OutputFolder {
         locked.stage(self.permitted_modes() & if name.ends_with(".sh") { 0o777 } else { 0o666 })
     }
 
-    fn add(&mut self, name: &str, write: impl FnOnce(&mut File) -> io::Result<()>) -> Loaded<()> {
+    fn add(&mut self, name: &str, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
         let empty = self.empty_file(name, &self.lock()?);
         let written = empty.and_then(|mut staged| {
             write(staged.as_file_mut())?;
@@ -179,16 +179,16 @@ impl OutputFolder {
         Ok(())
     }
 
-    pub fn add_text(&mut self, name: &str, text: &str) -> Loaded<()> {
+    pub fn add_text(&mut self, name: &str, text: &str) -> Result<()> {
         self.add_copy(name, text.as_bytes())
     }
 
-    pub fn add_copy(&mut self, name: &str, mut content: impl Read) -> Loaded<()> {
+    pub fn add_copy(&mut self, name: &str, mut content: impl Read) -> Result<()> {
         self.add(name, |file| io::copy(&mut content, file).map(drop))
     }
 
     /// Makes a file or adds to its end, at once. The lock is held throughout, so that no other addition is lost.
-    pub(super) fn append(&self, name: &str, new_file: &str, addition: &str) -> Loaded<()> {
+    pub(super) fn append(&self, name: &str, new_file: &str, addition: &str) -> Result<()> {
         let (path, locked) = (self.path.join(name), self.lock()?);
         let extend = || {
             let mut staged = self.empty_file(name, &locked)?;
@@ -204,7 +204,7 @@ impl OutputFolder {
     }
 
     /// As CSV, gzipped CSV or Parquet, by the name's ending.
-    pub fn add_table(&mut self, name: &str, fill: impl FnOnce(&mut dyn Sheet) -> io::Result<()>) -> Loaded<()> {
+    pub fn add_table(&mut self, name: &str, fill: impl FnOnce(&mut dyn Sheet) -> io::Result<()>) -> Result<()> {
         self.add(name, |file| match name.to_lowercase().rsplit('.').next() {
             Some("parquet") => write_parquet(file, fill),
             Some("gz") => {
@@ -239,7 +239,7 @@ impl OutputFolder {
     }
 
     /// Puts all new files in place, or none. Of the earlier ones it removes only this command's, unchanged and not read.
-    pub fn commit(mut self, seed: u64) -> Loaded<()> {
+    pub fn commit(mut self, seed: u64) -> Result<()> {
         let mut new_files = std::mem::take(&mut self.new_files);
         let locked = self.lock()?;
         let earlier = self.manifest()?;

@@ -117,7 +117,7 @@ fn find_pair(line: &str, key: &str) -> Option<Range<usize>> {
         let value = code[start + key.len()..].trim_start().strip_prefix('=')?.trim_start_matches([' ', '\t']);
         let length = match value.strip_prefix('"') {
             Some(quoted) => quoted.find('"')? + 2,
-            None => value.find(|own: char| own.is_whitespace() || own == '\\').unwrap_or(value.len()),
+            None => value.find(|letter: char| letter.is_whitespace() || letter == '\\').unwrap_or(value.len()),
         };
         code[..start]
             .chars()

@@ -3,28 +3,19 @@
 use std::borrow::Cow;
 use std::io;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::analysis::Usage;
-use crate::base::SimTime;
-use crate::io::{Cell, Sheet};
-use crate::model::{Admission, Admitted, Cluster, Failure, Holding, Kueue, Run, SchedulerKind};
+use crate::base::JobId;
+use crate::io::{Cell, Column, Sheet, write_table};
+use crate::model::{Admission, Attempt, Cluster, Failure, Holding, Job, JobFate, Kueue, Run, SchedulerKind};
 
-const ADMISSION_COLUMNS: [&str; 4] = ["admitted", "flavors", "wait_for_quota", "wait_for_nodes"];
-
-pub fn time(time: Option<SimTime>) -> Cell<'static> {
-    Cell::Whole(time.map(|time| time.0))
+fn indexes(indexes: impl Iterator<Item = usize>) -> String {
+    indexes.map(|index| index.to_string()).collect::<Vec<_>>().join(",")
 }
 
-fn push_indexes(text: &mut String, indexes: impl Iterator<Item = usize>) {
-    for (place, index) in indexes.enumerate() {
-        text.extend((place > 0).then_some(','));
-        text.push_str(itoa::Buffer::new().format(index));
-    }
-}
-
-#[inline(always)]
-fn node_names<'a>(cluster: &'a Cluster, holdings: &[Holding]) -> Cow<'a, str> {
+pub(super) fn node_names<'a>(cluster: &'a Cluster, holdings: &[Holding]) -> Cow<'a, str> {
     let name = |held: &Holding| cluster.nodes[held.node].name.as_str();
     if let [only] = holdings {
         name(only).into()
@@ -34,239 +25,220 @@ fn node_names<'a>(cluster: &'a Cluster, holdings: &[Holding]) -> Cow<'a, str> {
 }
 
 /// As `n1:0,1;n2:3`.
-#[inline]
-pub(super) fn push_devices(text: &mut String, cluster: &Cluster, holdings: &[Holding]) {
+pub(super) fn devices(cluster: &Cluster, holdings: &[Holding]) -> String {
+    let mut text = String::new();
     for held in holdings.iter().filter(|held| !held.devices.is_empty()) {
-        text.extend([if text.is_empty() { "" } else { ";" }, &cluster.nodes[held.node].name, ":"]);
-        push_indexes(text, held.devices.iter());
+        text.extend([if text.is_empty() { "" } else { ";" }, &cluster.nodes[held.node].name]);
+        for (place, index) in held.devices.iter().enumerate() {
+            text.extend([if place == 0 { ":" } else { "," }, itoa::Buffer::new().format(index)]);
+        }
     }
+    text
 }
 
-pub fn jobs(run: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
+/// Where the job ran, or else the partitions that it asked for.
+pub fn partition_of<'a>(Run { site, trace, ledger }: Run<'a>, job: JobId) -> Cow<'a, str> {
+    let (fate, listed) = (&ledger.jobs[job], &trace.requests[trace.jobs[job].ask.request].partitions);
+    let settled =
+        fate.charged_to.filter(|_| fate.attempt.is_some() || listed.len() < 2).map(|charged_to| charged_to.partition);
+    let partition = settled.or(site.default_partition.filter(|_| listed.is_empty()));
+    partition.map_or_else(|| listed.join(",").into(), |id| site.partitions[id].name.as_str().into())
+}
+
+fn qos_of<'a>(Run { site, trace, ledger }: Run<'a>, job: JobId) -> &'a str {
+    let charged_to = ledger.jobs[job].charged_to.filter(|_| site.policy.scheduler == SchedulerKind::Slurm);
+    let named = || trace.requests[trace.jobs[job].ask.request].qos.as_deref().unwrap_or_default();
+    charged_to.map_or_else(named, |charged_to| &site.accounts.qos[charged_to.qos].name)
+}
+
+struct JobRow<'a> {
+    id: JobId,
+    job: &'a Job,
+    fate: &'a JobFate,
+    attempt: Option<&'a Attempt>,
+    holdings: &'a [Holding],
+}
+
+pub fn jobs<'a>(run: Run<'a>, sheet: &mut dyn Sheet) -> io::Result<()> {
     let Run { site, trace, ledger } = run;
-    let columns = [
-        "id",
-        "name",
-        "user",
-        "account",
-        "partition",
-        "qos",
-        "outcome",
-        "submit",
-        "eligible",
-        "start",
-        "end",
-        "nodes",
-        "gpus",
-        "billing",
-        "reason",
-        "cpus",
-        "memory_mib",
-        "shares",
-        "attempts",
-        "class",
-        "failure",
-    ];
-    let admitted = site.kueue.as_ref().map(|objects| (objects, ledger.admissions_by_job()));
-    sheet.header(&[&columns[..], if admitted.is_some() { &ADMISSION_COLUMNS[..] } else { &[] }].concat())?;
-    let [mut gpus, mut listed, mut reason] = [const { String::new() }; 3];
-    let (mut reasons, mut last_reason) = (rustc_hash::FxHashMap::default(), None);
-    for (id, fate) in ledger.jobs.entries() {
+    let rows = ledger.jobs.entries().map(|(id, fate)| {
         trace.jobs.prefetch_after(id);
         ledger.prefetch_after(id);
-        let (job, attempt) = (&trace.jobs[id], ledger.last_attempt(id));
-        let (request, holdings) =
-            (&trace.requests[job.ask.request], attempt.map_or(&[][..], |attempt| ledger.holdings_of(attempt)));
-        gpus.clear();
-        push_devices(&mut gpus, &site.cluster, holdings);
-        if let Some(why) = fate.reason.filter(|&why| Some(why) != last_reason) {
-            reason.clone_from(reasons.entry(why).or_insert_with(|| why.to_string()));
-            last_reason = Some(why);
+        let attempt = ledger.last_attempt(id);
+        JobRow {
+            id,
+            job: &trace.jobs[id],
+            fate,
+            attempt,
+            holdings: attempt.map_or(&[], |attempt| ledger.holdings_of(attempt)),
         }
-        let partition = match fate.filing.filter(|_| attempt.is_some() || request.partitions.len() < 2) {
-            Some(filing) => site.partitions[filing.partition].name.as_str(),
-            None => {
-                let default = site.default_partition.filter(|_| request.partitions.is_empty());
-                listed.clone_from(
-                    &default
-                        .map_or_else(|| request.partitions.join(","), |default| site.partitions[default].name.clone()),
-                );
-                &listed
-            }
-        };
-        let qos = fate
-            .filing
-            .filter(|_| site.policy.scheduler == SchedulerKind::Slurm)
-            .map(|filing| site.accounts.qos[filing.qos].name.as_str());
-        let (mut cpus, mut memory, mut shares) = (0, 0, 0);
-        for held in holdings {
-            (cpus, memory, shares) =
-                (cpus + u64::from(held.cpus), memory + held.memory.0, shares + u64::from(held.shares));
-        }
-        let total = |sum: u64| Cell::Whole(attempt.map(|_| sum as i64));
-        let (label, nodes) = (trace.id_of(id), node_names(&site.cluster, holdings));
-        let cells = [
-            Cell::Text(&label),
-            Cell::Text(trace.name_of(id)),
-            Cell::Text(&trace.users[job.ask.user]),
-            Cell::Text(run.account_of(id)),
-            Cell::Text(partition),
-            Cell::Text(qos.or(request.qos.as_deref()).unwrap_or_default()),
-            Cell::Word(fate.outcome.name()),
-            time(Some(job.submit)),
-            time(ledger.eligible(id)),
-            time(attempt.map(|attempt| attempt.start)),
-            time(attempt.map(|attempt| attempt.end).or_else(|| ledger.cancellations.get(&id).copied())),
-            Cell::Text(&nodes),
-            Cell::Text(&gpus),
-            Cell::Whole(attempt.map(|attempt| attempt.billing as i64)),
-            Cell::Word(if fate.reason.is_some() { &reason } else { "" }),
-            total(cpus),
-            total(memory),
-            total(shares),
-            Cell::number(fate.attempts),
-            Cell::Text(job.work.class.map_or("", |class| &trace.classes[class])),
-            Cell::Text(attempt.and_then(|attempt| attempt.failure).map_or("", Failure::name)),
-        ];
-        let Some((objects, Admitted { last, wait_for_nodes })) =
-            admitted.as_ref().map(|(objects, all)| (objects, all[id]))
-        else {
-            sheet.row(&cells)?;
-            continue;
-        };
-        let flavors = last.map(|last| flavors_of(objects, last)).unwrap_or_default();
-        let more = [
-            time(last.map(|last| last.during.start)),
-            Cell::Text(&flavors),
-            Cell::Whole(attempt.map(|attempt| (attempt.wait() - wait_for_nodes).0)),
-            Cell::Whole(attempt.map(|_| wait_for_nodes.0)),
-        ];
-        sheet.row(&[&cells[..], &more].concat())?;
-    }
-    Ok(())
+    });
+    let total = |row: &JobRow, part: fn(&Holding) -> u64| {
+        Cell::Whole(row.attempt.map(|_| row.holdings.iter().map(part).sum::<u64>() as i64))
+    };
+    let end =
+        |row: &JobRow| row.attempt.map(|attempt| attempt.end).or_else(|| ledger.cancellations.get(&row.id).copied());
+    let reasons: FxHashSet<_> = ledger.jobs.iter().filter_map(|fate| fate.reason).collect();
+    let reasons: FxHashMap<_, _> = reasons.into_iter().map(|reason| (reason, reason.to_string())).collect();
+    let columns: &[Column<JobRow<'a>>] = &[
+        ("id", &|row| Cell::text(trace.id_of(row.id))),
+        ("name", &|row| Cell::text(trace.name_of(row.id))),
+        ("user", &|row| Cell::text(&trace.users[row.job.ask.user])),
+        ("account", &|row| Cell::text(run.account_of(row.id))),
+        ("partition", &|row| Cell::text(partition_of(run, row.id))),
+        ("qos", &|row| Cell::text(qos_of(run, row.id))),
+        ("outcome", &|row| Cell::text(row.fate.outcome.name())),
+        ("submit", &|row| Cell::time(row.job.submit)),
+        ("eligible", &|row| Cell::time(ledger.eligible(row.id))),
+        ("start", &|row| Cell::time(row.attempt.map(|attempt| attempt.start))),
+        ("end", &|row| Cell::time(end(row))),
+        ("nodes", &|row| Cell::text(node_names(&site.cluster, row.holdings))),
+        ("gpus", &|row| Cell::text(devices(&site.cluster, row.holdings))),
+        ("billing", &|row| Cell::Whole(row.attempt.map(|attempt| attempt.billing as i64))),
+        ("reason", &|row| Cell::text(row.fate.reason.map_or("", |reason| &reasons[&reason]))),
+        ("cpus", &|row| total(row, |held| held.cpus.into())),
+        ("memory_mib", &|row| total(row, |held| held.memory.0)),
+        ("shares", &|row| total(row, |held| held.shares.into())),
+        ("attempts", &|row| Cell::number(row.fate.attempts)),
+        ("class", &|row| Cell::text(row.job.work.class.map_or("", |class| &trace.classes[class]))),
+        ("failure", &|row| Cell::text(row.attempt.and_then(|attempt| attempt.failure).map_or("", Failure::name))),
+    ];
+    let Some(objects) = &site.kueue else { return write_table(sheet, rows, columns) };
+    let admitted = ledger.admissions_by_job();
+    let wait_for_nodes = |row: &JobRow| admitted[row.id].wait_for_nodes;
+    let of_kueue: &[Column<JobRow<'a>>] = &[
+        ("admitted", &|row| Cell::time(admitted[row.id].last.map(|last| last.during.start))),
+        ("flavors", &|row| Cell::text(admitted[row.id].last.map(|last| flavors_of(objects, last)).unwrap_or_default())),
+        ("wait_for_quota", &|row| Cell::Whole(row.attempt.map(|attempt| (attempt.wait() - wait_for_nodes(row)).0))),
+        ("wait_for_nodes", &|row| Cell::Whole(row.attempt.map(|_| wait_for_nodes(row).0))),
+    ];
+    write_table(sheet, rows, &[columns, of_kueue].concat())
 }
 
-fn flavors_of<'a>(objects: &'a Kueue, admission: &Admission) -> Cow<'a, str> {
+fn flavors_of(objects: &Kueue, admission: &Admission) -> String {
     let mut names: SmallVec<[_; 4]> =
         admission.claims.iter().map(|&(pair, _)| objects.flavor_of(pair).name.as_str()).collect();
     names.dedup();
-    if let [only] = names[..] { only.into() } else { names.join(",").into() }
+    names.join(",")
 }
 
 /// A row for each time that a job held quota, in the order in which they gave it back.
 pub fn admissions(Run { trace, ledger, .. }: Run, objects: &Kueue, sheet: &mut dyn Sheet) -> io::Result<()> {
-    sheet.header(&["id", "name", "queue", "flavors", "admitted", "released", "eviction", "evicted_by"])?;
-    ledger.admissions.iter().try_for_each(|own| {
-        sheet.row(&[
-            Cell::Text(&trace.id_of(own.job)),
-            Cell::Text(trace.name_of(own.job)),
-            Cell::Text(&objects.holders[own.queue].name),
-            Cell::Text(&flavors_of(objects, own)),
-            time(Some(own.during.start)),
-            time(Some(own.during.end)),
-            Cell::Text(&own.eviction.map(|(why, _)| format!("{why:?}")).unwrap_or_default()),
-            Cell::Text(&own.eviction.and_then(|(_, by)| by).map(|by| trace.id_of(by)).unwrap_or_default()),
-        ])
-    })
+    write_table(
+        sheet,
+        ledger.admissions.iter(),
+        &[
+            ("id", &|admission| Cell::text(trace.id_of(admission.job))),
+            ("name", &|admission| Cell::text(trace.name_of(admission.job))),
+            ("queue", &|admission| Cell::text(&objects.holders[admission.queue].name)),
+            ("flavors", &|admission| Cell::text(flavors_of(objects, admission))),
+            ("admitted", &|admission| Cell::time(admission.during.start)),
+            ("released", &|admission| Cell::time(admission.during.end)),
+            ("eviction", &|admission| {
+                Cell::text(admission.eviction.map(|(why, _)| format!("{why:?}")).unwrap_or_default())
+            }),
+            ("evicted_by", &|admission| {
+                Cell::text(admission.eviction.and_then(|(_, by)| by).map(|by| trace.id_of(by)).unwrap_or_default())
+            }),
+        ],
+    )
 }
 
 /// A row for each job and cause. A job's rows with `is_wait` 1 add up to its wait.
 pub fn causes(Run { trace, ledger, .. }: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
-    sheet.header(&["id", "name", "cause", "limit", "seconds", "is_wait"])?;
-    let mut names = rustc_hash::FxHashMap::default();
-    for job in ledger.jobs.ids() {
-        for delay in ledger.delays_of(job) {
-            sheet.row(&[
-                Cell::Text(&trace.id_of(job)),
-                Cell::Text(trace.name_of(job)),
-                Cell::Word(delay.cause.name()),
-                Cell::Text(
-                    delay.cause.limit().map_or("", |limit| names.entry(limit).or_insert_with(|| limit.to_string())),
-                ),
-                Cell::number(delay.length.0),
-                Cell::number(delay.is_wait),
-            ])?;
-        }
-    }
-    Ok(())
+    let rows = ledger.jobs.ids().flat_map(|job| ledger.delays_of(job).iter().map(move |delay| (job, delay)));
+    write_table(
+        sheet,
+        rows,
+        &[
+            ("id", &|&(job, _)| Cell::text(trace.id_of(job))),
+            ("name", &|&(job, _)| Cell::text(trace.name_of(job))),
+            ("cause", &|(_, delay)| Cell::text(delay.cause.name())),
+            ("limit", &|(_, delay)| Cell::text(delay.cause.limit().map(|limit| limit.to_string()).unwrap_or_default())),
+            ("seconds", &|(_, delay)| Cell::number(delay.length.0)),
+            ("is_wait", &|(_, delay)| Cell::number(delay.is_wait)),
+        ],
+    )
 }
 
 pub fn steps(Run { site, trace, ledger }: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
-    sheet.header(&["name", "step", "task", "node", "start", "end", "gpus", "cuda_visible_devices"])?;
-    for run in &ledger.steps {
-        let (job, step) = &trace.steps[run.step];
-        for (number, task) in (0u32..).zip(&run.tasks) {
-            let (mut gpus, mut visible) = (String::new(), String::new());
-            push_indexes(&mut gpus, task.visible.iter());
-            // A cgroup hides every other device, so the task counts its own from 0.
-            let renumbered = task
-                .visible
-                .iter()
-                .enumerate()
-                .map(|(place, index)| if site.policy.constrain_devices { place } else { index });
-            push_indexes(&mut visible, renumbered);
-            sheet.row(&[
-                Cell::Text(trace.name_of(*job)),
-                Cell::Text(&step.name),
-                Cell::number(number),
-                Cell::Text(&site.cluster.nodes[task.node].name),
-                time(Some(run.during.start)),
-                time(Some(run.during.end)),
-                Cell::Text(&gpus),
-                Cell::Text(&visible),
-            ])?;
-        }
-    }
-    Ok(())
+    let rows =
+        ledger.steps.iter().flat_map(|step| (0u32..).zip(&step.tasks).map(move |(number, task)| (step, number, task)));
+    // A cgroup hides every other device, so the task counts its own from 0.
+    let as_task_sees = |(place, index)| if site.policy.constrain_devices { place } else { index };
+    write_table(
+        sheet,
+        rows,
+        &[
+            ("name", &|(step, ..)| Cell::text(trace.name_of(trace.steps[step.step].0))),
+            ("step", &|(step, ..)| Cell::text(&trace.steps[step.step].1.name)),
+            ("task", &|&(_, number, _)| Cell::number(number)),
+            ("node", &|(.., task)| Cell::text(&site.cluster.nodes[task.node].name)),
+            ("start", &|(step, ..)| Cell::time(step.during.start)),
+            ("end", &|(step, ..)| Cell::time(step.during.end)),
+            ("gpus", &|(.., task)| Cell::text(indexes(task.visible.iter()))),
+            ("cuda_visible_devices", &|(.., task)| {
+                Cell::text(indexes(task.visible.iter().enumerate().map(as_task_sees)))
+            }),
+        ],
+    )
 }
 
 /// What `sshare` would print at each snapshot.
 pub fn shares(Run { site, ledger, .. }: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
-    sheet.header(&["time", "account", "user", "partition", "usage", "fair_share"])?;
-    for snapshot in &ledger.snapshots {
-        for (association, row) in site.accounts.associations.iter().zip(snapshot.shares.iter()) {
-            sheet.row(&[
-                time(Some(snapshot.time)),
-                Cell::Text(&association.account),
-                Cell::Text(association.user.as_deref().unwrap_or_default()),
-                Cell::Text(association.partition.map_or("", |partition| &site.partitions[partition].name)),
-                Cell::Real(Some(row.usage)),
-                Cell::Real(row.factor),
-            ])?;
-        }
-    }
-    Ok(())
+    let associations = &site.accounts.associations;
+    let rows = ledger
+        .snapshots
+        .iter()
+        .flat_map(|snapshot| snapshot.shares.entries().map(|(id, share)| (snapshot.time, id, share)));
+    write_table(
+        sheet,
+        rows,
+        &[
+            ("time", &|&(time, ..)| Cell::time(time)),
+            ("account", &|&(_, id, _)| Cell::text(&associations[id].account)),
+            ("user", &|&(_, id, _)| Cell::text(associations[id].user.as_deref().unwrap_or_default())),
+            ("partition", &|&(_, id, _)| {
+                Cell::text(associations[id].partition.map_or("", |partition| &site.partitions[partition].name))
+            }),
+            ("usage", &|(.., share)| Cell::Real(Some(share.usage))),
+            ("fair_share", &|(.., share)| Cell::Real(share.factor)),
+        ],
+    )
 }
 
 /// What `sprio` would print at each snapshot.
 pub fn priorities(Run { site, trace, ledger }: Run, sheet: &mut dyn Sheet) -> io::Result<()> {
-    sheet.header(&["time", "name", "partition", "priority"])?;
-    for snapshot in &ledger.snapshots {
-        for &(job, partition, priority) in &snapshot.priorities {
-            sheet.row(&[
-                time(Some(snapshot.time)),
-                Cell::Text(trace.name_of(job)),
-                Cell::Text(&site.partitions[partition].name),
-                Cell::number(priority),
-            ])?;
-        }
-    }
-    Ok(())
+    let rows = ledger.snapshots.iter().flat_map(|snapshot| snapshot.priorities.iter().map(|&row| (snapshot.time, row)));
+    write_table(
+        sheet,
+        rows,
+        &[
+            ("time", &|&(time, _)| Cell::time(time)),
+            ("name", &|&(_, (job, ..))| Cell::text(trace.name_of(job))),
+            ("partition", &|&(_, (_, partition, _))| Cell::text(&site.partitions[partition].name)),
+            ("priority", &|&(_, (.., priority))| Cell::number(priority)),
+        ],
+    )
 }
 
 pub fn usage(usage: &Usage, sheet: &mut dyn Sheet) -> io::Result<()> {
-    let figures = ["jobs", "gpu_hours_allocated", "gpu_hours_measured", "gpu_hours_busy", "gpu_hours_lost", "source"];
-    sheet.header(&[&Usage::COLUMNS[..], &figures].concat())?;
-    for (names, hours) in &usage.rows {
-        let figures = [
-            Cell::number(hours.jobs as i64),
-            Cell::Real(Some(hours.allocated)),
-            Cell::Real(Some(hours.measured)),
-            Cell::Real((hours.measured > 0.0).then_some(hours.busy)),
-            Cell::Real(Some(hours.lost)),
-            Cell::Word(if usage.is_recorded { "recorded" } else { "simulated" }),
-        ];
-        sheet.row(&[&names.map(Cell::Text)[..], &figures].concat())?;
-    }
-    Ok(())
+    let [user, account, partition, qos, gpu_type] = Usage::COLUMNS;
+    write_table(
+        sheet,
+        usage.rows.iter(),
+        &[
+            (user, &|(names, _)| Cell::text(names[0])),
+            (account, &|(names, _)| Cell::text(names[1])),
+            (partition, &|(names, _)| Cell::text(names[2])),
+            (qos, &|(names, _)| Cell::text(names[3])),
+            (gpu_type, &|(names, _)| Cell::text(names[4])),
+            ("jobs", &|(_, hours)| Cell::number(hours.jobs as i64)),
+            ("gpu_hours_allocated", &|(_, hours)| Cell::Real(Some(hours.allocated))),
+            ("gpu_hours_measured", &|(_, hours)| Cell::Real(Some(hours.measured))),
+            ("gpu_hours_busy", &|(_, hours)| Cell::Real((hours.measured > 0.0).then_some(hours.busy))),
+            ("gpu_hours_lost", &|(_, hours)| Cell::Real(Some(hours.lost))),
+            ("source", &|_| Cell::text(if usage.is_recorded { "recorded" } else { "simulated" })),
+        ],
+    )
 }

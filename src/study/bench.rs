@@ -14,7 +14,7 @@ use super::fingerprints::Fingerprints;
 use super::runs::{counted, simulate};
 use super::variant::Variant;
 use crate::analysis::{Estimate, Score};
-use crate::base::{Loaded, Origin, Seconds, most_jobs};
+use crate::base::{Origin, Result, Seconds, most_jobs};
 use crate::engine::Options;
 use crate::host;
 use crate::io::InputFile;
@@ -40,13 +40,13 @@ impl Scores {
     }
 
     pub fn mean(&self, figure: impl Fn(&Score) -> f64) -> f64 {
-        self.estimate(|score| Some(figure(score))).map_or(0.0, |own| own.mean)
+        self.estimate(|score| Some(figure(score))).map_or(0.0, |estimate| estimate.mean)
     }
 
     /// Seed by seed, with an interval that is wrong by this chance.
     pub fn change_from(&self, other: &Self, chance: f64, figure: impl Fn(&Score) -> Option<f64>) -> Option<Estimate> {
         Estimate::of_differences(
-            self.0.iter().zip(&other.0).map(|(own, other)| Some(figure(own)? - figure(other)?)),
+            self.0.iter().zip(&other.0).map(|(score, other)| Some(figure(score)? - figure(other)?)),
             chance,
         )
     }
@@ -100,7 +100,7 @@ impl<'a> Bench<'a> {
         Self { bases, method, journal, fingerprints, sbatch, progress, stage: String::new(), known, used }
     }
 
-    pub fn input(&self, variant: &Variant) -> Loaded<Input> {
+    pub fn input(&self, variant: &Variant) -> Result<Input> {
         self.bases[variant.base].input(&variant.settings)
     }
 
@@ -135,7 +135,7 @@ impl<'a> Bench<'a> {
         self.journal().clear();
     }
 
-    pub fn measure(&mut self, variants: &[Variant], runs: Range<u32>) -> Loaded<Vec<Scores>> {
+    pub fn measure(&mut self, variants: &[Variant], runs: Range<u32>) -> Result<Vec<Scores>> {
         let trials = |variant: &Variant| runs.clone().map(|run| (variant.clone(), run)).collect::<Vec<_>>();
         let mut missing: Vec<_> = variants.iter().flat_map(trials).collect();
         missing.sort();
@@ -155,17 +155,18 @@ impl<'a> Bench<'a> {
             self.known.extend(done);
         }
         let mut scores = |variant| {
-            let own = trials(variant).into_iter().filter_map(|trial| Some((self.known.get(&trial)?.clone(), trial)));
-            Scores(own.map(|(score, trial)| self.used.entry(trial).or_insert(score).clone()).collect())
+            let of_variant =
+                trials(variant).into_iter().filter_map(|trial| Some((self.known.get(&trial)?.clone(), trial)));
+            Scores(of_variant.map(|(score, trial)| self.used.entry(trial).or_insert(score).clone()).collect())
         };
         Ok(variants.iter().map(&mut scores).collect())
     }
 
-    pub fn measure_one(&mut self, variant: &Variant, runs: Range<u32>) -> Loaded<Scores> {
+    pub fn measure_one(&mut self, variant: &Variant, runs: Range<u32>) -> Result<Scores> {
         Ok(self.measure(std::slice::from_ref(variant), runs)?.pop().unwrap_or_default())
     }
 
-    fn on_slurm(&self, trials: &[Trial], options: &[String]) -> Loaded<Vec<(Trial, Score)>> {
+    fn on_slurm(&self, trials: &[Trial], options: &[String]) -> Result<Vec<(Trial, Score)>> {
         // A mistake in a variant is reported from here, and not from a compute node.
         trials.chunk_by(|a, b| a.0 == b.0).try_for_each(|alike| self.fingerprints.of(&alike[0].0).map(drop))?;
         let tasks: Vec<_> = trials.chunks(trials.len().div_ceil(MOST_TASKS)).flat_map(serde_json::to_string).collect();
@@ -180,21 +181,21 @@ impl<'a> Bench<'a> {
     }
 
     /// One task of a job array.
-    pub fn serve(&self, batch: &Path, task: usize) -> Loaded<usize> {
+    pub fn serve(&self, batch: &Path, task: usize) -> Result<usize> {
         let posted = Journal::posted(batch, task)?;
         let trials: Vec<Trial> = serde_json::from_str(&posted).unwrap_or_default();
         Ok(self.here(&trials)?.len())
     }
 
     /// `trials` are in order, so that the runs of one variant share its scenario.
-    fn here(&self, trials: &[Trial]) -> Loaded<Vec<(Trial, Score)>> {
+    fn here(&self, trials: &[Trial]) -> Result<Vec<(Trial, Score)>> {
         let (done, all) = (Mutex::new(Vec::new()), self.known.len() + trials.len());
         let of_variant = |alike: &[Trial]| {
             let variant = &alike[0].0;
             let (Input { scenario, .. }, earlier, fingerprint) = self.fingerprints.load(variant)?;
             alike.par_iter().with_max_len(1).try_for_each(|trial| {
                 let score =
-                    self.score(&scenario, earlier.as_ref().map(|own| &own.scenario), trial.1).ok_or_else(|| {
+                    self.score(&scenario, earlier.as_ref().map(|input| &input.scenario), trial.1).ok_or_else(|| {
                         let cause = format!("a run of it has more than {} jobs", most_jobs());
                         self.bases[variant.base]
                             .origin("duration")
@@ -221,7 +222,7 @@ impl<'a> Bench<'a> {
             .map(of_variant)
             .collect::<Vec<_>>()
             .into_iter()
-            .collect::<Loaded<()>>()?;
+            .collect::<Result<()>>()?;
         Ok(done.into_inner().unwrap_or_else(PoisonError::into_inner))
     }
 
@@ -230,15 +231,18 @@ impl<'a> Bench<'a> {
             let (mut later, end) = (scenario.clone(), counted(earlier).end);
             let options = Options { run: run + FRESH, snapshots_at: &[end], stop_at: Some(end), ..Options::default() };
             let (_, ledger, _) = simulate(earlier, options).ok()?;
-            let users =
-                ledger.snapshots.iter().flat_map(|own| own.shares.entries()).filter(|(_, row)| row.factor.is_some());
+            let users = ledger
+                .snapshots
+                .iter()
+                .flat_map(|snapshot| snapshot.shares.entries())
+                .filter(|(_, row)| row.factor.is_some());
             let of_users = users.map(|(id, row)| (id, row.usage)).collect();
             later.period.warmup = Seconds::ZERO;
             later.site.past_usage =
                 Some(PastUsage { at: counted(&later).start, of_users, budgets: Vec::new(), worked_back_from: None });
             return self.score(&later, None, run);
         }
-        let last_due = scenario.promises.iter().map(|own| own.within).fold(Seconds::DAY, Seconds::max);
+        let last_due = scenario.promises.iter().map(|promise| promise.within).fold(Seconds::DAY, Seconds::max);
         let stop_at = self.method.stops_early.then(|| counted(scenario).end + last_due + LONGEST_DRAIN);
         let (trace, ledger, window) =
             simulate(scenario, Options { run, stop_at, mode: self.method.mode, ..Options::default() }).ok()?;

@@ -4,7 +4,7 @@ use super::bench::{Bench, Scores};
 use super::tune::Aim;
 use super::variant::Variant;
 use crate::analysis::Estimate;
-use crate::base::Loaded;
+use crate::base::Result;
 
 /// The chance of claiming a difference where there is none is 5%: this at each early look, and this at the last.
 const EARLY_CHANCE: f64 = 0.002;
@@ -32,7 +32,7 @@ pub fn compare(
     aim: Aim,
     runs: u32,
     is_fixed: bool,
-) -> Loaded<Vec<Contender>> {
+) -> Result<Vec<Contender>> {
     let (others, mut all) = ((options.len() - 1).max(1) as f64, Vec::<Contender>::new());
     let trifle = if aim == Aim::ShareError { TRIFLE_OF_SHARE_ERROR } else { TRIFLE };
     let mut open: Vec<_> = (1..options.len()).collect();
@@ -54,9 +54,10 @@ pub fn compare(
                 |chance: f64| all[place].scores.change_from(&all[0].scores, chance / others, |score| aim.of(score));
             let is_last = is_fixed
                 || doubling == MOST_DOUBLINGS
-                || change(0.05).and_then(|own| own.margin).is_some_and(|own| own <= enough);
-            let is_clear = change(if is_last { FINAL_CHANCE } else { EARLY_CHANCE }).is_some_and(|own| own.is_clear());
-            all[place].change = change(0.05 * others).filter(|own| is_clear && own.mean.abs() > trifle);
+                || change(0.05).and_then(|estimate| estimate.margin).is_some_and(|margin| margin <= enough);
+            let is_clear =
+                change(if is_last { FINAL_CHANCE } else { EARLY_CHANCE }).is_some_and(|estimate| estimate.is_clear());
+            all[place].change = change(0.05 * others).filter(|estimate| is_clear && estimate.mean.abs() > trifle);
             !is_last && !is_clear
         });
         if open.is_empty() {

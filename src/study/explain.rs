@@ -120,23 +120,24 @@ fn ladders(
     site: &Site,
     trace: &Trace,
     job: JobId,
-    own: &Variant,
+    as_submitted: &Variant,
     run_time: Seconds,
     closed: &[PartitionId],
 ) -> Vec<Vec<Variant>> {
     let edit = |gets_less, change: &dyn Fn(&mut Request)| {
-        let mut variant = Variant { gets_less, ..own.clone() };
+        let mut variant = Variant { gets_less, ..as_submitted.clone() };
         change(&mut variant.request);
         variant
     };
-    if let Some(pods) = &own.request.pods {
+    if let Some(pods) = &as_submitted.request.pods {
         let with =
             |change: &dyn Fn(&mut Pods)| edit(true, &|request| request.pods.iter_mut().for_each(|pods| change(pods)));
         let mut ladders =
             vec![Vec::from_iter((!pods.node_terms.is_empty()).then(|| with(&|pods| pods.node_terms.clear())))];
         let classes =
             site.kueue.iter().flat_map(|objects| &objects.priority_classes).filter(|class| !class.is_for_pods);
-        let others = classes.filter(|class| own.request.qos.as_ref() != Some(&class.name)).take(MOST_ALTERNATIVES);
+        let others =
+            classes.filter(|class| as_submitted.request.qos.as_ref() != Some(&class.name)).take(MOST_ALTERNATIVES);
         ladders.extend(others.map(|class| vec![edit(false, &|request| request.qos = Some(class.name.clone()))]));
         for (place, &(_, amount)) in pods.requests.iter().enumerate() {
             ladders.push(
@@ -152,40 +153,42 @@ fn ladders(
         ladders.retain(|ladder| !ladder.is_empty());
         return ladders;
     }
-    let (resources, mut quoter) = (&own.request.resources, Quoter::new(site));
-    let quote = quoter.of_request(&own.request);
+    let (resources, mut quoter) = (&as_submitted.request.resources, Quoter::new(site));
+    let quote = quoter.of_request(&as_submitted.request);
     let listed = quote
         .iter()
         .map(|quote| quote.partition)
-        .chain(own.request.partitions.iter().filter_map(|name| site.partition_named(name)));
+        .chain(as_submitted.request.partitions.iter().filter_map(|name| site.partition_named(name)));
     let partition = listed.chain(site.default_partition).next().map(|id| &site.partitions[id]);
 
     let needed = (run_time + Seconds::ONE).round_up_to_minutes();
-    let limit =
-        own.time_limit.or(partition.map(|own| own.default_time.unwrap_or(own.max_time))).unwrap_or(Seconds::UNLIMITED);
+    let limit = as_submitted
+        .time_limit
+        .or(partition.map(|present| present.default_time.unwrap_or(present.max_time)))
+        .unwrap_or(Seconds::UNLIMITED);
     let round = [2880, 1440, 720, 480, 240, 120, 60, 30, 10].map(|minutes| Seconds::MINUTE * minutes);
     let mut limits: Vec<_> = round
         .into_iter()
-        .chain(partition.map(|own| own.max_time))
+        .chain(partition.map(|present| present.max_time))
         .chain([needed])
         .filter(|shorter| (needed..limit).contains(shorter))
         .collect();
     limits.sort_by(|a, b| b.cmp(a));
     limits.dedup();
     let mut ladders =
-        vec![limits.into_iter().map(|limit| Variant { time_limit: Some(limit), ..own.clone() }).collect()];
+        vec![limits.into_iter().map(|limit| Variant { time_limit: Some(limit), ..as_submitted.clone() }).collect()];
 
     let partitions = site.partitions.entries().filter(|&(id, other)| {
-        partition.is_some_and(|own| own.name != other.name)
-            && !own.request.partitions.contains(&other.name)
+        partition.is_some_and(|present| present.name != other.name)
+            && !as_submitted.request.partitions.contains(&other.name)
             && !closed.contains(&id)
             && quoter.in_partition(id, resources).is_some()
     });
     let all_partitions = partition
         .iter()
-        .map(|own| own.name.clone())
-        .filter(|_| own.request.partitions.is_empty())
-        .chain(own.request.partitions.clone());
+        .map(|present| present.name.clone())
+        .filter(|_| as_submitted.request.partitions.is_empty())
+        .chain(as_submitted.request.partitions.clone());
     let others: Vec<_> = partitions.map(|(_, other)| other.name.clone()).take(MOST_ALTERNATIVES).collect();
     let mut single_steps = vec![
         edit(false, &|request| request.hold = false),
@@ -201,8 +204,9 @@ fn ladders(
             edit(false, &|request| request.partitions = [&listed[..], std::slice::from_ref(other)].concat())
         }),
     );
-    ladders
-        .extend(single_steps.into_iter().filter(|variant| variant.request != own.request).map(|variant| vec![variant]));
+    ladders.extend(
+        single_steps.into_iter().filter(|variant| variant.request != as_submitted.request).map(|variant| vec![variant]),
+    );
 
     let ladder = |amount: u64, change: &dyn Fn(&mut Request, u64)| -> Vec<_> {
         reductions(amount).into_iter().map(|less| edit(true, &|request| change(request, less))).collect()
@@ -238,7 +242,7 @@ fn ladders(
         .filter(|&&id| !of_partitions(id))
         .map(|&id| &site.accounts.qos[id].name);
     let other_qos =
-        allowed.filter(|&name| name != own.request.qos.as_deref().unwrap_or("normal")).take(MOST_ALTERNATIVES);
+        allowed.filter(|&name| name != as_submitted.request.qos.as_deref().unwrap_or("normal")).take(MOST_ALTERNATIVES);
     ladders.extend(other_qos.map(|name| vec![edit(false, &|request| request.qos = Some(name.clone()))]));
 
     let nodes = resources.nodes.map_or(1, |nodes| nodes.min);

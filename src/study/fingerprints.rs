@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::variant::Variant;
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::io::InputFile;
 use crate::scenario::{Base, Input};
 use crate::store::fingerprint;
@@ -39,7 +39,7 @@ impl<'a> Fingerprints<'a> {
     }
 
     /// The variant's input, that of its earlier period if it has one, and its fingerprint.
-    pub fn load(&self, variant: &Variant) -> Loaded<(Input, Option<Input>, Option<String>)> {
+    pub fn load(&self, variant: &Variant) -> Result<(Input, Option<Input>, Option<String>)> {
         let base = &self.bases[variant.base];
         let input = base.input(&variant.settings)?;
         let earlier = variant.after.as_ref().map(|settings| base.input(settings)).transpose()?;
@@ -58,7 +58,7 @@ impl<'a> Fingerprints<'a> {
         Ok((input, earlier, fingerprint))
     }
 
-    pub fn of(&self, variant: &Variant) -> Loaded<Option<String>> {
+    pub fn of(&self, variant: &Variant) -> Result<Option<String>> {
         let known = self.seen().variants.get(variant).map(|(fingerprint, _)| fingerprint.clone());
         known.map_or_else(|| self.load(variant).map(|(.., fingerprint)| fingerprint), Ok)
     }

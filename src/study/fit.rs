@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::runs::plan_for;
-use crate::base::{Loaded, Origin, Seconds, SimTime};
+use crate::base::{Origin, Result, Seconds, SimTime};
 use crate::model::{Period, Scenario, Trace};
 use crate::scenario::users::fitted;
 use crate::scenario::{Sources, load};
@@ -23,7 +23,7 @@ pub struct Fitting {
 }
 
 impl Fitting {
-    pub fn of(trace: &Trace, wanted: Period, seed: u64, file: &Origin) -> Loaded<Self> {
+    pub fn of(trace: &Trace, wanted: Period, seed: u64, file: &Origin) -> Result<Self> {
         let too_little = || {
             file.problem("a fit needs jobs that ran, over two days or more", "give a longer trace, or replay this one")
         };
@@ -52,7 +52,7 @@ impl Fitting {
                 &(SimTime::default()..SimTime::default() + whole_days),
             ))
         };
-        let drawn = (0..SEEDS).into_par_iter().map(draw).collect::<Loaded<_>>()?;
+        let drawn = (0..SEEDS).into_par_iter().map(draw).collect::<Result<_>>()?;
         Ok(Self { scenario: text, period, recorded, drawn })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::bench::{Bench, Scores};
 use super::variant::Variant;
-use crate::base::{Loaded, quoted};
+use crate::base::{Result, quoted};
 use crate::model::Promise;
 
 /// Demand is tried at these multiples: 2 to the power of -3 to 3, in eighths.
@@ -30,7 +30,7 @@ impl Judge<'_> {
         (0..self.promises.len()).filter(is_untested).collect()
     }
 
-    pub fn refuse_untested(&self, bench: &Bench, place: Option<&usize>) -> Loaded<()> {
+    pub fn refuse_untested(&self, bench: &Bench, place: Option<&usize>) -> Result<()> {
         let Some(&place) = place else { return Ok(()) };
         Err(bench.bases[0].origin("promise").problem(
             format!("no job puts the promise to {} to the test", quoted(&self.promises[place].to)),
@@ -89,7 +89,7 @@ impl Judge<'_> {
     }
 
     /// Doubles the runs, from `least`, until the verdict is clear or there are `most`. Judge the result by its means.
-    pub fn race(&self, bench: &mut Bench, variant: &Variant, least: u32, most: u32) -> Loaded<Scores> {
+    pub fn race(&self, bench: &mut Bench, variant: &Variant, least: u32, most: u32) -> Result<Scores> {
         let mut runs = least.min(most);
         loop {
             let scores = bench.measure_one(variant, 0..runs)?;
@@ -105,18 +105,18 @@ impl Judge<'_> {
         variant.with((multiple != 1.0).then(|| format!("demand={demand}")))
     }
 
-    pub fn holds(&self, bench: &mut Bench, variant: &Variant) -> Loaded<bool> {
+    pub fn holds(&self, bench: &mut Bench, variant: &Variant) -> Result<bool> {
         Ok(self.shortfall(&self.race(bench, variant, 2, self.runs)?) == 0.0)
     }
 
     /// The last step of demand at which it holds. `None` if there is none.
-    pub fn headroom(&self, bench: &mut Bench, variant: &Variant, holds_now: bool) -> Loaded<Option<i32>> {
+    pub fn headroom(&self, bench: &mut Bench, variant: &Variant, holds_now: bool) -> Result<Option<i32>> {
         last_step_that(holds_now, |step| self.holds(bench, &self.at_demand(variant, demand_at(step))))
     }
 }
 
 /// By bisection from the expected demand, for a test that fails from some step on.
-pub fn last_step_that(holds_now: bool, mut test: impl FnMut(i32) -> Loaded<bool>) -> Loaded<Option<i32>> {
+pub fn last_step_that(holds_now: bool, mut test: impl FnMut(i32) -> Result<bool>) -> Result<Option<i32>> {
     let (mut holds, mut fails) = if holds_now { (0, DEMAND_STEPS + 1) } else { (-DEMAND_STEPS - 1, 0) };
     while fails - holds > 1 {
         // High demand is slow to simulate, so it is approached from below.

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::runs::run;
 use super::seats::seats;
 use crate::analysis::{Estimate, Figures, GroupFigures};
-use crate::base::Loaded;
+use crate::base::Result;
 use crate::engine::Options;
 use crate::model::Division;
 use crate::scenario::Base;
@@ -52,7 +52,7 @@ fn best_of(layouts: &[TriedLayout]) -> Option<usize> {
 }
 
 /// `None` if the scenario does not ask for it.
-pub fn try_all(base: &Base) -> Loaded<Option<LayoutTrial>> {
+pub fn try_all(base: &Base) -> Result<Option<LayoutTrial>> {
     let mut trial = None;
     for layouts in base.layouts_to_try()? {
         let levers = || layouts.iter().map(|layout| &layout.lever);

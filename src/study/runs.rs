@@ -8,8 +8,9 @@ use rayon::prelude::*;
 use super::rules;
 use crate::analysis::{AccountFigures, Estimate, Figures, GroupFigures, Promised, leave_for_the_cloud};
 use crate::base::{Seconds, SimTime};
-use crate::engine::{self, Options};
+use crate::engine::{self, Options, SimulatedWorld};
 use crate::model::{Ledger, Population, Run, Scenario, Site, Trace, Workload};
+use crate::sched::custom;
 use crate::sched::interface::Mode;
 use crate::workload::{Plan, TooManyJobs, generate, resample};
 
@@ -55,9 +56,20 @@ pub fn plan_for(scenario: &Scenario, run: u32) -> Result<Plan, TooManyJobs> {
 }
 
 /// With the jobs as they came, which on this site gives the same Ledger again with nobody waiting for results.
-fn play(site: &Site, Plan { trace, follow_ups }: Plan, options: Options) -> (Arc<Trace>, Ledger) {
+fn play(
+    site: &Site,
+    Plan { trace, follow_ups }: Plan,
+    options: Options,
+    custom: Option<&mut dyn custom::Scheduler>,
+) -> (Arc<Trace>, Ledger) {
     let options = Options { follow_ups: &follow_ups, ..options };
-    let mut ledger = engine::simulate(site, &trace, options);
+    let mut ledger = match custom {
+        Some(scheduler) => {
+            let scheduler = custom::with_slurms_rules(site, trace.clock, scheduler);
+            engine::run_with(site, &trace, &mut SimulatedWorld::new(site, &trace), scheduler, options)
+        }
+        None => engine::simulate(site, &trace, options),
+    };
     let as_they_came = std::mem::take(&mut ledger.submissions).into_iter();
     (if follow_ups.is_empty() { trace } else { Arc::new(trace.rearranged(as_they_came)) }, ledger)
 }
@@ -65,12 +77,21 @@ fn play(site: &Site, Plan { trace, follow_ups }: Plan, options: Options) -> (Arc
 /// The jobs of the first run, as they came.
 pub fn first_trace(scenario: &Scenario) -> Result<Arc<Trace>, TooManyJobs> {
     let plan = plan_for(scenario, 0)?;
-    Ok(if plan.follow_ups.is_empty() { plan.trace } else { play(&scenario.site, plan, Options::default()).0 })
+    Ok(if plan.follow_ups.is_empty() { plan.trace } else { play(&scenario.site, plan, Options::default(), None).0 })
 }
 
 /// One run, with the period that its figures cover.
 pub fn simulate(scenario: &Scenario, options: Options) -> Result<(Arc<Trace>, Ledger, Range<SimTime>), TooManyJobs> {
-    let (trace, ledger) = play(&scenario.site, plan_for(scenario, options.run)?, options);
+    simulate_with(scenario, options, None)
+}
+
+/// As [`simulate`], perhaps with a scheduler of the user's own.
+pub fn simulate_with(
+    scenario: &Scenario,
+    options: Options,
+    custom: Option<&mut dyn custom::Scheduler>,
+) -> Result<(Arc<Trace>, Ledger, Range<SimTime>), TooManyJobs> {
+    let (trace, ledger) = play(&scenario.site, plan_for(scenario, options.run)?, options, custom);
     let window = match &scenario.workload {
         Workload::Replay(_) => scenario.period.of_replay(&trace, ledger.span.end),
         // As for its replay, a short trace is mostly drain.
@@ -116,6 +137,8 @@ impl Runs {
     }
 
     pub fn estimate_for(&self, account: &str, figure: impl Fn(&AccountFigures) -> Option<f64>) -> Option<Estimate> {
-        self.estimate(|figures| figures.accounts.iter().find(|own| own.account == account).and_then(&figure))
+        self.estimate(|figures| {
+            figures.accounts.iter().find(|of_account| of_account.account == account).and_then(&figure)
+        })
     }
 }

@@ -5,7 +5,7 @@ use super::judge::{DEMAND_STEPS, Judge, demand_at};
 use super::runs::counted;
 use super::variant::Variant;
 use crate::analysis::CostWeights;
-use crate::base::{Fault, GpuTypeId, Loaded, Seconds};
+use crate::base::{GpuTypeId, ParseError, Result, Seconds};
 use crate::model::{Accounts, ShareScheme};
 use crate::scenario::Input;
 
@@ -47,7 +47,7 @@ struct Steady {
 }
 
 /// A queue that grows slowly looks short in a short run. So runs are doubled in length until the answer stays within a step.
-fn steady(bench: &mut Bench, judge: &Judge, input: &Input) -> Loaded<Steady> {
+fn steady(bench: &mut Bench, judge: &Judge, input: &Input) -> Result<Steady> {
     let (stated, mut length) = (counted(&input.scenario), QUARTER);
     while length < stated.end - stated.start && length < LONGEST_RUN {
         length = length * 2;
@@ -74,7 +74,7 @@ fn steady(bench: &mut Bench, judge: &Judge, input: &Input) -> Loaded<Steady> {
     }
     let (variant, middle) = (lasting(length), step.unwrap_or(0));
     let mut verdict = |step: i32| {
-        Loaded::Ok(judge.verdict(&judge.race(bench, &judge.at_demand(&variant, demand_at(step)), 2, judge.runs)?))
+        Result::Ok(judge.verdict(&judge.race(bench, &judge.at_demand(&variant, demand_at(step)), 2, judge.runs)?))
     };
     let mut range = [middle; 2];
     while step.is_some() && range[0] > middle - WIDEST_RANGE && verdict(range[0])? != Some(true) {
@@ -86,7 +86,7 @@ fn steady(bench: &mut Bench, judge: &Judge, input: &Input) -> Loaded<Steady> {
     Ok(Steady { variant, length, step, range, is_steady })
 }
 
-pub fn price(bench: &mut Bench, runs: u32) -> Loaded<Pricing> {
+pub fn price(bench: &mut Bench, runs: u32) -> Result<Pricing> {
     let base = &bench.bases[0];
     let (input, scheme) = (bench.input(&Variant::default())?, base.share_scheme()?);
     let site = &input.scenario.site;
@@ -99,16 +99,16 @@ pub fn price(bench: &mut Bench, runs: u32) -> Loaded<Pricing> {
     let (weights, types) = (CostWeights::by_price(site).ok_or_else(unpriced)?, &site.cluster.gpu_types);
     let reference = match &scheme.reference {
         Some(name) => types.id_where(|kind| kind.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
-            Fault::unknown("GPU type", name, types.iter().map(|own| &*own.name)).at(base.origin("shares"))
+            ParseError::unknown("GPU type", name, types.iter().map(|gpu_type| &*gpu_type.name))
+                .at(base.origin("shares"))
         })?,
         None => weights.reference.ok_or_else(unpriced)?,
     };
-    let top = site
-        .accounts
-        .associations
-        .iter()
-        .filter(|own| own.parent == Some(Accounts::root()) && own.user.as_deref() != Some("root"));
-    let sold = scheme.sold.unwrap_or(top.filter_map(|own| own.shares).map(f64::from).sum::<f64>().max(1.0));
+    let top = site.accounts.associations.iter().filter(|association| {
+        association.parent == Some(Accounts::root()) && association.user.as_deref() != Some("root")
+    });
+    let sold =
+        scheme.sold.unwrap_or(top.filter_map(|association| association.shares).map(f64::from).sum::<f64>().max(1.0));
     let judge = Judge { promises: &input.scenario.promises, runs, demand: input.demand() };
     let Steady { variant: present, length, step, range, is_steady } = steady(bench, &judge, &input)?;
     let now = bench.measure_one(&present, 0..runs)?;
@@ -117,11 +117,12 @@ pub fn price(bench: &mut Bench, runs: u32) -> Loaded<Pricing> {
     for multiple in [-4, -2, 0, 1, 2].map(|offset| demand_at(step.unwrap_or(0).min(DEMAND_STEPS - 2) + offset)) {
         curve.push((sold * multiple, bench.measure_one(&judge.at_demand(&present, multiple), 0..runs)?));
     }
-    let hardware = site.costs.servers.iter().filter_map(|own| own.price).sum::<f64>() * Seconds::YEAR.hours()
+    let hardware = site.costs.servers.iter().filter_map(|server| server.price).sum::<f64>() * Seconds::YEAR.hours()
         / site.costs.life.hours();
     let at_full_load = site.costs.of_kwh(site.costs.rated_kw() * Seconds::YEAR.hours());
-    let yearly_cost = hardware + now.mean(|own| own.electricity.unwrap_or(at_full_load)) + scheme.other_costs_per_year;
-    let capacity = site.cluster.usual_devices().map(|own| weights.costs[own.gpu_type]).sum::<f64>()
+    let yearly_cost =
+        hardware + now.mean(|score| score.electricity.unwrap_or(at_full_load)) + scheme.other_costs_per_year;
+    let capacity = site.cluster.usual_devices().map(|device| weights.costs[device.gpu_type]).sum::<f64>()
         / weights.costs[reference].max(1e-12);
     let most = step.map(|step| sold * demand_at(step));
     let range = range.map(|step| sold * demand_at(step));

@@ -3,7 +3,7 @@
 use super::bench::{Bench, FRESH, Scores};
 use super::variant::Variant;
 use crate::analysis::{Estimate, Score};
-use crate::base::{Fault, Loaded, Parsed};
+use crate::base::{ParseError, Parsed, Result};
 
 pub const MOST_POINTS: usize = 10_000;
 /// That many of the points that tie with the best get more runs.
@@ -29,7 +29,7 @@ pub struct Sweep {
 fn values_of(text: &str) -> Parsed<Vec<String>> {
     let split = |text: &'_ str| {
         let (digits, unit) =
-            text.split_at(text.find(|own: char| !own.is_ascii_digit() && own != '.').unwrap_or(text.len()));
+            text.split_at(text.find(|letter: char| !letter.is_ascii_digit() && letter != '.').unwrap_or(text.len()));
         Some((digits.parse::<f64>().ok()?, unit.to_owned()))
     };
     let Some(((first, unit), (last, rest))) = text.split_once("..").and_then(|(from, to)| split(from).zip(split(to)))
@@ -41,7 +41,7 @@ fn values_of(text: &str) -> Parsed<Vec<String>> {
         .and_then(|step| if step.is_empty() { Some(1.0) } else { Some(split(step.strip_prefix(':')?)?.0) });
     let steps = step.map(|step| (last - first) / step + 1e-9).filter(|steps| (0.0..MOST_POINTS as f64).contains(steps));
     let wrong = || {
-        Fault::not_a(
+        ParseError::not_a(
             "a range",
             text,
             format!("write FROM..TO or FROM..TO:STEP, rising, in one unit, with at most {MOST_POINTS} values"),
@@ -56,14 +56,14 @@ fn values_of(text: &str) -> Parsed<Vec<String>> {
 /// From each `KEY=VALUE`. The values of one key add up.
 pub fn axes(assignments: &[String]) -> Parsed<Vec<Axis>> {
     let mut axes = Vec::<Axis>::new();
-    for (key, text) in assignments.iter().filter_map(|own| own.split_once('=')) {
-        let place = axes.iter().position(|own| own.key.eq_ignore_ascii_case(key)).unwrap_or(axes.len());
+    for (key, text) in assignments.iter().filter_map(|assignment| assignment.split_once('=')) {
+        let place = axes.iter().position(|axis| axis.key.eq_ignore_ascii_case(key)).unwrap_or(axes.len());
         axes.extend((place == axes.len()).then(|| Axis { key: key.into(), values: Vec::new() }));
         axes[place].values.extend(values_of(text)?);
     }
     match axes.iter().fold(1_usize, |points, axis| points.saturating_mul(axis.values.len())) {
         ..=MOST_POINTS => Ok(axes),
-        _ => Err(Fault::new(format!("there are more than {MOST_POINTS} combinations"), "take larger steps")),
+        _ => Err(ParseError::new(format!("there are more than {MOST_POINTS} combinations"), "take larger steps")),
     }
 }
 
@@ -77,14 +77,15 @@ pub fn combinations(axes: &[Axis]) -> Vec<(Vec<String>, Variant)> {
     })
 }
 
-pub fn sweep(bench: &mut Bench, axes: Vec<Axis>, runs: u32) -> Loaded<Sweep> {
+pub fn sweep(bench: &mut Bench, axes: Vec<Axis>, runs: u32) -> Result<Sweep> {
     let (values, variants): (Vec<_>, Vec<_>) = combinations(&axes).into_iter().unzip();
     let scores = bench.measure(&variants, 0..runs)?;
     // A point that leaves a hundredth more of the jobs undone cannot win.
-    let undone = |place: usize| scores[place].mean(|own| own.undone() / own.jobs.max(1.0));
+    let undone = |place: usize| scores[place].mean(|score| score.undone() / score.jobs.max(1.0));
     let least = (0..scores.len()).map(undone).fold(1.0, f64::min);
     let mut ranked: Vec<_> = (0..scores.len()).filter(|&place| undone(place) <= least + 0.01).collect();
-    let (wait, mean) = (|own: &Score| Some(own.wait_mean), |own: &Scores| own.mean(|score| score.wait_mean));
+    let (wait, mean) =
+        (|score: &Score| Some(score.wait_mean), |of_point: &Scores| of_point.mean(|score| score.wait_mean));
     let is_tie =
         |one: &Scores, other: &Scores| one.change_from(other, 0.05, wait).is_none_or(|change| !change.is_clear());
     ranked.sort_by(|&a, &b| mean(&scores[a]).total_cmp(&mean(&scores[b])));

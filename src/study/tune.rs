@@ -7,7 +7,7 @@ use super::runs::counted;
 use super::tune_levers;
 use super::variant::Variant;
 use crate::analysis::{Estimate, Score, lints};
-use crate::base::{Loaded, Seconds};
+use crate::base::{Result, Seconds};
 use crate::model::{Lever, Population, Workload};
 use crate::scenario::Input;
 
@@ -83,7 +83,7 @@ pub struct Tuning {
     pub present: Scores,
     pub proposed: Scores,
     /// Everything that was tried, the present settings first.
-    pub tried: Vec<(String, Scores)>,
+    pub tried: Vec<(Vec<Lever>, Scores)>,
     /// With the other chosen settings. `None` where the history is too short.
     pub half_lives: Vec<(Seconds, Option<Scores>)>,
     /// The length to which the history was resampled for those.
@@ -108,12 +108,12 @@ struct Tuner<'a, 'b> {
     findings: Vec<&'static str>,
     chosen: Vec<Lever>,
     blocked: Option<Vec<Lever>>,
-    tried: Vec<(String, Scores)>,
+    tried: Vec<(Vec<Lever>, Scores)>,
 }
 
 impl Tuner<'_, '_> {
     /// With the light users' wait as the mean of their accounts' p95.
-    fn measure(&mut self, variant: &Variant, runs: std::ops::Range<u32>) -> Loaded<Scores> {
+    fn measure(&mut self, variant: &Variant, runs: std::ops::Range<u32>) -> Result<Scores> {
         let mut scores = self.bench.measure_one(variant, runs)?;
         for score in &mut scores.0 {
             let light = score.fairness.waits.iter().filter(|(party, _)| !self.heavy.contains(*party));
@@ -123,24 +123,23 @@ impl Tuner<'_, '_> {
         Ok(scores)
     }
 
-    fn on_training(&mut self, levers: &[Lever], runs: u32) -> Loaded<Scores> {
+    fn on_training(&mut self, levers: &[Lever], runs: u32) -> Result<Scores> {
         let scores = self.measure(&self.training.with_levers(levers), 0..runs)?;
-        let label = levers.iter().map(|lever| lever.label.as_str()).collect::<Vec<_>>().join("; ");
-        match self.tried.iter_mut().find(|(known, _)| *known == label) {
+        match self.tried.iter_mut().find(|(known, _)| known == levers) {
             Some((_, known)) if known.0.len() < scores.0.len() => *known = scores.clone(),
             Some(_) => {}
-            None => self.tried.push((label, scores.clone())),
+            None => self.tried.push((levers.to_vec(), scores.clone())),
         }
         Ok(scores)
     }
 
-    fn raises_a_finding(&self, levers: &[Lever]) -> Loaded<bool> {
+    fn raises_a_finding(&self, levers: &[Lever]) -> Result<bool> {
         let findings = findings_of(&self.bench.input(&Variant::default().with_levers(levers))?);
         Ok(findings.iter().any(|code| !self.findings.contains(code)))
     }
 
     /// Each of `changes` is tried on top of what is chosen. A later one must gain clearly over an earlier one.
-    fn try_each(&mut self, changes: Vec<Vec<Lever>>, least_points: f64) -> Loaded<()> {
+    fn try_each(&mut self, changes: Vec<Vec<Lever>>, least_points: f64) -> Result<()> {
         let (present, before) = (self.on_training(&[], self.runs)?, self.chosen.clone());
         let mut best = self.on_training(&before, self.runs)?;
         for change in changes {
@@ -162,7 +161,7 @@ impl Tuner<'_, '_> {
         Ok(())
     }
 
-    fn search(&mut self, input: &Input, history: Seconds, [with_caps, with_backfill]: [bool; 2]) -> Loaded<()> {
+    fn search(&mut self, input: &Input, history: Seconds, [with_caps, with_backfill]: [bool; 2]) -> Result<()> {
         // A weight for fair-share does little while billing is wrong, so billing is then mended first.
         let (weights, fair_share) = (tune_levers::weights(input), tune_levers::fair_share_weight(input));
         let is_misbilled = weights.is_some() && self.findings.iter().any(|code| BILLING_MISTAKES.contains(code));
@@ -189,7 +188,7 @@ impl Tuner<'_, '_> {
         present: &Scores,
         both: &[Variant; 2],
         runs: std::ops::Range<u32>,
-    ) -> Loaded<Vec<(String, Vec<Option<Estimate>>)>> {
+    ) -> Result<Vec<(String, Vec<Option<Estimate>>)>> {
         let (cluster, base, aim) = (&input.scenario.site.cluster, &self.bench.bases[0], self.aim);
         let is_unused =
             |name: &str| present.mean(|score| score.card_hours_by_type.get(name).copied().unwrap_or(1.0)) == 0.0;
@@ -222,7 +221,7 @@ fn heavy_accounts(present: &Scores) -> BTreeSet<String> {
 }
 
 /// `also` says whether to try caps, and backfill's settings.
-pub fn tune(bench: &mut Bench, aim: Aim, runs: u32, also: [bool; 2]) -> Loaded<Tuning> {
+pub fn tune(bench: &mut Bench, aim: Aim, runs: u32, also: [bool; 2]) -> Result<Tuning> {
     let input = bench.input(&Variant::default())?;
     let (scenario, period) = (&input.scenario, counted(&input.scenario));
     let (is_recorded, length) = (
@@ -269,7 +268,7 @@ pub fn tune(bench: &mut Bench, aim: Aim, runs: u32, also: [bool; 2]) -> Loaded<T
         (Vec::new(), if gains_again { Vec::new() } else { found }, present.clone())
     };
     let blocked = blocked
-        .map(|levers| Loaded::Ok((tuner.measure(&held_back.with_levers(&levers), fresh.clone())?, levers)))
+        .map(|levers| Result::Ok((tuner.measure(&held_back.with_levers(&levers), fresh.clone())?, levers)))
         .transpose()?;
     let blocked = blocked
         .filter(|(scores, _)| aim.is_gain(scores, &proposed, LEAST_GAIN))

@@ -15,10 +15,11 @@ fn lever(label: impl Into<String>, settings: impl IntoIterator<Item = String>) -
 
 fn with_weights(input: &Input, label: &str, weights: &CostWeights) -> Lever {
     let (site, present) = (&input.scenario.site, input.written(&["AccountingStorageTRES"]).0.unwrap_or_default());
-    let lines = site.partitions.entries().filter_map(|(id, own)| {
-        let (line, old) = (weights.line(site, id)?, input.written(&["partition", &own.name, "TRESBillingWeights"]).0);
+    let lines = site.partitions.entries().filter_map(|(id, partition)| {
+        let (line, old) =
+            (weights.line(site, id)?, input.written(&["partition", &partition.name, "TRESBillingWeights"]).0);
         old.is_none_or(|old| !old.eq_ignore_ascii_case(&line))
-            .then(|| format!("partition.{}.TRESBillingWeights={line}", own.name))
+            .then(|| format!("partition.{}.TRESBillingWeights={line}", partition.name))
     });
     let tracked = Some(weights.tracked(site, &present)).filter(|all| *all != present && weights.reference.is_some());
     lever(label, lines.chain(tracked.map(|all| format!("AccountingStorageTRES={all}"))))
@@ -60,13 +61,13 @@ pub fn caps(input: &Input) -> Vec<Lever> {
     let (site, text) = (&input.scenario.site, |path: &[&str]| input.written(path).0.filter(|text| !text.is_empty()));
     let tracked = text(&["AccountingStorageTRES"]).unwrap_or_default();
     let mut needed = Vec::new();
-    if !tracked.to_lowercase().split(',').any(|own| own == "gres/gpu") {
+    if !tracked.to_lowercase().split(',').any(|tres| tres == "gres/gpu") {
         needed.push(format!("AccountingStorageTRES={}", CostWeights::of(site).tracked(site, &tracked)));
     }
     if !site.policy.enforce.limits {
         needed.push(format!(
             "AccountingStorageEnforce={}limits",
-            text(&["AccountingStorageEnforce"]).map(|own| own + ",").unwrap_or_default()
+            text(&["AccountingStorageEnforce"]).map(|enforced| enforced + ",").unwrap_or_default()
         ));
     }
     let cap = |(key, short, who, part): (&str, &str, &str, usize)| {
@@ -77,7 +78,7 @@ pub fn caps(input: &Input) -> Vec<Lever> {
         let present = text(&["qos", "normal", key]).unwrap_or_default();
         let kept = present
             .split(',')
-            .filter(|own| !own.is_empty() && !own.to_lowercase().starts_with("gres/gpu="))
+            .filter(|word| !word.is_empty() && !word.to_lowercase().starts_with("gres/gpu="))
             .map(String::from);
         let setting =
             format!("qos.normal.{key}={}", kept.chain([format!("gres/gpu={gpus}")]).collect::<Vec<_>>().join(","));
@@ -92,10 +93,11 @@ pub fn caps(input: &Input) -> Vec<Lever> {
 
 pub fn backfill(input: &Input) -> Vec<Lever> {
     let (site, present) = (&input.scenario.site, input.written(&["SchedulerParameters"]).0.unwrap_or_default());
-    let longest = site.partitions.iter().map(|own| own.max_time).max().unwrap_or_default().min(Seconds::DAY * 30);
+    let longest =
+        site.partitions.iter().map(|partition| partition.max_time).max().unwrap_or_default().min(Seconds::DAY * 30);
     let with = |change: String| {
         let name = change.split('=').next().unwrap_or_default();
-        let kept = present.split(',').filter(|own| !own.is_empty() && own.split('=').next() != Some(name));
+        let kept = present.split(',').filter(|word| !word.is_empty() && word.split('=').next() != Some(name));
         lever(
             change.clone(),
             [format!("SchedulerParameters={}", kept.chain([change.as_str()]).collect::<Vec<_>>().join(","))],

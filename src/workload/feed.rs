@@ -43,7 +43,7 @@ impl<'a> Reactions<'a> {
             JobId::each(&follow_up.jobs).for_each(|job| planned[job].is_follow_up = true);
             JobId::each(&follow_up.after).for_each(|job| planned[job].awaited_by = Some(place));
         }
-        let awaited = follow_ups.iter().map(|own| JobId::each(&own.after).count() as u32).collect();
+        let awaited = follow_ups.iter().map(|follow_up| JobId::each(&follow_up.after).count() as u32).collect();
         Self { follow_ups, awaited, planned, due: BinaryHeap::new(), submissions: IdVec::default() }
     }
 }

@@ -64,8 +64,8 @@ fn batches(jobs: &[(&Job, u32)], users: usize) -> Vec<Batch> {
     let (mut batches, mut open) = (Vec::<Batch>::new(), vec![None::<usize>; users]);
     for (job, _) in jobs {
         let user = job.ask.user.index();
-        match open[user].filter(|&own| job.submit - batches[own].last <= WITHIN_BATCH) {
-            Some(own) => (batches[own].last, batches[own].jobs) = (job.submit, batches[own].jobs + 1),
+        match open[user].filter(|&batch| job.submit - batches[batch].last <= WITHIN_BATCH) {
+            Some(batch) => (batches[batch].last, batches[batch].jobs) = (job.submit, batches[batch].jobs + 1),
             None => {
                 open[user] = Some(batches.len());
                 batches.push(Batch { start: job.submit, last: job.submit, user, jobs: 1 });
@@ -96,17 +96,17 @@ fn quantiles(run_times: Vec<f64>) -> Vec<f64> {
     let (mean, mut data) = (run_times.iter().mean(), Data::new(run_times));
     let seconds = FittedModel::QUANTILES.map(|share| data.quantile(share));
     let mean_of = |curve: &[f64]| (0..STEPS).map(|step| run_time_at(curve, (step as f64 + 0.5) / STEPS as f64)).mean();
-    let above = seconds.map(|own| (own - data.median()).max(0.0));
+    let above = seconds.map(|value| (value - data.median()).max(0.0));
     let change = Some((mean - mean_of(&seconds)) / mean_of(&above)).filter(|change| change.is_finite()).unwrap_or(0.0);
-    seconds.iter().zip(above).map(|(own, above)| own + above * change.max(-1.0)).collect()
+    seconds.iter().zip(above).map(|(value, above)| value + above * change.max(-1.0)).collect()
 }
 
 /// The correlation of the logarithms of one user's successive run times.
 fn likeness(jobs: &[(&Job, u32)], users: usize) -> f64 {
     let (mut last, mut pairs) = (vec![None; users], (Vec::new(), Vec::new()));
     for (job, _) in jobs {
-        let own = libm::log(job.work.run_time.0 as f64);
-        pairs.extend(last[job.ask.user.index()].replace(own).map(|before| (before, own)));
+        let log_run_time = libm::log(job.work.run_time.0 as f64);
+        pairs.extend(last[job.ask.user.index()].replace(log_run_time).map(|before| (before, log_run_time)));
     }
     let correlation = pairs.0.iter().covariance(pairs.1.iter()) / (pairs.0.iter().std_dev() * pairs.1.iter().std_dev());
     if correlation.is_finite() { correlation.clamp(0.0, 0.99) } else { 0.0 }
@@ -133,7 +133,7 @@ fn match_dispersion(model: &mut FittedModel, wanted: f64) {
         let trial = FittedModel { hour_spread: model.hour_spread + step, ..model.clone() };
         let drawn = (0..4).into_par_iter().filter_map(|seed| arrivals(&trial, ("", 1), |_| 1.0, period.end, seed));
         let seen: Vec<_> =
-            drawn.map(|all| dispersion(all.iter().map(|own| own.time), &period, Seconds::HOUR)).collect();
+            drawn.map(|all| dispersion(all.iter().map(|arrival| arrival.time), &period, Seconds::HOUR)).collect();
         model.hour_spread += if seen.mean() <= wanted { step } else { 0.0 };
         step /= 2.0;
     }

@@ -46,18 +46,18 @@ fn batch_times(
         if today % (7 * weeks.len()) == 0 {
             draws.shuffle(&mut weeks);
         }
-        let (day, mut own) = (weeks[today / 7 % weeks.len()] * 7 + today % 7, draws.branch(today as u64));
+        let (day, mut day_draws) = (weeks[today / 7 % weeks.len()] * 7 + today % 7, draws.branch(today as u64));
         let hours: [_; 24] = std::array::from_fn(|hour| {
             let covers =
                 |&(first, hours): &(u32, f64)| (0.0..hours).contains(&((day * 24 + hour) as f64 - f64::from(first)));
-            let liveliness = own.log_normal(model.by_hour[hour], model.hour_spread);
+            let liveliness = day_draws.log_normal(model.by_hour[hour], model.hour_spread);
             (hour, if model.silences.iter().any(covers) { 1e-9 } else { liveliness })
         });
         let midnight = SimTime::default() + Seconds::DAY * today as i64;
-        let batches = (model.batches_by_day[day] * appetite(midnight + Seconds::HOUR * 12) + own.unit()) as usize;
+        let batches = (model.batches_by_day[day] * appetite(midnight + Seconds::HOUR * 12) + day_draws.unit()) as usize;
         (batches < most_jobs() - times.len()).then_some(())?;
         for _ in 0..batches {
-            let (&(hour, _), within) = weighted(&hours, |(_, weight)| *weight, own.unit())?;
+            let (&(hour, _), within) = weighted(&hours, |(_, weight)| *weight, day_draws.unit())?;
             times.push(midnight.0 as f64 + 3600.0 * (hour as f64 + within));
         }
     }
@@ -85,7 +85,8 @@ pub(super) fn arrivals(
     let (kept, fresh) = (model.likeness, (1.0 - model.likeness * model.likeness).sqrt());
     let (mut all, offset) = (Vec::new(), draws.unit());
     for (&(mut time), place) in times.iter().zip(places).filter(|_| people > 0) {
-        let (&(size, _), _) = weighted(&model.batch_sizes, |own| own.1, (place as f64 + offset) / times.len() as f64)?;
+        let (&(size, _), _) =
+            weighted(&model.batch_sizes, |batch_size| batch_size.1, (place as f64 + offset) / times.len() as f64)?;
         let draw = draws.unit() * totals[people - 1];
         let user = totals.partition_point(|&total| total <= draw).min(people - 1);
         for _ in 0..size {
@@ -112,11 +113,11 @@ pub fn draw(group: &Group, model: &FittedModel, end: SimTime, seed: u64, outbox:
     for (size, offers) in &offers {
         weights += size.weight;
         let dealt = ((weights / all_weights * count + offset) as usize).min(arrivals.len());
-        let own = &mut arrivals[jobs.len()..dealt];
-        own.sort_by(|a, b| a.tendencies[1].total_cmp(&b.tendencies[1]));
+        let of_batch = &mut arrivals[jobs.len()..dealt];
+        of_batch.sort_by(|a, b| a.tendencies[1].total_cmp(&b.tendencies[1]));
         let (_, seconds) = model.run_times.iter().min_by_key(|(gpus, _)| gpus.abs_diff(size.gpus))?;
-        for (rank, arrival) in own.iter().enumerate() {
-            let run_time = run_time_at(seconds, (rank as f64 + draws.unit()) / own.len() as f64);
+        for (rank, arrival) in of_batch.iter().enumerate() {
+            let run_time = run_time_at(seconds, (rank as f64 + draws.unit()) / of_batch.len() as f64);
             jobs.push((arrival.time, arrival.user, offers, run_time));
         }
     }
@@ -126,11 +127,11 @@ pub fn draw(group: &Group, model: &FittedModel, end: SimTime, seed: u64, outbox:
     for (time, user, offers, run_time) in jobs {
         let (sender, favourite) = &mut senders[user];
         let [habit, fresh, caution, fate] = [(); 4].map(|()| draws.unit());
-        let draw = if habit < group.manners.habit { *favourite } else { fresh };
+        let draw = if habit < group.behaviour.habit { *favourite } else { fresh };
         let (offer, _) = weighted(offers, |offer| offer.choice.weight, draw)?;
         let too_short =
             model.time_limits.partition_point(|&(minutes, _)| f64::from(minutes) * 60.0 + OVERRUN < run_time);
-        let recorded = weighted(&model.time_limits[too_short..], |own| own.1, caution);
+        let recorded = weighted(&model.time_limits[too_short..], |weighted_limit| weighted_limit.1, caution);
         let limit = group.time_limit.or(recorded.map(|(&(minutes, _), _)| Seconds::MINUTE * minutes.into()));
         let allowance = limit.map_or(Allowance::AtLeast(run_time * (2.0 + 6.0 * caution)), Allowance::Exactly);
         let exit = if fate < group.early_failures { Outcome::Failed } else { Outcome::Completed };

@@ -40,8 +40,9 @@ pub fn expected_jobs(group: &Group, duration: Seconds) -> f64 {
         }
         Rhythm::Sittings { per_week, jobs, .. } => per_week * jobs,
         Rhythm::Class { meetings, homework, .. } => {
-            let sittings =
-                homework.as_ref().map_or(0.0, |own| own.due.len() as f64 * own.sittings * group.jobs_per_batch());
+            let sittings = homework
+                .as_ref()
+                .map_or(0.0, |homework| homework.due.len() as f64 * homework.sittings * group.jobs_per_batch());
             return people * (meetings.len() as f64 + sittings);
         }
         Rhythm::Poisson { per_week } => *per_week,
@@ -216,13 +217,13 @@ impl<'a> User<'a, '_> {
 
     /// Tells when the user is next free.
     fn work(&mut self, start: SimTime, burst: &Burst, stint: Stint) -> Option<SimTime> {
-        if !self.group.manners.waits_for_results {
+        if !self.group.behaviour.waits_for_results {
             return self.work_by_the_clock(start, burst, stint);
         }
         // How many turns fit depends on the card, so such a burst draws from streams of its own.
         let Streams { arrivals, sizes, run_times, flurries } = &self.streams;
-        let own = [arrivals, sizes, run_times, flurries].map(|stream| stream.branch(self.bursts)).into();
-        let outer = std::mem::replace(&mut self.streams, own);
+        let of_user = [arrivals, sizes, run_times, flurries].map(|stream| stream.branch(self.bursts)).into();
+        let outer = std::mem::replace(&mut self.streams, of_user);
         self.work_by_results(start, burst, stint)?;
         self.streams = outer;
         Some(stint.until.max(start + Seconds(burst.typical_run_time as i64).clamp(Seconds::ONE, Seconds::YEAR)))
@@ -274,7 +275,7 @@ impl<'a> User<'a, '_> {
     fn burst(&mut self, time: SimTime) -> Option<Burst<'a>> {
         let (group, run_times) = (self.group, &mut self.streams.run_times);
         let ((_, offers), fresh) = weighted(self.offers, |(size, _)| size.weight, self.streams.sizes.unit())?;
-        let draw = if self.habits.chance(group.manners.habit) { self.favourite } else { fresh };
+        let draw = if self.habits.chance(group.behaviour.habit) { self.favourite } else { fresh };
         let shared_spread = group.run_time_spread.unwrap_or(0.0) * SHARED_VARIANCE.sqrt();
         let typical_run_time = run_times.log_normal(group.median_run_time.0 as f64, shared_spread);
         let generous = Allowance::AtLeast(typical_run_time * (2.0 + 6.0 * run_times.unit()));
@@ -291,7 +292,7 @@ impl<'a> User<'a, '_> {
     /// Tells how long the longest job of the batch would run on the card for which run times are stated.
     fn submit_batch(&mut self, time: SimTime, burst: &Burst) -> Option<(Seconds, Option<Sent>)> {
         let (group, draws, limit) = (self.group, &mut self.streams.run_times, burst.allowance.limit(1.0));
-        let most = if group.manners.array_throttle.is_some() { LARGEST_ARRAY } else { u32::MAX };
+        let most = if group.behaviour.array_throttle.is_some() { LARGEST_ARRAY } else { u32::MAX };
         let span = |seconds: f64| Seconds(seconds.round() as i64).clamp(Seconds::ONE, Seconds::YEAR);
         self.batch.clear();
         for _ in 0..self.streams.sizes.geometric(group.batch).min(most) {

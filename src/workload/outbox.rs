@@ -80,7 +80,9 @@ pub struct Outbox {
 impl Offer<'_> {
     /// Against the stated run time, on the fastest and the slowest device that it may get.
     pub fn time_factors(&self, group: &Group) -> [f64; 2] {
-        self.choice.slowdown.map(|slowdown| if group.manners.is_service { 1.0 } else { slowdown * self.choice.stretch })
+        self.choice
+            .slowdown
+            .map(|slowdown| if group.behaviour.is_service { 1.0 } else { slowdown * self.choice.stretch })
     }
 }
 
@@ -90,7 +92,7 @@ impl Outbox {
         let mut offer = |choice: &'a DeviceChoice| {
             let under = |qos: &String| Request { qos: Some(qos.clone()), ..choice.request.clone() };
             let plain = self.builder.request(&choice.request);
-            let boosted = group.manners.boosts.iter().map(|(qos, wall)| (*wall, self.builder.request(&under(qos))));
+            let boosted = group.behaviour.boosts.iter().map(|(qos, wall)| (*wall, self.builder.request(&under(qos))));
             Offer { choice, plain, boosted: boosted.collect() }
         };
         group.sizes.iter().map(|size| (size, size.choices.iter().map(&mut offer).collect())).collect()
@@ -106,13 +108,13 @@ impl Outbox {
     ) -> Option<Sent> {
         let (group, choice) = (sender.group, offer.choice);
         let [_, slowest] = offer.time_factors(group);
-        let (wished, manners) = (allowance.limit(slowest), &group.manners);
+        let (wished, behaviour) = (allowance.limit(slowest), &group.behaviour);
         let limit = wished.min(choice.max_time);
-        let to_stated = if manners.is_service { 1.0 / choice.slowdown[1] } else { choice.stretch };
+        let to_stated = if behaviour.is_service { 1.0 / choice.slowdown[1] } else { choice.stretch };
         let mut sent: Option<Sent> = None;
         for (position, &(mut work)) in (0..).zip(batch) {
             let task_count = batch.len() as u32;
-            let array = manners.array_throttle.filter(|_| task_count > 1).map(|throttle| ArrayTask {
+            let array = behaviour.array_throttle.filter(|_| task_count > 1).map(|throttle| ArrayTask {
                 index: position,
                 position,
                 task_count,
@@ -126,7 +128,7 @@ impl Outbox {
                 None => work.run_time.scaled(to_stated).max(Seconds::ONE),
             };
             let is_too_long = needed.min(wished) > choice.max_time && array.is_none() && work.idle_from.is_none();
-            let (limit, links, restart) = match manners.if_too_long {
+            let (limit, links, restart) = match behaviour.if_too_long {
                 IfTooLong::Chain(restart) if is_too_long => {
                     let each = limit.0 as f64 * LINK_FILLS - restart.0 as f64 * choice.slowdown[1];
                     match (needed.0 as f64 / each).ceil() {
@@ -151,7 +153,7 @@ impl Outbox {
                     class: group.class.as_ref().map(|name| self.builder.class(name)),
                     ..work
                 };
-                let patience = manners.patience.filter(|_| link == 0);
+                let patience = behaviour.patience.filter(|_| link == 0);
                 let boost = offer.boosted.iter().find(|&&(wall, _)| limit <= wall);
                 let ask = Ask {
                     user: self.builder.user(&sender.name),

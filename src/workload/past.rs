@@ -92,8 +92,8 @@ fn charges_at<'a>(
         let billing = held.billing.filter(|&whole| whole != by_weights as u64).map_or(by_weights, |whole| whole as f64);
         counts.set_billing(billing as u64);
         let named = request.qos.as_ref().and_then(|name| accounts.qos_named(name));
-        let own = named.or(accounts.associations[user].default_qos).unwrap_or(Accounts::normal_qos());
-        let qos = [Some(own), partition.and_then(|id| site.partitions[id].qos).filter(|&qos| qos != own)];
+        let known_qos = named.or(accounts.associations[user].default_qos).unwrap_or(Accounts::normal_qos());
+        let qos = [Some(known_qos), partition.and_then(|id| site.partitions[id].qos).filter(|&qos| qos != known_qos)];
         Some(Charge { user, qos, counts, billing, seconds: 0.0, seconds_after_decay: 0.0 })
     };
     let (mut charges, mut places) = (Vec::new(), FxHashMap::default());

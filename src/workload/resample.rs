@@ -25,7 +25,7 @@ fn copies(trace: &Trace, jobs: &IdVec<UserId, Vec<JobId>>, load: f64, seed: u64)
         let tasks = || f64::from(trace.requests[job.ask.request].resources.tasks.unwrap_or(1));
         1.0 + job.work.run_time.0 as f64 * if has_gpus { sizes[job.ask.request] } else { tasks() }
     };
-    let work = jobs.map(|own| own.iter().map(weight).sum::<f64>());
+    let work = jobs.map(|of_user| of_user.iter().map(weight).sum::<f64>());
     let mut users: Vec<_> = jobs.ids().filter(|&user| work[user] > 0.0).collect();
     let whole = (0..load as u32).flat_map(|number| users.iter().map(move |&user| Double { user, number, part: 1.0 }));
     let mut copies: Vec<_> = whole.collect();
@@ -63,8 +63,8 @@ pub fn resample(trace: &Trace, how: &Resampling, duration: Seconds, seed: u64) -
                 {
                     let day = time / Seconds::DAY.0;
                     let &mut (is_kept, shaken) = days.entry(day).or_insert_with(|| {
-                        let mut own = draws.branch(day as u64);
-                        (own.chance(part), how.shake.scaled(own.unit()))
+                        let mut day_draws = draws.branch(day as u64);
+                        (day_draws.chance(part), how.shake.scaled(day_draws.unit()))
                     });
                     placed.extend(is_kept.then_some((origin + Seconds(time) + shaken, id, day, job)));
                 }

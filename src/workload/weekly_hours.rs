@@ -34,7 +34,7 @@ pub fn gpu_hours_per_week(group: &Group) -> f64 {
         ..group.appetite.clone()
     };
     let mut sample = Group { appetite, sizes: group.sizes.iter().map(on_any_cluster).collect(), ..group.clone() };
-    sample.manners.boosts.clear();
+    sample.behaviour.boosts.clear();
     let mut length = LENGTH;
     let jobs = expected_jobs(&sample, length).max(1e-9);
     match sample.rhythm {

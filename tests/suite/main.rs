@@ -1,4 +1,4 @@
-//! Tests that use the binary as a person would. They share one executable, which links once.
+//! Tests that use the binary as a person would, or the library as a program would. They share one executable, which links once.
 
 mod advice;
 mod bad_input;
@@ -15,6 +15,8 @@ mod hostile_input;
 mod kueue;
 mod kueue_cases;
 mod kueue_properties;
+mod layers;
+mod library;
 #[cfg(target_os = "linux")]
 mod live;
 mod manifests;
@@ -36,11 +38,13 @@ mod round_trip;
 mod sacct;
 mod safety;
 mod scheduling;
+mod shortcuts;
 mod slurm_output;
 mod snapshot;
 mod speeds;
 mod stand_in;
 mod stored;
+mod story;
 mod studies;
 mod support;
 mod traits;

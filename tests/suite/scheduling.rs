@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use gresim::Outcome;
+
+use crate::story::{ONE_NODE, Story};
 use crate::support::{Desk, Row, number};
 
-const ONE_NODE: &str = "DefMemPerCPU = 1000\nAccountingStorageTRES = 'gres/gpu,gres/gpu:l4'\nAccountingStorageEnforce = 'limits'\n\
-    nodes.n = { cores = 32, memory = '256G', cards = [{ model = 'l4', count = 4 }] }\n";
-
+/// Through the command line, for rules that show in a file other than `jobs.csv`.
 fn play(settings: &str, jobs: &str, flags: &str) -> (Desk, BTreeMap<String, Row>) {
     let desk = Desk::new();
     desk.write("site.toml", format!("{ONE_NODE}{settings}")).write("jobs.txt", jobs);
@@ -19,13 +20,9 @@ fn billing_follows_the_example_of_the_tres_manual() {
     let weights =
         "partition.p = { Nodes = 'n', Default = true, TRESBillingWeights = 'CPU=1.0,Mem=0.25G,GRES/gpu=2.0' }";
     for (flags, without_gpu, with_gpu) in [("FAIR_TREE", 3, 5), ("MAX_TRES", 2, 2), ("MAX_TRES_GRES", 2, 4)] {
-        let (_, jobs) =
-            play(weights, "0 u 9 -J cpu --mem=8G\n0 u 9 -J gpu --mem=8G -G1", &format!("--set PriorityFlags={flags}"));
-        assert_eq!(
-            [number(&jobs["cpu"], "billing"), number(&jobs["gpu"], "billing")],
-            [without_gpu, with_gpu],
-            "{flags}"
-        );
+        let jobs = "0 u 9 -J cpu --mem=8G\n0 u 9 -J gpu --mem=8G -G1";
+        let story = Story::play_with(weights, jobs, &[&format!("PriorityFlags={flags}")]);
+        assert_eq!(["cpu", "gpu"].map(|name| story.job(name).billing as i32), [without_gpu, with_gpu], "{flags}");
     }
 }
 
@@ -109,13 +106,26 @@ fn a_drained_node_finishes_its_jobs_and_a_failed_one_requeues_them() {
 fn jobs_that_can_never_run_are_rejected_or_left_pending_and_the_run_ends() {
     let jobs = "0 u 9 -J too_many --gres=gpu:5\n0 u 9 -J too_wide -N 2\n0 u 9 -J nowhere -p absent\n0 u 9 -J held -H\n0 u 9 -J orphan -d afterok:held\n\
         0 u 9 -J both --mem=1G --mem-per-cpu=1G\n0 u 9 -J forward -d afterok:fine\n9 u 9 -J fine";
-    let (_, jobs) = play("", jobs, "");
-    let outcomes = ["too_many", "too_wide", "nowhere", "held", "orphan", "both", "forward", "fine"]
-        .map(|name| jobs[name]["outcome"].as_str());
-    assert_eq!(
-        outcomes,
-        ["rejected", "pending", "rejected", "pending", "pending", "rejected", "rejected", "completed"]
-    );
+    let story = Story::play("", jobs);
+    for (outcome, names) in [
+        (Outcome::Rejected, "too_many nowhere both forward"),
+        (Outcome::Pending, "too_wide held orphan"),
+        (Outcome::Completed, "fine"),
+    ] {
+        names.split(' ').for_each(|name| assert_eq!(story.job(name).outcome, outcome, "{name}"));
+    }
+    assert_eq!(story.reason("held"), "JobHeldUser");
+}
+
+#[test]
+fn backfill_stops_after_bf_max_job_test_jobs() {
+    let jobs = "0 u 3000 -J running -G3 -t 60\n5 u 9 -J big1 -G4 -t 9\n6 u 9 -J big2 -G4 -t 9\n7 u 9 -J small -G1 -t 5";
+    let start_with = |tests| {
+        Story::play(&format!("SchedulerParameters = 'bf_max_job_test={tests},bf_node_space_size=99'"), jobs)
+            .start("small")
+    };
+    assert_eq!(start_with(3), 30);
+    assert!(start_with(2) >= 3000);
 }
 
 #[test]
@@ -158,7 +168,7 @@ fn a_cgroup_counts_a_steps_devices_from_zero_and_steps_add_nothing_to_any_total(
 #[test]
 fn easy_backfills_a_job_only_if_it_does_not_delay_the_head() {
     let jobs = "0 u 600 -J running --gres=gpu:3 -t 10\n1 u 60 -J head --gres=gpu:4 -t 1\n2 u 60 -J long --gres=gpu:1 -t 20\n3 u 60 -J short --gres=gpu:1 -t 5";
-    let starts = |policy| ["head", "long", "short"].map(|name| number(&play("", jobs, policy).1[name], "start"));
-    assert_eq!(starts("--policy easy"), [600, 660, 3]);
-    assert_eq!(starts("--policy fcfs"), [600, 660, 660]);
+    let starts = |policy| ["head", "long", "short"].map(|name| Story::play_with("", jobs, &[policy]).start(name));
+    assert_eq!(starts("policy=easy"), [600, 660, 3]);
+    assert_eq!(starts("policy=fcfs"), [600, 660, 660]);
 }

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::history::History;
 use super::levels::{Levels, Stretches};
 use super::outages;
-use super::stay::{AT_ONCE, Amounts, Stay};
+use super::stay::{AT_ONCE, Amounts, RecordedAttempt};
 use crate::base::{Seconds, SimTime};
 use crate::model::Trace;
 
@@ -34,7 +34,7 @@ pub struct Cap {
 
 /// One user's jobs, in order of start.
 pub(super) struct User<'a> {
-    jobs: &'a [Stay],
+    jobs: &'a [RecordedAttempt],
     history: &'a History<'a>,
     ends: Vec<SimTime>,
 }
@@ -45,20 +45,20 @@ fn is_within(smaller: Amounts, larger: Amounts) -> bool {
 
 /// Whether the job could have started just before it did. Free GPUs are not enough: they must be on one node with the
 /// cores and memory, and more than backfill can have been keeping for the larger jobs that were waiting.
-fn had_room(history: &History, job: &Stay) -> bool {
+fn had_room(history: &History, job: &RecordedAttempt) -> bool {
     let (site, time, needed) = (history.site, job.just_before_start(), job.on_each_node());
-    let partition = &site.partitions[job.filing.partition].nodes;
-    let is_larger = |other: &&Stay| {
+    let partition = &site.partitions[job.charged_to.partition].nodes;
+    let is_larger = |other: &&RecordedAttempt| {
         other.waiting().contains(&time)
             && other.job != job.job
             && !(other.node_count == 1 && is_within(other.amounts, needed))
-            && site.partitions[other.filing.partition].nodes.meets(partition)
+            && site.partitions[other.charged_to.partition].nodes.meets(partition)
     };
     let larger = history.jobs.iter().filter(is_larger);
     let Some(&ran_on) = job.nodes.first() else {
         let wanted = larger
             .fold(job.amounts, |sum, other| [0, 1, 2].map(|place| sum[place].saturating_add(other.amounts[place])));
-        return history.partitions[job.filing.partition].has_room(wanted, time);
+        return history.partitions[job.charged_to.partition].has_room(wanted, time);
     };
     // The record does not say which GPUs of a node a job held, so a node of several types must have all of them free.
     let on_node = |node| match site.cluster.nodes[node].layout.by_type.len() {
@@ -74,25 +74,25 @@ fn had_room(history: &History, job: &Stay) -> bool {
 }
 
 impl<'a> User<'a> {
-    pub fn new(jobs: &'a [Stay], history: &'a History<'a>) -> Self {
+    pub fn new(jobs: &'a [RecordedAttempt], history: &'a History<'a>) -> Self {
         let mut ends: Vec<_> = jobs.iter().filter(|job| job.end > job.start).map(|job| job.end).collect();
         ends.sort_unstable();
         Self { jobs, history, ends }
     }
 
     /// Jobs that waited, and then started as soon as another of the user's ended, though the partition was not full.
-    pub fn followers(&self) -> impl Iterator<Item = &'a Stay> {
+    pub fn followers(&self) -> impl Iterator<Item = &'a RecordedAttempt> {
         self.jobs.iter().filter(|job| {
             let last_end = self.ends[..self.ends.partition_point(|&end| end <= job.start)].last();
             job.waited_and_ran()
                 && last_end.is_some_and(|&end| job.start - end <= AT_ONCE)
-                && self.history.partitions[job.filing.partition].has_room(job.amounts, job.just_before_start())
+                && self.history.partitions[job.charged_to.partition].has_room(job.amounts, job.just_before_start())
         })
     }
 
     /// The most that the user ever held, and the stretches in which the smallest job that ever waited had no room under that.
     fn peak(&self, measure: Measure) -> (u64, Stretches) {
-        let amount = |job: &Stay| if measure == Measure::Jobs { 1 } else { job.amounts[0] };
+        let amount = |job: &RecordedAttempt| if measure == Measure::Jobs { 1 } else { job.amounts[0] };
         let held = Levels::of(self.jobs.iter().map(|job| (job.running(), amount(job))));
         let peak = held.peak(&(SimTime::LONG_AGO..SimTime::NEVER));
         let least = self.followers().map(amount).min().unwrap_or(1).max(1);
@@ -100,8 +100,8 @@ impl<'a> User<'a> {
     }
 
     /// Whether it is a task of an array that took the place of another task of it. sacct does not show an array's throttle.
-    fn may_be_throttled(&self, job: &Stay, trace: &Trace) -> bool {
-        let array = |job: &Stay| trace.jobs[job.job].ask.array().map(|_| trace.jobs[job.job].submit);
+    fn may_be_throttled(&self, job: &RecordedAttempt, trace: &Trace) -> bool {
+        let array = |job: &RecordedAttempt| trace.jobs[job.job].ask.array().map(|_| trace.jobs[job.job].submit);
         let earlier = &self.jobs[..self.jobs.partition_point(|other| other.start < job.start)];
         let mut just_ended = earlier
             .iter()
@@ -114,7 +114,8 @@ impl<'a> User<'a> {
     /// A cap that accounts for most of the time in which the user had jobs waiting, and that no stated limit explains.
     /// With it comes the number of starts that show it.
     pub fn cap(&self, trace: &Trace) -> Option<(Cap, usize)> {
-        let waiting = Stretches::covering(self.jobs.iter().filter(|job| job.end > job.start).map(Stay::waiting));
+        let waiting =
+            Stretches::covering(self.jobs.iter().filter(|job| job.end > job.start).map(RecordedAttempt::waiting));
         let time_waiting = waiting.overlap(&(SimTime::LONG_AGO..SimTime::NEVER));
         let candidate = |measure| {
             let (most, at_peak) = self.peak(measure);
@@ -135,7 +136,7 @@ impl<'a> User<'a> {
     }
 
     /// The waits of one-node jobs that no limit or cap can explain.
-    pub fn unhindered_waits(&self, is_capped: bool) -> impl Iterator<Item = &'a Stay> + use<'a> {
+    pub fn unhindered_waits(&self, is_capped: bool) -> impl Iterator<Item = &'a RecordedAttempt> + use<'a> {
         let at_peaks = is_capped.then(|| [Measure::Jobs, Measure::Gpus].map(|measure| self.peak(measure).1));
         let waits = self.jobs.iter().filter(|job| job.node_count == 1 && !job.is_explained && job.waited_and_ran());
         waits.filter(move |job| {

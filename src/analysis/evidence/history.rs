@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::levels::Levels;
 use super::stated_limits;
-use super::stay::{Amounts, Stay};
+use super::stay::{Amounts, RecordedAttempt};
 use crate::base::{IdVec, JobId, NodeId, NodeListId, PartitionId, SimTime};
 use crate::model::{Cause, Cluster, GresRequest, Holding, Recording, Resources, Run, Site};
 
@@ -32,7 +32,7 @@ pub struct History<'a> {
     pub site: &'a Site,
     pub window: Range<SimTime>,
     /// By user, and then by start.
-    pub jobs: Vec<Stay>,
+    pub jobs: Vec<RecordedAttempt>,
     /// Each with the jobs of the partitions that share its nodes.
     pub partitions: IdVec<PartitionId, Pool>,
     /// Empty if the recording has no node names.
@@ -71,8 +71,13 @@ impl<'a> History<'a> {
             let holdings = attempt.filter(|_| has_names).map_or(&[][..], |attempt| run.ledger.holdings_of(attempt));
             let left_queue = if row.start.is_some() { window.end } else { stay.end };
             let (start, end) = attempt.map_or((left_queue, left_queue), |attempt| (attempt.start, attempt.end));
-            simulated.push(Stay { start, end, nodes: holdings.iter().map(|held| held.node).collect(), ..stay.clone() });
-            recorded.push(Stay { nodes: row.nodes.map_or(&[][..], |list| &lists[list]).into(), ..stay });
+            simulated.push(RecordedAttempt {
+                start,
+                end,
+                nodes: holdings.iter().map(|held| held.node).collect(),
+                ..stay.clone()
+            });
+            recorded.push(RecordedAttempt { nodes: row.nodes.map_or(&[][..], |list| &lists[list]).into(), ..stay });
         }
         [recorded, simulated].map(|mut jobs| {
             jobs.retain(|job| job.eligible < window.end && job.end > window.start);
@@ -82,10 +87,10 @@ impl<'a> History<'a> {
         })
     }
 
-    fn new(site: &'a Site, jobs: Vec<Stay>, has_names: bool, window: &Range<SimTime>) -> Self {
+    fn new(site: &'a Site, jobs: Vec<RecordedAttempt>, has_names: bool, window: &Range<SimTime>) -> Self {
         let partitions = site.partitions.map(|partition| {
             let is_near = site.partitions.map(|other| other.nodes.meets(&partition.nodes));
-            let near = jobs.iter().filter(|job| is_near[job.filing.partition]);
+            let near = jobs.iter().filter(|job| is_near[job.charged_to.partition]);
             let total = |resource: usize| partition.nodes.iter().map(|node| capacity(site, node)[resource]).sum();
             Pool::new([0, 1, 2].map(total), &near.map(|job| (job.running(), job.amounts)).collect::<Vec<_>>())
         });
@@ -97,14 +102,19 @@ impl<'a> History<'a> {
         Self { site, window: window.clone(), partitions, nodes: nodes.collect(), kinds: kinds(&site.cluster), jobs }
     }
 
-    pub fn by_user(&self) -> impl Iterator<Item = &[Stay]> {
+    pub fn by_user(&self) -> impl Iterator<Item = &[RecordedAttempt]> {
         self.jobs.chunk_by(|a, b| a.user == b.user)
     }
 }
 
 /// Without its nodes. `None` for a job that the twin refused, whose partition and account are then not settled.
-fn recorded_stay(Run { site, trace, ledger }: Run, recording: &Recording, job: JobId, has_gpus: bool) -> Option<Stay> {
-    let (ask, row, filing) = (&trace.jobs[job].ask, &recording.jobs[job], ledger.jobs[job].filing?);
+fn recorded_stay(
+    Run { site, trace, ledger }: Run,
+    recording: &Recording,
+    job: JobId,
+    has_gpus: bool,
+) -> Option<RecordedAttempt> {
+    let (ask, row, charged_to) = (&trace.jobs[job].ask, &recording.jobs[job], ledger.jobs[job].charged_to?);
     let (request, held) = (&trace.requests[ask.request], &recording.allocations[row.held]);
     let in_twin = ledger.last_attempt(job).map_or(&[][..], |attempt| ledger.holdings_of(attempt));
     let twin_total = |amount: fn(&Holding) -> u64| in_twin.iter().map(amount).sum::<u64>();
@@ -121,10 +131,10 @@ fn recorded_stay(Run { site, trace, ledger }: Run, recording: &Recording, job: J
     };
     let Resources { nodelist, exclude, .. } = &request.resources;
     let left_queue = row.end.min(recording.ends);
-    Some(Stay {
+    Some(RecordedAttempt {
         job,
         user: ask.user,
-        filing,
+        charged_to,
         held: row.held,
         eligible: row.eligible,
         start: row.start.unwrap_or(left_queue),

@@ -15,7 +15,7 @@ use self::caps::User;
 pub use self::caps::{Cap, Measure};
 use self::history::History;
 pub use self::outages::Absence;
-use self::stay::Stay;
+use self::stay::RecordedAttempt;
 use crate::base::{IdVec, JobId, NodeId, NodeListId, SimTime};
 use crate::model::{Outcome, Reason, Recording, Run, Trace};
 
@@ -29,7 +29,7 @@ pub struct Evidence {
 }
 
 /// Each user's cap with the number of starts that show it, and the waits that no cap or limit explains.
-fn caps_and_witnesses<'a>(history: &'a History, trace: &Trace) -> (Vec<(Cap, usize)>, Vec<&'a Stay>) {
+fn caps_and_witnesses<'a>(history: &'a History, trace: &Trace) -> (Vec<(Cap, usize)>, Vec<&'a RecordedAttempt>) {
     let (mut caps, mut witnesses) = (Vec::new(), Vec::new());
     for jobs in history.by_user() {
         let user = User::new(jobs, history);
@@ -46,7 +46,7 @@ fn runs_one_at_a_time(history: &History, trace: &Trace, user: &str) -> bool {
 }
 
 fn share_waited_for_own_job(history: &History) -> f64 {
-    let wait = |job: &Stay| {
+    let wait = |job: &RecordedAttempt| {
         if job.eligible >= history.window.start && job.end > job.start { (job.start - job.eligible).0 } else { 0 }
     };
     let followed: i64 = history.by_user().map(|jobs| User::new(jobs, history).followers().map(wait).sum::<i64>()).sum();

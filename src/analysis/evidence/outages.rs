@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::history::History;
 use super::levels::Stretches;
-use super::stay::{REAL_WAIT, Stay};
+use super::stay::{REAL_WAIT, RecordedAttempt};
 use crate::analysis::gpu_hours::closures;
 use crate::base::{NodeId, PartitionId, Seconds, SimTime};
 use crate::model::Site;
@@ -30,7 +30,7 @@ pub(super) fn is_known(site: &Site, node: NodeId, during: &Range<SimTime>) -> bo
 }
 
 /// A history, with the waits in it that only a lack of nodes can explain.
-pub(super) type Witnessed<'a> = (&'a History<'a>, &'a [&'a Stay]);
+pub(super) type Witnessed<'a> = (&'a History<'a>, &'a [&'a RecordedAttempt]);
 
 /// The twin has no outage that the files do not state, so what its own history shows is what a clean one can.
 pub(super) fn find(recorded: Witnessed, simulated: Witnessed) -> Vec<Absence> {
@@ -47,10 +47,10 @@ pub(super) fn find(recorded: Witnessed, simulated: Witnessed) -> Vec<Absence> {
 
 /// The jobs that waited for one kind of node in some partitions.
 struct Queue<'a> {
-    witnesses: Vec<&'a Stay>,
+    witnesses: Vec<&'a RecordedAttempt>,
     wanted: Stretches,
     /// Jobs of several nodes, for which backfill keeps nodes empty.
-    wide: Vec<&'a Stay>,
+    wide: Vec<&'a RecordedAttempt>,
     wide_waiting: Stretches,
     /// A node is kept for a wide job until other jobs end, so not for many times as long as any job runs.
     longest_hold: Seconds,
@@ -58,11 +58,11 @@ struct Queue<'a> {
 
 impl<'a> Queue<'a> {
     fn of((history, witnesses): Witnessed<'a>, partitions: &[PartitionId], kind: usize) -> Self {
-        let is_here = |job: &&Stay| partitions.contains(&job.filing.partition);
-        let ran_on_its_kind = |job: &&Stay| job.nodes.iter().any(|&node| history.kinds[node] == kind);
+        let is_here = |job: &&RecordedAttempt| partitions.contains(&job.charged_to.partition);
+        let ran_on_its_kind = |job: &&RecordedAttempt| job.nodes.iter().any(|&node| history.kinds[node] == kind);
         let witnesses: Vec<_> = witnesses.iter().copied().filter(is_here).filter(ran_on_its_kind).collect();
         let wide: Vec<_> = history.jobs.iter().filter(|job| job.node_count > 1).filter(is_here).collect();
-        let waiting = |jobs: &[&Stay]| Stretches::covering(jobs.iter().map(|job| job.waiting()));
+        let waiting = |jobs: &[&RecordedAttempt]| Stretches::covering(jobs.iter().map(|job| job.waiting()));
         let longest_run = history.jobs.iter().map(|job| job.end - job.start).max().unwrap_or_default();
         Self {
             wanted: waiting(&witnesses),
@@ -142,8 +142,8 @@ fn idle_nodes(witnessed @ (history, _): Witnessed) -> Vec<(Absence, Seconds)> {
 fn unused_by_day((history, witnesses): Witnessed, id: PartitionId) -> Vec<(Range<SimTime>, u32)> {
     let (pool, count, window) = (&history.partitions[id], history.site.partitions[id].nodes.len(), &history.window);
     let wanted =
-        Stretches::covering(witnesses.iter().filter(|job| job.filing.partition == id).map(|job| job.waiting()));
-    let wide: Vec<_> = history.jobs.iter().filter(|job| job.filing.partition == id && job.node_count > 1).collect();
+        Stretches::covering(witnesses.iter().filter(|job| job.charged_to.partition == id).map(|job| job.waiting()));
+    let wide: Vec<_> = history.jobs.iter().filter(|job| job.charged_to.partition == id && job.node_count > 1).collect();
     let days =
         (0..).map(|day| window.start + Seconds::DAY * day).take_while(|&start| start + Seconds::DAY <= window.end);
     let days = days.map(|start| start..start + Seconds::DAY).filter(|day| wanted.overlap(day) * 2 >= Seconds::DAY);
@@ -153,7 +153,7 @@ fn unused_by_day((history, witnesses): Witnessed, id: PartitionId) -> Vec<(Range
             spare.saturating_mul(count.into()).checked_div(pool.capacity[resource])
         };
         // Backfill may have kept nodes all day for a job that waited through it, or for one of most of the partition.
-        let may_have_kept = |job: &&&Stay| {
+        let may_have_kept = |job: &&&RecordedAttempt| {
             let waited = job.start.min(day.end) - job.eligible.max(day.start);
             waited * 2 > Seconds::DAY || (waited > Seconds::ZERO && job.node_count * 2 > count)
         };

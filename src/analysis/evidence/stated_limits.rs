@@ -4,9 +4,9 @@
 use rustc_hash::FxHashMap;
 
 use super::levels::Levels;
-use super::stay::Stay;
+use super::stay::RecordedAttempt;
 use crate::base::{AssociationId, Seconds, TresId, UserId};
-use crate::model::{Counted, Filing, LimitHolder, LimitKind, Recording, Run, Site};
+use crate::model::{ChargedTo, Counted, LimitHolder, LimitKind, Recording, Run, Site};
 use crate::sched;
 
 /// At this many moments of a wait, the job is tested against its limits.
@@ -16,8 +16,8 @@ const SAMPLES: i64 = 8;
 type Group = (LimitHolder, Option<AssociationId>, Option<UserId>, LimitKind, Option<TresId>);
 
 /// Every limit on running jobs that the job comes under, with its value. One that another hides is counted too.
-fn limits_of<'a>(site: &'a Site, job: &'a Stay) -> impl Iterator<Item = (Group, u64)> {
-    let (accounts, Filing { association, qos, partition }) = (&site.accounts, job.filing);
+fn limits_of<'a>(site: &'a Site, job: &'a RecordedAttempt) -> impl Iterator<Item = (Group, u64)> {
+    let (accounts, ChargedTo { association, qos, partition }) = (&site.accounts, job.charged_to);
     let all_qos = [Some(qos), site.partitions[partition].qos.filter(|&other| other != qos)].into_iter().flatten();
     let of_qos = all_qos.map(|id| (LimitHolder::Qos(id), &accounts.qos[id].limits));
     let lineage = association.into_iter().flat_map(|id| accounts.lineage(id));
@@ -41,12 +41,12 @@ fn limits_of<'a>(site: &'a Site, job: &'a Stay) -> impl Iterator<Item = (Group, 
     })
 }
 
-pub fn mark_explained(Run { site, trace, .. }: Run, recording: &Recording, jobs: &mut [Stay]) {
+pub fn mark_explained(Run { site, trace, .. }: Run, recording: &Recording, jobs: &mut [RecordedAttempt]) {
     if !site.policy.enforce.limits {
         return;
     }
-    let amount = |job: &Stay, (.., kind, tres): Group| {
-        let counts = || sched::count_recorded(site, Some(job.filing.partition), &recording.allocations[job.held]).0;
+    let amount = |job: &RecordedAttempt, (.., kind, tres): Group| {
+        let counts = || sched::count_recorded(site, Some(job.charged_to.partition), &recording.allocations[job.held]).0;
         let minutes = match kind {
             LimitKind::GrpTresRunMins | LimitKind::MaxTresRunMinsPerAccount | LimitKind::MaxTresRunMinsPerUser => {
                 trace.jobs[job.job].ask.time_limit.unwrap_or(job.end - job.start).0 as u64 / 60
@@ -65,8 +65,8 @@ pub fn mark_explained(Run { site, trace, .. }: Run, recording: &Recording, jobs:
     for job in jobs.iter_mut().filter(|job| job.waited_and_ran() && !job.is_explained) {
         let step = Seconds((job.just_before_start() - job.eligible).0 / SAMPLES);
         let meets = |(group, most): (Group, u64)| {
-            let (own, mut moments) = (amount(job, group), (0..=SAMPLES).map(|number| job.eligible + step * number));
-            own > 0 && moments.any(|time| levels[&group].at(time).saturating_add(own) > most)
+            let (of_job, mut moments) = (amount(job, group), (0..=SAMPLES).map(|number| job.eligible + step * number));
+            of_job > 0 && moments.any(|time| levels[&group].at(time).saturating_add(of_job) > most)
         };
         let met_a_limit = limits_of(site, job).any(meets);
         job.is_explained = met_a_limit;

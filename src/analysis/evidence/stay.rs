@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::base::{AllocationId, JobId, NodeId, Seconds, SimTime, UserId};
-use crate::model::Filing;
+use crate::model::ChargedTo;
 
 /// A job that starts this soon after another's end is taken to have waited for it.
 pub const AT_ONCE: Seconds = Seconds(120);
@@ -14,10 +14,10 @@ pub const REAL_WAIT: Seconds = Seconds(600);
 pub type Amounts = [u64; 3];
 
 #[derive(Clone)]
-pub struct Stay {
+pub struct RecordedAttempt {
     pub job: JobId,
     pub user: UserId,
-    pub filing: Filing,
+    pub charged_to: ChargedTo,
     pub held: AllocationId,
     pub eligible: SimTime,
     /// For a job that never started, this and `end` are when it left the queue.
@@ -32,7 +32,7 @@ pub struct Stay {
     pub is_explained: bool,
 }
 
-impl Stay {
+impl RecordedAttempt {
     pub fn waiting(&self) -> Range<SimTime> {
         self.eligible..self.start
     }

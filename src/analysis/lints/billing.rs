@@ -29,7 +29,7 @@ fn bills_in(site: &Site, id: PartitionId, quoter: &mut Quoter) -> Vec<Bill> {
     for kind in site.gpu_types_in(partition) {
         let gpu_type = &site.cluster.gpu_types[kind];
         let name = Some(gpu_type.name.clone()).filter(|name| !name.is_empty());
-        let on_nodes = nodes().flat_map(|node| &node.layout.by_type).filter(|(own, _)| *own == kind);
+        let on_nodes = nodes().flat_map(|node| &node.layout.by_type).filter(|(gpu_type, _)| *gpu_type == kind);
         let most = on_nodes.map(|(_, devices)| devices.len()).max().filter(|&most| most > 1 && !gpu_type.is_slice);
         wanted.extend([1].into_iter().chain(most).map(|count| ("gpu", name.clone(), count)));
     }
@@ -167,7 +167,7 @@ impl<'a> Linter<'a> {
             return;
         }
         for &kind in &types {
-            let (own, weight, typed) = (&all[kind].name, weights.of_device(kind), weights.typed(kind));
+            let (type_name, weight, typed) = (&all[kind].name, weights.of_device(kind), weights.typed(kind));
             // The card may be in another partition. The slice is held against its own model, or else against any.
             let cards = site.partitions.iter().flat_map(|home| {
                 let whole = site.gpu_types_in(home).into_iter().filter(|&other| !all[other].is_slice);
@@ -177,21 +177,21 @@ impl<'a> Linter<'a> {
                 .filter(|&(_, whole)| whole > 0.0)
                 .max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)))
                 .map(|(_, whole)| whole);
-            let is_part = all[kind].is_slice && !own.contains("7g.");
+            let is_part = all[kind].is_slice && !type_name.contains("7g.");
             let (message, fix) = match () {
                 _ if weight == 0.0 => (
-                    format!("GPU type {own} has no billing weight in {name}, so those GPUs cost no fair-share"),
-                    format!("add GRES/gpu:{own}=WEIGHT"),
+                    format!("GPU type {type_name} has no billing weight in {name}, so those GPUs cost no fair-share"),
+                    format!("add GRES/gpu:{type_name}=WEIGHT"),
                 ),
                 _ if typed > 0.0 && weight > typed && untyped < weight => (
                     format!(
-                        "in {name}, GRES/gpu={untyped} and GRES/gpu:{own}={typed} add up, so one such GPU bills {weight}"
+                        "in {name}, GRES/gpu={untyped} and GRES/gpu:{type_name}={typed} add up, so one such GPU bills {weight}"
                     ),
                     "weight each type, and drop GRES/gpu".into(),
                 ),
                 _ if is_part && whole.is_some_and(|whole| weight >= whole) => (
                     format!(
-                        "in {name}, the slice {own} bills {weight}, like a whole card, so nobody gains by asking for it"
+                        "in {name}, the slice {type_name} bills {weight}, like a whole card, so nobody gains by asking for it"
                     ),
                     "weight each type, and give a slice its card's weight over the number that fit on one".into(),
                 ),

@@ -110,9 +110,9 @@ impl<'a> Linter<'a> {
             let least = qos.limits.iter().filter(|limit| limit.kind == LimitKind::MinTresPerJob && limit.value > 0);
             least.filter_map(|limit| limit.tres).any(|tres| matches!(site.tres.0[tres], Tres::Gres { .. }))
         };
-        let is_guarded = |own: &'a Partition| {
-            own.qos.is_some_and(|qos| requires_gres(&site.accounts.qos[qos]))
-                || self.job_qos_in(own).all(|(_, qos)| requires_gres(qos))
+        let is_guarded = |candidate: &'a Partition| {
+            candidate.qos.is_some_and(|qos| requires_gres(&site.accounts.qos[qos]))
+                || self.job_qos_in(candidate).all(|(_, qos)| requires_gres(qos))
         };
         let open: Vec<_> =
             site.partitions.iter().filter(|other| other.nodes.meets(&partition.nodes) && !is_guarded(other)).collect();
@@ -167,7 +167,7 @@ impl<'a> Linter<'a> {
     fn slices(&mut self) {
         let cluster = &self.site.cluster;
         let node_with =
-            |kind| cluster.nodes.iter().find(|node| node.layout.by_type.iter().any(|(own, _)| *own == kind));
+            |kind| cluster.nodes.iter().find(|node| node.layout.by_type.iter().any(|(gpu_type, _)| *gpu_type == kind));
         let mut cards_seen = Vec::new();
         for (id, kind) in cluster.gpu_types.entries().filter(|(_, kind)| kind.is_slice) {
             let Some(node) = node_with(id) else { continue };
@@ -193,7 +193,8 @@ impl<'a> Linter<'a> {
                 let message = format!(
                     "the {title} offers MIG only once its display mode is switched to compute, which turns off its display outputs"
                 );
-                let on_card = |jobs: &Jobs| jobs.gpu_type.is_some_and(|own| cluster.gpu_types[own].card == Some(card));
+                let on_card =
+                    |jobs: &Jobs| jobs.gpu_type.is_some_and(|gpu_type| cluster.gpu_types[gpu_type].card == Some(card));
                 self.add(
                     "L23",
                     Place::Node(node.name.clone()),

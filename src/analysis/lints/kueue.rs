@@ -40,8 +40,8 @@ fn asks(scenario: &Scenario) -> Vec<((&Request, Option<&str>), u64)> {
         }
         Workload::Generate { .. } => {
             let groups = scenario.groups().iter().filter(|group| group.count > 0);
-            let choices =
-                groups.flat_map(|group| group.sizes.iter().flat_map(|size| &size.choices).map(move |own| (group, own)));
+            let choices = groups
+                .flat_map(|group| group.sizes.iter().flat_map(|size| &size.choices).map(move |choice| (group, choice)));
             choices.map(|(group, choice)| ((&choice.request, Some(group.account.as_str())), 0)).collect()
         }
     }
@@ -74,8 +74,9 @@ impl Linter<'_> {
     fn queue(&mut self, id: HolderId, holder: &Holder, rules: &QueueRules) {
         let (objects, name) = (self.objects, &holder.name);
         let place = |key: &[&str]| at(&[&["kueue", "ClusterQueue", name], key].concat());
-        let routes = || objects.local_queues.iter().filter(|own| own.route.queue() == Some(id));
-        if let Some(flavor) = holder.quotas.iter().map(|own| objects.flavor_of(own.pair)).find(|flavor| !flavor.exists)
+        let routes = || objects.local_queues.iter().filter(|local_queue| local_queue.route.queue() == Some(id));
+        if let Some(flavor) =
+            holder.quotas.iter().map(|quota| objects.flavor_of(quota.pair)).find(|flavor| !flavor.exists)
         {
             let what = if flavor.knows_topology { "the Topology of flavor" } else { "ResourceFlavor" };
             let message =
@@ -86,7 +87,8 @@ impl Linter<'_> {
         if !rules.has_namespace_selector && (routes().next().is_some() || objects.local_queues.is_empty()) {
             let message = format!("{name} has no namespaceSelector, so it admits nothing");
             self.add("K1", place(&[]), message, "add namespaceSelector: {} to let every namespace in");
-        } else if let Some(local) = routes().find(|own| matches!(own.route, Route::Stuck(Reason::NamespaceMismatch, _)))
+        } else if let Some(local) =
+            routes().find(|local_queue| matches!(local_queue.route, Route::Stuck(Reason::NamespaceMismatch, _)))
         {
             let message = format!(
                 "{name} does not let namespace {} in, so LocalQueue {} is of no use",
@@ -95,7 +97,8 @@ impl Linter<'_> {
             self.add("K1", place(&["namespaceSelector"]), message, "widen the selector, or move the LocalQueue");
         }
         let reclaim = place(&["preemption", "reclaimWithinCohort"]);
-        let lends = |own: &Quota| own.nominal > 0 && own.lending_limit != Some(0) && self.has_borrower(id, own.pair);
+        let lends =
+            |quota: &Quota| quota.nominal > 0 && quota.lending_limit != Some(0) && self.has_borrower(id, quota.pair);
         if holder.parent.is_none() && rules.reclaim != Victims::Never {
             self.add(
                 "K2",
@@ -119,12 +122,12 @@ impl Linter<'_> {
     fn has_borrower(&self, lender: HolderId, pair: PairId) -> bool {
         let (objects, root) = (self.objects, self.objects.root_of(lender));
         let may_borrow =
-            |holder: &Holder| holder.quotas.iter().any(|own| own.pair == pair && own.borrowing_limit != Some(0));
+            |holder: &Holder| holder.quotas.iter().any(|quota| quota.pair == pair && quota.borrowing_limit != Some(0));
         objects.queues().any(|(id, holder, _)| id != lender && may_borrow(holder) && objects.root_of(id) == root)
     }
 
     fn weights(&mut self) {
-        let weighted = self.objects.holders.iter().find(|own| own.weight != 1.0);
+        let weighted = self.objects.holders.iter().find(|holder| holder.weight != 1.0);
         if let Some(holder) = weighted.filter(|_| self.objects.fair_sharing.is_empty()) {
             let kind = if holder.queue.is_some() { "ClusterQueue" } else { "Cohort" };
             let message = format!("fair sharing is off, so weights such as {}'s do nothing", holder.name);
@@ -138,9 +141,10 @@ impl Linter<'_> {
         for (id, flavor) in objects.flavors.entries().filter(|(_, flavor)| flavor.exists) {
             let (place, name) = (at(&["kueue", "ResourceFlavor", &flavor.name]), &flavor.name);
             let excess = |pair: PairId| {
-                let quotas = objects.holders.iter().flat_map(|holder| &holder.quotas).filter(|own| own.pair == pair);
+                let quotas =
+                    objects.holders.iter().flat_map(|holder| &holder.quotas).filter(|quota| quota.pair == pair);
                 let (total, installed) =
-                    (quotas.map(|own| own.nominal).sum(), objects.installed(&self.scenario.site.cluster, pair)?);
+                    (quotas.map(|quota| quota.nominal).sum(), objects.installed(&self.scenario.site.cluster, pair)?);
                 (total > installed).then_some((objects.resource_of(pair), [total, installed]))
             };
             let Some((resource, amounts)) =
@@ -166,7 +170,8 @@ impl Linter<'_> {
     fn cards(&mut self) {
         let cluster = &self.scenario.site.cluster;
         let is_unlisted = |card: &Card| {
-            card.title.contains("RTX PRO 6000") && ["Workstation", "Max-Q"].iter().any(|own| card.title.contains(own))
+            card.title.contains("RTX PRO 6000")
+                && ["Workstation", "Max-Q"].iter().any(|edition| card.title.contains(edition))
         };
         for (id, card) in cluster.cards.entries().filter(|(_, card)| is_unlisted(card)) {
             let has_it =
@@ -196,10 +201,16 @@ impl Linter<'_> {
                 queue.map_or(at(&["kueue"]), |queue| at(&["kueue", "ClusterQueue", &objects.holders[queue].name]));
             self.add("K4", place, format!("{which} jobs of {account} can never start: {why} ({name})"), fix);
         }
-        for (id, flavor) in objects.flavors.entries().filter(|(_, own)| !own.knows_topology && own.nodes.len() != 1) {
+        for (id, flavor) in
+            objects.flavors.entries().filter(|(_, flavor)| !flavor.knows_topology && flavor.nodes.len() != 1)
+        {
             let has_gpus =
-                objects.pairs.entries().any(|(pair, own)| own.flavor == id && objects.resource_of(pair) == GPU);
-            let largest = prospects.iter().filter(|own| own.flavors.contains(&id)).map(|own| own.gpus_per_pod).max();
+                objects.pairs.entries().any(|(pair, of_pair)| of_pair.flavor == id && objects.resource_of(pair) == GPU);
+            let largest = prospects
+                .iter()
+                .filter(|prospect| prospect.flavors.contains(&id))
+                .map(|prospect| prospect.gpus_per_pod)
+                .max();
             if let Some(gpus @ 2..) = largest.filter(|_| has_gpus) {
                 let message = format!(
                     "pods of {gpus} GPUs are admitted on flavor {} by quota alone, and can hang while free GPUs are scattered",

@@ -5,7 +5,7 @@ use super::finding::{Place, at};
 use super::load::Jobs;
 use crate::base::{AssociationId, QosId, Seconds};
 use crate::model::{
-    Accounts, Counted, EnforcePartitionLimits, Filing, Limit, LimitKind, LimitOwner, Partition, Reason, Site, Tres,
+    Accounts, ChargedTo, Counted, EnforcePartitionLimits, Limit, LimitKind, LimitOwner, Partition, Reason, Site, Tres,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -17,7 +17,8 @@ pub(super) enum Owner {
 impl Owner {
     pub fn all_with_limits(accounts: &Accounts) -> impl Iterator<Item = (Self, &[Limit])> {
         let qos = accounts.qos.entries().map(|(id, qos)| (Self::Qos(id), &qos.limits[..]));
-        let associations = accounts.associations.entries().map(|(id, own)| (Self::Association(id), &own.limits[..]));
+        let associations =
+            accounts.associations.entries().map(|(id, association)| (Self::Association(id), &association.limits[..]));
         qos.chain(associations).filter(|(_, limits)| !limits.is_empty())
     }
 
@@ -25,10 +26,10 @@ impl Owner {
         match self {
             Self::Qos(id) => format!("QOS {}", site.accounts.qos[id].name),
             Self::Association(id) => {
-                let own = &site.accounts.associations[id];
-                own.user
-                    .as_ref()
-                    .map_or(format!("account {}", own.account), |user| format!("user {user} in {}", own.account))
+                let association = &site.accounts.associations[id];
+                association.user.as_ref().map_or(format!("account {}", association.account), |user| {
+                    format!("user {user} in {}", association.account)
+                })
             }
         }
     }
@@ -37,11 +38,12 @@ impl Owner {
         match self {
             Self::Qos(id) => at(&["qos", &site.accounts.qos[id].name]),
             Self::Association(id) => {
-                let own = &site.accounts.associations[id];
-                let suffix =
-                    own.partition.map_or(String::new(), |partition| format!(":{}", site.partitions[partition].name));
-                own.user.as_ref().map_or(at(&["account", &own.account]), |user| {
-                    at(&["account", &own.account, "user", &format!("{user}{suffix}")])
+                let association = &site.accounts.associations[id];
+                let suffix = association
+                    .partition
+                    .map_or(String::new(), |partition| format!(":{}", site.partitions[partition].name));
+                association.user.as_ref().map_or(at(&["account", &association.account]), |user| {
+                    at(&["account", &association.account, "user", &format!("{user}{suffix}")])
                 })
             }
         }
@@ -51,7 +53,7 @@ impl Owner {
         match self {
             Self::Qos(id) => jobs.qos == id || site.partitions[jobs.partition].qos == Some(id),
             Self::Association(id) => {
-                jobs.association.is_some_and(|own| site.accounts.lineage(own).any(|above| above == id))
+                jobs.association.is_some_and(|association| site.accounts.lineage(association).any(|above| above == id))
             }
         }
     }
@@ -70,17 +72,17 @@ pub(super) fn describe(site: &Site, limit: &Limit) -> String {
 }
 
 /// The limits of the kind that held a job back, each with its value and owner. The nearest owner that has one decides.
-pub fn limits_met(site: &Site, filing: Filing, reason: Reason) -> Vec<String> {
+pub fn limits_met(site: &Site, charged_to: ChargedTo, reason: Reason) -> Vec<String> {
     let (Reason::Limit(of, kind, _), accounts) = (reason, &site.accounts) else { return Vec::new() };
     let owners: Vec<_> = match of {
-        LimitOwner::Qos => site.partitions[filing.partition]
+        LimitOwner::Qos => site.partitions[charged_to.partition]
             .qos
             .into_iter()
-            .chain([filing.qos])
+            .chain([charged_to.qos])
             .map(|id| (Owner::Qos(id), &accounts.qos[id].limits))
             .collect(),
         LimitOwner::Association => {
-            let upwards = std::iter::successors(filing.association, |&id| accounts.associations[id].parent);
+            let upwards = std::iter::successors(charged_to.association, |&id| accounts.associations[id].parent);
             upwards.map(|id| (Owner::Association(id), &accounts.associations[id].limits)).collect()
         }
     };
@@ -141,8 +143,10 @@ impl<'a> Linter<'a> {
         let (site, accounts) = (self.site, &self.site.accounts);
         let (message, fix) = match owner {
             Owner::Qos(id) => {
-                let (qos, longest) =
-                    (&accounts.qos[id], self.partitions_under(owner).into_iter().max_by_key(|own| own.max_time));
+                let (qos, longest) = (
+                    &accounts.qos[id],
+                    self.partitions_under(owner).into_iter().max_by_key(|partition| partition.max_time),
+                );
                 let is_cut = |(wall, partition): &(Seconds, &Partition)| {
                     *wall > partition.max_time && !qos.flags.partition_time_limit
                 };
@@ -163,16 +167,21 @@ impl<'a> Linter<'a> {
                         .skip(1)
                         .flat_map(|above| accounts.associations[above].limits.iter().map(move |limit| (above, limit)))
                 };
-                let tighter = |own: &Limit| {
-                    above()
-                        .find(|(_, other)| (other.kind, other.tres) == (own.kind, own.tres) && other.value < own.value)
+                let tighter = |of_owner: &Limit| {
+                    above().find(|(_, other)| {
+                        (other.kind, other.tres) == (of_owner.kind, of_owner.tres) && other.value < of_owner.value
+                    })
                 };
                 let mut of_groups = limits.iter().filter(|limit| limit.kind.counted() == Counted::Group);
-                let Some((own, (above, other))) = of_groups.find_map(|own| Some((own, tighter(own)?))) else { return };
-                let (own, other, above) =
-                    (describe(site, own), describe(site, other), Owner::Association(above).name(site));
+                let Some((of_owner, (above, other))) =
+                    of_groups.find_map(|of_owner| Some((of_owner, tighter(of_owner)?)))
+                else {
+                    return;
+                };
+                let (described, other, above) =
+                    (describe(site, of_owner), describe(site, other), Owner::Association(above).name(site));
                 (
-                    format!("{own} on {} is never reached, since {above} has {other}", owner.name(site)),
+                    format!("{described} on {} is never reached, since {above} has {other}", owner.name(site)),
                     "raise the one, or lower the other",
                 )
             }
@@ -191,9 +200,9 @@ impl<'a> Linter<'a> {
         let caps_any_gpu = |qos: QosId| {
             site.accounts.qos[qos].limits.iter().any(|limit| capped_gres(site, limit) == Some(("gpu", None)))
         };
-        let is_open = |own: &&'a Partition| {
-            self.gpu_nodes_of(own).next().is_some()
-                && !own.qos.is_some_and(|qos| Owner::Qos(qos) != owner && caps_any_gpu(qos))
+        let is_open = |candidate: &&'a Partition| {
+            self.gpu_nodes_of(candidate).next().is_some()
+                && !candidate.qos.is_some_and(|qos| Owner::Qos(qos) != owner && caps_any_gpu(qos))
         };
         if let Some(limit) = limits.iter().find(is_typed).filter(|_| reached.iter().any(is_open)) {
             let message = format!(
@@ -230,7 +239,7 @@ impl<'a> Linter<'a> {
         let of_partitions = || site.partitions.iter().filter_map(|partition| Some((partition, partition.qos?)));
         let higher: Vec<QosId> = match owner {
             Owner::Qos(id)
-                if accounts.qos[id].flags.over_partition_qos || of_partitions().any(|(_, own)| own == id) =>
+                if accounts.qos[id].flags.over_partition_qos || of_partitions().any(|(_, qos_id)| qos_id == id) =>
             {
                 return;
             }
@@ -303,18 +312,18 @@ impl<'a> Linter<'a> {
         let mut reached = self.partitions_under(owner).into_iter();
         let denies = match owner {
             Owner::Qos(id) => {
-                let beside_it = |own: &'a Partition| {
-                    if own.qos == Some(id) {
-                        self.job_qos_in(own).all(|(qos, _)| denies(qos))
+                let beside_it = |candidate: &'a Partition| {
+                    if candidate.qos == Some(id) {
+                        self.job_qos_in(candidate).all(|(qos, _)| denies(qos))
                     } else {
-                        own.qos.is_some_and(denies)
+                        candidate.qos.is_some_and(denies)
                     }
                 };
                 denies(id) || reached.all(beside_it)
             }
             Owner::Association(id) => {
                 site.accounts.associations[id].allowed_qos.iter().copied().any(denies)
-                    || reached.all(|own| own.qos.is_some_and(denies))
+                    || reached.all(|candidate| candidate.qos.is_some_and(denies))
             }
         };
         let one_job_can_break = |limit: &&Limit| {
@@ -335,10 +344,9 @@ impl<'a> Linter<'a> {
 
     fn pends_on_partition(&mut self) {
         let site = self.site;
-        let limited = site
-            .partitions
-            .iter()
-            .find(|own| own.max_time < Seconds::UNLIMITED || own.max_nodes < u32::MAX || own.min_nodes > 1);
+        let limited = site.partitions.iter().find(|candidate| {
+            candidate.max_time < Seconds::UNLIMITED || candidate.max_nodes < u32::MAX || candidate.min_nodes > 1
+        });
         if let Some(partition) = limited.filter(|_| site.policy.enforce_partition_limits == EnforcePartitionLimits::No)
         {
             let message = format!(

@@ -41,19 +41,19 @@ impl Load {
         }
         let (mut places, mut kinds) = (FxHashMap::default(), Vec::<(Jobs, f64)>::new());
         for (id, fate) in ledger.jobs.entries() {
-            let (Some(filing), job, attempt) = (fate.filing, &trace.jobs[id], ledger.last_attempt(id)) else {
+            let (Some(charged_to), job, attempt) = (fate.charged_to, &trace.jobs[id], ledger.last_attempt(id)) else {
                 continue;
             };
             let (resources, partition) =
-                (&trace.requests[job.ask.request].resources, &site.partitions[filing.partition]);
+                (&trace.requests[job.ask.request].resources, &site.partitions[charged_to.partition]);
             let holdings = attempt.map_or(&[][..], |attempt| ledger.holdings_of(attempt));
             let devices = || holdings.iter().flat_map(|held| parts(&site.cluster, held));
             let limit = job.ask.time_limit.or(partition.default_time).unwrap_or(partition.max_time);
             let next_too_deep = |since| too_deep_at.get(too_deep_at.partition_point(|&time| time < since));
             let jobs = Jobs {
-                partition: filing.partition,
-                qos: filing.qos,
-                association: filing.association,
+                partition: charged_to.partition,
+                qos: charged_to.qos,
+                association: charged_to.association,
                 gpu_type: devices().next().map(|(device, _)| device.gpu_type),
                 asks_for_gpus: !resources.gres.is_empty(),
                 names_its_type: resources.gres.iter().any(|gres| gres.kind.is_some()),
@@ -63,7 +63,7 @@ impl Load {
                 names_its_limit: job.ask.time_limit.is_some_and(|limit| limit < Seconds::UNLIMITED),
                 outlasts_backfill_window: limit > site.policy.backfill.window,
                 waited_in_deep_queue: attempt
-                    .is_some_and(|own| next_too_deep(own.eligible).is_some_and(|&time| time < own.start)),
+                    .is_some_and(|attempt| next_too_deep(attempt.eligible).is_some_and(|&time| time < attempt.start)),
                 pends_for_ever: fate.reason.filter(|_| fate.outcome == Outcome::Pending),
             };
             let hours = match attempt {

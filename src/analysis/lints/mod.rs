@@ -63,10 +63,10 @@ impl<'a> Linter<'a> {
         let site = self.site;
         let is_usable = move |id: QosId| {
             let is_for_partitions =
-                site.partitions.iter().any(|own| own.qos == Some(id)) && id != Accounts::normal_qos();
+                site.partitions.iter().any(|partition| partition.qos == Some(id)) && id != Accounts::normal_qos();
             !is_for_partitions
                 && (!site.policy.enforce.qos
-                    || site.accounts.associations.iter().any(|own| own.allowed_qos.contains(&id)))
+                    || site.accounts.associations.iter().any(|association| association.allowed_qos.contains(&id)))
         };
         site.accounts
             .qos
@@ -104,10 +104,10 @@ impl<'a> Linter<'a> {
 
     /// The partition's own setting, or else the cluster's.
     fn own_or_above(&self, partition: &Partition, key: &str) -> (Option<String>, Place) {
-        let own = ["partition", &partition.name, key];
-        match ((self.written)(&own), (self.written)(&[key])) {
+        let of_partition = ["partition", &partition.name, key];
+        match ((self.written)(&of_partition), (self.written)(&[key])) {
             (None, Some(text)) => (Some(text), at(&[key])),
-            (text, _) => (text, at(&own)),
+            (text, _) => (text, at(&of_partition)),
         }
     }
 }

@@ -53,7 +53,7 @@ impl Linter<'_> {
             ("Assoc", weights.association),
             ("TRES", tres),
         ];
-        let (name, largest) = all.into_iter().fold(all[0], |best, own| if own.1 > best.1 { own } else { best });
+        let (name, largest) = all.into_iter().fold(all[0], |best, next| if next.1 > best.1 { next } else { best });
         let rest = all.iter().map(|(_, weight)| weight).sum::<f64>() - largest;
         let flags = priority.flags;
         let is_raw = flags.raw_association || flags.raw_partition || flags.raw_qos || flags.raw_tres;
@@ -86,7 +86,7 @@ impl Linter<'_> {
             }
             return;
         }
-        let limits = site.partitions.entries().map(|(id, own)| (self.longest_limit(own), id, own));
+        let limits = site.partitions.entries().map(|(id, partition)| (self.longest_limit(partition), id, partition));
         let longest = limits.filter(|&(limit, ..)| limit < Seconds::UNLIMITED).max_by_key(|&(limit, ..)| limit);
         if let Some((limit, id, partition)) = longest.filter(|&(limit, ..)| limit >= half_life * 3) {
             let message = format!(

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::devices::Devices;
-use crate::base::{Loaded, Origin, printable};
+use crate::base::{Origin, Result, printable};
 use crate::cli::inputs::as_file_name;
 use crate::cli::output::{complain, print};
 use crate::live::load::Kernel;
@@ -44,7 +44,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn calibrate(args: &Args) -> Loaded<String> {
+pub fn calibrate(args: &Args) -> Result<String> {
     let machine = args.devices.survey()?;
     let suffix = args.class.as_ref().map(|class| format!("-{}", as_file_name(class))).unwrap_or_default();
     let out = args.out.clone().unwrap_or("results".into());

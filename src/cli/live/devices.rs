@@ -1,6 +1,6 @@
 //! The flag that chooses which GPUs to use.
 
-use crate::base::{self, Loaded};
+use crate::base::{self, Result};
 use crate::cli::output::complain;
 use crate::live::Machine;
 
@@ -13,7 +13,7 @@ pub struct Devices {
 
 impl Devices {
     /// For a command that will run something on them.
-    pub fn survey(&self) -> Loaded<Machine> {
+    pub fn survey(&self) -> Result<Machine> {
         let machine = Machine::survey(&self.devices)?;
         machine.cautions().iter().for_each(|caution| complain(&format!("warning: {}", base::printable(caution))));
         Ok(machine)

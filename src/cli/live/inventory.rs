@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::devices::Devices;
-use crate::base::Loaded;
+use crate::base::Result;
 use crate::io::Notes;
 use crate::live::{self, Lines, Machine};
 use crate::report;
@@ -35,7 +35,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn inventory(args: &Args) -> Loaded<String> {
+pub fn inventory(args: &Args) -> Result<String> {
     let machine = Machine::survey(&args.devices.devices)?;
     let given: Vec<_> = machine.gpus.iter().filter(|gpu| gpu.is_given).collect();
     let lines = Lines::of(&machine, &given, args.shards);

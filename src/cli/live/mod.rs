@@ -35,7 +35,7 @@ pub fn dispatch(command: Command) -> ExitCode {
         Command::Run(args) => return finish(run::run(&args)),
         Command::Calibrate(args) => return finish(calibrate::calibrate(&args)),
         Command::Shepherd { mark, command } => {
-            live::shepherd::watch(&mark, &command).map_err(|error| error.to_string())
+            live::supervisor::watch(&mark, &command).map_err(|error| error.to_string())
         }
         Command::Load { task } => live::load::perform(&task).map(|text| text.is_none_or(|text| print(&text).is_ok())),
     };

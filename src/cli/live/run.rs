@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::devices::Devices;
 use crate::analysis::{Figures, LiveFigures};
-use crate::base::{IdVec, Loaded, Origin};
+use crate::base::{IdVec, Origin, Result};
 use crate::cli::inputs::{Work, default_folder, too_many_jobs};
 use crate::cli::output::{complain, print};
 use crate::cli::results::Writer;
@@ -48,7 +48,7 @@ pub struct Args {
     no_report: bool,
 }
 
-pub fn run(args: &Args) -> Loaded<String> {
+pub fn run(args: &Args) -> Result<String> {
     let machine = args.devices.survey()?;
     let input = args.work.load(Some(&Lines::of(&machine, &machine.usable()?, args.shards).scenario))?;
     let site = &input.scenario.site;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::flags::{axes, seeded};
 use super::session::{Plan, Study};
-use crate::base::{Loaded, Origin, printable};
+use crate::base::{Origin, Result, printable};
 use crate::model::SchedulerKind;
 use crate::report::studies;
 use crate::scenario::{Base, Input};
@@ -42,7 +42,7 @@ fn files_for(base: &Base, edits: &Edits, names: [&'static str; 4]) -> (Vec<(&'st
 }
 
 /// A limit that Slurm ignores would only ever tie.
-fn refuse_without_effect(before: &Input, after: &Input, label: &str) -> Loaded<()> {
+fn refuse_without_effect(before: &Input, after: &Input, label: &str) -> Result<()> {
     let limits_of = |input: &Input| {
         let accounts = &input.scenario.site.accounts;
         let all = accounts
@@ -66,7 +66,7 @@ fn refuse_without_effect(before: &Input, after: &Input, label: &str) -> Loaded<(
 }
 
 /// New nodes that stay empty while jobs wait are out of those jobs' reach, and the option would only ever tie.
-fn refuse_unreachable(before: &Input, after: &Input, option: &Contender) -> Loaded<()> {
+fn refuse_unreachable(before: &Input, after: &Input, option: &Contender) -> Result<()> {
     let groups = |input: &Input| -> BTreeSet<_> {
         let with_gpus = input.scenario.site.cluster.nodes.iter().filter(|node| !node.devices.is_empty());
         with_gpus.filter_map(|node| Some(node.layouts.as_ref()?.group.clone())).collect()
@@ -86,13 +86,13 @@ fn refuse_unreachable(before: &Input, after: &Input, option: &Contender) -> Load
     }
 }
 
-pub fn compare(study: &Study, others: &[PathBuf], vary: &[String], separately: bool, aim: Aim) -> Loaded<String> {
+pub fn compare(study: &Study, others: &[PathBuf], vary: &[String], separately: bool, aim: Aim) -> Result<String> {
     let bases = study
         .work
         .bases(others, !vary.is_empty())?
         .into_iter()
         .map(|base| seeded(base, false))
-        .collect::<Loaded<Vec<_>>>()?;
+        .collect::<Result<Vec<_>>>()?;
     let axes = axes(vary)?;
     let together = axes.chunks(if separately { 1 } else { axes.len().max(1) });
     let variants = together.flat_map(sweep::combinations).map(|(_, variant)| variant);

@@ -1,6 +1,6 @@
 //! Flags that several studies share.
 
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::scenario::Base;
 use crate::study::sweep;
 
@@ -10,10 +10,10 @@ pub enum Extra {
     Backfill,
 }
 
-pub fn seeded(mut base: Base, shifts_users: bool) -> Loaded<Base> {
+pub fn seeded(mut base: Base, shifts_users: bool) -> Result<Base> {
     base.draw_seeds(shifts_users).map(|()| base)
 }
 
-pub fn axes(vary: &[String]) -> Loaded<Vec<sweep::Axis>> {
+pub fn axes(vary: &[String]) -> Result<Vec<sweep::Axis>> {
     sweep::axes(vary).map_err(|fault| fault.at(&Origin::named("--vary")))
 }

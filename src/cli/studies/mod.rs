@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use self::flags::{Extra, axes, seeded};
 use self::session::{Plan, Study};
 use super::inputs::assignment;
-use crate::base::Loaded;
+use crate::base::Result;
 use crate::report::studies;
 use crate::scenario::Base;
 use crate::study::bench::Method;
@@ -79,7 +79,7 @@ pub enum Command {
     },
 }
 
-fn sweep(study: &Study, vary: &[String]) -> Loaded<String> {
+fn sweep(study: &Study, vary: &[String]) -> Result<String> {
     let (bases, axes) = ([seeded(study.work.base()?, false)?], axes(vary)?);
     let expected_runs = Some(axes.iter().map(|axis| axis.values.len()).product::<usize>() + 2);
     study.carry_out(
@@ -93,7 +93,7 @@ fn sweep(study: &Study, vary: &[String]) -> Loaded<String> {
 }
 
 /// For a study of billing and fair-share, which Kueue has not.
-fn of_slurm(base: Base) -> Loaded<Base> {
+fn of_slurm(base: Base) -> Result<Base> {
     let fix = "try its quotas and limits with gresim sweep --vary ClusterQueue.NAME.FLAVOR.RESOURCE.nominalQuota=2..8";
     if base.has("kueue") {
         Err(base.origin("kueue").problem("Kueue has no billing or half-life to study", fix))
@@ -102,7 +102,7 @@ fn of_slurm(base: Base) -> Loaded<Base> {
     }
 }
 
-fn tune(study: &Study, aim: Aim, also: &[Extra]) -> Loaded<String> {
+fn tune(study: &Study, aim: Aim, also: &[Extra]) -> Result<String> {
     let (bases, method) =
         ([seeded(of_slurm(study.work.base()?)?, false)?], Method { with_fairness: true, ..Method::default() });
     let files = &[
@@ -114,8 +114,12 @@ fn tune(study: &Study, aim: Aim, also: &[Extra]) -> Loaded<String> {
         "alternative.txt",
     ];
     study.carry_out(Plan { command: "tune", bases: &bases, method, files, expected_runs: None }, |desk| {
-        let tuning =
-            tune::tune(&mut desk.bench, aim, desk.runs, [Extra::Caps, Extra::Backfill].map(|own| also.contains(&own)))?;
+        let tuning = tune::tune(
+            &mut desk.bench,
+            aim,
+            desk.runs,
+            [Extra::Caps, Extra::Backfill].map(|extra| also.contains(&extra)),
+        )?;
         let warning = "What you changed with --set is taken as the present state, and is not in the patch.";
         Ok(studies::tune::answer(&tuning, bases[0].slurm_conf(), desk.bench.used.len()).map(|mut answer| {
             answer
@@ -126,7 +130,7 @@ fn tune(study: &Study, aim: Aim, also: &[Extra]) -> Loaded<String> {
     })
 }
 
-fn shares(study: &Study) -> Loaded<String> {
+fn shares(study: &Study) -> Result<String> {
     let mut base = seeded(of_slurm(study.work.base()?)?, true)?;
     base.promise_something()?;
     base.promise_each_account()?;
@@ -137,7 +141,7 @@ fn shares(study: &Study) -> Loaded<String> {
     })
 }
 
-pub fn dispatch(command: &Command) -> Loaded<String> {
+pub fn dispatch(command: &Command) -> Result<String> {
     match command {
         Command::Compare { study, others, vary, separately, aim } => {
             compare::compare(study, others, vary, *separately, *aim)

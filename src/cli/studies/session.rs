@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::meter::Meter;
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::cli::inputs::{Work, default_folder};
 use crate::cli::output::complain;
 use crate::report::layout::Built;
@@ -65,9 +65,9 @@ pub struct Desk<'a> {
 }
 
 impl Study {
-    pub fn carry_out(&self, plan: Plan, study: impl FnOnce(&mut Desk) -> Loaded<Built<Answer>>) -> Loaded<String> {
+    pub fn carry_out(&self, plan: Plan, study: impl FnOnce(&mut Desk) -> Result<Built<Answer>>) -> Result<String> {
         let method = Method { mode: Mode { reference: self.reference, ..Mode::default() }, ..plan.method };
-        let inputs = plan.bases.iter().map(|base| base.input(&[])).collect::<Loaded<Vec<_>>>()?;
+        let inputs = plan.bases.iter().map(|base| base.input(&[])).collect::<Result<Vec<_>>>()?;
         let (input, name) = (&inputs[0], &inputs[0].scenario.name);
         let suffix =
             if ["size", "tune"].contains(&plan.command) { String::new() } else { format!("-{}", plan.command) };
@@ -85,8 +85,8 @@ impl Study {
             .bases
             .iter()
             .map(|base| &base.notes)
-            .chain(inputs.iter().map(|own| &own.notes))
-            .flat_map(|own| &own.warnings)
+            .chain(inputs.iter().map(|input| &input.notes))
+            .flat_map(|notes| &notes.warnings)
             .collect();
         warnings.sort();
         warnings.dedup();
@@ -114,7 +114,7 @@ impl Study {
         meter.finish();
         let unwritten = |error| Origin::file(&out).problem(format!("the report failed: {error}"), "try --no-report");
         let (answer, Desk { bench, mut folder, .. }) = (answer?.map_err(unwritten)?, desk);
-        let names: Vec<_> = inputs.iter().map(|own| own.scenario.name.clone()).collect();
+        let names: Vec<_> = inputs.iter().map(|input| input.scenario.name.clone()).collect();
         let (text, json) = (answer.text(), answer.json(plan.command, name, bench.used.len()));
         folder.add_text("summary.json", &format!("{json}\n"))?;
         ["runs.csv", "runs.parquet"]
@@ -122,7 +122,8 @@ impl Study {
             .try_for_each(|file| folder.add_table(file, |sheet| studies::every_run(&bench, &names, sheet)))?;
         answer.files.iter().try_for_each(|(file, content)| folder.add_text(file, content))?;
         if !self.no_report {
-            let warnings = warnings.iter().map(|own| format!("{}: {}", own.origin, own.fault.cause)).collect();
+            let warnings =
+                warnings.iter().map(|warning| format!("{}: {}", warning.origin, warning.fault.cause)).collect();
             folder.add_text("report.html", &answer.page(name, warnings).map_err(unwritten)?)?;
         }
         folder.set_inputs(bench.files_read());

@@ -2,7 +2,7 @@
 
 use super::flags::seeded;
 use super::session::{Plan, Study};
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::report::check::Check;
 use crate::report::studies::size::Request;
 use crate::scenario::{Base, Input, Sources, load};
@@ -32,7 +32,7 @@ const FILES: [&str; 13] = [
 type Files = Vec<(&'static str, String)>;
 
 /// What `check` finds in a Slurm folder of these files.
-fn findings_in(files: &Files) -> Loaded<usize> {
+fn findings_in(files: &Files) -> Result<usize> {
     let failed =
         |error: std::io::Error| Origin::named("the temporary folder").problem(error.to_string(), "check TMPDIR");
     let scratch = tempfile::tempdir().map_err(failed)?;
@@ -45,7 +45,7 @@ fn findings_in(files: &Files) -> Loaded<usize> {
 }
 
 /// The files that install the purchase, and what to do with them.
-fn installation(base: &Base, site: &Input, winner: &Input) -> Loaded<(Files, Vec<String>)> {
+fn installation(base: &Base, site: &Input, winner: &Input) -> Result<(Files, Vec<String>)> {
     if let Some(script) = quota_script(winner) {
         let step = format!("Quotas kept their proportions, and grew with the nodes. {QUOTA_SCRIPT} sets them.");
         return Ok((vec![(QUOTA_SCRIPT, script)], vec![step]));
@@ -76,7 +76,7 @@ fn installation(base: &Base, site: &Input, winner: &Input) -> Loaded<(Files, Vec
     Ok((files, steps))
 }
 
-pub fn size(study: &Study, is_exhaustive: bool) -> Loaded<String> {
+pub fn size(study: &Study, is_exhaustive: bool) -> Result<String> {
     let mut base = seeded(study.work.base()?, true)?;
     let (purchase, method) = (base.purchase()?, Method { stops_early: true, ..Method::default() });
     study.carry_out(Plan { command: "size", bases: &[base], method, files: &FILES, expected_runs: None }, |desk| {

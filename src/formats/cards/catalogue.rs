@@ -1,6 +1,6 @@
 //! The card catalogue: the one that is built in, with a scenario's own cards laid over it.
 
-use crate::base::{CardId, Fault, IdVec, Loaded, Origin};
+use crate::base::{CardId, IdVec, Origin, ParseError, Result};
 use crate::model::{Basis, Card, Figure, MigProfile};
 use crate::settings::toml_settings;
 use crate::settings::tree::{Fields, Setting, Value};
@@ -9,23 +9,23 @@ use crate::settings::values::{self, count, real, word};
 /// What a card with no figure for it draws at rest, as a share of its limit.
 const ASSUMED_IDLE_SHARE: f64 = 0.12;
 
-pub fn cards(own: Option<&Setting>) -> Loaded<IdVec<CardId, Card>> {
+pub fn cards(of_scenario: Option<&Setting>) -> Result<IdVec<CardId, Card>> {
     let mut catalogue = toml_settings::parse(include_str!("cards.toml"), &Origin::named("the built-in catalogue"))?;
-    if let Some(own) = own {
-        Fields::of(own)?;
+    if let Some(of_scenario) = of_scenario {
+        Fields::of(of_scenario)?;
         // A card that is given another size no longer has the usable memory of the built-in one.
         let built_in = catalogue.entries_mut().iter_mut().filter(|section| section.is("cards"));
         for card in built_in.flat_map(Setting::entries_mut) {
-            if own.get(&card.key).is_some_and(|changed| changed.get("memory_gb").is_some()) {
+            if of_scenario.get(&card.key).is_some_and(|changed| changed.get("memory_gb").is_some()) {
                 card.take("usable_memory");
             }
         }
-        catalogue.put(own.clone());
+        catalogue.put(of_scenario.clone());
     }
     let mut cards = IdVec::default();
     for setting in catalogue.section("cards") {
         let mut card = card(setting, &cards)?;
-        if own.and_then(|own| own.get(&setting.key)?.get("aliases")).is_some() {
+        if of_scenario.and_then(|of_scenario| of_scenario.get(&setting.key)?.get("aliases")).is_some() {
             card.stated_types.clone_from(&card.aliases);
         }
         cards.push(card);
@@ -33,17 +33,17 @@ pub fn cards(own: Option<&Setting>) -> Loaded<IdVec<CardId, Card>> {
     Ok(cards)
 }
 
-pub fn built_in_cards() -> Loaded<IdVec<CardId, Card>> {
+pub fn built_in_cards() -> Result<IdVec<CardId, Card>> {
     cards(None)
 }
 
-pub fn card_named(cards: &IdVec<CardId, Card>, model: &str) -> Result<CardId, Fault> {
+pub fn card_named(cards: &IdVec<CardId, Card>, model: &str) -> Result<CardId, ParseError> {
     let plain = model.to_lowercase().replace(['-', ' '], "_");
     let found = cards.id_where(|card| card.model.eq_ignore_ascii_case(model) || card.model == plain);
-    found.ok_or_else(|| Fault::unknown("card", model, cards.iter().map(|card| card.model.as_str())))
+    found.ok_or_else(|| ParseError::unknown("card", model, cards.iter().map(|card| card.model.as_str())))
 }
 
-fn card(setting: &Setting, earlier: &IdVec<CardId, Card>) -> Loaded<Card> {
+fn card(setting: &Setting, earlier: &IdVec<CardId, Card>) -> Result<Card> {
     let mut fields = Fields::of(setting)?;
     fields.ignore(&["mig_source"]);
     let source = fields.text("source")?;
@@ -60,7 +60,7 @@ fn card(setting: &Setting, earlier: &IdVec<CardId, Card>) -> Loaded<Card> {
     };
     let like = fields.parse("mig_like", |model| card_named(earlier, model))?.map(|like| &earlier[like]);
     let mut mig = like.map_or(Vec::new(), |like| like.mig.clone());
-    mig.extend(fields.section("mig")?.iter().map(profile).collect::<Loaded<Vec<_>>>()?);
+    mig.extend(fields.section("mig")?.iter().map(profile).collect::<Result<Vec<_>>>()?);
     let card = Card {
         model: setting.key.clone(),
         title: fields.text("title")?.unwrap_or(setting.key.clone()),
@@ -87,7 +87,7 @@ fn card(setting: &Setting, earlier: &IdVec<CardId, Card>) -> Loaded<Card> {
 }
 
 /// A plain number is from the card's source, or assumed if it names none.
-fn figure(setting: &Setting, source: Option<&str>) -> Loaded<Figure> {
+fn figure(setting: &Setting, source: Option<&str>) -> Result<Figure> {
     let number = |text: &str| real(text, 1e-6..=1e9);
     let basis = if source.is_some() { Basis::Datasheet } else { Basis::Assumed };
     let source = source.unwrap_or("none given").to_owned();
@@ -103,7 +103,7 @@ fn figure(setting: &Setting, source: Option<&str>) -> Loaded<Figure> {
     fields.finish().map(|()| figure)
 }
 
-fn profile(setting: &Setting) -> Loaded<MigProfile> {
+fn profile(setting: &Setting) -> Result<MigProfile> {
     let mut fields = Fields::of(setting)?;
     let small = |text: &str| count(text, 1..=MigProfile::MOST_SLOTS);
     let slots = fields.require("slots", "1", small)?;
@@ -176,12 +176,12 @@ mod tests {
             let profiles: Vec<_> = card.mig.iter().filter(|profile| profile.name != without).collect();
             let placements: Vec<u64> = profiles
                 .iter()
-                .flat_map(|own| own.starts.iter().map(|start| ((1 << own.slots) - 1) << start))
+                .flat_map(|profile| profile.starts.iter().map(|start| ((1 << profile.slots) - 1) << start))
                 .collect();
             let (layouts, mixes) = (placed_layouts(&placements), mixes(card, &profiles));
             let full = layouts.iter().filter(|&taken| placements.iter().all(|placement| taken & placement != 0));
             let extends = |mix: &Vec<u32>, other: &Vec<u32>| {
-                other != mix && mix.iter().zip(other).all(|(own, other)| own <= other)
+                other != mix && mix.iter().zip(other).all(|(count, other)| count <= other)
             };
             let largest = mixes.iter().filter(|mix| !mixes.iter().any(|other| extends(mix, other)));
             assert_eq!([layouts.len(), full.count(), largest.count()], expected, "{model}");

@@ -160,7 +160,7 @@ mod tests {
 
     #[test]
     fn a_type_is_never_taken_for_another_card_by_part_of_its_name() {
-        let cards = super::super::built_in_cards().unwrap();
+        let cards = crate::formats::built_in_cards().unwrap();
         for (gpu_type, model) in [
             ("nvidia_h200_nvl", "h200_nvl"),
             ("h200", "h200_sxm"),

@@ -1,7 +1,7 @@
 //! The controller's Configuration, and what gresim must be told of the cluster beyond it.
 
 use super::words::quantity;
-use crate::base::{Fault, Loaded, Parsed, Seconds};
+use crate::base::{ParseError, Parsed, Result, Seconds};
 use crate::formats::slurm::keys::unsupported;
 use crate::io::Notes;
 use crate::model::{Kueue, PodsReady, ShareTest, Transformation};
@@ -19,10 +19,12 @@ const PODS_READY: PodsReady = PodsReady {
     keeps_place: false,
 };
 
-pub(super) fn read(fields: &mut Fields, notes: &mut Notes) -> Loaded<Kueue> {
+pub(super) fn read(fields: &mut Fields, notes: &mut Notes) -> Result<Kueue> {
     let mut objects = Kueue {
         fair_sharing: fields.get("fairSharing").map(fair_sharing).transpose()?.unwrap_or_default(),
-        pods_ready: fields.get("waitForPodsReady").map_or(Ok(Some(PODS_READY)), |own| pods_ready(own, notes))?,
+        pods_ready: fields
+            .get("waitForPodsReady")
+            .map_or(Ok(Some(PODS_READY)), |setting| pods_ready(setting, notes))?,
         stop_time: fields.parse("stop_time", span)?.unwrap_or_default(),
         packs_pods: fields
             .parse("node_scoring", |text| word(text, &[("LeastAllocated", false), ("MostAllocated", true)]))?
@@ -37,9 +39,9 @@ pub(super) fn read(fields: &mut Fields, notes: &mut Notes) -> Loaded<Kueue> {
     }
     if let Some(mut resources) = fields.get("resources").map(Fields::of).transpose()? {
         objects.excluded_prefixes = resources.parse("excludeResourcePrefixes", values::names)?.unwrap_or_default();
-        let transformation = |own| transformation(own, notes);
+        let transformation = |setting| transformation(setting, notes);
         objects.transformations =
-            resources.list("transformations")?.iter().map(transformation).collect::<Loaded<_>>()?;
+            resources.list("transformations")?.iter().map(transformation).collect::<Result<_>>()?;
         for setting in resources.unread() {
             unsupported(setting, &format!("resources.{}", setting.key), "requests count as they are written", notes);
         }
@@ -47,7 +49,7 @@ pub(super) fn read(fields: &mut Fields, notes: &mut Notes) -> Loaded<Kueue> {
     Ok(objects)
 }
 
-fn fair_sharing(setting: &Setting) -> Loaded<Vec<ShareTest>> {
+fn fair_sharing(setting: &Setting) -> Result<Vec<ShareTest>> {
     let mut fields = Fields::of(setting)?;
     let tests = |text: &str| {
         let named = [("LessThanOrEqualToFinalShare", BOTH_TESTS[0]), ("LessThanInitialShare", BOTH_TESTS[1])];
@@ -56,7 +58,7 @@ fn fair_sharing(setting: &Setting) -> Loaded<Vec<ShareTest>> {
         if tests.len() == 1 || tests == BOTH_TESTS {
             Ok(tests)
         } else {
-            Err(Fault::new("Kueue refuses this list", fix))
+            Err(ParseError::new("Kueue refuses this list", fix))
         }
     };
     let tests = fields.parse("preemptionStrategies", tests)?.unwrap_or(BOTH_TESTS.into());
@@ -64,7 +66,7 @@ fn fair_sharing(setting: &Setting) -> Loaded<Vec<ShareTest>> {
     fields.finish().map(|()| if is_on { tests } else { Vec::new() })
 }
 
-fn pods_ready(setting: &Setting, notes: &mut Notes) -> Loaded<Option<PodsReady>> {
+fn pods_ready(setting: &Setting, notes: &mut Notes) -> Result<Option<PodsReady>> {
     let mut fields = Fields::of(setting)?;
     let mut rules = PodsReady {
         timeout: fields.parse("timeout", positive_span)?.unwrap_or(PODS_READY.timeout),
@@ -82,21 +84,21 @@ fn pods_ready(setting: &Setting, notes: &mut Notes) -> Loaded<Option<PodsReady>>
     }
     fields
         .get("recoveryTimeout")
-        .inspect(|own| unsupported(own, &own.key, "`timeout` applies after a node fails too", notes));
+        .inspect(|setting| unsupported(setting, &setting.key, "`timeout` applies after a node fails too", notes));
     let is_on = fields.parse("enable", boolean)?.unwrap_or(true);
     fields.finish().map(|()| is_on.then_some(rules))
 }
 
-fn transformation(setting: &Setting, notes: &mut Notes) -> Loaded<Transformation> {
+fn transformation(setting: &Setting, notes: &mut Notes) -> Result<Transformation> {
     let mut fields = Fields::of(setting)?;
-    let output = |own: &Setting| Ok((own.key.clone(), own.parse(quantity)?));
+    let output = |setting: &Setting| Ok((setting.key.clone(), setting.parse(quantity)?));
     let transformation = Transformation {
         input: fields.require("input", "\"nvidia.com/mig-1g.18gb\"", |name| Ok(name.into()))?,
         keeps_input: fields
             .parse("strategy", |text| word(text, &[("Retain", true), ("Replace", false)]))?
             .unwrap_or(true),
-        outputs: fields.section("outputs")?.iter().map(output).collect::<Loaded<_>>()?,
+        outputs: fields.section("outputs")?.iter().map(output).collect::<Result<_>>()?,
     };
-    fields.get("multiplyBy").inspect(|own| unsupported(own, &own.key, "the input counts once", notes));
+    fields.get("multiplyBy").inspect(|setting| unsupported(setting, &setting.key, "the input counts once", notes));
     fields.finish().map(|()| transformation)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::manifests::{Manifests, RUN_TIME, SUBMIT, at, is_timed, recorded_end, text_at};
 use super::words::{self, amounts, label_tests, labels};
 use crate::base::size_limit::trace_is_full;
-use crate::base::{Clock, Fault, Loaded, Seconds, SimTime};
+use crate::base::{Clock, ParseError, Result, Seconds, SimTime};
 use crate::formats::slurm::keys::unsupported;
 use crate::formats::traces::file::RowCounts;
 use crate::io::{Dates, Notes};
@@ -22,39 +22,41 @@ const SPEC_KEYS: [&str; 3] = ["parallelism", "completions", "activeDeadlineSecon
 const MOST_PODS: u32 = 100_000;
 
 /// A slip in one of these keys would change the result without a word.
-fn refuse_slips(job: &Setting) -> Loaded<()> {
-    let annotations =
-        at(job, &SUBMIT[..2]).into_iter().flat_map(Setting::entries).filter(|own| own.key.starts_with("gresim"));
-    let is_near = |own: &&Setting| SPEC_KEYS.iter().any(|key| strsim::damerau_levenshtein(&own.key, key) <= 2);
+fn refuse_slips(job: &Setting) -> Result<()> {
+    let annotations = at(job, &SUBMIT[..2])
+        .into_iter()
+        .flat_map(Setting::entries)
+        .filter(|annotation| annotation.key.starts_with("gresim"));
+    let is_near = |entry: &&Setting| SPEC_KEYS.iter().any(|key| strsim::damerau_levenshtein(&entry.key, key) <= 2);
     let known = [SUBMIT[2], RUN_TIME[2], CLASS[2]].into_iter().chain(SPEC_KEYS);
     match annotations
         .chain(job.section("spec").iter().filter(is_near))
-        .find(|own| !known.clone().any(|key| own.is(key)))
+        .find(|entry| !known.clone().any(|key| entry.is(key)))
     {
-        Some(slip) => Err(Fault::unknown("key", &slip.key, known).at(&slip.origin)),
+        Some(slip) => Err(ParseError::unknown("key", &slip.key, known).at(&slip.origin)),
         None => Ok(()),
     }
 }
 
 /// In seconds, or with a unit.
-fn seconds(job: &Setting, path: &[&str]) -> Loaded<Option<Seconds>> {
+fn seconds(job: &Setting, path: &[&str]) -> Result<Option<Seconds>> {
     let plain = |text: &str| real(text, 0.0..=(1u64 << 32) as f64).map(|seconds| Seconds(seconds.round() as i64));
     at(job, path)
-        .map(|own| own.parse(|text| plain(text).or_else(|fault| values::span(text).map_err(|_| fault))))
+        .map(|setting| setting.parse(|text| plain(text).or_else(|fault| values::span(text).map_err(|_| fault))))
         .transpose()
 }
 
-fn instant(setting: Option<&Setting>) -> Loaded<Option<SimTime>> {
-    setting.map(|own| own.parse(|text| Dates::default().instant(text).map(SimTime))).transpose()
+fn instant(setting: Option<&Setting>) -> Result<Option<SimTime>> {
+    setting.map(|setting| setting.parse(|text| Dates::default().instant(text).map(SimTime))).transpose()
 }
 
 /// When the cluster saw it created, unless an annotation says otherwise.
-fn created(job: &Setting) -> Loaded<Option<SimTime>> {
+fn created(job: &Setting) -> Result<Option<SimTime>> {
     instant(at(job, &["metadata", "creationTimestamp"]).filter(|_| at(job, &SUBMIT).is_none()))
 }
 
 /// As annotated, or else as the cluster recorded it.
-fn work(job: &Setting) -> Loaded<Work> {
+fn work(job: &Setting) -> Result<Work> {
     let (end, exit) = recorded_end(job).unzip();
     let ran = instant(end)?.zip(instant(at(job, &["status", "startTime"]))?).map(|(end, start)| end - start);
     let no_time =
@@ -64,7 +66,7 @@ fn work(job: &Setting) -> Loaded<Work> {
 }
 
 /// A limit stands in for a missing request.
-fn container_requests(container: &Setting) -> Loaded<Requests> {
+fn container_requests(container: &Setting) -> Result<Requests> {
     let mut requests = amounts(at(container, &["resources", "requests"]))?;
     for (name, limit) in amounts(at(container, &["resources", "limits"]))? {
         requests.extend(amount_of(&requests, &name).is_none().then_some((name, limit)));
@@ -73,8 +75,8 @@ fn container_requests(container: &Setting) -> Loaded<Requests> {
 }
 
 /// Containers and sidecars add up. Any other init container runs first, beside only the sidecars before it.
-fn pod_requests(spec: &Setting) -> Loaded<Requests> {
-    let with = |mut total: Requests, container: &Setting| -> Loaded<Requests> {
+fn pod_requests(spec: &Setting) -> Result<Requests> {
+    let with = |mut total: Requests, container: &Setting| -> Result<Requests> {
         container_requests(container)?.iter().for_each(|(name, amount)| add_request(&mut total, name, *amount));
         Ok(total)
     };
@@ -96,19 +98,20 @@ fn pod_requests(spec: &Setting) -> Loaded<Requests> {
     Ok(total)
 }
 
-fn pods(job: &Setting, notes: &mut Notes) -> Loaded<Pods> {
+fn pods(job: &Setting, notes: &mut Notes) -> Result<Pods> {
     let no_pod = || job.origin.problem("this Job has no pod", "add spec.template.spec.containers");
     let template = at(job, &["spec", "template"]).ok_or_else(no_pod)?;
     let spec = template.get("spec").filter(|spec| !spec.section("containers").is_empty()).ok_or_else(no_pod)?;
-    let number = |key| at(job, &["spec", key]).map(|own| own.parse(|text| count(text, 1..=MOST_PODS))).transpose();
+    let number =
+        |key| at(job, &["spec", key]).map(|setting| setting.parse(|text| count(text, 1..=MOST_PODS))).transpose();
     let host = text_at(spec, &["nodeName"])?.map(|name| (HOSTNAME_LABEL.to_owned(), name));
     let selector: Vec<_> = labels(spec.get("nodeSelector"))?.iter().chain(&host).map(LabelTest::equals).collect();
     let affinity = at(spec, &["affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"]);
-    let terms = affinity.map_or(&[][..], |own| own.section("nodeSelectorTerms")).iter();
+    let terms = affinity.map_or(&[][..], |affinity| affinity.section("nodeSelectorTerms")).iter();
     let mut node_terms =
-        terms.map(|term| Ok([label_tests(term)?, selector.clone()].concat())).collect::<Loaded<Vec<_>>>()?;
+        terms.map(|term| Ok([label_tests(term)?, selector.clone()].concat())).collect::<Result<Vec<_>>>()?;
     node_terms.extend((node_terms.is_empty() && !selector.is_empty()).then_some(selector));
-    let together = |how: &str| -> Loaded<_> {
+    let together = |how: &str| -> Result<_> {
         let label = text_at(template, &["metadata", "annotations", &format!("kueue.x-k8s.io/podset-{how}-topology")])?;
         Ok(label.map(|label| Together { label, is_required: how == "required" }))
     };
@@ -119,7 +122,7 @@ fn pods(job: &Setting, notes: &mut Notes) -> Loaded<Pods> {
         (spec.get("topologySpreadConstraints"), "pods are placed without it"),
         (spec.get("resourceClaims"), "such devices are not counted"),
     ] {
-        setting.inspect(|own| unsupported(own, &own.key, effect, notes));
+        setting.inspect(|setting| unsupported(setting, &setting.key, effect, notes));
     }
     Ok(Pods {
         count: number("parallelism")?.unwrap_or(1).min(number("completions")?.unwrap_or(MOST_PODS)),
@@ -137,7 +140,8 @@ fn in_slurms_terms(pods: &Pods) -> Resources {
         |name, unit: Amount| amount_of(&pods.requests, name).map(|amount| (amount as u64).div_ceil(unit as u64));
     let cpus = whole(CPU, MILLI).unwrap_or(1).min(1 << 24);
     let gres = |(name, count): &(String, Amount)| {
-        let kind = name.trim_end_matches(SHARED_SUFFIX).strip_prefix(MIG_PREFIX).map(|own| own.replace("gb.", "gb+"));
+        let kind =
+            name.trim_end_matches(SHARED_SUFFIX).strip_prefix(MIG_PREFIX).map(|profile| profile.replace("gb.", "gb+"));
         let name = if name.ends_with(SHARED_SUFFIX) { "shard" } else { "gpu" };
         let per = if pods.count > 1 { GresScope::Task } else { GresScope::Node };
         GresRequest { name: name.into(), kind, per, count: *count as u64 }
@@ -151,12 +155,12 @@ fn in_slurms_terms(pods: &Pods) -> Resources {
     }
 }
 
-pub fn read(paths: &[PathBuf], notes: &mut Notes) -> Loaded<(Trace, RowCounts)> {
+pub fn read(paths: &[PathBuf], notes: &mut Notes) -> Result<(Trace, RowCounts)> {
     let (manifests, mut builder, mut rows) =
         (Manifests::read(paths, notes)?, TraceBuilder::default(), RowCounts::default());
     let mut jobs = Vec::new();
     // Beside Jobs that a cluster recorded, gresim/submit counts from the first of those.
-    let recorded = manifests.jobs().filter(|job| is_timed(job)).map(created).collect::<Loaded<Vec<_>>>()?;
+    let recorded = manifests.jobs().filter(|job| is_timed(job)).map(created).collect::<Result<Vec<_>>>()?;
     let zero = recorded.into_iter().flatten().min().unwrap_or_default();
     for job in manifests.jobs() {
         refuse_slips(job)?;

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use rustc_hash::FxHashMap;
 
 use super::KINDS;
-use crate::base::{Fault, Loaded, Origin, quoted};
+use crate::base::{Origin, ParseError, Result, quoted};
 use crate::formats::slurm::keys::unsupported;
-use crate::io::{Notes, Standing, text};
+use crate::io::{Notes, SupportLevel, text};
 use crate::model::Outcome;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::yaml;
@@ -35,7 +35,7 @@ pub(super) fn at<'a>(setting: &'a Setting, path: &[&str]) -> Option<&'a Setting>
     path.iter().try_fold(setting, |table, key| table.get(key))
 }
 
-pub(super) fn text_at(setting: &Setting, path: &[&str]) -> Loaded<Option<String>> {
+pub(super) fn text_at(setting: &Setting, path: &[&str]) -> Result<Option<String>> {
     at(setting, path).map(Setting::as_text).transpose()
 }
 
@@ -44,7 +44,7 @@ fn kind_of(object: &Setting) -> String {
 }
 
 /// As kubectl takes a folder: its YAML and JSON, and not its subfolders.
-fn files_at(path: &Path, notes: &mut Notes) -> Loaded<Vec<PathBuf>> {
+fn files_at(path: &Path, notes: &mut Notes) -> Result<Vec<PathBuf>> {
     let inside = |folder: &Path| Ok::<Vec<_>, _>(folder.read_dir()?.flatten().map(|entry| entry.path()).collect());
     if !path.is_dir() {
         return Ok(vec![path.into()]);
@@ -52,7 +52,7 @@ fn files_at(path: &Path, notes: &mut Notes) -> Loaded<Vec<PathBuf>> {
     let mut files = inside(path).map_err(|error: std::io::Error| text::unreadable(&Origin::file(path), &error))?;
     files.sort();
     if let Some(folder) =
-        files.iter().find(|own| inside(own).is_ok_and(|files| files.iter().any(|file| is_manifest(file))))
+        files.iter().find(|inner| inside(inner).is_ok_and(|files| files.iter().any(|file| is_manifest(file))))
     {
         notes.warn(
             Origin::file(folder)
@@ -70,24 +70,24 @@ fn files_at(path: &Path, notes: &mut Notes) -> Loaded<Vec<PathBuf>> {
 
 impl Manifests {
     /// Each path is a file, or a folder of them.
-    pub fn read(paths: &[PathBuf], notes: &mut Notes) -> Loaded<Self> {
+    pub fn read(paths: &[PathBuf], notes: &mut Notes) -> Result<Self> {
         let mut all = Self::default();
-        for file in paths.iter().map(|path| files_at(path, notes)).collect::<Loaded<Vec<_>>>()?.concat() {
+        for file in paths.iter().map(|path| files_at(path, notes)).collect::<Result<Vec<_>>>()?.concat() {
             yaml::documents(&text::read(&file, notes)?, &Origin::file(&file))?
                 .into_iter()
-                .try_for_each(|own| all.add(own))?;
+                .try_for_each(|document| all.add(document))?;
         }
         Ok(all)
     }
 
-    fn add(&mut self, mut object: Setting) -> Loaded<()> {
+    fn add(&mut self, mut object: Setting) -> Result<()> {
         let kind = kind_of(&object);
         if kind.is_empty() {
             let fix =
                 "give manifests with apiVersion, kind and metadata, such as `kubectl get clusterqueues -o yaml` prints";
             return Err(object.origin.problem("this is no Kubernetes object, for it has no `kind`", fix));
         } else if kind.ends_with("List") {
-            let mut items = object.take("items").map(|mut own| std::mem::take(own.entries_mut())).unwrap_or_default();
+            let mut items = object.take("items").map(|mut list| std::mem::take(list.entries_mut())).unwrap_or_default();
             return items.drain(..).try_for_each(|item| self.add(item));
         }
         let embedded = at(&object, &["data", "controller_manager_config.yaml"]).filter(|_| kind == "ConfigMap");
@@ -111,28 +111,28 @@ impl Manifests {
     }
 
     /// The `kueue` table.
-    pub fn settings(&self, origin: &Origin, notes: &mut Notes) -> Loaded<Setting> {
+    pub fn settings(&self, origin: &Origin, notes: &mut Notes) -> Result<Setting> {
         let mut table = Setting::table("kueue", Vec::new(), origin);
         let (mut sections, mut seen) = (KINDS.map(|_| Vec::new()), FxHashMap::default());
         let has_timed_jobs = self.has_timed_jobs();
         for object in &self.objects {
             let (kind, origin) = (kind_of(object), &object.origin);
-            let is_among = |kinds: &str| kinds.split_whitespace().any(|own| own == kind);
+            let is_among = |kinds: &str| kinds.split_whitespace().any(|known| known == kind);
             let (listed, version) = (Setting::text(&kind, "", origin), kueue_version(object)?);
-            match (KINDS.iter().position(|own| own.eq_ignore_ascii_case(&kind)), kind.as_str(), version) {
+            match (KINDS.iter().position(|known| known.eq_ignore_ascii_case(&kind)), kind.as_str(), version) {
                 (Some(place), ..) => {
-                    let own = named_object(object, KINDS[place], version)?;
-                    if let Some(first) = seen.insert((place, own.key.clone()), origin) {
-                        let cause = format!("{kind} {} is defined twice, first at {first}", quoted(&own.key));
+                    let named = named_object(object, KINDS[place], version)?;
+                    if let Some(first) = seen.insert((place, named.key.clone()), origin) {
+                        let cause = format!("{kind} {} is defined twice, first at {first}", quoted(&named.key));
                         return Err(origin.problem(cause, "keep one of the two"));
                     }
-                    sections[place].push(own);
+                    sections[place].push(named);
                 }
                 (_, "Configuration", Some(version)) => table.merge(configuration(object, version)?),
                 (_, "ClusterPolicy", _) => at(object, &["spec", "mig", "strategy"])
                     .into_iter()
-                    .for_each(|own| table.put(Setting { key: "mig_strategy".into(), ..own.clone() })),
-                (_, "Job", _) if has_timed_jobs => notes.list(&listed, Standing::Modelled, None),
+                    .for_each(|strategy| table.put(Setting { key: "mig_strategy".into(), ..strategy.clone() })),
+                (_, "Job", _) if has_timed_jobs => notes.list(&listed, SupportLevel::Modelled, None),
                 (_, "Job", _) => {
                     unsupported(&listed, "a Job without the annotation gresim/runtime", "it is left out", notes)
                 }
@@ -143,8 +143,8 @@ impl Manifests {
                     notes,
                 ),
                 _ if is_among(OTHER_RULES) => unsupported(&listed, &format!("a {kind}"), "it holds no job back", notes),
-                (.., Some(_)) => return Err(Fault::unknown("kind", &kind, KINDS).at(origin)),
-                _ => notes.list(&listed, Standing::Irrelevant, None),
+                (.., Some(_)) => return Err(ParseError::unknown("kind", &kind, KINDS).at(origin)),
+                _ => notes.list(&listed, SupportLevel::Irrelevant, None),
             }
         }
         for (kind, objects) in KINDS.iter().zip(sections).filter(|(_, objects)| !objects.is_empty()) {
@@ -155,20 +155,20 @@ impl Manifests {
 }
 
 /// `None` for an object that is not Kueue's own.
-fn kueue_version(object: &Setting) -> Loaded<Option<&'static str>> {
+fn kueue_version(object: &Setting) -> Result<Option<&'static str>> {
     let Some(setting) = object.get("apiVersion") else {
         return Err(object.origin.problem("`apiVersion` is missing", format!("add apiVersion: {KUEUE_GROUP}/v1beta2")));
     };
     setting.parse(|text| match text.split_once('/').filter(|(group, _)| group.ends_with(KUEUE_GROUP)) {
         None => Ok(None),
-        Some((_, version)) => VERSIONS.into_iter().find(|own| *own == version).map(Some).ok_or_else(|| {
-            Fault::new(format!("{} is not a version that gresim reads", quoted(version)), "use v1beta2 or v1beta1")
+        Some((_, version)) => VERSIONS.into_iter().find(|known| *known == version).map(Some).ok_or_else(|| {
+            ParseError::new(format!("{} is not a version that gresim reads", quoted(version)), "use v1beta2 or v1beta1")
         }),
     })
 }
 
 /// What the other version of the API spells otherwise, and this one refuses.
-fn refuse_other_spellings(spec: &Setting, kind: &str, version: &str) -> Loaded<()> {
+fn refuse_other_spellings(spec: &Setting, kind: &str, version: &str) -> Result<()> {
     let renamed: &[(&str, &str)] = match (kind, version) {
         ("ClusterQueue", "v1beta2") => &[("cohort", "cohortName"), ("admissionChecks", "admissionChecksStrategy")],
         ("ClusterQueue", _) => &[("cohortName", "cohort")],
@@ -176,9 +176,10 @@ fn refuse_other_spellings(spec: &Setting, kind: &str, version: &str) -> Loaded<(
         ("Cohort", _) => &[("parent", "parentName")],
         _ => &[],
     };
-    let is_old_word =
-        |own: &&Setting| version == "v1beta2" && own.as_text().is_ok_and(|text| text == "Borrow" || text == "Preempt");
-    let old_word = spec.section("flavorFungibility").iter().find(is_old_word).map(|own| (own, "MayStopSearch"));
+    let is_old_word = |entry: &&Setting| {
+        version == "v1beta2" && entry.as_text().is_ok_and(|text| text == "Borrow" || text == "Preempt")
+    };
+    let old_word = spec.section("flavorFungibility").iter().find(is_old_word).map(|entry| (entry, "MayStopSearch"));
     match renamed.iter().find_map(|&(wrong, right)| Some((spec.get(wrong)?, right))).or(old_word) {
         Some((wrong, right)) => Err(wrong.problem(format!("{version} does not spell it so"), format!("write {right}"))),
         None => Ok(()),
@@ -186,16 +187,16 @@ fn refuse_other_spellings(spec: &Setting, kind: &str, version: &str) -> Loaded<(
 }
 
 /// Under its name, with only the fields that say what it is.
-fn named_object(object: &Setting, kind: &str, version: Option<&str>) -> Loaded<Setting> {
+fn named_object(object: &Setting, kind: &str, version: Option<&str>) -> Result<Setting> {
     let no_name = || object.origin.problem(format!("this {kind} has no name"), "add metadata.name");
     let mut name = text_at(object, &["metadata", "name"])?.filter(|name| !name.is_empty()).ok_or_else(no_name)?;
-    let is_header = |own: &Setting| ["apiVersion", "kind", "metadata", "status"].iter().any(|key| own.is(key));
+    let is_header = |entry: &Setting| ["apiVersion", "kind", "metadata", "status"].iter().any(|key| entry.is(key));
     let picked = |paths: &[&[&str]]| paths.iter().filter_map(|path| at(object, path)).cloned().collect();
     let entries = match kind {
         "Namespace" => picked(&[&["metadata", "labels"]]),
         "Node" => {
             let amounts = at(object, &["status", "allocatable"]).or(at(object, &["status", "capacity"]));
-            let amounts = amounts.map(|own| Setting { key: "allocatable".into(), ..own.clone() });
+            let amounts = amounts.map(|allocatable| Setting { key: "allocatable".into(), ..allocatable.clone() });
             [
                 picked(&[&["metadata", "labels"], &["spec", "taints"], &["spec", "unschedulable"]]),
                 Vec::from_iter(amounts),
@@ -203,7 +204,7 @@ fn named_object(object: &Setting, kind: &str, version: Option<&str>) -> Loaded<S
             .concat()
         }
         "PriorityClass" | "WorkloadPriorityClass" => {
-            object.entries().iter().filter(|own| !is_header(own)).cloned().collect()
+            object.entries().iter().filter(|entry| !is_header(entry)).cloned().collect()
         }
         _ => {
             let mut fields = Fields::of(object)?;
@@ -220,9 +221,9 @@ fn named_object(object: &Setting, kind: &str, version: Option<&str>) -> Loaded<S
 }
 
 /// In v1beta2 a feature is on if it is there, and before that only with `enable`.
-fn configuration(object: &Setting, version: &str) -> Loaded<Setting> {
+fn configuration(object: &Setting, version: &str) -> Result<Setting> {
     let mut entries: Vec<_> = CONFIGURATION_KEYS.iter().filter_map(|key| object.get(key)).cloned().collect();
-    for feature in entries.iter_mut().filter(|own| own.is("fairSharing") || own.is("waitForPodsReady")) {
+    for feature in entries.iter_mut().filter(|entry| entry.is("fairSharing") || entry.is("waitForPodsReady")) {
         Fields::of(feature)?;
         if version != "v1beta2" && feature.get("enable").is_none() {
             feature.put(Setting::text("enable", "false", &feature.origin.clone()));
@@ -243,11 +244,12 @@ pub(super) fn is_timed(job: &Setting) -> bool {
 }
 
 pub fn recorded_end(job: &Setting) -> Option<(&Setting, Outcome)> {
-    let says =
-        |condition: &Setting, key, text: &str| text_at(condition, &[key]).is_ok_and(|own| own.as_deref() == Some(text));
+    let says = |condition: &Setting, key, text: &str| {
+        text_at(condition, &[key]).is_ok_and(|found| found.as_deref() == Some(text))
+    };
     let mut conditions = at(job, &["status", "conditions"]).into_iter().flat_map(Setting::items);
-    let failure = conditions.find(|own| says(own, "type", "Failed") && says(own, "status", "True"));
-    let failed = failure.and_then(|own| own.get("lastTransitionTime")).map(|time| (time, Outcome::Failed));
+    let failure = conditions.find(|condition| says(condition, "type", "Failed") && says(condition, "status", "True"));
+    let failed = failure.and_then(|condition| condition.get("lastTransitionTime")).map(|time| (time, Outcome::Failed));
     at(job, &["status", "startTime"])?;
     at(job, &["status", "completionTime"]).map(|time| (time, Outcome::Completed)).or(failed)
 }

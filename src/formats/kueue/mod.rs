@@ -12,8 +12,8 @@ use std::path::Path;
 
 pub use self::manifests::{Manifests, is_manifest};
 use super::slurm::keys::{self, unsupported};
-use crate::base::{Fault, IdVec, Loaded, NodeId};
-use crate::io::{Notes, Standing};
+use crate::base::{IdVec, NodeId, ParseError, Result};
+use crate::io::{Notes, SupportLevel};
 use crate::model::{
     Accounts, Association, CPU, Kueue, MILLI, PairId, PriorityClass, Quota, Reason, Route, SchedulerKind, Site,
     is_gpu_resource,
@@ -42,7 +42,7 @@ pub fn spell_out(tree: &Setting, key: &str) -> String {
     let short = key.strip_prefix("kueue.").unwrap_or(key);
     let after = |text: &'_ str, name: &str| Some(text.strip_prefix(name)?.strip_prefix('.')?.to_owned());
     let Some((kind, rest)) =
-        short.split_once('.').filter(|(kind, _)| KINDS.iter().any(|own| own.eq_ignore_ascii_case(kind)))
+        short.split_once('.').filter(|(kind, _)| KINDS.iter().any(|known| known.eq_ignore_ascii_case(kind)))
     else {
         return key.into();
     };
@@ -53,9 +53,9 @@ pub fn spell_out(tree: &Setting, key: &str) -> String {
     };
     let in_full = |object: &Setting| {
         let rest = after(rest, &object.key)?;
-        object.section("resourceGroups").iter().enumerate().find_map(|(group, own)| {
-            let (rest, flavor) = named(own.get("flavors")?, &rest)?;
-            let (rest, resource) = named(own.get("flavors")?.items()[flavor].get("resources")?, &rest)?;
+        object.section("resourceGroups").iter().enumerate().find_map(|(group, entry)| {
+            let (rest, flavor) = named(entry.get("flavors")?, &rest)?;
+            let (rest, resource) = named(entry.get("flavors")?.items()[flavor].get("resources")?, &rest)?;
             Some(format!("{}.resourceGroups.{group}.flavors.{flavor}.resources.{resource}.{rest}", object.key))
         })
     };
@@ -73,7 +73,7 @@ pub fn add_qos(tree: &mut Setting) {
     }
 }
 
-fn priority_classes(fields: &mut Fields, site: &Site, notes: &mut Notes) -> Loaded<Vec<PriorityClass>> {
+fn priority_classes(fields: &mut Fields, site: &Site, notes: &mut Notes) -> Result<Vec<PriorityClass>> {
     let mut classes = Vec::new();
     for (kind, is_for_pods) in [("WorkloadPriorityClass", false), ("PriorityClass", true)] {
         for setting in fields.section(kind)? {
@@ -106,7 +106,7 @@ fn priority_classes(fields: &mut Fields, site: &Site, notes: &mut Notes) -> Load
 fn add_accounts(objects: &mut Kueue, site: &mut Site) {
     let cards_each = |pair: PairId| {
         let offers = |node: NodeId| {
-            Some((node, objects.nodes[node].gpus.iter().find(|own| own.name == objects.resource_of(pair))?))
+            Some((node, objects.nodes[node].gpus.iter().find(|resource| resource.name == objects.resource_of(pair))?))
         };
         let Some((node, offer)) = objects.flavor_of(pair).nodes.iter().find_map(offers) else { return 1.0 };
         let device = site.cluster.nodes[node].devices.iter().find(|device| offer.types.contains(&device.gpu_type));
@@ -123,13 +123,13 @@ fn add_accounts(objects: &mut Kueue, site: &mut Site) {
         let Some(rules) = &mut holder.queue else { continue };
         let (account, parent, root) =
             (holder.name.clone(), Some(Accounts::root()), associations[Accounts::root()].clone());
-        let own = Association { account, parent, shares: Some(shares), limits: Vec::new(), ..root };
-        rules.association = Some(associations.push(own));
+        let association = Association { account, parent, shares: Some(shares), limits: Vec::new(), ..root };
+        rules.association = Some(associations.push(association));
     }
 }
 
 /// Gives the site its Kueue objects, if its policy is Kueue.
-pub fn resolve(top: &mut Fields, site: &mut Site, notes: &mut Notes) -> Loaded<()> {
+pub fn resolve(top: &mut Fields, site: &mut Site, notes: &mut Notes) -> Result<()> {
     let setting = top.get("kueue");
     if site.policy.scheduler != SchedulerKind::Kueue {
         return Ok(());
@@ -151,8 +151,8 @@ pub fn resolve(top: &mut Fields, site: &mut Site, notes: &mut Notes) -> Loaded<(
     for route in fields.section("queue_of")? {
         let name = route.as_text()?;
         if objects.route_by_name(&name).is_none_or(|route| route == Route::Stuck(Reason::NoLocalQueue, None)) {
-            let known = objects.local_queues.iter().map(|own| own.name.as_str());
-            return Err(route.blame(Fault::unknown("LocalQueue", &name, known)));
+            let known = objects.local_queues.iter().map(|local_queue| local_queue.name.as_str());
+            return Err(route.blame(ParseError::unknown("LocalQueue", &name, known)));
         }
         objects.routes.push((route.key.clone(), name));
     }
@@ -170,10 +170,10 @@ fn list_fields(table: &Setting, depth: usize, notes: &mut Notes) {
     let holds_objects = depth == 1 && KINDS.iter().any(|kind| table.is(kind));
     for entry in table.entries().iter().filter(|entry| holds_objects || !NOT_FIELDS.iter().any(|key| entry.is(key))) {
         let is_unsupported =
-            |key: &String| notes.keys.get(key).is_some_and(|own| own.standing == Standing::Unsupported);
+            |key: &String| notes.keys.get(key).is_some_and(|listed| listed.standing == SupportLevel::Unsupported);
         match entry.value {
             _ if !holds_objects && is_unsupported(&entry.key.to_lowercase()) => {}
-            Value::Text(_) if !entry.key.is_empty() => notes.list(entry, Standing::Modelled, None),
+            Value::Text(_) if !entry.key.is_empty() => notes.list(entry, SupportLevel::Modelled, None),
             _ => list_fields(entry, depth + 1, notes),
         }
     }
@@ -187,17 +187,17 @@ pub fn set_slurm_aside(tree: &Setting, site: &mut Site, notes: &mut Notes) {
     for listed in notes
         .keys
         .values_mut()
-        .filter(|own| own.key.starts_with(char::is_uppercase) && !is_manifest(Path::new(own.origin.source())))
+        .filter(|listed| listed.key.starts_with(char::is_uppercase) && !is_manifest(Path::new(listed.origin.source())))
     {
         if !keys::lists(STILL_READ, &Setting::text(&listed.key, "", &listed.origin)) {
-            (listed.standing, listed.effect) = (Standing::Irrelevant, None);
+            (listed.standing, listed.effect) = (SupportLevel::Irrelevant, None);
         }
     }
     if tree.get("partition").is_none() {
         notes.keys.retain(|key, _| !["default", "nodes"].contains(&key.as_str()));
     }
     let reserving = tree.section("users").iter().filter_map(|group| group.get("reserve"));
-    let mut reserving = reserving.filter(|own| own.as_text().is_ok_and(|nodes| !nodes.is_empty()));
+    let mut reserving = reserving.filter(|setting| setting.as_text().is_ok_and(|nodes| !nodes.is_empty()));
     if let Some(setting) = tree.get("reservation").or(reserving.next()) {
         unsupported(
             setting,

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::words::{amounts, labels, taints};
-use crate::base::{DeviceSet, IdVec, Loaded, NodeId, quoted};
+use crate::base::{DeviceSet, IdVec, NodeId, Result, quoted};
 use crate::model::{
     Amount, BYTES_PER_MIB, CPU, Cluster, Device, GPU, GpuResource, HOSTNAME_LABEL, KubeNode, LARGEST_AMOUNT, MEMORY,
     MIG_PREFIX, MILLI, Node, PRODUCT_LABEL, SHARED_SUFFIX, amount_of, label, product_name,
@@ -35,16 +35,16 @@ fn gpu_resources(node: &Node, name_of: impl Fn(&Device) -> String) -> Vec<GpuRes
     let mut offers = Vec::<GpuResource>::new();
     for device in &node.devices {
         let name = name_of(device);
-        match offers.iter_mut().find(|own| own.name == name) {
-            Some(own) if own.types.contains(&device.gpu_type) => {}
-            Some(own) => own.types.push(device.gpu_type),
+        match offers.iter_mut().find(|offer| offer.name == name) {
+            Some(offer) if offer.types.contains(&device.gpu_type) => {}
+            Some(offer) => offer.types.push(device.gpu_type),
             None => offers.push(GpuResource { name, types: vec![device.gpu_type], replicas: device.shares }),
         }
     }
     offers
 }
 
-fn of_object(cluster: &Cluster, node: &Node, object: &Setting) -> Loaded<KubeNode> {
+fn of_object(cluster: &Cluster, node: &Node, object: &Setting) -> Result<KubeNode> {
     let mut allocatable = amounts(object.get("allocatable"))?;
     let namings = [(true, true), (true, false), (false, true), (false, false)];
     let gpus = gpu_resources(node, |device| {
@@ -52,14 +52,14 @@ fn of_object(cluster: &Cluster, node: &Node, object: &Setting) -> Loaded<KubeNod
             .map(|(names_profiles, marks_replicas)| Naming { names_profiles, marks_replicas }.of(cluster, device));
         names.into_iter().find(|name| amount_of(&allocatable, name) > Some(0)).unwrap_or(GPU.into())
     });
-    allocatable.retain(|(name, _)| gpus.iter().all(|own| own.name != *name));
+    allocatable.retain(|(name, _)| gpus.iter().all(|resource| resource.name != *name));
     let (labels, taints) = (labels(object.get("labels"))?, taints(object.get("taints"))?);
     Ok(KubeNode { labels, taints, products: Vec::new(), allocatable, lists_everything: true, gpus })
 }
 
-fn of_scenario(cluster: &Cluster, node: &Node, group: Option<&Setting>, naming: Naming) -> Loaded<KubeNode> {
-    let mut labels = labels(group.and_then(|own| own.get("labels")))?;
-    labels.extend(group.map(|own| (GROUP_LABEL.into(), own.key.clone())));
+fn of_scenario(cluster: &Cluster, node: &Node, group: Option<&Setting>, naming: Naming) -> Result<KubeNode> {
+    let mut labels = labels(group.and_then(|group| group.get("labels")))?;
+    labels.extend(group.map(|group| (GROUP_LABEL.into(), group.key.clone())));
     let types = node.layout.by_type.iter().map(|&(kind, _)| &cluster.gpu_types[kind]);
     let cards = types.clone().filter_map(|kind| Some(&cluster.cards[kind.card?]));
     let names = cards.flat_map(|card| card.aliases.iter().chain([&card.model])).chain(types.map(|kind| &kind.name));
@@ -67,7 +67,7 @@ fn of_scenario(cluster: &Cluster, node: &Node, group: Option<&Setting>, naming: 
     Ok(KubeNode {
         labels,
         products,
-        taints: taints(group.and_then(|own| own.get("taints")))?,
+        taints: taints(group.and_then(|group| group.get("taints")))?,
         allocatable: vec![
             (CPU.into(), Amount::from(node.cpus()) * MILLI),
             (MEMORY.into(), (node.memory.0 as Amount).min(LARGEST_AMOUNT / BYTES_PER_MIB) * BYTES_PER_MIB),
@@ -78,7 +78,7 @@ fn of_scenario(cluster: &Cluster, node: &Node, group: Option<&Setting>, naming: 
 }
 
 /// It also makes each thread of the cluster a CPU of its own, as Kubernetes does.
-pub(super) fn resolve(top: &Setting, fields: &mut Fields, cluster: &mut Cluster) -> Loaded<IdVec<NodeId, KubeNode>> {
+pub(super) fn resolve(top: &Setting, fields: &mut Fields, cluster: &mut Cluster) -> Result<IdVec<NodeId, KubeNode>> {
     for node in cluster.nodes.iter_mut() {
         let threads = std::mem::replace(&mut node.cpus_per_core, 1);
         node.socket_cores.iter_mut().for_each(|cores| *cores *= threads);
@@ -87,23 +87,30 @@ pub(super) fn resolve(top: &Setting, fields: &mut Fields, cluster: &mut Cluster)
     let strategy = fields.get("mig_strategy");
     let strategies = [("mixed", true), ("single", false), ("none", false)];
     let naming = Naming {
-        names_profiles: strategy.map(|own| own.parse(|text| word(text, &strategies))).transpose()?.unwrap_or(true),
+        names_profiles: strategy
+            .map(|setting| setting.parse(|text| word(text, &strategies)))
+            .transpose()?
+            .unwrap_or(true),
         marks_replicas: fields.parse("renameByDefault", boolean)?.unwrap_or(false),
     };
-    let objects: FxHashMap<_, _> = fields.section("Node")?.iter().map(|own| (own.key.as_str(), own)).collect();
+    let objects: FxHashMap<_, _> = fields.section("Node")?.iter().map(|object| (object.key.as_str(), object)).collect();
     let one = |node: &Node| {
-        let group =
-            node.layouts.as_ref().and_then(|layouts| top.section("nodes").iter().find(|own| own.key == layouts.group));
-        let mut own = match objects.get(node.name.as_str()) {
+        let group = node
+            .layouts
+            .as_ref()
+            .and_then(|layouts| top.section("nodes").iter().find(|group| group.key == layouts.group));
+        let mut described = match objects.get(node.name.as_str()) {
             Some(object) => of_object(cluster, node, object)?,
             None => of_scenario(cluster, node, group, naming)?,
         };
-        own.labels.insert(0, (HOSTNAME_LABEL.into(), node.name.clone()));
+        described.labels.insert(0, (HOSTNAME_LABEL.into(), node.name.clone()));
         let is_mixed = |devices: DeviceSet| {
             let types = || devices.iter().map(|index| node.devices[index].gpu_type);
             types().any(|kind| cluster.gpu_types[kind].is_slice && types().any(|other| other != kind))
         };
-        match strategy.filter(|_| !naming.names_profiles && !own.lists_everything && node.device_sets().any(is_mixed)) {
+        match strategy
+            .filter(|_| !naming.names_profiles && !described.lists_everything && node.device_sets().any(is_mixed))
+        {
             Some(strategy) => Err(strategy.problem(
                 format!(
                     "node {} has MIG instances beside other devices, which only the mixed strategy can offer",
@@ -111,7 +118,7 @@ pub(super) fn resolve(top: &Setting, fields: &mut Fields, cluster: &mut Cluster)
                 ),
                 "use mixed, or give all its cards one profile",
             )),
-            None => Ok(own),
+            None => Ok(described),
         }
     };
     cluster.nodes.iter().map(one).collect()

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::quotas::{self, Owner};
 use super::words::{self, label_tests, labels, quantity};
-use crate::base::{Loaded, NodeSet, quoted};
+use crate::base::{NodeSet, Result, quoted};
 use crate::formats::slurm::keys::unsupported;
 use crate::io::Notes;
 use crate::model::{Flavor, Holder, HolderId, Kueue, LabelTest, LocalQueue, QueueRules, Reason, Route, Victims};
@@ -26,30 +26,30 @@ struct Reader<'a> {
     queues: FxHashMap<&'a str, (HolderId, Option<Vec<LabelTest>>)>,
 }
 
-pub(super) fn read(fields: &mut Fields, objects: &mut Kueue, notes: &mut Notes) -> Loaded<()> {
+pub(super) fn read(fields: &mut Fields, objects: &mut Kueue, notes: &mut Notes) -> Result<()> {
     let (cohorts, topologies) = (fields.section("Cohort")?, fields.section("Topology")?);
-    let cohort_objects = cohorts.iter().map(|own| (own.key.as_str(), own)).collect();
+    let cohort_objects = cohorts.iter().map(|object| (object.key.as_str(), object)).collect();
     let mut reader =
         Reader { objects, notes, cohort_objects, cohorts: FxHashMap::default(), queues: FxHashMap::default() };
-    fields.section("ResourceFlavor")?.iter().try_for_each(|own| reader.add_flavor(own, topologies))?;
-    cohorts.iter().try_for_each(|own| reader.cohort(&own.key, 0).map(drop))?;
-    fields.section("ClusterQueue")?.iter().try_for_each(|own| reader.add_queue(own))?;
+    fields.section("ResourceFlavor")?.iter().try_for_each(|object| reader.add_flavor(object, topologies))?;
+    cohorts.iter().try_for_each(|object| reader.cohort(&object.key, 0).map(drop))?;
+    fields.section("ClusterQueue")?.iter().try_for_each(|object| reader.add_queue(object))?;
     let namespaces = fields.section("Namespace")?;
-    fields.section("LocalQueue")?.iter().try_for_each(|own| reader.add_local_queue(own, namespaces))
+    fields.section("LocalQueue")?.iter().try_for_each(|object| reader.add_local_queue(object, namespaces))
 }
 
-fn weight(fields: &mut Fields) -> Loaded<f64> {
+fn weight(fields: &mut Fields) -> Result<f64> {
     let Some(mut sharing) = fields.get("fairSharing").map(Fields::of).transpose()? else { return Ok(1.0) };
     let weight = sharing.parse("weight", quantity)?.unwrap_or(1.0);
     sharing.finish().map(|()| weight)
 }
 
-fn is_held(fields: &mut Fields) -> Loaded<bool> {
+fn is_held(fields: &mut Fields) -> Result<bool> {
     let policies = [("None", false), ("Hold", true), ("HoldAndDrain", true)];
     Ok(fields.parse("stopPolicy", |text| word(text, &policies))?.unwrap_or(false))
 }
 
-fn add_fungibility(setting: &Setting, rules: &mut QueueRules) -> Loaded<()> {
+fn add_fungibility(setting: &Setting, rules: &mut QueueRules) -> Result<()> {
     let mut fields = Fields::of(setting)?;
     let mut looks_on = |key, old_word| {
         fields.parse(key, |text| word(text, &[("TryNextFlavor", true), ("MayStopSearch", false), (old_word, false)]))
@@ -67,7 +67,7 @@ fn add_fungibility(setting: &Setting, rules: &mut QueueRules) -> Loaded<()> {
     fields.finish()
 }
 
-fn add_preemption(setting: &Setting, rules: &mut QueueRules) -> Loaded<()> {
+fn add_preemption(setting: &Setting, rules: &mut QueueRules) -> Result<()> {
     let mut fields = Fields::of(setting)?;
     let mut policy = |key, widest| {
         let words = [("Never", Victims::Never), ("LowerPriority", Victims::LowerPriority), widest];
@@ -90,7 +90,7 @@ fn add_preemption(setting: &Setting, rules: &mut QueueRules) -> Loaded<()> {
 }
 
 impl<'a> Reader<'a> {
-    fn add_flavor(&mut self, setting: &Setting, topologies: &[Setting]) -> Loaded<()> {
+    fn add_flavor(&mut self, setting: &Setting, topologies: &[Setting]) -> Result<()> {
         let mut fields = Fields::of(setting)?;
         let (labels, topology) = (labels(fields.get("nodeLabels"))?, fields.get("topologyName"));
         let tests: Vec<_> = labels.iter().map(LabelTest::equals).collect();
@@ -109,13 +109,13 @@ impl<'a> Reader<'a> {
                 return Err(topology
                     .problem("Kueue refuses it on a flavor without nodeLabels", "add a label that its nodes have"));
             }
-            flavor.exists = topologies.iter().any(|own| topology.as_text().is_ok_and(|name| own.key == name));
+            flavor.exists = topologies.iter().any(|known| topology.as_text().is_ok_and(|name| known.key == name));
         }
         self.objects.flavors.push(flavor);
         fields.finish()
     }
 
-    fn push(&mut self, holder: Holder, setting: Option<&Setting>) -> Loaded<HolderId> {
+    fn push(&mut self, holder: Holder, setting: Option<&Setting>) -> Result<HolderId> {
         let (id, count) = (self.objects.holders.push(holder), self.objects.holders.len());
         match setting.filter(|_| count > MOST_HOLDERS || count * self.objects.pairs.len() > MOST_CELLS) {
             Some(setting) => Err(setting.problem(
@@ -126,7 +126,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn parent(&mut self, fields: &mut Fields, keys: &[&'static str], depth: usize) -> Loaded<Option<HolderId>> {
+    fn parent(&mut self, fields: &mut Fields, keys: &[&'static str], depth: usize) -> Result<Option<HolderId>> {
         let Some(setting) = fields.any(keys) else { return Ok(None) };
         let too_deep = || {
             let cause = format!("cohorts are each other's parents, or nested more than {DEEPEST_TREE} deep");
@@ -142,7 +142,7 @@ impl<'a> Reader<'a> {
     }
 
     /// One that is only named exists too, with no quota.
-    fn cohort(&mut self, name: &str, depth: usize) -> Loaded<HolderId> {
+    fn cohort(&mut self, name: &str, depth: usize) -> Result<HolderId> {
         if let Some(&known) = self.cohorts.get(name) {
             return Ok(known);
         }
@@ -160,7 +160,7 @@ impl<'a> Reader<'a> {
         Ok(id)
     }
 
-    fn add_queue(&mut self, setting: &'a Setting) -> Loaded<()> {
+    fn add_queue(&mut self, setting: &'a Setting) -> Result<()> {
         let mut fields = Fields::of(setting)?;
         let parent = self.parent(&mut fields, &["cohortName", "cohort"], 0)?;
         let (groups, quotas) =
@@ -176,10 +176,10 @@ impl<'a> Reader<'a> {
             looks_on_if_preempting: true,
             ..QueueRules::default()
         };
-        fields.get("flavorFungibility").map(|own| add_fungibility(own, &mut rules)).transpose()?;
-        fields.get("preemption").map(|own| add_preemption(own, &mut rules)).transpose()?;
-        let is_off = |own: &Setting| {
-            own.get("admissionMode").is_some_and(|mode| mode.as_text().is_ok_and(|text| text.starts_with("No")))
+        fields.get("flavorFungibility").map(|setting| add_fungibility(setting, &mut rules)).transpose()?;
+        fields.get("preemption").map(|setting| add_preemption(setting, &mut rules)).transpose()?;
+        let is_off = |setting: &Setting| {
+            setting.get("admissionMode").is_some_and(|mode| mode.as_text().is_ok_and(|text| text.starts_with("No")))
         };
         for (key, effect) in [
             ("admissionChecks", "every check passes at once"),
@@ -187,7 +187,10 @@ impl<'a> Reader<'a> {
             ("admissionScope", "LocalQueues are not ordered by their past usage"),
             ("concurrentAdmissionPolicy", "a workload keeps the flavor that it was admitted on"),
         ] {
-            fields.get(key).filter(|own| !is_off(own)).inspect(|own| unsupported(own, key, effect, self.notes));
+            fields
+                .get(key)
+                .filter(|setting| !is_off(setting))
+                .inspect(|setting| unsupported(setting, key, effect, self.notes));
         }
         let holder =
             Holder { name: setting.key.clone(), parent, weight: weight(&mut fields)?, quotas, queue: Some(rules) };
@@ -196,15 +199,15 @@ impl<'a> Reader<'a> {
         fields.finish()
     }
 
-    fn add_local_queue(&mut self, setting: &Setting, namespaces: &[Setting]) -> Loaded<()> {
+    fn add_local_queue(&mut self, setting: &Setting, namespaces: &[Setting]) -> Result<()> {
         let mut fields = Fields::of(setting)?;
         let (namespace, name) = setting.key.split_once('/').unwrap_or(("default", &setting.key));
         let (target, is_held) =
             (fields.require("clusterQueue", "\"team\"", |name| Ok(name.to_owned()))?, is_held(&mut fields)?);
         weight(&mut fields)?;
         fields.finish()?;
-        let known = namespaces.iter().find(|own| own.key == namespace);
-        let mut own_labels = labels(known.and_then(|own| own.get("labels")))?;
+        let known = namespaces.iter().find(|object| object.key == namespace);
+        let mut own_labels = labels(known.and_then(|object| object.get("labels")))?;
         own_labels.push((NAMESPACE_LABEL.into(), namespace.into()));
         let route = match self.queues.get(target.as_str()) {
             None => {

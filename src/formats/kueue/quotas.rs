@@ -1,7 +1,7 @@
 //! The `resourceGroups` of a queue or cohort, with the checks of Kueue's webhook.
 
 use super::words::amount;
-use crate::base::{Loaded, quoted};
+use crate::base::{Result, quoted};
 use crate::model::{Amount, Cluster, Flavor, FlavorId, Kueue, LARGEST_AMOUNT, Pair, Quota, ResourceGroup, ResourceId};
 use crate::settings::tree::{Fields, Setting};
 
@@ -16,7 +16,7 @@ pub(super) struct Owner {
     pub has_parent: bool,
 }
 
-fn name_of(fields: &mut Fields) -> Loaded<String> {
+fn name_of(fields: &mut Fields) -> Result<String> {
     fields.require("name", "\"default-flavor\"", |name| Ok(name.into()))
 }
 
@@ -25,7 +25,7 @@ pub(super) fn groups(
     fields: &mut Fields,
     owner: Owner,
     objects: &mut Kueue,
-) -> Loaded<(Vec<ResourceGroup>, Vec<Quota>)> {
+) -> Result<(Vec<ResourceGroup>, Vec<Quota>)> {
     let (mut groups, mut quotas) = (Vec::<ResourceGroup>::new(), Vec::new());
     for setting in fields.list("resourceGroups")? {
         let mut fields = Fields::of(setting)?;
@@ -46,20 +46,22 @@ pub(super) fn groups(
         let mut group = ResourceGroup { resources: Vec::new(), flavors: Vec::new() };
         for item in covered {
             let name = item.as_text()?;
-            let id =
-                objects.resources.id_where(|own| *own == name).unwrap_or_else(|| objects.resources.push(name.clone()));
-            if groups.iter().chain([&group]).any(|own| own.resources.contains(&id)) {
+            let id = objects
+                .resources
+                .id_where(|known| *known == name)
+                .unwrap_or_else(|| objects.resources.push(name.clone()));
+            if groups.iter().chain([&group]).any(|other| other.resources.contains(&id)) {
                 return Err(twice(item, &name));
             }
             group.resources.push(id);
         }
         for item in flavors {
-            let (flavor, own) = flavor_quotas(item, &group.resources, owner, objects)?;
-            if groups.iter().chain([&group]).flat_map(|own| &own.flavors).any(|(other, _)| *other == flavor) {
+            let (flavor, of_flavor) = flavor_quotas(item, &group.resources, owner, objects)?;
+            if groups.iter().chain([&group]).flat_map(|earlier| &earlier.flavors).any(|(other, _)| *other == flavor) {
                 return Err(twice(item, &objects.flavors[flavor].name));
             }
-            group.flavors.push((flavor, own.iter().map(|quota| quota.pair).collect()));
-            quotas.extend(own);
+            group.flavors.push((flavor, of_flavor.iter().map(|quota| quota.pair).collect()));
+            quotas.extend(of_flavor);
         }
         groups.push(group);
     }
@@ -71,11 +73,11 @@ fn flavor_quotas(
     covered: &[ResourceId],
     owner: Owner,
     objects: &mut Kueue,
-) -> Loaded<(FlavorId, Vec<Quota>)> {
+) -> Result<(FlavorId, Vec<Quota>)> {
     let mut fields = Fields::of(setting)?;
     let (name, listed) = (name_of(&mut fields)?, fields.list("resources")?);
     fields.finish()?;
-    let names = listed.iter().map(|own| name_of(&mut Fields::of(own)?)).collect::<Loaded<Vec<_>>>()?;
+    let names = listed.iter().map(|item| name_of(&mut Fields::of(item)?)).collect::<Result<Vec<_>>>()?;
     let wanted: Vec<_> = covered.iter().map(|&id| objects.resources[id].clone()).collect();
     if names != wanted {
         let cause = match wanted.iter().find(|name| !names.contains(name)) {
@@ -86,7 +88,7 @@ fn flavor_quotas(
         };
         return Err(setting.origin.problem(cause, format!("list exactly these, in this order: {}", wanted.join(", "))));
     }
-    let flavor = objects.flavors.id_where(|own| own.name == name);
+    let flavor = objects.flavors.id_where(|known| known.name == name);
     let flavor = flavor.unwrap_or_else(|| objects.flavors.push(Flavor::undefined(name, objects.nodes.len())));
     let mut quotas = Vec::new();
     for ((setting, &resource), name) in listed.iter().zip(covered).zip(&names) {
@@ -125,7 +127,8 @@ fn flavor_quotas(
 pub(super) fn scale_to_nodes(objects: &mut Kueue, cluster: &Cluster) {
     for pair in objects.pairs.ids() {
         let Some(installed) = objects.installed(cluster, pair) else { continue };
-        let of_pair = objects.holders.iter_mut().flat_map(|holder| &mut holder.quotas).filter(|own| own.pair == pair);
+        let of_pair =
+            objects.holders.iter_mut().flat_map(|holder| &mut holder.quotas).filter(|quota| quota.pair == pair);
         let quotas: Vec<_> = of_pair.collect();
         let total: Amount = quotas.iter().map(|quota| quota.nominal).sum();
         let scaled = |amount: Amount| {

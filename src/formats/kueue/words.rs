@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use crate::base::{Fault, Loaded, Parsed};
+use crate::base::{ParseError, Parsed, Result};
 use crate::model::{
     Amount, CPU, HOSTNAME_LABEL, LARGEST_AMOUNT, LabelTest, Labels, MILLI, Pods, Request, Requests, Taint, Toleration,
     is_gpu_resource,
@@ -35,9 +35,9 @@ pub fn quantity(text: &str) -> Parsed<f64> {
     match number(digits) {
         Some(number) if number >= 0.0 => Ok(number * factor),
         Some(_) => {
-            Err(Fault::not_a("0 or more", text, "Kueue refuses a negative amount: write one such as 0, 4 or 36Gi"))
+            Err(ParseError::not_a("0 or more", text, "Kueue refuses a negative amount: write one such as 0, 4 or 36Gi"))
         }
-        None => Err(Fault::not_a("a quantity", text, "write one such as 4, 500m or 36Gi")),
+        None => Err(ParseError::not_a("a quantity", text, "write one such as 4, 500m or 36Gi")),
     }
 }
 
@@ -45,7 +45,7 @@ pub fn quantity(text: &str) -> Parsed<f64> {
 pub fn amount(resource: &str, text: &str) -> Parsed<Amount> {
     let exact = quantity(text)? * if resource == CPU { MILLI as f64 } else { 1.0 };
     if is_gpu_resource(resource) && exact.fract() != 0.0 {
-        return Err(Fault::not_a("a whole number", text, "Kubernetes divides a GPU only by MIG or time-slicing"));
+        return Err(ParseError::not_a("a whole number", text, "Kubernetes divides a GPU only by MIG or time-slicing"));
     }
     // A decimal fraction such as 0.007 is a hair off in binary.
     let whole = if (exact - exact.round()).abs() < 1e-6 { exact.round() } else { exact.ceil() };
@@ -63,19 +63,19 @@ pub fn write_amount(resource: &str, amount: Amount) -> String {
     }
 }
 
-pub fn amounts(table: Option<&Setting>) -> Loaded<Requests> {
+pub fn amounts(table: Option<&Setting>) -> Result<Requests> {
     table.map(Fields::of).transpose()?;
     let entries = table.into_iter().flat_map(Setting::entries);
-    entries.map(|own| Ok((own.key.clone(), own.parse(|text| amount(&own.key, text))?))).collect()
+    entries.map(|entry| Ok((entry.key.clone(), entry.parse(|text| amount(&entry.key, text))?))).collect()
 }
 
-pub fn labels(table: Option<&Setting>) -> Loaded<Labels> {
+pub fn labels(table: Option<&Setting>) -> Result<Labels> {
     table.map(Fields::of).transpose()?;
-    table.into_iter().flat_map(Setting::entries).map(|own| Ok((own.key.clone(), own.as_text()?))).collect()
+    table.into_iter().flat_map(Setting::entries).map(|entry| Ok((entry.key.clone(), entry.as_text()?))).collect()
 }
 
 /// A label selector, or one of a node affinity's terms.
-pub fn label_tests(selector: &Setting) -> Loaded<Vec<LabelTest>> {
+pub fn label_tests(selector: &Setting) -> Result<Vec<LabelTest>> {
     let mut fields = Fields::of(selector)?;
     let mut tests: Vec<_> = labels(fields.get("matchLabels"))?.iter().map(LabelTest::equals).collect();
     for expression in fields.list("matchExpressions")?.iter().chain(fields.list("matchFields")?) {
@@ -90,7 +90,7 @@ pub fn label_tests(selector: &Setting) -> Loaded<Vec<LabelTest>> {
         ];
         let (has_values, is_negated, order) = fields.require("operator", "In", |text| word(text, &operators))?;
         let values =
-            fields.get("values").into_iter().flat_map(Setting::items).map(Setting::as_text).collect::<Loaded<_>>()?;
+            fields.get("values").into_iter().flat_map(Setting::items).map(Setting::as_text).collect::<Result<_>>()?;
         let key = fields.require("key", "team", |text| {
             Ok(if text == "metadata.name" { HOSTNAME_LABEL } else { text }.to_owned())
         })?;
@@ -100,7 +100,7 @@ pub fn label_tests(selector: &Setting) -> Loaded<Vec<LabelTest>> {
     fields.finish().map(|()| tests)
 }
 
-pub fn taints(list: Option<&Setting>) -> Loaded<Vec<Taint>> {
+pub fn taints(list: Option<&Setting>) -> Result<Vec<Taint>> {
     let mut taints = Vec::new();
     for taint in list.into_iter().flat_map(Setting::items) {
         let mut fields = Fields::of(taint)?;
@@ -115,7 +115,7 @@ pub fn taints(list: Option<&Setting>) -> Loaded<Vec<Taint>> {
     Ok(taints)
 }
 
-pub fn tolerations(list: Option<&Setting>) -> Loaded<Vec<Toleration>> {
+pub fn tolerations(list: Option<&Setting>) -> Result<Vec<Toleration>> {
     let toleration = |setting: &Setting| {
         let mut fields = Fields::of(setting)?;
         fields.ignore(&["tolerationSeconds"]);

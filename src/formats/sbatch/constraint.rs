@@ -1,6 +1,6 @@
 //! `--constraint`: features joined by `&` and `|` from left to right, with parentheses and `[a|b]`.
 
-use crate::base::{Fault, Parsed};
+use crate::base::{ParseError, Parsed};
 use crate::model::Constraint;
 
 const MOST_ALTERNATIVES: usize = 256;
@@ -15,7 +15,7 @@ pub fn constraint(text: &str) -> Parsed<Option<Constraint>> {
     }
     let mut rest = text;
     let alternatives = expression(&mut rest, 0).filter(|_| rest.is_empty()).ok_or_else(|| {
-        Fault::not_a(
+        ParseError::not_a(
             "a constraint that can be simulated",
             text,
             "join features with & or |, in ( ) or [ ]; counts such as a*2 are not modelled",

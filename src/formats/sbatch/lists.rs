@@ -1,6 +1,6 @@
 //! The small languages inside sbatch's options.
 
-use crate::base::{Fault, Parsed, Seconds};
+use crate::base::{ParseError, Parsed, Seconds};
 use crate::model::{After, GpuBind, GresRequest, GresScope, NodeRange};
 use crate::settings::values::{self, count, gres_count, word};
 
@@ -51,7 +51,9 @@ pub fn gres_list(text: &str, scope: Option<GresScope>) -> Parsed<Vec<GresRequest
         let (name, kind) = match parts[..] {
             [name] => (name.to_lowercase(), None),
             [name, kind] => (name.to_lowercase(), Some(kind.to_owned())),
-            _ => return Err(Fault::not_a("a GRES request", item, "write name:type:count, such as gpu:h200_nvl:2")),
+            _ => {
+                return Err(ParseError::not_a("a GRES request", item, "write name:type:count, such as gpu:h200_nvl:2"));
+            }
         };
         requests.retain(|earlier| (&earlier.name, &earlier.kind) != (&name, &kind));
         requests.push(GresRequest {
@@ -76,7 +78,7 @@ pub fn array(text: &str) -> Parsed<ArraySpec> {
             (first..=count(last, first..=HIGHEST_ARRAY_INDEX)?).step_by(count(step, 1..=HIGHEST_ARRAY_INDEX)? as usize),
         );
         if indexes.len() > HIGHEST_ARRAY_INDEX as usize + 1 {
-            return Err(Fault::new(
+            return Err(ParseError::new(
                 "the array has more tasks than Slurm allows",
                 format!("keep it to {HIGHEST_ARRAY_INDEX}"),
             ));
@@ -105,7 +107,7 @@ pub fn dependency(text: &str) -> Parsed<DependencySpec> {
     use DependencyKind::*;
     let any = text.contains('?');
     if any && text.contains(',') {
-        return Err(Fault::not_a("a dependency", text, "separate its parts by , or by ? but not both"));
+        return Err(ParseError::not_a("a dependency", text, "separate its parts by , or by ? but not both"));
     }
     let kinds = [
         ("after", On(After::Start(Seconds::ZERO))),
@@ -147,7 +149,7 @@ pub fn gpu_bind(text: &str) -> Parsed<GpuBind> {
     };
     let mask = |hex: &str| {
         u128::from_str_radix(hex.trim_start_matches("0x"), 16)
-            .map_err(|_| Fault::not_a("a mask", hex, "write it in hex"))
+            .map_err(|_| ParseError::not_a("a mask", hex, "write it in hex"))
     };
     Ok(match kind {
         "none" => GpuBind::None,
@@ -159,7 +161,7 @@ pub fn gpu_bind(text: &str) -> Parsed<GpuBind> {
         "single" => GpuBind::Single(count(argument, 1..=1 << 26)?),
         "per_task" => GpuBind::PerTask(count(argument, 1..=128)?),
         _ => {
-            return Err(Fault::unknown(
+            return Err(ParseError::unknown(
                 "binding",
                 kind,
                 ["none", "closest", "map_gpu", "mask_gpu", "single", "per_task"],

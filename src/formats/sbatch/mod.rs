@@ -11,7 +11,7 @@ pub use self::lists::{ArraySpec, DependencyKind, DependencySpec, array, gres_lis
 pub use self::typed::push_scheduling_options;
 pub use self::write::{write_all_options, write_gres, write_other_options};
 use super::hostlist;
-use crate::base::{Fault, Parsed, Seconds};
+use crate::base::{ParseError, Parsed, Seconds};
 use crate::model::{Binding, Exclusive, GpuBind, GresScope, Memory, Request};
 use crate::settings::values::{self, count, memory, slurm_time, word};
 
@@ -65,7 +65,8 @@ impl JobOptions {
     }
 
     pub fn add_line(&mut self, line: &str) -> Parsed<()> {
-        let words = shlex::split(line).ok_or_else(|| Fault::new("a quote is never closed", "add the closing quote"))?;
+        let words =
+            shlex::split(line).ok_or_else(|| ParseError::new("a quote is never closed", "add the closing quote"))?;
         let mut words = words.iter().map(String::as_str).peekable();
         while let Some(word) = words.next() {
             let (name, attached) =
@@ -74,14 +75,14 @@ impl JobOptions {
                     (None, Some((letter, rest))) => {
                         let long = SHORT.split_ascii_whitespace().find_map(|entry| entry.strip_prefix(letter));
                         (
-                            long.ok_or_else(|| Fault::not_a("an option of sbatch", word, "see sbatch --help"))?,
+                            long.ok_or_else(|| ParseError::not_a("an option of sbatch", word, "see sbatch --help"))?,
                             Some(rest).filter(|rest| !rest.is_empty()),
                         )
                     }
                     // The script.
                     _ if words.peek().is_none() && word.contains(['.', '/']) => break,
                     _ => {
-                        return Err(Fault::not_a(
+                        return Err(ParseError::not_a(
                             "an option",
                             word,
                             "write options as sbatch takes them, such as --gres=gpu:1 -t 30",
@@ -93,7 +94,7 @@ impl JobOptions {
                 .any(|list| find(list, name).is_some());
             let value = match attached {
                 None if takes_value => {
-                    words.next().ok_or_else(|| Fault::new(format!("--{name} has no value"), "add one"))?
+                    words.next().ok_or_else(|| ParseError::new(format!("--{name} has no value"), "add one"))?
                 }
                 value => value.unwrap_or_default(),
             };
@@ -103,7 +104,7 @@ impl JobOptions {
     }
 
     pub fn set(&mut self, name: &str, value: &str) -> Parsed<()> {
-        let within = |fault: Fault| fault.within(&format!("--{name}"));
+        let within = |fault: ParseError| fault.within(&format!("--{name}"));
         if self.set_resource(name, value).map_err(within)? || self.set_other(name, value).map_err(within)? {
             return Ok(());
         }
@@ -111,7 +112,7 @@ impl JobOptions {
         self.unmodelled.extend(unmodelled);
         let known = unmodelled.or(find(IRRELEVANT_WITH_VALUE, name)).or(find(IRRELEVANT_SWITCHES, name));
         known.map(drop).ok_or_else(|| {
-            Fault::unknown(
+            ParseError::unknown(
                 "sbatch option",
                 name,
                 [WITH_VALUE, SWITCHES].into_iter().flat_map(str::split_ascii_whitespace),

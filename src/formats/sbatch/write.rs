@@ -24,14 +24,15 @@ pub fn write_all_options(request: &Request, time_limit: Option<Seconds>) -> Vec<
     if let Some(pods) = &request.pods {
         return describe(request, pods);
     }
-    let own = [
+    let named = [
         ("partition", request.partitions.join(",")),
         ("qos", request.qos.clone().unwrap_or_default()),
         ("gres", write_gres(request)),
         ("time", time_limit.map(write_slurm_time).unwrap_or_default()),
     ];
-    let own = own.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("--{name}={value}"));
-    own.chain(shlex::split(&write_other_options(request)).unwrap_or_default()).collect()
+    let named =
+        named.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("--{name}={value}"));
+    named.chain(shlex::split(&write_other_options(request)).unwrap_or_default()).collect()
 }
 
 /// Everything but the partition, the QOS and `--gres`.

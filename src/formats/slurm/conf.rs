@@ -1,14 +1,14 @@
 //! Sorts the lines of slurm.conf into cluster settings and records.
 
 use super::lexer::Line;
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::settings::tree::Setting;
 
 /// A key that opens a record, which owns the rest of its line, and the section that holds such records.
 const RECORDS: [(&str, &str); 4] =
     [("NodeName", "NodeName"), ("PartitionName", "partition"), ("NodeSet", "NodeSet"), ("DownNodes", "DownNodes")];
 
-pub fn slurm_conf(lines: &[Line]) -> Loaded<Setting> {
+pub fn slurm_conf(lines: &[Line]) -> Result<Setting> {
     let file = lines.first().map_or(Origin::named("slurm.conf"), |line| line.origin.line(0));
     let mut site = Setting::table("", Vec::new(), &file);
     let mut defaults = RECORDS.map(|_| Setting::table("", Vec::new(), &file));
@@ -22,12 +22,12 @@ pub fn slurm_conf(lines: &[Line]) -> Loaded<Setting> {
             cluster_pairs.iter().for_each(|pair| site.put(pair.clone()));
         }
         let Some((place, kind)) = opening else { continue };
-        let (name, own) = (line.pairs[place].as_text()?, line.pairs[place + 1..].iter().cloned());
+        let (name, of_record) = (line.pairs[place].as_text()?, line.pairs[place + 1..].iter().cloned());
         if name.eq_ignore_ascii_case("DEFAULT") {
-            own.for_each(|pair| defaults[kind].put(Setting { inherited: true, ..pair }));
+            of_record.for_each(|pair| defaults[kind].put(Setting { inherited: true, ..pair }));
         } else if names.insert((kind, name.clone())) {
             let mut record = Setting::table("", defaults[kind].entries().to_vec(), &line.origin);
-            own.for_each(|pair| record.put(pair));
+            of_record.for_each(|pair| record.put(pair));
             sections[kind].entries_mut().push(Setting { key: name, ..record });
         } else {
             return Err(line.pairs[place].problem(format!("{name} is defined twice"), "keep one of the two lines"));

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::record::Record;
 use super::scontrol;
-use crate::base::{Fault, IdVec, Loaded, NodeId, NodeListId, NodeSet, Origin, Seconds, SimTime, UserId};
+use crate::base::{IdVec, NodeId, NodeListId, NodeSet, Origin, ParseError, Result, Seconds, SimTime, UserId};
 use crate::formats::hostlist;
 use crate::io::table::{Header, Source};
 use crate::io::{Dates, Notes, text};
@@ -23,7 +23,7 @@ pub fn is_in(folder: &Path) -> bool {
 }
 
 /// The rows of a table from sacctmgr, under its titles.
-fn table(path: &Path, needed: &str, export: &str, notes: &mut Notes) -> Loaded<Vec<Record>> {
+fn table(path: &Path, needed: &str, export: &str, notes: &mut Notes) -> Result<Vec<Record>> {
     if !path.is_file() {
         return Ok(Vec::new());
     }
@@ -44,20 +44,20 @@ fn table(path: &Path, needed: &str, export: &str, notes: &mut Notes) -> Loaded<V
 }
 
 /// Its nodes, of which some may since have been retired, and its period.
-fn extent(record: &Record, cluster: &Cluster, dates: Dates) -> Loaded<(NodeSet, std::ops::Range<SimTime>)> {
+fn extent(record: &Record, cluster: &Cluster, dates: Dates) -> Result<(NodeSet, std::ops::Range<SimTime>)> {
     let first =
         |keys: &[&str]| keys.iter().find_map(|key| record.get(key)).filter(|text| !["Unknown", "None"].contains(text));
     let dates =
         dates.as_evident_in(&record.pairs.iter().map(|(_, value)| value.as_str()).collect::<Vec<_>>().join(" "));
     let read = || {
         let names = hostlist::expand(first(&["Nodes", "NodeName", "NodeNames"]).unwrap_or_default())?;
-        let missing = || Fault::new("it has no start time", "export it again with gresim snapshot");
+        let missing = || ParseError::new("it has no start time", "export it again with gresim snapshot");
         let start = dates.instant(first(&["StartTime", "TimeStart", "Start"]).ok_or_else(missing)?)?;
         let end = first(&["EndTime", "TimeEnd", "End"]).map(|end| dates.instant_after(end, start)).transpose()?;
         let nodes = NodeSet::of(cluster.nodes.len(), names.iter().filter_map(|name| cluster.node_named(name)));
         Ok((nodes, SimTime(start)..end.map_or(SimTime::NEVER, SimTime)))
     };
-    read().map_err(|fault: Fault| fault.at(&record.origin))
+    read().map_err(|fault: ParseError| fault.at(&record.origin))
 }
 
 /// Slurm logs an event whenever power saving turns a node off, though a job can wake it. Its state is then `IDLE~`, or
@@ -85,11 +85,11 @@ fn starts_on(nodes: &NodeSet, trace: &Trace, cluster: &Cluster) -> IdVec<NodeId,
 
 /// Every outage is a drain, because the jobs that it killed are already cut short in the trace. An event whose end never
 /// reached the database ends when a job next started on its node.
-pub fn add_outages(folder: &Path, site: &mut Site, trace: &Trace, dates: Dates, notes: &mut Notes) -> Loaded<()> {
+pub fn add_outages(folder: &Path, site: &mut Site, trace: &Trace, dates: Dates, notes: &mut Notes) -> Result<()> {
     let export = "sacctmgr -P show event event=node start=START format=NodeName,Start,End,State";
     let records = table(&folder.join("events.txt"), "nodename", export, notes)?;
     let events = records.iter().filter(|event| !is_only_asleep(event)).map(|event| extent(event, &site.cluster, dates));
-    let (events, mut all_nodes) = (events.collect::<Loaded<Vec<_>>>()?, site.cluster.no_nodes());
+    let (events, mut all_nodes) = (events.collect::<Result<Vec<_>>>()?, site.cluster.no_nodes());
     events.iter().for_each(|(nodes, _)| all_nodes.add_all(nodes));
     let starts = starts_on(&all_nodes, trace, &site.cluster);
     for (node, during) in events.iter().flat_map(|(nodes, during)| nodes.iter().map(move |node| (node, during))) {
@@ -104,7 +104,7 @@ pub fn add_outages(folder: &Path, site: &mut Site, trace: &Trace, dates: Dates, 
 }
 
 /// The database does not say by name who could use a reservation, but Slurm let in every job that ran in it.
-pub fn add_reservations(folder: &Path, site: &mut Site, trace: &Trace, dates: Dates, notes: &mut Notes) -> Loaded<()> {
+pub fn add_reservations(folder: &Path, site: &mut Site, trace: &Trace, dates: Dates, notes: &mut Notes) -> Result<()> {
     let export = "sacctmgr -P show reservation start=START format=Name,Start,End,NodeNames,Flags,TRES";
     let mut records = table(&folder.join("past-reservations.txt"), "name", export, notes)?;
     let current = folder.join("reservations.txt");
@@ -122,7 +122,7 @@ pub fn add_reservations(folder: &Path, site: &mut Site, trace: &Trace, dates: Da
     for record in &records {
         let name = record.get("ReservationName").or(record.get("Name")).unwrap_or_default();
         let (nodes, during) = extent(record, &site.cluster, dates)?;
-        let has_flag = |flag| values::list(record.get("Flags").unwrap_or_default()).any(|own| own == flag);
+        let has_flag = |flag| values::list(record.get("Flags").unwrap_or_default()).any(|listed| listed == flag);
         let cpus = values::list(record.get("TRES").unwrap_or_default())
             .find_map(|item| values::gres_count(item.strip_prefix("cpu=")?).ok());
         let all_cpus: u64 = nodes.iter().map(|node| u64::from(site.cluster.nodes[node].cpus())).sum();
@@ -131,7 +131,7 @@ pub fn add_reservations(folder: &Path, site: &mut Site, trace: &Trace, dates: Da
             notes.warn(record.origin.problem(cause, "allow for this when you read the result"));
         } else if nodes.len() > 0
             && during.end > during.start.max(trace.clock.start)
-            && site.reservations.iter().all(|own| own.name != name)
+            && site.reservations.iter().all(|reservation| reservation.name != name)
         {
             let periods = [("HOURLY", Seconds::HOUR), ("DAILY", Seconds::DAY), ("WEEKLY", Seconds::WEEK)];
             let period = periods.into_iter().find_map(|(flag, period)| has_flag(flag).then_some(period));
@@ -184,7 +184,7 @@ pub fn shares(
     trace: Option<&Trace>,
     dates: Dates,
     notes: &mut Notes,
-) -> Loaded<Vec<RecordedShares>> {
+) -> Result<Vec<RecordedShares>> {
     let path = folder.join("sshare.txt");
     if !path.is_file() {
         return Ok(Vec::new());
@@ -233,7 +233,7 @@ pub fn shares(
 }
 
 /// The folder's `snapshot.json`, if it has one.
-fn about_snapshot(folder: &Path, notes: &mut Notes) -> Loaded<Option<(serde_json::Value, Origin)>> {
+fn about_snapshot(folder: &Path, notes: &mut Notes) -> Result<Option<(serde_json::Value, Origin)>> {
     let path = folder.join("snapshot.json");
     if !path.is_file() {
         return Ok(None);
@@ -246,7 +246,7 @@ fn about_snapshot(folder: &Path, notes: &mut Notes) -> Loaded<Option<(serde_json
 }
 
 /// When the period that a snapshot was taken for begins.
-pub fn snapshot_start(folder: &Path, notes: &mut Notes) -> Loaded<Option<SimTime>> {
+pub fn snapshot_start(folder: &Path, notes: &mut Notes) -> Result<Option<SimTime>> {
     let start = |(json, file): (serde_json::Value, Origin)| {
         Dates::UTC.instant(json["from"].as_str().unwrap_or_default()).map(SimTime).map_err(|fault| fault.at(&file))
     };
@@ -259,7 +259,7 @@ pub fn has_complete_snapshot(folder: &Path) -> bool {
         .is_ok_and(|about| about.is_some_and(|(json, _)| json["complete"] != false))
 }
 
-pub fn warn_if_incomplete(folder: &Path, notes: &mut Notes) -> Loaded<()> {
+pub fn warn_if_incomplete(folder: &Path, notes: &mut Notes) -> Result<()> {
     if let Some((_, file)) = about_snapshot(folder, notes)?.filter(|(json, _)| json["complete"] == false) {
         let cause = "this snapshot is incomplete, so results from it do not describe the whole cluster";
         notes.warn(file.problem(cause, "take it again without --allow-incomplete, as an operator"));

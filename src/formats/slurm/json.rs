@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::record::Record;
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::io::Notes;
 
 /// Plain, or as `{set, infinite, number}`. Empty if it is not set.
@@ -49,13 +49,13 @@ fn partition_flags(partition: &Value) -> Vec<(String, String)> {
     };
     let preempt_mode = text("/preempt_mode").replace("CLUSTER_GLOBAL", "").replace("DISABLED", "OFF");
     let flags = [("DEFAULT", "Default"), ("ROOT_ONLY", "RootOnly"), ("REQ_RESV", "ReqResv"), ("LLN", "LLN")];
-    let set = flags.into_iter().filter(|(flag, _)| text("/flags").split(',').any(|own| own == *flag));
+    let set = flags.into_iter().filter(|(flag, _)| text("/flags").split(',').any(|listed| listed == *flag));
     let pairs = [("OverSubscribe", oversubscribe), ("PreemptMode", preempt_mode)].into_iter();
     pairs.chain(set.map(|(_, key)| (key, "YES".into()))).map(|(key, value)| (key.into(), value)).collect()
 }
 
 /// `opener` is `NodeName` or `PartitionName`.
-pub fn records(text: &str, opener: &str, file: &Origin, notes: &mut Notes) -> Loaded<Vec<Record>> {
+pub fn records(text: &str, opener: &str, file: &Origin, notes: &mut Notes) -> Result<Vec<Record>> {
     let (list, keys) = if opener == "NodeName" { ("nodes", NODE) } else { ("partitions", PARTITION) };
     let fix = format!("export it with: scontrol --json show {list}");
     let json: Value = serde_json::from_str(text)

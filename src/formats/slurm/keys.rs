@@ -1,7 +1,7 @@
 //! The keys of slurm.conf that the model does not read: those that cannot change a result, and those that can.
 
-use crate::base::{Loaded, Origin};
-use crate::io::{Notes, Standing};
+use crate::base::{Origin, Result};
+use crate::io::{Notes, SupportLevel};
 use crate::settings::tree::{Fields, Setting, Value};
 
 pub struct Keys {
@@ -69,7 +69,7 @@ pub const PARTITION: Keys = Keys {
 
 pub fn lists(names: &str, setting: &Setting) -> bool {
     names.split_whitespace().any(|name| match name.strip_suffix('*') {
-        Some(start) => setting.key.get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start)),
+        Some(start) => setting.key.get(..start.len()).is_some_and(|prefix| prefix.eq_ignore_ascii_case(start)),
         None => setting.is(name),
     })
 }
@@ -109,29 +109,29 @@ pub fn list_all(table: &Setting, notes: &mut Notes) {
     const IRRELEVANT: &str = "AdminLevel AutoDetect Classification Comment Coordinator DefaultWCKey Description ID MaxTRESRunMins Organization WCKeys";
     for entry in table.entries() {
         match entry.value {
-            Value::Text(_) if lists(IRRELEVANT, entry) => notes.list(entry, Standing::Irrelevant, None),
-            Value::Text(_) => notes.list(entry, Standing::Modelled, None),
+            Value::Text(_) if lists(IRRELEVANT, entry) => notes.list(entry, SupportLevel::Irrelevant, None),
+            Value::Text(_) => notes.list(entry, SupportLevel::Modelled, None),
             _ => list_all(entry, notes),
         }
     }
 }
 
 pub fn unsupported(setting: &Setting, what: &str, effect: &str, notes: &mut Notes) {
-    notes.list(setting, Standing::Unsupported, Some(format!("{what} is not modelled: {effect}")));
+    notes.list(setting, SupportLevel::Unsupported, Some(format!("{what} is not modelled: {effect}")));
     notes.warn(
         setting.origin.problem(format!("{what} is not modelled: {effect}"), "allow for this when you read the result"),
     );
 }
 
 /// Warns of each unread key that could change the result, and refuses any that Slurm does not know.
-pub fn finish(mut fields: Fields, keys: Keys, notes: &mut Notes) -> Loaded<()> {
+pub fn finish(mut fields: Fields, keys: Keys, notes: &mut Notes) -> Result<()> {
     const OUR_OWN: &str = "format name trace history controller_start exported";
     let unread: Vec<_> = fields.unread().collect();
     for entry in
         fields.table.entries().iter().filter(|entry| matches!(entry.value, Value::Text(_)) && !lists(OUR_OWN, entry))
     {
         let is_read = !unread.iter().any(|other| std::ptr::eq(*other, entry));
-        notes.list(entry, if is_read { Standing::Modelled } else { Standing::Irrelevant }, None);
+        notes.list(entry, if is_read { SupportLevel::Modelled } else { SupportLevel::Irrelevant }, None);
     }
     for setting in fields.unread().filter(|setting| !is_switched_off(setting)) {
         if let Some((_, effect)) = keys.unsupported.iter().find(|(names, _)| lists(names, setting)) {

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::base::{Fault, Loaded, Origin, Parsed};
+use crate::base::{Origin, ParseError, Parsed, Result};
 use crate::io::{Notes, text};
 use crate::settings::tree::Setting;
 
@@ -23,7 +23,7 @@ struct Lexer<'a> {
     lines: Vec<Line>,
 }
 
-pub fn read(path: &Path, notes: &mut Notes) -> Loaded<Vec<Line>> {
+pub fn read(path: &Path, notes: &mut Notes) -> Result<Vec<Line>> {
     let folder = path.parent().unwrap_or(Path::new(""));
     let mut lexer =
         Lexer { folder, notes, open_files: Vec::new(), files_read: 0, cluster_name: String::new(), lines: Vec::new() };
@@ -32,7 +32,7 @@ pub fn read(path: &Path, notes: &mut Notes) -> Loaded<Vec<Line>> {
 }
 
 impl Lexer<'_> {
-    fn read(&mut self, path: &Path) -> Loaded<()> {
+    fn read(&mut self, path: &Path) -> Result<()> {
         let (text, file) = (text::read(path, self.notes)?, Origin::file(path));
         self.open_files.push(path.into());
         self.files_read += 1;
@@ -62,7 +62,7 @@ impl Lexer<'_> {
 
     /// A folder is usually a copy, so a file is sought in it before its path as written is followed: under the whole
     /// path, and then under ever shorter ends of it, down to its name.
-    fn include(&mut self, target: &str, origin: &Origin) -> Loaded<()> {
+    fn include(&mut self, target: &str, origin: &Origin) -> Result<()> {
         let written = PathBuf::from(target.trim_matches('"').replace("%c", &self.cluster_name));
         let parts: Vec<_> = written.components().filter(|part| *part != Component::RootDir).collect();
         let in_folder = (0..parts.len()).map(|first| self.folder.join(PathBuf::from_iter(&parts[first..])));
@@ -126,7 +126,7 @@ pub fn pairs(mut line: &str, origin: &Origin) -> Parsed<Vec<Setting>> {
     while !line.is_empty() {
         let is_key = |key: &str| !key.is_empty() && !key.contains(char::is_whitespace);
         let (key, rest) = line.split_once('=').filter(|(key, _)| is_key(key.trim())).ok_or_else(|| {
-            Fault::not_a(
+            ParseError::not_a(
                 "of the form Key=Value",
                 line,
                 "write Key=Value, with no blank inside a value unless it is in quotes",
@@ -135,7 +135,7 @@ pub fn pairs(mut line: &str, origin: &Origin) -> Parsed<Vec<Setting>> {
         let (value, rest) = match rest.trim_start().strip_prefix('"') {
             Some(quoted) => quoted
                 .split_once('"')
-                .ok_or_else(|| Fault::new(format!("{key}: a quote is never closed"), "add the closing \""))?,
+                .ok_or_else(|| ParseError::new(format!("{key}: a quote is never closed"), "add the closing \""))?,
             None => rest.trim_start().split_once(char::is_whitespace).unwrap_or((rest.trim_start(), "")),
         };
         pairs.push(Setting::text(key.trim(), value, origin));

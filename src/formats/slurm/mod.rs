@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::lexer::pairs;
 pub use self::sacctmgr::QOS_FIX;
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::io::commit::finish_interrupted_write;
 use crate::io::{Notes, text};
 use crate::settings::toml_settings;
@@ -32,7 +32,7 @@ pub fn history_in(folder: &Path) -> Option<PathBuf> {
     Some(folder.join("sacct.txt")).filter(|path| path.is_file())
 }
 
-pub fn read_folder(folder: &Path, notes: &mut Notes) -> Loaded<Setting> {
+pub fn read_folder(folder: &Path, notes: &mut Notes) -> Result<Setting> {
     let folder = if folder.is_file() { folder.parent().unwrap_or(folder) } else { folder };
     finish_interrupted_write(folder).map_err(|error| text::unreadable(&Origin::file(folder), &error))?;
     let present = |name: &str| Some(folder.join(name)).filter(|path| path.is_file());

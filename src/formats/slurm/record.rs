@@ -15,7 +15,7 @@ pub fn is_unset(value: &str) -> bool {
 impl Record {
     /// Free text comes late in a record and may look like a pair, so the first wins.
     pub fn get(&self, key: &str) -> Option<&str> {
-        let found = self.pairs.iter().find(|(own, _)| own.eq_ignore_ascii_case(key));
+        let found = self.pairs.iter().find(|(known, _)| known.eq_ignore_ascii_case(key));
         found.map(|(_, value)| value.as_str()).filter(|value| !is_unset(value))
     }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
-use crate::base::{self, Fault, Loaded, Origin, Parsed};
+use crate::base::{self, Origin, ParseError, Parsed, Result};
 use crate::io::table::Source;
 use crate::io::{Notes, text};
 use crate::settings::tree::Setting;
@@ -13,7 +13,7 @@ use crate::settings::values;
 /// sacctmgr's usual columns lack several limits, so the snapshot's command names its own.
 pub const QOS_FIX: &str = "export all with the `sacctmgr -P show qos` command that gresim snapshot --print shows";
 
-pub fn read_dump(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
+pub fn read_dump(path: &Path, notes: &mut Notes) -> Result<Setting> {
     let file = Origin::file(path);
     let mut accounts = vec![Setting::table("root", Vec::new(), &file)];
     let mut places = FxHashMap::from_iter([("root".to_owned(), 0)]);
@@ -28,21 +28,26 @@ pub fn read_dump(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
         if ["add ", "create ", "modify ", "remove ", "delete "].iter().any(|verb| line.to_lowercase().starts_with(verb))
         {
             let fix = "export the result of these commands with: sacctmgr dump CLUSTER file=accounts.cfg";
-            return Err(Fault::new("this file holds commands for sacctmgr, not its dump", fix));
+            return Err(ParseError::new("this file holds commands for sacctmgr, not its dump", fix));
         }
-        let (kind, rest) = line.split_once('-').ok_or_else(|| Fault::not_a("a line of a sacctmgr dump", line, fix))?;
+        let (kind, rest) =
+            line.split_once('-').ok_or_else(|| ParseError::not_a("a line of a sacctmgr dump", line, fix))?;
         let (name, mut fields) = fields(rest.trim(), &origin)?;
         match kind.trim().to_lowercase().as_str() {
             "cluster" => accounts[0].merge(Setting::table("root", fields, &origin)),
             "parent" => {
-                let unknown =
-                    || Fault::unknown("parent account", &name, accounts.iter().map(|account| account.key.as_str()));
+                let unknown = || {
+                    ParseError::unknown("parent account", &name, accounts.iter().map(|account| account.key.as_str()))
+                };
                 parent = *places.get(&name.to_lowercase()).ok_or_else(unknown)?;
             }
             "account" => {
                 fields.push(Setting::text("Parent", &accounts[parent].key, &origin));
                 if places.insert(name.to_lowercase(), accounts.len()).is_some() {
-                    return Err(Fault::new(format!("account {name} is defined twice"), "keep one of the two lines"));
+                    return Err(ParseError::new(
+                        format!("account {name} is defined twice"),
+                        "keep one of the two lines",
+                    ));
                 }
                 accounts.push(Setting::table(&name, fields, &origin));
             }
@@ -58,7 +63,7 @@ pub fn read_dump(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
                 entries[users].entries_mut().push(Setting::table(&key, fields, &origin));
             }
             "qos" => qos.put(Setting::table(&name, fields, &origin)),
-            _ => return Err(Fault::not_a("a line of a sacctmgr dump", line, fix)),
+            _ => return Err(ParseError::not_a("a line of a sacctmgr dump", line, fix)),
         }
         Ok(())
     })?;
@@ -97,7 +102,7 @@ fn fields(text: &str, origin: &Origin) -> Parsed<(String, Vec<Setting>)> {
                 value.extend([":", piece]);
             }
             (_, Some((key, value))) => fields.push((key.trim(), value.into())),
-            (_, None) => return Err(Fault::not_a("of the form Key=Value", piece, "write fields as :Key=Value")),
+            (_, None) => return Err(ParseError::not_a("of the form Key=Value", piece, "write fields as :Key=Value")),
         }
     }
     let mut settings = Vec::<Setting>::new();
@@ -127,7 +132,7 @@ fn changed_list(key: &str, earlier: Option<&str>, sign: &str, changes: &str) -> 
     items.join(",")
 }
 
-pub fn read_qos(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
+pub fn read_qos(path: &Path, notes: &mut Notes) -> Result<Setting> {
     let source = Source::open(path, text::LARGEST_SETTINGS_FILE, notes)?;
     let file = source.origin.clone();
     let mut section = Setting::table("qos", Vec::new(), &file);
@@ -138,11 +143,11 @@ pub fn read_qos(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
     let header = source.find_header(|header| header.column(&["name"]).is_some()).ok_or_else(no_header)?;
     source.for_each_row(&header, |line, row| {
         if row.iter().skip(header.titles.len()).any(|cell| !cell.is_empty()) {
-            return Err(Fault::new("this row has more cells than the header", QOS_FIX));
+            return Err(ParseError::new("this row has more cells than the header", QOS_FIX));
         }
         if let Some(cell) = row.iter().find(|cell| cell.ends_with('+') && header.separator().is_none()) {
             let cause = format!("{} was cut short to fit its column", base::quoted(cell));
-            return Err(Fault::new(cause, QOS_FIX));
+            return Err(ParseError::new(cause, QOS_FIX));
         }
         let cells = header.titles.iter().zip(row).filter(|(title, cell)| !cell.is_empty() && !title.is_empty());
         let cells = cells.map(|(title, cell)| Setting::text(&title.replace([' ', '_'], ""), cell, &file.line(line)));
@@ -150,7 +155,7 @@ pub fn read_qos(path: &Path, notes: &mut Notes) -> Loaded<Setting> {
         let name = qos
             .take("Name")
             .and_then(|name| name.as_text().ok())
-            .ok_or_else(|| Fault::new("this QOS has no name", "fill in its Name"))?;
+            .ok_or_else(|| ParseError::new("this QOS has no name", "fill in its Name"))?;
         if !name.starts_with('#') {
             section.entries_mut().push(Setting { key: name, ..qos });
         }

@@ -6,14 +6,14 @@ use rustc_hash::FxHashSet;
 
 use super::record::{Record, is_unset};
 use super::{json, keys};
-use crate::base::{Loaded, Origin};
+use crate::base::{Origin, Result};
 use crate::formats::hostlist;
 use crate::io::{Notes, text};
 use crate::settings::tree::Setting;
 use crate::settings::values;
 
 /// A record runs from one `opener` to the next, on one line or on many.
-pub fn records(path: &Path, opener: &str, notes: &mut Notes) -> Loaded<Vec<Record>> {
+pub fn records(path: &Path, opener: &str, notes: &mut Notes) -> Result<Vec<Record>> {
     let (text, file) = (text::read(path, notes)?, Origin::file(path));
     if text.trim_start().starts_with('{') {
         return json::records(&text, opener, &file, notes);
@@ -44,7 +44,7 @@ fn job_defaults<'a>(list: &'a str, origin: &'a Origin) -> impl Iterator<Item = S
 }
 
 /// Every `Key = value` that is set, without its unit.
-pub fn config(path: &Path, notes: &mut Notes) -> Loaded<Vec<Setting>> {
+pub fn config(path: &Path, notes: &mut Notes) -> Result<Vec<Setting>> {
     let (file, mut settings) = (Origin::file(path), Vec::new());
     for (number, line) in (1..).zip(text::read(path, notes)?.lines()) {
         let pair = line.split_once('=').or(line.strip_prefix("Configuration data as of").map(|time| (AS_OF, time)));
@@ -72,7 +72,7 @@ pub const NODE_KEYS: &str = "Sockets CoresPerSocket ThreadsPerCore RealMemory Me
 /// With `as_they_are`, a node that is down or drained now stays so.
 pub fn nodes(records: &[Record], as_they_are: bool) -> Vec<Setting> {
     let node = |record: &Record| {
-        let mut own = record.settings(NODE_KEYS);
+        let mut of_node = record.settings(NODE_KEYS);
         let state = record.get("State").unwrap_or_default().to_uppercase();
         let closed = if as_they_are { &["DOWN", "DRAIN", "FAIL", "FUTURE"][..] } else { &["FUTURE"] };
         let is_closed = state.split(['+', ',']).any(|word| closed.iter().any(|closed| word.starts_with(closed)));
@@ -81,8 +81,8 @@ pub fn nodes(records: &[Record], as_they_are: bool) -> Vec<Setting> {
             ("Features", record.get("AvailableFeatures").or(record.get("Features"))),
             ("State", is_closed.then_some("DOWN")),
         ];
-        own.extend(others.into_iter().filter_map(|(key, value)| Some(Setting::text(key, value?, &record.origin))));
-        Setting::table(record.get("NodeName").unwrap_or_default(), own, &record.origin)
+        of_node.extend(others.into_iter().filter_map(|(key, value)| Some(Setting::text(key, value?, &record.origin))));
+        Setting::table(record.get("NodeName").unwrap_or_default(), of_node, &record.origin)
     };
     let mut seen = FxHashSet::default();
     records.iter().map(node).filter(|node| seen.insert(node.key.clone())).collect()
@@ -93,12 +93,12 @@ pub const PARTITION_KEYS: &str = "AllowAccounts DenyAccounts AllowGroups AllowQo
     RootOnly ReqResv OverSubscribe OverTimeLimit PreemptMode State SelectTypeParameters DefMemPerCPU DefMemPerNode MaxMemPerCPU \
     MaxMemPerNode TRESBillingWeights Topology ExclusiveTopo SuspendTime";
 
-pub fn partitions(records: &[Record], nodes: &[Setting], notes: &mut Notes) -> Loaded<Vec<Setting>> {
+pub fn partitions(records: &[Record], nodes: &[Setting], notes: &mut Notes) -> Result<Vec<Setting>> {
     let known: FxHashSet<_> = nodes.iter().flat_map(|line| hostlist::expand(&line.key).unwrap_or_default()).collect();
     let mut partitions = Vec::new();
     for record in records {
-        let (mut own, origin) = (record.settings(PARTITION_KEYS), &record.origin);
-        own.extend(job_defaults(record.get("JobDefaults").unwrap_or_default(), origin));
+        let (mut of_partition, origin) = (record.settings(PARTITION_KEYS), &record.origin);
+        of_partition.extend(job_defaults(record.get("JobDefaults").unwrap_or_default(), origin));
         let mut list = record.get("Nodes").unwrap_or_default().to_owned();
         let (present, absent): (Vec<_>, Vec<_>) = hostlist::expand(&list)
             .map_err(|fault| fault.at(origin))?
@@ -109,8 +109,8 @@ pub fn partitions(records: &[Record], nodes: &[Setting], notes: &mut Notes) -> L
             notes.warn(origin.problem(cause, "export all nodes with: scontrol -a show nodes > nodes.txt"));
             list = present.join(",");
         }
-        own.push(Setting::text("Nodes", &list, origin));
-        partitions.push(Setting::table(record.get("PartitionName").unwrap_or_default(), own, origin));
+        of_partition.push(Setting::text("Nodes", &list, origin));
+        partitions.push(Setting::table(record.get("PartitionName").unwrap_or_default(), of_partition, origin));
     }
     Ok(partitions)
 }

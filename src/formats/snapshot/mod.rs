@@ -16,7 +16,7 @@ pub use self::pseudonyms::Pseudonyms;
 use super::sbatch::constraint::BAR_IN_A_CELL;
 use super::sbatch::push_scheduling_options;
 use super::slurm::lexer;
-use crate::base::Loaded;
+use crate::base::Result;
 use crate::io::Notes;
 use crate::io::table::fold;
 use crate::settings::values;
@@ -187,9 +187,9 @@ pub fn configured<'a>(config: &'a str, key: &str) -> Option<&'a str> {
 }
 
 /// With the files that it includes, and without comments.
-pub fn gres_conf(path: &Path, pseudonyms: Option<&Pseudonyms>) -> Loaded<String> {
+pub fn gres_conf(path: &Path, pseudonyms: Option<&Pseudonyms>) -> Result<String> {
     let line = |line: lexer::Line| {
-        let values = line.pairs.iter().map(|pair| pair.as_text()).collect::<Loaded<Vec<_>>>()?;
+        let values = line.pairs.iter().map(|pair| pair.as_text()).collect::<Result<Vec<_>>>()?;
         let pairs = line.pairs.iter().zip(&values).map(|(pair, value)| (pair.key.as_str(), value.as_str()));
         Ok(line_of(Part::GresConf, pairs, pseudonyms))
     };

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::fields::{Field, Part};
 use super::vocabulary;
-use crate::base::{CardId, IdVec, Loaded, Origin};
+use crate::base::{CardId, IdVec, Origin, Result};
 use crate::formats::cards::catalogue::built_in_cards;
 use crate::formats::cards::names::hardware_words;
 use crate::formats::hostlist;
@@ -59,7 +59,7 @@ fn create_key(path: &Path) -> io::Result<()> {
 
 impl Pseudonyms {
     /// Makes the key file if there is none.
-    pub fn with_key(path: &Path) -> Loaded<Self> {
+    pub fn with_key(path: &Path) -> Result<Self> {
         let problem = |cause: String| {
             Origin::file(path).problem(cause, "give --pseudonyms another key file, or the path for a new one")
         };

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::base::size_limit::trace_is_full;
 use crate::base::{
-    self, AccountNameId, ClassNameId, Clock, Fault, Id, JobId, Loaded, Origin, Parsed, RequestId, Seconds, SimTime,
+    self, AccountNameId, ClassNameId, Clock, Id, JobId, Origin, ParseError, Parsed, RequestId, Result, Seconds, SimTime,
 };
 use crate::formats::sbatch::lists::When;
 use crate::formats::sbatch::{DependencyKind, JobOptions};
@@ -46,8 +46,8 @@ pub struct Collector {
     open_array: Option<(ArrayTask, SimTime, u64)>,
 }
 
-fn broken_array() -> Fault {
-    Fault::new(
+fn broken_array() -> ParseError {
+    ParseError::new(
         "an array has not the tasks that it counts",
         "give its tasks rows in succession, with one submit time and no --array",
     )
@@ -123,7 +123,7 @@ impl Collector {
         })
     }
 
-    pub fn finish(self, start: SimTime, notes: &mut Notes) -> Loaded<Trace> {
+    pub fn finish(self, start: SimTime, notes: &mut Notes) -> Result<Trace> {
         if let Some((.., line)) = self.open_array {
             return Err(broken_array().at(&self.file.line(line)));
         }
@@ -153,7 +153,7 @@ impl Collector {
                     .map_err(|fault| fault.at(&self.file.line(*line)))?,
             ))
         });
-        for (job, dependency) in resolved.collect::<Loaded<Vec<_>>>()? {
+        for (job, dependency) in resolved.collect::<Result<Vec<_>>>()? {
             trace.jobs[job].ask.conditions.get_or_insert_default().dependency = dependency;
         }
         Ok(trace)
@@ -183,7 +183,7 @@ impl JobNames {
 
     /// The latest of that name before `job`, or else the first.
     pub fn find(&self, name: &str, job: JobId) -> Parsed<Range<JobId>> {
-        let unknown = || Fault::new(format!("no job is named {}", base::quoted(name)), "use a job's --job-name");
+        let unknown = || ParseError::new(format!("no job is named {}", base::quoted(name)), "use a job's --job-name");
         let all = self.0.get(name).ok_or_else(unknown)?;
         Ok(all[all.partition_point(|jobs| jobs.start < job).saturating_sub(1)].clone())
     }
@@ -196,8 +196,8 @@ impl JobNames {
         is_singleton: impl Fn(JobId) -> bool,
     ) -> Parsed<Option<Dependency>> {
         let Some(spec) = &options.dependency else { return Ok(None) };
-        let (own, task_of) = (&trace.jobs[job].ask, |job: JobId| trace.jobs[job].ask.array());
-        let first = JobId::at(job.index() - own.array().map_or(0, |task| task.position as usize));
+        let (ask, task_of) = (&trace.jobs[job].ask, |job: JobId| trace.jobs[job].ask.array());
+        let first = JobId::at(job.index() - ask.array().map_or(0, |task| task.position as usize));
         let mut prerequisites = Vec::new();
         for (kind, name) in &spec.items {
             match *kind {
@@ -205,7 +205,7 @@ impl JobNames {
                 DependencyKind::CorrespondingTask => {
                     let all = self.find(name, first)?;
                     let tasks = &(*trace.jobs)[all.start.index()..all.end.index()];
-                    let place = tasks.binary_search_by_key(&own.array().map(|task| task.index), |other| {
+                    let place = tasks.binary_search_by_key(&ask.array().map(|task| task.index), |other| {
                         other.ask.array().map(|task| task.index)
                     });
                     let jobs = place
@@ -218,7 +218,7 @@ impl JobNames {
                     let namesakes =
                         self.0.get(name).map_or(&[][..], |all| &all[..all.partition_point(|jobs| jobs.start < first)]);
                     // An earlier singleton has itself waited for all before it.
-                    for jobs in namesakes.iter().rev().filter(|jobs| trace.jobs[jobs.start].ask.user == own.user) {
+                    for jobs in namesakes.iter().rev().filter(|jobs| trace.jobs[jobs.start].ask.user == ask.user) {
                         prerequisites.push(Prerequisite { after: After::Namesake, jobs: jobs.clone() });
                         if is_singleton(jobs.start) {
                             break;

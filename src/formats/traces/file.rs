@@ -100,7 +100,12 @@ pub struct SubmissionLimits([u32; 2], Vec<(String, Option<String>, LimitKind, u6
 impl SubmissionLimits {
     pub fn of(Site { accounts, policy, .. }: &Site) -> Self {
         let of_qos = accounts.qos.iter().map(|qos| (&qos.name, &None, &qos.limits));
-        let owners = of_qos.chain(accounts.associations.iter().map(|own| (&own.account, &own.user, &own.limits)));
+        let owners = of_qos.chain(
+            accounts
+                .associations
+                .iter()
+                .map(|association| (&association.account, &association.user, &association.limits)),
+        );
         let limits = owners.flat_map(|(name, user, limits)| {
             let counts = limits.iter().filter(|limit| limit.kind.counts_submissions() && policy.enforce.limits);
             counts.map(move |limit| (name.clone(), user.clone(), limit.kind, limit.value))

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::collector::{Collector, JobNames, Row};
 use super::file::{RowCounts, TraceFile};
-use crate::base::{Fault, Id, JobId, Loaded, Origin, Parsed, Seconds, SimTime, most_jobs};
+use crate::base::{Id, JobId, Origin, ParseError, Parsed, Result, Seconds, SimTime, most_jobs};
 use crate::formats::sbatch::JobOptions;
 use crate::formats::slurm;
 use crate::io::table::Source;
@@ -24,7 +24,7 @@ fn leading<'a, const N: usize>(mut line: &'a str, form: &str) -> Parsed<([&'a st
         word
     });
     if words.contains(&"") {
-        Err(Fault::new("this line is too short", format!("write {form}")))
+        Err(ParseError::new("this line is too short", format!("write {form}")))
     } else {
         Ok((words, line))
     }
@@ -46,7 +46,7 @@ fn for_each_row_beside(
     name: &str,
     notes: &mut Notes,
     mut each: impl FnMut(&Origin, &str) -> Parsed<()>,
-) -> Loaded<()> {
+) -> Result<()> {
     let path = list.with_file_name(name);
     if !path.is_file() {
         return Ok(());
@@ -58,7 +58,7 @@ fn for_each_row_beside(
 }
 
 /// The Unix time from which offsets count.
-pub fn controller_start(list: &Path, notes: &mut Notes) -> Loaded<Option<SimTime>> {
+pub fn controller_start(list: &Path, notes: &mut Notes) -> Result<Option<SimTime>> {
     let mut start = None;
     for_each_row_beside(list, "t0.txt", notes, |_, line| {
         Dates::UTC.instant(line).map(|unix| start = Some(SimTime(unix)))
@@ -66,7 +66,7 @@ pub fn controller_start(list: &Path, notes: &mut Notes) -> Loaded<Option<SimTime
     Ok(start)
 }
 
-pub fn read(source: Source, path: &Path, dates: Dates, notes: &mut Notes) -> Loaded<TraceFile> {
+pub fn read(source: Source, path: &Path, dates: Dates, notes: &mut Notes) -> Result<TraceFile> {
     let file = source.origin.clone();
     let mut collector = Collector::new(&source, SimTime(-controller_start(path, notes)?.unwrap_or_default().0), dates);
     let mut rows = RowCounts::default();
@@ -102,7 +102,7 @@ pub fn read(source: Source, path: &Path, dates: Dates, notes: &mut Notes) -> Loa
     Ok(TraceFile { trace, rows, reservations: reservations(path, notes)?, ..TraceFile::default() })
 }
 
-fn add_steps(trace: &mut Trace, path: &Path, notes: &mut Notes) -> Loaded<()> {
+fn add_steps(trace: &mut Trace, path: &Path, notes: &mut Notes) -> Result<()> {
     let mut names = None;
     for_each_row_beside(path, "steps.txt", notes, |_, line| {
         let ([job, name, offset, run_time], options) = leading(line, "JOB STEP OFFSET RUNTIME srun-options")?;
@@ -119,14 +119,14 @@ fn add_steps(trace: &mut Trace, path: &Path, notes: &mut Notes) -> Loaded<()> {
         };
         trace.steps.extend(JobId::each(&jobs).map(|job| (job, step.clone())));
         if trace.steps.len() > most_jobs() / 10 {
-            Err(Fault::new("there are over 2 million steps", "replay fewer"))
+            Err(ParseError::new("there are over 2 million steps", "replay fewer"))
         } else {
             Ok(())
         }
     })
 }
 
-pub fn reservations(path: &Path, notes: &mut Notes) -> Loaded<Vec<Setting>> {
+pub fn reservations(path: &Path, notes: &mut Notes) -> Result<Vec<Setting>> {
     let (mut reservations, mut is_from_scontrol) = (Vec::new(), false);
     for_each_row_beside(path, "reservations.txt", notes, |origin, line| {
         // A Slurm folder has a file of the same name, which goes with its recorded history.

@@ -7,7 +7,7 @@ use super::mapping::{Mapping, Rule};
 use super::native::UNIX_TIMES;
 use super::odd_rows::OddRows;
 use crate::base::size_limit::trace_is_full;
-use crate::base::{Clock, Fault, Loaded, Parsed, Seconds, SimTime, most_jobs};
+use crate::base::{Clock, ParseError, Parsed, Result, Seconds, SimTime, most_jobs};
 use crate::formats::cards::catalogue::{built_in_cards, card_named};
 use crate::io::table::Source;
 use crate::io::{Dates, Notes};
@@ -34,7 +34,7 @@ fn length(rule: &Rule, row: &StringRecord) -> Parsed<Option<Seconds>> {
         Some(_) => Ok(number(rule, row, Seconds::LONGEST.0 as f64)?.map(|seconds| Seconds(seconds.round() as i64))),
         None if values::is_unlimited(text) => Ok(None),
         None if rule.times != 1.0 && text.matches(':').count() == 1 => {
-            Err(Fault::not_a("clear: it may be hours or minutes", text, "write a number, or H:M:S"))
+            Err(ParseError::not_a("clear: it may be hours or minutes", text, "write a number, or H:M:S"))
         }
         None => values::span(text).map(Some),
     });
@@ -44,7 +44,7 @@ fn length(rule: &Rule, row: &StringRecord) -> Parsed<Option<Seconds>> {
 fn moment(rule: &Rule, row: &StringRecord, dates: Dates) -> Parsed<Option<SimTime>> {
     rule.parse(row, |text| match values::number(text).map(|number| number * rule.times) {
         Some(seconds @ 0.0..7e9) => Ok(SimTime(seconds as i64)),
-        Some(_) => Err(Fault::not_a(
+        Some(_) => Err(ParseError::not_a(
             "a time in seconds",
             text,
             "for milliseconds, map it as { column = \"NAME\", times = 0.001 }",
@@ -53,7 +53,7 @@ fn moment(rule: &Rule, row: &StringRecord, dates: Dates) -> Parsed<Option<SimTim
     })
 }
 
-pub fn read(source: Source, mut mapping: Mapping, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFile> {
+pub fn read(source: Source, mut mapping: Mapping, reading: &Reading, notes: &mut Notes) -> Result<TraceFile> {
     let (header, dates) = (mapping.bind(&source)?, reading.dates.as_evident_in(&source.first_lines()));
     let [
         id,
@@ -79,8 +79,8 @@ pub fn read(source: Source, mut mapping: Mapping, reading: &Reading, notes: &mut
     let mut of_parts = rustc_hash::FxHashMap::default();
     let (heading, mut has_fractions) = (source.origin.line(header.line), false);
     let mut add = |row: &StringRecord, rows: &mut RowCounts| -> Parsed<()> {
-        has_fractions |=
-            submit.times == 1.0 && submit.text(row).and_then(values::number).is_some_and(|own| own.fract() != 0.0);
+        has_fractions |= submit.times == 1.0
+            && submit.text(row).and_then(values::number).is_some_and(|amount| amount.fract() != 0.0);
         let between = moment(start, row, dates)?.zip(moment(end, row, dates)?).map(|(start, end)| end - start);
         let (Some(submit), Some(ran @ Seconds(1..))) =
             (moment(submit, row, dates)?, length(run_time, row)?.or(between))
@@ -163,15 +163,16 @@ pub fn read(source: Source, mut mapping: Mapping, reading: &Reading, notes: &mut
 }
 
 /// Each request for part of a card becomes the smallest slice or the fewest shards that cover it, or else a whole card.
-pub fn settle_parts(file: &mut TraceFile, top: &mut Fields, cluster: Option<&Cluster>) -> Loaded<()> {
+pub fn settle_parts(file: &mut TraceFile, top: &mut Fields, cluster: Option<&Cluster>) -> Result<()> {
     let shards = top.parse("fractions_as_shards", |text| count(text, 1..=100_000))?;
     let catalogue = cluster.map_or_else(built_in_cards, |cluster| Ok(cluster.cards.clone()))?;
     let card = top.parse("fractions_as_slices_of", |model| match &catalogue[card_named(&catalogue, model)?] {
-        card if card.mig.is_empty() => Err(Fault::new(format!("the {} has no MIG", card.title), "use shards")),
+        card if card.mig.is_empty() => Err(ParseError::new(format!("the {} has no MIG", card.title), "use shards")),
         card => Ok(card),
     })?;
     let of_site = cluster.map_or(Some(USUAL_SHARDS), |cluster| {
-        let shared = cluster.nodes.iter().filter(|node| node.sharing.is_some_and(|own| own.kind == ShareKind::Shard));
+        let shared =
+            cluster.nodes.iter().filter(|node| node.sharing.is_some_and(|sharing| sharing.kind == ShareKind::Shard));
         shared.flat_map(|node| &node.devices).map(|device| device.shares).filter(|&units| units > 0).min()
     });
     let share_of =

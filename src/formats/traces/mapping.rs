@@ -4,7 +4,7 @@ use std::path::Path;
 
 use csv::StringRecord;
 
-use crate::base::{Fault, Loaded, Origin, Parsed, quoted};
+use crate::base::{Origin, ParseError, Parsed, Result, quoted};
 use crate::io::sheet::unguard;
 use crate::io::table::{Header, Source, fold};
 use crate::io::{Notes, text};
@@ -49,7 +49,7 @@ pub struct Rule {
 pub struct Mapping(pub [Rule; FIELDS.len()]);
 
 impl Rule {
-    fn of(setting: &Setting) -> Loaded<Self> {
+    fn of(setting: &Setting) -> Result<Self> {
         if let Value::Text(title) = &setting.value {
             return Ok(Self { title: Some(title.clone()), times: 1.0, ..Self::default() });
         }
@@ -61,8 +61,8 @@ impl Rule {
             values: fields
                 .section("values")?
                 .iter()
-                .map(|own| Ok((own.key.clone(), own.as_text()?)))
-                .collect::<Loaded<_>>()?,
+                .map(|entry| Ok((entry.key.clone(), entry.as_text()?)))
+                .collect::<Result<_>>()?,
             otherwise: fields.parse_any(&["otherwise", "value"], |text| Ok(text.to_owned()))?,
         };
         fields.finish().map(|()| rule)
@@ -80,12 +80,12 @@ impl Rule {
     }
 }
 
-fn presets() -> Loaded<Setting> {
+fn presets() -> Result<Setting> {
     toml_settings::parse(include_str!("mappings.toml"), &Origin::named("the built-in mappings"))
 }
 
 impl Mapping {
-    fn of(table: &Setting) -> Loaded<Self> {
+    fn of(table: &Setting) -> Result<Self> {
         let (mut fields, mut rules) = (Fields::of(table)?, FIELDS.map(|_| Rule::default()));
         fields.parse("format", |text| check_format(text, 1))?;
         for (rule, field) in rules.iter_mut().zip(FIELDS) {
@@ -101,8 +101,8 @@ impl Mapping {
     }
 
     /// The scenario's `map`, laid over the preset or file that its `mapping` names.
-    pub fn stated(top: &Setting, notes: &mut Notes) -> Loaded<Option<Self>> {
-        let (presets, own) = (presets()?, top.get("map"));
+    pub fn stated(top: &Setting, notes: &mut Notes) -> Result<Option<Self>> {
+        let (presets, of_scenario) = (presets()?, top.get("map"));
         let base = top.get("mapping").map(|setting| match (presets.get(&setting.as_text()?), setting.as_text()?) {
             (Some(preset), _) => Ok(preset.clone()),
             (None, name) if Path::new(&name).is_file() => {
@@ -110,23 +110,23 @@ impl Mapping {
             }
             (None, name) => {
                 let known = presets.entries().iter().map(|preset| preset.key.as_str());
-                Err(setting.blame(Fault::unknown("preset or file", &name, known)))
+                Err(setting.blame(ParseError::unknown("preset or file", &name, known)))
             }
         });
-        let Some(mut table) = base.transpose()?.or(own.cloned()) else { return Ok(None) };
-        own.into_iter().flat_map(Setting::entries).for_each(|entry| table.entries_mut().push(entry.clone()));
+        let Some(mut table) = base.transpose()?.or(of_scenario.cloned()) else { return Ok(None) };
+        of_scenario.into_iter().flat_map(Setting::entries).for_each(|entry| table.entries_mut().push(entry.clone()));
         Self::of(&table).map(Some)
     }
 
     /// The first preset whose columns the table has.
-    pub fn recognised(source: &Source) -> Loaded<Option<Self>> {
-        let all = presets()?.entries().iter().map(Self::of).collect::<Loaded<Vec<_>>>()?;
+    pub fn recognised(source: &Source) -> Result<Option<Self>> {
+        let all = presets()?.entries().iter().map(Self::of).collect::<Result<Vec<_>>>()?;
         Ok(all.into_iter().find(|mapping| source.find_header(|header| mapping.missing(header).is_none()).is_some()))
     }
 
     fn place(header: &Header, title: &str) -> Option<usize> {
         let alike = || header.column(&[&fold(title)]).filter(|_| !fold(title).is_empty());
-        header.titles.iter().position(|own| own == title).or_else(alike)
+        header.titles.iter().position(|known| known == title).or_else(alike)
     }
 
     fn titles(&self) -> impl Iterator<Item = &str> {
@@ -138,7 +138,7 @@ impl Mapping {
     }
 
     /// Finds each column in the table.
-    pub fn bind(&mut self, source: &Source) -> Loaded<Header> {
+    pub fn bind(&mut self, source: &Source) -> Result<Header> {
         let has_some = |header: &Header| self.titles().any(|title| Self::place(header, title).is_some());
         let header =
             source.find_header(|header| self.missing(header).is_none()).or_else(|| source.find_header(has_some));
@@ -146,7 +146,7 @@ impl Mapping {
         let header =
             header.ok_or_else(|| source.origin.line(1).problem(cause(), "check the mapping against the header"))?;
         if let Some(title) = self.missing(&header) {
-            let fault = Fault::unknown("column", title, header.titles.iter().map(String::as_str));
+            let fault = ParseError::unknown("column", title, header.titles.iter().map(String::as_str));
             return Err(fault.at(&source.origin.line(header.line)));
         }
         self.0

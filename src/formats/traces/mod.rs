@@ -19,19 +19,19 @@ pub use self::mapping::Mapping;
 pub use self::native_writer::write_rows;
 pub use self::sacct::{EXPORT, RowRequest};
 use super::kueue;
-use crate::base::{Fault, Loaded, Origin, Seconds, quoted};
+use crate::base::{Origin, ParseError, Result, Seconds, quoted};
 use crate::io::table::{self, Source};
 use crate::io::{Notes, parquet, text};
 use crate::settings::values;
 
-pub fn read_manifests(paths: &[PathBuf], notes: &mut Notes) -> Loaded<TraceFile> {
+pub fn read_manifests(paths: &[PathBuf], notes: &mut Notes) -> Result<TraceFile> {
     let (trace, rows) = kueue::jobs::read(paths, notes)?;
     let origin = Origin::file(paths.first().map_or(Path::new(""), |path| path));
     let class_lines = vec![origin.clone(); trace.classes.len()];
     usable(TraceFile { trace, rows, class_lines, ..TraceFile::default() }, &origin)
 }
 
-pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFile> {
+pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Result<TraceFile> {
     if kueue::is_manifest(path) {
         return read_manifests(&[path.into()], notes);
     }
@@ -112,7 +112,7 @@ pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Loaded<TraceFi
     usable(file, &origin)
 }
 
-fn usable(file: TraceFile, origin: &Origin) -> Loaded<TraceFile> {
+fn usable(file: TraceFile, origin: &Origin) -> Result<TraceFile> {
     match file.trace.jobs.last() {
         None => {
             let reasons: Vec<_> =
@@ -130,7 +130,7 @@ fn usable(file: TraceFile, origin: &Origin) -> Loaded<TraceFile> {
 }
 
 /// Other things that Slurm prints, which are easily taken for a trace.
-fn other_output(head: &str) -> Option<Fault> {
+fn other_output(head: &str) -> Option<ParseError> {
     let first = head.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'))?;
     let (what, name) = match first {
         _ if first.starts_with("NodeName=") => ("nodes", "nodes.txt"),
@@ -141,11 +141,11 @@ fn other_output(head: &str) -> Option<Fault> {
         _ if first.starts_with("Cluster -") || head.contains("add account") => ("accounts", "accounts.cfg"),
         _ if first.starts_with(|digit: char| digit.is_ascii_digit()) && first.matches('|').count() > 2 => {
             let fix = "name its fields, in order, as in --fields JobID,User,Submit,Start,End,AllocTRES";
-            return Some(Fault::new("this looks like sacct's output, and it lacks its header", fix));
+            return Some(ParseError::new("this looks like sacct's output, and it lacks its header", fix));
         }
         _ => return None,
     };
-    Some(Fault::new(
+    Some(ParseError::new(
         format!("this file holds {what}, not jobs"),
         format!("such a file goes in the Slurm folder, as {name}"),
     ))

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::collector::{Collector, Row};
 use super::file::{Gaps, RowCounts, TraceFile};
-use crate::base::{Clock, Fault, Id, Loaded, Parsed, Seconds, SimTime};
+use crate::base::{Clock, Id, ParseError, Parsed, Result, Seconds, SimTime};
 use crate::formats::sbatch::{self, JobOptions};
 use crate::io::sheet::unguard;
 use crate::io::table::{Header, Source};
@@ -46,7 +46,8 @@ fn span(text: &str) -> Parsed<Seconds> {
 
 /// `INDEX of COUNT`, with `%THROTTLE` if it has one. The collector finds its place in the array.
 fn array_task(text: &str) -> Parsed<ArrayTask> {
-    let wrong = || Fault::not_a("a task of an array", text, "write its index and the number of tasks, as in 3 of 20");
+    let wrong =
+        || ParseError::not_a("a task of an array", text, "write its index and the number of tasks, as in 3 of 20");
     let (index, rest) = text.split_once(" of ").ok_or_else(wrong)?;
     let (tasks, throttle) = rest.split_once('%').map_or((rest, None), |(tasks, most)| (tasks, Some(most)));
     let number = |text, least| values::count(text, least..=4_000_001);
@@ -54,9 +55,9 @@ fn array_task(text: &str) -> Parsed<ArrayTask> {
     Ok(ArrayTask { index, position: 0, task_count: number(tasks, 1)?, highest_index: index, throttle })
 }
 
-pub fn read(source: Source, header: &Header, dates: Dates, notes: &mut Notes) -> Loaded<TraceFile> {
+pub fn read(source: Source, header: &Header, dates: Dates, notes: &mut Notes) -> Result<TraceFile> {
     let (file, dates) = (source.origin.clone(), dates.as_evident_in(&source.first_lines()));
-    let own = [
+    let basic_columns = [
         "format",
         "id",
         "name",
@@ -72,7 +73,7 @@ pub fn read(source: Source, header: &Header, dates: Dates, notes: &mut Notes) ->
         "idlefrom",
     ];
     let [format, id, name, user, submit, run_time, time_limit, outcome, options, class, task, patience, idle_from] =
-        own.map(|name| header.column(&[name]));
+        basic_columns.map(|name| header.column(&[name]));
     // Any column named after an option of sbatch gives that option.
     let as_options: Vec<_> = header
         .names
@@ -82,10 +83,10 @@ pub fn read(source: Source, header: &Header, dates: Dates, notes: &mut Notes) ->
         .collect();
     for (column, title) in header.titles.iter().enumerate() {
         if !title.is_empty()
-            && !own.contains(&header.names[column].as_str())
+            && !basic_columns.contains(&header.names[column].as_str())
             && as_options.iter().all(|&(known, _)| known != column)
         {
-            let fault = Fault::unknown("column", title, COLUMNS);
+            let fault = ParseError::unknown("column", title, COLUMNS);
             notes.warn(file.line(header.line).problem(format!("{}, which is not used", fault.cause), fault.fix));
         }
     }
@@ -95,7 +96,7 @@ pub fn read(source: Source, header: &Header, dates: Dates, notes: &mut Notes) ->
     source.for_each_row(header, |line, row| {
         let columns = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         if row.iter().skip(columns).any(|cell| !cell.is_empty()) {
-            return Err(Fault::new(
+            return Err(ParseError::new(
                 "this row has more cells than the header",
                 "put quotes around a value that holds the separator",
             ));

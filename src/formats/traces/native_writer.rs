@@ -9,26 +9,31 @@ use crate::io::{Cell, Sheet};
 use crate::model::{After, Dependency, Job, Trace};
 
 fn dependency(trace: &Trace, dependency: &Dependency) -> Option<String> {
-    let parts = dependency.prerequisites.iter().flat_map(|own| {
-        let (kind, delay) = match own.after {
+    let parts = dependency.prerequisites.iter().flat_map(|prerequisite| {
+        let (kind, delay) = match prerequisite.after {
             After::Start(delay) => ("after", format!("+{}", delay.0 / 60)),
             After::End | After::Namesake => ("afterany", String::new()),
             After::Success => ("afterok", String::new()),
             After::Failure => ("afternotok", String::new()),
         };
-        JobId::each(&own.jobs).map(move |job| format!("{kind}:{}{delay}", trace.id_of(job)))
+        JobId::each(&prerequisite.jobs).map(move |job| format!("{kind}:{}{delay}", trace.id_of(job)))
     });
     let text = parts.collect::<Vec<_>>().join(if dependency.any { "?" } else { "," });
     Some(format!("--dependency={}", shlex::try_quote(&text).ok().filter(|_| !text.is_empty())?))
 }
 
 fn with_conditions(trace: &Trace, job: &Job, options: &str) -> Option<String> {
-    let own = job.ask.conditions.as_ref()?;
-    let times = [("begin", own.begin), ("deadline", own.deadline)];
+    let conditions = job.ask.conditions.as_ref()?;
+    let times = [("begin", conditions.begin), ("deadline", conditions.deadline)];
     let later = times.into_iter().filter_map(|(name, time)| Some((name, time.filter(|&time| time > job.submit)?)));
     let times = later.map(|(name, time)| format!("--{name}=now+{}", (time - job.submit).0));
     let words = Some(options.to_owned()).filter(|text| !text.is_empty()).into_iter().chain(times);
-    Some(words.chain(own.dependency.as_ref().and_then(|own| dependency(trace, own))).collect::<Vec<_>>().join(" "))
+    Some(
+        words
+            .chain(conditions.dependency.as_ref().and_then(|needed| dependency(trace, needed)))
+            .collect::<Vec<_>>()
+            .join(" "),
+    )
 }
 
 pub fn write_rows(trace: &Trace, sheet: &mut dyn Sheet) -> io::Result<()> {
@@ -46,20 +51,20 @@ pub fn write_rows(trace: &Trace, sheet: &mut dyn Sheet) -> io::Result<()> {
         });
         sheet.row(&[
             Cell::number(FORMAT),
-            Cell::Text(&trace.id_of(id)),
-            Cell::Text(trace.name_of(id)),
-            Cell::Text(&trace.users[job.ask.user]),
-            Cell::Text(job.ask.account.map_or("", |account| &trace.accounts[account])),
+            Cell::text(trace.id_of(id)),
+            Cell::text(trace.name_of(id)),
+            Cell::text(&trace.users[job.ask.user]),
+            Cell::text(job.ask.account.map_or("", |account| &trace.accounts[account])),
             Cell::number(job.submit.0),
             Cell::number(job.work.run_time.0),
             seconds(job.ask.time_limit),
-            Cell::Text(job.work.exit.name()),
-            Cell::Text(partition),
-            Cell::Text(trace.requests[job.ask.request].qos.as_deref().unwrap_or_default()),
-            Cell::Text(gres),
-            Cell::Text(with_conditions(trace, job, options).as_ref().unwrap_or(options)),
-            Cell::Text(job.work.class.map_or("", |class| &trace.classes[class])),
-            Cell::Text(task.as_deref().unwrap_or_default()),
+            Cell::text(job.work.exit.name()),
+            Cell::text(partition),
+            Cell::text(trace.requests[job.ask.request].qos.as_deref().unwrap_or_default()),
+            Cell::text(gres),
+            Cell::text(with_conditions(trace, job, options).as_ref().unwrap_or(options)),
+            Cell::text(job.work.class.map_or("", |class| &trace.classes[class])),
+            Cell::text(task.as_deref().unwrap_or_default()),
             seconds(job.ask.patience()),
             seconds(job.work.active_for()),
         ])?;

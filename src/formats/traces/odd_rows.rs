@@ -1,7 +1,7 @@
 //! Rows that cannot be read. A few are left out and counted, and many stop the reading.
 
 use super::file::RowCounts;
-use crate::base::{Fault, Loaded, Origin};
+use crate::base::{Origin, ParseError, Result};
 use crate::io::Notes;
 
 /// How many of their lines a warning names.
@@ -11,11 +11,11 @@ const MOST_NAMED: usize = 5;
 pub struct OddRow {
     /// What it is counted under.
     pub reason: &'static str,
-    pub fault: Fault,
+    pub fault: ParseError,
 }
 
-impl From<Fault> for OddRow {
-    fn from(fault: Fault) -> Self {
+impl From<ParseError> for OddRow {
+    fn from(fault: ParseError) -> Self {
         Self { reason: "with a value that cannot be read", fault }
     }
 }
@@ -24,7 +24,7 @@ impl From<Fault> for OddRow {
 pub struct OddRows {
     count: u64,
     first_lines: Vec<u64>,
-    first_fault: Option<Fault>,
+    first_fault: Option<ParseError>,
 }
 
 impl OddRows {
@@ -36,8 +36,9 @@ impl OddRows {
     }
 
     /// Beside `good_rows` others, a tenth of all may be odd up to 10 rows, and past that one in 50.
-    pub fn judge(self, good_rows: u64, file: &Origin, notes: &mut Notes) -> Loaded<()> {
-        let (Some(Fault { cause, fix }), [first_line, others @ ..]) = (self.first_fault, &self.first_lines[..]) else {
+    pub fn judge(self, good_rows: u64, file: &Origin, notes: &mut Notes) -> Result<()> {
+        let (Some(ParseError { cause, fix }), [first_line, others @ ..]) = (self.first_fault, &self.first_lines[..])
+        else {
             return Ok(());
         };
         let (all, origin) = (good_rows + self.count, file.line(*first_line));

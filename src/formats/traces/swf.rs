@@ -1,11 +1,10 @@
 //! The Standard Workload Format of the Parallel Workloads Archive.
 
 use rustc_hash::FxHashMap;
-use wide::u8x16;
 
 use super::file::{Gaps, RowCounts, SwfHeader, TraceFile};
 use crate::base::size_limit::trace_is_full;
-use crate::base::{Clock, Fault, Loaded, Parsed, Seconds, SimTime};
+use crate::base::{Clock, ParseError, Parsed, Result, Seconds, SimTime};
 use crate::io::table::Source;
 use crate::io::{Dates, text};
 use crate::model::{Ask, Outcome, Request, Resources, TraceBuilder, Work};
@@ -21,71 +20,34 @@ const ESTIMATE: usize = 9;
 const USER: usize = 12;
 const GROUP: usize = 13;
 
-/// Where each of a line's first fields begins.
-struct Fields<'a> {
-    line: &'a str,
-    starts: [usize; GROUP],
-    count: usize,
-}
+/// A line's first fields. Those that it lacks are empty.
+struct Fields<'a>([&'a str; GROUP]);
 
 impl<'a> Fields<'a> {
-    /// Finding the blanks 64 bytes at a time halves the cost of reading a log.
-    #[inline(always)]
     fn of(line: &'a str) -> Self {
-        let (mut starts, mut count, mut is_in_field) = ([line.len(); GROUP], 0, 0);
-        for (place, chunk) in line.as_bytes().chunks(64).enumerate() {
-            let filled = chunk.first_chunk().map_or_else(|| filled_in_short(chunk), filled_in);
-            let mut firsts = filled & !(filled << 1 | std::mem::replace(&mut is_in_field, filled >> 63));
-            while firsts != 0 {
-                (starts[count], count) = (64 * place + firsts.trailing_zeros() as usize, count + 1);
-                if count == GROUP {
-                    return Self { line, starts, count };
-                }
-                firsts &= firsts - 1;
-            }
-        }
-        Self { line, starts, count }
+        let mut fields = line.split_ascii_whitespace();
+        Self(std::array::from_fn(|_| fields.next().unwrap_or_default()))
     }
 
-    /// Empty if the line ends before it.
-    #[inline(always)]
     fn text(&self, position: usize) -> &'a str {
-        let rest = &self.line[self.starts[position - 1]..];
-        &rest[..rest.bytes().position(|byte| byte <= b' ').unwrap_or(rest.len())]
+        self.0[position - 1]
     }
 
-    #[inline(always)]
     fn number(&self, position: usize) -> Parsed<i64> {
-        let rest = &self.line.as_bytes()[self.starts[position - 1]..];
-        match atoi_simd::parse_prefix_pos::<u32, false>(rest) {
-            Ok((number, digits)) if rest.get(digits) == Some(&b' ') => Ok(number.into()),
-            _ => any_number(self.text(position), position),
-        }
+        let text = self.text(position);
+        text.parse::<i32>().map(i64::from).or_else(|_| any_number(text, position))
     }
-}
-
-/// A bit for each byte that is not blank.
-#[inline(always)]
-fn filled_in(bytes: &[u8; 64]) -> u64 {
-    let bits = |part: &[u8; 16]| u64::from(u8x16::from_array(*part).simd_gt(u8x16::splat(b' ')).to_bitmask());
-    bytes.as_chunks().0.iter().rfold(0, |later, part| later << 16 | bits(part))
-}
-
-fn filled_in_short(bytes: &[u8]) -> u64 {
-    let mut padded = [b' '; 64];
-    padded[..bytes.len()].copy_from_slice(bytes);
-    filled_in(&padded)
 }
 
 fn any_number(text: &str, position: usize) -> Parsed<i64> {
     let number = values::number(text).map(|number| number.round() as i64);
     number.filter(|number| *number < 1 << 32).ok_or_else(|| {
-        Fault::not_a("a number that fits here", text, "write seconds or a count, or -1 if unknown")
+        ParseError::not_a("a number that fits here", text, "write seconds or a count, or -1 if unknown")
             .within(&format!("field {position}"))
     })
 }
 
-pub fn read(source: Source) -> Loaded<TraceFile> {
+pub fn read(source: Source) -> Result<TraceFile> {
     let (file, mut builder, mut rows) =
         (source.origin.clone(), TraceBuilder::with_room_for(source.likely_rows()), RowCounts::default());
     let (mut processors, mut nodes, mut clock) = (None, None, Clock::default());
@@ -103,8 +65,11 @@ pub fn read(source: Source) -> Loaded<TraceFile> {
             return Ok(());
         }
         let fields = Fields::of(line);
-        if fields.count < ESTIMATE {
-            return Err(Fault::new("this line has too few fields", "an SWF line has 18 numbers, separated by blanks"));
+        if fields.text(ESTIMATE).is_empty() {
+            return Err(ParseError::new(
+                "this line has too few fields",
+                "an SWF line has 18 numbers, separated by blanks",
+            ));
         }
         let (submit, run_time, estimate) = (fields.number(SUBMIT)?, fields.number(RUN_TIME)?, fields.number(ESTIMATE)?);
         let size =

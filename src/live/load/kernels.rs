@@ -59,7 +59,7 @@ macro_rules! multiply_add {
         let (a, b, blocks): ($float, $float, u32) = (0.99993, 0.37, $sm_count * BLOCKS_PER_SM);
         let chain = |start: u32| (0..$steps).fold(start as $float, |x, _| x.mul_add(a, b));
         let chains: Vec<_> = (0..LANES + CHAINS).map(chain).collect();
-        let sums = chains.windows(CHAINS as usize).take(LANES as usize).map(|own| own.iter().sum::<$float>());
+        let sums = chains.windows(CHAINS as usize).take(LANES as usize).map(|chain| chain.iter().sum::<$float>());
         let threads = (blocks * THREADS_PER_BLOCK) as usize;
         Plan {
             blocks,

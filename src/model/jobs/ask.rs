@@ -76,7 +76,7 @@ impl Ask {
         self.conditions
             .as_ref()
             .and_then(|conditions| conditions.inheritance.as_ref())
-            .is_some_and(|own| own.queued_since.is_some())
+            .is_some_and(|inheritance| inheritance.queued_since.is_some())
     }
 
     pub fn array(&self) -> Option<ArrayTask> {
@@ -94,13 +94,14 @@ impl Ask {
     /// The same request `later`, among jobs with other ids. It no longer waits for a job that has none.
     pub fn moved(&self, later: Seconds, new_id: impl Fn(JobId) -> Option<JobId>) -> Self {
         let mut ask = self.clone();
-        if let Some(own) = &mut ask.conditions {
-            (own.begin, own.deadline) = (own.begin.map(|time| time + later), own.deadline.map(|time| time + later));
-            own.inheritance = own.inheritance.take().map(|old| {
+        if let Some(conditions) = &mut ask.conditions {
+            (conditions.begin, conditions.deadline) =
+                (conditions.begin.map(|time| time + later), conditions.deadline.map(|time| time + later));
+            conditions.inheritance = conditions.inheritance.take().map(|old| {
                 let withdrawn_at = old.withdrawn_at.map(|time| time + later);
                 Box::new(Inheritance { withdrawn_at, exemption: old.exemption, ..Inheritance::default() })
             });
-            if let Some(dependency) = &mut own.dependency {
+            if let Some(dependency) = &mut conditions.dependency {
                 dependency.prerequisites.retain_mut(|Prerequisite { jobs, .. }| {
                     let count = (jobs.end.index() - jobs.start.index()) as u32;
                     new_id(jobs.start).map(|first| *jobs = first..first.plus(count)).is_some()

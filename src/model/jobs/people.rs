@@ -15,7 +15,7 @@ pub struct Group {
     pub class: Option<String>,
     pub rhythm: Rhythm,
     pub appetite: Appetite,
-    pub manners: Manners,
+    pub behaviour: Behaviour,
     /// Whether its people would take a slice or a shard, if there were any.
     pub takes_part_of_a_card: bool,
     /// Each burst of work picks one.
@@ -47,7 +47,7 @@ impl Group {
 
 /// How people deal with the cluster, whatever their work.
 #[derive(Clone, Debug)]
-pub struct Manners {
+pub struct Behaviour {
     pub waits_for_results: bool,
     /// After this long they cancel a job that has not started.
     pub patience: Option<Seconds>,

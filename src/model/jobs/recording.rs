@@ -62,7 +62,7 @@ impl RecordedTres {
     /// Of one type, or of all.
     pub fn count_of(&self, name: &str, kind: Option<&str>) -> u64 {
         let is_kind = |gres: &GresCount| {
-            kind.is_none_or(|kind| gres.kind.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(kind)))
+            kind.is_none_or(|kind| gres.kind.as_ref().is_some_and(|type_name| type_name.eq_ignore_ascii_case(kind)))
         };
         self.gres
             .iter()

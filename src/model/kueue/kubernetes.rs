@@ -38,7 +38,7 @@ pub fn add_request(requests: &mut Requests, resource: &str, amount: Amount) {
 }
 
 pub fn label<'a>(labels: &'a Labels, key: &str) -> Option<&'a str> {
-    labels.iter().rfind(|(own, _)| own == key).map(|(_, value)| value.as_str())
+    labels.iter().rfind(|(label, _)| label == key).map(|(_, value)| value.as_str())
 }
 
 /// The pods of a Job manifest, which are all alike.
@@ -76,12 +76,12 @@ impl LabelTest {
     }
 
     pub fn passes(&self, labels: &Labels) -> bool {
-        let agrees = |own: &str, value: &str| match (self.order, own.parse::<i64>(), value.parse::<i64>()) {
-            (Some(order), Ok(own), Ok(value)) => own.cmp(&value) == order,
-            (order, ..) => order.is_none() && own == value,
+        let agrees = |found: &str, value: &str| match (self.order, found.parse::<i64>(), value.parse::<i64>()) {
+            (Some(order), Ok(found), Ok(value)) => found.cmp(&value) == order,
+            (order, ..) => order.is_none() && found == value,
         };
         let is_listed =
-            |own: &str| self.values.as_ref().is_none_or(|values| values.iter().any(|value| agrees(own, value)));
+            |found: &str| self.values.as_ref().is_none_or(|values| values.iter().any(|value| agrees(found, value)));
         label(labels, &self.key).is_some_and(is_listed) != self.is_negated
     }
 }
@@ -104,9 +104,11 @@ pub struct Toleration {
 
 impl Taint {
     pub fn is_tolerated<'a>(&self, mut by: impl Iterator<Item = &'a Toleration>) -> bool {
-        let agrees = |part: &Option<String>, own: &String| part.as_ref().is_none_or(|part| part == own);
-        by.any(|own| {
-            agrees(&own.key, &self.key) && agrees(&own.value, &self.value) && agrees(&own.effect, &self.effect)
+        let agrees = |part: &Option<String>, of_taint: &String| part.as_ref().is_none_or(|part| part == of_taint);
+        by.any(|toleration| {
+            agrees(&toleration.key, &self.key)
+                && agrees(&toleration.value, &self.value)
+                && agrees(&toleration.effect, &self.effect)
         })
     }
 }

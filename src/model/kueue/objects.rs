@@ -214,10 +214,11 @@ impl Kueue {
     pub fn installed(&self, cluster: &Cluster, pair: PairId) -> Option<Amount> {
         let name = self.resource_of(pair);
         let on = |id: NodeId| {
-            let (node, offers) = (&self.nodes[id], self.nodes[id].gpus.iter().filter(|own| own.name == name));
-            let devices = |own: &GpuResource| {
-                let alike = cluster.nodes[id].usual_devices().filter(|device| own.types.contains(&device.gpu_type));
-                alike.count() as Amount * Amount::from(own.replicas.max(1))
+            let (node, offers) = (&self.nodes[id], self.nodes[id].gpus.iter().filter(|resource| resource.name == name));
+            let devices = |resource: &GpuResource| {
+                let alike =
+                    cluster.nodes[id].usual_devices().filter(|device| resource.types.contains(&device.gpu_type));
+                alike.count() as Amount * Amount::from(resource.replicas.max(1))
             };
             amount_of(&node.allocatable, name).unwrap_or_else(|| offers.map(devices).sum())
         };
@@ -246,27 +247,29 @@ impl Kueue {
     /// An account is `NAMESPACE/NAME` of a LocalQueue, or else a LocalQueue's name, its namespace or a ClusterQueue.
     pub fn route(&self, account: Option<&str>) -> Route {
         let mapped = |account| label(&self.routes, account);
-        let own = account.and_then(|account| self.route_by_name(mapped(account).unwrap_or(account)));
+        let of_account = account.and_then(|account| self.route_by_name(mapped(account).unwrap_or(account)));
         let lone = || Some(self.local_queues.first().filter(|_| self.local_queues.len() == 1)?.route);
-        own.or_else(|| self.route_by_name(mapped(Self::OTHER_ACCOUNTS)?))
-            .or_else(|| Some(self.local_queues.iter().find(|own| own.name == "default")?.route))
+        of_account
+            .or_else(|| self.route_by_name(mapped(Self::OTHER_ACCOUNTS)?))
+            .or_else(|| Some(self.local_queues.iter().find(|local_queue| local_queue.name == "default")?.route))
             .or_else(lone)
             .unwrap_or(Route::Stuck(Reason::NoLocalQueue, None))
     }
 
     pub fn route_by_name(&self, name: &str) -> Option<Route> {
-        let find = |wanted: &dyn Fn(&LocalQueue) -> bool| Some(self.local_queues.iter().find(|own| wanted(own))?.route);
+        let find = |wanted: &dyn Fn(&LocalQueue) -> bool| {
+            Some(self.local_queues.iter().find(|local_queue| wanted(local_queue))?.route)
+        };
         match name.split_once('/') {
             // A LocalQueue named `default` takes the jobs of its namespace that name none.
-            Some((space, "")) => {
-                find(&|own| own.namespace == space && own.name == "default").or(Some(Route::Unmanaged))
-            }
-            Some((space, name)) => find(&|own| own.namespace == space && own.name == name)
+            Some((space, "")) => find(&|local_queue| local_queue.namespace == space && local_queue.name == "default")
+                .or(Some(Route::Unmanaged)),
+            Some((space, name)) => find(&|local_queue| local_queue.namespace == space && local_queue.name == name)
                 .or(Some(Route::Stuck(Reason::NoLocalQueue, None))),
-            None => find(&|own| own.name.eq_ignore_ascii_case(name))
-                .or_else(|| find(&|own| own.namespace.eq_ignore_ascii_case(name)))
+            None => find(&|local_queue| local_queue.name.eq_ignore_ascii_case(name))
+                .or_else(|| find(&|local_queue| local_queue.namespace.eq_ignore_ascii_case(name)))
                 .or_else(|| {
-                    let (id, _, rules) = self.queues().find(|(_, own, _)| own.name.eq_ignore_ascii_case(name))?;
+                    let (id, _, rules) = self.queues().find(|(_, holder, _)| holder.name.eq_ignore_ascii_case(name))?;
                     Some(rules.route(id, rules.has_namespace_selector))
                 }),
         }

@@ -98,7 +98,7 @@ pub struct Delay {
 
 /// How things stood for a watched job when its cause changed.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sighting {
+pub struct WatchSample {
     pub time: SimTime,
     pub cause: Cause,
     /// The jobs in its way, the most telling first.

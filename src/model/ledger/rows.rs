@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use prefetch_index::prefetch_index;
 
-use super::cause::{Delay, Sighting};
+use super::cause::{Delay, WatchSample};
 use super::reason::Reason;
 use crate::base::{
     AssociationId, AttemptId, DeviceSet, Id, IdVec, JobId, NodeId, PREFETCH_ROWS, PartitionId, QosId, Seconds, SimTime,
@@ -16,6 +16,7 @@ use crate::model::kueue::objects::Admission;
 use crate::model::policy::operations::Closure;
 use crate::model::policy::version::Quirk;
 
+/// How a job ended, or where it stood at the end of the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
     Completed,
@@ -71,7 +72,7 @@ pub struct Ledger {
     pub delays: Vec<Delay>,
     /// For each job, those of its last attempt, or of its time in the queue so far.
     pub delay_ranges: IdVec<JobId, Range<u32>>,
-    pub sightings: Vec<Sighting>,
+    pub watch_samples: Vec<WatchSample>,
     pub closures: Vec<Closure>,
     /// When a node took on which of its layouts, in order of time.
     pub layouts: Vec<(SimTime, NodeId, usize)>,
@@ -86,7 +87,7 @@ pub struct JobFate {
     pub outcome: Outcome,
     /// What it waited on longest, or why it was refused.
     pub reason: Option<Reason>,
-    pub filing: Option<Filing>,
+    pub charged_to: Option<ChargedTo>,
     /// `None` again after a requeue.
     pub attempt: Option<AttemptId>,
     pub attempts: u32,
@@ -94,7 +95,7 @@ pub struct JobFate {
 
 /// Where a job ran, or asked to, once defaults and submit rules were applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Filing {
+pub struct ChargedTo {
     /// The first of a list, until the job starts.
     pub partition: PartitionId,
     pub association: Option<AssociationId>,
@@ -150,7 +151,7 @@ pub struct ShareRow {
 
 impl JobFate {
     pub const PENDING: Self =
-        Self { outcome: Outcome::Pending, reason: None, filing: None, attempt: None, attempts: 0 };
+        Self { outcome: Outcome::Pending, reason: None, charged_to: None, attempt: None, attempts: 0 };
 
     pub fn never_ran(&self) -> bool {
         matches!(self.outcome, Outcome::Rejected | Outcome::Pending) || self.gave_up()
@@ -183,8 +184,9 @@ impl Ledger {
     pub fn admissions_by_job(&self) -> IdVec<JobId, Admitted<'_>> {
         let mut all = self.jobs.map(|_| Admitted::default());
         for admission @ Admission { job, during, .. } in &self.admissions {
-            let overlap =
-                |own: &Attempt| (during.end.min(own.start) - during.start.max(own.eligible)).max(Seconds::ZERO);
+            let overlap = |attempt: &Attempt| {
+                (during.end.min(attempt.start) - during.start.max(attempt.eligible)).max(Seconds::ZERO)
+            };
             all[*job].wait_for_nodes += self.last_attempt(*job).map_or(Seconds::ZERO, overlap);
             all[*job].last = Some(admission);
         }

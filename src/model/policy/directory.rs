@@ -29,7 +29,7 @@ impl<'a> Directory<'a> {
             None => all[id].is_default,
         });
         in_account
-            .filter(|&id| all[id].partition.is_none_or(|own| Some(own) == partition))
+            .filter(|&id| all[id].partition.is_none_or(|of_association| Some(of_association) == partition))
             .max_by_key(|&id| all[id].partition)
     }
 }

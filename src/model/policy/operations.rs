@@ -55,7 +55,10 @@ pub struct Layout {
 impl Layouts {
     /// The first whose time it is.
     pub fn wanted_at(&self, time: SimTime) -> usize {
-        self.all.iter().position(|layout| layout.during.as_ref().is_some_and(|own| own.contains(time))).unwrap_or(0)
+        self.all
+            .iter()
+            .position(|layout| layout.during.as_ref().is_some_and(|timetable| timetable.contains(time)))
+            .unwrap_or(0)
     }
 
     pub fn next_boundary(&self, after: SimTime) -> SimTime {

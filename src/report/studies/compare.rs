@@ -20,22 +20,22 @@ pub const NO_COMMAND: &str = "No sacctmgr command is given for an account or QOS
 
 /// Each account's p95 wait before, after, and the change. The greatest gain first.
 pub(super) fn by_account(before: &Scores, after: &Scores) -> Vec<(String, [Option<Estimate>; 3])> {
-    let names: std::collections::BTreeSet<_> = before.0.iter().flat_map(|own| own.accounts.keys()).collect();
+    let names: std::collections::BTreeSet<_> = before.0.iter().flat_map(|score| score.accounts.keys()).collect();
     let row = |&name: &&String| {
-        let p95 = |own: &Score| Some(own.accounts.get(name)?.wait_p95);
+        let p95 = |score: &Score| Some(score.accounts.get(name)?.wait_p95);
         (name.clone(), [before.estimate(p95), after.estimate(p95), after.change_from(before, 0.05, p95)])
     };
     let mut rows: Vec<_> = names.iter().map(row).collect();
-    let change = |own: &(String, [Option<Estimate>; 3])| own.1[2].map_or(0.0, |change| change.mean);
+    let change = |row: &(String, [Option<Estimate>; 3])| row.1[2].map_or(0.0, |change| change.mean);
     rows.sort_by(|a, b| change(a).total_cmp(&change(b)));
     rows
 }
 
 pub(super) fn gainers_and_losers(accounts: &[(String, [Option<Estimate>; 3])]) -> String {
     let side = |sign: f64| {
-        let clear = accounts
-            .iter()
-            .filter(|(_, [.., change])| change.is_some_and(|own| own.is_clear() && own.mean * sign >= 60.0));
+        let clear = accounts.iter().filter(|(_, [.., change])| {
+            change.is_some_and(|estimate| estimate.is_clear() && estimate.mean * sign >= 60.0)
+        });
         let mut named: Vec<_> = clear
             .map(|(name, [.., change])| format!("{} ({})", account_label(name), wait_change(rounded(*change))))
             .collect();
@@ -51,15 +51,15 @@ pub(super) fn gainers_and_losers(accounts: &[(String, [Option<Estimate>; 3])]) -
 fn by_size(before: &Scores, after: &Scores) -> Table {
     let row = |size: &str| {
         let figure = |scores: &Scores, of: fn(&SizeScore) -> f64| {
-            wait(scores.estimate(|score| score.sizes.iter().find(|own| own.size == size).map(of)))
+            wait(scores.estimate(|score| score.sizes.iter().find(|of_size| of_size.size == size).map(of)))
         };
-        let (p95, worst) = (|own: &SizeScore| own.wait_p95, |own: &SizeScore| own.wait_max);
+        let (p95, worst) = (|of_size: &SizeScore| of_size.wait_p95, |of_size: &SizeScore| of_size.wait_max);
         vec![size.into(), figure(before, p95), figure(after, p95), figure(before, worst), figure(after, worst)]
     };
     let sizes = before.0.iter().take(1).flat_map(|first| &first.sizes);
     Table {
         header: vec!["Size", "p95 before", "After", "Worst before", "After"],
-        rows: sizes.map(|own| row(&own.size)).collect(),
+        rows: sizes.map(|of_size| row(&of_size.size)).collect(),
     }
 }
 
@@ -140,49 +140,54 @@ fn gpu_hours(all: &[Contender]) -> Option<Section> {
 pub fn answer(input: &Input, all: &[Contender], aim: Aim, runs: usize) -> Built<Answer> {
     let (baseline, others) = (&all[0], &all[1..]);
     let mut headline = Vec::new();
-    for own in others {
-        let before = Scores(baseline.scores.0[..own.scores.0.len()].to_vec());
-        headline.push(verdict(aim, &baseline.label, &before, own));
-        headline.extend(capped_and_others(input, &before, own));
-        let lost = own
+    for contender in others {
+        let before = Scores(baseline.scores.0[..contender.scores.0.len()].to_vec());
+        headline.push(verdict(aim, &baseline.label, &before, contender));
+        headline.extend(capped_and_others(input, &before, contender));
+        let lost = contender
             .scores
             .change_from(&before, 0.05, |score| Some(score.gpu_hours_preempted))
             .filter(|change| change.mean >= 1.0);
         headline.extend(
             lost.map(|change| format!("It loses {} more GPU-hours to preemption.", amount(exactly(change.mean)))),
         );
-        headline.extend(are_alike(&own.scores, &before).then(|| no_effect(input)));
-        let undone = own.scores.change_from(&before, 0.05, |score| Some(score.undone())).filter(Estimate::is_clear);
-        headline.extend(undone.map(|own| {
-            let jobs = amount(Some(Estimate { mean: own.mean.abs(), ..own }));
+        headline.extend(are_alike(&contender.scores, &before).then(|| no_effect(input)));
+        let undone =
+            contender.scores.change_from(&before, 0.05, |score| Some(score.undone())).filter(Estimate::is_clear);
+        headline.extend(undone.map(|contender| {
+            let jobs = amount(Some(Estimate { mean: contender.mean.abs(), ..contender }));
             format!(
                 "It leaves {jobs} {} jobs undone, which waits do not show.",
-                if own.mean > 0.0 { "more" } else { "fewer" }
+                if contender.mean > 0.0 { "more" } else { "fewer" }
             )
         }));
     }
-    let row = |(place, own): (usize, &Contender)| {
+    let row = |(place, contender): (usize, &Contender)| {
         vec![
-            printable(&own.label),
-            wait(own.scores.estimate(|score| Some(score.wait_mean))),
+            printable(&contender.label),
+            wait(contender.scores.estimate(|score| Some(score.wait_mean))),
             match aim {
                 _ if place == 0 => String::new(),
-                Aim::MeanWait => wait_change(own.change),
-                _ => wait_change(own.scores.change_from(&baseline.scores, 0.05, |score| Some(score.wait_mean))),
+                Aim::MeanWait => wait_change(contender.change),
+                _ => wait_change(contender.scores.change_from(&baseline.scores, 0.05, |score| Some(score.wait_mean))),
             },
-            wait(own.scores.estimate(|score| Some(score.wait_p95))),
-            amount(own.scores.estimate(|score| Some(score.undone()))),
-            percent(own.scores.estimate(|score| Some(score.share_allocated))),
+            wait(contender.scores.estimate(|score| Some(score.wait_p95))),
+            amount(contender.scores.estimate(|score| Some(score.undone()))),
+            percent(contender.scores.estimate(|score| Some(score.share_allocated))),
         ]
     };
     let table = Table {
         header: vec!["Option", "Mean wait", "Paired change", "p95 wait", "Undone", "Allocated"],
         rows: all.iter().enumerate().map(row).collect(),
     };
-    let waits = |own: &Contender| {
-        vec![own.scores.estimate(|score| Some(score.wait_mean)), own.scores.estimate(|score| Some(score.wait_p95))]
+    let waits = |contender: &Contender| {
+        vec![
+            contender.scores.estimate(|score| Some(score.wait_mean)),
+            contender.scores.estimate(|score| Some(score.wait_p95)),
+        ]
     };
-    let bars: Vec<_> = all.iter().map(|own| Bars { label: printable(&own.label), values: waits(own) }).collect();
+    let bars: Vec<_> =
+        all.iter().map(|contender| Bars { label: printable(&contender.label), values: waits(contender) }).collect();
     let (scale, unit) = unit_for([Bars::largest(&bars)].into_iter());
     let note = "A paired change is surer than the two figures beside it, since both options meet the same work.".into();
     let mut sections = vec![Section {
@@ -194,15 +199,15 @@ pub fn answer(input: &Input, all: &[Contender], aim: Aim, runs: usize) -> Built<
     let on_screen = sections.len();
     let (mut findings, mut options) = (Vec::new(), Vec::new());
     let mut changes_a_qos = false;
-    for (place, own) in all.iter().enumerate() {
-        let whose = if others.len() > 1 { format!("{}: ", own.label) } else { String::new() };
-        let accounts = if place == 0 { Vec::new() } else { by_account(&baseline.scores, &own.scores) };
+    for (place, contender) in all.iter().enumerate() {
+        let whose = if others.len() > 1 { format!("{}: ", contender.label) } else { String::new() };
+        let accounts = if place == 0 { Vec::new() } else { by_account(&baseline.scores, &contender.scores) };
         let rows = accounts.iter().map(|(name, [before, after, change])| {
             let median = |scores: &Scores| wait(scores.estimate(|score| Some(score.accounts.get(name)?.wait_p50)));
             vec![
                 account_label(name),
                 median(&baseline.scores),
-                median(&own.scores),
+                median(&contender.scores),
                 wait(*before),
                 wait(*after),
                 wait_change(*change),
@@ -212,10 +217,11 @@ pub fn answer(input: &Input, all: &[Contender], aim: Aim, runs: usize) -> Built<
             header: vec!["Account", "Median before", "After", "p95 before", "After", "Paired change"],
             rows: rows.collect(),
         };
-        sections.extend(Section::of_table("Who gains and who loses", format!("With {}.", own.label), table));
-        let means = (own.scores.estimate(|score| Some(score.wait_mean_over_all_attempts)), waits(own)[0]);
-        findings.extend(with_earlier_attempts(means.0, means.1).map(|sentence| format!("{}: {sentence}", own.label)));
-        let sizes = by_size(&baseline.scores, &own.scores);
+        sections.extend(Section::of_table("Who gains and who loses", format!("With {}.", contender.label), table));
+        let means = (contender.scores.estimate(|score| Some(score.wait_mean_over_all_attempts)), waits(contender)[0]);
+        findings
+            .extend(with_earlier_attempts(means.0, means.1).map(|sentence| format!("{}: {sentence}", contender.label)));
+        let sizes = by_size(&baseline.scores, &contender.scores);
         if let Some([size, .., before, after]) =
             sizes.rows.last().map(Vec::as_slice).filter(|_| place > 0 && sizes.rows.len() > 1)
         {
@@ -223,10 +229,10 @@ pub fn answer(input: &Input, all: &[Contender], aim: Aim, runs: usize) -> Built<
                 true => format!("{whose}No job with {size} starts any more."),
                 false => format!("{whose}For jobs with {size}, the worst wait goes from {before} to {after}."),
             }));
-            sections.extend(Section::of_table("Waits by job size", format!("With {}.", own.label), sizes));
+            sections.extend(Section::of_table("Waits by job size", format!("With {}.", contender.label), sizes));
         }
         findings.extend((accounts.len() > 1).then(|| format!("{whose}{}", gainers_and_losers(&accounts))));
-        let changes: Vec<_> = own.settings.iter().map(|setting| Change::of(setting, input)).collect();
+        let changes: Vec<_> = contender.settings.iter().map(|setting| Change::of(setting, input)).collect();
         let commands: Vec<_> = changes.iter().filter_map(|change| change.commands(input)).collect();
         if input.scenario.site.kueue.is_none() {
             for [apply, undo] in &commands {
@@ -240,14 +246,15 @@ pub fn answer(input: &Input, all: &[Contender], aim: Aim, runs: usize) -> Built<
             .map(|(name, [.., change])| serde_json::json!({ "account": name, "wait_p95_change": change }))
             .collect();
         options.push(serde_json::json!({
-            "name": own.label, "runs": own.scores.0.len(), "wait_mean": waits(own)[0], "wait_p95": waits(own)[1],
-            "gpu_hours": GPU_HOURS.iter().map(|(name, of)| (*name, own.scores.estimate(|score| Some(of(score))))).collect::<std::collections::BTreeMap<_, _>>(),
-            "differs": own.change.is_some(), "accounts": accounts, "sacctmgr": commands,
-            "wait_mean_change": own.scores.change_from(&baseline.scores, 0.05, |score| Some(score.wait_mean)).filter(|_| place > 0),
+            "name": contender.label, "runs": contender.scores.0.len(), "wait_mean": waits(contender)[0], "wait_p95": waits(contender)[1],
+            "gpu_hours": GPU_HOURS.iter().map(|(name, of)| (*name, contender.scores.estimate(|score| Some(of(score))))).collect::<std::collections::BTreeMap<_, _>>(),
+            "differs": contender.change.is_some(), "accounts": accounts, "sacctmgr": commands,
+            "wait_mean_change": contender.scores.change_from(&baseline.scores, 0.05, |score| Some(score.wait_mean)).filter(|_| place > 0),
         }));
     }
     findings.extend(changes_a_qos.then(|| QOS_IS_SHARED.into()));
-    let figures = serde_json::json!({ "tie": others.iter().all(|own| own.change.is_none()), "options": options });
+    let figures =
+        serde_json::json!({ "tie": others.iter().all(|contender| contender.change.is_none()), "options": options });
     Ok(Answer {
         title: "A comparison",
         key_figures: Vec::new(),

@@ -55,18 +55,19 @@ impl Answer {
     }
 
     pub fn text(&self) -> String {
-        let tables = self.sections.iter().take(self.on_screen).filter_map(|own| own.table.as_ref()).flat_map(|table| {
-            let more = table
-                .rows
-                .len()
-                .checked_sub(MOST_ROWS_ON_SCREEN + 1)
-                .map(|more| format!("  and {} more, in the report", more + 1));
-            let shown = Table {
-                header: table.header.clone(),
-                rows: table.rows.iter().take(MOST_ROWS_ON_SCREEN).cloned().collect(),
-            };
-            grid(shown, 40).into_iter().chain(more).chain([String::new()])
-        });
+        let tables =
+            self.sections.iter().take(self.on_screen).filter_map(|section| section.table.as_ref()).flat_map(|table| {
+                let more = table
+                    .rows
+                    .len()
+                    .checked_sub(MOST_ROWS_ON_SCREEN + 1)
+                    .map(|more| format!("  and {} more, in the report", more + 1));
+                let shown = Table {
+                    header: table.header.clone(),
+                    rows: table.rows.iter().take(MOST_ROWS_ON_SCREEN).cloned().collect(),
+                };
+                grid(shown, 40).into_iter().chain(more).chain([String::new()])
+            });
         let texts = self.texts().flat_map(|section| {
             let paragraphs = section.paragraphs.iter().map(|paragraph| hanging("  ", "    ", paragraph));
             [section.title.to_owned()].into_iter().chain(paragraphs).chain([String::new()])
@@ -113,18 +114,19 @@ fn sentence_case(text: &str) -> String {
 
 /// With its sign, or as a tie.
 fn wait_change(change: Option<Estimate>) -> String {
-    match change.filter(|own| own.is_clear() || (own.margin.is_none() && own.mean != 0.0)) {
-        Some(own) if own.mean.abs() >= 1.0 => signed_wait(own),
+    match change.filter(|estimate| estimate.is_clear() || (estimate.margin.is_none() && estimate.mean != 0.0)) {
+        Some(estimate) if estimate.mean.abs() >= 1.0 => signed_wait(estimate),
         _ => "tie".into(),
     }
 }
 
 fn points_change(change: Option<Estimate>) -> String {
-    let clear = change.filter(|own| (own.is_clear() || own.margin.is_none()) && own.mean.abs() >= 0.0005);
-    clear.map_or("tie".into(), |own| {
+    let clear =
+        change.filter(|estimate| (estimate.is_clear() || estimate.margin.is_none()) && estimate.mean.abs() >= 0.0005);
+    clear.map_or("tie".into(), |estimate| {
         let ends =
-            own.of_share().interval().map(|[low, high]| format!(" ({:+.1} to {:+.1})", low * 100.0, high * 100.0));
-        format!("{:+.1} points{}", own.mean * 100.0, ends.unwrap_or_default())
+            estimate.of_share().interval().map(|[low, high]| format!(" ({:+.1} to {:+.1})", low * 100.0, high * 100.0));
+        format!("{:+.1} points{}", estimate.mean * 100.0, ends.unwrap_or_default())
     })
 }
 
@@ -179,24 +181,25 @@ fn no_effect(input: &Input) -> String {
 }
 
 fn are_alike(one: &Scores, other: &Scores) -> bool {
-    let figures = |own: &Score| [own.wait_mean, own.wait_p95, own.wait_mean_over_all_attempts, own.share_allocated];
+    let figures =
+        |score: &Score| [score.wait_mean, score.wait_p95, score.wait_mean_over_all_attempts, score.share_allocated];
     one.0.iter().zip(&other.0).all(|(one, other)| figures(one) == figures(other) && one.wait_mean > 60.0)
 }
 
 type Figure = (&'static str, fn(&Score) -> Option<f64>);
 
 const FIGURES: [Figure; 11] = [
-    ("wait_mean", |own| Some(own.wait_mean)),
-    ("wait_p50", |own| Some(own.wait_p50)),
-    ("wait_p95", |own| Some(own.wait_p95)),
-    ("light_wait_p95", |own| Some(own.light_wait_p95)),
-    ("jobs", |own| Some(own.jobs)),
-    ("unable", |own| Some(own.unable)),
-    ("timed_out", |own| Some(own.timed_out)),
-    ("share_allocated", |own| Some(own.share_allocated)),
-    ("cost_per_year", |own| own.cost),
+    ("wait_mean", |score| Some(score.wait_mean)),
+    ("wait_p50", |score| Some(score.wait_p50)),
+    ("wait_p95", |score| Some(score.wait_p95)),
+    ("light_wait_p95", |score| Some(score.light_wait_p95)),
+    ("jobs", |score| Some(score.jobs)),
+    ("unable", |score| Some(score.unable)),
+    ("timed_out", |score| Some(score.timed_out)),
+    ("share_allocated", |score| Some(score.share_allocated)),
+    ("cost_per_year", |score| score.cost),
     ("share_error", Score::share_error),
-    ("least_kept", |own| own.kept.iter().copied().reduce(f64::min)),
+    ("least_kept", |score| score.kept.iter().copied().reduce(f64::min)),
 ];
 
 /// A row for every run that the study used.
@@ -210,13 +213,13 @@ pub fn every_run(bench: &Bench, names: &[String], sheet: &mut dyn Sheet) -> io::
             .chain(variant.after.as_ref().map(|_| "(from earlier usage)"))
             .collect::<Vec<_>>()
             .join("; ");
-        let own = [
-            Cell::Text(&names[variant.base]),
-            Cell::Text(&settings),
+        let first_cells = [
+            Cell::text(&names[variant.base]),
+            Cell::text(&settings),
             Cell::number(run % FRESH),
             Cell::number(*run >= FRESH),
         ];
-        sheet.row(&[&own[..], &FIGURES.map(|(_, of)| Cell::Real(of(score)))].concat())?;
+        sheet.row(&[&first_cells[..], &FIGURES.map(|(_, of)| Cell::Real(of(score)))].concat())?;
     }
     Ok(())
 }

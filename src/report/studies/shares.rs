@@ -23,8 +23,9 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
     let weight_of = |kind| weights.costs[kind] / weights.costs[*reference];
     let used = now.estimate(|score| {
         let hours = |(name, hours): (&String, &f64)| {
-            let kind = types.id_where(|own| own.name == *name || (own.name.is_empty() && name == "gpu"))?;
-            let device = site.cluster.devices().find(|own| own.gpu_type == kind)?;
+            let kind =
+                types.id_where(|gpu_type| gpu_type.name == *name || (gpu_type.name.is_empty() && name == "gpu"))?;
+            let device = site.cluster.devices().find(|candidate| candidate.gpu_type == kind)?;
             Some(hours * weight_of(kind) / device.card_share)
         };
         Some(score.card_hours_by_type.iter().filter_map(hours).sum::<f64>() / sold)
@@ -69,7 +70,7 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
     }));
     let installed = || types.entries().filter(|&(id, _)| weights.costs[id] > 0.0);
     let row = |(id, kind): (_, &GpuType)| {
-        let devices = site.cluster.devices().filter(|own| own.gpu_type == id).count();
+        let devices = site.cluster.devices().filter(|candidate| candidate.gpu_type == id).count();
         vec![
             printable(&kind.name),
             devices.to_string(),
@@ -95,7 +96,7 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
                 "broken"
             }
             .into(),
-            wait(scores.estimate(|own| Some(own.wait_p95))),
+            wait(scores.estimate(|score| Some(score.wait_p95))),
         ]
     };
     let labels: Vec<_> = curve.iter().map(|(shares, _)| count(*shares)).collect();

@@ -25,8 +25,11 @@ pub fn points(sweep: &Sweep, sheet: &mut dyn Sheet) -> io::Result<()> {
     )?;
     for (values, scores) in &sweep.points {
         let figures = FIGURES.map(|(_, of)| scores.estimate(of));
-        let numbers = figures.map(|own| own.map(|own| own.mean)).into_iter().chain(figures.map(|own| own?.margin));
-        sheet.row(&values.iter().map(|value| Cell::Text(value)).chain(numbers.map(Cell::Real)).collect::<Vec<_>>())?;
+        let numbers = figures
+            .map(|figure| figure.map(|estimate| estimate.mean))
+            .into_iter()
+            .chain(figures.map(|figure| figure?.margin));
+        sheet.row(&values.iter().map(|value| Cell::text(value)).chain(numbers.map(Cell::Real)).collect::<Vec<_>>())?;
     }
     Ok(())
 }
@@ -54,18 +57,22 @@ pub fn answer(input: &Input, sweep: &Sweep, runs: usize) -> Built<Answer> {
         )),
     }
     let (best, all) = (&sweep.points[sweep.best].1, || sweep.points.iter().map(|(_, scores)| scores));
-    headline.extend((sweep.points.len() > 1 && all().all(|own| are_alike(own, best))).then(|| no_effect(input)));
-    let only_seems_better = |own: &Scores| {
-        own.mean(|score| score.wait_mean) < best.mean(|score| score.wait_mean)
-            && own.mean(Score::undone) > best.mean(Score::undone) + 0.01 * own.mean(|score| score.jobs)
+    headline.extend(
+        (sweep.points.len() > 1 && all().all(|point_scores| are_alike(point_scores, best))).then(|| no_effect(input)),
+    );
+    let only_seems_better = |point_scores: &Scores| {
+        point_scores.mean(|score| score.wait_mean) < best.mean(|score| score.wait_mean)
+            && point_scores.mean(Score::undone)
+                > best.mean(Score::undone) + 0.01 * point_scores.mean(|score| score.jobs)
     };
     headline.extend(all().any(only_seems_better).then(|| "Points with shorter waits leave more jobs undone.".into()));
-    let waits =
-        |scores: &Scores| [scores.estimate(|own| Some(own.wait_mean)), scores.estimate(|own| Some(own.wait_p95))];
+    let waits = |scores: &Scores| {
+        [scores.estimate(|score| Some(score.wait_mean)), scores.estimate(|score| Some(score.wait_p95))]
+    };
     let row = |(values, scores): &(Vec<String>, Scores)| {
         let others = [
-            amount(scores.estimate(|own| Some(own.undone()))),
-            percent(scores.estimate(|own| Some(own.share_allocated))),
+            amount(scores.estimate(|score| Some(score.undone()))),
+            percent(scores.estimate(|score| Some(score.share_allocated))),
         ];
         values.iter().map(|value| printable(value)).chain(waits(scores).map(wait)).chain(others).collect()
     };
@@ -84,7 +91,7 @@ pub fn answer(input: &Input, sweep: &Sweep, runs: usize) -> Built<Answer> {
     let over_the_rest = |kept: &[usize]| -> Vec<_> {
         let mut groups = std::collections::BTreeMap::<Vec<usize>, Vec<&Scores>>::new();
         for (place, (_, scores)) in sweep.points.iter().enumerate() {
-            let stride = |axis: usize| sweep.axes[axis + 1..].iter().map(|own| own.values.len()).product::<usize>();
+            let stride = |axis: usize| sweep.axes[axis + 1..].iter().map(|later| later.values.len()).product::<usize>();
             groups
                 .entry(kept.iter().map(|&axis| place / stride(axis) % sweep.axes[axis].values.len()).collect())
                 .or_default()
@@ -93,20 +100,20 @@ pub fn answer(input: &Input, sweep: &Sweep, runs: usize) -> Built<Answer> {
         let estimate = |group: &[&Scores], of: fn(&Score) -> f64| {
             Estimate::of(
                 (0..group[0].0.len())
-                    .map(|seed| Some(group.iter().map(|own| of(&own.0[seed])).sum::<f64>() / group.len() as f64)),
+                    .map(|seed| Some(group.iter().map(|scores| of(&scores.0[seed])).sum::<f64>() / group.len() as f64)),
             )
         };
         groups
             .values()
-            .map(|group| [estimate(group, |own| own.wait_mean), estimate(group, |own| own.wait_p95)])
+            .map(|group| [estimate(group, |score| score.wait_mean), estimate(group, |score| score.wait_p95)])
             .collect()
     };
     let (mut curves, varied) =
         (Vec::new(), (0..sweep.axes.len()).filter(|&axis| sweep.axes[axis].values.len() > 1).collect::<Vec<_>>());
     for &place in &varied {
         let (axis, along) = (&sweep.axes[place], over_the_rest(&[place]));
-        let (scale, unit) = unit_for(along.iter().flatten().flatten().map(|own| own.mean));
-        let series = [0, 1].map(|figure| along.iter().map(|own| own[figure]).collect());
+        let (scale, unit) = unit_for(along.iter().flatten().flatten().map(|estimate| estimate.mean));
+        let series = [0, 1].map(|figure| along.iter().map(|estimates| estimates[figure]).collect());
         curves.push((
             String::new(),
             plots::curves(&axis.values, &series, scale, [&printable(&axis.key), &format!("wait ({unit})")])?,
@@ -123,7 +130,7 @@ pub fn answer(input: &Input, sweep: &Sweep, runs: usize) -> Built<Answer> {
     }));
     if let [rows, columns, ..] = varied[..] {
         let (rows, columns, plane) = (&sweep.axes[rows], &sweep.axes[columns], over_the_rest(&[rows, columns]));
-        let means = || plane.iter().map(|[mean, _]| mean.map_or(0.0, |own| own.mean));
+        let means = || plane.iter().map(|[mean, _]| mean.map_or(0.0, |estimate| estimate.mean));
         let (scale, unit) = unit_for(means());
         let map = plots::heat_map(
             &rows.values,

@@ -38,10 +38,10 @@ fn before_and_after(Tuning { present, proposed, chosen, .. }: &Tuning) -> Table 
     };
     let rows = vec![
         row("Share error", Score::share_error, percent, points_change),
-        row("Light users, p95 wait", |own| Some(own.light_wait_p95), wait, wait_change),
-        row("All users, mean wait", |own| Some(own.wait_mean), wait, wait_change),
-        row("All users, p95 wait", |own| Some(own.wait_p95), wait, wait_change),
-        row("Largest jobs, p95 wait", |own| Some(own.large_wait_p95()), wait, wait_change),
+        row("Light users, p95 wait", |score| Some(score.light_wait_p95), wait, wait_change),
+        row("All users, mean wait", |score| Some(score.wait_mean), wait, wait_change),
+        row("All users, p95 wait", |score| Some(score.wait_p95), wait, wait_change),
+        row("Largest jobs, p95 wait", |score| Some(score.large_wait_p95()), wait, wait_change),
     ];
     Table {
         header: ["Held back", "Present", "Proposed", "Paired change"][..if chosen.is_empty() { 2 } else { 4 }].into(),
@@ -52,8 +52,8 @@ fn before_and_after(Tuning { present, proposed, chosen, .. }: &Tuning) -> Table 
 fn half_life_table(tuning: &Tuning) -> Table {
     let row = |(life, scores): &(Seconds, Option<Scores>)| {
         let errors = [0, 1].map(|horizon| {
-            scores.as_ref().map_or("history too short".into(), |own| {
-                percent(own.estimate(|score| Some(score.fairness.error?[horizon])))
+            scores.as_ref().map_or("history too short".into(), |scores| {
+                percent(scores.estimate(|score| Some(score.fairness.error?[horizon])))
             })
         });
         [duration(life.0 as f64)]
@@ -72,12 +72,12 @@ fn half_life_table(tuning: &Tuning) -> Table {
 fn tied_half_lives(tuning: &Tuning, horizon: usize) -> Option<[Seconds; 2]> {
     let error = move |score: &Score| Some(score.fairness.error?[horizon]);
     let judged = tuning.half_lives.iter().filter_map(|(life, scores)| Some((*life, scores.as_ref()?)));
-    let mean = |scores: &Scores| scores.estimate(error).map_or(1.0, |own| own.mean);
+    let mean = |scores: &Scores| scores.estimate(error).map_or(1.0, |estimate| estimate.mean);
     let (_, best) =
         judged.clone().min_by(|a, b| mean(a.1).total_cmp(&mean(b.1))).filter(|_| judged.clone().count() > 1)?;
     let tied = judged
-        .filter(|(_, own)| {
-            own.change_from(best, 0.05, error).is_none_or(|change| !change.is_clear() || change.mean < 0.005)
+        .filter(|(_, scores)| {
+            scores.change_from(best, 0.05, error).is_none_or(|change| !change.is_clear() || change.mean < 0.005)
         })
         .map(|(life, _)| life);
     Some([tied.clone().min()?, tied.max()?])
@@ -85,38 +85,37 @@ fn tied_half_lives(tuning: &Tuning, horizon: usize) -> Option<[Seconds; 2]> {
 
 fn front(tuning: &Tuning) -> Built<Section> {
     let place = |scores: &Scores| {
-        (scores.mean(|own| own.share_error().unwrap_or(0.0)) * 100.0, scores.mean(|own| own.light_wait_p95))
+        (scores.mean(|score| score.share_error().unwrap_or(0.0)) * 100.0, scores.mean(|score| score.light_wait_p95))
     };
-    let (all, chosen): (Vec<_>, _) = (
-        tuning.tried.iter().map(|(_, scores)| place(scores)).collect(),
-        tuning.chosen.iter().map(|own| own.label.as_str()).collect::<Vec<_>>().join("; "),
-    );
-    let is_on_front = |own: &(f64, f64)| !all.iter().any(|other| other.0 <= own.0 && other.1 <= own.1 && other != own);
-    let (scale, unit) = unit_for(all.iter().map(|own| own.1));
-    let name = |label: &str| {
-        if label.is_empty() {
+    let all: Vec<_> = tuning.tried.iter().map(|(_, scores)| place(scores)).collect();
+    let is_on_front = |position: &(f64, f64)| {
+        !all.iter().any(|other| other.0 <= position.0 && other.1 <= position.1 && other != position)
+    };
+    let (scale, unit) = unit_for(all.iter().map(|position| position.1));
+    let name = |levers: &[Lever]| {
+        if levers.is_empty() {
             "present"
-        } else if label == chosen {
+        } else if levers == tuning.chosen {
             "proposed"
         } else {
             ""
         }
     };
-    let point = |((label, _), own): (&(String, Scores), &(f64, f64))| Point {
-        at: (own.0, own.1 / scale),
-        kind: usize::from(!is_on_front(own)),
-        label: name(label).into(),
+    let point = |((levers, _), position): (&(Vec<Lever>, Scores), &(f64, f64))| Point {
+        at: (position.0, position.1 / scale),
+        kind: usize::from(!is_on_front(position)),
+        label: name(levers).into(),
     };
     let chart = plots::points(
         &tuning.tried.iter().zip(&all).map(point).collect::<Vec<_>>(),
         ["share error (%)", &format!("light users' p95 wait ({unit})")],
     )?;
-    let row = |((label, _), own): (&(String, Scores), &(f64, f64))| {
+    let row = |((levers, _), position): (&(Vec<Lever>, Scores), &(f64, f64))| {
         vec![
-            if label.is_empty() { "present".into() } else { label.clone() },
-            share(own.0 / 100.0),
-            duration(own.1),
-            if is_on_front(own) { "yes" } else { "" }.into(),
+            if levers.is_empty() { "present".into() } else { labels(levers) },
+            share(position.0 / 100.0),
+            duration(position.1),
+            if is_on_front(position) { "yes" } else { "" }.into(),
         ]
     };
     Ok(Section {
@@ -137,7 +136,9 @@ fn accounts_table(Tuning { present, proposed, .. }: &Tuning) -> Table {
     let row = |(name, [before, after, change]): (String, [Option<Estimate>; 3])| {
         let shares = |scores: &Scores| {
             [0, 1]
-                .map(|part| share(scores.mean(|own| own.fairness.parties.get(&name).map_or(0.0, |own| own[part]))))
+                .map(|part| {
+                    share(scores.mean(|score| score.fairness.parties.get(&name).map_or(0.0, |shares| shares[part])))
+                })
                 .join(" of ")
         };
         let billed = |scores: &Scores| {
@@ -186,7 +187,7 @@ fn bills(tuning: &Tuning) -> Table {
 
 fn first_weeks([present, proposed]: &[Scores; 2]) -> Table {
     let row = |week: usize| {
-        let error = |own: &Score| *own.fairness.error_by_week.get(week)?;
+        let error = |score: &Score| *score.fairness.error_by_week.get(week)?;
         let before = Some(present.estimate(error)?);
         Some(vec![
             format!("Week {}", week + 1),
@@ -212,7 +213,7 @@ fn headline(tuning: &Tuning, changes: &[Change]) -> Vec<String> {
         let hint = tuning
             .unconfirmed
             .first()
-            .map(|own| format!(" What looked better at first ({}) did not hold on what was held back.", own.label));
+            .map(|lever| format!(" What looked better at first ({}) did not hold on what was held back.", lever.label));
         return vec![format!(
             "Nothing that was tried clearly beats what you have, without longer waits for light users.{} {keep}",
             hint.unwrap_or_default()
@@ -307,7 +308,8 @@ fn trade(tuning: &Tuning, levers: &[Lever], scores: &Scores, file: &str) -> Stri
 fn files(tuning: &Tuning, changes: &[Change], slurm_conf: Option<&Path>) -> Vec<(&'static str, String)> {
     let mut files = Vec::new();
     if changes.iter().any(Change::is_in_slurm_conf) {
-        let lines = || changes.iter().filter(|own| own.is_in_slurm_conf()).map(|own| own.line() + "\n").collect();
+        let lines =
+            || changes.iter().filter(|change| change.is_in_slurm_conf()).map(|change| change.line() + "\n").collect();
         let patch = slurm_conf.and_then(|path| patch::unified(changes, &[], &tuning.input, path));
         files.push(patch.map_or_else(|| ("settings.txt", lines()), |patch| ("slurm.conf.patch", patch)));
     }
@@ -362,7 +364,7 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
         });
         findings.extend(resampled);
     }
-    let in_force = tuning.chosen.iter().any(|own| own.label.starts_with("half-life"));
+    let in_force = tuning.chosen.iter().any(|lever| lever.sets("PriorityDecayHalfLife"));
     if tied[1].is_some_and(|[from, to]| !(from..=to).contains(&priority.half_life)) && !in_force {
         findings.push("Your half-life stays, since no other gains enough to be worth a change.".into());
     }
@@ -389,7 +391,7 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
         ));
     }
     for (kind, changes) in &tuning.new_cards {
-        let holds = changes.iter().flatten().all(|own| own.mean <= 0.0 || !own.is_clear());
+        let holds = changes.iter().flatten().all(|estimate| estimate.mean <= 0.0 || !estimate.is_clear());
         let verdict = if holds { "does no harm whether" } else { "does harm in one or more of the cases that" };
         findings.push(format!(
             "No recorded job used {kind}. The change {verdict} 20%, 50% or 80% of the jobs that fit move there."
@@ -436,9 +438,9 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
         serde_json::json!({ "present": present, "proposed": proposed, "change": change })
     };
     let figures = serde_json::json!({
-        "contested": tuning.is_contested, "changed": !changes.is_empty(), "settings": tuning.chosen.iter().flat_map(|own| &own.settings).collect::<Vec<_>>(),
-        "share_error": pair(Score::share_error, Estimate::of_share), "light_wait_p95": pair(|own| Some(own.light_wait_p95), identity), "wait_mean": pair(|own| Some(own.wait_mean), identity),
-        "half_lives_that_tie": { "over_7_days": tied[0].map(|own| own.map(|life| life.0)), "over_30_days": tied[1].map(|own| own.map(|life| life.0)) },
+        "contested": tuning.is_contested, "changed": !changes.is_empty(), "settings": tuning.chosen.iter().flat_map(|lever| &lever.settings).collect::<Vec<_>>(),
+        "share_error": pair(Score::share_error, Estimate::of_share), "light_wait_p95": pair(|score| Some(score.light_wait_p95), identity), "wait_mean": pair(|score| Some(score.wait_mean), identity),
+        "half_lives_that_tie": { "over_7_days": tied[0].map(|range| range.map(|life| life.0)), "over_30_days": tied[1].map(|range| range.map(|life| life.0)) },
         "files": files.iter().map(|(name, _)| name).collect::<Vec<_>>(),
     });
     Ok(Answer {

@@ -39,10 +39,11 @@ impl Validation<'_> {
     }
 
     pub fn text(self) -> String {
-        let own = &self.plain.agreement;
-        let mut lines = verdict::sentences(own);
+        let agreement = &self.plain.agreement;
+        let mut lines = verdict::sentences(agreement);
         lines.push("Each cell is recorded / simulated.".into());
-        let kinds = [("partition", &own.partitions), ("account", &own.accounts), ("size", &own.sizes)];
+        let kinds =
+            [("partition", &agreement.partitions), ("account", &agreement.accounts), ("size", &agreement.sizes)];
         let groups = kinds.into_iter().filter(|(_, pairs)| pairs.len() > 1).flat_map(|(kind, pairs)| {
             let shown = pairs.iter().take(if kind == "size" { usize::MAX } else { MOST_IN_TERMINAL });
             shown.map(move |pair| WaitPair {
@@ -50,7 +51,7 @@ impl Validation<'_> {
                 ..pair.clone()
             })
         });
-        let rows: Vec<_> = [own.wait_seconds.clone()].into_iter().chain(groups).collect();
+        let rows: Vec<_> = [agreement.wait_seconds.clone()].into_iter().chain(groups).collect();
         lines.extend(grid(waits("", rows.iter()), 28));
         let leads = verdict::leads(self);
         lines.extend((!leads.is_empty()).then(|| "Where they part:".into()));

@@ -17,9 +17,10 @@ const MOST_LISTED: usize = 100;
 const SERIES: [&str; 3] = ["recorded", "simulated", "simulated with what the recording shows"];
 
 pub fn page(all: Validation) -> Built<String> {
-    let (own, in_use) = (&all.plain.agreement, &all.plain.agreement.in_use);
+    let (agreement, in_use) = (&all.plain.agreement, &all.plain.agreement.in_use);
     let legend = || charts::legend(&SERIES[..2 + usize::from(all.adjusted.is_some())]);
-    let lines: Vec<_> = [own].into_iter().chain(all.adjusted).map(|own| &own.in_use.simulated[..]).collect();
+    let lines: Vec<_> =
+        [agreement].into_iter().chain(all.adjusted).map(|agreement| &agreement.in_use.simulated[..]).collect();
     let mut sections = Vec::new();
     if in_use.error.is_some() {
         let bin = Seconds(in_use.bin_seconds);
@@ -31,13 +32,13 @@ pub fn page(all: Validation) -> Built<String> {
 
     type Pairs = fn(&Agreement) -> &[WaitPair];
     let kinds: [(_, _, Pairs); 4] = [
-        ("Waits by partition", "Partition", |own| &own.partitions),
-        ("Waits by account", "Account", |own| &own.accounts),
-        ("Waits by job size", "Size", |own| &own.sizes),
-        ("Waits by user", "User", |own| &own.users[..own.users.len().min(MOST_CHARTED)]),
+        ("Waits by partition", "Partition", |agreement| &agreement.partitions),
+        ("Waits by account", "Account", |agreement| &agreement.accounts),
+        ("Waits by job size", "Size", |agreement| &agreement.sizes),
+        ("Waits by user", "User", |agreement| &agreement.users[..agreement.users.len().min(MOST_CHARTED)]),
     ];
     for (title, column, pairs) in
-        kinds.into_iter().filter(|(_, column, pairs)| pairs(own).len() > usize::from(*column != "Partition"))
+        kinds.into_iter().filter(|(_, column, pairs)| pairs(agreement).len() > usize::from(*column != "Partition"))
     {
         let row = |pair: &WaitPair| {
             let adjusted = all.adjusted.map(|adjusted| {
@@ -49,12 +50,12 @@ pub fn page(all: Validation) -> Built<String> {
                 values: series.map(|waits: Option<Waits>| exactly(waits?.mean?)).collect(),
             }
         };
-        let rows: Vec<_> = pairs(own).iter().take(MOST_CHARTED).map(row).collect();
+        let rows: Vec<_> = pairs(agreement).iter().take(MOST_CHARTED).map(row).collect();
         let (scale, unit) = time_unit(Bars::largest(&rows));
         let chart = charts::bars(&rows, scale, &format!("mean wait ({unit})"))?;
         let order = if column == "Size" { "" } else { " Those with most recorded waiting come first." };
         let note = format!("Each cell is recorded / simulated.{order}");
-        let table = Some(waits(column, pairs(own).iter().take(MOST_LISTED)));
+        let table = Some(waits(column, pairs(agreement).iter().take(MOST_LISTED)));
         sections.push(Section { legend: legend(), table, ..Section::of_chart(title, note, chart) });
     }
     let note = "When sshare was saved, for users with any usage. Usage is in billing-seconds, after decay.";
@@ -69,7 +70,7 @@ pub fn page(all: Validation) -> Built<String> {
             moment(all.input, window.start),
             moment(all.input, window.end)
         ),
-        headline: verdict::sentences(own),
+        headline: verdict::sentences(agreement),
         key_figures: Vec::new(),
         outcomes: verdict::leads(all).into_iter().chain(all.adjusted.map(verdict::adjusted)).collect(),
         sections,
@@ -81,12 +82,12 @@ pub fn page(all: Validation) -> Built<String> {
 
 fn fair_share(all: Validation) -> Table {
     let factor = |factor: Option<f64>| factor.map_or("-".into(), |factor| format!("{factor:.3}"));
-    let rows = all.plain.agreement.fair_share.iter().take(MOST_LISTED).map(|own| {
-        let usage = [own.recorded_usage, own.simulated_usage].map(|usage| thousands(usage.round() as u64));
-        [printable(&own.user), printable(&own.account)]
+    let rows = all.plain.agreement.fair_share.iter().take(MOST_LISTED).map(|pair| {
+        let usage = [pair.recorded_usage, pair.simulated_usage].map(|usage| thousands(usage.round() as u64));
+        [printable(&pair.user), printable(&pair.account)]
             .into_iter()
             .chain(usage)
-            .chain([own.recorded_fair_share, own.simulated_fair_share].map(factor))
+            .chain([pair.recorded_fair_share, pair.simulated_fair_share].map(factor))
             .collect()
     });
     Table { header: vec!["User", "Account", "RawUsage", "Simulated", "FairShare", "Simulated"], rows: rows.collect() }
@@ -94,11 +95,11 @@ fn fair_share(all: Validation) -> Table {
 
 fn evidence(all: Validation) -> Vec<Section> {
     let Some(evidence) = all.evidence else { return Vec::new() };
-    let outages = evidence.absences.iter().take(MOST_LISTED).map(|own| {
+    let outages = evidence.absences.iter().take(MOST_LISTED).map(|absence| {
         vec![
-            verdict::describe_nodes(all, own),
-            moment(all.input, own.during.start),
-            span(own.during.end - own.during.start),
+            verdict::describe_nodes(all, absence),
+            moment(all.input, absence.during.start),
+            span(absence.during.end - absence.during.start),
         ]
     });
     let caps = evidence

@@ -3,13 +3,13 @@
 use super::validation::Validation;
 use crate::analysis::{Absence, Agreement, Cap, Evidence, Measure, WaitPair};
 use crate::base::Seconds;
-use crate::io::Standing;
+use crate::io::SupportLevel;
 use crate::report::units::{counted, moment, seconds, share, some_of, span, thousands};
 
 const MOST_NAMED: usize = 3;
 
-fn trust(own: &Agreement) -> String {
-    let verdict = own.verdict;
+fn trust(agreement: &Agreement) -> String {
+    let verdict = agreement.verdict;
     let uses = [
         ("when single jobs start", Some(verdict.single_jobs)),
         ("how long waits are", verdict.length_of_waits),
@@ -31,9 +31,13 @@ fn trust(own: &Agreement) -> String {
     }
 }
 
-fn figures(own: &Agreement) -> String {
-    let WaitPair { recorded, simulated, .. } = &own.wait_seconds;
-    let off = match recorded.mean.zip(simulated.mean).filter(|&(recorded, _)| recorded > own.tolerance_seconds as f64) {
+fn figures(agreement: &Agreement) -> String {
+    let WaitPair { recorded, simulated, .. } = &agreement.wait_seconds;
+    let off = match recorded
+        .mean
+        .zip(simulated.mean)
+        .filter(|&(recorded, _)| recorded > agreement.tolerance_seconds as f64)
+    {
         Some((recorded, simulated)) if (simulated / recorded - 1.0).abs() >= 0.005 => {
             format!(
                 " ({} {})",
@@ -43,7 +47,7 @@ fn figures(own: &Agreement) -> String {
         }
         _ => String::new(),
     };
-    let correlation = own.rank_correlation.map_or(String::new(), |rho| format!(", rank correlation {rho:.2}"));
+    let correlation = agreement.rank_correlation.map_or(String::new(), |rho| format!(", rank correlation {rho:.2}"));
     format!(
         "Mean wait {} simulated against {} recorded{off}{correlation}.",
         seconds(simulated.mean),
@@ -51,37 +55,37 @@ fn figures(own: &Agreement) -> String {
     )
 }
 
-pub fn sentences(own: &Agreement) -> Vec<String> {
-    let ran = own.wait_seconds.recorded.jobs as u64 + own.only_recorded.values().sum::<u64>();
-    let fair_share = own
+pub fn sentences(agreement: &Agreement) -> Vec<String> {
+    let ran = agreement.wait_seconds.recorded.jobs as u64 + agreement.only_recorded.values().sum::<u64>();
+    let fair_share = agreement
         .fair_share_error
         .map_or(String::new(), |error| format!(" Fair-share factors differ from sshare's by {error:.2} on average."));
-    let in_use = match own.in_use.error {
-        Some(error) => format!("{} in use differ by {} of those installed.", own.in_use.unit, share(error)),
+    let in_use = match agreement.in_use.error {
+        Some(error) => format!("{} in use differ by {} of those installed.", agreement.in_use.unit, share(error)),
         None => format!(
             "The recording does not show the {} that jobs held, so their use was not compared.",
-            own.in_use.unit
+            agreement.in_use.unit
         ),
     };
     let details = format!(
         "{} of {} start within {} s and 5% of their wait. {in_use}{fair_share}",
-        thousands(own.starts_alike),
+        thousands(agreement.starts_alike),
         counted(ran, "job"),
-        own.tolerance_seconds,
+        agreement.tolerance_seconds,
     );
-    let untested = own
+    let untested = agreement
         .verdict
         .length_of_waits
         .is_none()
         .then(|| "No job had to wait, so this recording cannot test waits.".into());
-    [trust(own), figures(own), details].into_iter().chain(untested).collect()
+    [trust(agreement), figures(agreement), details].into_iter().chain(untested).collect()
 }
 
-pub fn adjusted(own: &Agreement) -> String {
+pub fn adjusted(agreement: &Agreement) -> String {
     format!(
         "twin.toml adds what the recording shows, for further studies. With that: {} {} The additions come from this same recording, so check that they are true.",
-        figures(own),
-        trust(own)
+        figures(agreement),
+        trust(agreement)
     )
 }
 
@@ -95,9 +99,9 @@ pub fn describe_nodes(all: Validation, absence: &Absence) -> String {
 }
 
 pub fn leads(all: Validation) -> Vec<String> {
-    let (own, mut leads) = (&all.plain.agreement, Vec::new());
-    if !own.only_recorded.is_empty() {
-        let reasons = own.only_recorded.iter().map(|(reason, jobs)| format!("{} {reason}", thousands(*jobs)));
+    let (agreement, mut leads) = (&all.plain.agreement, Vec::new());
+    if !agreement.only_recorded.is_empty() {
+        let reasons = agreement.only_recorded.iter().map(|(reason, jobs)| format!("{} {reason}", thousands(*jobs)));
         leads.push(format!(
             "Jobs that ran and that the twin refuses or never starts: {}. The settings have changed since, or these jobs had an exception.",
             some_of(reasons, MOST_NAMED)
@@ -106,10 +110,11 @@ pub fn leads(all: Validation) -> Vec<String> {
     let Some(evidence) = all.evidence else { return leads };
     leads.extend(from_evidence(all, evidence));
     let gap = |pair: &WaitPair| pair.recorded.total() - pair.simulated.total();
-    let (whole, mut users) = (gap(&own.wait_seconds), own.users.iter().collect::<Vec<_>>());
+    let (whole, mut users) = (gap(&agreement.wait_seconds), agreement.users.iter().collect::<Vec<_>>());
     users.sort_by(|a, b| (gap(b) * whole.signum()).total_cmp(&(gap(a) * whole.signum())));
     let most: f64 = users.iter().take(MOST_NAMED).map(|user| gap(user) / whole).sum();
-    if own.verdict.length_of_waits == Some(false) && users.len() > 3 * MOST_NAMED && (0.33..=1.0).contains(&most) {
+    if agreement.verdict.length_of_waits == Some(false) && users.len() > 3 * MOST_NAMED && (0.33..=1.0).contains(&most)
+    {
         let names = some_of(users[..MOST_NAMED].iter().map(|user| user.name.clone()), MOST_NAMED);
         leads.push(format!(
             "The jobs of {MOST_NAMED} of the {} users ({names}) make {} of the difference in mean wait.",
@@ -126,7 +131,7 @@ pub fn leads(all: Validation) -> Vec<String> {
     let site = all.run.site;
     if site.past_usage.is_none()
         && site.policy.priority.weights.fair_share > 0.0
-        && own.verdict.who_waits == Some(false)
+        && agreement.verdict.who_waits == Some(false)
     {
         leads.push("Fair-share starts with no past usage. Export four half-lives more, and give --from.".into());
     }
@@ -135,14 +140,14 @@ pub fn leads(all: Validation) -> Vec<String> {
         .notes
         .keys
         .values()
-        .filter(|listed| listed.standing == Standing::Unsupported)
+        .filter(|listed| listed.standing == SupportLevel::Unsupported)
         .map(|listed| listed.key.clone())
         .collect();
     leads.extend(
         (!unsupported.is_empty())
             .then(|| format!("Not modelled: {}.", some_of(unsupported.into_iter(), 2 * MOST_NAMED))),
     );
-    if leads.is_empty() && own.verdict.length_of_waits == Some(false) {
+    if leads.is_empty() && agreement.verdict.length_of_waits == Some(false) {
         leads.push("The recording shows no outage or cap. Check that the settings, and the nodes, are those of the recorded period.".into());
     }
     leads

@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::limits::{TresNames, limits};
 use super::policy::preempt_mode;
-use crate::base::{AssociationId, Fault, IdVec, Loaded, Origin, Parsed, PartitionId, QosId, Seconds};
+use crate::base::{AssociationId, IdVec, Origin, ParseError, Parsed, PartitionId, QosId, Result, Seconds};
 use crate::io::Notes;
 use crate::model::{Accounts, Association, Enforce, Partition, Qos, QosFlags, Trace};
 use crate::settings::spellings;
@@ -26,14 +26,14 @@ pub struct Member {
 
 pub(super) fn qos_id(table: &IdVec<QosId, Qos>, name: &str) -> Parsed<QosId> {
     let found = table.id_where(|qos| qos.name.eq_ignore_ascii_case(name));
-    found.ok_or_else(|| Fault::unknown("QOS", name, table.iter().map(|qos| qos.name.as_str())))
+    found.ok_or_else(|| ParseError::unknown("QOS", name, table.iter().map(|qos| qos.name.as_str())))
 }
 
-pub(super) fn qos_table(section: &[Setting], tres: &mut TresNames, notes: &mut Notes) -> Loaded<IdVec<QosId, Qos>> {
+pub(super) fn qos_table(section: &[Setting], tres: &mut TresNames, notes: &mut Notes) -> Result<IdVec<QosId, Qos>> {
     let plain = Setting::table("normal", Vec::new(), &Origin::named("default"));
     let normal = section.iter().rfind(|qos| qos.is("normal")).unwrap_or(&plain);
     let settings: Vec<_> = [normal].into_iter().chain(section.iter().filter(|qos| !qos.is("normal"))).collect();
-    let mut table: IdVec<_, _> = settings.iter().map(|setting| qos(setting, tres, notes)).collect::<Loaded<_>>()?;
+    let mut table: IdVec<_, _> = settings.iter().map(|setting| qos(setting, tres, notes)).collect::<Result<_>>()?;
     for (id, setting) in table.ids().zip(settings) {
         let victims = Fields::of(setting)?
             .parse("Preempt", |text| values::list(text).map(|name| qos_id(&table, name)).collect())?;
@@ -42,7 +42,7 @@ pub(super) fn qos_table(section: &[Setting], tres: &mut TresNames, notes: &mut N
     Ok(table)
 }
 
-fn qos(setting: &Setting, tres: &mut TresNames, notes: &mut Notes) -> Loaded<Qos> {
+fn qos(setting: &Setting, tres: &mut TresNames, notes: &mut Notes) -> Result<Qos> {
     let mut fields = Fields::of(setting)?;
     fields.ignore(&["Description", "Preempt", "ID"]);
     let factor = |text: &str| if is_unlimited(text) { Ok(None) } else { real(text, 0.0..=1e9).map(Some) };
@@ -108,7 +108,7 @@ pub(super) fn accounts(
     members: &[Member],
     tres: &mut TresNames,
     added: &mut Vec<String>,
-) -> Loaded<Accounts> {
+) -> Result<Accounts> {
     let accounts = Accounts { associations: IdVec::default(), qos };
     let mut tree =
         Tree { accounts, partitions, tres, by_name: FxHashMap::default(), default_accounts: FxHashMap::default() };
@@ -165,7 +165,7 @@ pub(super) fn add_caps(
     accounts: &mut Accounts,
     enforce: &mut Enforce,
     tres: &mut TresNames,
-) -> Loaded<()> {
+) -> Result<()> {
     if !caps.is_empty() && !std::mem::replace(&mut enforce.limits, true) {
         accounts.qos.iter_mut().for_each(|qos| qos.limits.clear());
         accounts.associations.iter_mut().for_each(|association| association.limits.clear());
@@ -175,8 +175,10 @@ pub(super) fn add_caps(
         let user = fields.require("user", "\"alice\"", |name| Ok(name.to_owned()))?;
         let added = tres.without_warning(|tres| limits(&mut fields, false, tres))?;
         fields.finish()?;
-        for association in accounts.associations.iter_mut().filter(|own| own.user.as_ref() == Some(&user)) {
-            association.limits.retain(|own| added.iter().all(|new| (new.kind, new.tres) != (own.kind, own.tres)));
+        for association in
+            accounts.associations.iter_mut().filter(|association| association.user.as_ref() == Some(&user))
+        {
+            association.limits.retain(|old| added.iter().all(|new| (new.kind, new.tres) != (old.kind, old.tres)));
             association.limits.extend(&added);
             association.limits.sort();
         }
@@ -185,7 +187,7 @@ pub(super) fn add_caps(
 }
 
 impl Tree<'_> {
-    fn add_account(&mut self, setting: &Setting, parent: Option<AssociationId>) -> Loaded<AssociationId> {
+    fn add_account(&mut self, setting: &Setting, parent: Option<AssociationId>) -> Result<AssociationId> {
         if parent.is_some_and(|parent| self.accounts.lineage(parent).count() > DEEPEST_TREE) {
             return Err(
                 setting.problem(format!("accounts are nested more than {DEEPEST_TREE} deep"), "flatten the tree")
@@ -214,7 +216,7 @@ impl Tree<'_> {
         name: &str,
         partition: Option<PartitionId>,
         parent: AssociationId,
-    ) -> Loaded<()> {
+    ) -> Result<()> {
         let mut fields = Fields::of(setting)?;
         fields.ignore(&["AdminLevel", "Coordinator", "DefaultWCKey", "WCKeys"]);
         self.default_accounts.extend(fields.text("DefaultAccount")?.map(|account| (name.into(), account)));
@@ -233,7 +235,7 @@ impl Tree<'_> {
         fields: &mut Fields,
         account: &str,
         parent: Option<AssociationId>,
-    ) -> Loaded<Association> {
+    ) -> Result<Association> {
         fields.ignore(&["Description", "Comment"]);
         let (table, above) = (&self.accounts.qos, parent.map(|parent| &self.accounts.associations[parent]));
         let inherited = above.map_or_else(|| table.ids().collect(), |above| above.allowed_qos.clone());

@@ -1,7 +1,7 @@
 //! Reservations, with the keys of `scontrol create reservation`, and outages.
 
 use super::node_names::NodeNames;
-use crate::base::{Clock, Fault, IdVec, Loaded, NodeSet, Parsed, ReservationId, Seconds, SimTime};
+use crate::base::{Clock, IdVec, NodeSet, ParseError, Parsed, ReservationId, Result, Seconds, SimTime};
 use crate::formats::slurm::keys;
 use crate::io::{Dates, Notes};
 use crate::model::{Access, Cluster, Outage, OutageKind, Reservation, Site};
@@ -26,7 +26,7 @@ pub(super) fn reservations(
     names: &NodeNames,
     clock: (Clock, Dates),
     notes: &mut Notes,
-) -> Loaded<IdVec<ReservationId, Reservation>> {
+) -> Result<IdVec<ReservationId, Reservation>> {
     let mut reservations = IdVec::<_, Reservation>::default();
     for setting in section {
         let mut fields = Fields::of(setting)?;
@@ -81,10 +81,11 @@ pub(super) fn reservations(
 }
 
 /// The nodes listed, or else those of the partition from which `NodeCnt` takes the first.
-fn reserved_nodes(fields: &mut Fields, site: &Site, names: &NodeNames) -> Loaded<NodeSet> {
+fn reserved_nodes(fields: &mut Fields, site: &Site, names: &NodeNames) -> Result<NodeSet> {
     let cluster = &site.cluster;
-    let unknown =
-        |name: &str| Fault::unknown("partition", name, site.partitions.iter().map(|partition| partition.name.as_str()));
+    let unknown = |name: &str| {
+        ParseError::unknown("partition", name, site.partitions.iter().map(|partition| partition.name.as_str()))
+    };
     let partition = fields
         .parse_any(&["PartitionName", "Partition"], |name| site.partition_named(name).ok_or_else(|| unknown(name)))?;
     let features = fields.parse("Features", values::names)?.unwrap_or_default();
@@ -138,7 +139,7 @@ pub(super) fn outages(
     cluster: &Cluster,
     names: &NodeNames,
     clock: (Clock, Dates),
-) -> Loaded<Vec<Outage>> {
+) -> Result<Vec<Outage>> {
     let outage = |setting: &Setting| {
         let mut fields = Fields::of(setting)?;
         let nodes = fields.require("nodes", "\"big1\"", |text| names.nodes(cluster, text))?;

@@ -1,7 +1,7 @@
 //! A scenario's `[costs]`, and each server's price and power. Our examples stand in for what is not given.
 
 use super::node_names::NodeNames;
-use crate::base::{CardId, Loaded, Parsed, Seconds, printable};
+use crate::base::{CardId, Parsed, Result, Seconds, printable};
 use crate::formats::cards::catalogue::card_named;
 use crate::io::Notes;
 use crate::model::{Card, Cluster, Costs, Device, Node, Server};
@@ -37,7 +37,7 @@ fn example_server(cluster: &Cluster, node: &Node) -> Server {
 }
 
 /// One price, or a table of them by card.
-fn cloud_prices(setting: &Setting, cluster: &Cluster) -> Loaded<Vec<(Option<CardId>, f64)>> {
+fn cloud_prices(setting: &Setting, cluster: &Cluster) -> Result<Vec<(Option<CardId>, f64)>> {
     let of_card = |entry: &Setting| {
         let card = card_named(&cluster.cards, &entry.key).map_err(|fault| fault.at(&entry.origin))?;
         Ok((Some(card), entry.parse(money)?))
@@ -48,7 +48,7 @@ fn cloud_prices(setting: &Setting, cluster: &Cluster) -> Loaded<Vec<(Option<Card
     }
 }
 
-pub(super) fn costs(top: &mut Fields, cluster: &Cluster, names: &NodeNames, notes: &mut Notes) -> Loaded<Costs> {
+pub(super) fn costs(top: &mut Fields, cluster: &Cluster, names: &NodeNames, notes: &mut Notes) -> Result<Costs> {
     let (stated, empty) = (top.get("costs"), Setting::table("costs", Vec::new(), &top.table.origin));
     let mut fields = Fields::of(stated.unwrap_or(&empty))?;
     let (mut servers, mut is_given) =

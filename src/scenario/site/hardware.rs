@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::node_names::{NodeNames, retired_nodes};
 use super::{new_nodes, node_cards};
-use crate::base::{CardId, Fault, GpuTypeId, Loaded, Origin, Parsed};
+use crate::base::{CardId, GpuTypeId, Origin, ParseError, Parsed, Result};
 use crate::formats::hostlist;
 use crate::io::Notes;
 use crate::model::{Cluster, GpuType, Node, natural_order};
@@ -42,7 +42,7 @@ impl Hardware {
         types.id_where(|known| *known == wanted).unwrap_or_else(|| types.push(wanted))
     }
 
-    pub fn add(&mut self, node: Node, origin: &Origin) -> Loaded<()> {
+    pub fn add(&mut self, node: Node, origin: &Origin) -> Result<()> {
         self.devices += node.devices.len();
         self.nodes.push((node, origin.clone()));
         if self.nodes.len() > hostlist::MOST_NAMES || self.devices > MOST_DEVICES {
@@ -54,7 +54,7 @@ impl Hardware {
         Ok(())
     }
 
-    pub fn finish(mut self, top: &mut Fields, notes: &Notes) -> Loaded<(Cluster, NodeNames)> {
+    pub fn finish(mut self, top: &mut Fields, notes: &Notes) -> Result<(Cluster, NodeNames)> {
         self.nodes.sort_by(|(a, _), (b, _)| natural_order(&a.name, &b.name));
         if let Some([_, (node, origin)]) = self.nodes.windows(2).find(|pair| pair[0].0.name == pair[1].0.name) {
             return Err(origin.problem(format!("node {} is defined twice", node.name), "give each node one definition"));
@@ -64,7 +64,7 @@ impl Hardware {
             let names = || self.nodes.iter().map(|(node, _)| node.name.as_str());
             let known: BTreeSet<_> = names().collect();
             if let Some(name) = retired.iter().find(|name| !known.contains(name.as_str())) {
-                return Err(setting.blame(Fault::unknown("node", name, names())));
+                return Err(setting.blame(ParseError::unknown("node", name, names())));
             }
             self.nodes.retain(|(node, _)| !retired.contains(&node.name));
         }

@@ -1,7 +1,7 @@
 //! Kubernetes' Node objects, with the devices that the GPU Operator's labels and resources describe.
 
 use super::hardware::Hardware;
-use crate::base::{DeviceSet, Loaded};
+use crate::base::{DeviceSet, Result};
 use crate::formats::cards::names::candidates;
 use crate::formats::kueue::words::{amounts, labels};
 use crate::io::Notes;
@@ -14,7 +14,7 @@ use crate::settings::values::boolean;
 
 const MOST_CPUS: Amount = 1 << 24;
 
-pub(super) fn add(objects: &[Setting], hardware: &mut Hardware, notes: &mut Notes) -> Loaded<()> {
+pub(super) fn add(objects: &[Setting], hardware: &mut Hardware, notes: &mut Notes) -> Result<()> {
     for object in objects {
         let mut fields = Fields::of(object)?;
         fields.ignore(&["taints"]);
@@ -44,8 +44,11 @@ pub(super) fn add(objects: &[Setting], hardware: &mut Hardware, notes: &mut Note
         } else {
             ShareKind::Shard
         };
-        node.sharing =
-            node.devices.iter().any(|own| own.shares > 0).then_some(Sharing { kind, one_device_at_a_time: false });
+        node.sharing = node
+            .devices
+            .iter()
+            .any(|device| device.shares > 0)
+            .then_some(Sharing { kind, one_device_at_a_time: false });
         node.layout = DeviceLayout::of(&node.devices, 1);
         hardware.add(node, &object.origin)?;
     }
@@ -58,9 +61,10 @@ fn device(resource: &str, count: Amount, labels: &Labels, hardware: &mut Hardwar
     let about = |what: &str| label(labels, &format!("{base}.{what}"));
     let product = about("product").or(label(labels, PRODUCT_LABEL)).unwrap_or_default();
     // Under the single strategy only the product label names the profile.
-    let named =
-        base.strip_prefix(MIG_PREFIX).or(product.trim_end_matches("-SHARED").split_once("-MIG-").map(|(_, own)| own));
-    let profile = named.map(|own| own.replace("gb.", "gb+"));
+    let named = base
+        .strip_prefix(MIG_PREFIX)
+        .or(product.trim_end_matches("-SHARED").split_once("-MIG-").map(|(_, profile)| profile));
+    let profile = named.map(|profile| profile.replace("gb.", "gb+"));
     let cards = &hardware.cluster.cards;
     let card = candidates(cards, &product_name(product), profile.as_deref()).cards.first().copied();
     let number = |what| about(what).and_then(|text| text.parse::<Amount>().ok()).filter(|&number| number > 0);

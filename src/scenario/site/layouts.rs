@@ -1,7 +1,7 @@
 //! The cards of a group of nodes: their MIG layouts, shards and bridges, and the timetable by which layouts change.
 
 use super::hardware::Hardware;
-use crate::base::{CardId, DeviceSet, Loaded, Seconds, SimTime};
+use crate::base::{CardId, DeviceSet, Result, Seconds, SimTime};
 use crate::formats::cards::catalogue::card_named;
 use crate::formats::{mig_parted, timetable};
 use crate::io::Notes;
@@ -31,7 +31,7 @@ struct Slot {
 }
 
 impl Equipment<'_> {
-    pub fn fit(mut self, group: &mut Fields, monday: SimTime) -> Loaded<Layouts> {
+    pub fn fit(mut self, group: &mut Fields, monday: SimTime) -> Result<Layouts> {
         let (file, installed) = (group.get("mig_parted"), self.slots(group.list("cards")?)?);
         let mut all = vec![self.layout(String::new(), installed.clone(), group, file)?];
         for setting in group.section("layouts")? {
@@ -61,8 +61,8 @@ impl Equipment<'_> {
             }
         }
         if self.bridges.iter().any(Option::is_some) {
-            for (device, own) in self.node.devices.iter_mut().zip(&self.bridges) {
-                device.links = self.bridges.iter().map(|other| u8::from(own.is_some() && own == other)).collect();
+            for (device, bridge) in self.node.devices.iter_mut().zip(&self.bridges) {
+                device.links = self.bridges.iter().map(|other| u8::from(bridge.is_some() && bridge == other)).collect();
             }
         }
         Ok(Layouts {
@@ -73,7 +73,7 @@ impl Equipment<'_> {
         })
     }
 
-    fn slots(&mut self, list: &[Setting]) -> Loaded<Vec<Slot>> {
+    fn slots(&mut self, list: &[Setting]) -> Result<Vec<Slot>> {
         let mut slots = Vec::new();
         for setting in list {
             let mut fields = Fields::of(setting)?;
@@ -115,7 +115,7 @@ impl Equipment<'_> {
         mut slots: Vec<Slot>,
         fields: &mut Fields,
         file: Option<&Setting>,
-    ) -> Loaded<Layout> {
+    ) -> Result<Layout> {
         if let Some(config) = fields.get("mig_config") {
             let no_file = || config.problem("no file holds it", "add mig_parted = \"FILE.yaml\" to the group of nodes");
             let cards: Vec<_> = slots.iter().map(|slot| &self.hardware.cluster.cards[slot.card]).collect();
@@ -130,8 +130,9 @@ impl Equipment<'_> {
                 layout => layout.and_then(Result::ok).unwrap_or_default(),
             };
             let slices: u32 = instances.iter().map(|(_, profile)| profile.compute_slices).sum();
-            let parts =
-                instances.iter().map(|(name, own)| (Some(*name), f64::from(own.compute_slices) / f64::from(slices)));
+            let parts = instances
+                .iter()
+                .map(|(name, instance)| (Some(*name), f64::from(instance.compute_slices) / f64::from(slices)));
             for (profile, card_share) in parts.chain(instances.is_empty().then_some((None, 1.0))) {
                 self.node.devices.push(Device {
                     gpu_type: self.hardware.gpu_type(profile.unwrap_or(&card.model), Some(slot.card), profile),
@@ -158,7 +159,7 @@ impl Equipment<'_> {
     }
 }
 
-fn mig_instances<'a>(layout: &'a Setting, card: &'a Card) -> Loaded<Vec<(&'a str, &'a MigProfile)>> {
+fn mig_instances<'a>(layout: &'a Setting, card: &'a Card) -> Result<Vec<(&'a str, &'a MigProfile)>> {
     Fields::of(layout)?;
     let mut instances = Vec::new();
     for entry in layout.entries() {

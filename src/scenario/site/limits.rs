@@ -1,6 +1,6 @@
 //! TRES lists, weights and the limits of sacctmgr(1).
 
-use crate::base::{Fault, Loaded, Origin, Parsed, Seconds, TresId};
+use crate::base::{Origin, ParseError, Parsed, Result, Seconds, TresId};
 use crate::io::Notes;
 use crate::model::{Limit, LimitKind, Site, Tres, TresTable, TresWeights};
 use crate::sched;
@@ -31,7 +31,7 @@ fn tres(name: &str) -> Parsed<Option<Tres>> {
             "billing" => Tres::Billing,
             "energy" | "vmem" | "pages" => return Ok(None),
             _ => {
-                return Err(Fault::unknown(
+                return Err(ParseError::unknown(
                     "TRES",
                     &name,
                     ["cpu", "mem", "node", "billing", "gres/gpu", "gres/shard", "gres/mps"],
@@ -42,7 +42,7 @@ fn tres(name: &str) -> Parsed<Option<Tres>> {
 }
 
 impl TresNames {
-    pub fn new(top: &mut Fields) -> Loaded<Self> {
+    pub fn new(top: &mut Fields) -> Result<Self> {
         let listed =
             top.parse("AccountingStorageTRES", |text| values::list(text).map(tres).collect::<Parsed<Vec<_>>>())?;
         Ok(Self {
@@ -56,13 +56,13 @@ impl TresNames {
         &mut self,
         setting: &Setting,
         value: impl Fn(&Tres, &str) -> Parsed<Option<T>>,
-    ) -> Loaded<Vec<(TresId, T)>> {
+    ) -> Result<Vec<(TresId, T)>> {
         setting.parse(|text| {
             let mut entries = Vec::new();
             for item in values::list(text) {
                 let (name, amount) = item
                     .split_once('=')
-                    .ok_or_else(|| Fault::not_a("of the form TRES=amount", item, "write gres/gpu=4, say"))?;
+                    .ok_or_else(|| ParseError::not_a("of the form TRES=amount", item, "write gres/gpu=4, say"))?;
                 let Some(tres) = tres(name)? else { continue };
                 if matches!(tres, Tres::Gres { .. }) && !self.tracked.contains(&tres) {
                     self.tracked.push(tres.clone());
@@ -78,7 +78,7 @@ impl TresNames {
     }
 
     /// A suffix divides the weight: `Mem=0.25G` is per GiB.
-    pub fn weights(&mut self, setting: &Setting) -> Loaded<TresWeights> {
+    pub fn weights(&mut self, setting: &Setting) -> Result<TresWeights> {
         self.entries(setting, |tres, text| {
             let (digits, power) = binary_suffix(text);
             let power = power.map_or(0, |power| if *tres == Tres::Memory { power - 2 } else { power });
@@ -107,7 +107,7 @@ impl TresNames {
     }
 }
 
-pub fn limits(fields: &mut Fields, on_qos: bool, tres: &mut TresNames) -> Loaded<Vec<Limit>> {
+pub fn limits(fields: &mut Fields, on_qos: bool, tres: &mut TresNames) -> Result<Vec<Limit>> {
     // Slurm stores this one for an association, but never enforces it.
     fields.ignore(&["MaxTRESRunMins"]);
     let mut limits = Vec::new();

@@ -24,7 +24,7 @@ use self::hardware::Hardware;
 pub use self::partitions::partition_of_all;
 pub use self::policy::slurm_version;
 use super::{calibration, classes};
-use crate::base::{Clock, Fault, Loaded, Problem, quoted};
+use crate::base::{Clock, InputError, ParseError, Result, quoted};
 use crate::formats::cards::catalogue::{self};
 use crate::formats::kueue;
 use crate::formats::slurm::keys;
@@ -38,7 +38,7 @@ pub fn resolve(
     (clock, dates): (Clock, Dates),
     members: &[Member],
     notes: &mut Notes,
-) -> Loaded<Site> {
+) -> Result<Site> {
     let mut tres = limits::TresNames::new(top)?;
     let mut hardware = Hardware::default();
     hardware.cluster.cards = catalogue::cards(top.get("cards"))?;
@@ -47,7 +47,7 @@ pub fn resolve(
     }
     node_groups::add(top.section("nodes")?, clock.monday_of(clock.start), &mut hardware, notes)?;
     slurm_nodes::add(top, &mut hardware, notes)?;
-    kube_nodes::add(top.table.get("kueue").map_or(&[], |own| own.section("Node")), &mut hardware, notes)?;
+    kube_nodes::add(top.table.get("kueue").map_or(&[], |kueue| kueue.section("Node")), &mut hardware, notes)?;
     let (mut cluster, names) = hardware.finish(top, notes)?;
     let network = top.parse("network_gbps", node_groups::network)?;
     cluster.nodes.iter_mut().for_each(|node| node.network_gbps = node.network_gbps.or(network));
@@ -98,18 +98,18 @@ pub fn resolve(
     Ok(site)
 }
 
-pub fn seed(top: &mut Fields) -> Loaded<u64> {
-    let wrong = |text: &str| Fault::not_a("a seed", text, "write a whole number, 0 or more");
+pub fn seed(top: &mut Fields) -> Result<u64> {
+    let wrong = |text: &str| ParseError::not_a("a seed", text, "write a whole number, 0 or more");
     Ok(top.parse("seed", |text| text.parse().map_err(|_| wrong(text)))?.unwrap_or(1))
 }
 
 /// Checks the top-level keys that nothing has read.
-pub fn finish(top: Fields, notes: &mut Notes) -> Loaded<()> {
+pub fn finish(top: Fields, notes: &mut Notes) -> Result<()> {
     keys::finish(top, keys::CLUSTER, notes)
 }
 
 /// A top-level table that gresim does not know.
-pub fn misspelt_section(top: &Setting) -> Option<Problem> {
+pub fn misspelt_section(top: &Setting) -> Option<InputError> {
     let known = [
         "nodes",
         "users",
@@ -144,5 +144,5 @@ pub fn misspelt_section(top: &Setting) -> Option<Problem> {
     ];
     let is_unknown =
         |entry: &&Setting| matches!(entry.value, tree::Value::Table(_)) && !known.iter().any(|key| entry.is(key));
-    top.entries().iter().find(is_unknown).map(|entry| Fault::unknown("key", &entry.key, known).at(&entry.origin))
+    top.entries().iter().find(is_unknown).map(|entry| ParseError::unknown("key", &entry.key, known).at(&entry.origin))
 }

@@ -1,6 +1,6 @@
 //! A scenario's own nodes on a site that has Slurm files. They must end up where the site's jobs can reach them.
 
-use crate::base::{Fault, GpuTypeId, IdVec, Loaded, PartitionId};
+use crate::base::{GpuTypeId, IdVec, ParseError, PartitionId, Result};
 use crate::io::Notes;
 use crate::model::{Cluster, DeviceLayout, GpuType, Node, Partition};
 use crate::settings::tree::Setting;
@@ -52,7 +52,7 @@ pub(super) fn join_partitions(
     cluster: &Cluster,
     partitions: &mut IdVec<PartitionId, Partition>,
     notes: &Notes,
-) -> Loaded<()> {
+) -> Result<()> {
     for group in top.section("nodes") {
         let members =
             cluster.nodes_where(|node| node.layouts.as_ref().is_some_and(|layouts| layouts.group == group.key));
@@ -61,7 +61,7 @@ pub(super) fn join_partitions(
         let named = |name: &str| {
             partitions
                 .id_where(|partition| partition.name == name)
-                .ok_or_else(|| Fault::unknown("partition", name, names()))
+                .ok_or_else(|| ParseError::unknown("partition", name, names()))
         };
         let joined: Vec<_> = match group.get("partition") {
             Some(list) => list.parse(|text| values::list(text).map(named).collect())?,

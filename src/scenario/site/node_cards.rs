@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::base::{CardId, Fault, IdVec, Origin, quoted};
+use crate::base::{CardId, IdVec, Origin, ParseError, quoted};
 use crate::formats::cards::names::{candidates, mig_profile};
 use crate::io::Notes;
 use crate::model::{Card, Cluster, Device, MigProfile};
@@ -93,7 +93,7 @@ impl Clues {
                     quoted(name),
                     quoted(word)
                 );
-                notes.warn(Fault::new(cause, fix).at(origin));
+                notes.warn(ParseError::new(cause, fix).at(origin));
             } else if let Some(&other) = cards.iter().find(differs) {
                 notes.doubtful_cards.insert(((*name).clone(), card), other);
             }

@@ -5,18 +5,18 @@ use std::sync::Arc;
 use super::hardware::Hardware;
 use super::layouts::Equipment;
 use super::node_names::node_names;
-use crate::base::{Fault, Loaded, SimTime};
+use crate::base::{ParseError, Result, SimTime};
 use crate::io::Notes;
 use crate::model::{DeviceLayout, Node};
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, count, real};
 
-pub(super) fn network(text: &str) -> Result<f64, Fault> {
+pub(super) fn network(text: &str) -> Result<f64, ParseError> {
     real(text.trim_end_matches(['G', 'g']), 0.1..=100_000.0)
 }
 
 /// Weeks of a timetable count from `monday`.
-pub(super) fn add(groups: &[Setting], monday: SimTime, hardware: &mut Hardware, notes: &mut Notes) -> Loaded<()> {
+pub(super) fn add(groups: &[Setting], monday: SimTime, hardware: &mut Hardware, notes: &mut Notes) -> Result<()> {
     for group in groups {
         if group.key.is_empty()
             || group.key.contains(|character: char| character.is_whitespace() || ",:;[]".contains(character))
@@ -28,9 +28,10 @@ pub(super) fn add(groups: &[Setting], monday: SimTime, hardware: &mut Hardware, 
         let sockets = fields.parse("sockets", |text| count(text, 1..=Node::MOST_SOCKETS))?.unwrap_or(1);
         let cores = fields.require("cores", "64", |text| match count(text, 1..=100_000)? {
             cores if cores.is_multiple_of(sockets) => Ok(cores),
-            cores => {
-                Err(Fault::new(format!("{cores} cores do not divide over {sockets} sockets"), "give the node's total"))
-            }
+            cores => Err(ParseError::new(
+                format!("{cores} cores do not divide over {sockets} sockets"),
+                "give the node's total",
+            )),
         })?;
         let memory = fields.require("memory", "\"512G\"", values::memory)?;
         let mut node = Node {

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use crate::base::{Fault, Loaded, NodeSet, Parsed};
+use crate::base::{NodeSet, ParseError, Parsed, Result};
 use crate::formats::hostlist;
 use crate::model::Cluster;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::count;
 
 /// Group `big` has nodes big1, big2 and so on.
-pub(super) fn node_names(group: &Setting) -> Loaded<impl Iterator<Item = String>> {
+pub(super) fn node_names(group: &Setting) -> Result<impl Iterator<Item = String>> {
     let nodes = Fields::of(group)?.parse("count", |text| count(text, 0..=hostlist::MOST_NAMES as u32))?.unwrap_or(1);
     Ok((1..=nodes).map(|number| format!("{}{number}", group.key)))
 }
@@ -21,7 +21,7 @@ pub fn nodes_named(top: &Setting, cluster: &Cluster, text: &str) -> Parsed<NodeS
     NodeNames::of(top, cluster).map_err(|problem| problem.fault)?.nodes(cluster, text)
 }
 
-pub fn retired_nodes(top: &Setting) -> Loaded<BTreeSet<String>> {
+pub fn retired_nodes(top: &Setting) -> Result<BTreeSet<String>> {
     Ok(top.get("retire").map(|list| list.parse(hostlist::expand)).transpose()?.into_iter().flatten().collect())
 }
 
@@ -29,7 +29,7 @@ pub fn retired_nodes(top: &Setting) -> Loaded<BTreeSet<String>> {
 pub struct NodeNames(FxHashMap<String, NodeSet>);
 
 impl NodeNames {
-    pub fn of(top: &Setting, cluster: &Cluster) -> Loaded<Self> {
+    pub fn of(top: &Setting, cluster: &Cluster) -> Result<Self> {
         let mut names = Self(FxHashMap::default());
         // The site's files still name them.
         names.0.extend(retired_nodes(top)?.into_iter().map(|name| (name, cluster.no_nodes())));
@@ -59,7 +59,7 @@ impl NodeNames {
                 _ => {
                     let mut sets: Vec<_> = self.0.keys().map(String::as_str).collect();
                     sets.sort_unstable();
-                    return Err(Fault::unknown(
+                    return Err(ParseError::unknown(
                         "node",
                         &name,
                         sets.into_iter().chain(cluster.nodes.iter().map(|node| node.name.as_str())),

@@ -2,7 +2,7 @@
 
 use super::calendar::time;
 use super::node_names::NodeNames;
-use crate::base::{Clock, Loaded, Seconds};
+use crate::base::{Clock, Result, Seconds};
 use crate::io::Dates;
 use crate::model::{Failures, Maintenance, OutageKind, Reservation, SchedulerKind, Site};
 use crate::settings::tree::Fields;
@@ -15,9 +15,9 @@ pub(super) fn add(
     names: &NodeNames,
     clock: (Clock, Dates),
     seed: u64,
-) -> Loaded<()> {
+) -> Result<()> {
     let (cluster, is_planned) = (&site.cluster, site.policy.scheduler == SchedulerKind::Slurm);
-    let nodes = |fields: &mut Fields| -> Loaded<_> {
+    let nodes = |fields: &mut Fields| -> Result<_> {
         Ok(fields.parse("nodes", |text| names.nodes(cluster, text))?.unwrap_or_else(|| cluster.nodes_where(|_| true)))
     };
     let an_hour_or_more = |text: &str| span_of_at_least(text, Seconds::HOUR);

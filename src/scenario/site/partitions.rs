@@ -4,7 +4,7 @@ use super::accounts::qos_id;
 use super::limits::TresNames;
 use super::node_names::NodeNames;
 use super::policy::preempt_mode;
-use crate::base::{IdVec, Loaded, Origin, PartitionId, QosId, Seconds};
+use crate::base::{IdVec, Origin, PartitionId, QosId, Result, Seconds};
 use crate::formats::slurm::keys;
 use crate::io::Notes;
 use crate::model::{Access, Cluster, Exclusive, JobDefaults, Memory, MiB, Partition, Policy, Qos};
@@ -28,7 +28,7 @@ pub(super) fn partitions(
     context: &Context,
     tres: &mut TresNames,
     notes: &mut Notes,
-) -> Loaded<(IdVec<PartitionId, Partition>, Option<PartitionId>)> {
+) -> Result<(IdVec<PartitionId, Partition>, Option<PartitionId>)> {
     let defaults = job_defaults(top, JobDefaults::default())?;
     let over_time_limit = top.parse("OverTimeLimit", slurm_minutes)?.unwrap_or_default();
     let everything = [partition_of_all(&top.table.origin)];
@@ -49,7 +49,7 @@ pub(super) fn partitions(
     Ok((partitions, default))
 }
 
-fn job_defaults(fields: &mut Fields, above: JobDefaults) -> Loaded<JobDefaults> {
+fn job_defaults(fields: &mut Fields, above: JobDefaults) -> Result<JobDefaults> {
     let mut amount = |key| Ok(fields.parse(key, slurm_integer)?.filter(|&amount| amount != 0 && amount != u32::MAX));
     let mut memory = |key| amount(key).map(|amount: Option<u32>| amount.map(|amount| MiB(amount.into())));
     Ok(JobDefaults {
@@ -67,14 +67,14 @@ fn job_defaults(fields: &mut Fields, above: JobDefaults) -> Loaded<JobDefaults> 
 }
 
 /// An Allow list disables its Deny list.
-fn access(fields: &mut Fields, allow: &'static str, deny: &'static str) -> Loaded<Access> {
+fn access(fields: &mut Fields, allow: &'static str, deny: &'static str) -> Result<Access> {
     let names_some = |names: &Vec<String>| !names.is_empty() && !names[0].eq_ignore_ascii_case("ALL");
     let (allowed, denied) =
         (fields.parse(allow, values::names)?.filter(names_some), fields.parse(deny, values::names)?);
     Ok(allowed.map(Access::Only).or(denied.map(Access::Except)).unwrap_or_default())
 }
 
-fn exclusive(fields: &mut Fields, notes: &mut Notes) -> Loaded<Option<Exclusive>> {
+fn exclusive(fields: &mut Fields, notes: &mut Notes) -> Result<Option<Exclusive>> {
     let mut exclusive = None;
     if let Some(setting) = fields.any(&["OverSubscribe", "Shared"]) {
         let modes = [("no", 0), ("yes", 0), ("exclusive", 1), ("force", 2)];
@@ -109,7 +109,7 @@ fn partition(
     (defaults, over_time_limit): (JobDefaults, Seconds),
     tres: &mut TresNames,
     notes: &mut Notes,
-) -> Loaded<Partition> {
+) -> Result<Partition> {
     let states =
         [("up", (true, true)), ("down", (true, false)), ("drain", (false, true)), ("inactive", (false, false))];
     let (accepts_jobs, starts_jobs) = fields.parse("State", |text| word(text, &states))?.unwrap_or((true, true));

@@ -1,12 +1,12 @@
 //! The cluster-wide keys of slurm.conf, with the defaults of slurm.conf(5).
 
 use super::limits::TresNames;
-use crate::base::{Fault, Loaded, Parsed, Seconds};
+use crate::base::{ParseError, Parsed, Result, Seconds};
 use crate::formats::slurm::keys::unsupported;
 use crate::formats::slurm::option_names::{
     ENFORCE_WORDS, PREEMPT_MODES, PRIORITY_FLAGS, SCHEDULER_PARAMETERS, SELECT_PARAMETERS,
 };
-use crate::io::{Notes, Standing};
+use crate::io::{Notes, SupportLevel};
 use crate::model::{
     Backfill, BillingRule, Enforce, EnforcePartitionLimits, FairShareFormula, MainScheduler, Policy, PreemptBy,
     PreemptFlags, PreemptMode, Preemption, Priority, PriorityFlags, PriorityWeights, Quirk, SchedulerKind, Selection,
@@ -29,7 +29,9 @@ pub fn slurm_version(text: &str) -> Parsed<SlurmVersion> {
         }
     };
     let releases = SlurmVersion::RELEASES.map(|release| release.to_string()).join(", ");
-    version.filter(is_release).ok_or_else(|| Fault::not_a("a Slurm release", text, format!("use one of: {releases}")))
+    version
+        .filter(is_release)
+        .ok_or_else(|| ParseError::not_a("a Slurm release", text, format!("use one of: {releases}")))
 }
 
 /// A list such as SchedulerParameters, in which Slurm looks for the words that it knows.
@@ -37,13 +39,13 @@ pub fn slurm_version(text: &str) -> Parsed<SlurmVersion> {
 struct Words(Vec<String>);
 
 impl Words {
-    fn of(setting: Option<&Setting>) -> Loaded<Self> {
+    fn of(setting: Option<&Setting>) -> Result<Self> {
         let text = setting.map(Setting::as_text).transpose()?.unwrap_or_default();
         Ok(Self(values::list(&text).map(str::to_lowercase).collect()))
     }
 
     fn has(&self, word: &str) -> bool {
-        self.0.iter().any(|own| own == word)
+        self.0.iter().any(|listed| listed == word)
     }
 
     /// Slurm takes a value out of range as the default.
@@ -67,19 +69,19 @@ impl Words {
     }
 
     /// The first word that is not in this blank-separated list.
-    fn stranger(&self, known: &'static str) -> Option<Fault> {
+    fn stranger(&self, known: &'static str) -> Option<ParseError> {
         let is_known = |word: &str| known.split_whitespace().any(|known| known.eq_ignore_ascii_case(word));
         let stranger = self.0.iter().map(|word| word.split('=').next().unwrap_or(word)).find(|word| !is_known(word))?;
-        Some(Fault::unknown("option", stranger, known.split_whitespace()))
+        Some(ParseError::unknown("option", stranger, known.split_whitespace()))
     }
 
-    fn checked(setting: Option<&Setting>, known: &'static str) -> Loaded<Self> {
+    fn checked(setting: Option<&Setting>, known: &'static str) -> Result<Self> {
         let words = Self::of(setting)?;
         setting.zip(words.stranger(known)).map_or(Ok(words), |(setting, fault)| Err(setting.blame(fault)))
     }
 }
 
-pub(super) fn policy(top: &mut Fields, tres: &mut TresNames, notes: &mut Notes) -> Loaded<Policy> {
+pub(super) fn policy(top: &mut Fields, tres: &mut TresNames, notes: &mut Notes) -> Result<Policy> {
     let version = version(top, notes)?;
     let parameters = scheduler_parameters(top, notes)?;
     let seconds = |text: &str| slurm_integer(text).map(|seconds| Seconds(seconds.into()));
@@ -146,7 +148,7 @@ pub(super) fn policy(top: &mut Fields, tres: &mut TresNames, notes: &mut Notes) 
     })
 }
 
-fn version(top: &mut Fields, notes: &mut Notes) -> Loaded<SlurmVersion> {
+fn version(top: &mut Fields, notes: &mut Notes) -> Result<SlurmVersion> {
     let Some(setting) = top.get("slurm_version") else { return Ok(SlurmVersion::NEWEST) };
     let asked = setting.parse(slurm_version)?;
     let version = asked.clamp(SlurmVersion::OLDEST, SlurmVersion::NEWEST);
@@ -156,7 +158,7 @@ fn version(top: &mut Fields, notes: &mut Notes) -> Loaded<SlurmVersion> {
     Ok(version)
 }
 
-fn quirks(top: &mut Fields, version: SlurmVersion) -> Loaded<Vec<Quirk>> {
+fn quirks(top: &mut Fields, version: SlurmVersion) -> Result<Vec<Quirk>> {
     let mut quirks = Quirk::ALL.to_vec();
     if let Some(table) = top.get("quirks") {
         let mut fields = Fields::of(table)?;
@@ -169,13 +171,17 @@ fn quirks(top: &mut Fields, version: SlurmVersion) -> Loaded<Vec<Quirk>> {
     Ok(if version.has(VersionChange::Quirks) { quirks } else { Vec::new() })
 }
 
-fn scheduler_parameters(top: &mut Fields, notes: &mut Notes) -> Loaded<Words> {
+fn scheduler_parameters(top: &mut Fields, notes: &mut Notes) -> Result<Words> {
     let setting = top.get("SchedulerParameters");
     let words = Words::of(setting)?;
     for (setting, word) in setting.into_iter().flat_map(|setting| words.0.iter().map(move |word| (setting, word))) {
         if let Some(fault) = Words(vec![word.clone()]).stranger(SCHEDULER_PARAMETERS) {
             let option = Setting::text(word.split('=').next().unwrap_or(word), "", &setting.origin);
-            notes.list(&option, Standing::Unsupported, Some(format!("{word} is not modelled, or is a misspelling")));
+            notes.list(
+                &option,
+                SupportLevel::Unsupported,
+                Some(format!("{word} is not modelled, or is a misspelling")),
+            );
             notes.warn(
                 setting
                     .problem(format!("{word} is not modelled, or is a misspelling that Slurm also ignores"), fault.fix),
@@ -194,7 +200,7 @@ fn scheduler_parameters(top: &mut Fields, notes: &mut Notes) -> Loaded<Words> {
     Ok(words)
 }
 
-fn selection(top: &mut Fields, version: SlurmVersion, parameters: &Words, notes: &mut Notes) -> Loaded<Selection> {
+fn selection(top: &mut Fields, version: SlurmVersion, parameters: &Words, notes: &mut Notes) -> Result<Selection> {
     let plugins = [("select/cons_tres", false), ("select/cons_res", false), ("select/linear", true)];
     let whole_nodes = top
         .parse("SelectType", |text| word(text, &plugins))?
@@ -256,7 +262,7 @@ fn backfill(parameters: &Words, is_on: bool) -> Backfill {
     }
 }
 
-fn priority(top: &mut Fields, version: SlurmVersion, tres: &mut TresNames, notes: &mut Notes) -> Loaded<Priority> {
+fn priority(top: &mut Fields, version: SlurmVersion, tres: &mut TresNames, notes: &mut Notes) -> Result<Priority> {
     use UsageReset::*;
     let flags_setting = top.get("PriorityFlags");
     let flags = Words::checked(flags_setting, PRIORITY_FLAGS)?;
@@ -331,7 +337,7 @@ fn priority(top: &mut Fields, version: SlurmVersion, tres: &mut TresNames, notes
 pub(super) fn preempt_mode(
     setting: Option<&Setting>,
     notes: &mut Notes,
-) -> Loaded<(Option<PreemptMode>, PreemptFlags)> {
+) -> Result<(Option<PreemptMode>, PreemptFlags)> {
     let words = Words::checked(setting, PREEMPT_MODES)?;
     if let Some(setting) = setting.filter(|_| ["suspend", "gang", "on"].iter().any(|word| words.has(word))) {
         let effect = "no job is suspended or time-sliced, so those that would preempt or share wait longer";
@@ -347,14 +353,14 @@ pub(super) fn preempt_mode(
     Ok((modes.into_iter().find_map(|(word, mode)| words.has(word).then_some(mode)), flags))
 }
 
-fn preemption(top: &mut Fields, parameters: &Words, pause: Seconds, notes: &mut Notes) -> Loaded<Preemption> {
+fn preemption(top: &mut Fields, parameters: &Words, pause: Seconds, notes: &mut Notes) -> Result<Preemption> {
     let plugins = [
         ("preempt/none", None),
         ("preempt/partition_prio", Some(PreemptBy::PartitionTier)),
         ("preempt/qos", Some(PreemptBy::Qos)),
     ];
-    let own = Words::of(top.get("PreemptParameters"))?;
-    let has = |word: &str| own.has(word) || parameters.has(&format!("preempt_{word}"));
+    let of_preemption = Words::of(top.get("PreemptParameters"))?;
+    let has = |word: &str| of_preemption.has(word) || parameters.has(&format!("preempt_{word}"));
     let exempt_time = top.parse("PreemptExemptTime", values::slurm_time)?.filter(|&time| time != Seconds::UNLIMITED);
     let (by, mode) = (top.parse("PreemptType", |text| word(text, &plugins))?.flatten(), top.get("PreemptMode"));
     if by.is_some() && Words::of(mode)?.0.iter().all(|word| word == "off") {
@@ -369,14 +375,14 @@ fn preemption(top: &mut Fields, parameters: &Words, pause: Seconds, notes: &mut 
         by,
         mode: mode.unwrap_or(PreemptMode::Off),
         flags,
-        exempt_above_priority: own
+        exempt_above_priority: of_preemption
             .number("min_exempt_priority", 0..=u32::MAX.into())
             .map_or(u32::MAX, |most| most as u32),
         exempt_time: exempt_time.unwrap_or_default(),
         pause,
         youngest_first: has("youngest_first"),
         strict_order: has("strict_order"),
-        reorder_count: own
+        reorder_count: of_preemption
             .number("reorder_count", 0..=100)
             .or(parameters.number("preempt_reorder_count", 0..=100))
             .unwrap_or(1) as u32,

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::hardware::Hardware;
 use super::node_cards::{Clues, share_out_cards};
-use crate::base::{DeviceSet, Fault, Loaded, Origin, Parsed};
+use crate::base::{DeviceSet, Origin, ParseError, Parsed, Result};
 use crate::formats::cards::names::mig_profile;
 use crate::formats::hostlist;
 use crate::io::Notes;
@@ -62,7 +62,7 @@ fn declared(text: &str) -> Parsed<Vec<CountedGres>> {
                 count: count.unwrap_or(1),
                 consumable,
             }),
-            _ => Err(Fault::not_a("a GRES", item, "write name:type:count, such as gpu:h200_nvl:8")),
+            _ => Err(ParseError::not_a("a GRES", item, "write name:type:count, such as gpu:h200_nvl:8")),
         }
     };
     values::list(&without_sockets).map(entry).collect()
@@ -90,7 +90,7 @@ impl Line {
 }
 
 impl GresConf {
-    pub fn read(settings: &[Setting]) -> Loaded<Self> {
+    pub fn read(settings: &[Setting]) -> Result<Self> {
         let mut conf = Self::default();
         for setting in settings {
             let mut fields = Fields::of(setting)?;
@@ -136,7 +136,7 @@ impl GresConf {
         cores_per_socket: u32,
         hardware: &mut Hardware,
         notes: &mut Notes,
-    ) -> Loaded<()> {
+    ) -> Result<()> {
         let declared = gres.parse(declared)?;
         let gpus = self.gpus(&node.name, &declared, gres, notes)?;
         let (sockets, all_cores) = (node.socket_cores.len(), cores_per_socket * node.socket_cores.len() as u32);
@@ -181,7 +181,7 @@ impl GresConf {
         declared: &'a [CountedGres],
         gres: &Setting,
         notes: &mut Notes,
-    ) -> Loaded<Vec<Gpu<'a>>> {
+    ) -> Result<Vec<Gpu<'a>>> {
         let declared = || declared.iter().filter(|entry| entry.name == "gpu");
         if declared().fold(0, |total, entry| entry.count.saturating_add(total)) > DeviceSet::CAPACITY as u64 {
             return Err(
@@ -236,16 +236,16 @@ impl GresConf {
     /// Lines with files give each of those GPUs its part. Otherwise the node's total is dealt over the GPUs in order.
     fn deal_shares(&self, node: &mut Node, kind: ShareKind, entry: &CountedGres, gpus: &[Gpu]) {
         let lines: Vec<_> = self.lines(&node.name, kind.name()).collect();
-        let has_flag = |flag: &str| lines.iter().any(|line| line.flags.iter().any(|own| own == flag));
+        let has_flag = |flag: &str| lines.iter().any(|line| line.flags.iter().any(|listed| listed == flag));
         let one_device_at_a_time = has_flag("one_sharing") || (kind == ShareKind::Mps && !has_flag("all_sharing"));
         node.sharing = Some(Sharing { kind, one_device_at_a_time });
         let is_meant = |gpu: &Gpu| entry.kind.is_empty() || gpu.kind.eq_ignore_ascii_case(&entry.kind);
         let (mut units_left, mut gpus_left) = (entry.count, gpus.iter().filter(|gpu| is_meant(gpu)).count() as u64);
         let by_file = lines.iter().any(|line| gpus.iter().any(|gpu| line.files.iter().any(|file| file == gpu.file)));
         for (device, gpu) in node.devices.iter_mut().zip(gpus).filter(|(_, gpu)| is_meant(gpu)) {
-            let own = lines.iter().find(|line| line.files.iter().any(|file| file == gpu.file));
+            let of_gpu = lines.iter().find(|line| line.files.iter().any(|file| file == gpu.file));
             let units = if by_file {
-                own.map_or(0, |line| line.count.map_or(1, |count| count / line.files.len() as u64))
+                of_gpu.map_or(0, |line| line.count.map_or(1, |count| count / line.files.len() as u64))
             } else {
                 units_left / gpus_left
             };
@@ -256,7 +256,7 @@ impl GresConf {
 }
 
 /// A profile that the card lacks, or slices of one device file that do not fit on one card.
-fn misplaced_slices(devices: &[Device], hardware: &Hardware) -> Option<Fault> {
+fn misplaced_slices(devices: &[Device], hardware: &Hardware) -> Option<ParseError> {
     let cluster = &hardware.cluster;
     let fix = "compare with `nvidia-smi mig -lgip`, and choose a layout that the card can hold";
     for device in devices {
@@ -267,13 +267,13 @@ fn misplaced_slices(devices: &[Device], hardware: &Hardware) -> Option<Fault> {
         let profiles: Vec<_> =
             on_same_card.filter_map(|other| cluster.gpu_types[other.gpu_type].profile.as_ref()).collect();
         if kind.profile.is_none() {
-            return Some(Fault::new(
+            return Some(ParseError::new(
                 format!("the {} has no MIG profile for {}, so no such slice can be made", card.title, kind.name),
                 fix,
             ));
         } else if card.place(&profiles).is_none() {
             let names: Vec<_> = profiles.iter().map(|profile| profile.name.as_str()).collect();
-            return Some(Fault::new(format!("{} cannot be placed on one {}", names.join(" + "), card.title), fix));
+            return Some(ParseError::new(format!("{} cannot be placed on one {}", names.join(" + "), card.title), fix));
         }
     }
     None

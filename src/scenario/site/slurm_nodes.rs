@@ -2,7 +2,7 @@
 
 use super::hardware::{Hardware, is_in_service};
 use super::slurm_devices::GresConf;
-use crate::base::{Fault, Loaded};
+use crate::base::{ParseError, Result};
 use crate::formats::hostlist;
 use crate::formats::slurm::keys;
 use crate::io::Notes;
@@ -12,7 +12,7 @@ use crate::settings::values::{self, slurm_integer};
 
 const MOST_CPUS: u32 = 1 << 24;
 
-pub(super) fn add(top: &mut Fields, hardware: &mut Hardware, notes: &mut Notes) -> Loaded<()> {
+pub(super) fn add(top: &mut Fields, hardware: &mut Hardware, notes: &mut Notes) -> Result<()> {
     let gres_conf = GresConf::read(top.list("gres")?)?;
     for record in top.section("NodeName")? {
         let mut fields = Fields::of(record)?;
@@ -31,11 +31,11 @@ pub(super) fn add(top: &mut Fields, hardware: &mut Hardware, notes: &mut Notes) 
 }
 
 /// The node without its name and devices, and its cores per socket before any are set aside.
-fn node(fields: &mut Fields) -> Loaded<(Node, u32)> {
+fn node(fields: &mut Fields) -> Result<(Node, u32)> {
     let mut size = |keys: &[&'static str]| {
         fields.parse_any(keys, |text| match slurm_integer(text)? {
             size @ 1..=MOST_CPUS => Ok(size),
-            _ => Err(Fault::not_a("a possible size", text, format!("write a number from 1 to {MOST_CPUS}"))),
+            _ => Err(ParseError::not_a("a possible size", text, format!("write a number from 1 to {MOST_CPUS}"))),
         })
     };
     let (cpus, boards) = (size(&["CPUs", "Procs"])?, size(&["Boards"])?.unwrap_or(1));

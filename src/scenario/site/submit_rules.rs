@@ -1,12 +1,12 @@
 //! A scenario's `[[submit_rule]]` entries.
 
 use super::accounts::qos_id;
-use crate::base::{Fault, Loaded, Parsed};
+use crate::base::{ParseError, Parsed, Result};
 use crate::model::{GpuFilter, JobFilter, Site, SubmitRule};
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, boolean, gres_count, names, slurm_minutes, word};
 
-pub(super) fn rules(list: &[Setting], site: &Site) -> Loaded<Vec<SubmitRule>> {
+pub(super) fn rules(list: &[Setting], site: &Site) -> Result<Vec<SubmitRule>> {
     list.iter().map(|setting| rule(setting, site)).collect()
 }
 
@@ -15,10 +15,10 @@ fn one_of<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str> + Clo
         .clone()
         .find(|known| known.eq_ignore_ascii_case(name))
         .map(String::from)
-        .ok_or_else(|| Fault::unknown(what, name, known))
+        .ok_or_else(|| ParseError::unknown(what, name, known))
 }
 
-fn rule(setting: &Setting, site: &Site) -> Loaded<SubmitRule> {
+fn rule(setting: &Setting, site: &Site) -> Result<SubmitRule> {
     let mut fields = Fields::of(setting)?;
     let partition =
         |name: &str| one_of("partition", name, site.partitions.iter().map(|partition| partition.name.as_str()));
@@ -42,7 +42,7 @@ fn rule(setting: &Setting, site: &Site) -> Loaded<SubmitRule> {
     Ok(rule)
 }
 
-fn filter(setting: &Setting) -> Loaded<JobFilter> {
+fn filter(setting: &Setting) -> Result<JobFilter> {
     let mut fields = Fields::of(setting)?;
     let kinds = [
         ("none", GpuFilter::None),

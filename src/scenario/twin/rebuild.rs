@@ -78,7 +78,7 @@ fn has_fixed_cpus(demand: &Demand, cluster: &Cluster, nodes: &NodeSet) -> bool {
             !tasks_move || (is_whole_cores(demand.cpus_per_task) && demand.min_cpus_per_node <= demand.cpus_per_task)
         }
     };
-    is_fixed && !demand.manner.takes_all_local_cpus
+    is_fixed && !demand.details.takes_all_local_cpus
 }
 
 /// Without what may have changed since the job ran: features, the sockets of GPUs, and other GRES.
@@ -108,7 +108,10 @@ impl<'a> Rebuilder<'a> {
     fn typed_forms(&self, row: &RowRequest, held: &RecordedTres) -> Vec<Resources> {
         let names_its_types = |typed: &&Resources| {
             let is_typed = |kind: &String| {
-                typed.gres.iter().any(|gres| gres.kind.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(kind)))
+                typed
+                    .gres
+                    .iter()
+                    .any(|gres| gres.kind.as_ref().is_some_and(|type_name| type_name.eq_ignore_ascii_case(kind)))
             };
             row.asked.iter().flat_map(|asked| &asked.gres).filter_map(|gres| gres.kind.as_ref()).all(is_typed)
         };

@@ -1,7 +1,7 @@
 //! A fitted workload as a group of a scenario, and the scenario that `gresim fit` writes.
 
 use super::group_requests::counts;
-use crate::base::{Fault, Loaded, Parsed, Seconds};
+use crate::base::{ParseError, Parsed, Result, Seconds};
 use crate::model::FittedModel;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, count, real};
@@ -15,37 +15,38 @@ const ASSUMED_USE: f64 = 0.7;
 fn figures(text: &str, fits: impl Fn(usize) -> bool, length: &str) -> Parsed<Vec<f64>> {
     let figures =
         values::list(text).map(|item| real(item, 0.0..=Seconds::LONGEST.0 as f64)).collect::<Parsed<Vec<_>>>()?;
-    let wrong =
-        || Fault::new(format!("it has {} figures, or only zeros", figures.len()), format!("give {length}, not all 0"));
+    let wrong = || {
+        ParseError::new(format!("it has {} figures, or only zeros", figures.len()), format!("give {length}, not all 0"))
+    };
     if fits(figures.len()) && figures.iter().any(|&figure| figure > 0.0) { Ok(figures) } else { Err(wrong()) }
 }
 
-pub(super) fn read(group: &mut Fields) -> Loaded<FittedModel> {
+pub(super) fn read(group: &mut Fields) -> Result<FittedModel> {
     let no_model = group.table.problem("it has no `model`", "let gresim fit write the group");
     let mut fields = Fields::of(group.get("model").ok_or(no_model)?)?;
-    let mut rising = |key, most| -> Loaded<Vec<(u32, f64)>> {
+    let mut rising = |key, most| -> Result<Vec<(u32, f64)>> {
         let mut table = fields.get(key).map_or(Ok(Vec::new()), |setting| counts(setting, most))?;
         table.sort_by_key(|&(value, _)| value);
         Ok(table.into_iter().map(|(value, often)| (value.max(1), often)).collect())
     };
     let silences = rising("silent_hours", 1 << 24)?;
     let (batch_sizes, time_limits) = (rising("batch_sizes", 4_000_000)?, rising("time_limit_minutes", 1 << 24)?);
-    let of_size = |own: &Setting| {
+    let of_size = |setting: &Setting| {
         let quantiles = FittedModel::QUANTILES.len();
-        let seconds = own.parse(|text| figures(text, |length| length == quantiles, &quantiles.to_string()))?;
-        Ok((count(&own.key, 0..=100_000).map_err(|fault| own.blame(fault))?, seconds))
+        let seconds = setting.parse(|text| figures(text, |length| length == quantiles, &quantiles.to_string()))?;
+        Ok((count(&setting.key, 0..=100_000).map_err(|fault| setting.blame(fault))?, seconds))
     };
     let by_hour = fields.require("by_hour", "[1, ...]", |text| figures(text, |length| length == 24, "24"))?;
     let model = FittedModel {
         batches_by_day: fields
             .require("batches_by_day", "[10, ...]", |text| figures(text, |days| days % 7 == 0, "whole weeks"))?,
-        by_hour: by_hour.iter().map(|own| own * 24.0 / by_hour.iter().sum::<f64>()).collect(),
+        by_hour: by_hour.iter().map(|weight| weight * 24.0 / by_hour.iter().sum::<f64>()).collect(),
         hour_spread: fields.parse("hour_spread", |text| real(text, 0.0..=3.0))?.unwrap_or(0.0),
         batch_sizes: if batch_sizes.is_empty() { vec![(1, 1.0)] } else { batch_sizes },
         batch_gap: fields.parse("batch_gap_seconds", |text| real(text, 0.0..=3600.0))?.unwrap_or(0.0),
         user_shares: fields.parse("user_shares", |text| figures(text, |_| true, "some"))?.unwrap_or(vec![1.0]),
         likeness: fields.parse("likeness", |text| real(text, 0.0..=0.99))?.unwrap_or(0.0),
-        run_times: fields.section("run_time_seconds")?.iter().map(of_size).collect::<Loaded<_>>()?,
+        run_times: fields.section("run_time_seconds")?.iter().map(of_size).collect::<Result<_>>()?,
         time_limits,
         silences,
     };

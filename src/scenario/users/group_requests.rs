@@ -1,6 +1,6 @@
 //! The requests that a group's people type, worked out from the hardware so that a preset needs only a head count.
 
-use crate::base::{Fault, Loaded, Parsed, PartitionId, QosId, Seconds};
+use crate::base::{ParseError, Parsed, PartitionId, QosId, Result, Seconds};
 use crate::formats::sbatch::JobOptions;
 use crate::model::{Accounts, DeviceChoice, JobClass, JobSize, Request, Site, member_name};
 use crate::scenario::gpu_targets::{self, Target, max_time, pick, targets};
@@ -12,7 +12,7 @@ use crate::settings::values::{self, boolean, count, real, share};
 const SHORTEST: &str = "shortest";
 
 /// `gpus = 2`, or a table of counts and how often each is asked for.
-pub(super) fn counts(setting: &Setting, most: u32) -> Loaded<Vec<(u32, f64)>> {
+pub(super) fn counts(setting: &Setting, most: u32) -> Result<Vec<(u32, f64)>> {
     let number = |text: &str| count(text, 0..=most);
     match &setting.value {
         Value::Table(entries) if !entries.is_empty() => {
@@ -29,13 +29,19 @@ pub(super) fn counts(setting: &Setting, most: u32) -> Loaded<Vec<(u32, f64)>> {
 }
 
 /// The QOS that the group may use, that outrank its usual one and that have a MaxWall.
-pub(super) fn boosts(fields: &mut Fields, site: &Site, account: &str) -> Loaded<Vec<(String, Seconds)>> {
+pub(super) fn boosts(fields: &mut Fields, site: &Site, account: &str) -> Result<Vec<(String, Seconds)>> {
     let accounts = &site.accounts;
     let is_wanted = fields.text("qos")?.is_some_and(|name| name == SHORTEST) && accounts.qos_named(SHORTEST).is_none();
     let member = member_name(&fields.table.key, 0);
-    let own = accounts.associations.iter().find(|own| own.account == account && own.user.as_ref() == Some(&member));
-    let usual = &accounts.qos[own.and_then(|own| own.default_qos).unwrap_or(Accounts::normal_qos())];
-    let may_use = |id: &QosId| !site.policy.enforce.qos || own.is_some_and(|own| own.allowed_qos.contains(id));
+    let association = accounts
+        .associations
+        .iter()
+        .find(|association| association.account == account && association.user.as_ref() == Some(&member));
+    let usual =
+        &accounts.qos[association.and_then(|association| association.default_qos).unwrap_or(Accounts::normal_qos())];
+    let may_use = |id: &QosId| {
+        !site.policy.enforce.qos || association.is_some_and(|association| association.allowed_qos.contains(id))
+    };
     let higher =
         accounts.qos.ids().filter(may_use).map(|id| &accounts.qos[id]).filter(|qos| qos.priority > usual.priority);
     let mut boosts: Vec<_> =
@@ -44,17 +50,18 @@ pub(super) fn boosts(fields: &mut Fields, site: &Site, account: &str) -> Loaded<
     Ok(boosts)
 }
 
-fn base_request(fields: &mut Fields, site: &Site) -> Loaded<Request> {
+fn base_request(fields: &mut Fields, site: &Site) -> Result<Request> {
     let mut request = fields.parse("options", JobOptions::parse_line)?.unwrap_or_default().request;
     let partition = |name: &str| {
-        let unknown = || Fault::unknown("partition", name, site.partitions.iter().map(|own| own.name.as_str()));
+        let unknown =
+            || ParseError::unknown("partition", name, site.partitions.iter().map(|partition| partition.name.as_str()));
         site.partition_named(name).map(|_| name.to_owned()).ok_or_else(unknown)
     };
     let partitions = fields.parse("partition", |text| values::list(text).map(partition).collect::<Parsed<Vec<_>>>())?;
     request.partitions.extend(partitions.into_iter().flatten());
     let qos = fields.parse("qos", |name| match site.accounts.qos_named(name) {
         None if name != SHORTEST => {
-            Err(Fault::unknown("QOS", name, site.accounts.qos.iter().map(|qos| qos.name.as_str())))
+            Err(ParseError::unknown("QOS", name, site.accounts.qos.iter().map(|qos| qos.name.as_str())))
         }
         known => Ok(known),
     })?;
@@ -79,7 +86,7 @@ fn is_part_of_a_card(site: &Site, device: &str) -> bool {
         || site.cluster.cards.iter().any(|card| card.profile(device).is_some())
 }
 
-pub(super) fn takes_part_of_a_card(fields: &mut Fields, site: &Site) -> Loaded<bool> {
+pub(super) fn takes_part_of_a_card(fields: &mut Fields, site: &Site) -> Result<bool> {
     let devices = fields.text("device")?.unwrap_or_default().to_lowercase();
     Ok(values::list(&devices).any(|device| is_part_of_a_card(site, device))
         || fields.parse("slice_share", share)? > Some(0.0))
@@ -87,7 +94,7 @@ pub(super) fn takes_part_of_a_card(fields: &mut Fields, site: &Site) -> Loaded<b
 
 /// People who `make_do` take the nearest thing to a partition or device that the site lacks. They also spread their
 /// work over the cards in proportion to their speed, so that a slow card is not given as much as a fast one.
-pub(super) fn sizes(fields: &mut Fields, site: &Site, class: Option<&JobClass>, make_do: bool) -> Loaded<Vec<JobSize>> {
+pub(super) fn sizes(fields: &mut Fields, site: &Site, class: Option<&JobClass>, make_do: bool) -> Result<Vec<JobSize>> {
     let power = |text: &str| real(text, 0.0..=20.0);
     let mut chooser = Chooser {
         site,
@@ -206,9 +213,9 @@ impl Chooser<'_> {
         any.request.resources.gres.iter_mut().for_each(|gres| gres.kind = None);
         any.request.partitions = listed().map(|(target, _)| site.partitions[target.partition].name.clone()).collect();
         any.request.partitions.dedup();
-        for (_, own) in listed() {
-            any.max_time = any.max_time.min(own.max_time);
-            any.slowdown = [any.slowdown[0].min(own.slowdown[0]), any.slowdown[1].max(own.slowdown[1])];
+        for (_, partition) in listed() {
+            any.max_time = any.max_time.min(partition.max_time);
+            any.slowdown = [any.slowdown[0].min(partition.slowdown[0]), any.slowdown[1].max(partition.slowdown[1])];
         }
         Some(any)
     }

@@ -1,9 +1,9 @@
 //! A scenario's `[users]` table: groups of people, each a preset with any of its figures overridden.
 
 use super::{group_requests, rhythm};
-use crate::base::{Fault, Loaded, Origin, Seconds, SimTime, most_jobs};
+use crate::base::{Origin, ParseError, Result, Seconds, SimTime, most_jobs};
 use crate::formats::timetable;
-use crate::model::{Access, Group, IfTooLong, Manners, Reservation, Rhythm, Site, member_name};
+use crate::model::{Access, Behaviour, Group, IfTooLong, Reservation, Rhythm, Site, member_name};
 use crate::scenario::classes;
 use crate::scenario::site::{Member, node_names};
 use crate::settings::toml_settings;
@@ -15,14 +15,14 @@ use crate::workload::expected_jobs;
 const RESTART_TIME: Seconds = Seconds(300);
 const MOST_USERS: u32 = 100_000;
 
-fn head_count(fields: &mut Fields) -> Loaded<(u32, String)> {
+fn head_count(fields: &mut Fields) -> Result<(u32, String)> {
     Ok((
         fields.require("count", "10", |text| count(text, 0..=MOST_USERS))?,
         fields.text("account")?.unwrap_or(fields.table.key.clone()),
     ))
 }
 
-pub fn members(section: &[Setting]) -> Loaded<Vec<Member>> {
+pub fn members(section: &[Setting]) -> Result<Vec<Member>> {
     let mut members = Vec::new();
     for group in section {
         let (people, account) = head_count(&mut Fields::of(group)?)?;
@@ -39,20 +39,26 @@ pub fn members(section: &[Setting]) -> Loaded<Vec<Member>> {
 }
 
 /// A course that reserves nodes adds its reservations to the site.
-pub fn groups(top: &Setting, site: &mut Site, duration: Seconds) -> Loaded<Vec<Group>> {
+pub fn groups(top: &Setting, site: &mut Site, duration: Seconds) -> Result<Vec<Group>> {
     let presets = toml_settings::parse(include_str!("presets.toml"), &Origin::named("the built-in presets"))?;
     let calendar = rhythm::calendar(top)?;
-    let group = |own: &Setting| {
-        let unknown =
-            |name: &str| Fault::unknown("preset", name, presets.entries().iter().map(|preset| preset.key.as_str()));
-        let preset = Fields::of(own)?.require("preset", "\"fine-tuning\"", |name| {
+    let group = |of_group: &Setting| {
+        let unknown = |name: &str| {
+            ParseError::unknown("preset", name, presets.entries().iter().map(|preset| preset.key.as_str()))
+        };
+        let preset = Fields::of(of_group)?.require("preset", "\"fine-tuning\"", |name| {
             presets.get(&name.replace('_', "-")).ok_or_else(|| unknown(name))
         })?;
-        let inherited = preset.entries().iter().map(|entry| Setting { origin: own.origin.clone(), ..entry.clone() });
-        let inherited = inherited.chain(calendar.iter().cloned()).filter(|entry| own.get(&entry.key).is_none());
+        let inherited =
+            preset.entries().iter().map(|entry| Setting { origin: of_group.origin.clone(), ..entry.clone() });
+        let inherited = inherited.chain(calendar.iter().cloned()).filter(|entry| of_group.get(&entry.key).is_none());
         let inherited = inherited.map(|entry| Setting { inherited: true, ..entry });
         group(
-            &Setting::table(&own.key, inherited.chain(own.entries().iter().cloned()).collect(), &own.origin),
+            &Setting::table(
+                &of_group.key,
+                inherited.chain(of_group.entries().iter().cloned()).collect(),
+                &of_group.origin,
+            ),
             top,
             site,
             duration,
@@ -61,7 +67,7 @@ pub fn groups(top: &Setting, site: &mut Site, duration: Seconds) -> Loaded<Vec<G
     top.section("users").iter().map(group).collect()
 }
 
-fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -> Loaded<Group> {
+fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -> Result<Group> {
     let mut fields = Fields::of(setting)?;
     fields.ignore(&["preset"]);
     let (count, account) = head_count(&mut fields)?;
@@ -80,7 +86,7 @@ fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -
         name: setting.key.clone(),
         count,
         appetite: rhythm::appetite(&mut fields, rhythm::demand(&mut Fields::of(top)?)?, duration)?,
-        manners: manners(&mut fields, site, &account)?,
+        behaviour: behaviour(&mut fields, site, &account)?,
         account,
         rhythm: Rhythm::Poisson { per_week: 0.0 },
         takes_part_of_a_card: group_requests::takes_part_of_a_card(&mut fields, site)?,
@@ -122,11 +128,11 @@ fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -
     fields.finish_except(|entry| entry.inherited).map(|()| group)
 }
 
-fn manners(fields: &mut Fields, site: &Site, account: &str) -> Loaded<Manners> {
+fn behaviour(fields: &mut Fields, site: &Site, account: &str) -> Result<Behaviour> {
     let restart = fields.parse("restart_time", span)?.unwrap_or(RESTART_TIME);
     let ways = [("chain", IfTooLong::Chain(restart)), ("unable", IfTooLong::Unable), ("timeout", IfTooLong::TimeOut)];
     let throttle = fields.parse("array_throttle", |text| count(text, 0..=100_000))?.unwrap_or(0);
-    Ok(Manners {
+    Ok(Behaviour {
         waits_for_results: fields.parse("waits_for_results", boolean)?.unwrap_or(false),
         patience: fields.parse("patience", positive_span)?,
         habit: fields.parse("habit", share)?.unwrap_or(0.0),

@@ -1,7 +1,7 @@
 //! When a group's people submit: within the week, and over terms, deadlines and years.
 
 use super::fitted;
-use crate::base::{Fault, Loaded, Seconds, SimTime};
+use crate::base::{ParseError, Result, Seconds, SimTime};
 use crate::formats::timetable;
 use crate::model::{Appetite, Group, Homework, Rhythm, Timetable, Weeks};
 use crate::settings::tree::{Fields, Setting};
@@ -12,24 +12,24 @@ use crate::workload;
 const CALENDAR_KEYS: [&str; 6] = ["terms", "out_of_term", "deadlines", "deadline_rush", "rush_for", "growth_per_year"];
 const HIGHEST_APPETITE: f64 = 1000.0;
 
-pub(super) fn calendar(top: &Setting) -> Loaded<&[Setting]> {
+pub(super) fn calendar(top: &Setting) -> Result<&[Setting]> {
     let Some(calendar) = top.get("calendar") else { return Ok(&[]) };
     let mut fields = Fields::of(calendar)?;
     fields.ignore(&CALENDAR_KEYS);
     fields.finish().map(|()| calendar.entries())
 }
 
-pub fn demand(fields: &mut Fields) -> Loaded<f64> {
+pub fn demand(fields: &mut Fields) -> Result<f64> {
     Ok(fields.parse("demand", |text| real(text, 0.001..=100.0))?.unwrap_or(1.0))
 }
 
-pub(super) fn appetite(fields: &mut Fields, level: f64, duration: Seconds) -> Loaded<Appetite> {
+pub(super) fn appetite(fields: &mut Fields, level: f64, duration: Seconds) -> Result<Appetite> {
     let (start, multiple) = (SimTime::default(), |least| move |text: &str| real(text, least..=100.0));
     let heavy_users = fields.parse("heavy_users", share)?.filter(|&users| users > 0.0);
     let heavy_share = fields.parse("heavy_share", share)?.unwrap_or(0.75);
     let within_a_year = |item: &str| match span(item)? {
         time if time > Weeks::YEAR => {
-            Err(Fault::not_a("within a year", item, "give at most \"52w\"; it repeats every year"))
+            Err(ParseError::not_a("within a year", item, "give at most \"52w\"; it repeats every year"))
         }
         time => Ok(time),
     };
@@ -52,7 +52,7 @@ pub(super) fn appetite(fields: &mut Fields, level: f64, duration: Seconds) -> Lo
     Ok(appetite)
 }
 
-pub(super) fn rhythm(fields: &mut Fields, group: &Group, duration: Seconds) -> Loaded<Rhythm> {
+pub(super) fn rhythm(fields: &mut Fields, group: &Group, duration: Seconds) -> Result<Rhythm> {
     #[derive(Clone, Copy)]
     enum Kind {
         Spells,
@@ -72,7 +72,7 @@ pub(super) fn rhythm(fields: &mut Fields, group: &Group, duration: Seconds) -> L
     ];
     let rate = |text: &str| real(text, 1e-6..=1e7);
     // A weekly demand, if given, fixes the rate from the mean size of what each arrival brings.
-    let per_week = |fields: &mut Fields, key, batches: f64| -> Loaded<f64> {
+    let per_week = |fields: &mut Fields, key, batches: f64| -> Result<f64> {
         let given = fields.require(key, "2", rate)?;
         let hours = fields.parse("gpu_hours_per_week", rate)?;
         Ok(hours.map_or(given, |hours| (hours / (batches * mean_gpu_hours_per_batch(group))).clamp(1e-6, 1e7)))
@@ -113,7 +113,7 @@ pub(super) fn rhythm(fields: &mut Fields, group: &Group, duration: Seconds) -> L
 }
 
 /// Sittings and Poisson arrivals get their rate from `gpu_hours_per_week` as they are read. This does it for the others.
-pub(super) fn meet_weekly_hours(fields: &mut Fields, group: &mut Group) -> Loaded<()> {
+pub(super) fn meet_weekly_hours(fields: &mut Fields, group: &mut Group) -> Result<()> {
     let Some(wanted) = fields.parse("gpu_hours_per_week", |text| real(text, 1e-6..=1e7))? else { return Ok(()) };
     let per_batch = mean_gpu_hours_per_batch(group).max(1e-9);
     match &mut group.rhythm {

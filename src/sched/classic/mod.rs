@@ -22,7 +22,7 @@ use super::interface::{Decision, Event, Mode, Scheduler, Submission};
 use super::resolve::{self, EmptyCluster};
 use crate::alloc::Placer;
 use crate::base::{Id, IdVec, JobId, JobMap, NodeId, PartitionId, RequestId, Seconds, SimTime, UserId};
-use crate::model::{Accounts, Cause, Filing, OutageKind, Outcome, Reason, SchedulerKind, Site};
+use crate::model::{Accounts, Cause, ChargedTo, OutageKind, Outcome, Reason, SchedulerKind, Site};
 
 struct Classic<'a, M> {
     site: &'a Site,
@@ -43,7 +43,7 @@ struct Classic<'a, M> {
     /// Since the last pass.
     has_new_room: bool,
     /// When users will cancel jobs that have not started.
-    ultimatums: BinaryHeap<Reverse<(SimTime, JobId, KindId)>>,
+    give_up_times: BinaryHeap<Reverse<(SimTime, JobId, KindId)>>,
     causes: Option<Causes>,
 }
 
@@ -70,7 +70,7 @@ impl<'a, M: Machine> Classic<'a, M> {
             running: Vec::new(),
             due_of: JobMap::default(),
             has_new_room: false,
-            ultimatums: BinaryHeap::new(),
+            give_up_times: BinaryHeap::new(),
             causes: mode.reasons.then(Causes::default),
         }
     }
@@ -128,8 +128,8 @@ impl<'a, M: Machine> Classic<'a, M> {
             let kind = &mut self.kinds[id];
             let partition = &self.site.partitions[kind.partition];
             let limit = submission.ask.time_limit.or(partition.default_time).unwrap_or(partition.max_time);
-            decisions.push(Decision::Accept { job, filing: filing(kind.partition) });
-            self.ultimatums.extend(submission.ask.patience().map(|patience| Reverse((now + patience, job, id))));
+            decisions.push(Decision::Accept { job, charged_to: charged_to(kind.partition) });
+            self.give_up_times.extend(submission.ask.patience().map(|patience| Reverse((now + patience, job, id))));
             self.causes.iter_mut().for_each(|causes| causes.submitted(job, id));
             let (waiting, fits) = (Waiting { job, submit: now, limit }, self.machine.fits(kind));
             // **Only the newcomer.** In a pool where no job has ended since the last pass, no other could start.
@@ -165,8 +165,9 @@ impl<'a, M: Machine> Classic<'a, M> {
 
     #[inline(never)]
     fn let_users_give_up(&mut self, now: SimTime, decisions: &mut Vec<Decision>) {
-        while let Some(&Reverse((_, job, kind))) = self.ultimatums.peek().filter(|Reverse((time, ..))| *time <= now) {
-            self.ultimatums.pop();
+        while let Some(&Reverse((_, job, kind))) = self.give_up_times.peek().filter(|Reverse((time, ..))| *time <= now)
+        {
+            self.give_up_times.pop();
             if let Some(place) = self.kinds[kind].line.place_of(job) {
                 let waited = now - self.leave_line(kind, place).submit;
                 decisions.push(Decision::Cancel { job, reason: Reason::GaveUp });
@@ -220,8 +221,8 @@ impl<'a, M: Machine> Classic<'a, M> {
     }
 }
 
-fn filing(partition: PartitionId) -> Filing {
-    Filing { partition, association: None, qos: Accounts::normal_qos() }
+fn charged_to(partition: PartitionId) -> ChargedTo {
+    ChargedTo { partition, association: None, qos: Accounts::normal_qos() }
 }
 
 impl<M: Machine> Scheduler for Classic<'_, M> {
@@ -243,7 +244,7 @@ impl<M: Machine> Scheduler for Classic<'_, M> {
             Event::NodeChanged { node, outage } => self.node_changed(now, node, outage, decisions),
             Event::LayoutChanged { node, devices } => self.machine.use_layout(node, devices),
             Event::SecondEnds => {
-                if !self.ultimatums.is_empty() {
+                if !self.give_up_times.is_empty() {
                     self.let_users_give_up(now, decisions);
                 }
                 if self.causes.is_some() {
@@ -255,11 +256,11 @@ impl<M: Machine> Scheduler for Classic<'_, M> {
     }
 
     fn next_wake(&self) -> SimTime {
-        self.ultimatums.peek().map_or(SimTime::NEVER, |Reverse((time, ..))| *time)
+        self.give_up_times.peek().map_or(SimTime::NEVER, |Reverse((time, ..))| *time)
     }
 
     fn is_settled(&self) -> bool {
-        self.ultimatums.is_empty()
+        self.give_up_times.is_empty()
     }
 
     fn submissions_first(&self) -> bool {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::kind::{KindId, Placement, Running};
 use super::line::Waiting;
 use super::machine::Machine;
-use super::{Classic, filing};
+use super::{Classic, charged_to};
 use crate::base::{JobId, Seconds, SimTime};
 use crate::model::Reason;
 use crate::sched::interface::{Decision, Launch};
@@ -98,7 +98,7 @@ impl<M: Machine> Classic<'_, M> {
         self.running.insert(place, Running { due, job, placement: placement.clone() });
         decisions.push(Decision::Start(Launch {
             job,
-            filing: filing(kind.partition),
+            charged_to: charged_to(kind.partition),
             holdings: if let [only] = placement.holdings[..] { [only].into() } else { placement.holdings[..].into() },
             billing: placement.billing,
             eligible: submit,

@@ -41,8 +41,8 @@ pub(super) struct Causes {
 }
 
 fn add(delays: &mut Delays, more: Delay) {
-    match delays.iter_mut().find(|own| (own.cause, own.is_wait) == (more.cause, more.is_wait)) {
-        Some(own) => own.length += more.length,
+    match delays.iter_mut().find(|delay| (delay.cause, delay.is_wait) == (more.cause, more.is_wait)) {
+        Some(delay) => delay.length += more.length,
         None => delays.extend((more.length > Seconds::ZERO).then_some(more)),
     }
 }
@@ -63,7 +63,7 @@ impl Causes {
             }
             Waiting::With(crowd, before) => {
                 for (place, total) in self.totals.get(&crowd).into_iter().flatten().enumerate() {
-                    let earlier = before.get(place).map_or(Seconds::ZERO, |own| own.length);
+                    let earlier = before.get(place).map_or(Seconds::ZERO, |delay| delay.length);
                     add(&mut delays, Delay { length: total.length - earlier, ..*total });
                 }
             }

@@ -3,11 +3,11 @@
 use rustc_hash::FxHashMap;
 
 use super::Controller;
-use super::books::{Contender, Victim};
 use super::entry::Entry;
 use super::flavors::{Grade, Picks};
 use super::line::Front;
 use super::quota::Claim;
+use super::quota_cache::{Contender, Victim};
 use super::workload::Stage;
 use crate::base::JobId;
 use crate::model::{Claims, HolderId, Victims};
@@ -52,7 +52,7 @@ impl<'a> Controller<'a> {
         let has_hope = |&place: &usize| {
             self.lines[queues[place]].in_reach().any(|front| {
                 let who = self.contender(queues[place], front);
-                who.is_some_and(|who| self.books.has_hope(&who, &self.kinds[front.kind].choices))
+                who.is_some_and(|who| self.quota_cache.has_hope(&who, &self.kinds[front.kind].choices))
             })
         };
         (*hopeful..queues.len()).chain(0..*hopeful).find(has_hope).map(|place| *hopeful = place).is_some()
@@ -61,14 +61,14 @@ impl<'a> Controller<'a> {
     fn nominate(&mut self, queue: HolderId, resumes: &Resumes) -> Option<Entry<'a>> {
         let head = self.lines[queue].head()?;
         let (who, choices) = (self.contender(queue, &head)?, &self.kinds[head.kind].choices);
-        let assignment = self.books.assign(&who, choices, resumes.get(&head.turn.job).map_or(&[], |from| from));
+        let assignment = self.quota_cache.assign(&who, choices, resumes.get(&head.turn.job).map_or(&[], |from| from));
         let picked = choices.iter().zip(&assignment.picks).filter(|_| assignment.grade != Grade::NoFit);
         let claims: Claims = picked.flat_map(|(flavors, &pick)| &flavors[pick].1).copied().collect();
-        let contested = self.books.contested(&who, &claims);
-        let may_get = |claim: &Claim| !contested.contains(&claim.0) || self.books.may_find_victims(&who, *claim);
+        let contested = self.quota_cache.contested(&who, &claims);
+        let may_get = |claim: &Claim| !contested.contains(&claim.0) || self.quota_cache.may_find_victims(&who, *claim);
         let searches = !contested.is_empty() && claims.iter().all(may_get);
-        let victims = if searches { self.books.victims(&who, &claims, &contested) } else { Vec::new() };
-        let rank = self.books.shares_fairly().then(|| self.books.rank_at(queue, &who, &claims));
+        let victims = if searches { self.quota_cache.victims(&who, &claims, &contested) } else { Vec::new() };
+        let rank = self.quota_cache.shares_fairly().then(|| self.quota_cache.rank_at(queue, &who, &claims));
         Some(Entry { who, claims, rank, head, assignment, victims })
     }
 
@@ -84,17 +84,18 @@ impl<'a> Controller<'a> {
         for entry in entries.extract_if(.., goes_first).collect::<Vec<_>>() {
             self.take_entry(&entry, &mut cycle, resumes);
         }
-        if !self.books.shares_fairly() {
+        if !self.quota_cache.shares_fairly() {
             entries.sort_unstable_by_key(|entry| std::cmp::Reverse((entry.assignment.borrow_level, entry.who.turn)));
         }
         while let Some(last) = entries.len().checked_sub(1) {
             // **Only bookings left.** They bind only heads that could start or evict.
             let is_open = |entry: &Entry| entry.assignment.grade == Grade::Fit || !entry.victims.is_empty();
-            let order_matters = self.books.shares_fairly() && (self.mode.reference || entries.iter().any(is_open));
-            let next = if order_matters { self.books.nominee(root, &entries) } else { None };
+            let order_matters =
+                self.quota_cache.shares_fairly() && (self.mode.reference || entries.iter().any(is_open));
+            let next = if order_matters { self.quota_cache.nominee(root, &entries) } else { None };
             self.take_entry(&entries.remove(next.unwrap_or(last)), &mut cycle, resumes);
         }
-        cycle.bookings.iter().for_each(|(queue, claims)| self.books.quotas.give_back(*queue, claims));
+        cycle.bookings.iter().for_each(|(queue, claims)| self.quota_cache.quotas.give_back(*queue, claims));
         for &(by, victim) in cycle.victims.iter().filter(|(_, victim)| victim.seat.is_staying) {
             self.evict(by, victim);
             cycle.has_moved_on = true;
@@ -108,7 +109,7 @@ impl<'a> Controller<'a> {
         let was_resumed = resumes.remove(&job).is_some();
         if assignment.grade != Grade::Fit && victims.is_empty() {
             if who.rules.reclaim != Victims::Any {
-                let booking = |&claim| self.books.quotas.booking(queue, claim, assignment.borrow_level > 0);
+                let booking = |&claim| self.quota_cache.quotas.booking(queue, claim, assignment.borrow_level > 0);
                 self.book(queue, claims.iter().map(booking).collect(), cycle);
             }
             // A search that began at a later flavor starts over before the workload is parked.
@@ -133,32 +134,32 @@ impl<'a> Controller<'a> {
             let rounds = u8::from(victims.iter().any(|victim| victim.seat.is_staying));
             self.workloads
                 .entry(job)
-                .and_modify(|own| own.eviction_rounds = own.eviction_rounds.saturating_add(rounds));
+                .and_modify(|workload| workload.eviction_rounds = workload.eviction_rounds.saturating_add(rounds));
         }
     }
 
     fn book(&mut self, queue: HolderId, claims: Claims, cycle: &mut Cycle) {
-        self.books.quotas.take(queue, &claims);
+        self.quota_cache.quotas.take(queue, &claims);
         cycle.bookings.push((queue, claims));
     }
 
     /// Whether it still fits after the entries before it, without a victim of theirs for its own.
     fn fits_beside(&mut self, Entry { who, claims, victims, .. }: &Entry, cycle: &Cycle) -> bool {
         let earlier = || cycle.victims.iter().map(|(_, victim)| victim);
-        if victims.iter().any(|own| earlier().any(|other| other.seat == own.seat)) {
+        if victims.iter().any(|victim| earlier().any(|other| other.seat == victim.seat)) {
             return false;
         }
         let leaving = || victims.iter().chain(earlier());
-        leaving().for_each(|victim| self.books.set_aside(victim));
-        let fits = self.books.quotas.fits(who.queue, claims);
-        leaving().for_each(|victim| self.books.put_back(victim));
+        leaving().for_each(|victim| self.quota_cache.set_aside(victim));
+        let fits = self.quota_cache.quotas.fits(who.queue, claims);
+        leaving().for_each(|victim| self.quota_cache.put_back(victim));
         if !fits || !victims.is_empty() || cycle.victims.is_empty() {
             return fits;
         }
         // One that evicts nobody starts at once, so it cannot count on quota that victims still hold.
-        cycle.bookings.iter().for_each(|(queue, booked)| self.books.quotas.give_back(*queue, booked));
-        let fits_now = self.books.quotas.fits(who.queue, claims);
-        cycle.bookings.iter().for_each(|(queue, booked)| self.books.quotas.take(*queue, booked));
+        cycle.bookings.iter().for_each(|(queue, booked)| self.quota_cache.quotas.give_back(*queue, booked));
+        let fits_now = self.quota_cache.quotas.fits(who.queue, claims);
+        cycle.bookings.iter().for_each(|(queue, booked)| self.quota_cache.quotas.take(*queue, booked));
         fits_now
     }
 
@@ -169,7 +170,7 @@ impl<'a> Controller<'a> {
         }
         let placing = self.kinds.placing(head.kind, &assignment.picks);
         let held = |victim: &Victim| match &self.workloads[&victim.seat.job].stage {
-            Stage::Admitted(stay) => &stay.placed[..],
+            Stage::Admitted(admitted_workload) => &admitted_workload.placed[..],
             _ => &[],
         };
         let leaving = || victims.iter().flat_map(held);

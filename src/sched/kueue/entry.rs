@@ -1,9 +1,9 @@
 //! A workload that has its turn in an admission cycle.
 
-use super::books::{Contender, Victim};
 use super::flavors::Assignment;
 use super::line::{Front, Turn};
 use super::quota::Share;
+use super::quota_cache::{Contender, Victim};
 use crate::model::Claims;
 
 /// Whether a side would borrow with its nominee, its share then, and the nominee's turn. The least wins.

@@ -2,16 +2,16 @@
 
 use std::cmp::Ordering;
 
-use super::books::{Books, Contender, Seat, Victim};
 use super::entry::{Entry, Rank};
 use super::quota::{Claim, Quotas};
+use super::quota_cache::{Contender, QuotaCache, Seat, Victim};
 use crate::base::IdVec;
 use crate::model::{Eviction, HolderId, PairId, ShareTest, Victims};
 
 /// Each queue's next candidate.
 type Candidates = IdVec<HolderId, Option<Seat>>;
 
-impl Books<'_> {
+impl QuotaCache<'_> {
     pub fn rank_at(&mut self, side: HolderId, who: &Contender, claims: &[Claim]) -> Rank {
         self.quotas.take(who.queue, claims);
         let borrows = claims.iter().any(|&(pair, _)| self.quotas.unused(side, pair) < 0);
@@ -29,10 +29,10 @@ impl Books<'_> {
                 Some(_) => entries
                     .binary_search_by_key(&child, |entry| entry.who.queue)
                     .ok()
-                    .and_then(|own| Some((entries[own].rank?, own))),
+                    .and_then(|place| Some((entries[place].rank?, place))),
                 None => self
                     .nominee(child, entries)
-                    .map(|own| (self.rank_at(child, &entries[own].who, &entries[own].claims), own)),
+                    .map(|place| (self.rank_at(child, &entries[place].who, &entries[place].claims), place)),
             };
             best = judged.filter(|(rank, _)| best.is_none_or(|(other, _)| *rank < other)).or(best);
         }
@@ -66,12 +66,12 @@ impl Books<'_> {
                 let victim = match round {
                     0 => self.first_victim(who, (queue, seat), contested, test, &mut passed_over[queue]),
                     _ => Some(Victim { queue, seat, why: Eviction::InCohortFairSharing })
-                        .filter(|own| self.evens_out(who, own, test)),
+                        .filter(|victim| self.evens_out(who, victim, test)),
                 };
                 // The second strategy tests one candidate of each queue.
                 candidates[queue] = victim
                     .filter(|_| round == 0)
-                    .and_then(|own| self.candidate_in(who, queue, contested, Some(own.seat)));
+                    .and_then(|last| self.candidate_in(who, queue, contested, Some(last.seat)));
                 if let Some(victim) = victim {
                     self.set_aside(&victim);
                     victims.push(victim);
@@ -122,9 +122,9 @@ impl Books<'_> {
 
     /// The two children of the lowest cohort that holds both queues.
     fn sides(&self, ours: HolderId, theirs: HolderId) -> [HolderId; 2] {
-        [(ours, theirs), (theirs, ours)].map(|(own, other)| {
+        [(ours, theirs), (theirs, ours)].map(|(one, other)| {
             let is_apart = |&holder: &HolderId| self.objects.lineage(other).all(|above| above != holder);
-            self.objects.lineage(own).take_while(is_apart).last().unwrap_or(own)
+            self.objects.lineage(one).take_while(is_apart).last().unwrap_or(one)
         })
     }
 

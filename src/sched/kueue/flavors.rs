@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::books::{Books, Contender};
 use super::quota::Claim;
+use super::quota_cache::{Contender, QuotaCache};
 use crate::model::{Claims, FlavorId, PairId, Victims};
 
 /// For each group that a workload draws on, the flavors that suit its pods, in the order of search.
@@ -49,7 +49,7 @@ impl Verdict {
     }
 }
 
-impl Books<'_> {
+impl QuotaCache<'_> {
     pub fn assign(&mut self, who: &Contender, choices: &Choices, from: &[usize]) -> Assignment {
         let mut all = Assignment { grade: Grade::Fit, borrow_level: 0, picks: Picks::new(), resume: Picks::new() };
         for (group, flavors) in choices.iter().enumerate() {

@@ -12,7 +12,7 @@ use super::pods::{self, Shape};
 use super::quota::Quotas;
 use crate::base::{AccountNameId, IdVec, RequestId};
 use crate::model::{
-    Accounts, Amount, CPU, Claims, Filing, Flavor, FlavorId, GPU, HolderId, Kueue, LabelTest, MILLI, PODS, PairId,
+    Accounts, Amount, CPU, ChargedTo, Claims, Flavor, FlavorId, GPU, HolderId, Kueue, LabelTest, MILLI, PODS, PairId,
     PriorityClass, QueueRules, Reason, Request, Requests, Route, Site, Together, add_request, amount_of, label,
 };
 use crate::sched::interface::Submission;
@@ -21,7 +21,7 @@ use crate::sched::resolve::EmptyCluster;
 pub(super) struct Kind {
     pub route: Route,
     pub priority: i32,
-    pub filing: Filing,
+    pub charged_to: ChargedTo,
     pub choices: Choices,
     /// Why it can never be admitted. Under StrictFIFO it blocks its queue all the same.
     pub obstacle: Option<Reason>,
@@ -63,7 +63,8 @@ pub fn prospect(site: &Site, objects: &Kueue, asks: &[(&Request, Option<&str>)])
                 let has_room = kinds.every_placing(id).iter().any(|placing| nodes.have_room_for(placing));
                 let kind = &kinds[id];
                 let requests = kind.shape.pods.iter().flat_map(|pod| &pod.requests);
-                prospect.gpus_per_pod = requests.filter(|(name, _)| name == GPU).map(|own| own.1).max().unwrap_or(0);
+                prospect.gpus_per_pod =
+                    requests.filter(|(name, _)| name == GPU).map(|request| request.1).max().unwrap_or(0);
                 prospect.obstacle = kind.obstacle.or((!has_room).then_some(Reason::Unschedulable));
                 prospect.flavors = kind.choices.iter().flatten().map(|&(flavor, _)| flavor).collect();
             }
@@ -101,11 +102,14 @@ impl<'a> Kinds<'a> {
     fn priority_class(&self, request: &Request) -> Result<Option<&'a PriorityClass>, Reason> {
         let classes = &self.objects.priority_classes;
         let of_pods = request.pods.as_ref().and_then(|pods| pods.priority_class.as_ref());
-        let Some(name) = request.qos.as_ref().or(of_pods) else { return Ok(classes.iter().find(|own| own.is_default)) };
-        let is_right_kind = |own: &PriorityClass| request.pods.is_none() || own.is_for_pods == request.qos.is_none();
-        match classes.iter().find(|own| own.name.eq_ignore_ascii_case(name) && is_right_kind(own)) {
+        let Some(name) = request.qos.as_ref().or(of_pods) else {
+            return Ok(classes.iter().find(|class| class.is_default));
+        };
+        let is_right_kind =
+            |class: &PriorityClass| request.pods.is_none() || class.is_for_pods == request.qos.is_none();
+        match classes.iter().find(|class| class.name.eq_ignore_ascii_case(name) && is_right_kind(class)) {
             None if request.pods.is_some() => Err(Reason::InvalidPriorityClass),
-            found => Ok(found.or(classes.iter().find(|own| own.is_default))),
+            found => Ok(found.or(classes.iter().find(|class| class.is_default))),
         }
     }
 
@@ -117,7 +121,7 @@ impl<'a> Kinds<'a> {
             (Route::Stuck(reason, _), _) => Err(reason),
             (Route::Queue(queue), Some(rules)) => self.choices(&shape, request, rules).and_then(|choices| {
                 let could_fit =
-                    |claims: &Claims| claims.iter().all(|&(pair, own)| own <= quotas.potential(queue, pair));
+                    |claims: &Claims| claims.iter().all(|&(pair, amount)| amount <= quotas.potential(queue, pair));
                 let has_chance = choices.iter().all(|flavors| flavors.iter().any(|(_, claims)| could_fit(claims)));
                 if has_chance { Ok(choices) } else { Err(Reason::ExceedsQuota) }
             }),
@@ -126,7 +130,7 @@ impl<'a> Kinds<'a> {
         Ok(self.all.push(Kind {
             route,
             priority: class.map_or(0, |class| class.value),
-            filing: Filing {
+            charged_to: ChargedTo {
                 partition: shape.partition,
                 association: rules.and_then(|rules| rules.association),
                 qos: class.map_or(Accounts::normal_qos(), |class| class.qos),
@@ -144,10 +148,12 @@ impl<'a> Kinds<'a> {
     /// What all its pods count as against quota.
     fn total(&self, shape: &Shape) -> Requests {
         let mut total = Requests::new();
-        for (pod, (name, each)) in shape.pods.iter().flat_map(|pod| pod.requests.iter().map(move |own| (pod, own))) {
+        for (pod, (name, each)) in
+            shape.pods.iter().flat_map(|pod| pod.requests.iter().map(move |request| (pod, request)))
+        {
             let amount = each.saturating_mul(pod.count.into());
             let unit = |name: &str| if name == CPU { MILLI as f64 } else { 1.0 };
-            let change = self.objects.transformations.iter().find(|own| own.input == *name);
+            let change = self.objects.transformations.iter().find(|transformation| transformation.input == *name);
             if self.objects.excluded_prefixes.iter().any(|prefix| name.starts_with(prefix)) {
                 continue;
             } else if change.is_none_or(|change| change.keeps_input) {
@@ -163,8 +169,9 @@ impl<'a> Kinds<'a> {
 
     fn choices(&self, shape: &Shape, request: &Request, rules: &QueueRules) -> Result<Choices, Reason> {
         let (objects, mut total) = (self.objects, self.total(shape));
-        let is_covered =
-            |name: &str| rules.groups.iter().flat_map(|own| &own.resources).any(|&id| objects.resources[id] == name);
+        let is_covered = |name: &str| {
+            rules.groups.iter().flat_map(|group| &group.resources).any(|&id| objects.resources[id] == name)
+        };
         if total.iter().any(|(name, _)| !is_covered(name) && !shape.unasked.contains(&name.as_str())) {
             return Err(Reason::ResourceNotCovered);
         }
@@ -174,7 +181,7 @@ impl<'a> Kinds<'a> {
             let amounts: Vec<_> = group.resources.iter().map(|&id| amount_of(&total, &objects.resources[id])).collect();
             // GPUs come last in most lists, and are the likeliest to be short.
             let claims = |pairs: &[PairId]| {
-                pairs.iter().zip(&amounts).rev().filter_map(|(&pair, &own)| Some((pair, own?))).collect()
+                pairs.iter().zip(&amounts).rev().filter_map(|(&pair, &amount)| Some((pair, amount?))).collect()
             };
             let suiting = group.flavors.iter().filter(|(id, _)| suits(&objects.flavors[*id], shape, request));
             let flavors: Vec<_> = suiting.map(|(id, pairs)| (*id, claims(pairs))).collect();
@@ -209,7 +216,7 @@ impl<'a> Kinds<'a> {
         let firsts = Picks::from_elem(0, sizes.len());
         let others = sizes.iter().enumerate().flat_map(|(group, &size)| (1..size).map(move |pick| (group, pick)));
         let others =
-            others.map(|(group, pick)| (0..sizes.len()).map(|own| if own == group { pick } else { 0 }).collect());
+            others.map(|(group, pick)| (0..sizes.len()).map(|place| if place == group { pick } else { 0 }).collect());
         let all = [firsts]
             .into_iter()
             .chain(others)

@@ -38,7 +38,7 @@ impl Controller<'_> {
 
     pub(super) fn submit(&mut self, submission: &Submission) {
         self.note_progress();
-        let (ask, found) = (submission.ask, self.kinds.of(submission, &self.books.quotas));
+        let (ask, found) = (submission.ask, self.kinds.of(submission, &self.quota_cache.quotas));
         let conditions = ask.conditions.as_deref();
         for (place, job) in submission.tasks().enumerate() {
             self.dependencies.add_jobs(1, Phase::Pending);
@@ -50,8 +50,8 @@ impl Controller<'_> {
                     continue;
                 }
             };
-            let filing = self.kinds[kind].filing;
-            let partition = &self.site.partitions[filing.partition];
+            let charged_to = self.kinds[kind].charged_to;
+            let partition = &self.site.partitions[charged_to.partition];
             let usual_limit =
                 submission.request.pods.is_none().then(|| partition.default_time.unwrap_or(partition.max_time));
             let is_held = submission.request.hold;
@@ -67,15 +67,15 @@ impl Controller<'_> {
                 eviction_rounds: 0,
                 has_started: false,
                 dependency: dependency.cloned().map(Box::new),
-                begin: conditions.and_then(|own| own.begin).unwrap_or(self.now),
+                begin: conditions.and_then(|conditions| conditions.begin).unwrap_or(self.now),
                 throttle: ask.array().and_then(|task| Some((submission.job, task.throttle?))),
             };
             self.workloads.insert(job, workload);
-            self.decisions.push(Decision::Accept { job, filing });
+            self.decisions.push(Decision::Accept { job, charged_to });
             self.to_review.push(job);
             self.note_cause(job, Cause::Deferred);
             ask.patience().inspect(|&patience| self.set_timer(self.now + patience, job, Timer::Patience));
-            let withdrawn_at = conditions.and_then(|own| own.inheritance.as_ref()?.withdrawn_at);
+            let withdrawn_at = conditions.and_then(|conditions| conditions.inheritance.as_ref()?.withdrawn_at);
             withdrawn_at.inspect(|&time| self.set_timer(time, job, Timer::Withdrawal));
         }
     }
@@ -108,7 +108,7 @@ impl Controller<'_> {
     }
 
     fn create(&mut self, job: JobId) {
-        self.workloads.entry(job).and_modify(|own| (own.queued_at, own.eligible) = (self.now, self.now));
+        self.workloads.entry(job).and_modify(|workload| (workload.queued_at, workload.eligible) = (self.now, self.now));
         self.enqueue(job);
     }
 
@@ -121,7 +121,7 @@ impl Controller<'_> {
             Route::Queue(queue) => {
                 workload.stage = Stage::Pending;
                 self.lines[queue].push(workload.kind, workload.turn(job, kind.priority));
-                let occupied = &mut self.occupied[self.books.roots[queue]];
+                let occupied = &mut self.occupied[self.quota_cache.roots[queue]];
                 if let Err(place) = occupied.binary_search(&queue) {
                     occupied.insert(place, queue);
                 }
@@ -141,7 +141,9 @@ impl Controller<'_> {
             match (timer, &workload.stage) {
                 (Timer::Begin, _) => self.to_review.push(job),
                 (Timer::BackOff, Stage::BackingOff) => self.enqueue(job),
-                (Timer::PodsReady, Stage::Admitted(stay)) if stay.hangs_since == Some(time - timeout) => {
+                (Timer::PodsReady, Stage::Admitted(admitted_workload))
+                    if admitted_workload.hangs_since == Some(time - timeout) =>
+                {
                     // Nodes that came free in this very second are in time.
                     if self.has_freed_nodes {
                         self.place_hanging();
@@ -186,7 +188,7 @@ impl Controller<'_> {
         self.decisions.push(Decision::Requeue { job });
         let Some(workload) = self.workloads.get_mut(&job) else { return };
         (workload.eligible, workload.hung_for) = (self.now, Seconds::ZERO);
-        if matches!(&workload.stage, Stage::Admitted(stay) if stay.eviction.is_none()) {
+        if matches!(&workload.stage, Stage::Admitted(admitted_workload) if admitted_workload.eviction.is_none()) {
             self.lose_nodes(job);
         } else {
             self.end_stay(job);
@@ -206,7 +208,7 @@ impl Controller<'_> {
                     let has_room = placings.iter().any(|placing| self.nodes.have_room_for(placing));
                     self.kinds[kind].obstacle.or(Some(if has_room { Reason::Quota } else { Reason::Unschedulable }))
                 }
-                Stage::Admitted(stay) if stay.hangs_since.is_none() => None,
+                Stage::Admitted(admitted_workload) if admitted_workload.hangs_since.is_none() => None,
                 _ => Some(Reason::Unschedulable),
             };
             if let Some(reason) = reason {

@@ -102,8 +102,8 @@ impl Line {
     pub fn park(&mut self, kind: KindId) -> bool {
         self.pinned = None;
         if !self.is_strict {
-            let own = self.fronts[self.first_open..].iter_mut().find(|front| front.kind == kind);
-            own.into_iter().for_each(|front| front.is_parked = true);
+            let of_kind = self.fronts[self.first_open..].iter_mut().find(|front| front.kind == kind);
+            of_kind.into_iter().for_each(|front| front.is_parked = true);
             self.find_first_open(self.first_open);
         }
         !self.is_strict

@@ -1,6 +1,6 @@
 //! Kueue v0.19, which admits workloads by quota, and kube-scheduler, which then finds nodes for their pods.
 
-mod books;
+mod admission;
 mod causes;
 mod cycle;
 mod entry;
@@ -13,8 +13,8 @@ mod nodes;
 mod pods;
 mod preempt;
 mod quota;
+mod quota_cache;
 mod review;
-mod stays;
 mod throttles;
 mod workload;
 
@@ -23,13 +23,13 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use rustc_hash::FxHashMap;
 
-use self::books::Books;
 use self::causes::Causes;
 use self::kinds::Kinds;
 pub use self::kinds::{Prospect, prospect};
 use self::line::{Line, Turn};
 use self::nodes::Nodes;
 pub use self::quota::potentials;
+use self::quota_cache::QuotaCache;
 use self::throttles::Throttles;
 use self::workload::{Timer, Workload};
 use super::dependencies::Dependencies;
@@ -56,12 +56,12 @@ pub struct Controller<'a> {
     lines: IdVec<HolderId, Line>,
     /// For each root, in order, the queues under it that may have a pending workload.
     occupied: IdVec<HolderId, Vec<HolderId>>,
-    books: Books<'a>,
+    quota_cache: QuotaCache<'a>,
     /// The trees of cohorts in which something has changed, by root, with whether parked workloads are to return.
     stirred: BTreeMap<HolderId, bool>,
     nodes: Nodes<'a>,
     /// Admitted workloads that lack nodes, by the serial of their placing, in kube-scheduler's order.
-    hanging: BTreeMap<usize, BTreeSet<Turn>>,
+    unscheduled: BTreeMap<usize, BTreeSet<Turn>>,
     has_freed_nodes: bool,
     timers: BinaryHeap<Reverse<(SimTime, JobId, Timer)>>,
     /// Workloads whose pods have timed out and that have not started since, and timeouts since anything else happened.
@@ -84,12 +84,12 @@ impl<'a> Controller<'a> {
             dependencies: Dependencies::default(),
             throttles: Throttles::default(),
             to_review: Vec::new(),
-            lines: objects.holders.map(|own| Line::new(own.queue.as_ref().is_some_and(|rules| rules.is_strict))),
+            lines: objects.holders.map(|holder| Line::new(holder.queue.as_ref().is_some_and(|rules| rules.is_strict))),
             occupied: objects.holders.map(|_| Vec::new()),
-            books: Books::new(objects, mode.reference),
+            quota_cache: QuotaCache::new(objects, mode.reference),
             stirred: BTreeMap::new(),
             nodes: Nodes::new(site, objects, mode.reference),
-            hanging: BTreeMap::new(),
+            unscheduled: BTreeMap::new(),
             has_freed_nodes: false,
             timers: BinaryHeap::new(),
             stragglers: 0,
@@ -99,16 +99,16 @@ impl<'a> Controller<'a> {
     }
 
     fn stir(&mut self, queue: HolderId, unparks: bool) {
-        *self.stirred.entry(self.books.roots[queue]).or_default() |= unparks;
+        *self.stirred.entry(self.quota_cache.roots[queue]).or_default() |= unparks;
     }
 
     fn note_progress(&mut self) {
         self.timeouts_in_vain = 0;
-        self.books.forget_evictions();
+        self.quota_cache.forget_evictions();
     }
 
     fn is_admission_blocked(&self) -> bool {
-        !self.hanging.is_empty() && self.objects.pods_ready.is_some_and(|rules| rules.blocks_admission)
+        !self.unscheduled.is_empty() && self.objects.pods_ready.is_some_and(|rules| rules.blocks_admission)
     }
 
     fn settle(&mut self) {

@@ -68,7 +68,7 @@ fn counted_resources(objects: &Kueue) -> Vec<&str> {
 fn offers(node: &KubeNode, resource: &str) -> bool {
     let must_be_listed = is_gpu_resource(resource) || (node.lists_everything && resource.contains('/'));
     !must_be_listed
-        || node.gpus.iter().any(|own| own.name == resource)
+        || node.gpus.iter().any(|gpu| gpu.name == resource)
         || amount_of(&node.allocatable, resource).is_some()
 }
 
@@ -99,10 +99,10 @@ impl Placing {
         let mut by_value = BTreeMap::<_, Vec<_>>::new();
         for (id, node) in objects.nodes.entries() {
             together
-                .and_then(|own| label(&node.labels, &own.label))
+                .and_then(|topology| label(&node.labels, &topology.label))
                 .inspect(|&value| by_value.entry(value).or_default().push(id));
         }
-        let anywhere = together.is_none_or(|own| !own.is_required).then(|| objects.nodes.ids().collect());
+        let anywhere = together.is_none_or(|topology| !topology.is_required).then(|| objects.nodes.ids().collect());
         let domains = by_value.into_values().chain(anywhere).map(|nodes| NodeSet::of(node_count, nodes)).collect();
         Self { serial, knows_topology, pods: pods.collect(), domains }
     }

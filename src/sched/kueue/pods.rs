@@ -74,7 +74,7 @@ fn of_manifest(site: &Site, objects: &Kueue, pods: &Pods) -> Shape {
             amount_of(&pods.requests, &offer.name)
                 .inspect(|&count| add_devices(&mut demand, &offer.types, count.min(BEYOND_ANY_NODE) as u32, shared));
         }
-        let devices = |own: &Demand| (own.gpus.clone(), own.other_gpus.clone(), own.shares.clone());
+        let devices = |demand: &Demand| (demand.gpus.clone(), demand.other_gpus.clone(), demand.shares.clone());
         let place = ways.iter().position(|way| devices(way) == devices(&demand)).unwrap_or(ways.len());
         ways.extend((place == ways.len()).then_some(demand));
         ways[place].allowed.insert(id);
@@ -101,7 +101,7 @@ fn of_request(site: &Site, objects: &Kueue, empty: &mut EmptyCluster, request: &
         demand.memory = if has_memory { demand.memory } else { Memory::PerCpu(MiB(0)) };
         demand.tenancy =
             if resources.exclusive == Some(Exclusive::Node) { Tenancy::WholeNode } else { Tenancy::Shared };
-        (demand.holds_memory, demand.cpu_cap, demand.manner.takes_all_local_cpus) = (true, None, false);
+        (demand.holds_memory, demand.cpu_cap, demand.details.takes_all_local_cpus) = (true, None, false);
         prefer_plain_gpus(objects, &mut demand);
         refusal = Reason::BadConstraints;
         if let Some(grants) = empty.trial(&demand, &demand.allowed) {

@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::books::{Books, Contender, Seat, Victim};
 use super::quota::{Claim, Quotas};
+use super::quota_cache::{Contender, QuotaCache, Seat, Victim};
 use crate::model::{Eviction, HolderId, PairId, Victims};
 
 /// In the order in which they are taken.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
+enum VictimClass {
     /// The request fits a part of the tree that the candidate is outside of.
     Outranked,
     Elsewhere,
@@ -20,7 +20,7 @@ enum Standing {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
     is_staying: bool,
-    standing: Standing,
+    standing: VictimClass,
     seat: Seat,
     queue: HolderId,
     /// Where its line of cohorts meets the contender's.
@@ -31,8 +31,8 @@ impl Candidate {
     fn reason(&self, who: &Contender) -> Eviction {
         let is_exposed = |most| self.seat.priority < who.turn.priority.0 && self.seat.priority <= most;
         match self.standing {
-            Standing::AtHome => Eviction::InClusterQueue,
-            Standing::Elsewhere if who.rules.borrowing_evicts_up_to.is_some_and(is_exposed) => {
+            VictimClass::AtHome => Eviction::InClusterQueue,
+            VictimClass::Elsewhere if who.rules.borrowing_evicts_up_to.is_some_and(is_exposed) => {
                 Eviction::InCohortReclaimWhileBorrowing
             }
             _ => Eviction::InCohortReclamation,
@@ -40,7 +40,7 @@ impl Candidate {
     }
 }
 
-impl Books<'_> {
+impl QuotaCache<'_> {
     /// Empty if no eviction would make room.
     pub fn victims(&mut self, who: &Contender, claims: &[Claim], contested: &[PairId]) -> Vec<Victim> {
         if self.shares_fairly() {
@@ -51,7 +51,7 @@ impl Books<'_> {
         let may_evict_to_borrow = who.rules.borrowing_evicts_up_to.is_some();
         let is_spent = contested.iter().any(|&pair| self.quotas.unused(who.queue, pair) <= 0);
         // For each attempt, whether the request may end up borrowing.
-        let attempts: &[bool] = match (has(Standing::Outranked), has(Standing::Elsewhere)) {
+        let attempts: &[bool] = match (has(VictimClass::Outranked), has(VictimClass::Elsewhere)) {
             (false, false) => &[true],
             _ if is_spent && !may_evict_to_borrow => &[true],
             (false, _) if !may_evict_to_borrow => &[false, true],
@@ -72,13 +72,13 @@ impl Books<'_> {
             Some(Candidate { is_staying: seat.is_staying, standing, seat, queue, meets_at })
         };
         let (mut all, mut standing) =
-            (Vec::from_iter(first(who.queue, Standing::AtHome, who.queue)), Standing::Elsewhere);
+            (Vec::from_iter(first(who.queue, VictimClass::AtHome, who.queue)), VictimClass::Elsewhere);
         for (level, holder) in self.objects.lineage(who.queue).enumerate() {
             let parent = self.objects.holders[holder].parent;
             let Some(meets_at) = parent.filter(|_| who.rules.reclaim != Victims::Never) else { break };
             if claims.iter().all(|&claim| self.quotas.climb(who.queue, claim).nth(level).is_some_and(|(_, fits)| fits))
             {
-                standing = Standing::Outranked;
+                standing = VictimClass::Outranked;
             }
             let others = self.children[meets_at]
                 .iter()
@@ -102,12 +102,12 @@ impl Books<'_> {
             |quotas: &mut Quotas| quotas.fits(who.queue, claims) && (borrows || quotas.fits_nominal(who.queue, claims));
         let (mut candidates, mut victims): (BinaryHeap<_>, _) =
             (firsts.iter().copied().map(Reverse).collect(), Vec::new());
-        while let Some(Reverse(own @ Candidate { queue, seat, .. })) = candidates.pop() {
-            let victim = Victim { queue, seat, why: own.reason(who) };
+        while let Some(Reverse(candidate @ Candidate { queue, seat, .. })) = candidates.pop() {
+            let victim = Victim { queue, seat, why: candidate.reason(who) };
             let is_protected =
-                borrows && own.standing == Standing::Elsewhere && victim.why == Eviction::InCohortReclamation;
+                borrows && candidate.standing == VictimClass::Elsewhere && victim.why == Eviction::InCohortReclamation;
             // Those behind it in its queue would be passed over too, since priorities rise and usage only falls.
-            if (is_protected && seat.is_staying) || !self.borrows_up_to(queue, own.meets_at, contested) {
+            if (is_protected && seat.is_staying) || !self.borrows_up_to(queue, candidate.meets_at, contested) {
                 continue;
             } else if !is_protected {
                 self.set_aside(&victim);
@@ -117,7 +117,7 @@ impl Books<'_> {
                 }
             }
             let next = self.candidate_in(who, queue, contested, Some(seat));
-            candidates.extend(next.map(|seat| Reverse(Candidate { is_staying: seat.is_staying, seat, ..own })));
+            candidates.extend(next.map(|seat| Reverse(Candidate { is_staying: seat.is_staying, seat, ..candidate })));
         }
         self.minimise(victims, fits)
     }

@@ -68,11 +68,11 @@ impl<'a> Quotas<'a> {
             lendable: holders.map(|_| vec![0; objects.resources.len()]),
         };
         for (id, holder) in holders.entries().rev() {
-            for own in &holder.quotas {
-                let cell = all.cell_mut(id, own.pair);
-                cell.quota += own.nominal;
-                cell.kept = own.lending_limit.map_or(0, |limit| (cell.quota - limit).max(0));
-                cell.borrowing_limit = own.borrowing_limit;
+            for quota in &holder.quotas {
+                let cell = all.cell_mut(id, quota.pair);
+                cell.quota += quota.nominal;
+                cell.kept = quota.lending_limit.map_or(0, |limit| (cell.quota - limit).max(0));
+                cell.borrowing_limit = quota.borrowing_limit;
             }
             let Some(parent) = holder.parent else { continue };
             all.heights[parent] = all.heights[parent].max(all.heights[id] + 1);
@@ -193,11 +193,11 @@ impl<'a> Quotas<'a> {
     fn work_out_share(&self, holder: HolderId, more: Option<Claim>) -> Share {
         let mut borrowed = SmallVec::<[Amount; 8]>::from_elem(0, self.objects.resources.len());
         for (id, pair) in self.objects.pairs.entries() {
-            let more = more.filter(|&(own, _)| own == id).map_or(0, |(_, amount)| amount);
+            let more = more.filter(|&(pair, _)| pair == id).map_or(0, |(_, amount)| amount);
             borrowed[pair.resource.index()] += (more - self.unused(holder, id)).max(0);
         }
-        let parts = borrowed.iter().zip(&self.lendable[holder]).filter(|&(&own, &all)| own > 0 && all > 0);
-        let largest = parts.map(|(&own, &all)| 1000.0 * own as f64 / all as f64).fold(0.0, f64::max);
+        let parts = borrowed.iter().zip(&self.lendable[holder]).filter(|&(&amount, &all)| amount > 0 && all > 0);
+        let largest = parts.map(|(&amount, &all)| 1000.0 * amount as f64 / all as f64).fold(0.0, f64::max);
         match self.objects.holders[holder].weight {
             0.0 => Share { is_weightless: largest > 0.0, per_weight: largest },
             weight => Share { is_weightless: false, per_weight: largest / weight },

@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use super::books::Seat;
 use super::line::KindId;
 use super::nodes::{Placed, Placing};
+use super::quota_cache::Seat;
 use crate::base::{JobId, Seconds, SimTime};
 use crate::model::{Dependency, Eviction, Reason};
 
@@ -35,10 +35,10 @@ pub enum Stage {
     Pending,
     /// It has given its quota back, and is not yet in its queue again.
     BackingOff,
-    Admitted(Box<Stay>),
+    Admitted(Box<AdmittedWorkload>),
 }
 
-pub struct Stay {
+pub struct AdmittedWorkload {
     pub seat: Seat,
     pub placing: Rc<Placing>,
     pub placed: SmallVec<[Placed; 1]>,

@@ -95,7 +95,7 @@ impl<'a, P: Passes> Driver<'a, P> {
             self.passes.update_priorities(&mut self.slurm);
             reasons.review(&self.slurm, &mut self.passes, backfills);
             let sample = self.watch.as_mut().and_then(|watch| watch.look(&self.slurm, &mut self.passes, &reasons.logs));
-            self.slurm.decisions.extend(sample.map(Decision::Sighted));
+            self.slurm.decisions.extend(sample.map(Decision::Watched));
         }
     }
 }

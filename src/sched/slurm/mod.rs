@@ -9,15 +9,15 @@
 //! - `plain` runs the rules as they are written, for `--reference`.
 //! - `fast` gets the same results with shortcuts, which `fast/gates.rs` lists.
 
-mod driver;
+pub mod driver;
 mod fast;
-mod observe;
-mod plain;
-mod rules;
-mod state;
+pub mod observe;
+pub mod plain;
+pub mod rules;
+pub mod state;
 
 use self::driver::Driver;
-pub use self::fast::gates::{Shortcut, Shortcuts};
+pub use self::fast::gates::{Shortcut, Shortcuts, shortcuts_off};
 use self::fast::scheduler::Fast;
 use self::plain::Plain;
 pub use self::rules::admit::DryRun;

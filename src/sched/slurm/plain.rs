@@ -18,7 +18,7 @@ impl<'a> Plain<'a> {
         Self { queue: Vec::new(), is_in_order: true, planner: Planner::new(site, clock) }
     }
 
-    fn put_in_order(&mut self, site: &Site) {
+    pub fn in_order(&mut self, site: &Site) -> &[Entry] {
         if !std::mem::replace(&mut self.is_in_order, true) {
             self.queue.sort_by_key(|entry| entry.sort_key);
             if order::preemptors_go_first(site) {
@@ -28,6 +28,7 @@ impl<'a> Plain<'a> {
                     .collect();
             }
         }
+        &self.queue
     }
 }
 
@@ -48,20 +49,18 @@ impl Passes for Plain<'_> {
     }
 
     fn main_pass(&mut self, slurm: &mut Controller, depth: Depth) {
-        self.put_in_order(slurm.site);
-        main_pass::run(slurm, &self.queue, depth);
+        main_pass::run(slurm, self.in_order(slurm.site), depth);
     }
 
     fn backfill(&mut self, slurm: &mut Controller) {
-        self.put_in_order(slurm.site);
+        self.in_order(slurm.site);
         backfill::run(slurm, &self.queue, &mut self.planner);
     }
 }
 
 impl QueueView for Plain<'_> {
     fn entry_at(&mut self, slurm: &Controller, rank: usize) -> Option<&Entry> {
-        self.put_in_order(slurm.site);
-        self.queue.get(rank)
+        self.in_order(slurm.site).get(rank)
     }
 
     fn fits(&mut self, slurm: &Controller, shape: ShapeId, nodes: &NodeSet) -> bool {

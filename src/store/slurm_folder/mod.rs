@@ -118,7 +118,7 @@ impl Folder<'_> {
             .written
             .section("partition")
             .iter()
-            .filter(|own| own.key == partition.name)
+            .filter(|section| section.key == partition.name)
             .flat_map(Setting::entries);
         let kept = written
             .filter(|entry| !is_ours(entry))
@@ -136,11 +136,14 @@ impl Folder<'_> {
             .iter()
             .filter(|entry| is_cluster_key(entry) && !entry.key.to_lowercase().starts_with("defmem"));
         let mut keys: BTreeMap<_, _> = kept
-            .filter_map(|own| Some((own.key.to_lowercase(), (own.key.as_str(), names.value(&own.as_text().ok()?)))))
+            .filter_map(|entry| {
+                Some((entry.key.to_lowercase(), (entry.key.as_str(), names.value(&entry.as_text().ok()?))))
+            })
             .collect();
         let longest = site.partitions.iter().map(longest_job).fold(site.policy.backfill.window, Seconds::max);
         let parameters = text("SchedulerParameters");
-        let others = values::list(&parameters).filter(|own| !own.starts_with("bf_window")).map(String::from);
+        let others =
+            values::list(&parameters).filter(|parameter| !parameter.starts_with("bf_window")).map(String::from);
         let kinds: BTreeSet<_> =
             site.cluster.nodes.iter().filter_map(|node| Some(node.sharing?.kind.name())).chain(["gpu"]).collect();
         let mut set = |key: &'static str, value: String| keys.insert(key.to_lowercase(), (key, value));
@@ -170,19 +173,19 @@ impl Folder<'_> {
     /// The weekly reservations of courses. `None` if there are none.
     fn reservation_script(&self) -> Option<String> {
         let (site, groups, name) = (&self.site, self.input.scenario.groups(), |name: &str| self.names.name(name));
-        let command = |own: &Reservation| {
-            let course = groups
-                .iter()
-                .find(|group| own.only_in.is_some() && own.users.admits([&*member_name(&group.name, 0)].into_iter()))?;
-            let nodes: Vec<_> = own.nodes.iter().map(|node| name(&site.cluster.nodes[node].name)).collect();
-            let start =
-                Dates::default().write((own.first.start - GENERATED_EPOCH).0, "$(date -d 'next %a' +%%F)T%H:%M:%S");
+        let command = |reservation: &Reservation| {
+            let course = groups.iter().find(|group| {
+                reservation.only_in.is_some() && reservation.users.admits([&*member_name(&group.name, 0)].into_iter())
+            })?;
+            let nodes: Vec<_> = reservation.nodes.iter().map(|node| name(&site.cluster.nodes[node].name)).collect();
+            let start = Dates::default()
+                .write((reservation.first.start - GENERATED_EPOCH).0, "$(date -d 'next %a' +%%F)T%H:%M:%S");
             Some(format!(
                 "scontrol create reservation ReservationName={} Nodes={} Accounts={} StartTime={start} Duration={} Flags=WEEKLY,MAGNETIC,IGNORE_JOBS\n",
-                name(&own.name),
+                name(&reservation.name),
                 nodes.join(","),
                 name(&course.account),
-                (own.first.end - own.first.start).0 / 60
+                (reservation.first.end - reservation.first.start).0 / 60
             ))
         };
         let commands: String = site.reservations.iter().filter_map(command).collect();
@@ -204,7 +207,7 @@ pub fn files(input: &Input) -> Vec<(&'static str, String)> {
     let partitions: String = used.iter().map(partition).collect();
     let groups = input.scenario.groups();
     let gpus_only = cluster.nodes.iter().all(|node| !node.devices.is_empty())
-        && groups.iter().flat_map(|own| &own.sizes).all(|size| size.gpus > 0);
+        && groups.iter().flat_map(|group| &group.sizes).all(|size| size.gpus > 0);
     let typed_only = cluster.gpu_types.iter().any(|kind| kind.is_slice);
     let rules = [(gpus_only, "none"), (typed_only, "untyped")].into_iter().filter(|(is_on, _)| *is_on);
     let rules: String =

@@ -12,13 +12,13 @@ pub use self::risks::Risks;
 pub use self::rivals::Rival;
 pub use self::search::Plan;
 use self::search::{Among, Search};
-pub use self::space::{Basket, MEAN_DRAW, Space};
+pub use self::space::{MEAN_DRAW, ServerCounts, Space};
 use self::trial::Trials;
 pub use self::trial::{Case, Judged};
 use super::bench::Bench;
 use super::judge::{Judge, demand_at, last_step_that};
 use super::variant::Variant;
-use crate::base::Loaded;
+use crate::base::Result;
 use crate::model::{Promise, Purchase};
 use crate::scenario::{Base, Input};
 
@@ -46,7 +46,7 @@ pub struct Sizing {
 }
 
 /// The cheapest of the plans that last as long as `cheapest`, at the highest demand at which any does.
-fn roomiest(search: &mut Search, cheapest: Plan) -> Loaded<Plan> {
+fn roomiest(search: &mut Search, cheapest: Plan) -> Result<Plan> {
     let mut best = cheapest.clone();
     last_step_that(true, |step| {
         search.trials.demand = demand_at(step);
@@ -65,7 +65,7 @@ fn roomiest(search: &mut Search, cheapest: Plan) -> Loaded<Plan> {
 }
 
 /// Where nothing keeps the promises: the cheapest purchase that comes within a point or two of the best on each.
-fn cheapest_near(search: &mut Search, base: (&Base, &Input), best: Judged) -> Loaded<Judged> {
+fn cheapest_near(search: &mut Search, base: (&Base, &Input), best: Judged) -> Result<Judged> {
     let (judge, space) = (search.trials.judge, search.trials.space);
     let lowered = |(place, promise): (usize, &Promise)| {
         let kept = best.scores.mean(|score| score.kept[place]);
@@ -86,13 +86,14 @@ fn cheapest_near(search: &mut Search, base: (&Base, &Input), best: Judged) -> Lo
     Ok(Judged { keeps: false, shortfall: judge.shortfall(&found.scores), ..found })
 }
 
-fn just_beyond_limits(search: &mut Search, nearest: &Case) -> Loaded<Option<Judged>> {
+fn just_beyond_limits(search: &mut Search, nearest: &Case) -> Result<Option<Judged>> {
     let (space, allows) = (search.trials.space, search.trials.space.limits_in(nearest.year));
-    let mut larger: Vec<_> =
-        (0..nearest.basket.bought.len()).filter_map(|offer| space.changed(&nearest.basket, offer, 1)).collect();
+    let mut larger: Vec<_> = (0..nearest.counts_bought.bought.len())
+        .filter_map(|offer| space.changed(&nearest.counts_bought, offer, 1))
+        .collect();
     larger.sort_by(|a, b| a.life_cost.total_cmp(&b.life_cost));
-    for basket in larger.into_iter().filter(|basket| !allows(basket)) {
-        let judged = search.judge(&Case { basket, ..nearest.clone() }, false)?;
+    for counts_bought in larger.into_iter().filter(|counts_bought| !allows(counts_bought)) {
+        let judged = search.judge(&Case { counts_bought, ..nearest.clone() }, false)?;
         if judged.keeps {
             return Ok(Some(judged));
         }
@@ -101,7 +102,7 @@ fn just_beyond_limits(search: &mut Search, nearest: &Case) -> Loaded<Option<Judg
 }
 
 /// `input` is the scenario with one node of each offer.
-pub fn size(bench: &mut Bench, input: &Input, purchase: &Purchase, runs: u32, is_exhaustive: bool) -> Loaded<Sizing> {
+pub fn size(bench: &mut Bench, input: &Input, purchase: &Purchase, runs: u32, is_exhaustive: bool) -> Result<Sizing> {
     let (base, space) = (&bench.bases[0], Space { purchase, scenario: &input.scenario });
     let judge = Judge { promises: &input.scenario.promises, runs, demand: input.demand() };
     let too_many = || {
@@ -131,7 +132,7 @@ pub fn size(bench: &mut Bench, input: &Input, purchase: &Purchase, runs: u32, is
         let earlier = year
             .checked_sub(1)
             .map(|earlier| &plan.years[earlier])
-            .filter(|earlier| earlier.case.basket == case.basket && !case.rents);
+            .filter(|earlier| earlier.case.counts_bought == case.counts_bought && !case.rents);
         plan.years[year] = match earlier
             .filter(|earlier| earlier.variant.is_some())
             .map(|earlier| earlier.policy.clone())
@@ -153,7 +154,7 @@ pub fn size(bench: &mut Bench, input: &Input, purchase: &Purchase, runs: u32, is
         nearest_miss = search.nearest_in(year, OWNING_ANY).filter(|judged| !judged.keeps);
         let nearest = nearest_miss
             .as_ref()
-            .map_or(Case { year, basket: space.nothing(), rents: false }, |judged| judged.case.clone());
+            .map_or(Case { year, counts_bought: space.nothing(), rents: false }, |judged| judged.case.clone());
         for start in year_after.iter().map(|judged| &judged.case).chain([&nearest]) {
             if beyond_limits.is_none() {
                 beyond_limits = just_beyond_limits(&mut search, start)?;
@@ -164,7 +165,7 @@ pub fn size(bench: &mut Bench, input: &Input, purchase: &Purchase, runs: u32, is
         }
     }
     let mut rivals = rivals::all(&mut search, &plan, may_rent)?;
-    let nothing = Case { year: 0, basket: space.nothing(), rents: false };
+    let nothing = Case { year: 0, counts_bought: space.nothing(), rents: false };
     let as_it_is = search.trials.at_policy(&nothing, &search.trials.present_policy(&nothing), false)?;
     let mut policy_only = search.judge(&nothing, false)?;
     let failed =

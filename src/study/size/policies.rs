@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::space::{Basket, Space};
-use crate::base::Loaded;
+use super::space::{ServerCounts, Space};
+use crate::base::Result;
 use crate::model::{Division, Group, Lever, Promise, PromiseKind, Rhythm};
 use crate::scenario::{Base, Input};
 use crate::study::seats::seats;
@@ -70,17 +70,17 @@ impl<'a> Policies<'a> {
     }
 
     /// How many choices there are at each place of a policy.
-    pub fn choices(&self, year: usize, basket: &Basket) -> Vec<usize> {
+    pub fn choices(&self, year: usize, counts_bought: &ServerCounts) -> Vec<usize> {
         let (scenario, servers) = (self.space.scenario, &self.space.purchase.servers);
         let layouts = servers
             .iter()
-            .zip(self.space.totals(year, basket))
+            .zip(self.space.totals(year, counts_bought))
             .map(|(servers, count)| if count > 0 { servers.layouts.len() } else { 1 });
         // Reservations and caps are Slurm's. A site that is in production gets new nodes, and no new rules.
         let is_slurm = scenario.site.kueue.is_none();
         let is_new_site = is_slurm && !self.base.has("NodeName");
         let may_cap = is_new_site
-            && self.space.gpus(year, basket) <= MOST_GPUS_CAPPED
+            && self.space.gpus(year, counts_bought) <= MOST_GPUS_CAPPED
             && scenario.groups().iter().map(|group| group.count).sum::<u32>() != 1;
         let of_rule =
             |may_change: bool, path: &[&str]| if may_change { 2 + usize::from(self.is_stated(path)) } else { 1 };
@@ -112,7 +112,7 @@ impl<'a> Policies<'a> {
             .collect()
     }
 
-    fn seats_on(&mut self, hardware: &Variant, policy: &Policy) -> Loaded<&[Vec<NodeSeats>]> {
+    fn seats_on(&mut self, hardware: &Variant, policy: &Policy) -> Result<&[Vec<NodeSeats>]> {
         let variant = hardware.with_levers(&self.layouts(policy));
         if !self.courses.is_empty() && !self.seats.contains_key(&variant) {
             let scenario = self.base.input(&variant.settings)?.scenario;
@@ -135,7 +135,7 @@ impl<'a> Policies<'a> {
     }
 
     /// The courses whose promise must break, since they have more students than there are seats.
-    pub fn unseated(&mut self, hardware: &Variant, policy: &Policy) -> Loaded<Vec<Seating>> {
+    pub fn unseated(&mut self, hardware: &Variant, policy: &Policy) -> Result<Vec<Seating>> {
         let (courses, promises) = (self.courses.clone(), &self.space.scenario.promises);
         let seating = |(course, nodes): (&Group, &Vec<NodeSeats>)| {
             let seats = nodes.iter().map(|node| node.seats).sum();
@@ -203,7 +203,7 @@ impl<'a> Policies<'a> {
     }
 
     /// The changes that a policy makes.
-    pub fn levers(&mut self, hardware: &Variant, gpus: u32, policy: &Policy) -> Loaded<Vec<Lever>> {
+    pub fn levers(&mut self, hardware: &Variant, gpus: u32, policy: &Policy) -> Result<Vec<Lever>> {
         let (mut levers, courses, servers) = (self.layouts(policy), self.courses.clone(), &self.space.purchase.servers);
         let has_shards =
             servers.iter().zip(policy).any(|(servers, &choice)| servers.layouts[choice].division == Division::Shards);

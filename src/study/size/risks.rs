@@ -4,7 +4,7 @@ use super::rivals::Rival;
 use super::search::Plan;
 use super::trial::{Judged, Trials};
 use crate::analysis::SpeedRow;
-use crate::base::Loaded;
+use crate::base::Result;
 use crate::study::judge::demand_at;
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub struct SpeedEnd {
     pub rent: Option<f64>,
 }
 
-fn speed_end(trials: &mut Trials, plan: &Plan, cheaper: &[&Judged], is_high: bool) -> Loaded<SpeedEnd> {
+fn speed_end(trials: &mut Trials, plan: &Plan, cheaper: &[&Judged], is_high: bool) -> Result<SpeedEnd> {
     let at_its_end = |judged: &Judged| {
         Some(judged.variant.as_ref()?.with([format!("card_speeds={}", if is_high { "high" } else { "low" })]))
     };
@@ -56,10 +56,10 @@ fn speed_end(trials: &mut Trials, plan: &Plan, cheaper: &[&Judged], is_high: boo
     Ok(end)
 }
 
-pub fn of(trials: &mut Trials, plan: &Plan, nearest_miss: Option<&Judged>, rivals: &[Rival]) -> Loaded<Risks> {
+pub fn of(trials: &mut Trials, plan: &Plan, nearest_miss: Option<&Judged>, rivals: &[Rival]) -> Result<Risks> {
     let (judge, space, mut risks) = (trials.judge, trials.space, Risks::default());
     trials.bench.stage = "finding what would change the answer".into();
-    let mut headroom = |judged: &Judged| -> Loaded<_> {
+    let mut headroom = |judged: &Judged| -> Result<_> {
         let variant = judged.variant.as_ref().filter(|_| !judged.case.rents && judged.unseated.is_empty());
         Ok(variant
             .map(|variant| judge.headroom(trials.bench, variant, judged.keeps))
@@ -74,7 +74,7 @@ pub fn of(trials: &mut Trials, plan: &Plan, nearest_miss: Option<&Judged>, rival
     let mut cheaper: Vec<_> = failed
         .filter(|judged| {
             judged.case.year == 0
-                && judged.case.basket.life_cost < first.case.basket.life_cost
+                && judged.case.counts_bought.life_cost < first.case.counts_bought.life_cost
                 && judged.unseated.is_empty()
         })
         .collect();
@@ -89,7 +89,9 @@ pub fn of(trials: &mut Trials, plan: &Plan, nearest_miss: Option<&Judged>, rival
         risks.speed_ends = vec![speed_end(trials, plan, &cheaper, false)?, speed_end(trials, plan, &cheaper, true)?];
     }
     let Some(variant) = first.variant.as_ref().filter(|_| !first.case.rents) else { return Ok(risks) };
-    for (place, count) in space.totals(0, &first.case.basket).into_iter().enumerate().filter(|&(_, count)| count > 0) {
+    for (place, count) in
+        space.totals(0, &first.case.counts_bought).into_iter().enumerate().filter(|&(_, count)| count > 0)
+    {
         let down = variant
             .with([format!("outage=[{{ nodes = '{}{count}', from = '0s' }}]", space.purchase.servers[place].name)]);
         let scores = judge.race(trials.bench, &down, 2, judge.runs)?;

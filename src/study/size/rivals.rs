@@ -1,9 +1,9 @@
 //! The choices that a reader will ask about, each with why it lost.
 
 use super::search::{Among, Plan, Search};
-use super::space::Basket;
+use super::space::ServerCounts;
 use super::trial::{Case, Judged};
-use crate::base::Loaded;
+use crate::base::Result;
 
 pub enum Rival {
     /// Not even one server of this offer is within the limits.
@@ -27,7 +27,7 @@ impl Rival {
 }
 
 /// The best that can be done with only these baskets. `None` if that is the plan itself.
-fn best_among(search: &mut Search, among: Among, plan: &Plan) -> Loaded<Option<Rival>> {
+fn best_among(search: &mut Search, among: Among, plan: &Plan) -> Result<Option<Rival>> {
     let rival = search.plan(among)?;
     let year = rival.years.len();
     if year > 0 && year >= plan.years.len() {
@@ -35,37 +35,41 @@ fn best_among(search: &mut Search, among: Among, plan: &Plan) -> Loaded<Option<R
     }
     // The largest may have been ruled out in an earlier year, without a run in this one.
     let allows = search.trials.space.limits_in(year);
-    if let Some(basket) = search.baskets.iter().rfind(|basket| (among.baskets)(basket) && allows(basket)) {
-        search.judge(&Case { year, basket: basket.clone(), rents: false }, false)?;
+    if let Some(counts_bought) =
+        search.baskets.iter().rfind(|counts_bought| (among.baskets)(counts_bought) && allows(counts_bought))
+    {
+        search.judge(&Case { year, counts_bought: counts_bought.clone(), rents: false }, false)?;
     }
     Ok(search.nearest_in(year, among).filter(|judged| !judged.keeps).map(|judged| Rival::Fails(judged.into())))
 }
 
-pub fn all(search: &mut Search, plan: &Plan, may_rent: bool) -> Loaded<Vec<Rival>> {
+pub fn all(search: &mut Search, plan: &Plan, may_rent: bool) -> Result<Vec<Rival>> {
     let (space, mut rivals) = (search.trials.space, Vec::new());
     let offers = || (0..space.purchase.servers.len()).filter(|&offer| space.purchase.servers[offer].most > 0);
     if let Some(first) = plan.years.first().map(|judged| &judged.case) {
-        for basket in
-            offers().filter_map(|offer| space.changed(&first.basket, offer, -1)).filter(|basket| !basket.is_empty())
+        for counts_bought in offers()
+            .filter_map(|offer| space.changed(&first.counts_bought, offer, -1))
+            .filter(|counts_bought| !counts_bought.is_empty())
         {
-            let judged = search.judge(&Case { year: 0, basket, rents: false }, false)?;
+            let judged = search.judge(&Case { year: 0, counts_bought, rents: false }, false)?;
             rivals.extend((!judged.keeps).then(|| Rival::Fails(judged.into())));
         }
         let is_cheaper_now = |judged: &&Judged| {
             judged.keeps
                 && judged.case.year == 0
                 && !judged.case.rents
-                && judged.case.basket.life_cost < first.basket.life_cost
+                && judged.case.counts_bought.life_cost < first.counts_bought.life_cost
         };
         let cheapest_now = search
             .judged
             .iter()
             .filter(is_cheaper_now)
-            .min_by(|a, b| a.case.basket.life_cost.total_cmp(&b.case.basket.life_cost));
+            .min_by(|a, b| a.case.counts_bought.life_cost.total_cmp(&b.case.counts_bought.life_cost));
         if let Some(start) =
-            cheapest_now.map(|judged| judged.case.basket.clone()).filter(|_| !space.purchase.wants_best)
+            cheapest_now.map(|judged| judged.case.counts_bought.clone()).filter(|_| !space.purchase.wants_best)
         {
-            let rival = search.plan(Among { baskets: &|basket| start.is_within(basket), may_rent: false })?;
+            let rival =
+                search.plan(Among { baskets: &|counts_bought| start.is_within(counts_bought), may_rent: false })?;
             let lasts = rival.years.len() >= plan.years.len();
             rivals.extend((!rival.years.is_empty()).then_some(if lasts {
                 Rival::Dearer(rival)
@@ -75,11 +79,12 @@ pub fn all(search: &mut Search, plan: &Plan, may_rent: bool) -> Loaded<Vec<Rival
         }
     }
     for offer in offers() {
-        let is_only_it =
-            |basket: &Basket| basket.bought.iter().enumerate().all(|(other, &count)| other == offer || count == 0);
-        if !search.baskets.iter().any(|basket| basket.bought[offer] > 0) {
+        let is_only_it = |counts_bought: &ServerCounts| {
+            counts_bought.bought.iter().enumerate().all(|(other, &count)| other == offer || count == 0)
+        };
+        if !search.baskets.iter().any(|counts_bought| counts_bought.bought[offer] > 0) {
             rivals.push(Rival::OverLimits(offer));
-        } else if plan.years.last().is_none_or(|judged| !is_only_it(&judged.case.basket)) {
+        } else if plan.years.last().is_none_or(|judged| !is_only_it(&judged.case.counts_bought)) {
             rivals.extend(best_among(search, Among { baskets: &is_only_it, may_rent: false }, plan)?);
         }
     }
@@ -87,7 +92,7 @@ pub fn all(search: &mut Search, plan: &Plan, may_rent: bool) -> Loaded<Vec<Rival
         if plan.years.iter().any(|judged| judged.case.rents) {
             rivals.extend(best_among(search, Among { baskets: &|_| true, may_rent: false }, plan)?);
         } else {
-            let owns_less = |basket: &Basket| basket.life_cost < last.case.basket.life_cost;
+            let owns_less = |counts_bought: &ServerCounts| counts_bought.life_cost < last.case.counts_bought.life_cost;
             let rival = search.plan(Among { baskets: &owns_less, may_rent })?;
             rivals.extend((rival.years.len() >= plan.years.len()).then_some(Rival::Dearer(rival)));
         }

@@ -9,9 +9,9 @@
 use std::collections::BTreeMap;
 
 use super::policies::Policy;
-use super::space::Basket;
+use super::space::ServerCounts;
 use super::trial::{Case, Judged, Trials};
-use crate::base::Loaded;
+use crate::base::Result;
 
 /// Of the baskets still open, this many are weighed as the next to try.
 const MOST_WEIGHED: usize = 200;
@@ -37,14 +37,14 @@ struct Hope {
 /// Which plans a search may choose from.
 #[derive(Clone, Copy)]
 pub struct Among<'a> {
-    pub baskets: &'a dyn Fn(&Basket) -> bool,
+    pub baskets: &'a dyn Fn(&ServerCounts) -> bool,
     pub may_rent: bool,
 }
 
 pub struct Search<'a, 'b> {
     pub trials: Trials<'a, 'b>,
     /// The cheapest first.
-    pub baskets: &'a [Basket],
+    pub baskets: &'a [ServerCounts],
     /// For each basket, the places of those with one server fewer.
     smaller: Vec<Vec<usize>>,
     /// By year and basket.
@@ -56,13 +56,17 @@ pub struct Search<'a, 'b> {
 }
 
 impl<'a, 'b> Search<'a, 'b> {
-    pub fn new(trials: Trials<'a, 'b>, baskets: &'a [Basket]) -> Self {
+    pub fn new(trials: Trials<'a, 'b>, baskets: &'a [ServerCounts]) -> Self {
         let places: BTreeMap<_, _> =
-            baskets.iter().enumerate().map(|(place, basket)| (&basket.bought, place)).collect();
-        let one_fewer = |basket: &Basket, offer| places.get(&trials.space.changed(basket, offer, -1)?.bought).copied();
+            baskets.iter().enumerate().map(|(place, counts_bought)| (&counts_bought.bought, place)).collect();
+        let one_fewer = |counts_bought: &ServerCounts, offer| {
+            places.get(&trials.space.changed(counts_bought, offer, -1)?.bought).copied()
+        };
         let smaller = baskets
             .iter()
-            .map(|basket| (0..basket.bought.len()).filter_map(|offer| one_fewer(basket, offer)).collect())
+            .map(|counts_bought| {
+                (0..counts_bought.bought.len()).filter_map(|offer| one_fewer(counts_bought, offer)).collect()
+            })
             .collect();
         let mut search = Self { trials, baskets, smaller, hopes: Vec::new(), judged: Vec::new(), purpose: None };
         search.forget();
@@ -89,20 +93,21 @@ impl<'a, 'b> Search<'a, 'b> {
     }
 
     fn case(&self, year: usize, place: usize, rents: bool) -> Case {
-        Case { year, basket: self.baskets[place].clone(), rents }
+        Case { year, counts_bought: self.baskets[place].clone(), rents }
     }
 
     fn learn(&mut self, judged: &Judged) {
-        let (space, Case { year, basket, rents }) = (self.trials.space, &judged.case);
+        let (space, Case { year, counts_bought, rents }) = (self.trials.space, &judged.case);
         let tells_of_others =
             !self.trials.is_exhaustive && (judged.is_clear || judged.keeps || self.baskets.len() > MANY_BASKETS);
-        let (models, rent) = (space.models(*year, basket), if judged.keeps { judged.rent } else { f64::INFINITY });
+        let (models, rent) =
+            (space.models(*year, counts_bought), if judged.keeps { judged.rent } else { f64::INFINITY });
         for later in *year..self.hopes.len() {
             for (other, hope) in self.baskets.iter().zip(&mut self.hopes[later]) {
-                if (later, other) == (*year, basket) && *rents {
+                if (later, other) == (*year, counts_bought) && *rents {
                     hope.least_rent = if hope.least_rent.is_finite() { rent } else { hope.least_rent };
-                } else if (later, other) == (*year, basket)
-                    || (tells_of_others && other.is_within(basket) && space.models(later, other) == models)
+                } else if (later, other) == (*year, counts_bought)
+                    || (tells_of_others && other.is_within(counts_bought) && space.models(later, other) == models)
                 {
                     hope.may_keep &= judged.keeps || *rents;
                     hope.least_rent = hope.least_rent.max(if *rents { rent } else { 0.0 });
@@ -113,7 +118,7 @@ impl<'a, 'b> Search<'a, 'b> {
 
     /// Policies that have served, or come nearest: on this basket, and lately on any.
     fn hints(&self, case: &Case) -> Vec<Policy> {
-        let on_basket = self.judged.iter().rfind(|judged| judged.case.basket == case.basket);
+        let on_basket = self.judged.iter().rfind(|judged| judged.case.counts_bought == case.counts_bought);
         on_basket
             .into_iter()
             .chain(self.judged.iter().rfind(|judged| judged.keeps))
@@ -121,7 +126,7 @@ impl<'a, 'b> Search<'a, 'b> {
             .collect()
     }
 
-    pub fn judge(&mut self, case: &Case, is_final: bool) -> Loaded<Judged> {
+    pub fn judge(&mut self, case: &Case, is_final: bool) -> Result<Judged> {
         let has_its_runs = |judged: &&Judged| !is_final || !judged.keeps || judged.is_final;
         if let Some(known) = self.known(case).filter(has_its_runs) {
             return Ok(known.clone());
@@ -155,7 +160,7 @@ impl<'a, 'b> Search<'a, 'b> {
 
     /// Finds what would be cheapest if that year lasted for the whole life. What fails on the way spares `plan` from
     /// walking up through every small basket. Tells whether anything keeps the promises.
-    fn survey(&mut self, year: usize, among: Among) -> Loaded<bool> {
+    fn survey(&mut self, year: usize, among: Among) -> Result<bool> {
         let (life, mut least) = (self.trials.space.life_years(), f64::INFINITY);
         self.announce(&format!("looking for what year {} needs", year + 1));
         for rents in [false, true].into_iter().filter(|&rents| among.may_rent || !rents) {
@@ -164,17 +169,18 @@ impl<'a, 'b> Search<'a, 'b> {
                     self.judged.iter().filter(|judged| judged.case.year == year && judged.case.rents == rents);
                 let (done, allows): (Vec<_>, _) = (of_year.collect(), self.trials.space.limits_in(year));
                 let kept = done.iter().filter(|judged| {
-                    judged.keeps && (among.baskets)(&judged.case.basket) && allows(&judged.case.basket)
+                    judged.keeps && (among.baskets)(&judged.case.counts_bought) && allows(&judged.case.counts_bought)
                 });
-                least = kept.map(|judged| judged.case.basket.life_cost + judged.rent * life).fold(least, f64::min);
+                least =
+                    kept.map(|judged| judged.case.counts_bought.life_cost + judged.rent * life).fold(least, f64::min);
                 let is_open = |&place: &usize| {
-                    let (basket, hope) = (&self.baskets[place], self.hopes[year][place]);
-                    let cost = basket.life_cost + if rents { hope.least_rent * life } else { 0.0 };
+                    let (counts_bought, hope) = (&self.baskets[place], self.hopes[year][place]);
+                    let cost = counts_bought.life_cost + if rents { hope.least_rent * life } else { 0.0 };
                     let could_win = cost < least || (self.trials.is_exhaustive && cost.is_finite());
                     (rents || hope.may_keep)
                         && could_win
-                        && (among.baskets)(basket)
-                        && done.iter().all(|judged| judged.case.basket != *basket)
+                        && (among.baskets)(counts_bought)
+                        && done.iter().all(|judged| judged.case.counts_bought != *counts_bought)
                 };
                 let open: Vec<_> = (0..self.baskets.len()).filter(is_open).collect();
                 let next = if rents { open.get(open.len() / 2).copied() } else { self.most_telling(year, &open) };
@@ -198,11 +204,12 @@ impl<'a, 'b> Search<'a, 'b> {
                 let options = self.smaller[place].iter().map(|&smaller| before[smaller]).chain([unchanged]);
                 before.push(options.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or(unchanged));
             }
-            let cost = |((basket, hope), (before, from)): ((&Basket, &Hope), (f64, usize))| match () {
-                _ if !(among.baskets)(basket) || !(hope.may_keep || among.may_rent) => (f64::INFINITY, from),
-                _ => {
-                    (before + (basket.yearly_power + if hope.may_keep { 0.0 } else { hope.least_rent }) * length, from)
-                }
+            let cost = |((counts_bought, hope), (before, from)): ((&ServerCounts, &Hope), (f64, usize))| match () {
+                _ if !(among.baskets)(counts_bought) || !(hope.may_keep || among.may_rent) => (f64::INFINITY, from),
+                _ => (
+                    before + (counts_bought.yearly_power + if hope.may_keep { 0.0 } else { hope.least_rent }) * length,
+                    from,
+                ),
             };
             let costs: Vec<_> = self.baskets.iter().zip(hopes).zip(before).map(cost).collect();
             if costs.iter().all(|(cost, _)| cost.is_infinite()) {
@@ -223,7 +230,7 @@ impl<'a, 'b> Search<'a, 'b> {
         (cases, total(end))
     }
 
-    pub fn plan(&mut self, among: Among) -> Loaded<Plan> {
+    pub fn plan(&mut self, among: Among) -> Result<Plan> {
         loop {
             let mut years = 0;
             while years < self.hopes.len() && self.survey(years, among)? {
@@ -249,14 +256,14 @@ impl<'a, 'b> Search<'a, 'b> {
     /// The basket that came nearest to keeping the promises in that year, without renting.
     pub fn nearest_in(&self, year: usize, among: Among) -> Option<Judged> {
         let is_candidate = |judged: &&Judged| {
-            let Case { year: judged_year, basket, rents } = &judged.case;
+            let Case { year: judged_year, counts_bought, rents } = &judged.case;
             *judged_year == year
                 && !rents
                 && judged.variant.is_some()
-                && (among.baskets)(basket)
-                && self.trials.space.limits_in(year)(basket)
+                && (among.baskets)(counts_bought)
+                && self.trials.space.limits_in(year)(counts_bought)
         };
-        let nearness = |judged: &Judged| (judged.shortfall, -judged.case.basket.life_cost);
+        let nearness = |judged: &Judged| (judged.shortfall, -judged.case.counts_bought.life_cost);
         self.judged
             .iter()
             .filter(is_candidate)

@@ -12,7 +12,7 @@ pub const MEAN_DRAW: f64 = 0.6;
 
 /// All that has been bought by some year.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Basket {
+pub struct ServerCounts {
     /// For each of the purchase's `servers`.
     pub bought: Vec<u32>,
     pub price: f64,
@@ -23,7 +23,7 @@ pub struct Basket {
     pub life_cost: f64,
 }
 
-impl Basket {
+impl ServerCounts {
     pub fn is_within(&self, other: &Self) -> bool {
         self.bought.iter().zip(&other.bought).all(|(count, other)| count <= other)
     }
@@ -49,31 +49,31 @@ impl<'a> Space<'a> {
         self.purchase.servers.iter().zip(counts).map(|(servers, &count)| figure(servers) * f64::from(count)).sum()
     }
 
-    pub fn basket(&self, bought: Vec<u32>) -> Basket {
+    pub fn counts_bought(&self, bought: Vec<u32>) -> ServerCounts {
         let (price, added_kw) =
             (self.sum(&bought, |servers| servers.price), self.sum(&bought, |servers| servers.peak_kw));
         let yearly_power = self.scenario.site.costs.of_kwh(added_kw * MEAN_DRAW * Seconds::YEAR.hours());
-        Basket { price, added_kw, yearly_power, life_cost: price + yearly_power * self.life_years(), bought }
+        ServerCounts { price, added_kw, yearly_power, life_cost: price + yearly_power * self.life_years(), bought }
     }
 
-    pub fn nothing(&self) -> Basket {
-        self.basket(vec![0; self.purchase.servers.len()])
+    pub fn nothing(&self) -> ServerCounts {
+        self.counts_bought(vec![0; self.purchase.servers.len()])
     }
 
     /// With `change` more of one offer. `None` if that would be fewer than none, or more than its `most`.
-    pub fn changed(&self, basket: &Basket, offer: usize, change: i32) -> Option<Basket> {
-        let mut bought = basket.bought.clone();
+    pub fn changed(&self, counts_bought: &ServerCounts, offer: usize, change: i32) -> Option<ServerCounts> {
+        let mut bought = counts_bought.bought.clone();
         bought[offer] =
             bought[offer].checked_add_signed(change).filter(|&count| count <= self.purchase.servers[offer].most)?;
-        Some(self.basket(bought))
+        Some(self.counts_bought(bought))
     }
 
     /// With those that are owned.
-    pub fn totals(&self, year: usize, basket: &Basket) -> Vec<u32> {
+    pub fn totals(&self, year: usize, counts_bought: &ServerCounts) -> Vec<u32> {
         self.purchase
             .servers
             .iter()
-            .zip(&basket.bought)
+            .zip(&counts_bought.bought)
             .map(|(servers, bought)| servers.owned_in(year) + bought)
             .collect()
     }
@@ -92,33 +92,33 @@ impl<'a> Space<'a> {
     }
 
     /// Of the whole cluster.
-    pub fn peak_kw(&self, year: usize, basket: &Basket) -> f64 {
+    pub fn peak_kw(&self, year: usize, counts_bought: &ServerCounts) -> f64 {
         self.lasting_nodes().map(|(_, kw)| kw).sum::<f64>()
-            + self.sum(&self.totals(year, basket), |servers| servers.peak_kw)
+            + self.sum(&self.totals(year, counts_bought), |servers| servers.peak_kw)
     }
 
-    pub fn gpus(&self, year: usize, basket: &Basket) -> u32 {
+    pub fn gpus(&self, year: usize, counts_bought: &ServerCounts) -> u32 {
         let lasting: f64 =
             self.lasting_nodes().flat_map(|(node, _)| node.usual_devices()).map(|device| device.card_share).sum();
-        (lasting + self.sum(&self.totals(year, basket), |servers| servers.gpus().into())).round() as u32
+        (lasting + self.sum(&self.totals(year, counts_bought), |servers| servers.gpus().into())).round() as u32
     }
 
     /// Tells whether a basket is within the budget and the power limit in that year. Buying nothing always is.
-    pub fn limits_in(&self, year: usize) -> impl Fn(&Basket) -> bool + use<> {
+    pub fn limits_in(&self, year: usize) -> impl Fn(&ServerCounts) -> bool + use<> {
         let spare_kw = self.scenario.site.costs.rack_kw.map(|limit| limit - self.peak_kw(year, &self.nothing()));
         let budget = self.purchase.budget_by(year);
-        move |basket| {
-            basket.is_empty()
-                || (budget.is_none_or(|budget| basket.price <= budget)
-                    && spare_kw.is_none_or(|spare| basket.added_kw <= spare + 1e-9))
+        move |counts_bought| {
+            counts_bought.is_empty()
+                || (budget.is_none_or(|budget| counts_bought.price <= budget)
+                    && spare_kw.is_none_or(|spare| counts_bought.added_kw <= spare + 1e-9))
         }
     }
 
     /// All that the last year allows, the cheapest first. `None` if there are too many.
-    pub fn baskets(&self) -> Option<Vec<Basket>> {
+    pub fn baskets(&self) -> Option<Vec<ServerCounts>> {
         let (mut all, allows) = (vec![self.nothing()], self.limits_in(self.purchase.years - 1));
         for offer in 0..self.purchase.servers.len() {
-            let more = |basket: &Basket| self.changed(basket, offer, 1).filter(&allows);
+            let more = |counts_bought: &ServerCounts| self.changed(counts_bought, offer, 1).filter(&allows);
             all = all
                 .into_iter()
                 .flat_map(|first| std::iter::successors(Some(first), more))
@@ -130,20 +130,20 @@ impl<'a> Space<'a> {
     }
 
     /// The card models among the servers that a plan changes.
-    pub fn models(&self, year: usize, basket: &Basket) -> BTreeSet<&'a str> {
+    pub fn models(&self, year: usize, counts_bought: &ServerCounts) -> BTreeSet<&'a str> {
         let present = self
             .purchase
             .servers
             .iter()
-            .zip(&basket.bought)
+            .zip(&counts_bought.bought)
             .filter(|&(servers, bought)| servers.owned_in(year) + bought > 0);
         present.flat_map(|(servers, _)| &servers.cards).map(|(title, _)| title.as_str()).collect()
     }
 
     /// `None` if the cluster would have no GPU.
-    pub fn hardware(&self, year: usize, basket: &Basket) -> Option<Variant> {
-        let counts = self.purchase.servers.iter().zip(self.totals(year, basket));
-        (self.gpus(year, basket) > 0)
+    pub fn hardware(&self, year: usize, counts_bought: &ServerCounts) -> Option<Variant> {
+        let counts = self.purchase.servers.iter().zip(self.totals(year, counts_bought));
+        (self.gpus(year, counts_bought) > 0)
             .then(|| Variant::of(counts.map(|(servers, count)| format!("nodes.{}.count={count}", servers.name))))
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::policies::{self, Policies, Policy, Seating};
-use super::space::{Basket, Space};
-use crate::base::Loaded;
+use super::space::{ServerCounts, Space};
+use crate::base::Result;
 use crate::model::Lever;
 use crate::study::bench::{Bench, Scores};
 use crate::study::judge::Judge;
@@ -30,7 +30,7 @@ const FEW_UNRENTABLE: f64 = 0.01;
 #[derive(Clone, PartialEq)]
 pub struct Case {
     pub year: usize,
-    pub basket: Basket,
+    pub counts_bought: ServerCounts,
     /// Whether jobs that would break their promise go to the cloud.
     pub rents: bool,
 }
@@ -78,13 +78,13 @@ impl Trials<'_, '_> {
         self.judge.at_demand(&variant, self.demand * self.space.purchase.demand_in(case.year))
     }
 
-    fn variant(&mut self, case: &Case, hardware: &Variant, policy: &Policy) -> Loaded<(Variant, Vec<Lever>)> {
-        let levers = self.policies.levers(hardware, self.space.gpus(case.year, &case.basket), policy)?;
+    fn variant(&mut self, case: &Case, hardware: &Variant, policy: &Policy) -> Result<(Variant, Vec<Lever>)> {
+        let levers = self.policies.levers(hardware, self.space.gpus(case.year, &case.counts_bought), policy)?;
         Ok((self.in_its_year(case, &hardware.with_levers(&levers)), levers))
     }
 
     /// With no GPU, all work is rented or none is done. The work is that of a run with one server of each offer.
-    fn without_gpus(&mut self, case: &Case) -> Loaded<Judged> {
+    fn without_gpus(&mut self, case: &Case) -> Result<Judged> {
         let variant = self.in_its_year(case, &Variant::default());
         let scores = self.bench.measure_one(&variant, 0..if case.rents { self.judge.runs } else { 0 })?;
         let keeps = case.rents
@@ -107,8 +107,10 @@ impl Trials<'_, '_> {
     }
 
     /// With `least` to `most` runs.
-    fn run(&mut self, case: &Case, policy: &Policy, [least, most]: [u32; 2]) -> Loaded<Judged> {
-        let Some(hardware) = self.space.hardware(case.year, &case.basket) else { return self.without_gpus(case) };
+    fn run(&mut self, case: &Case, policy: &Policy, [least, most]: [u32; 2]) -> Result<Judged> {
+        let Some(hardware) = self.space.hardware(case.year, &case.counts_bought) else {
+            return self.without_gpus(case);
+        };
         let (variant, levers) = self.variant(case, &hardware, policy)?;
         let scores = self.judge.race(self.bench, &variant, least, most)?;
         let shortfall = self.judge.shortfall(&scores);
@@ -129,7 +131,7 @@ impl Trials<'_, '_> {
     }
 
     /// A clear failure needs few runs. A success gets all of the scenario's if it `is_final`, as a rent does.
-    pub fn at_policy(&mut self, case: &Case, policy: &Policy, is_final: bool) -> Loaded<Judged> {
+    pub fn at_policy(&mut self, case: &Case, policy: &Policy, is_final: bool) -> Result<Judged> {
         let (runs, most) = (self.judge.runs, self.judge.runs * CLOSE_CALL);
         let judged = self.run(case, policy, [if self.is_exhaustive { runs } else { 1 }, most])?;
         let needs_more = judged.keeps && (is_final || case.rents) && judged.scores.0.len() < runs as usize;
@@ -137,7 +139,7 @@ impl Trials<'_, '_> {
     }
 
     /// Capacity or policy? A failure is run again without the reservations for classes.
-    pub fn try_unreserved(&mut self, judged: &mut Judged) -> Loaded<()> {
+    pub fn try_unreserved(&mut self, judged: &mut Judged) -> Result<()> {
         let settings = self.policies.lifting_reservations(&judged.policy);
         if let Some(variant) = judged.variant.as_ref().filter(|_| !judged.keeps && !settings.is_empty()) {
             judged.unreserved = self.bench.measure_one(&variant.with(settings), 0..judged.scores.0.len() as u32)?;
@@ -146,7 +148,7 @@ impl Trials<'_, '_> {
     }
 
     /// More runs for a call that would otherwise turn on the seed. If even the most cannot tell, the smaller purchase wins the tie.
-    pub fn settle(&mut self, mut judged: Judged) -> Loaded<Judged> {
+    pub fn settle(&mut self, mut judged: Judged) -> Result<Judged> {
         for (times, within) in CLOSER_CALLS {
             let runs = self.judge.runs * times;
             let (distance, margin) = self.judge.distance(&judged.scores);
@@ -162,11 +164,11 @@ impl Trials<'_, '_> {
     }
 
     pub fn present_policy(&self, case: &Case) -> Policy {
-        vec![0; self.policies.choices(case.year, &case.basket).len()]
+        vec![0; self.policies.choices(case.year, &case.counts_bought).len()]
     }
 
     /// Leaves out the policies with too few seats for a course.
-    fn seated(&mut self, case: &Case, hardware: &Variant, policies: Vec<Policy>) -> Loaded<Vec<Policy>> {
+    fn seated(&mut self, case: &Case, hardware: &Variant, policies: Vec<Policy>) -> Result<Vec<Policy>> {
         let mut seated = Vec::new();
         for policy in policies {
             if !seated.contains(&policy)
@@ -185,7 +187,7 @@ impl Trials<'_, '_> {
         policies: &[Policy],
         is_final: bool,
         mut best: Option<Judged>,
-    ) -> Loaded<Option<Judged>> {
+    ) -> Result<Option<Judged>> {
         for policy in policies {
             let judged = self.at_policy(case, policy, is_final)?;
             best = best.filter(|best| best.badness() <= judged.badness()).or(Some(judged));
@@ -197,12 +199,12 @@ impl Trials<'_, '_> {
     }
 
     /// Ranks policies on one seed, and those near the best on two.
-    fn screen(&mut self, case: &Case, hardware: &Variant, mut policies: Vec<Policy>) -> Loaded<Vec<Policy>> {
+    fn screen(&mut self, case: &Case, hardware: &Variant, mut policies: Vec<Policy>) -> Result<Vec<Policy>> {
         for runs in 1..=self.judge.runs.min(2) {
             let variants = policies
                 .iter()
                 .map(|policy| Ok(self.variant(case, hardware, policy)?.0))
-                .collect::<Loaded<Vec<_>>>()?;
+                .collect::<Result<Vec<_>>>()?;
             let scores = self.bench.measure(&variants, 0..runs)?;
             let mut ranked: Vec<_> = scores
                 .iter()
@@ -231,8 +233,8 @@ impl Trials<'_, '_> {
         hardware: &Variant,
         starts: Vec<Policy>,
         is_final: bool,
-    ) -> Loaded<Option<Judged>> {
-        let choices = self.policies.choices(case.year, &case.basket);
+    ) -> Result<Option<Judged>> {
+        let choices = self.policies.choices(case.year, &case.counts_bought);
         let (mut best, mut next, mut tried) = (None::<Judged>, self.seated(case, hardware, starts)?, BTreeSet::new());
         if !case.rents {
             best = self.best_among(case, &next[..next.len().min(1)], is_final, None)?;
@@ -258,9 +260,11 @@ impl Trials<'_, '_> {
     }
 
     /// `hints` are policies that served other purchases.
-    pub fn at_best_policy(&mut self, case: &Case, hints: &[Policy], is_final: bool) -> Loaded<Judged> {
-        let Some(hardware) = self.space.hardware(case.year, &case.basket) else { return self.without_gpus(case) };
-        let choices = self.policies.choices(case.year, &case.basket);
+    pub fn at_best_policy(&mut self, case: &Case, hints: &[Policy], is_final: bool) -> Result<Judged> {
+        let Some(hardware) = self.space.hardware(case.year, &case.counts_bought) else {
+            return self.without_gpus(case);
+        };
+        let choices = self.policies.choices(case.year, &case.counts_bought);
         let [roomiest, reserved] = self.policies.roomiest(&choices);
         let found = if self.is_exhaustive
             || choices.iter().fold(1, |all: usize, &each| all.saturating_mul(each)) <= FEW_POLICIES
@@ -268,7 +272,7 @@ impl Trials<'_, '_> {
             let mut all = self.seated(case, &hardware, policies::all(&choices))?;
             // Whole nodes are slow to simulate when overloaded. The winner gets them back, if it can do with them.
             all.retain(|policy| {
-                self.is_exhaustive || case.basket.is_empty() || policies::shares_where_it_can(policy, &choices)
+                self.is_exhaustive || case.counts_bought.is_empty() || policies::shares_where_it_can(policy, &choices)
             });
             self.best_among(case, &all, is_final, None)?
         } else {
@@ -286,13 +290,14 @@ impl Trials<'_, '_> {
     }
 
     /// Takes back the changes that the promises do not need, and prefers earlier layouts, which isolate better.
-    pub fn with_smallest_change(&mut self, mut judged: Judged) -> Loaded<Judged> {
+    pub fn with_smallest_change(&mut self, mut judged: Judged) -> Result<Judged> {
         let case = judged.case.clone();
-        let Some(hardware) = self.space.hardware(case.year, &case.basket).filter(|_| !case.rents) else {
+        let Some(hardware) = self.space.hardware(case.year, &case.counts_bought).filter(|_| !case.rents) else {
             return Ok(judged);
         };
         loop {
-            let mut smaller = policies::neighbours(&judged.policy, &self.policies.choices(case.year, &case.basket));
+            let mut smaller =
+                policies::neighbours(&judged.policy, &self.policies.choices(case.year, &case.counts_bought));
             smaller.push(self.present_policy(&case));
             smaller.retain(|policy| policies::size_of_change(policy) < policies::size_of_change(&judged.policy));
             smaller.sort_by_key(policies::size_of_change);

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::neighbours;
 use super::row::{Attempt, NEVER_STARTED, Reader};
 use crate::base::size_limit::trace_is_full;
-use crate::base::{Clock, Id, IdVec, JobId, Loaded, NodeListId, Origin, Seconds, SimTime, quoted};
+use crate::base::{Clock, Id, IdVec, JobId, NodeListId, Origin, Result, Seconds, SimTime, quoted};
 use crate::formats::hostlist;
 use crate::formats::traces::file::{Gaps, Reading, RowCounts, TraceFile};
 use crate::io::Notes;
@@ -24,12 +24,12 @@ fn check_rows(
     reading: &Reading,
     heading: &Origin,
     notes: &mut Notes,
-) -> Loaded<()> {
+) -> Result<()> {
     let Reader { attempts, labels, timer, .. } = reader;
     let id = |attempt: &Attempt| &labels[attempt.id.clone()];
     let own_cluster = neighbours::own_cluster(&reader.clusters, reading.cluster.as_deref());
-    if let Some(own) = own_cluster.map_err(|fault| fault.at(heading))? {
-        fates.drop_where(attempts, Fate::OtherCluster, |attempt| ![own, u32::MAX].contains(&attempt.cluster));
+    if let Some(cluster_name) = own_cluster.map_err(|fault| fault.at(heading))? {
+        fates.drop_where(attempts, Fate::OtherCluster, |attempt| ![cluster_name, u32::MAX].contains(&attempt.cluster));
     }
     if !neighbours::drop_repeats(attempts, labels) {
         let cause = "jobs that ran side by side share an id, as array tasks do in some exports, so no row is taken for a repeat";
@@ -81,7 +81,7 @@ fn check_rows(
     Ok(())
 }
 
-pub fn into_trace(mut reader: Reader, reading: &Reading, heading: &Origin, notes: &mut Notes) -> Loaded<TraceFile> {
+pub fn into_trace(mut reader: Reader, reading: &Reading, heading: &Origin, notes: &mut Notes) -> Result<TraceFile> {
     let rows = std::mem::take(&mut reader.rows);
     std::mem::take(&mut reader.odd_rows).judge(rows.used, heading, notes)?;
     let mut fates = RowFates { of_row: vec![Fate::Repeated; rows.used as usize], rows };

@@ -5,13 +5,13 @@ use csv::StringRecord;
 use super::columns::Columns;
 use super::row::Reader;
 use super::separators::{Layout, regroup_lists};
-use crate::base::Fault;
+use crate::base::ParseError;
 use crate::formats::traces::odd_rows::OddRow;
 use crate::io::table::Header;
 
 const LONGEST_ROW: usize = 1 << 20;
 
-pub struct Mender {
+pub struct RowJoiner {
     /// Without and with the empty column that `--parsable` ends in.
     width: usize,
     full_width: usize,
@@ -21,7 +21,7 @@ pub struct Mender {
     unfinished: Option<(u64, StringRecord)>,
 }
 
-impl Mender {
+impl RowJoiner {
     pub fn new(header: &Header, columns: Columns) -> Self {
         Self {
             width: header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1),
@@ -34,7 +34,7 @@ impl Mender {
 
     fn wrong_width(&self, row: &StringRecord) -> OddRow {
         let cause = format!("this row has {} fields, and the header {}", row.len(), self.width);
-        let fault = Fault::new(cause, "export it again, with only the fields that are needed");
+        let fault = ParseError::new(cause, "export it again, with only the fields that are needed");
         OddRow { reason: "with the wrong number of fields", fault }
     }
 

@@ -2,7 +2,7 @@
 
 use csv::StringRecord;
 
-use crate::base::{Loaded, Origin, Parsed};
+use crate::base::{Origin, Parsed, Result};
 use crate::io::Notes;
 use crate::io::table::Header;
 use crate::settings::values;
@@ -51,33 +51,36 @@ columns! {
 
 impl Columns {
     /// Refuses an export that cannot be replayed, and warns of each field whose lack changes the result.
-    pub fn of(header: &Header, heading: &Origin, notes: &mut Notes) -> Loaded<Self> {
-        let (own, fix) = (Self::find(header), format!("export with: {EXPORT}"));
-        let run_time = own.elapsed.or(own.elapsed_seconds).or(own.start.and(own.end));
-        let gpus = own.held.or(own.asked).or(own.held_gres).or(own.asked_gres).or(own.gpus);
+    pub fn of(header: &Header, heading: &Origin, notes: &mut Notes) -> Result<Self> {
+        let (found, fix) = (Self::find(header), format!("export with: {EXPORT}"));
+        let run_time = found.elapsed.or(found.elapsed_seconds).or(found.start.and(found.end));
+        let gpus = found.held.or(found.asked).or(found.held_gres).or(found.asked_gres).or(found.gpus);
         let needed = [
-            (own.id, "JobID"),
-            (own.submit, "Submit"),
+            (found.id, "JobID"),
+            (found.submit, "Submit"),
             (run_time, "Elapsed (or Start and End)"),
-            (gpus.or(own.cpus).or(own.nodes), "AllocTRES"),
+            (gpus.or(found.cpus).or(found.nodes), "AllocTRES"),
         ];
         let missing: Vec<_> = needed.iter().filter(|(column, _)| column.is_none()).map(|(_, field)| *field).collect();
         if !missing.is_empty() {
-            let fix =
-                if own.id.is_some() { fix } else { format!("{fix}. For any other table, name its columns with --map") };
+            let fix = if found.id.is_some() {
+                fix
+            } else {
+                format!("{fix}. For any other table, name its columns with --map")
+            };
             return Err(heading.problem(format!("a replay needs the field {}", missing.join(", the field ")), fix));
         }
         for (column, cause) in [
-            (own.user, "there is no User field, so all jobs count as one user's"),
+            (found.user, "there is no User field, so all jobs count as one user's"),
             (
-                own.limit.or(own.limit_seconds),
+                found.limit.or(found.limit_seconds),
                 "there is no Timelimit field, so backfill plans with each partition's default",
             ),
             (gpus, "there is no AllocTRES field, so jobs have GPUs only where they take whole nodes"),
         ] {
             column.is_none().then(|| notes.warn(heading.problem(cause, &fix)));
         }
-        Ok(own)
+        Ok(found)
     }
 }
 

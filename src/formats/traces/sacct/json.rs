@@ -6,7 +6,7 @@ use csv::StringRecord;
 use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-use crate::base::{Fault, Loaded, Parsed};
+use crate::base::{ParseError, Parsed, Result};
 use crate::formats::slurm::json::{number, words};
 use crate::io::table::Source;
 
@@ -37,7 +37,7 @@ fn rows(job: &Value) -> Vec<StringRecord> {
     };
     // Slurm 22.05 prints the number 0 for a job with no reservation.
     let reservation = Some(&job["reservation"]["name"]).filter(|name| name.is_string()).unwrap_or(&Value::Null);
-    let own = [id.clone()]
+    let first_cells = [id.clone()]
         .into_iter()
         .chain(["name", "user", "account", "partition", "qos"].map(|key| words(&job[key])))
         .chain(["submission", "eligible", "start", "end"].map(time))
@@ -56,13 +56,13 @@ fn rows(job: &Value) -> Vec<StringRecord> {
         };
         FIELDS.split(',').map(cell).collect()
     };
-    [own.collect()].into_iter().chain(job["steps"].as_array().into_iter().flatten().map(step)).collect()
+    [first_cells.collect()].into_iter().chain(job["steps"].as_array().into_iter().flatten().map(step)).collect()
 }
 
 /// Takes the jobs one at a time, since a month of them can fill gigabytes.
 struct Jobs<'a> {
     each: &'a mut dyn FnMut(&StringRecord) -> Parsed<()>,
-    fault: &'a mut Option<Fault>,
+    fault: &'a mut Option<ParseError>,
 }
 
 impl<'de> Visitor<'de> for &mut Jobs<'_> {
@@ -104,7 +104,7 @@ impl<'de> serde::de::DeserializeSeed<'de> for &mut Jobs<'_> {
 }
 
 /// Several exports may follow each other in one file.
-pub fn for_each_row(source: Source, mut each: impl FnMut(&StringRecord) -> Parsed<()>) -> Loaded<()> {
+pub fn for_each_row(source: Source, mut each: impl FnMut(&StringRecord) -> Parsed<()>) -> Result<()> {
     let (file, mut fault) = (source.origin.clone(), None);
     let mut json = serde_json::Deserializer::from_reader(BufReader::new(source.into_reader()));
     loop {
@@ -117,7 +117,10 @@ pub fn for_each_row(source: Source, mut each: impl FnMut(&StringRecord) -> Parse
             }
             Err(error) => {
                 let broken = || {
-                    Fault::new(format!("this is not the JSON of sacct: {error}"), "export it again with sacct --json")
+                    ParseError::new(
+                        format!("this is not the JSON of sacct: {error}"),
+                        "export it again with sacct --json",
+                    )
                 };
                 return Err(fault.unwrap_or_else(broken).at(&file.line(error.line() as u64)));
             }

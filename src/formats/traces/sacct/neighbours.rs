@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::row::Attempt;
-use crate::base::{AllocationId, Fault, IdVec, Parsed, Seconds, SimTime, quoted};
+use crate::base::{AllocationId, IdVec, ParseError, Parsed, Seconds, SimTime, quoted};
 use crate::model::{Outcome, RecordedTres};
 
 /// The number of the one cluster whose rows are read. `None` if the export has no more than one.
@@ -18,7 +18,7 @@ pub fn own_cluster(clusters: &FxHashMap<String, u32>, wanted: Option<&str>) -> P
         names.sort();
         let listed = names.iter().take(10).map(|name| quoted(name)).collect::<Vec<_>>().join(", ");
         let none_is = wanted.map_or(String::new(), |name| format!(", and none of them is {}", quoted(name)));
-        Fault::new(
+        ParseError::new(
             format!("it has the jobs of {} clusters ({listed}){none_is}", names.len()),
             "choose one with --set ClusterName=NAME",
         )

@@ -10,7 +10,7 @@ use super::columns::{Cells, Columns};
 use super::request::{self, RowRequest};
 use super::times::Timer;
 use crate::base::size_limit::trace_is_full;
-use crate::base::{AllocationId, Fault, IdVec, NodeListId, Parsed, Seconds, SimTime, most_jobs, quoted};
+use crate::base::{AllocationId, IdVec, NodeListId, ParseError, Parsed, Seconds, SimTime, most_jobs, quoted};
 use crate::formats::sbatch::{self, push_scheduling_options};
 use crate::formats::traces::file::RowCounts;
 use crate::formats::traces::odd_rows::{OddRow, OddRows};
@@ -72,7 +72,7 @@ pub struct Reader {
 fn outcome(state: &str, exit_code: Option<&str>) -> Outcome {
     // A narrow column cuts a long state short, so the first letters decide.
     let mut start = [0; 4];
-    start.iter_mut().zip(state.bytes()).for_each(|(letter, own)| *letter = own.to_ascii_uppercase());
+    start.iter_mut().zip(state.bytes()).for_each(|(letter, byte)| *letter = byte.to_ascii_uppercase());
     match &start {
         b"FAIL" | b"OUT_" | b"BOOT" => Outcome::Failed,
         b"TIME" | b"DEAD" => Outcome::Timeout,
@@ -155,7 +155,7 @@ impl Reader {
             return Ok(cells.known(user).unwrap_or("unknown"));
         };
         let cause = format!("{} was cut short to fit its column, and could stand for several values", quoted(cut));
-        let fault = Fault::new(cause, "export it with sacct -P, which cuts nothing");
+        let fault = ParseError::new(cause, "export it with sacct -P, which cuts nothing");
         Err(OddRow { reason: "with a field that was cut short", fault })
     }
 
@@ -165,7 +165,7 @@ impl Reader {
         let time = |column, field, not_before: SimTime| {
             cells.parse(column, field, |text| dates.instant_after(text, not_before.0).map(SimTime))
         };
-        let empty = || Fault::new("Submit is empty", "export the row again");
+        let empty = || ParseError::new("Submit is empty", "export the row again");
         let mut submit = time(columns.submit, "Submit", SimTime::LONG_AGO)?.ok_or_else(empty)?;
         let was_never_held = cells.text(columns.eligible) == cells.text(columns.submit);
         let eligible = if was_never_held { Some(submit) } else { time(columns.eligible, "Eligible", submit)? };
@@ -175,7 +175,7 @@ impl Reader {
         let end = time(columns.end, "End", start.unwrap_or(submit))?.filter(|end| is_real(end, submit));
         submit = start.filter(|&start| !is_real(&submit, start)).unwrap_or(submit);
         let state = cells.text(columns.state);
-        let is_state = |word: &str| state.get(..4).is_some_and(|own| own.eq_ignore_ascii_case(word));
+        let is_state = |word: &str| state.get(..4).is_some_and(|prefix| prefix.eq_ignore_ascii_case(word));
         let (exit, says_running) =
             (outcome(state, cells.known(columns.exit_code)), is_state("RUNN") || is_state("SUSP"));
         // The End of a running job is only a forecast, which stands in where there is no Elapsed.

@@ -1,7 +1,7 @@
 //! The totals that a row asked for and held, from ReqTRES and AllocTRES or from the older fields.
 
 use super::columns::{Cells, Columns};
-use crate::base::{Fault, Parsed};
+use crate::base::{ParseError, Parsed};
 use crate::formats::sbatch::gres_list;
 use crate::model::{GresCount, MiB, RecordedTres};
 use crate::settings::values::{self, gres_count, is_unknown};
@@ -48,7 +48,7 @@ impl RecordedTres {
     fn parse(list: &str) -> Parsed<(Self, bool)> {
         let (mut tres, mut has_unknown_gres) = (Self::default(), false);
         for item in values::list(list) {
-            let not_a_list = || Fault::not_a("a list of TRES", list, "it should read like cpu=4,mem=16G,node=1");
+            let not_a_list = || ParseError::not_a("a list of TRES", list, "it should read like cpu=4,mem=16G,node=1");
             let (name, amount) = item.split_once('=').ok_or_else(not_a_list)?;
             match &*name.to_lowercase() {
                 name if is_unknown(amount) => has_unknown_gres |= name.starts_with("gres/"),
@@ -95,7 +95,7 @@ pub(super) fn asked_and_held(columns: &Columns, cells: Cells) -> Parsed<(Option<
             (Some(in_all), _) => held.add_gres(in_all, 1)?,
             (None, Some(on_each_node)) => held.add_gres(on_each_node, held.nodes)?,
             (None, None) if has_unknown_gres => {
-                return Err(Fault::not_a(
+                return Err(ParseError::not_a(
                     "a list of TRES with their counts",
                     cells.text(columns.held),
                     "export the row again",

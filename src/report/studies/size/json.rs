@@ -13,7 +13,7 @@ impl Request<'_> {
     }
 
     fn option(&self, judged: &Judged) -> Value {
-        let (Case { year, basket, rents }, space) = (&judged.case, self.space());
+        let (Case { year, counts_bought, rents }, space) = (&judged.case, self.space());
         let promises: Vec<_> = self
             .promises()
             .iter()
@@ -22,11 +22,11 @@ impl Request<'_> {
             .collect();
         json!({
             "year": year + 1,
-            "buy": self.by_offer(&basket.bought),
-            "nodes": self.by_offer(&space.totals(*year, basket)),
-            "price": basket.price,
-            "life_cost": basket.life_cost + judged.rent * space.life_years(),
-            "peak_kw": space.peak_kw(*year, basket),
+            "buy": self.by_offer(&counts_bought.bought),
+            "nodes": self.by_offer(&space.totals(*year, counts_bought)),
+            "price": counts_bought.price,
+            "life_cost": counts_bought.life_cost + judged.rent * space.life_years(),
+            "peak_kw": space.peak_kw(*year, counts_bought),
             "rents_peaks": rents,
             "rent_per_year": judged.rent,
             "keeps_promises": judged.keeps,

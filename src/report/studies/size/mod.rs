@@ -13,7 +13,7 @@ use crate::report::layout::{Built, Section};
 use crate::report::promises::{MANY_UNABLE, possessive};
 use crate::report::units::{amount, counted, exactly, figure, share, some_of, thousands, times_the_demand};
 use crate::scenario::Input;
-use crate::study::size::{Basket, Case, Judged, MEAN_DRAW, Sizing, Space};
+use crate::study::size::{Case, Judged, MEAN_DRAW, ServerCounts, Sizing, Space};
 
 const WEEKS_IN_YEAR: f64 = 365.0 / 7.0;
 
@@ -52,19 +52,21 @@ impl Request<'_> {
         format!("{} {}", self.input.scenario.site.costs.currency, whole(sum))
     }
 
-    fn bought<'a>(&'a self, basket: &'a Basket) -> impl Iterator<Item = (&'a Servers, u32)> {
-        self.purchase.servers.iter().zip(basket.bought.iter().copied()).filter(|&(_, count)| count > 0)
+    fn bought<'a>(&'a self, counts_bought: &'a ServerCounts) -> impl Iterator<Item = (&'a Servers, u32)> {
+        self.purchase.servers.iter().zip(counts_bought.bought.iter().copied()).filter(|&(_, count)| count > 0)
     }
 
     /// `2 rtx8 + 1 h200x4`.
-    fn name(&self, basket: &Basket) -> String {
-        let parts: Vec<_> =
-            self.bought(basket).map(|(servers, count)| format!("{count} {}", printable(&servers.name))).collect();
+    fn name(&self, counts_bought: &ServerCounts) -> String {
+        let parts: Vec<_> = self
+            .bought(counts_bought)
+            .map(|(servers, count)| format!("{count} {}", printable(&servers.name)))
+            .collect();
         if parts.is_empty() { "nothing".into() } else { parts.join(" + ") }
     }
 
-    fn in_words(&self, basket: &Basket) -> String {
-        listed(self.bought(basket).map(|(servers, count)| {
+    fn in_words(&self, counts_bought: &ServerCounts) -> String {
+        listed(self.bought(counts_bought).map(|(servers, count)| {
             let each = if count > 1 { " each" } else { "" };
             format!(
                 "{} with {}{each} (quote {})",
@@ -76,11 +78,13 @@ impl Request<'_> {
     }
 
     /// What each of these years adds to the one before.
-    fn additions(&self, years: &[Judged]) -> Vec<Basket> {
-        let before = [self.space().nothing()].into_iter().chain(years.iter().map(|judged| judged.case.basket.clone()));
-        let added = |(judged, before): (&Judged, Basket)| {
-            self.space()
-                .basket(judged.case.basket.bought.iter().zip(before.bought).map(|(now, before)| now - before).collect())
+    fn additions(&self, years: &[Judged]) -> Vec<ServerCounts> {
+        let before =
+            [self.space().nothing()].into_iter().chain(years.iter().map(|judged| judged.case.counts_bought.clone()));
+        let added = |(judged, before): (&Judged, ServerCounts)| {
+            self.space().counts_bought(
+                judged.case.counts_bought.bought.iter().zip(before.bought).map(|(now, before)| now - before).collect(),
+            )
         };
         years.iter().zip(before).map(added).collect()
     }
@@ -104,15 +108,15 @@ impl Request<'_> {
 
     /// The cloud price below which the work on the bought servers would be cheaper to rent. What is owned plays no part.
     fn cloud_break_even(&self, judged: &Judged) -> Option<Estimate> {
-        let Case { year, basket, .. } = &judged.case;
-        let yearly_cost = basket.price / self.space().life_years();
+        let Case { year, counts_bought, .. } = &judged.case;
+        let yearly_cost = counts_bought.price / self.space().life_years();
         let on_bought = |score: &Score, (servers, count): (&Servers, u32)| {
             let part = f64::from(count) / f64::from(count + servers.owned_in(*year));
             score.card_hours_by_nodes.get(&servers.name).map_or(0.0, |hours| hours * part)
         };
         judged.scores.estimate(|score| {
-            let hours: f64 = self.bought(basket).map(|bought| on_bought(score, bought)).sum();
-            Some((yearly_cost + basket.yearly_power) / hours).filter(|price| price.is_finite())
+            let hours: f64 = self.bought(counts_bought).map(|bought| on_bought(score, bought)).sum();
+            Some((yearly_cost + counts_bought.yearly_power) / hours).filter(|price| price.is_finite())
         })
     }
 
@@ -126,8 +130,9 @@ impl Request<'_> {
     }
 
     fn beyond_limits(&self) -> Option<String> {
-        let Case { year, basket, .. } = &self.sizing.beyond_limits.as_ref()?.case;
-        let (name, price, kw) = (self.name(basket), self.money(basket.price), self.space().peak_kw(*year, basket));
+        let Case { year, counts_bought, .. } = &self.sizing.beyond_limits.as_ref()?.case;
+        let (name, price, kw) =
+            (self.name(counts_bought), self.money(counts_bought.price), self.space().peak_kw(*year, counts_bought));
         Some(format!("Beyond the limits, {name} would keep them, for {price} in all and a peak of {kw:.1} kW."))
     }
 
@@ -136,7 +141,7 @@ impl Request<'_> {
         let (cheapest, allows) = (offers.min_by(|a, b| a.price.total_cmp(&b.price)), self.space().limits_in(0));
         let can_buy = (0..self.purchase.servers.len())
             .filter_map(|offer| self.space().changed(&self.space().nothing(), offer, 1))
-            .any(|basket| allows(&basket));
+            .any(|counts_bought| allows(&counts_bought));
         let mut sentences = vec![match cheapest.zip(self.purchase.budget_by(0)) {
             Some((offer, budget)) if budget < offer.price => {
                 format!("The budget of {} is too small for any offer. The cheapest is {}, at {}.", self.money(budget), printable(&offer.name), self.money(offer.price))
@@ -147,7 +152,7 @@ impl Request<'_> {
         sentences.extend(self.sizing.nearest_miss.as_ref().map(|judged| {
             let holds =
                 self.sizing.risks.headroom.map(|most| format!(" It would hold up to {}.", times_the_demand(most)));
-            let (name, price) = (self.name(&judged.case.basket), self.money(judged.case.basket.price));
+            let (name, price) = (self.name(&judged.case.counts_bought), self.money(judged.case.counts_bought.price));
             format!(
                 "The nearest miss is to buy {name}, for {price}. {}{}",
                 self.why_it_fails(judged),
@@ -242,7 +247,7 @@ impl Request<'_> {
         let peak = plan
             .years
             .iter()
-            .map(|judged| self.space().peak_kw(judged.case.year, &judged.case.basket))
+            .map(|judged| self.space().peak_kw(judged.case.year, &judged.case.counts_bought))
             .fold(0.0, f64::max);
         let budget =
             self.purchase.budget_by(0).map(|budget| format!(", of a budget of {}", whole(budget))).unwrap_or_default();
@@ -252,7 +257,7 @@ impl Request<'_> {
             "servers and their electricity"
         };
         let mut figures = vec![
-            (self.money(first.case.basket.price), format!("to spend now{budget}")),
+            (self.money(first.case.counts_bought.price), format!("to spend now{budget}")),
             (
                 self.money((plan.cost / 1000.0).round() * 1000.0),
                 format!("for the new {what}, over {} years", (self.space().life_years() * 10.0).round() / 10.0),
@@ -266,7 +271,7 @@ impl Request<'_> {
             ),
         ];
         figures.push(match self.purchase.years {
-            1 => (self.space().gpus(0, &last.case.basket).to_string(), "GPUs in the cluster".into()),
+            1 => (self.space().gpus(0, &last.case.counts_bought).to_string(), "GPUs in the cluster".into()),
             years => (format!("{} of {years} years", plan.years.len()), "with every promise kept".into()),
         });
         figures

@@ -90,8 +90,8 @@ impl Request<'_> {
                 let alone = if rents { ", without renting" } else { "" };
                 format!(
                     "{} ({}){alone}:{when} {}",
-                    self.name(&judged.case.basket),
-                    self.money(judged.case.basket.price),
+                    self.name(&judged.case.counts_bought),
+                    self.money(judged.case.counts_bought.price),
                     self.why_it_fails(judged)
                 )
             }
@@ -114,7 +114,7 @@ impl Request<'_> {
 
     pub(super) fn reasons(&self) -> Vec<String> {
         let sizing = self.sizing;
-        let is_told = |rival: &&Rival| matches!(rival, Rival::Fails(judged) if judged.case.basket.is_empty() || (sizing.plan.years.is_empty() && sizing.nearest_miss.as_ref().is_some_and(|nearest| nearest.case == judged.case)));
+        let is_told = |rival: &&Rival| matches!(rival, Rival::Fails(judged) if judged.case.counts_bought.is_empty() || (sizing.plan.years.is_empty() && sizing.nearest_miss.as_ref().is_some_and(|nearest| nearest.case == judged.case)));
         let mut reasons: Vec<_> =
             sizing.rivals.iter().filter(|rival| !is_told(rival)).map(|rival| self.reason(rival)).collect();
         if sizing.policy_only.variant.is_some() && !sizing.policy_only.keeps {

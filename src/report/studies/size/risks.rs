@@ -26,7 +26,7 @@ impl Request<'_> {
             *sentence += &format!(
                 " At {} of your estimate or less, {} would do{unlikely}.",
                 share(*most),
-                self.name(&cheaper.case.basket)
+                self.name(&cheaper.case.counts_bought)
             );
         }
         let is_narrow =
@@ -56,7 +56,7 @@ impl Request<'_> {
             outcomes.extend(
                 end.enough
                     .as_ref()
-                    .map(|cheaper| format!("{at}, {} would do{at_first}.", self.name(&cheaper.case.basket))),
+                    .map(|cheaper| format!("{at}, {} would do{at_first}.", self.name(&cheaper.case.counts_bought))),
             );
         }
         match () {
@@ -79,7 +79,7 @@ impl Request<'_> {
         let is_changed =
             first.levers.iter().flat_map(|lever| &lever.settings).any(|setting| setting.starts_with("SelectType="));
         let largest = self
-            .bought(&first.case.basket)
+            .bought(&first.case.counts_bought)
             .map(|(servers, _)| servers.gpus())
             .max()
             .filter(|&gpus| gpus > 1 && is_whole && !is_changed)?;

@@ -9,7 +9,7 @@ use crate::report::layout::{Built, Section};
 use crate::report::promises::{self, kept_text};
 use crate::report::tables::Table;
 use crate::report::units::{ABSENT, counted, exactly, figure, share};
-use crate::study::size::{Basket, Case, Judged};
+use crate::study::size::{Case, Judged, ServerCounts};
 
 const HOURS_IN_WEEK: f64 = 168.0;
 
@@ -19,7 +19,7 @@ impl Request<'_> {
         self.sizing.plan.years.iter().chain(&self.sizing.year_after).cloned().collect()
     }
 
-    fn change(&self, judged: &Judged, added: &Basket) -> String {
+    fn change(&self, judged: &Judged, added: &ServerCounts) -> String {
         let year = judged.case.year;
         let leaving = self.purchase.servers.iter().filter(|servers| servers.owned > 0 && servers.years_left == year);
         let mut parts: Vec<_> =
@@ -32,8 +32,8 @@ impl Request<'_> {
 
     pub(super) fn plan_section(&self) -> Option<Section> {
         let years = self.years_judged();
-        let row = |(judged, added): (&Judged, Basket)| {
-            let Case { year, basket, .. } = &judged.case;
+        let row = |(judged, added): (&Judged, ServerCounts)| {
+            let Case { year, counts_bought, .. } = &judged.case;
             let closest = self.closest(judged).map(|place| self.kept(judged)[place]);
             let spend = added.price + judged.rent;
             vec![
@@ -46,8 +46,8 @@ impl Request<'_> {
                     _ => "kept",
                 }
                 .into(),
-                self.space().gpus(*year, basket).to_string(),
-                format!("{:.1}", self.space().peak_kw(*year, basket)),
+                self.space().gpus(*year, counts_bought).to_string(),
+                format!("{:.1}", self.space().peak_kw(*year, counts_bought)),
                 judged
                     .variant
                     .as_ref()
@@ -130,7 +130,7 @@ impl Request<'_> {
                 ]
             }));
         }
-        let all = &years.last()?.case.basket;
+        let all = &years.last()?.case.counts_bought;
         let (count, blank) = (all.bought.iter().sum::<u32>(), String::new);
         rows.extend((rows.len() > 1).then(|| {
             vec![
@@ -173,7 +173,7 @@ impl Request<'_> {
 
     pub(super) fn capacity_section(&self) -> Built<Option<Section>> {
         let row = |judged: &Judged| {
-            let installed = f64::from(self.space().gpus(judged.case.year, &judged.case.basket)) * HOURS_IN_WEEK;
+            let installed = f64::from(self.space().gpus(judged.case.year, &judged.case.counts_bought)) * HOURS_IN_WEEK;
             let used = judged.scores.estimate(|score| Some(score.card_hours / WEEKS_IN_YEAR));
             Bars {
                 label: if self.purchase.years > 1 {

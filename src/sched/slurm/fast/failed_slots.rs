@@ -33,7 +33,7 @@ struct Step {
 }
 
 #[derive(Default)]
-struct FailedSlots {
+pub struct FailedSlots {
     steps: Vec<Step>,
     /// How many of the pass's plans the steps allow for.
     plans_seen: usize,

@@ -5,9 +5,11 @@
 
 use std::cell::Cell;
 
-use super::gates::Feature::*;
+use self::Feature::*;
+use self::Shortcut::*;
 use super::lanes;
-use crate::base::Seconds;
+use crate::alloc::{Demand, Placer};
+use crate::base::{NodeSet, Seconds};
 use crate::model::{
     Backfill, FairShareFormula, MainScheduler, Partition, Policy, Preemption as PreemptionSettings, Priority, Qos,
     Reservation, Selection, Site,
@@ -17,6 +19,7 @@ use crate::model::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Feature {
     Reservations,
+    FloatingReservations,
     Preemption,
     PreemptExemptTime,
     PreemptionByPriority,
@@ -33,6 +36,7 @@ impl Feature {
     fn name(self) -> &'static str {
         match self {
             Reservations => "reservations",
+            FloatingReservations => "a reservation with TIME_FLOAT",
             Preemption => "preemption",
             PreemptExemptTime => "PreemptExemptTime",
             PreemptionByPriority => "PreemptMode=WITHIN or PRIORITY",
@@ -60,36 +64,44 @@ pub enum Shortcut {
     OutOfReach,
     Timelines,
     FailedSlots,
+    ReservedSlots,
     Lanes,
     NoTrial,
     StraightToBatch,
     KeptCauses,
 }
 
+const RESERVATIONS: &[Feature] = &[Reservations, FloatingReservations];
+const FIXED_VICTIMS: &[Feature] = &[Preemption, PreemptExemptTime];
 const PREEMPTION: &[Feature] = &[Preemption, PreemptExemptTime, PreemptionByPriority];
+/// Options of backfill that change only which jobs it tests, or where it plans them.
+const PLANNING: &[Feature] = &[BackfillCaps, PlannedRunningJobs, LinearWindow, VeryFinePlan];
 const BACKFILL: &[Feature] = &[BackfillCaps, PlannedRunningJobs, LinearWindow, VeryFinePlan, MinAgeToReserve];
 const PRIORITY: &[Feature] = &[PrioritiesWithMemory, PastUsage];
-const EVERY_PASS: &[&[Feature]] = &[&[Reservations], PREEMPTION, BACKFILL, PRIORITY];
-const FIXED_VICTIMS: &[&[Feature]] = &[&[Reservations, Preemption, PreemptExemptTime], BACKFILL, PRIORITY];
+const ALL_SO_FAR: &[&[Feature]] = &[RESERVATIONS, PREEMPTION, BACKFILL, PRIORITY];
 
 /// Each shortcut, its name, and the features under which it is exact. Its own file says what it skips, and why it may.
 #[rustfmt::skip]
-const GATES: [(Shortcut, &str, &[&[Feature]]); 15] = [
-    (Shortcut::QuietQueue,         "quiet-queue",          &[&[BackfillCaps, PlannedRunningJobs, LinearWindow, VeryFinePlan], PRIORITY]),
-    (Shortcut::StuckQueue,         "stuck-queue",          &[&[Reservations, Preemption, PreemptionByPriority], BACKFILL, PRIORITY]),
-    (Shortcut::PrioritiesOnDemand, "priorities-on-demand", &[&[Reservations], PREEMPTION, BACKFILL]),
-    (Shortcut::SortedFront,        "sorted-front",         EVERY_PASS),
-    (Shortcut::AllBlocked,         "all-blocked",          EVERY_PASS),
-    (Shortcut::NoRoom,             "no-room",              EVERY_PASS),
-    (Shortcut::OnlyStarts,         "only-starts",          EVERY_PASS),
-    (Shortcut::OtherIslands,       "other-islands",        &[&[Reservations, PlannedRunningJobs, LinearWindow, VeryFinePlan, MinAgeToReserve], PREEMPTION, PRIORITY]),
-    (Shortcut::OutOfReach,         "out-of-reach",         &[&[LinearWindow, VeryFinePlan, MinAgeToReserve], PRIORITY]),
-    (Shortcut::Timelines,          "timelines",            FIXED_VICTIMS),
-    (Shortcut::FailedSlots,        "failed-slots",         FIXED_VICTIMS),
-    (Shortcut::Lanes,              "lanes",                &[&[Reservations, BackfillCaps, PlannedRunningJobs, LinearWindow, MinAgeToReserve], PREEMPTION, PRIORITY]),
-    (Shortcut::NoTrial,            "no-trial",             EVERY_PASS),
-    (Shortcut::StraightToBatch,    "straight-to-batch",    &[&[Reservations, BackfillCaps, PlannedRunningJobs, VeryFinePlan, MinAgeToReserve], PREEMPTION, PRIORITY]),
-    (Shortcut::KeptCauses,         "kept-causes",          EVERY_PASS),
+const GATES: [(Shortcut, &str, &[&[Feature]]); 16] = [
+    (QuietQueue,         "quiet-queue",          &[PLANNING, PRIORITY]),
+    (StuckQueue,         "stuck-queue",          &[RESERVATIONS, BACKFILL, PRIORITY, &[Preemption, PreemptionByPriority]]),
+    (PrioritiesOnDemand, "priorities-on-demand", &[RESERVATIONS, PREEMPTION, BACKFILL]),
+    (SortedFront,        "sorted-front",         ALL_SO_FAR),
+    (AllBlocked,         "all-blocked",          ALL_SO_FAR),
+    (NoRoom,             "no-room",              ALL_SO_FAR),
+    (OnlyStarts,         "only-starts",          ALL_SO_FAR),
+    (OtherIslands,       "other-islands",        &[RESERVATIONS, PREEMPTION, PRIORITY,
+                                                   &[PlannedRunningJobs, LinearWindow, VeryFinePlan, MinAgeToReserve]]),
+    (OutOfReach,         "out-of-reach",         &[PRIORITY, &[LinearWindow, VeryFinePlan, MinAgeToReserve]]),
+    (Timelines,          "timelines",            &[RESERVATIONS, FIXED_VICTIMS, BACKFILL, PRIORITY]),
+    (FailedSlots,        "failed-slots",         &[RESERVATIONS, FIXED_VICTIMS, BACKFILL, PRIORITY]),
+    (ReservedSlots,      "reserved-slots",       &[PREEMPTION, BACKFILL, PRIORITY, &[Reservations]]),
+    (Lanes,              "lanes",                &[RESERVATIONS, PREEMPTION, PRIORITY,
+                                                   &[BackfillCaps, PlannedRunningJobs, LinearWindow, MinAgeToReserve]]),
+    (NoTrial,            "no-trial",             ALL_SO_FAR),
+    (StraightToBatch,    "straight-to-batch",    &[RESERVATIONS, PREEMPTION, PRIORITY,
+                                                   &[BackfillCaps, PlannedRunningJobs, VeryFinePlan, MinAgeToReserve]]),
+    (KeptCauses,         "kept-causes",          ALL_SO_FAR),
 ];
 
 /// A setting that is bound to `_` here is read only by rules that both schedulers call alike.
@@ -135,16 +147,17 @@ fn features_of(site: &Site) -> Vec<Feature> {
         preempt_flags, name: _, priority: _, usage_factor: _, usage_threshold: _, limit_factor: _, preempts: _,
         min_priority_to_reserve: _, preempt_mode: _, preempt_exempt_time: _, grace_time: _, flags: _, limits: _,
     }| preempt_flags);
-    let has_reservation = reservations.iter().any(|Reservation {
+    let any_floats = reservations.iter().any(|Reservation {
         name: _, nodes: _, first: _, repeats_every: _, only_in: _, users: _, accounts: _, flexible: _, magnetic: _,
-        floats_ahead: _,
-    }| true);
+        floats_ahead,
+    }| floats_ahead.is_some());
 
     let compares_priorities = of_partitions.chain(of_qos).chain([preempt_flags]).any(|flags| flags.within || flags.by_priority);
     let exempts = exempt_time > Seconds::ZERO || accounts.qos.iter().any(|qos| qos.preempt_exempt_time > Some(Seconds::ZERO));
     let caps = [max_per_user, max_per_association, max_per_partition, max_per_user_and_partition];
     let features = [
-        (Reservations, has_reservation),
+        (Reservations, !reservations.is_empty()),
+        (FloatingReservations, any_floats),
         (Preemption, by.is_some()),
         (PreemptExemptTime, by.is_some() && exempts),
         (PreemptionByPriority, by.is_some() && compares_priorities),
@@ -157,6 +170,18 @@ fn features_of(site: &Site) -> Vec<Feature> {
         (PastUsage, past_usage.is_some()),
     ];
     features.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature)).collect()
+}
+
+/// Whether a job's choice among nodes that all have room can do without their states, as far as its own options go.
+/// The placer then looks at the nodes. Every part of a demand is named here, as every setting is above.
+#[rustfmt::skip]
+fn may_choose_without_states(demand: &Demand) -> bool {
+    let Demand {
+        required, allowed: _, alike: _, nodes: _, nodes_wanted: _, tasks: _, tasks_per_node: _, cpus_per_task: _,
+        cpus_per_gpu: _, min_cpus_per_node: _, memory: _, holds_memory: _, gpus: _, other_gpus: _, shares: _, counted: _,
+        tenancy: _, binding: _, cpu_cap: _, strategy: _, details: _,
+    } = demand;
+    required.is_none()
 }
 
 /// The shortcuts that the site's features turn off, each with the first such feature.
@@ -219,6 +244,13 @@ impl Gates {
     #[inline(always)]
     pub fn take(&self, shortcut: Shortcut) -> bool {
         self.take_if(shortcut, || true)
+    }
+
+    /// **No trial.** If only one node has room, or all that do would offer the same, their states decide nothing.
+    /// Returns whether that is so, and if it is leaves the chosen nodes in `placer`.
+    #[inline(always)]
+    pub fn choose_without_trial(&self, placer: &mut Placer, demand: &Demand, with_room: &NodeSet) -> bool {
+        self.take_if(NoTrial, || may_choose_without_states(demand) && placer.choose_without_states(demand, with_room))
     }
 
     pub fn counts(&self) -> Vec<(&'static str, u64)> {

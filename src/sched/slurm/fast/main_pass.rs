@@ -75,10 +75,7 @@ impl Select for CachedSelect<'_> {
         let mut with_room = self.fits.with_room_now(slurm, fit).shared_with(nodes);
         with_room.remove_all(&slurm.running.completing);
         let is_simple = shape.demand.tasks.is_none() && slurm.limits.nodes_in_use(entry.key.scope, nodes).is_none();
-        if self
-            .gates
-            .take_if(Shortcut::NoTrial, || is_simple && slurm.placer.choose_without_states(&shape.demand, &with_room))
-        {
+        if is_simple && self.gates.choose_without_trial(&mut slurm.placer, &shape.demand, &with_room) {
             with_room = NodeSet::of(slurm.site.cluster.nodes.len(), slurm.placer.chosen());
         }
         let started = (!shape.locked_out).then(|| start::start_on(slurm, entry, &with_room, entry.key.limit));

@@ -10,6 +10,7 @@ pub mod gates;
 mod lanes;
 mod main_pass;
 mod queue;
+mod reserved_slots;
 pub mod scheduler;
 mod search;
 mod timeline;

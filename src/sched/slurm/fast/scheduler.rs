@@ -158,7 +158,7 @@ impl QueueView for Fast<'_> {
         let with_room = self.fits.with_room_now(slurm, fit);
         with_room.shares_at_least(nodes, demand.nodes.min) && {
             let nodes = with_room.shared_with(nodes);
-            self.gates.take_if(Shortcut::NoTrial, || placer.choose_without_states(demand, &nodes))
+            self.gates.choose_without_trial(placer, demand, &nodes)
                 || placer.choose(demand, &nodes, |node| &slurm.running.states[node], None)
         }
     }

@@ -6,6 +6,7 @@ use super::failed_slots::{FailedSlotCache, SearchClass};
 use super::fit_cache::{FitCache, FitId};
 use super::gates::{Gates, Shortcut};
 use super::lanes::{self, LanedPlan, Lanes};
+use super::reserved_slots::ReservedSlots;
 use super::will_run::{CachedWillRun, NoStart};
 use crate::base::{Clock, Id, NodeSet, PartitionId};
 use crate::model::Site;
@@ -16,6 +17,7 @@ pub struct Search<'a> {
     pub planner: Planner<'a>,
     lanes: Vec<Lanes>,
     failed_slots: FailedSlotCache,
+    reserved_slots: ReservedSlots,
     /// While this is false, a job that could start ends the pass and sets `would_start`.
     pub may_start: bool,
     pub would_start: bool,
@@ -34,6 +36,7 @@ impl<'a> Search<'a> {
             planner: Planner::new(site, clock),
             lanes: vec![Lanes::default(); words],
             failed_slots: FailedSlotCache::new(site),
+            reserved_slots: ReservedSlots::default(),
             may_start: true,
             would_start: false,
             last_in_vain: None,
@@ -123,11 +126,13 @@ impl<'a> Search<'a> {
         gates.take_if(Shortcut::FailedSlots, || resumed > 0);
         self.usable.clone_from(&slurm.demand(&entry.key).allowed);
         self.usable.keep_only(&slurm.running.up);
+        self.reserved_slots.begin(slurm.site, &self.usable, gates);
         let mut tried_to_start = false;
         loop {
             self.nodes.clone_from(&self.usable);
             let plan = LanedPlan { space: &self.planner.space, words: &self.lanes };
-            let Some(slot) = unplanned_nodes(slurm, &plan, entry, from, &mut self.nodes) else { break };
+            let reserved = self.reserved_slots.unreserved_nodes(slurm, entry, from, &mut self.nodes);
+            let Some(slot) = unplanned_nodes(slurm, &plan, entry, reserved, &mut self.nodes) else { break };
             let has_enough_nodes = slurm.demand(&entry.key).has_enough_nodes(&self.nodes);
             test.counts_as_tested |= has_enough_nodes;
             let found = if !has_enough_nodes {
@@ -164,11 +169,12 @@ impl<'a> Search<'a> {
         test.counts_as_tested = test.counts_as_tested
             || self.failed_slots.any_has_enough_nodes(resumed, |from| {
                 self.nodes.clone_from(&self.usable);
+                let reserved = self.reserved_slots.unreserved_nodes(slurm, entry, from, &mut self.nodes);
                 unplanned_nodes(
                     slurm,
                     &LanedPlan { space: &self.planner.space, words: &self.lanes },
                     entry,
-                    from,
+                    reserved,
                     &mut self.nodes,
                 );
                 slurm.demand(&entry.key).has_enough_nodes(&self.nodes)

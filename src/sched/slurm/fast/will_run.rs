@@ -70,9 +70,7 @@ impl CachedWillRun<'_> {
         }
         let (slurm, preferred) = (self.question.slurm, self.question.preferred_nodes(released));
         let demand = slurm.demand(&self.question.entry.key);
-        // **No trial.** If only one node has room, or all that do would offer the same, their states decide nothing.
-        let is_known = || class == self.class && preferred.is_none() && placer.choose_without_states(demand, with_room);
-        if self.gates.take_if(Shortcut::NoTrial, is_known) {
+        if class == self.class && preferred.is_none() && self.gates.choose_without_trial(placer, demand, with_room) {
             return true;
         }
         self.fits_by_trial(placer, released, class, with_room, preferred.as_ref())

@@ -6,7 +6,7 @@ use super::logs::Logs;
 use super::view::QueueView;
 use crate::alloc::Grant;
 use crate::base::JobId;
-use crate::model::{Cause, Reason, Sighting};
+use crate::model::{Cause, Reason, WatchSample};
 use crate::sched::dependencies::Phase;
 use crate::sched::slurm::rules::Controller;
 use crate::sched::slurm::rules::pending_reason::holdup;
@@ -24,7 +24,7 @@ impl Watch {
     }
 
     /// Returns a sample if the job's cause has changed.
-    pub fn look(&mut self, slurm: &Controller, view: &mut impl QueueView, logs: &Logs) -> Option<Sighting> {
+    pub fn look(&mut self, slurm: &Controller, view: &mut impl QueueView, logs: &Logs) -> Option<WatchSample> {
         if slurm.conditions.dependencies.phase(self.job) != Some(Phase::Pending) {
             self.cause = None;
             return None;
@@ -39,7 +39,7 @@ impl Watch {
             let shape = &slurm.shapes[entry.key.shape];
             (entry.priority(), slurm.priorities.factors(&slurm.pending[id], entry, shape, &slurm.fair_share))
         });
-        Some(Sighting {
+        Some(WatchSample {
             time: slurm.now,
             cause,
             in_the_way: in_the_way(slurm, &slurm.pending[id], cause, ahead),

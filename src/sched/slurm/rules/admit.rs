@@ -48,8 +48,8 @@ impl<'a> DryRun<'a> {
 pub fn submit(slurm: &mut Controller, submission: &Submission) {
     match admit(slurm, submission) {
         Ok(record) => {
-            let filing = record.filing(record.options[0].partition);
-            slurm.decisions.extend(submission.tasks().map(|job| Decision::Accept { job, filing }));
+            let charged_to = record.charged_to(record.options[0].partition);
+            slurm.decisions.extend(submission.tasks().map(|job| Decision::Accept { job, charged_to }));
             if record.options.iter().any(|option| slurm.shapes[option.key.shape].locked_out) {
                 slurm.decisions.extend(submission.tasks().map(|_| Decision::Quirk(Quirk::DefCpuPerGpuLockout)));
             }

@@ -215,7 +215,8 @@ impl<'a> Planner<'a> {
         loop {
             // Step 3.
             let mut nodes = slurm.demand(&entry.key).allowed.shared_with(&slurm.running.up);
-            let Some(slot) = unplanned_nodes(slurm, &self.space, entry, from, &mut nodes) else { break };
+            let reserved = unreserved_nodes(slurm, entry, from, &mut nodes);
+            let Some(slot) = unplanned_nodes(slurm, &self.space, entry, reserved, &mut nodes) else { break };
             let has_enough_nodes = slurm.demand(&entry.key).has_enough_nodes(&nodes);
             test.counts_as_tested |= has_enough_nodes;
             if has_enough_nodes && test.only_counts {
@@ -291,24 +292,29 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// Step 3: leaves in `nodes` those that the job could keep from `from`, or from the start of its reservation. Returns
-/// the slot from then until more nodes come free, or `None` beyond `bf_window`.
+/// The first half of step 3: leaves in `nodes` those that reservations leave to the job from `from` on.
+#[inline(always)]
+pub fn unreserved_nodes(slurm: &Controller, entry: &Entry, from: SimTime, nodes: &mut NodeSet) -> ReservedTimes {
+    if slurm.site.reservations.is_empty() || from == SimTime::NEVER {
+        return ReservedTimes { starts: from, first_end: SimTime::NEVER };
+    }
+    slurm.reservations.apply(slurm.now, &entry.key, from, entry.backfill_limit, nodes)
+}
+
+/// The second half: leaves those that are not planned. Returns the slot, which lasts until more nodes come free, or
+/// `None` beyond `bf_window`.
 #[inline(always)]
 pub fn unplanned_nodes(
     slurm: &Controller,
     plan: &impl Unplanned,
     entry: &Entry,
-    from: SimTime,
+    reserved: ReservedTimes,
     nodes: &mut NodeSet,
 ) -> Option<Range<SimTime>> {
-    let latest = slurm.now + slurm.site.policy.backfill.window;
-    if slurm.site.reservations.is_empty() {
-        return (from <= latest).then(|| from..plan.keep_free(from, entry.backfill_limit, nodes));
+    if reserved.starts > slurm.now + slurm.site.policy.backfill.window {
+        return None;
     }
-    let reserved =
-        (from <= latest).then(|| slurm.reservations.apply(slurm.now, &entry.key, from, entry.backfill_limit, nodes));
-    let ReservedTimes { starts, first_end } = reserved.filter(|reserved| reserved.starts <= latest)?;
     let (next_free, after_reservation) =
-        (plan.keep_free(starts, entry.backfill_limit, nodes), first_end + Seconds::ONE);
-    Some(starts..if after_reservation < plan.end() { next_free.min(after_reservation) } else { next_free })
+        (plan.keep_free(reserved.starts, entry.backfill_limit, nodes), reserved.first_end + Seconds::ONE);
+    Some(reserved.starts..if after_reservation < plan.end() { next_free.min(after_reservation) } else { next_free })
 }

@@ -186,7 +186,7 @@ pub fn start(slurm: &mut Controller, entry: &Entry, placed: Placed, limit: Secon
     if let Some(reserved_until) = slurm.reservations.end_for(now, &entry.key) {
         limit_at = limit_at.min(reserved_until + site.policy.reservation_overrun);
     }
-    if slurm.shapes[entry.key.shape].demand.manner.takes_all_local_cpus
+    if slurm.shapes[entry.key.shape].demand.details.takes_all_local_cpus
         && allocation.iter().any(|grant| !site.cluster.nodes[grant.node].layout.by_socket.is_empty())
     {
         slurm.decisions.push(Decision::Quirk(Quirk::BindingOverAllocation));
@@ -202,7 +202,7 @@ pub fn start(slurm: &mut Controller, entry: &Entry, placed: Placed, limit: Secon
     slurm.changes.push(Change::WaitEnded { job: entry.record, tasks: record.tasks(), launch });
     slurm.decisions.push(Decision::Start(Launch {
         job: record.job,
-        filing: record.filing(entry.partition),
+        charged_to: record.charged_to(entry.partition),
         holdings: allocation.iter().map(Grant::holding).collect(),
         billing,
         eligible,

@@ -8,6 +8,7 @@ use crate::base::{AssociationId, NodeSet, ReservationId, Seconds, SimTime};
 use crate::model::{Access, Reason, Request, Reservation, Site};
 use crate::sched::slurm::state::{PartitionOption, SchedulingKey};
 
+#[derive(Clone, Copy)]
 pub struct ReservedTimes {
     /// When the job's own reservation lets it start: the time asked about, if it may start then.
     pub starts: SimTime,

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::shapes::ShapeId;
 use crate::base::{AssociationId, JobId, PartitionId, QosId, ReservationId, Seconds, SimTime, UserId, define_id};
-use crate::model::{Dependency, Filing, Inheritance, Reason};
+use crate::model::{ChargedTo, Dependency, Inheritance, Reason};
 
 define_id!(
     /// A record among the pending jobs.
@@ -80,8 +80,8 @@ impl SchedulingKey {
 }
 
 impl JobRecord {
-    pub fn filing(&self, partition: PartitionId) -> Filing {
-        Filing { partition, association: self.association, qos: self.qos }
+    pub fn charged_to(&self, partition: PartitionId) -> ChargedTo {
+        ChargedTo { partition, association: self.association, qos: self.qos }
     }
 
     /// The scope whose submit and accrue counts it is in while pending.

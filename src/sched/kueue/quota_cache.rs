@@ -41,7 +41,7 @@ pub(super) struct Victim {
     pub why: Eviction,
 }
 
-pub(super) struct Books<'a> {
+pub(super) struct QuotaCache<'a> {
     pub objects: &'a Kueue,
     pub quotas: Quotas<'a>,
     pub tenants: IdVec<HolderId, BTreeMap<Seat, Tenant>>,
@@ -67,7 +67,7 @@ impl Contender<'_> {
     }
 }
 
-impl<'a> Books<'a> {
+impl<'a> QuotaCache<'a> {
     pub fn new(objects: &'a Kueue, takes_no_shortcut: bool) -> Self {
         let holders = &objects.holders;
         let (mut children, mut queues_under) = (holders.map(|_| Vec::new()), holders.map(|_| Vec::new()));
@@ -146,7 +146,7 @@ impl<'a> Books<'a> {
         after: Option<Seat>,
     ) -> Option<Seat> {
         let policy = Some(if queue == who.queue { who.rules.within } else { who.rules.reclaim })
-            .filter(|&own| own != Victims::Never)?;
+            .filter(|&policy| policy != Victims::Never)?;
         let highest = i64::from(who.turn.priority.0) - i64::from(policy == Victims::LowerPriority);
         let later = self.tenants[queue].range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
         let mut in_reach = later

@@ -17,7 +17,7 @@ struct Seat {
     progress: Progress,
 }
 
-pub struct Seating<'a> {
+pub struct DeviceSharing<'a> {
     site: &'a Site,
     trace: &'a Trace,
     classes: IdVec<ClassNameId, Option<ClassId>>,
@@ -30,7 +30,7 @@ pub struct Seating<'a> {
     solved: Solved,
 }
 
-impl<'a> Seating<'a> {
+impl<'a> DeviceSharing<'a> {
     pub fn new(site: &'a Site, trace: &'a Trace) -> Self {
         let (classes, paces) = (site.classes_of(trace), FxHashMap::default());
         let seats = site.cluster.nodes.map(|node| node.devices.iter().map(|_| Vec::new()).collect());
@@ -120,7 +120,7 @@ impl<'a> Seating<'a> {
                 [sole] => sole.progress = Progress::alone(&sole.neighbour.pace),
                 seats => {
                     let progress = self.solved.progress(seats.iter().map(|seat| seat.neighbour).collect());
-                    seats.iter_mut().zip(progress).for_each(|(seat, &own)| seat.progress = own);
+                    seats.iter_mut().zip(progress).for_each(|(seat, &solved)| seat.progress = solved);
                 }
             }
             self.changed.extend(self.seats[node][index].iter().map(|seat| seat.job));
@@ -132,10 +132,10 @@ impl<'a> Seating<'a> {
     /// A job goes at the pace of its slowest device, for which its others wait.
     fn progress_of(&self, job: JobId) -> Progress {
         let places = self.places.get(job).map_or(&[][..], |places| places);
-        let own =
+        let of_job =
             || places.iter().filter_map(|&(node, index)| self.seats[node][index].iter().find(|seat| seat.job == job));
-        let slowdown = own().map(|seat| seat.progress.slowdown).fold(0.0, f64::max);
-        let busy: f64 = own().map(|seat| seat.progress.busy * seat.progress.slowdown / slowdown).sum();
+        let slowdown = of_job().map(|seat| seat.progress.slowdown).fold(0.0, f64::max);
+        let busy: f64 = of_job().map(|seat| seat.progress.busy * seat.progress.slowdown / slowdown).sum();
         Progress { slowdown, busy: busy / places.len() as f64 }
     }
 }

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::load::Task;
 use super::nvml::Gpu;
-use super::{machine_problem, shepherd, signals, watchdog};
-use crate::base::{Loaded, Problem, printable};
+use super::{machine_problem, signals, supervisor, watchdog};
+use crate::base::{InputError, Result, printable};
 
 /// A process that is stuck in the driver cannot be killed, and is not waited for longer than this.
 pub const LONGEST_DEATH: Duration = Duration::from_secs(10);
@@ -55,7 +55,7 @@ pub enum Program<'a> {
     Shell(&'a str),
 }
 
-pub struct Crew {
+pub struct Processes {
     sender: Sender<News>,
     news: Receiver<News>,
     /// Closing a child's input is what stops it.
@@ -70,16 +70,16 @@ pub struct Crew {
     watchdog: Child,
 }
 
-pub fn cannot_run(error: impl std::fmt::Display) -> Problem {
+pub fn cannot_run(error: impl std::fmt::Display) -> InputError {
     machine_problem(
         format!("cannot run child processes: {error}"),
         "check TMPDIR, and the limits on processes and files",
     )
 }
 
-impl Crew {
+impl Processes {
     /// It takes over Ctrl-C, so a process has only one.
-    pub fn new() -> Loaded<Self> {
+    pub fn new() -> Result<Self> {
         let (sender, news) = mpsc::channel();
         let on_signal = sender.clone();
         signals::on_stop(move || drop(on_signal.send(News::Halt(Halt::Interrupted)))).map_err(cannot_run)?;
@@ -124,7 +124,7 @@ impl Crew {
         std::thread::Builder::new().spawn(move || {
             let code = child.wait().ok().and_then(|status| status.code());
             if code.is_none() {
-                shepherd::kill_flock(&child);
+                supervisor::kill_flock(&child);
                 watchdog::kill_marked(&mark);
             }
             let succeeded = code == Some(0);
@@ -179,7 +179,7 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for Processes {
     fn drop(&mut self) {
         self.stop_all();
         self.watchdog.wait().ok();

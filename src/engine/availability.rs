@@ -40,7 +40,7 @@ enum Relayout {
 }
 
 #[derive(Clone, Default)]
-struct Standing {
+struct NodeStatus {
     /// How many outages are in force that drain it, and that take it down.
     outages: [i32; 2],
     /// What the scheduler was last told.
@@ -53,10 +53,10 @@ struct Standing {
     closure: usize,
 }
 
-pub(super) struct Upkeep<'a> {
+pub(super) struct NodeAvailability<'a> {
     site: &'a Site,
     due: BinaryHeap<Reverse<(SimTime, Due)>>,
-    nodes: IdVec<NodeId, Standing>,
+    nodes: IdVec<NodeId, NodeStatus>,
     failure_draws: FxHashMap<NodeId, Draws>,
     /// No node fails after the last submission, so that the run can end.
     fails_until: SimTime,
@@ -65,35 +65,36 @@ pub(super) struct Upkeep<'a> {
     has_schedules: bool,
 }
 
-impl<'a> Upkeep<'a> {
+impl<'a> NodeAvailability<'a> {
     pub fn new(site: &'a Site, trace: &Trace, run: u32) -> Self {
         let (operations, start) = (&site.operations, trace.clock.start);
         let schedules = || site.cluster.nodes.entries().filter_map(|(id, node)| Some((id, node.schedule()?)));
         let timetables = schedules().flat_map(|(_, layouts)| layouts.all.iter().flat_map(|layout| &layout.during));
-        let periods = timetables.map(|own| if own.weeks.are_all() { Seconds::WEEK } else { Weeks::YEAR });
-        let mut upkeep = Self {
+        let periods = timetables.map(|timetable| if timetable.weeks.are_all() { Seconds::WEEK } else { Weeks::YEAR });
+        let mut availability = Self {
             site,
             due: schedules().map(|(node, _)| Reverse((start, Due::Boundary(node)))).collect(),
-            nodes: site.cluster.nodes.map(|_| Standing::default()),
+            nodes: site.cluster.nodes.map(|_| NodeStatus::default()),
             failure_draws: FxHashMap::default(),
             fails_until: trace.jobs.last().map_or(start, |job| job.submit),
             patience: periods.max().unwrap_or_default(),
             has_schedules: schedules().next().is_some(),
         };
         for (index, outage) in site.outages.iter().enumerate() {
-            upkeep.arm(outage.during.start, Due::Outage { index, begins: true });
-            upkeep.arm(outage.during.end, Due::Outage { index, begins: false });
+            availability.arm(outage.during.start, Due::Outage { index, begins: true });
+            availability.arm(outage.during.end, Due::Outage { index, begins: false });
         }
         for (index, window) in operations.maintenance.iter().enumerate() {
-            upkeep.arm(window.first.start, Due::Maintenance { index, begins: true });
+            availability.arm(window.first.start, Due::Maintenance { index, begins: true });
         }
-        for (failures, node) in operations.failures.iter().flat_map(|own| own.nodes.iter().map(move |node| (own, node)))
+        for (failures, node) in
+            operations.failures.iter().flat_map(|failures| failures.nodes.iter().map(move |node| (failures, node)))
         {
             let draws = Draws::new(failures.seed, &site.cluster.nodes[node].name, Purpose::Failures);
-            upkeep.failure_draws.insert(node, draws.branch(run.into()));
-            upkeep.arm_failure(node, start, true);
+            availability.failure_draws.insert(node, draws.branch(run.into()));
+            availability.arm_failure(node, start, true);
         }
-        upkeep
+        availability
     }
 
     fn arm(&mut self, time: SimTime, due: Due) {
@@ -181,10 +182,11 @@ impl<'a> Upkeep<'a> {
     }
 
     fn outage_of(&self, node: NodeId, now: SimTime, ledger: &Ledger) -> Option<OutageKind> {
-        let Standing { outages, relayout, closure, .. } = self.nodes[node];
+        let NodeStatus { outages, relayout, closure, .. } = self.nodes[node];
         let is_changing = !matches!(relayout, Relayout::None);
         let layouts = self.site.cluster.nodes[node].schedule().filter(|_| is_changing);
-        let is_overdue = layouts.is_some_and(|own| now >= ledger.closures[closure].during.start + own.longest_drain);
+        let is_overdue =
+            layouts.is_some_and(|layouts| now >= ledger.closures[closure].during.start + layouts.longest_drain);
         match outages {
             [_, down] if down > 0 || is_overdue => Some(OutageKind::Down),
             [drain, _] => (drain > 0 || is_changing).then_some(OutageKind::Drain),

@@ -6,19 +6,19 @@ use std::collections::{BTreeSet, BinaryHeap};
 use smallvec::SmallVec;
 
 use super::Controller;
-use super::books::{Seat, Tenant, Victim};
 use super::flavors::Picks;
 use super::line::Turn;
 use super::nodes::Placed;
-use super::workload::{Stage, Stay, Timer};
+use super::quota_cache::{Seat, Tenant, Victim};
+use super::workload::{AdmittedWorkload, Stage, Timer};
 use crate::base::{JobId, NodeId, SimTime};
 use crate::model::{
-    Admission, Cause, Claims, Eviction, Filing, Holding, MiB, OutageKind, Outcome, Partition, Reason, Route,
+    Admission, Cause, ChargedTo, Claims, Eviction, Holding, MiB, OutageKind, Outcome, Partition, Reason, Route,
 };
 use crate::sched::dependencies::Phase;
 use crate::sched::interface::{Decision, Launch};
 
-impl Stay {
+impl AdmittedWorkload {
     fn turn(&self) -> Turn {
         Turn { priority: Reverse(self.seat.priority), queued_at: self.seat.admitted.0, job: self.seat.job }
     }
@@ -28,19 +28,23 @@ impl Stay {
 fn holdings(pods: &[Placed]) -> SmallVec<[Holding; 1]> {
     let mut all: SmallVec<[Holding; 1]> = pods.iter().map(|pod| pod.grant.holding()).collect();
     all.sort_unstable_by_key(|held| held.node);
-    all.dedup_by(|other, own| {
-        if own.node == other.node {
-            (own.tasks, own.cpus, own.shares) = (own.tasks + 1, own.cpus + other.cpus, own.shares + other.shares);
-            (own.memory, own.devices) = (MiB(own.memory.0 + other.memory.0), own.devices.with(other.devices));
+    all.dedup_by(|other, kept| {
+        if kept.node == other.node {
+            (kept.tasks, kept.cpus, kept.shares) = (kept.tasks + 1, kept.cpus + other.cpus, kept.shares + other.shares);
+            (kept.memory, kept.devices) = (MiB(kept.memory.0 + other.memory.0), kept.devices.with(other.devices));
         }
-        own.node == other.node
+        kept.node == other.node
     });
     all
 }
 
 impl Controller<'_> {
-    fn stay_mut(&mut self, job: JobId) -> Option<&mut Stay> {
-        if let Stage::Admitted(stay) = &mut self.workloads.get_mut(&job)?.stage { Some(stay) } else { None }
+    fn stay_mut(&mut self, job: JobId) -> Option<&mut AdmittedWorkload> {
+        if let Stage::Admitted(admitted_workload) = &mut self.workloads.get_mut(&job)?.stage {
+            Some(admitted_workload)
+        } else {
+            None
+        }
     }
 
     pub(super) fn admit(&mut self, job: JobId, picks: &Picks, claims: Claims) {
@@ -48,11 +52,12 @@ impl Controller<'_> {
         let (placing, kind) = (self.kinds.placing(workload.kind, picks), &self.kinds[workload.kind]);
         let seat = Seat { is_staying: true, priority: kind.priority, admitted: Reverse(self.now), job };
         if let Some(queue) = kind.route.queue() {
-            self.books.admit(queue, seat, Tenant { queued_at: workload.queued_at, claims });
+            self.quota_cache.admit(queue, seat, Tenant { queued_at: workload.queued_at, claims });
         }
-        let has_others_waiting = self.hanging.contains_key(&placing.serial);
-        let stay = Stay { seat, placing, placed: SmallVec::new(), hangs_since: Some(self.now), eviction: None };
-        (workload.stage, workload.eviction_rounds) = (Stage::Admitted(Box::new(stay)), 0);
+        let has_others_waiting = self.unscheduled.contains_key(&placing.serial);
+        let admitted_workload =
+            AdmittedWorkload { seat, placing, placed: SmallVec::new(), hangs_since: Some(self.now), eviction: None };
+        (workload.stage, workload.eviction_rounds) = (Stage::Admitted(Box::new(admitted_workload)), 0);
         if (has_others_waiting && !self.has_freed_nodes) || !self.try_to_start(job) {
             self.hang(job);
         }
@@ -60,10 +65,10 @@ impl Controller<'_> {
 
     fn hang(&mut self, job: JobId) {
         let now = self.now;
-        let Some(stay) = self.stay_mut(job) else { return };
-        stay.hangs_since = Some(now);
-        let (serial, turn) = (stay.placing.serial, stay.turn());
-        self.hanging.entry(serial).or_default().insert(turn);
+        let Some(admitted_workload) = self.stay_mut(job) else { return };
+        admitted_workload.hangs_since = Some(now);
+        let (serial, turn) = (admitted_workload.placing.serial, admitted_workload.turn());
+        self.unscheduled.entry(serial).or_default().insert(turn);
         let is_managed = self.kinds[self.workloads[&job].kind].route != Route::Unmanaged;
         if let Some(rules) = self.objects.pods_ready.filter(|_| is_managed) {
             self.set_timer(now + rules.timeout, job, Timer::PodsReady);
@@ -73,43 +78,50 @@ impl Controller<'_> {
 
     fn stop_hanging(&mut self, job: JobId) {
         let Some(workload) = self.workloads.get_mut(&job) else { return };
-        let Stage::Admitted(stay) = &mut workload.stage else { return };
-        let Some(since) = stay.hangs_since.take() else { return };
+        let Stage::Admitted(admitted_workload) = &mut workload.stage else { return };
+        let Some(since) = admitted_workload.hangs_since.take() else { return };
         workload.hung_for += self.now - since;
-        if self.hanging.get_mut(&stay.placing.serial).is_some_and(|line| line.remove(&stay.turn()) && line.is_empty()) {
-            self.hanging.remove(&stay.placing.serial);
+        if self
+            .unscheduled
+            .get_mut(&admitted_workload.placing.serial)
+            .is_some_and(|line| line.remove(&admitted_workload.turn()) && line.is_empty())
+        {
+            self.unscheduled.remove(&admitted_workload.placing.serial);
         }
     }
 
     /// Where one workload's pod finds no node, those of the same placing behind it find none either.
     pub(super) fn place_hanging(&mut self) {
         let first_of = |(&serial, line): (&usize, &BTreeSet<Turn>)| Some(Reverse((*line.first()?, serial)));
-        let mut firsts: BinaryHeap<_> = self.hanging.iter().filter_map(first_of).collect();
+        let mut firsts: BinaryHeap<_> = self.unscheduled.iter().filter_map(first_of).collect();
         while let Some(Reverse((turn, serial))) = firsts.pop() {
             if self.try_to_start(turn.job) {
-                firsts.extend(self.hanging.get_key_value(&serial).and_then(first_of));
+                firsts.extend(self.unscheduled.get_key_value(&serial).and_then(first_of));
             }
         }
     }
 
     /// A job starts once all its pods have nodes. Until then those that have one hold it.
     fn try_to_start(&mut self, job: JobId) -> bool {
-        let Some(Stage::Admitted(stay)) = self.workloads.get_mut(&job).map(|own| &mut own.stage) else { return false };
-        if !self.nodes.place(&stay.placing, &mut stay.placed) {
+        let Some(Stage::Admitted(admitted_workload)) = self.workloads.get_mut(&job).map(|workload| &mut workload.stage)
+        else {
+            return false;
+        };
+        if !self.nodes.place(&admitted_workload.placing, &mut admitted_workload.placed) {
             return false;
         }
-        let holdings = holdings(&stay.placed);
+        let holdings = holdings(&admitted_workload.placed);
         self.stop_hanging(job);
         let Some(workload) = self.workloads.get_mut(&job) else { return false };
         self.stragglers -= usize::from(std::mem::take(&mut workload.timeouts) > 0);
         (workload.has_started, self.timeouts_in_vain) = (true, 0);
-        let (filing, due) = (self.kinds[workload.kind].filing, self.now + workload.time_limit);
+        let (charged_to, due) = (self.kinds[workload.kind].charged_to, self.now + workload.time_limit);
         let (partitions, node) = (&self.site.partitions, holdings.first().map(|held| held.node));
         let has_node = |partition: &Partition| node.is_some_and(|node| partition.nodes.contains(node));
-        let elsewhere = (!has_node(&partitions[filing.partition])).then(|| partitions.id_where(has_node)).flatten();
+        let elsewhere = (!has_node(&partitions[charged_to.partition])).then(|| partitions.id_where(has_node)).flatten();
         self.decisions.push(Decision::Start(Launch {
             job,
-            filing: Filing { partition: elsewhere.unwrap_or(filing.partition), ..filing },
+            charged_to: ChargedTo { partition: elsewhere.unwrap_or(charged_to.partition), ..charged_to },
             billing: self.objects.billing(&self.site.cluster, &holdings),
             holdings,
             eligible: workload.eligible,
@@ -124,7 +136,10 @@ impl Controller<'_> {
 
     fn release_nodes(&mut self, job: JobId) {
         self.stop_hanging(job);
-        let placed = self.stay_mut(job).map(|stay| std::mem::take(&mut stay.placed)).unwrap_or_default();
+        let placed = self
+            .stay_mut(job)
+            .map(|admitted_workload| std::mem::take(&mut admitted_workload.placed))
+            .unwrap_or_default();
         placed.iter().for_each(|pod| self.nodes.release(pod));
         self.has_freed_nodes |= !placed.is_empty();
     }
@@ -137,8 +152,8 @@ impl Controller<'_> {
     /// Pods that have not started leave a node that is closed in any way.
     pub(super) fn clear_node(&mut self, node: NodeId, outage: OutageKind) {
         let on_node = self.workloads.iter().filter_map(|(&job, workload)| match &workload.stage {
-            Stage::Admitted(stay) if stay.placed.iter().any(|pod| pod.grant.node == node) => {
-                Some((job, stay.hangs_since))
+            Stage::Admitted(admitted_workload) if admitted_workload.placed.iter().any(|pod| pod.grant.node == node) => {
+                Some((job, admitted_workload.hangs_since))
             }
             _ => None,
         });
@@ -156,18 +171,27 @@ impl Controller<'_> {
     pub(super) fn end_stay(&mut self, job: JobId) {
         self.release_nodes(job);
         let Some(workload) = self.workloads.get_mut(&job) else { return };
-        let Stage::Admitted(stay) = std::mem::replace(&mut workload.stage, Stage::BackingOff) else { return };
+        let Stage::Admitted(admitted_workload) = std::mem::replace(&mut workload.stage, Stage::BackingOff) else {
+            return;
+        };
         let Some(queue) = self.kinds[workload.kind].route.queue() else { return };
-        let (claims, during) = (self.books.release(queue, &stay.seat), stay.seat.admitted.0..self.now);
-        self.decisions.push(Decision::Released(Admission { job, queue, during, claims, eviction: stay.eviction }));
+        let (claims, during) =
+            (self.quota_cache.release(queue, &admitted_workload.seat), admitted_workload.seat.admitted.0..self.now);
+        self.decisions.push(Decision::Released(Admission {
+            job,
+            queue,
+            during,
+            claims,
+            eviction: admitted_workload.eviction,
+        }));
         self.stir(queue, true);
     }
 
     pub(super) fn evict(&mut self, by: JobId, victim: Victim) {
-        let (job, seat) = (victim.seat.job, self.books.begin_eviction(by, victim));
-        let Some(stay) = self.stay_mut(job) else { return };
-        (stay.seat, stay.eviction) = (seat, Some((victim.why, Some(by))));
-        if stay.hangs_since.is_some() {
+        let (job, seat) = (victim.seat.job, self.quota_cache.begin_eviction(by, victim));
+        let Some(admitted_workload) = self.stay_mut(job) else { return };
+        (admitted_workload.seat, admitted_workload.eviction) = (seat, Some((victim.why, Some(by))));
+        if admitted_workload.hangs_since.is_some() {
             self.end_stay(job);
             self.enqueue(job);
         } else {
@@ -178,8 +202,12 @@ impl Controller<'_> {
 
     pub(super) fn time_out(&mut self, job: JobId) {
         let Some(rules) = self.objects.pods_ready else { return };
-        let Some(stay) = self.stay_mut(job).filter(|stay| stay.hangs_since.is_some()) else { return };
-        stay.eviction = Some((Eviction::PodsReadyTimeout, None));
+        let Some(admitted_workload) =
+            self.stay_mut(job).filter(|admitted_workload| admitted_workload.hangs_since.is_some())
+        else {
+            return;
+        };
+        admitted_workload.eviction = Some((Eviction::PodsReadyTimeout, None));
         self.end_stay(job);
         let Some(workload) = self.workloads.get_mut(&job) else { return };
         self.stragglers += usize::from(workload.timeouts == 0);

@@ -92,9 +92,10 @@ fn descendants() -> Vec<sysinfo::Pid> {
     let system = System::new_with_specifics(
         RefreshKind::nothing().with_processes(ProcessRefreshKind::nothing().without_tasks()),
     );
-    let (all, own) = (system.processes(), Pid::from_u32(std::process::id()));
+    let (all, this_process) = (system.processes(), Pid::from_u32(std::process::id()));
     let parent = |pid: &Pid| all.get(pid)?.parent();
-    let is_ours = |pid: &Pid| std::iter::successors(parent(pid), parent).take(all.len()).any(|elder| elder == own);
+    let is_ours =
+        |pid: &Pid| std::iter::successors(parent(pid), parent).take(all.len()).any(|elder| elder == this_process);
     all.keys().copied().filter(is_ours).collect()
 }
 
