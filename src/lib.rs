@@ -38,3 +38,8 @@ pub use crate::cli::memory::Refusing;
 pub use crate::library::{Error, Figures, Job, Ledger, Options, Scenario, run, run_with, simulate};
 pub use crate::model::Outcome;
 pub use crate::sched::custom::{Cluster, RunningJob, Scheduler, WaitingJob};
+
+/// Runs the program in the manual as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/extending.md")]
+struct Extending;

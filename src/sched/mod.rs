@@ -21,7 +21,7 @@ pub use self::usage::{count_recorded, total_tres};
 use crate::base::Clock;
 use crate::model::{SchedulerKind, Site};
 
-/// For the machine of an SWF log. It is not boxed, since calls through a pointer would be much of an event's cost.
+/// For the machine of an SWF log.
 pub fn for_pool(site: &Site, mode: Mode) -> Option<impl Scheduler> {
     let is_classic = site.kueue.is_none() && site.policy.scheduler != SchedulerKind::Slurm;
     (is_classic && site.is_processor_pool && !mode.reference).then(|| classic::on_pool(site, mode))

@@ -143,6 +143,7 @@ pub fn describe(request: &Request, pods: &Pods) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::MEMORY;
 
     #[test]
     fn quantities_follow_the_kubernetes_api() {
