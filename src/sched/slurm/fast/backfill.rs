@@ -94,6 +94,7 @@ impl<'a> FastBackfill<'a> {
                     return false;
                 }
                 puts_off = self.limits_are_out_of_reach(context);
+ self.search.may_start = true;
                 let mut ranks = std::mem::take(&mut self.put_off);
                 let goes_on = puts_off
                     || ranks.drain(..).all(|earlier| {
@@ -105,7 +106,6 @@ impl<'a> FastBackfill<'a> {
                 } else if !goes_on {
                     break;
                 }
-                self.search.may_start = true;
             }
         }
         true
