@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::analysis::{self, RecordedFigures};
 use crate::base::{InputError, JobId, Origin, printable};
-use crate::cli::too_many_jobs;
+use crate::cli::work_error;
 use crate::engine;
 use crate::model::{self, Outcome};
 use crate::report::{Results, summary_json};
@@ -136,8 +136,8 @@ pub fn run_with(scenario: &Scenario, options: Options, scheduler: &mut impl Sche
 fn run_once(input: &Input, options: Options, scheduler: Option<&mut dyn Scheduler>) -> Result<Ledger, Error> {
     let mode = Mode { reference: options.reference, ..Mode::default() };
     let options = engine::Options { run: options.run, mode, ..engine::Options::default() };
-    let (trace, ledger, period) = runs::simulate_with(&input.scenario, options, scheduler)
-        .map_err(|error| Error(too_many_jobs(input, &error)))?;
+    let (trace, ledger, period) =
+        runs::simulate_with(&input.scenario, options, scheduler).map_err(|error| Error(work_error(input, &error)))?;
     let run = model::Run { site: &input.scenario.site, trace: &trace, ledger: &ledger };
     let analysis::Figures { wait_seconds, mean_bounded_slowdown, hardware, .. } =
         analysis::Figures::of(run, &period, false);
@@ -183,7 +183,7 @@ fn job_of(run: model::Run, id: JobId) -> Job {
 pub fn simulate(scenario: impl AsRef<Path>, settings: &[&str]) -> Result<String, Error> {
     let Scenario(input) = Scenario::load(&scenario, settings)?;
     let runs = runs::run(&input.scenario, engine::Options::default(), &|| ())
-        .map_err(|error| Error(too_many_jobs(&input, &error)))?;
+        .map_err(|error| Error(work_error(&input, &error)))?;
     let results = Results::of(&input, &runs);
     let recorded = RecordedFigures::of(&input.scenario, results.first_run());
     summary_json(Results { recorded: recorded.as_ref(), ..results })

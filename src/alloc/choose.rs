@@ -3,68 +3,11 @@
 use std::cmp::Reverse;
 
 use super::demand::{Demand, Strategy};
+use super::lack::Lack;
 use super::offer::Offer;
+use super::{blocks, tree};
 use crate::base::{Id, NodeSet};
-use crate::model::Cluster;
-
-/// What the job still lacks, as nodes are taken.
-#[derive(Clone, Copy)]
-struct Lack {
-    nodes: i64,
-    wanted_nodes: i64,
-    allowed_nodes: i64,
-    tasks: i64,
-    gpus: i64,
-}
-
-impl Lack {
-    fn of(demand: &Demand) -> Self {
-        let gpus = demand.gpus_per_job();
-        Self {
-            nodes: demand.nodes.min.into(),
-            wanted_nodes: if gpus.is_some() { demand.nodes.min } else { demand.nodes_wanted }.into(),
-            allowed_nodes: demand.nodes.max.into(),
-            tasks: demand.tasks.unwrap_or(0).into(),
-            gpus: gpus.unwrap_or(0).into(),
-        }
-    }
-
-    fn take(&mut self, offer: &Offer, chosen: &mut Vec<Offer>) {
-        self.nodes -= 1;
-        self.wanted_nodes -= 1;
-        self.allowed_nodes -= 1;
-        self.tasks -= i64::from(offer.tasks);
-        self.gpus -= i64::from(offer.gpus);
-        chosen.push(*offer);
-    }
-
-    fn is_met(&self) -> bool {
-        self.nodes <= 0 && self.tasks <= 0 && self.gpus <= 0
-    }
-
-    fn is_done(&self) -> bool {
-        self.allowed_nodes <= 0 || (self.is_met() && self.wanted_nodes <= 0)
-    }
-
-    fn covered_by(&self, offers: &[Offer]) -> bool {
-        let sum = |part: fn(&Offer) -> u32| offers.iter().map(|offer| i64::from(part(offer))).sum::<i64>();
-        offers.len() as i64 >= self.nodes
-            && (self.tasks <= 0 || sum(|offer| offer.tasks) >= self.tasks)
-            && (self.gpus <= 0 || sum(|offer| offer.gpus) >= self.gpus)
-    }
-
-    /// Takes offers in order, passing over one that would be the last allowed and yet too small.
-    fn take_in_order<'a>(&mut self, offers: impl Iterator<Item = &'a Offer>, chosen: &mut Vec<Offer>) {
-        for offer in offers {
-            if self.is_done() {
-                return;
-            }
-            if self.allowed_nodes > 1 || i64::from(offer.tasks) >= self.tasks {
-                self.take(offer, chosen);
-            }
-        }
-    }
-}
+use crate::model::{Cluster, Topology};
 
 /// Fills `chosen`, in the order taken, from `offers`, which are in node order. With `busy`, those nodes are preferred.
 pub(super) fn choose(
@@ -93,6 +36,11 @@ pub(super) fn choose(
         (Strategy::FirstFit, _) => {
             lack.take_in_order(others.clone().min_by_key(|offer| offer.rank.weight).into_iter(), chosen);
         }
+        (Strategy::Blocks, _) => {
+            if let Some(Topology::Blocks(blocks)) = &cluster.topology {
+                return blocks::choose(blocks, demand, others.copied().collect(), lack, chosen);
+            }
+        }
         (Strategy::Spread, _) => {
             if demand.tasks.is_some() {
                 lack.wanted_nodes = lack.allowed_nodes;
@@ -107,6 +55,11 @@ pub(super) fn choose(
             take_by(&load, &mut lack);
         }
         (Strategy::FromTheEnd, _) => take_by(&|offer| u64::MAX - offer.node.index() as u64, &mut lack),
+        (Strategy::Tree, _) => {
+            if let Some(Topology::Tree(tree)) = &cluster.topology {
+                return tree::choose(tree, demand, others.copied().collect(), lack, chosen);
+            }
+        }
         (Strategy::BestFit, _) => best_fit(offers, &is_required, &mut lack, chosen),
     }
 

@@ -32,6 +32,18 @@ pub struct Demand {
     pub shares: Option<ShareDemand>,
     pub counted: Vec<CountedDemand>,
     pub tenancy: Tenancy,
+    /// Set only where some job keeps other users off its nodes, so that elsewhere all users' demands are the same.
+    pub user: Option<UserId>,
+    pub core_sharing: Option<CoreSharing>,
+    /// CR_ONE_TASK_PER_CORE.
+    pub whole_cores_per_task: bool,
+    /// CR_Socket.
+    pub whole_sockets: bool,
+    /// `--switches`, for as long as the job waits for them.
+    pub most_leaves: Option<u32>,
+    pub segment: Option<u32>,
+    /// By their places among the site's. They belong to no node.
+    pub licenses: Vec<(usize, u32)>,
     pub binding: Option<Binding>,
     /// MaxCPUsPerNode, over all jobs of the partition.
     pub cpu_cap: Option<(PartitionId, u32)>,
@@ -87,7 +99,17 @@ pub struct CountedDemand {
 pub enum Tenancy {
     Shared,
     WholeNode,
-    OnlyUser(UserId),
+    OnlyUser,
+}
+
+/// For a job of a partition with OverSubscribe or suspension.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CoreSharing {
+    pub partition: PartitionId,
+    /// Among the jobs of that partition.
+    pub jobs_per_core: u32,
+    /// The partitions whose jobs it may suspend.
+    pub suspends: Vec<PartitionId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -97,6 +119,8 @@ pub enum Strategy {
     Spread,
     LeastLoaded,
     FromTheEnd,
+    Tree,
+    Blocks,
 }
 
 /// The details in which Slurm's releases differ. `model::VersionChange` and `model::Quirk` describe them.
@@ -104,6 +128,7 @@ pub enum Strategy {
 pub struct VersionDetails {
     pub offer_cut_to_cpus_per_gpu: bool,
     pub gpus_follow_core_share: bool,
+    pub gpus_fill_chosen_nodes: bool,
     pub takes_all_local_cpus: bool,
 }
 
@@ -134,6 +159,13 @@ impl Demand {
             shares: None,
             counted: Vec::new(),
             tenancy: Tenancy::Shared,
+            user: None,
+            core_sharing: None,
+            whole_cores_per_task: false,
+            whole_sockets: false,
+            most_leaves: None,
+            segment: None,
+            licenses: Vec::new(),
             binding: Some(Binding::Disable),
             cpu_cap: None,
             strategy: Strategy::FirstFit,
@@ -147,11 +179,13 @@ impl Demand {
         nodes.has_at_least(self.nodes.min) && self.required.as_ref().is_none_or(|required| required.is_within(nodes))
     }
 
+    #[inline]
     pub fn least_tasks(&self) -> u32 {
         self.tasks_per_node.unwrap_or(1)
     }
 
     /// Of the first GPU type only.
+    #[inline]
     pub fn least_gpus(&self) -> u32 {
         match self.gpus.as_ref().map(|gpus| gpus.count) {
             None => 0,
@@ -169,11 +203,32 @@ impl Demand {
         }
     }
 
+    #[inline]
     pub fn other_gpu_count(&self) -> u32 {
         self.other_gpus.iter().map(|(_, count)| count).sum()
     }
 
-    /// CPUs on a node with this many tasks and GPUs of the first type, before rounding to cores.
+    pub fn is_willing_to_share(&self) -> bool {
+        self.core_sharing.as_ref().is_some_and(|sharing| sharing.jobs_per_core > 1)
+    }
+
+    #[inline(always)]
+    pub fn cpus_per_task_on(&self, node: &Node) -> u32 {
+        if self.whole_cores_per_task {
+            self.cpus_per_task.next_multiple_of(node.cpus_per_core)
+        } else {
+            self.cpus_per_task
+        }
+    }
+
+    /// CPUs on the node with this many tasks and GPUs of the first type, before rounding to cores.
+    #[inline(always)]
+    pub fn cpus_on(&self, node: &Node, tasks: u32, gpus: u32) -> u32 {
+        self.cpus_for(tasks, gpus).max(tasks.saturating_mul(self.cpus_per_task_on(node)))
+    }
+
+    /// The least that [`Self::cpus_on`] can be.
+    #[inline]
     pub fn cpus_for(&self, tasks: u32, gpus: u32) -> u32 {
         let for_gpus = self.cpus_per_gpu.map_or(0, |each| each.saturating_mul(gpus + self.other_gpu_count()));
         tasks.saturating_mul(self.cpus_per_task).max(for_gpus).max(self.min_cpus_per_node)

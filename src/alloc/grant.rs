@@ -5,6 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use super::demand::{Demand, GpuCount, Tenancy};
 use super::devices::{pick_counted, pick_gpus, pick_other_gpus, pick_shares, usable_gpus};
 use super::node_state::{Allocation, Grant, NodeState, SocketCores};
+use super::occupants::Seat;
 use super::offer::Offer;
 use crate::base::{DeviceSet, NodeId};
 use crate::model::{Cluster, Memory, MiB, Node};
@@ -28,9 +29,12 @@ pub(super) fn grants<'s>(
         (offer, tasks, gpus)
     };
     let mut parts: SmallVec<[_; 1]> = chosen.iter().copied().map(deal).collect();
-    parts.sort_by_key(|(offer, ..)| offer.node);
-    // Under `--gpus` each node has one so far. Those beside the job's cores follow, then any, both in node order.
+    // Under `--gpus` each node has one so far. Older releases add those beside the job's cores, then any, in node order.
     let mut spare_gpus = demand.gpus_per_job().unwrap_or(0).saturating_sub(chosen.len() as u32);
+    for (offer, _, gpus) in parts.iter_mut().take_while(|_| demand.details.gpus_fill_chosen_nodes) {
+        *gpus += take_from(&mut spare_gpus, offer.gpus.saturating_sub(*gpus));
+    }
+    parts.sort_by_key(|(offer, ..)| offer.node);
     for near_only in [true, false] {
         for (offer, tasks, gpus) in &mut parts {
             if spare_gpus > 0 {
@@ -53,7 +57,8 @@ fn take_from(spare: &mut u32, most: u32) -> u32 {
 }
 
 fn gpus_beside_cores(demand: &Demand, node: &Node, state: &NodeState, offer: &Offer, tasks: u32) -> u32 {
-    let cores = pick_cores(demand, node, state, offer.sockets, demand.cpus_for(tasks, 1).div_ceil(node.cpus_per_core));
+    let cores =
+        pick_cores(demand, node, state, offer.sockets, demand.cpus_on(node, tasks, 1).div_ceil(node.cpus_per_core));
     let own_sockets = node.layout.by_socket.iter().zip(cores).filter(|&(_, cores)| cores > 0);
     let near = own_sockets.fold(DeviceSet::NONE, |near, (&devices, _)| near.with(devices));
     usable_gpus(demand, node, state).unwrap_or_default().shared_with(near).len()
@@ -61,13 +66,16 @@ fn gpus_beside_cores(demand: &Demand, node: &Node, state: &NodeState, offer: &Of
 
 fn grant_on(demand: &Demand, node: &Node, state: &NodeState, offer: &Offer, tasks: u32, gpus: u32) -> Grant {
     let whole_node = demand.tenancy == Tenancy::WholeNode;
-    let cpus = match demand.cpus_for(tasks, gpus) {
-        _ if whole_node => state.free_cpus,
+    let cpus = match demand.cpus_on(node, tasks, gpus) {
+        _ if whole_node => node.cpus(),
         needed if demand.details.takes_all_local_cpus && offer.sockets != 0 => needed.max(offer.cpus),
         needed => needed.next_multiple_of(node.cpus_per_core),
     }
     .next_multiple_of(node.cpus_per_core);
-    let cores = pick_cores(demand, node, state, offer.sockets, cpus / node.cpus_per_core);
+    let (cores, cpus) = match demand.whole_sockets && demand.core_sharing.is_none() {
+        true => pick_sockets(node, state, offer.sockets, cpus),
+        false => (pick_cores(demand, node, state, offer.sockets, cpus / node.cpus_per_core), cpus),
+    };
     // The offer has shown that each of these picks succeeds.
     let devices = match whole_node {
         true if demand.shares.is_none() => state.idle_devices,
@@ -96,8 +104,29 @@ fn grant_on(demand: &Demand, node: &Node, state: &NodeState, offer: &Offer, task
             pick_counted(demand, node, state).unwrap_or_default()
         },
         capped_by: demand.cpu_cap.map(|(partition, _)| partition),
-        sole_user: if let Tenancy::OnlyUser(user) = demand.tenancy { Some(user) } else { None },
+        tenant: demand.user.map(|user| (user, demand.tenancy == Tenancy::OnlyUser)),
+        seat: demand.core_sharing.as_ref().map(|sharing| Seat {
+            partition: sharing.partition,
+            row: state.occupants.as_ref().map_or(0, |occupants| occupants.row_for(sharing, cpus, state.free_cpus)),
+            is_willing: demand.is_willing_to_share(),
+        }),
+        unused_cpus: devices.len().saturating_mul(node.cpus_kept_per_gpu).min(state.free_cpus).saturating_sub(cpus),
     }
+}
+
+/// Takes idle sockets whole, those of `preferred` first, until they have so many CPUs. Returns them, and their CPUs.
+fn pick_sockets(node: &Node, state: &NodeState, preferred: u64, wanted: u32) -> (SocketCores, u32) {
+    let (mut cores, mut cpus): (SocketCores, _) = (smallvec![0; node.socket_cores.len()], 0);
+    let mut idle: Vec<_> =
+        (0..cores.len()).filter(|&socket| state.free_cores[socket] == node.socket_cores[socket]).collect();
+    idle.sort_by_key(|socket| preferred >> socket & 1 == 0);
+    for socket in idle {
+        if cpus < wanted {
+            cores[socket] = node.socket_cores[socket];
+            cpus += cores[socket] * node.cpus_per_core;
+        }
+    }
+    (cores, cpus)
 }
 
 /// Spreads cores evenly over `sockets`, and overflows to the others. With none named, tasks go round all sockets.

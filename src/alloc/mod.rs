@@ -4,18 +4,22 @@
 //! among the offers, and the result is a [`Grant`] for each chosen node. A [`NodeState`] is cheap to copy, so a
 //! scheduler can try out futures.
 
+mod blocks;
 mod choose;
 pub mod demand;
 mod devices;
 mod equals;
 mod grant;
+mod lack;
 mod node_state;
+mod occupants;
 mod offer;
 mod placer;
 mod shortage;
+mod tree;
 
 pub use self::demand::{
-    CountedDemand, Demand, GpuCount, GpuDemand, GpuTypes, ShareDemand, Strategy, Tenancy, VersionDetails,
+    CoreSharing, CountedDemand, Demand, GpuCount, GpuDemand, GpuTypes, ShareDemand, Strategy, Tenancy, VersionDetails,
 };
 pub use self::node_state::{Allocation, Grant, NodeState};
 pub use self::offer::has_room;

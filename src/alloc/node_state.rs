@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 
-use crate::base::{DeviceSet, NodeId, PartitionId, UserId};
+use super::occupants::{Occupants, Seat, Tenant};
+use crate::base::{DeviceSet, NodeId, PartitionId};
 use crate::model::{Holding, MiB, Node};
 
 pub type SocketCores = SmallVec<[u32; 4]>;
@@ -24,7 +25,10 @@ pub struct Grant {
     /// Amounts of the node's counted resources, by position.
     pub counted: Vec<(usize, u64)>,
     pub capped_by: Option<PartitionId>,
-    pub sole_user: Option<UserId>,
+    pub tenant: Option<Tenant>,
+    pub seat: Option<Seat>,
+    /// RestrictedCoresPerGPU: the CPUs of its GPUs that it does not use, and that no other job may.
+    pub unused_cpus: u32,
 }
 
 impl Grant {
@@ -41,7 +45,9 @@ impl Grant {
             shares: node.devices.iter().map(|device| device.shares).enumerate().collect(),
             counted: node.counted.iter().map(|gres| gres.count).enumerate().collect(),
             capped_by: None,
-            sole_user: None,
+            tenant: None,
+            seat: None,
+            unused_cpus: 0,
         }
     }
 
@@ -65,7 +71,8 @@ pub struct NodeState {
     /// Neither held whole nor shared.
     pub(super) idle_devices: DeviceSet,
     pub(super) jobs: u32,
-    pub(super) sole_user: Option<UserId>,
+    /// `None` while no job here is a tenant or has a seat.
+    pub(super) occupants: Option<Box<Occupants>>,
     /// Empty on a node without shards or MPS.
     pub(super) shares_used: Vec<u32>,
     pub(super) counted_free: Vec<u64>,
@@ -79,6 +86,7 @@ impl Clone for NodeState {
             shares_used: self.shares_used.clone(),
             counted_free: self.counted_free.clone(),
             capped_cpus: self.capped_cpus.clone(),
+            occupants: self.occupants.clone(),
             ..*self
         }
     }
@@ -91,7 +99,8 @@ impl Clone for NodeState {
         self.capped_cpus.clone_from(&other.capped_cpus);
         (self.free_cpus, self.free_memory, self.idle_devices) =
             (other.free_cpus, other.free_memory, other.idle_devices);
-        (self.jobs, self.sole_user) = (other.jobs, other.sole_user);
+        self.occupants.clone_from(&other.occupants);
+        self.jobs = other.jobs;
     }
 }
 
@@ -103,7 +112,7 @@ impl NodeState {
             free_memory: node.memory,
             idle_devices: node.layout.all,
             jobs: 0,
-            sole_user: None,
+            occupants: None,
             shares_used: vec![0; if node.sharing.is_some() { node.devices.len() } else { 0 }],
             counted_free: node.counted.iter().map(|gres| gres.count).collect(),
             capped_cpus: Vec::new(),
@@ -126,8 +135,10 @@ impl NodeState {
 
     pub fn take(&mut self, grant: &Grant) {
         debug_assert!(grant.devices.without(self.idle_devices).is_empty(), "a device is held twice");
-        self.free_cores.iter_mut().zip(&grant.cores).for_each(|(free, cores)| *free -= cores);
-        self.free_cpus -= grant.cpus;
+        if grant.seat.is_none() {
+            self.free_cores.iter_mut().zip(&grant.cores).for_each(|(free, cores)| *free -= cores);
+            self.free_cpus -= grant.cpus + grant.unused_cpus;
+        }
         if grant.holds_memory {
             self.free_memory.0 -= grant.memory.0;
         }
@@ -141,12 +152,42 @@ impl NodeState {
             *self.capped_cpus_mut(partition) += grant.cpus;
         }
         self.jobs += 1;
-        self.sole_user = grant.sole_user;
+        if grant.tenant.is_some() || grant.seat.is_some() {
+            self.change_occupants(grant, |occupants| {
+                occupants.tenants.extend(grant.tenant);
+                occupants.seats.extend(grant.seat.map(|seat| (seat, grant.cpus)));
+            });
+        }
+    }
+
+    /// Keeps the idle CPUs in step with what the grant's partition occupies.
+    #[inline(never)]
+    fn change_occupants(&mut self, grant: &Grant, change: impl FnOnce(&mut Occupants)) {
+        let occupants = self.occupants.get_or_insert_default();
+        let occupied =
+            |occupants: &Occupants| grant.seat.map_or(0, |seat| i64::from(occupants.occupied_by(seat.partition)));
+        let mut idle = i64::from(self.free_cpus) - i64::from(occupants.overcommitted) + occupied(occupants);
+        change(occupants);
+        idle -= occupied(occupants);
+        (self.free_cpus, occupants.overcommitted) = (idle.max(0) as u32, (-idle).max(0) as u32);
+        self.occupants.take_if(|occupants| occupants.tenants.is_empty() && occupants.seats.is_empty());
+    }
+
+    /// Leaves a job no more than so many of the idle CPUs, and only these of the devices. For trials only.
+    pub fn confine(&mut self, most_cpus: u32, devices: DeviceSet) {
+        self.free_cpus = self.free_cpus.min(most_cpus);
+        self.idle_devices = self.idle_devices.shared_with(devices);
+    }
+
+    pub fn free_cpus(&self) -> u32 {
+        self.free_cpus
     }
 
     pub fn release(&mut self, grant: &Grant) {
-        self.free_cores.iter_mut().zip(&grant.cores).for_each(|(free, cores)| *free += cores);
-        self.free_cpus += grant.cpus;
+        if grant.seat.is_none() {
+            self.free_cores.iter_mut().zip(&grant.cores).for_each(|(free, cores)| *free += cores);
+            self.free_cpus += grant.cpus + grant.unused_cpus;
+        }
         if grant.holds_memory {
             self.free_memory.0 += grant.memory.0;
         }
@@ -162,8 +203,11 @@ impl NodeState {
             *self.capped_cpus_mut(partition) -= grant.cpus;
         }
         self.jobs -= 1;
-        if self.jobs == 0 {
-            self.sole_user = None;
+        if self.occupants.is_some() {
+            self.change_occupants(grant, |Occupants { tenants, seats, .. }| {
+                tenants.extract_if(.., |tenant| Some(*tenant) == grant.tenant).next();
+                seats.extract_if(.., |&mut (seat, cpus)| (Some(seat), cpus) == (grant.seat, grant.cpus)).next();
+            });
         }
     }
 

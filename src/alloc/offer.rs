@@ -24,23 +24,62 @@ pub(super) struct Offer {
 /// Lower is better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
-    pub weight: u32,
+    pub weight: u64,
     near_gpus: std::cmp::Reverse<u32>,
+}
+
+/// Which of a node's cores a job may take. Slurm tries each in turn, on all nodes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cores {
+    /// Idle ones on its GPUs' sockets.
+    Local,
+    Idle,
+    /// Also those of jobs that it may share with or suspend.
+    Overlapping,
 }
 
 #[inline(always)]
 pub(super) fn may_join(demand: &Demand, state: &NodeState) -> bool {
-    match demand.tenancy {
-        Tenancy::Shared => state.sole_user.is_none(),
-        Tenancy::WholeNode => !state.is_busy(),
-        Tenancy::OnlyUser(user) => !state.is_busy() || state.sole_user == Some(user),
+    match &state.occupants {
+        Some(occupants) => occupants.admit(demand, state.jobs),
+        None => !state.is_busy() || (demand.tenancy == Tenancy::Shared && !demand.is_willing_to_share()),
     }
+}
+
+/// Cuts `cpus` down to `most`, in the whole cores or sockets that the job would be given.
+#[inline(always)]
+fn at_most(demand: &Demand, node: &Node, cpus: u32, most: u32) -> u32 {
+    if most >= cpus {
+        cpus
+    } else if demand.whole_sockets {
+        let sizes = || node.socket_cores.iter().map(|cores| cores * node.cpus_per_core);
+        most / sizes().max().unwrap_or(1).max(1) * sizes().min().unwrap_or(0)
+    } else {
+        most - most % node.cpus_per_core
+    }
+}
+
+#[inline(always)]
+fn usable_cpus(demand: &Demand, node: &Node, state: &NodeState, cores: Cores) -> u32 {
+    let mut cpus = state.free_cpus;
+    if let Some((sharing, occupants)) = demand.core_sharing.as_ref().zip(state.occupants.as_ref()) {
+        cpus += if cores == Cores::Overlapping { occupants.cpus_to_overlap(sharing) } else { 0 };
+    } else if demand.whole_sockets {
+        let idle_sockets = state.free_cores.iter().zip(&node.socket_cores).filter(|(free, all)| free == all);
+        cpus = at_most(demand, node, idle_sockets.map(|(cores, _)| cores * node.cpus_per_core).sum(), cpus);
+    }
+    if node.cpus_kept_per_gpu > 0 && demand.tenancy != Tenancy::WholeNode {
+        let others_gpus = state.idle_devices.len().saturating_sub(demand.least_gpus() + demand.other_gpu_count());
+        cpus = at_most(demand, node, cpus, cpus.saturating_sub(others_gpus.saturating_mul(node.cpus_kept_per_gpu)));
+    }
+    cpus
 }
 
 /// The CPUs and GPUs that the job could use here, if that covers its least share of a node.
 #[inline(always)]
-fn room(demand: &Demand, node: &Node, state: &NodeState) -> Option<(u32, u32)> {
-    if state.free_cpus < demand.cpus_per_task.saturating_mul(demand.least_tasks()) {
+fn room(demand: &Demand, node: &Node, state: &NodeState, cores: Cores) -> Option<(u32, u32)> {
+    let mut cpus = usable_cpus(demand, node, state, cores);
+    if cpus < demand.cpus_per_task.saturating_mul(demand.least_tasks()) {
         return None;
     }
     let least_gpus = demand.least_gpus();
@@ -48,24 +87,22 @@ fn room(demand: &Demand, node: &Node, state: &NodeState) -> Option<(u32, u32)> {
     if gpus < least_gpus || !may_join(demand, state) {
         return None;
     }
-    let whole_cores = |cpus: u32| if node.cpus_per_core == 1 { cpus } else { cpus - cpus % node.cpus_per_core };
-    let mut cpus = state.free_cpus;
     if let Some((partition, cap)) = demand.cpu_cap {
-        cpus = cpus.min(whole_cores(cap.saturating_sub(state.cpus_used_by(partition))));
+        cpus = at_most(demand, node, cpus, cap.saturating_sub(state.cpus_used_by(partition)));
     }
     let memory = if demand.holds_memory { state.free_memory } else { node.memory };
     match demand.memory {
         Memory::PerNode(MiB(0)) if memory < node.memory => return None,
         Memory::PerNode(amount) if memory < amount => return None,
         Memory::PerNode(_) => {}
-        Memory::PerCpu(each) if demand.holds_memory => cpus = cpus.min(whole_cores(memory.holds(each))),
+        Memory::PerCpu(each) if demand.holds_memory => cpus = at_most(demand, node, cpus, memory.holds(each)),
         Memory::PerCpu(each) if memory < each => return None,
         Memory::PerCpu(_) => {}
         Memory::PerGpu(each) => gpus = gpus.min(memory.holds(each).saturating_sub(demand.other_gpu_count())),
     }
     let fits = gpus >= least_gpus
-        && cpus >= demand.cpus_for(demand.least_tasks(), least_gpus)
-        && (demand.tenancy != Tenancy::WholeNode || cpus == state.free_cpus)
+        && cpus >= demand.cpus_on(node, demand.least_tasks(), least_gpus)
+        && (demand.tenancy != Tenancy::WholeNode || cpus == node.cpus())
         && demand.shares.as_ref().is_none_or(|shares| pick_shares(shares, node, state, 0).is_some())
         && (demand.counted.is_empty() || pick_counted(demand, node, state).is_some());
     fits.then_some((cpus, gpus))
@@ -74,13 +111,12 @@ fn room(demand: &Demand, node: &Node, state: &NodeState) -> Option<(u32, u32)> {
 /// Whether the node has the job's least share. Placement uses no other node, and releasing a job never makes this false.
 #[inline]
 pub fn has_room(demand: &Demand, node: &Node, state: &NodeState) -> bool {
-    room(demand, node, state).is_some()
+    room(demand, node, state, Cores::Overlapping).is_some()
 }
 
-/// With `local_only`, the job may use only cores on its GPUs' sockets.
 #[inline(always)]
-pub(super) fn offer(demand: &Demand, id: NodeId, node: &Node, state: &NodeState, local_only: bool) -> Option<Offer> {
-    let (mut cpus, mut gpus) = room(demand, node, state)?;
+pub(super) fn offer(demand: &Demand, id: NodeId, node: &Node, state: &NodeState, cores: Cores) -> Option<Offer> {
+    let (mut cpus, mut gpus) = room(demand, node, state, cores)?;
     let wealth = cpus + gpus;
     let least_gpus = demand.least_gpus();
     let wanted_gpus = match demand.gpus.as_ref().map(|gpus| gpus.count) {
@@ -95,7 +131,7 @@ pub(super) fn offer(demand: &Demand, id: NodeId, node: &Node, state: &NodeState,
     {
         near_gpus = near_gpus.min(local.near_gpus);
         sockets = local.sockets;
-        if local_only || demand.binding == Some(Binding::Enforce) {
+        if cores == Cores::Local || demand.binding == Some(Binding::Enforce) {
             cpus = cpus.min(local.cpus);
             gpus = gpus.min(local.gpus);
             if sockets == 0 {
@@ -106,10 +142,10 @@ pub(super) fn offer(demand: &Demand, id: NodeId, node: &Node, state: &NodeState,
     if let Some(each) = demand.cpus_per_gpu {
         gpus = gpus.min((cpus / each).saturating_sub(demand.other_gpu_count()));
     }
-    if gpus < least_gpus || cpus < demand.cpus_for(demand.least_tasks(), least_gpus) {
+    if gpus < least_gpus || cpus < demand.cpus_on(node, demand.least_tasks(), least_gpus) {
         return None;
     }
-    let mut tasks = demand.tasks_per_node.unwrap_or_else(|| cpus / demand.cpus_per_task);
+    let mut tasks = demand.tasks_per_node.unwrap_or_else(|| cpus / demand.cpus_per_task_on(node));
     if let Some(GpuCount::PerTask(each)) = demand.gpus.as_ref().map(|gpus| gpus.count) {
         tasks = tasks.min(gpus / each);
     }
@@ -118,14 +154,14 @@ pub(super) fn offer(demand: &Demand, id: NodeId, node: &Node, state: &NodeState,
         demand.tasks.is_some() && (demand.nodes.max == 1 || demand.tasks == Some(demand.nodes.min));
     let offered = match demand.tasks_per_node {
         _ if demand.cpus_per_gpu.is_some() && demand.details.offer_cut_to_cpus_per_gpu => {
-            demand.cpus_for(tasks.min(demand.tasks.unwrap_or(1)), gpus.min(wanted_gpus))
+            demand.cpus_on(node, tasks.min(demand.tasks.unwrap_or(1)), gpus.min(wanted_gpus))
         }
         // A job without GRES is offered the whole node, unless `--ntasks-per-node` says otherwise.
         Some(_) if fixed_by_task_count && !has_gres => cpus - cpus % demand.cpus_per_task,
-        Some(tasks) => demand.cpus_for(tasks, least_gpus),
-        None => tasks * demand.cpus_per_task,
+        Some(tasks) => demand.cpus_on(node, tasks, least_gpus),
+        None => tasks * demand.cpus_per_task_on(node),
     };
-    let rank = Rank { weight: node.weight, near_gpus: std::cmp::Reverse(near_gpus.min(wanted_gpus)) };
+    let rank = Rank { weight: node.weight.into(), near_gpus: std::cmp::Reverse(near_gpus.min(wanted_gpus)) };
     Some(Offer { node: id, rank, cpus: offered, free_cpus: state.free_cpus, tasks, gpus, wealth, sockets })
 }
 
@@ -134,6 +170,8 @@ pub(super) fn offer(demand: &Demand, id: NodeId, node: &Node, state: &NodeState,
 pub(super) fn offers_are_equal(demand: &Demand) -> bool {
     let is_cut = demand.cpus_per_gpu.is_some() && demand.details.offer_cut_to_cpus_per_gpu;
     matches!(demand.gpus.as_ref().map(|gpus| gpus.count), Some(GpuCount::PerNode(_)))
+        && !demand.whole_cores_per_task
+        && demand.core_sharing.is_none()
         && match demand.tasks_per_node {
             Some(each) => {
                 demand.tasks.is_none_or(|tasks| u64::from(tasks) <= u64::from(each) * u64::from(demand.nodes.min))

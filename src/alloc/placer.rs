@@ -5,7 +5,7 @@ use super::demand::{Demand, Strategy};
 use super::equals;
 use super::grant::grants;
 use super::node_state::{Allocation, Grant, NodeState};
-use super::offer::{Offer, offer, offers_are_equal};
+use super::offer::{Cores, Offer, offer, offers_are_equal};
 use crate::base::{NodeId, NodeSet};
 use crate::model::Cluster;
 
@@ -15,6 +15,8 @@ pub struct Placer<'a> {
     /// The distinct node weights, rising.
     weights: Vec<u32>,
     has_affinity: bool,
+    /// These count as heavier than all other nodes.
+    pub last_resort: Option<NodeSet>,
     offers: Vec<Offer>,
     chosen: Vec<Offer>,
     chosen_nodes: Vec<NodeId>,
@@ -26,7 +28,15 @@ impl<'a> Placer<'a> {
         weights.sort_unstable();
         weights.dedup();
         let has_affinity = cluster.nodes.iter().any(|node| !node.layout.by_socket.is_empty());
-        Self { cluster, weights, has_affinity, offers: Vec::new(), chosen: Vec::new(), chosen_nodes: Vec::new() }
+        Self {
+            cluster,
+            weights,
+            has_affinity,
+            last_resort: None,
+            offers: Vec::new(),
+            chosen: Vec::new(),
+            chosen_nodes: Vec::new(),
+        }
     }
 
     pub fn cluster(&self) -> &'a Cluster {
@@ -93,8 +103,8 @@ impl<'a> Placer<'a> {
         if nodes.len() < demand.nodes.min {
             return false;
         }
-        if self.weights.len() > 1 {
-            let mut weights: Vec<_> = nodes.iter().map(|node| self.cluster.nodes[node].weight).collect();
+        if self.weights.len() > 1 || self.last_resort.is_some() {
+            let mut weights: Vec<_> = nodes.iter().map(|node| self.weight_of(node)).collect();
             weights.sort_unstable();
             weights.dedup();
             weights.pop();
@@ -106,24 +116,45 @@ impl<'a> Placer<'a> {
                 }
             }
         }
-        self.choose_among(demand, nodes, u32::MAX, state_of, busy)
+        self.choose_among(demand, nodes, u64::MAX, state_of, busy)
     }
 
-    /// Tries with GPU-local cores only, then with any, then without the poorest nodes.
+    #[inline(always)]
+    fn weight_of(&self, node: NodeId) -> u64 {
+        let is_last_resort = self.last_resort.as_ref().is_some_and(|nodes| nodes.contains(node));
+        u64::from(is_last_resort) << 32 | u64::from(self.cluster.nodes[node].weight)
+    }
+
+    /// Tries with GPU-local cores only, then with any idle ones, then with those of other jobs, and then without the poorest nodes.
     fn choose_among<'s>(
         &mut self,
         demand: &Demand,
         nodes: &NodeSet,
-        heaviest: u32,
+        heaviest: u64,
         state_of: impl Fn(NodeId) -> &'s NodeState,
         busy: Option<&NodeSet>,
     ) -> bool {
         let cluster = self.cluster;
-        let rounds: &[bool] = if self.has_affinity { &[true, false] } else { &[false] };
-        for &local_only in rounds {
+        let rounds = [
+            (Cores::Local, self.has_affinity),
+            (Cores::Idle, true),
+            (Cores::Overlapping, demand.core_sharing.is_some()),
+        ];
+        for (cores, _) in rounds.into_iter().filter(|&(_, applies)| applies) {
             self.offers.clear();
-            let light = nodes.iter().filter(|&id| cluster.nodes[id].weight <= heaviest);
-            self.offers.extend(light.filter_map(|id| offer(demand, id, &cluster.nodes[id], state_of(id), local_only)));
+            for node in nodes.iter() {
+                let weight = self.weight_of(node);
+                if weight <= heaviest
+                    && let Some(mut offer) = offer(demand, node, &cluster.nodes[node], state_of(node), cores)
+                {
+                    offer.rank.weight = weight;
+                    self.offers.push(offer);
+                    // All lighter nodes have been tried, so the first offer is the one that first fit takes.
+                    if demand.strategy == Strategy::FirstFit && demand.required.is_none() {
+                        break;
+                    }
+                }
+            }
             if choose(cluster, demand, &self.offers, busy, &mut self.chosen) {
                 return true;
             }
@@ -149,5 +180,5 @@ impl<'a> Placer<'a> {
 
 /// What a job of one node would get on this one.
 pub fn place_on(cluster: &Cluster, demand: &Demand, node: NodeId, state: &NodeState) -> Option<Grant> {
-    grants(cluster, demand, &[offer(demand, node, &cluster.nodes[node], state, false)?], |_| state).pop()
+    grants(cluster, demand, &[offer(demand, node, &cluster.nodes[node], state, Cores::Overlapping)?], |_| state).pop()
 }

@@ -45,7 +45,7 @@ pub fn shortage(cluster: &Cluster, demand: &Demand, nodes: &NodeSet, states: &Id
         }
         let under_cap =
             demand.cpu_cap.map_or(u32::MAX, |(partition, cap)| cap.saturating_sub(state.cpus_used_by(partition)));
-        if state.free_cpus.min(under_cap) < demand.cpus_for(demand.least_tasks(), demand.least_gpus()) {
+        if state.free_cpus.min(under_cap) < demand.cpus_on(node, demand.least_tasks(), demand.least_gpus()) {
             lack_cores += 1;
         } else if has_room(demand, node, state) {
             roomy += 1;

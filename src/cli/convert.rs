@@ -65,6 +65,11 @@ pub fn convert(args: &Args) -> Result<String> {
     let parts = [("fractions_as_shards", args.shards.clone()), ("fractions_as_slices_of", args.slices.clone())];
     let LoneTrace { mut trace, rows, period, files } =
         args.common.load_trace(&file, &[&parts[..], &args.reading.flags()].concat())?;
+    if !trace.commands.is_empty() || trace.jobs.iter().any(|job| job.ask.component().is_some()) {
+        complain(
+            "warning: gresim's own table has no scontrol commands, and each component of a heterogeneous job becomes a job of its own",
+        );
+    }
     if !trace.steps.is_empty() {
         complain("warning: gresim's own table has no steps, so they are left out");
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::inputs::{Common, default_folder, too_many_jobs, trace_file};
+use super::inputs::{Common, default_folder, trace_file, work_error};
 use crate::base::{Origin, Result};
 use crate::model::Workload;
 use crate::report::{counted, duration};
@@ -25,13 +25,14 @@ pub struct Args {
 }
 
 pub fn generate(args: &Args) -> Result<String> {
-    let input = args.common.load(Sources { scenario: Some(&args.scenario), ..Sources::default() }, &[])?;
+    let mut input = args.common.load(Sources { scenario: Some(&args.scenario), ..Sources::default() }, &[])?;
+    // A trace holds jobs as their users submit them.
+    input.scenario.site.submit_script = None;
     let Workload::Generate { duration: period, .. } = input.scenario.workload else {
         return Err(Origin::file(&args.scenario)
             .problem("this scenario replays a trace", "add [resample], or remove `trace` and add a [users] table"));
     };
-    let Plan { trace, follow_ups } =
-        runs::plan_for(&input.scenario, 0).map_err(|error| too_many_jobs(&input, &error))?;
+    let Plan { trace, follow_ups } = runs::plan_for(&input.scenario, 0).map_err(|error| work_error(&input, &error))?;
     let path = trace_file(args.out.clone().unwrap_or_else(|| default_folder(&input, "")));
     write_trace(&path, &trace, &input.notes.files)?;
     let (jobs, users, path) = (trace.jobs.len() as u64, trace.users.len() as u64, path.display().to_string());

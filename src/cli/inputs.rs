@@ -10,7 +10,7 @@ use crate::formats::{self, RowCounts};
 use crate::io::{InputFile, Notes};
 use crate::model::{Period, SchedulerKind, Trace};
 use crate::scenario::{Base, Input, Sources, load, load_trace, slurm_version};
-use crate::workload::TooManyJobs;
+use crate::workload::WorkError;
 
 /// Of a flag, in a message.
 const LONGEST_ECHO: usize = 160;
@@ -253,11 +253,14 @@ pub fn default_folder(input: &Input, suffix: &str) -> PathBuf {
     PathBuf::from("results").join(as_file_name(&input.scenario.name) + suffix)
 }
 
-pub fn too_many_jobs(input: &Input, error: &TooManyJobs) -> InputError {
+pub fn work_error(input: &Input, error: &WorkError) -> InputError {
     let origin = input.notes.files.first().map_or(Origin::named("the scenario"), |file| Origin::file(&file.path));
-    let (who, fix) = match &error.group {
-        Some(group) => (format!("users.{}", printable(group)), "lower the group's count or rate"),
-        None => ("resampling".into(), "lower the load"),
+    let (who, fix) = match error {
+        WorkError::Script(problem) => return problem.clone(),
+        WorkError::TooManyJobs { group: Some(group) } => {
+            (format!("users.{}", printable(group)), "lower the group's count or rate")
+        }
+        WorkError::TooManyJobs { group: None } => ("resampling".into(), "lower the load"),
     };
     origin
         .problem(format!("{who} takes the trace past {} jobs", most_jobs()), format!("shorten the duration, or {fix}"))

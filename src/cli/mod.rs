@@ -22,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-pub use self::inputs::too_many_jobs;
+pub use self::inputs::work_error;
 use self::output::{complain, finish};
 use crate::scenario::schema;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::inputs::{Work, default_folder, too_many_jobs};
+use super::inputs::{Work, default_folder, work_error};
 use super::output::complain;
 use super::results::Writer;
 use crate::base::{Origin, Result, SimTime};
@@ -113,5 +113,5 @@ fn simulate(args: &Args, input: &Input) -> Result<Runs> {
     };
     let runs = runs::run(&input.scenario, options, &|| advance(bar.position() + 1));
     bar.finish_and_clear();
-    runs.map_err(|error| too_many_jobs(input, &error))
+    runs.map_err(|error| work_error(input, &error))
 }

@@ -19,7 +19,7 @@ pub use self::simulated::SimulatedWorld;
 pub use self::speed::{Ratio, Speed};
 pub use self::world::{End, World};
 use crate::base::{AttemptId, Id, JobId, JobMap, Seconds, SimTime};
-use crate::model::{Attempt, FollowUp, JobFate, Ledger, Outcome, Site, Trace};
+use crate::model::{Attempt, FollowUp, JobCommand, JobFate, Ledger, Outcome, Site, Trace};
 use crate::sched;
 use crate::sched::interface::{Decision, Event, Launch, Mode, Scheduler, Submission};
 use crate::workload::Feed;
@@ -56,6 +56,9 @@ struct Engine<'a, W> {
     feed: Feed<'a>,
     availability: NodeAvailability<'a>,
     running: JobMap<Running>,
+    /// The jobs whose nodes are booting, each with the time at which it starts.
+    configuring: Vec<(SimTime, Launch)>,
+    commands: &'a [(SimTime, Range<JobId>, JobCommand)],
     holdings: Holdings,
     decisions: Vec<Decision>,
     ledger: Ledger,
@@ -85,6 +88,8 @@ pub fn run_with<'a>(
         feed: Feed::new(trace, options.follow_ups),
         availability: NodeAvailability::new(site, trace, options.run),
         running: JobMap::default(),
+        configuring: Vec::new(),
+        commands: &trace.commands,
         holdings: Holdings::default(),
         decisions: Vec::new(),
         ledger: empty_ledger(trace),
@@ -115,25 +120,34 @@ impl<W: World> Engine<'_, W> {
     /// The next time at which something other than a job's end happens. `None` when the run is over.
     fn next_known_time(&self) -> Option<SimTime> {
         let (next_submit, next_snapshot) = (self.feed.next_time(), self.options.snapshots_at.first().copied());
+        let next_command = self.commands.first().map(|(time, ..)| *time);
+        let next_other =
+            self.configuring.iter().map(|(start, _)| *start).chain(next_command).chain(next_snapshot).min();
         let next_outage = self.availability.next_time();
-        let is_over = next_submit.or(next_snapshot).is_none()
+        let is_over = next_submit.or(next_other).is_none()
             && self.running.is_empty()
             && self.scheduler.is_settled()
             && (next_outage.is_none() || self.ledger.jobs.iter().all(|fate| fate.outcome != Outcome::Pending));
-        let [submit, snapshot, outage] =
-            [next_submit, next_snapshot, next_outage].map(|time| time.unwrap_or(SimTime::NEVER));
-        let next = self.scheduler.next_wake().min(submit).min(snapshot).min(outage);
+        let [submit, other, outage] = [next_submit, next_other, next_outage].map(|time| time.unwrap_or(SimTime::NEVER));
+        let next = self.scheduler.next_wake().min(submit).min(other).min(outage);
         (!is_over && (next < SimTime::NEVER || !self.running.is_empty())).then(|| next.max(self.now + Seconds::ONE))
     }
 
     fn play_second(&mut self, submissions_first: bool) {
         self.tell(Event::SecondBegins);
         self.change_nodes();
+        let now = self.now;
+        self.finish_configuring(|start, _| start <= now);
         if submissions_first {
             self.submit_jobs();
         }
         self.end_jobs();
         self.submit_jobs();
+        while let Some(((_, jobs, command), later)) = self.commands.split_first().filter(|((time, ..), _)| *time <= now)
+        {
+            self.commands = later;
+            self.tell(Event::Command(jobs.clone(), *command));
+        }
         self.tell(Event::SecondEnds);
         while self.end_jobs() {
             self.tell(Event::SecondEnds);
@@ -146,7 +160,7 @@ impl<W: World> Engine<'_, W> {
 
     fn change_nodes(&mut self) {
         if self.availability.next_time().is_some_and(|time| time <= self.now) {
-            let is_idle = self.running.is_empty() && self.feed.next_time().is_none();
+            let is_idle = self.running.is_empty() && self.configuring.is_empty() && self.feed.next_time().is_none();
             let events = self.availability.changes(self.now, is_idle.then_some(self.ledger.span.end), &mut self.ledger);
             events.into_iter().for_each(|event| self.tell(event));
         }
@@ -258,8 +272,28 @@ impl<W: World> Engine<'_, W> {
             Decision::Released(ref admission) => self.ledger.admissions.push(admission.clone()),
             Decision::Watched(ref sample) => self.ledger.watch_samples.push(sample.clone()),
             Decision::ShortcutsTaken(ref taken) => self.ledger.shortcuts_taken.clone_from(taken),
-            Decision::Start(ref launch) => self.start(launch),
+            Decision::Start(ref launch) => {
+                self.availability.note_job(self.now, &launch.holdings, true);
+                match launch.boot {
+                    Seconds::ZERO => self.start(launch),
+                    boot => self.configuring.push((self.now + boot, launch.clone())),
+                }
+            }
+            Decision::NewLimit { job, limit_at, kill_at } => {
+                if let Some((_, launch)) = self.configuring.iter_mut().find(|(_, launch)| launch.job == job) {
+                    (launch.limit_at, launch.kill_at) = (limit_at, kill_at);
+                } else if let Some(running) = self.running.get_mut(job) {
+                    (running.limit_at, running.kill_at) = (limit_at, kill_at);
+                    self.world.stop(self.feed.in_plan(job), kill_at);
+                }
+            }
+            Decision::Suspend { job } => {
+                self.finish_configuring(|_, configuring| configuring == job);
+                self.world.pause(self.now, self.feed.in_plan(job), self.now + Seconds::UNLIMITED);
+            }
+            Decision::Resume { job } => self.world.pause(self.now, self.feed.in_plan(job), self.now),
             Decision::Stop { job, at, overdue_after, outcome } => {
+                self.finish_configuring(|_, configuring| configuring == job);
                 if let Some(running) = self.running.get_mut(job).filter(|running| at <= running.kill_at) {
                     (running.kill_at, running.outcome_if_killed) = (at, outcome);
                     running.limit_at = running.limit_at.min(overdue_after);
@@ -272,11 +306,23 @@ impl<W: World> Engine<'_, W> {
     fn start(&mut self, launch: &Launch) {
         let (&Launch { job, ref holdings, limit_at, kill_at, .. }, now) = (launch, self.now);
         let overrun = Seconds(self.trace.jobs[self.feed.in_plan(job)].work.overrun.into());
-        let (limit_at, kill_at) = (limit_at + overrun, kill_at.max(limit_at + overrun));
+        let (limit_at, kill_at) =
+            (limit_at + overrun, if overrun > Seconds::ZERO { kill_at.max(limit_at + overrun) } else { kill_at });
         let attempt = begin_attempt(&mut self.ledger, &mut self.holdings, now, launch);
         self.running.insert(job, Running { attempt, limit_at, kill_at, outcome_if_killed: Outcome::Timeout });
-        self.availability.note_job(now, holdings, true);
         self.world.start(now, self.feed.in_plan(job), holdings, kill_at);
+        if launch.prolog > Seconds::ZERO {
+            self.world.pause(now, self.feed.in_plan(job), now + launch.prolog);
+        }
+    }
+
+    /// Starts those of the jobs with booting nodes whose start and id pass the test.
+    #[inline(always)]
+    fn finish_configuring(&mut self, test: impl Fn(SimTime, JobId) -> bool) {
+        while let Some(place) = self.configuring.iter().position(|(start, launch)| test(*start, launch.job)) {
+            let (_, launch) = self.configuring.remove(place);
+            self.start(&launch);
+        }
     }
 }
 

@@ -17,6 +17,7 @@ struct Working {
     start: SimTime,
     done_at: SimTime,
     kill_at: SimTime,
+    paused_until: SimTime,
     /// When the site ends it for being idle.
     reaped_at: SimTime,
     failure: Option<Failure>,
@@ -196,7 +197,8 @@ impl World for SimulatedWorld<'_> {
         let idle = self.site.operations.end_idle_after.zip(self.trace.jobs[job].work.active_for());
         let reaped_at = idle.map_or(SimTime::NEVER, |(allowed, active)| now + active + allowed);
         let (serial, done_at) = (self.starts, now + run_time);
-        let working = Working { serial, start: now, done_at, kill_at, reaped_at, failure, exit, paced: None };
+        let working =
+            Working { serial, start: now, done_at, kill_at, paused_until: now, reaped_at, failure, exit, paced: None };
         self.ends.push(working.event(job));
         self.working.insert(job, working);
         if self.device_sharing.class_of(job).is_some() {
@@ -210,6 +212,18 @@ impl World for SimulatedWorld<'_> {
             self.ends.push(working.event(job));
             (self.any_superseded, self.is_first_in_doubt) = (true, true);
         }
+    }
+
+    fn pause(&mut self, now: SimTime, job: JobId, until: SimTime) {
+        let Some(working) = self.working.get_mut(job) else { return };
+        let later = until - std::mem::replace(&mut working.paused_until, until).max(now);
+        (working.done_at, working.reaped_at) = (working.done_at + later, working.reaped_at + later);
+        if let Some(paced) = &mut working.paced {
+            paced.catch_up(now);
+            paced.since = until;
+        }
+        self.ends.push(working.event(job));
+        (self.any_superseded, self.is_first_in_doubt) = (true, true);
     }
 
     #[inline]

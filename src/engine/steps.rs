@@ -100,7 +100,11 @@ impl Host<'_> {
         let job_tasks: u32 = self.holdings.iter().map(|holding| holding.tasks).sum();
         let per_node_tasks = wanted.nodes.map(|nodes| nodes.min.saturating_mul(wanted.tasks_per_node.unwrap_or(1)));
         let tasks = wanted.tasks.or(self.asked.tasks).or(per_node_tasks).unwrap_or(job_tasks);
-        let node_count = wanted.nodes.map_or(self.holdings.len() as u32, |nodes| nodes.min).min(tasks);
+        let name_of = |holding: &Holding| &self.site.cluster.nodes[holding.node].name;
+        let open = self.holdings.iter().filter(|holding| !wanted.exclude.contains(name_of(holding))).count();
+        let mut named_left = wanted.nodelist.len() as u32;
+        let unstated = if named_left > 0 { named_left } else { open as u32 };
+        let node_count = wanted.nodes.map_or(unstated, |nodes| nodes.min).min(tasks);
         let cpus_per_task = wanted.cpus_per_task.unwrap_or(1).max(1);
         // `-c` implies `--exact`; without either, a step takes all of the job's CPUs on its nodes.
         let exact = step.exact || wanted.cpus_per_task.is_some();
@@ -111,6 +115,11 @@ impl Host<'_> {
         for (position, holding) in self.holdings.iter().enumerate() {
             if nodes_left == 0 {
                 break;
+            }
+            // The last places are kept for the nodes of `--nodelist`.
+            let is_named = wanted.nodelist.contains(name_of(holding));
+            if wanted.exclude.contains(name_of(holding)) || (!is_named && nodes_left <= named_left) {
+                continue;
             }
             let lent = || others.iter().map(|loans| loans[position]);
             let node = &self.site.cluster.nodes[holding.node];
@@ -152,6 +161,7 @@ impl Host<'_> {
             let free_memory = holding.memory.0 - lent().map(|loan| loan.memory).sum::<u64>();
             if here > 0 && cpus <= free_cpus && memory <= free_memory && gpus_here <= free_devices.len().into() {
                 loans[position] = Loan { tasks: here, cpus, memory, devices: free_devices.lowest(gpus_here as u32) };
+                named_left -= u32::from(is_named);
                 (nodes_left, tasks_left, gpus_left) =
                     (nodes_left - 1, tasks_left - here, gpus_left.saturating_sub(gpus_here));
             }

@@ -19,6 +19,9 @@ pub trait World {
     /// Kills the job at `at`, unless it ends before.
     fn stop(&mut self, job: JobId, at: SimTime);
 
+    /// Lets the job's work stand still from `now` until `until`, in place of any earlier such order.
+    fn pause(&mut self, now: SimTime, job: JobId, until: SimTime);
+
     /// Lets time pass until `limit` or the first end of a job, and tells the time. `None` ends the run.
     fn advance(&mut self, limit: SimTime) -> Option<SimTime>;
 

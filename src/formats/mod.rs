@@ -2,6 +2,7 @@
 
 pub mod cards;
 pub mod hostlist;
+pub mod job_submit;
 pub mod kueue;
 pub mod mig_parted;
 pub mod sbatch;

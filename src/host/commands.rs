@@ -85,6 +85,14 @@ impl Export {
         Query::new(&format!("scontrol --all --oneliner show {what}"))
     }
 
+    pub(super) fn topology() -> Query {
+        Query::new("scontrol show topology")
+    }
+
+    pub(super) fn group(name: &str) -> Query {
+        Query(["getent", "group", "--", name].map(String::from).into())
+    }
+
     pub(super) fn qos() -> Query {
         Query::new(&format!("sacctmgr -P show qos format={QOS_FIELDS}"))
     }
@@ -184,6 +192,9 @@ impl Export {
         let opening = [
             "# gresim snapshot runs these commands, which only read. It also reads the gres.conf beside slurm.conf."
                 .into(),
+            "# Where the site has them, it runs scontrol show topology, and getent group for each of AllowGroups."
+                .into(),
+            "# Without --pseudonyms, it copies the job_submit.lua beside slurm.conf.".into(),
             "# Where PrivateData hides records, it asks id and sacctmgr whether you are an operator.".into(),
             format!("export {variables}"),
             format!("unset {}", UNSET_VARIABLES.join(" ")),

@@ -6,8 +6,12 @@ use super::commands::{Export, Query, date};
 use super::private_data::Viewer;
 use crate::base::{InputError, Origin, Result, SimTime};
 use crate::formats::snapshot::{self, History, Part, Pseudonyms, Rows, configured};
+use crate::io::{Notes, text};
 
-pub const FILES: [&str; 12] = [
+pub const FILES: [&str; 15] = [
+    "topology.conf",
+    "groups.txt",
+    "job_submit.lua",
     "config.txt",
     "nodes.txt",
     "partitions.txt",
@@ -79,6 +83,33 @@ impl Taking<'_> {
                     .push(problem.origin.problem(cause, "if that matters, take it on a node that has this file"));
             }
         }
+    }
+
+    fn add_site_rules(&mut self, config: &str, partitions: &str) -> Result<()> {
+        if configured(config, "TopologyPlugin")
+            .is_some_and(|plugin| plugin.ends_with("tree") || plugin.ends_with("block"))
+        {
+            let output = self.ask(Export::topology())?;
+            self.add("topology.conf", snapshot::topology(&output, self.pseudonyms));
+        }
+        // The history shows who used a partition whose group this machine does not know.
+        let groups: String = snapshot::allowed_groups(partitions)
+            .into_iter()
+            .filter_map(|name| Export::group(name).run().ok())
+            .collect();
+        if !groups.is_empty() {
+            self.add("groups.txt", snapshot::groups(&groups, self.pseudonyms));
+        }
+        // A script names people and partitions in ways that no pseudonym can follow.
+        let has_script = configured(config, "JobSubmitPlugins").is_some_and(|plugins| plugins.contains("lua"));
+        let path = Path::new(configured(config, "SLURM_CONF").unwrap_or_default()).with_file_name("job_submit.lua");
+        if has_script
+            && self.pseudonyms.is_none()
+            && let Ok(script) = text::read(&path, &mut Notes::default())
+        {
+            self.add("job_submit.lua", script);
+        }
+        Ok(())
     }
 
     fn add_database(&mut self, viewer: &Viewer) -> Result<()> {
@@ -153,6 +184,7 @@ pub fn take(export: Export, mut pseudonyms: Option<Pseudonyms>, allows_gaps: boo
     taking
         .add("reservations.txt", snapshot::records(&reservations, Part::Reservations, "ReservationName=", pseudonyms));
     taking.add_gres_conf(&config);
+    taking.add_site_rules(&config, &partitions)?;
     if configured(&config, "AccountingStorageType").is_none_or(|plugin| plugin.contains("slurmdbd")) {
         taking.add_database(&viewer)?;
         if configured(&config, "PriorityType") != Some("priority/basic") {

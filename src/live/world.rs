@@ -142,6 +142,9 @@ impl World for LiveWorld<'_> {
         self.running.iter_mut().filter(|running| running.job == job).for_each(|running| running.kill_at = at);
     }
 
+    /// Never called: a live run is refused if its site has a Prolog's delay or gang scheduling.
+    fn pause(&mut self, _: SimTime, _: JobId, _: SimTime) {}
+
     fn advance(&mut self, limit: SimTime) -> Option<SimTime> {
         loop {
             let first_end = self.running.iter().map(|running| self.end_of(running)).fold(limit, SimTime::min);

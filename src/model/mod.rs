@@ -11,11 +11,14 @@ pub mod scenario;
 pub use self::hardware::calibration::{MeasuredCard, Timing};
 pub use self::hardware::card::{Basis, Card, Figure, MigProfile};
 pub use self::hardware::class::{Bound, Failure, JobClass, PublishedSpeed, PublishedSpeeds, SpeedEnd, Unsuitable};
-pub use self::hardware::cluster::{Cluster, CountedGres, Device, DeviceLayout, GpuType, Node, Sharing, natural_order};
+pub use self::hardware::cluster::{
+    Cluster, CountedGres, Device, DeviceLayout, GpuType, Node, NodeDelays, Sharing, natural_order,
+};
 pub use self::hardware::costs::{Costs, Server};
 pub use self::hardware::holding::Holding;
+pub use self::hardware::topology::{Blocks, Switch, Topology, Tree};
 pub use self::hardware::units::{MiB, ShareKind};
-pub use self::jobs::ask::{After, ArrayTask, Ask, Conditions, Dependency, Prerequisite};
+pub use self::jobs::ask::{After, ArrayTask, Ask, Component, Conditions, Dependency, Prerequisite};
 pub use self::jobs::fitted::{FittedModel, Move, Resampling, copy_name};
 pub use self::jobs::inheritance::{Exemption, Inheritance};
 pub use self::jobs::people::{
@@ -27,9 +30,9 @@ pub use self::jobs::recording::{
 };
 pub use self::jobs::request::{
     Avoided, Binding, Constraint, Exclusive, GpuBind, GresRequest, GresScope, Memory, NodeRange, Request, Resources,
-    Step,
+    Step, Switches,
 };
-pub use self::jobs::trace::{Job, Label, Trace, TraceBuilder, Work};
+pub use self::jobs::trace::{Job, JobCommand, Label, Trace, TraceBuilder, Work};
 pub use self::kueue::kubernetes::{
     Amount, BYTES_PER_MIB, CPU, GPU, GpuResource, HOSTNAME_LABEL, KubeNode, LARGEST_AMOUNT, LabelTest, Labels, MEMORY,
     MIG_PREFIX, MILLI, PODS, PRODUCT_LABEL, Pods, Requests, SHARED_SUFFIX, Taint, Together, Toleration, add_request,
@@ -45,18 +48,18 @@ pub use self::ledger::reason::{Reason, TresKind};
 pub use self::ledger::rows::{Attempt, ChargedTo, JobFate, Ledger, Outcome, ShareRow, Snapshot, StepRun, StepTask};
 pub use self::policy::access::Access;
 pub use self::policy::accounts::{Accounts, Association, Qos, QosFlags};
-pub use self::policy::calendar::{Outage, OutageKind, Reservation, Timetable, Weeks};
+pub use self::policy::calendar::{Outage, OutageKind, Reservation, ReservedPart, Timetable, Weeks};
 pub use self::policy::directory::Directory;
 pub use self::policy::limits::{Counted, Limit, LimitKind, LimitOwner};
 pub use self::policy::operations::{ClosedFor, Closure, Failures, Layout, Layouts, Maintenance};
-pub use self::policy::partition::{JobDefaults, Partition};
+pub use self::policy::partition::{JobDefaults, OverSubscribe, Partition};
 pub use self::policy::settings::{
     Backfill, BillingRule, Enforce, EnforcePartitionLimits, FairShareFormula, MainScheduler, Policy, PreemptBy,
     PreemptFlags, PreemptMode, Preemption, Priority, PriorityFlags, PriorityWeights, SchedulerKind, Selection,
     UsageReset,
 };
-pub use self::policy::submit_rule::{GpuFilter, JobFilter, SubmitRule};
+pub use self::policy::submit_rule::{GpuFilter, JobFilter, SubmitRule, SubmitScript};
 pub use self::policy::tres::{Tres, TresCounts, TresTable, TresWeights};
 pub use self::policy::version::{Quirk, SlurmVersion, VersionChange};
 pub use self::questions::{CardLayout, Division, Lever, Promise, PromiseKind, Purchase, Servers, ShareScheme};
-pub use self::scenario::{Period, Population, Run, Scenario, Site, Workload};
+pub use self::scenario::{JobFeatures, License, Period, Population, Run, Scenario, Site, Workload};

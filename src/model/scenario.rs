@@ -17,7 +17,7 @@ use super::policy::calendar::{Outage, Reservation};
 use super::policy::operations::Operations;
 use super::policy::partition::Partition;
 use super::policy::settings::Policy;
-use super::policy::submit_rule::SubmitRule;
+use super::policy::submit_rule::{SubmitRule, SubmitScript};
 use super::policy::tres::TresTable;
 use super::questions::Promise;
 use crate::base::{ClassId, ClassNameId, GpuTypeId, IdVec, JobId, PartitionId, ReservationId, Seconds, SimTime};
@@ -67,6 +67,9 @@ pub struct Site {
     pub default_partition: Option<PartitionId>,
     pub accounts: Accounts,
     pub submit_rules: Vec<SubmitRule>,
+    pub submit_script: Option<SubmitScript>,
+    pub licenses: Vec<License>,
+    pub job_features: JobFeatures,
     pub reservations: IdVec<ReservationId, Reservation>,
     pub outages: Vec<Outage>,
     pub operations: Operations,
@@ -76,6 +79,20 @@ pub struct Site {
     pub past_usage: Option<PastUsage>,
     /// One node, always up, whose jobs ask only for a number of processors: the machine of an SWF log.
     pub is_processor_pool: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct License {
+    /// In lower case.
+    pub name: String,
+    pub count: u32,
+}
+
+/// What some job of the work asks for, and that changes how all the others must be scheduled.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct JobFeatures {
+    pub exclusive_by_user: bool,
+    pub heterogeneous: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -19,6 +19,7 @@ pub fn label(cause: Cause) -> String {
         Cause::Deferred => "a hold or begin time",
         Cause::Reservation => "a reservation",
         Cause::NodesDown => "nodes down",
+        Cause::NodesNotReady => "an Epilog or a boot",
         Cause::Priority => "priority, with nothing free",
         Cause::NoFreeCard => "no free card",
         Cause::NoFreeCores => "no free cores",

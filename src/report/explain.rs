@@ -125,6 +125,7 @@ impl<'a> Explanation<'a> {
                     some_of(names.into_iter(), MOST_NAMED)
                 )
             }
+            Cause::NodesNotReady => "Nodes had room for it, but were running an Epilog, or powering up or down.".into(),
             Cause::NodesDown => "The nodes that it needs were down or draining.".into(),
             Cause::Priority => naming(
                 "Nothing was free for it, and it was not first in line (Priority).",

@@ -31,10 +31,15 @@ impl Additions {
             Measure::Gpus => table(&[("user", &cap.user), ("GrpTRES", &format!("gres/gpu={}", cap.most))]),
         });
         let exceptions = evidence.exceptions.iter().map(|id| Setting::text("", id, &origin));
-        let lists =
-            [("outage", outages.collect::<Vec<_>>()), ("cap", caps.collect()), ("exempt_jobs", exceptions.collect())]
-                .into_iter()
-                .filter(|(_, list)| !list.is_empty());
+        let delays = evidence.epilog.map(|time| table(&[("epilog", &format!("{}s", time.0))]));
+        let lists = [
+            ("delay", delays.into_iter().collect()),
+            ("outage", outages.collect::<Vec<_>>()),
+            ("cap", caps.collect()),
+            ("exempt_jobs", exceptions.collect()),
+        ]
+        .into_iter()
+        .filter(|(_, list)| !list.is_empty());
         let settings: Vec<_> = lists.map(|(key, list)| Setting::new(key, Value::List(list), &origin)).collect();
         (!settings.is_empty()).then_some(Self(settings))
     }

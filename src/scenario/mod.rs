@@ -18,6 +18,7 @@ mod resolve;
 pub mod schema;
 pub mod site;
 mod sources;
+mod submissions;
 pub mod time_zone;
 mod twin;
 mod unstated;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::site::accounts::members_of;
 use super::site::{self, Member};
+use super::submissions;
 use super::users::{people, rhythm};
 use super::{calibration, classes, moving, needs, questions, replay, time_zone, unstated};
 use crate::base::{Clock, ParseError, Result, Seconds};
@@ -57,6 +58,8 @@ pub(super) fn resolve(
     }
     replay::tighten_limits(&mut top, file.as_mut())?;
     site::finish(top, notes)?;
+    let copies = resampling.as_ref().map_or(1, |how| how.load.ceil() as u32);
+    submissions::allow_groups(tree, &mut site, file.as_ref().map(|file| &file.trace), copies, notes)?;
     let (mut moved, makes_do) = (None, Fields::of(tree)?.parse("make_do", boolean)? == Some(true));
     let groups = people::groups(tree, &mut site, (period.warmup + duration).min(Seconds::LONGEST))?;
     kueue::set_slurm_aside(tree, &mut site, notes);
@@ -76,6 +79,7 @@ pub(super) fn resolve(
                     "leave the trace out to generate their jobs",
                 ));
             }
+            submissions::prepare(tree, &mut site, &mut file.trace, notes)?;
             unstated::fill_in(&mut file, &site, tree);
             moved = moving::apply(tree, &mut site, &mut file.trace, seed)?;
             if moved.is_none() && makes_do {
@@ -101,6 +105,7 @@ pub(super) fn resolve(
         }
         None => Workload::Generate { source: Population::Groups(groups), duration, runs },
     };
+    site.job_features = submissions::features(&site, &workload);
     let rents_peaks = Fields::of(tree)?.parse("rent_peaks", boolean)?.unwrap_or(false);
     if let Some(setting) =
         tree.get("rent_peaks").filter(|_| rents_peaks && (site.costs.cloud.is_empty() || promises.is_empty()))

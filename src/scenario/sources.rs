@@ -72,9 +72,10 @@ pub(super) fn complete(mut tree: Setting, mut file: Option<TraceFile>, mut notes
     if let Some(path) = path.and_then(|path| std::path::absolute(path).ok()) {
         tree.put(Setting::text("trace", &path.to_string_lossy(), &Origin::file(&path)));
     }
-    if let Some(file) = tree.get("mapping").and_then(|mapping| Path::new(&mapping.as_text().ok()?).canonicalize().ok())
-    {
-        tree.put(Setting::text("mapping", &file.to_string_lossy(), &Origin::file(&file)));
+    for key in ["mapping", "job_submit"] {
+        if let Some(file) = tree.get(key).and_then(|path| Path::new(&path.as_text().ok()?).canonicalize().ok()) {
+            tree.put(Setting::text(key, &file.to_string_lossy(), &Origin::file(&file)));
+        }
     }
     if let Some(files) = paths_of(&tree, "calibration", |file| {
         let path = file.as_text()?;
@@ -303,6 +304,10 @@ fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, n
     }
     if let Some(trace) = of_file.take("trace") {
         of_file.put(Setting::text("trace", &beside(&trace)?.to_string_lossy(), &trace.origin));
+    }
+    if let Some(script) = of_file.take("job_submit") {
+        let whole = std::path::absolute(beside(&script)?).unwrap_or_default();
+        of_file.put(Setting::text("job_submit", &whole.to_string_lossy(), &script.origin));
     }
     if let Some(folder) = of_file.take("history") {
         let whole = std::path::absolute(path.with_file_name(folder.as_text()?)).unwrap_or_default();

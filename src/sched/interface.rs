@@ -1,12 +1,14 @@
 //! What a scheduler is told, and what it answers.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::slurm::Shortcuts;
-use crate::base::{DeviceSet, JobId, NodeId, SimTime};
+use crate::base::{DeviceSet, JobId, NodeId, Seconds, SimTime};
 use crate::model::{
-    Admission, Ask, ChargedTo, Delay, Dependency, Holding, OutageKind, Outcome, Quirk, Reason, Request, Snapshot,
-    Trace, WatchSample,
+    Admission, Ask, ChargedTo, Delay, Dependency, Holding, JobCommand, OutageKind, Outcome, Quirk, Reason, Request,
+    Snapshot, Trace, WatchSample,
 };
 
 /// How to schedule. No setting changes a start.
@@ -60,6 +62,7 @@ pub enum Event<'a> {
         outcome: Outcome,
         killed: bool,
     },
+    Command(Range<JobId>, JobCommand),
     /// `None` when the node returns to service.
     NodeChanged {
         node: NodeId,
@@ -93,6 +96,19 @@ pub enum Decision {
         overdue_after: SimTime,
         outcome: Outcome,
     },
+    /// Moves a running job's time limit, as in [`Launch`].
+    NewLimit {
+        job: JobId,
+        limit_at: SimTime,
+        kill_at: SimTime,
+    },
+    /// The job keeps what it holds, and its work stands still until it is resumed.
+    Suspend {
+        job: JobId,
+    },
+    Resume {
+        job: JobId,
+    },
     /// Puts a job that has just ended back in the queue.
     Requeue {
         job: JobId,
@@ -119,7 +135,7 @@ pub enum Decision {
     ShortcutsTaken(Vec<(&'static str, u64)>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Launch {
     pub job: JobId,
     pub charged_to: ChargedTo,
@@ -127,6 +143,10 @@ pub struct Launch {
     pub billing: f64,
     pub eligible: SimTime,
     pub waited_on: Option<Reason>,
+    /// It has its nodes from now, and counts as started once they have booted.
+    pub boot: Seconds,
+    /// From its start until its work begins.
+    pub prolog: Seconds,
     /// A job that exits after this has timed out.
     pub limit_at: SimTime,
     pub kill_at: SimTime,

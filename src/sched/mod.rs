@@ -11,7 +11,7 @@ mod kueue;
 mod quote;
 mod resolve;
 pub mod slurm;
-mod usage;
+pub mod usage;
 
 use self::interface::{Mode, Scheduler};
 pub use self::kueue::{Prospect, potentials, prospect};
@@ -21,19 +21,11 @@ pub use self::usage::{count_recorded, total_tres};
 use crate::base::Clock;
 use crate::model::{SchedulerKind, Site};
 
-/// For the machine of an SWF log.
-pub fn for_pool(site: &Site, mode: Mode) -> Option<impl Scheduler> {
-    let is_classic = site.kueue.is_none() && site.policy.scheduler != SchedulerKind::Slurm;
-    (is_classic && site.is_processor_pool && !mode.reference).then(|| classic::on_pool(site, mode))
-}
-
 pub fn for_site(site: &Site, clock: Clock, mode: Mode) -> Box<dyn Scheduler + '_> {
     match (&site.kueue, site.policy.scheduler) {
         (Some(objects), _) => Box::new(kueue::Controller::new(site, objects, mode)),
         (_, SchedulerKind::Slurm) => slurm::scheduler(site, clock, mode),
-        _ => match for_pool(site, mode) {
-            Some(pool) => Box::new(pool),
-            None => Box::new(classic::on_nodes(site, mode)),
-        },
+        _ if site.is_processor_pool && !mode.reference => Box::new(classic::on_pool(site, mode)),
+        _ => Box::new(classic::on_nodes(site, mode)),
     }
 }

@@ -1,13 +1,13 @@
 //! From what a job asks for to what it needs in one partition: scopes, defaults and refusals (sbatch(1), gres.html).
 
 use crate::alloc::{
-    Allocation, CountedDemand, Demand, GpuCount, GpuDemand, GpuTypes, NodeState, Placer, ShareDemand, Strategy,
-    Tenancy, VersionDetails,
+    Allocation, CoreSharing, CountedDemand, Demand, GpuCount, GpuDemand, GpuTypes, NodeState, Placer, ShareDemand,
+    Strategy, Tenancy, VersionDetails,
 };
 use crate::base::{IdVec, NodeId, NodeSet, PartitionId, UserId};
 use crate::model::{
-    Binding, Cluster, Exclusive, GresRequest, GresScope, JobDefaults, Memory, MiB, NodeRange, Quirk, Reason, Resources,
-    ShareKind, Site, VersionChange,
+    Binding, Cluster, Exclusive, GresRequest, GresScope, JobDefaults, Memory, MiB, NodeRange, OverSubscribe, Quirk,
+    Reason, Resources, ShareKind, Site, Topology, VersionChange,
 };
 
 /// `defaults` is an argument because a job that lists several partitions may not get this one's own.
@@ -40,6 +40,10 @@ pub fn demand(
     let default_memory = defaults.memory_per_gpu.filter(|_| has_gpus).map(Memory::PerGpu).or(defaults.memory);
     let binding = resources.binding.or(policy.selection.enforce_binding.then_some(Binding::Enforce));
     let serial = nodes.min == 1 && tasks.unwrap_or(1) == 1 && resources.cpus_per_task.unwrap_or(1) == 1;
+    let selection = partition.selection;
+    let most_leaves = resources.switches.map(|switches| switches.most_leaves);
+    let is_by_tree =
+        matches!(&cluster.topology, Some(Topology::Tree(tree)) if !tree.is_optional || most_leaves.is_some());
     let mut demand = Demand {
         allowed,
         alike,
@@ -51,7 +55,7 @@ pub fn demand(
         cpus_per_gpu,
         min_cpus_per_node: resources.min_cpus_per_node.unwrap_or(0),
         memory: resources.memory.first().copied().or(default_memory).unwrap_or(Memory::WHOLE_NODE),
-        holds_memory: policy.selection.tracks_memory,
+        holds_memory: selection.tracks_memory,
         gpus: first_gpus,
         other_gpus: gpus.into_iter().map(|gpus| (gpus.types, per_node(gpus.count, tasks_per_node))).collect(),
         shares: None,
@@ -60,20 +64,30 @@ pub fn demand(
             _ if policy.selection.whole_nodes => Tenancy::WholeNode,
             (Some(Exclusive::Node), _) | (_, Some(Exclusive::Node)) => Tenancy::WholeNode,
             (None, None) => Tenancy::Shared,
-            _ => Tenancy::OnlyUser(user),
+            _ => Tenancy::OnlyUser,
         },
+        user: owner(site, resources, user),
+        core_sharing: core_sharing(site, partition_id, resources),
+        whole_cores_per_task: selection.one_task_per_core,
+        whole_sockets: selection.whole_sockets,
+        most_leaves: most_leaves.filter(|_| is_by_tree),
+        segment: resources.segment,
+        licenses: licenses(site, resources)?,
         binding,
         cpu_cap: partition.max_cpus_per_node.map(|cap| (partition_id, cap)),
         strategy: match () {
             _ if nodes.max == 1 && policy.version.has(VersionChange::FirstFitForOneNode) => Strategy::FirstFit,
+            _ if matches!(cluster.topology, Some(Topology::Blocks(_))) => Strategy::Blocks,
             _ if resources.spread => Strategy::Spread,
-            _ if policy.selection.least_loaded || partition.least_loaded => Strategy::LeastLoaded,
+            _ if selection.least_loaded => Strategy::LeastLoaded,
             _ if policy.selection.pack_serial_at_end && serial => Strategy::FromTheEnd,
+            _ if is_by_tree => Strategy::Tree,
             _ => Strategy::BestFit,
         },
         details: VersionDetails {
             offer_cut_to_cpus_per_gpu: policy.version.has(VersionChange::OfferCutToCpusPerGpu),
             gpus_follow_core_share: policy.version.has(VersionChange::GpusFollowCoreShare),
+            gpus_fill_chosen_nodes: policy.version.has(VersionChange::GpusFillChosenNodes),
             takes_all_local_cpus: policy.quirks.contains(&Quirk::BindingOverAllocation)
                 && binding == Some(Binding::Enforce)
                 && has_gpus
@@ -86,6 +100,33 @@ pub fn demand(
         raise_cpus_for_memory(&mut demand, most);
     }
     Ok(demand)
+}
+
+fn core_sharing(site: &Site, id: PartitionId, resources: &Resources) -> Option<CoreSharing> {
+    let partition = &site.partitions[id];
+    let jobs_per_core = match partition.oversubscribe {
+        _ if resources.exclusive == Some(Exclusive::Node) || site.policy.selection.whole_nodes => 1,
+        OverSubscribe::Yes(jobs) if resources.oversubscribe => jobs,
+        OverSubscribe::Force(jobs) => jobs,
+        OverSubscribe::Yes(_) | OverSubscribe::No => 1,
+    };
+    let victims = site.partitions.entries().filter(|(_, other)| {
+        other.preempt_flags.is_suspended
+            && other.priority_tier < partition.priority_tier
+            && other.nodes.meets(&partition.nodes)
+    });
+    let suspends: Vec<_> = victims.map(|(id, _)| id).collect();
+    let takes_part =
+        partition.oversubscribe != OverSubscribe::No || partition.preempt_flags.is_suspended || !suspends.is_empty();
+    takes_part.then_some(CoreSharing { partition: id, jobs_per_core, suspends })
+}
+
+fn licenses(site: &Site, resources: &Resources) -> Result<Vec<(usize, u32)>, Reason> {
+    let find = |(name, count): &(String, u32)| {
+        let place = site.licenses.iter().position(|license| license.name == *name && license.count >= *count);
+        Ok((place.ok_or(Reason::InvalidLicense)?, *count))
+    };
+    resources.licenses.iter().map(find).filter(|found| found.is_ok() || !resources.got_licenses).collect()
 }
 
 fn refuse_conflicts(resources: &Resources) -> Result<(), Reason> {
@@ -298,7 +339,7 @@ impl<'a> EmptyCluster<'a> {
 
     /// The smallest placement on `nodes`, if there is one.
     pub fn trial(&mut self, demand: &Demand, nodes: &NodeSet) -> Option<Allocation> {
-        let mut lenient = Demand { nodes_wanted: demand.nodes.min, ..demand.clone() };
+        let mut lenient = Demand { nodes_wanted: demand.nodes.min, most_leaves: None, ..demand.clone() };
         // Slurm tests shares against a node's total, so it accepts a request that no one device can serve.
         lenient.shares.iter_mut().for_each(|shares| shares.may_span_devices = true);
         let states = &self.states;
@@ -319,6 +360,8 @@ impl<'a> EmptyCluster<'a> {
 /// The user, if the demand that these resources resolve to can depend on who asks.
 pub fn owner(site: &Site, resources: &Resources, user: UserId) -> Option<UserId> {
     let by_user = |exclusive| exclusive == Some(Exclusive::User);
-    (by_user(resources.exclusive) || site.partitions.iter().any(|partition| by_user(partition.exclusive)))
-        .then_some(user)
+    (site.job_features.exclusive_by_user
+        || by_user(resources.exclusive)
+        || site.partitions.iter().any(|partition| by_user(partition.exclusive)))
+    .then_some(user)
 }

@@ -6,7 +6,17 @@ use crate::model::{BillingRule, Partition, RecordedTres, Site, Tres, TresCounts}
 
 /// The count of every TRES in `grants`, and their billing.
 pub fn count(site: &Site, partition: &Partition, grants: &[Grant]) -> (TresCounts, f64) {
+    count_with_licenses(site, partition, grants, &[])
+}
+
+pub fn count_with_licenses(
+    site: &Site,
+    partition: &Partition,
+    grants: &[Grant],
+    licenses: &[(usize, u32)],
+) -> (TresCounts, f64) {
     let mut counts = TresCounts(smallvec::smallvec![0; site.tres.0.len()]);
+    add_licenses(site, licenses, &mut counts);
     for grant in grants {
         let totals = counts.0.iter_mut().zip(site.tres.0.iter());
         totals.for_each(|(total, tres)| *total = total.saturating_add(amount(site, grant, tres)));
@@ -16,6 +26,17 @@ pub fn count(site: &Site, partition: &Partition, grants: &[Grant]) -> (TresCount
     (counts, billing)
 }
 
+fn add_licenses(site: &Site, licenses: &[(usize, u32)], counts: &mut TresCounts) {
+    for &(license, count) in licenses {
+        let is_it = |tres: &Tres| matches!(tres, Tres::License(name) if *name == site.licenses[license].name);
+        site.tres.0.iter().position(is_it).inspect(|&place| counts.0[place] += u64::from(count));
+    }
+}
+
+fn all_licenses(site: &Site) -> Vec<(usize, u32)> {
+    site.licenses.iter().map(|license| license.count).enumerate().collect()
+}
+
 #[inline(always)]
 fn amount(site: &Site, grant: &Grant, tres: &Tres) -> u64 {
     let node = &site.cluster.nodes[grant.node];
@@ -23,7 +44,7 @@ fn amount(site: &Site, grant: &Grant, tres: &Tres) -> u64 {
         Tres::Cpu => grant.cpus.into(),
         Tres::Memory => grant.memory.0,
         Tres::Node => 1,
-        Tres::Billing => 0,
+        Tres::Billing | Tres::License(_) => 0,
         Tres::Gres { name, kind } => {
             let is_kind =
                 |found: &str| kind.as_ref().is_none_or(|kind| kind == found || kind.eq_ignore_ascii_case(found));
@@ -58,7 +79,9 @@ pub fn billing(site: &Site, partition: &Partition, counts: &TresCounts) -> f64 {
         let term = counts.of(tres) as f64 * weight;
         match (site.policy.priority.billing, &site.tres.0[tres]) {
             (_, Tres::Billing) => {}
-            (BillingRule::Sum, _) | (BillingRule::MaxTresGres, Tres::Gres { .. }) => sum += term,
+            (BillingRule::Sum, _) | (_, Tres::License(_)) | (BillingRule::MaxTresGres, Tres::Gres { .. }) => {
+                sum += term
+            }
             _ => largest = term.max(largest),
         }
     }
@@ -68,7 +91,7 @@ pub fn billing(site: &Site, partition: &Partition, counts: &TresCounts) -> f64 {
 /// Every TRES that the partition's nodes have.
 pub fn capacity(site: &Site, partition: &Partition) -> TresCounts {
     let everything: Vec<_> = partition.nodes.iter().map(|id| Grant::everything(id, &site.cluster.nodes[id])).collect();
-    count(site, partition, &everything).0
+    count_with_licenses(site, partition, &everything, &all_licenses(site)).0
 }
 
 /// Every TRES of one partition, or of the whole cluster. A node is billed by the partition that bills it most.
@@ -84,6 +107,7 @@ pub fn total_tres(site: &Site, only: Option<PartitionId>) -> TresCounts {
         let with_node = partitions.filter(|(_, partition)| partition.nodes.contains(id));
         all_billing += with_node.map(|(_, partition)| billing(site, partition, &counts)).fold(0.0, f64::max);
     }
+    add_licenses(site, &all_licenses(site), &mut totals);
     totals.set_billing(all_billing as u64);
     totals
 }
@@ -96,6 +120,9 @@ pub fn count_recorded(site: &Site, partition: Option<PartitionId>, held: &Record
         Tres::Node => held.nodes.into(),
         Tres::Billing => 0,
         Tres::Gres { name, kind } => held.count_of(name, kind.as_deref()),
+        Tres::License(name) => {
+            held.licenses.iter().filter(|(held, _)| held == name).map(|&(_, count)| u64::from(count)).sum()
+        }
     };
     let mut counts = TresCounts(site.tres.0.iter().map(amount).collect());
     let billing = partition.map_or(counts.cpus() as f64, |id| billing(site, &site.partitions[id], &counts));

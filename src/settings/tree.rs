@@ -22,7 +22,8 @@ pub enum Value {
 }
 
 /// Tables whose keys are names that users choose.
-const NAMED_SECTIONS: [&str; 18] = [
+const NAMED_SECTIONS: [&str; 19] = [
+    "unix_groups",
     "gpus_per_node",
     "ClusterQueue",
     "Cohort",

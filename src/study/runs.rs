@@ -9,10 +9,11 @@ use super::rules;
 use crate::analysis::{AccountFigures, Estimate, Figures, GroupFigures, Promised, leave_for_the_cloud};
 use crate::base::{Seconds, SimTime};
 use crate::engine::{self, Options, SimulatedWorld};
+use crate::formats::job_submit;
 use crate::model::{Ledger, Population, Run, Scenario, Site, Trace, Workload};
 use crate::sched::custom;
 use crate::sched::interface::Mode;
-use crate::workload::{Plan, TooManyJobs, generate, resample};
+use crate::workload::{Plan, WorkError, generate, resample};
 
 /// The period that a study's figures cover.
 pub fn counted(scenario: &Scenario) -> Range<SimTime> {
@@ -36,7 +37,7 @@ pub struct Runs {
 }
 
 /// The jobs of one of a scenario's runs.
-pub fn plan_for(scenario: &Scenario, run: u32) -> Result<Plan, TooManyJobs> {
+pub fn plan_for(scenario: &Scenario, run: u32) -> Result<Plan, WorkError> {
     // A large stride keeps the runs of seed 1 apart from those of seed 2.
     let seed = scenario.seed.wrapping_add(u64::from(run) << 40);
     let length = |duration| (scenario.period.warmup + duration).min(Seconds::LONGEST);
@@ -49,6 +50,9 @@ pub fn plan_for(scenario: &Scenario, run: u32) -> Result<Plan, TooManyJobs> {
             Plan { trace: Arc::new(resample(trace, how, length(*duration), seed)?), follow_ups: Vec::new() }
         }
     };
+    if let Some(script) = &scenario.site.submit_script {
+        job_submit::apply(script, None, &scenario.site, Arc::make_mut(&mut plan.trace)).map_err(WorkError::Script)?;
+    }
     if scenario.rents_peaks {
         leave_for_the_cloud(scenario, Arc::make_mut(&mut plan.trace));
     }
@@ -75,13 +79,13 @@ fn play(
 }
 
 /// The jobs of the first run, as they came.
-pub fn first_trace(scenario: &Scenario) -> Result<Arc<Trace>, TooManyJobs> {
+pub fn first_trace(scenario: &Scenario) -> Result<Arc<Trace>, WorkError> {
     let plan = plan_for(scenario, 0)?;
     Ok(if plan.follow_ups.is_empty() { plan.trace } else { play(&scenario.site, plan, Options::default(), None).0 })
 }
 
 /// One run, with the period that its figures cover.
-pub fn simulate(scenario: &Scenario, options: Options) -> Result<(Arc<Trace>, Ledger, Range<SimTime>), TooManyJobs> {
+pub fn simulate(scenario: &Scenario, options: Options) -> Result<(Arc<Trace>, Ledger, Range<SimTime>), WorkError> {
     simulate_with(scenario, options, None)
 }
 
@@ -90,7 +94,7 @@ pub fn simulate_with(
     scenario: &Scenario,
     options: Options,
     custom: Option<&mut dyn custom::Scheduler>,
-) -> Result<(Arc<Trace>, Ledger, Range<SimTime>), TooManyJobs> {
+) -> Result<(Arc<Trace>, Ledger, Range<SimTime>), WorkError> {
     let (trace, ledger) = play(&scenario.site, plan_for(scenario, options.run)?, options, custom);
     let window = match &scenario.workload {
         Workload::Replay(_) => scenario.period.of_replay(&trace, ledger.span.end),
@@ -105,7 +109,7 @@ pub fn simulate_with(
 }
 
 /// `finished` is told of each run as it ends.
-pub fn run(scenario: &Scenario, options: Options, finished: &(dyn Fn() + Sync)) -> Result<Runs, TooManyJobs> {
+pub fn run(scenario: &Scenario, options: Options, finished: &(dyn Fn() + Sync)) -> Result<Runs, WorkError> {
     let (site, in_detail) = (&scenario.site, options.mode.reasons);
     let one = |run: u32, options: Options| {
         let (trace, ledger, window) = simulate(scenario, Options { run, ..options })?;

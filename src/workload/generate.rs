@@ -5,7 +5,7 @@
 use super::cycle::{BUSIEST, activity, when_lively};
 use super::draws::{Draws, Purpose, weighted};
 use super::fitted;
-use super::outbox::{Allowance, Offer, Outbox, Plan, Sender, Sent, TooManyJobs};
+use super::outbox::{Allowance, Offer, Outbox, Plan, Sender, Sent, WorkError};
 use crate::base::{Id, JobId, Seconds, SimTime};
 use crate::model::{FollowUp, Group, Homework, JobSize, Outcome, Rhythm, Work, member_name};
 
@@ -17,14 +17,14 @@ const LARGEST_ARRAY: u32 = 1000;
 /// Homework is done this long before its deadline, on average.
 const HOMEWORK_LEAD: Seconds = Seconds::DAY;
 
-pub fn generate(groups: &[Group], duration: Seconds, seed: u64) -> Result<Plan, TooManyJobs> {
+pub fn generate(groups: &[Group], duration: Seconds, seed: u64) -> Result<Plan, WorkError> {
     let (mut outbox, end) = (Outbox::default(), SimTime::default() + duration);
     for group in groups {
         let drawn = match &group.rhythm {
             Rhythm::Fitted(model) => fitted::draw(group, model, end, seed, &mut outbox),
             _ => draw_members(group, end, seed, &mut outbox),
         };
-        drawn.ok_or_else(|| TooManyJobs { group: Some(group.name.clone()) })?;
+        drawn.ok_or_else(|| WorkError::TooManyJobs { group: Some(group.name.clone()) })?;
     }
     Ok(outbox.finish())
 }

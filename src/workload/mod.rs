@@ -16,7 +16,7 @@ pub use self::draws::{Draws, Purpose};
 pub use self::feed::Feed;
 pub use self::fit::{Fit, busy_period};
 pub use self::generate::{expected_jobs, generate};
-pub use self::outbox::{Plan, TooManyJobs};
+pub use self::outbox::{Plan, WorkError};
 pub use self::past::past_usage;
 pub use self::resample::resample;
 pub use self::shape::Shape;

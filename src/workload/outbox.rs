@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::base::{Clock, Id, JobId, RequestId, Seconds, SimTime};
+use crate::base::{Clock, Id, InputError, JobId, RequestId, Seconds, SimTime};
 use crate::model::{
     After, ArrayTask, Ask, Conditions, Dependency, DeviceChoice, FollowUp, GENERATED_EPOCH, Group, IfTooLong, JobSize,
     Label, Outcome, Prerequisite, Request, Trace, TraceBuilder, Work,
@@ -18,9 +18,11 @@ const LINK_FILLS: f64 = 0.9;
 const LONGEST_CHAIN: f64 = 1000.0;
 
 #[derive(Debug)]
-pub struct TooManyJobs {
-    /// `None` for a trace that is resampled.
-    pub group: Option<String>,
+pub enum WorkError {
+    /// `group` is `None` for a trace that is resampled.
+    TooManyJobs { group: Option<String> },
+    /// The site's `job_submit.lua` failed.
+    Script(InputError),
 }
 
 pub struct Plan {

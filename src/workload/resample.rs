@@ -5,7 +5,7 @@
 use rustc_hash::FxHashMap;
 
 use super::draws::{Draws, Purpose};
-use super::outbox::TooManyJobs;
+use super::outbox::WorkError;
 use crate::base::{IdVec, JobId, Seconds, UserId, most_jobs};
 use crate::model::{Resampling, Trace, copy_name};
 
@@ -38,7 +38,7 @@ fn copies(trace: &Trace, jobs: &IdVec<UserId, Vec<JobId>>, load: f64, seed: u64)
     copies
 }
 
-pub fn resample(trace: &Trace, how: &Resampling, duration: Seconds, seed: u64) -> Result<Trace, TooManyJobs> {
+pub fn resample(trace: &Trace, how: &Resampling, duration: Seconds, seed: u64) -> Result<Trace, WorkError> {
     let (origin, recorded) = (how.source.start, how.source.end - how.source.start + Seconds::ONE);
     let mut jobs = trace.users.map(|_| Vec::new());
     JobId::each(&trace.submitted_within(&how.source)).for_each(|job| jobs[trace.jobs[job].ask.user].push(job));
@@ -70,7 +70,7 @@ pub fn resample(trace: &Trace, how: &Resampling, duration: Seconds, seed: u64) -
                 }
             }
             if placed.len() > most_jobs() {
-                return Err(TooManyJobs { group: None });
+                return Err(WorkError::TooManyJobs { group: None });
             }
         }
     }

@@ -39,6 +39,7 @@ mod sacct;
 mod safety;
 mod scheduling;
 mod shortcuts;
+mod site_features;
 mod slurm_output;
 mod snapshot;
 mod speeds;

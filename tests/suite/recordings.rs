@@ -8,8 +8,20 @@ use crate::support::{Desk, Row, by_name, number, read_rows, repository};
 
 type Schedule = BTreeMap<String, Row>;
 
-const INPUTS: [&str; 8] =
-    ["slurm.conf", "gres.conf", "accounts.cfg", "qos.txt", "jobs.txt", "steps.txt", "reservations.txt", "t0.txt"];
+const INPUTS: [&str; 12] = [
+    "slurm.conf",
+    "gres.conf",
+    "accounts.cfg",
+    "qos.txt",
+    "jobs.txt",
+    "steps.txt",
+    "reservations.txt",
+    "t0.txt",
+    "topology.conf",
+    "job_submit.lua",
+    "delays.txt",
+    "commands.txt",
+];
 const SLACK_S: i64 = 4;
 
 fn folders_in(folder: &Path) -> Vec<PathBuf> {

@@ -42,6 +42,80 @@ fn every_shortcut_has_a_test_that_takes_it() {
     names.split(", ").for_each(|name| assert!(tested.contains(name), "{name}"));
 }
 
+/// Each seed has a few of the features of real sites, so that both they and the shortcuts meet.
+#[test]
+fn the_shortcuts_change_no_result_with_delays_topologies_sharing_licences_and_commands() {
+    assert_taken("timelines no-trial only-starts stuck-queue", 90, |seed| {
+        let mut dice = ChaCha8Rng::seed_from_u64(seed);
+        let mut one_of =
+            |among: &'static str| among.split('|').nth(dice.random_range(0..=among.matches('|').count())).unwrap();
+        let settings = [
+            one_of("slurm_version = '26.05'|slurm_version = '22.05'\nSelectType = 'select/cons_tres'"),
+            one_of(
+                "||delay = { epilog = '20s' }|delay = [{ nodes = 'g1', epilog = '70s' }, { prolog = '9s', epilog = '4s', resume = '50s' }]",
+            ),
+            one_of("|||CompleteWait = 12"),
+            one_of("||||SuspendProgram = 'off'\nSuspendTime = 40"),
+            one_of("||TopologyPlugin = 'topology/tree'|TopologyPlugin = 'topology/block'"),
+            one_of(
+                "|||SelectTypeParameters = 'CR_Socket_Memory'|SelectTypeParameters = 'CR_Core_Memory,CR_ONE_TASK_PER_CORE'",
+            ),
+            one_of(
+                "|||PreemptMode = 'GANG'|PreemptType = 'preempt/partition_prio'\nPreemptMode = 'SUSPEND,GANG'|PreemptType = 'preempt/partition_prio'\nPreemptMode = 'REQUEUE'",
+            ),
+            one_of("Licenses = 'solver:3'||"),
+            one_of(
+                "||SchedulerParameters = 'bf_licenses,reduce_completing_frag'|SchedulerParameters = 'bf_max_job_test=12'",
+            ),
+            one_of("|||reservation.maintenance = { StartTime = '14m', Duration = 3, Nodes = 'ALL', Flags = 'MAINT' }"),
+        ];
+        let mut scenario = format!(
+            "{}\nDefMemPerCPU = 500\nPriorityWeightFairshare = 9000
+            topology = [{{ SwitchName = 'a', Nodes = 'c[1-4]' }}, {{ SwitchName = 'b', Nodes = 'c[5-6],g[1-2]' }},
+                {{ SwitchName = 'top', Switches = 'a,b' }}, {{ BlockName = 'a', Nodes = 'c[1-4]' }}, {{ BlockName = 'b', Nodes = 'c[5-6],g[1-2]' }}]
+            nodes.c = {{ count = 6, cores = 8, sockets = 2, threads_per_core = 2, memory = '64G' }}
+            nodes.g = {{ count = 2, cores = 16, memory = '64G', cards = [{{ model = 'l4', count = 4 }}] }}
+            partition.cpu = {{ Nodes = 'c', OverSubscribe = '{}' }}\npartition.gpu.Nodes = 'g'\npartition.high = {{ Nodes = 'c[1-3]', PriorityTier = 5 }}
+            reservation.r = {{ StartTime = '6m', Duration = 20, Users = 'u1', {} }}\n",
+            settings.join("\n"), one_of("NO|NO|YES:2|FORCE:2"),
+            one_of("Nodes = 'c2'|Nodes = 'c2', Flags = 'FLEX'|Nodes = 'c[1-2]', Flags = 'MAGNETIC'|Nodes = 'c1,g1', TRES = 'cpu=8,gres/gpu=1'|Nodes = 'c3', created = '4m'"),
+        );
+        if seed % 4 == 0 {
+            scenario.truncate(scenario.rfind("reservation.r").unwrap());
+        }
+        let rare = one_of("|||--exclusive=user|: -p gpu --gres=gpu:2");
+        let (mut jobs, mut commands) = (String::new(), String::new());
+        for number in 0..70 {
+            let (user, limit, run_time) = (one_of("0|1|2"), one_of("3|8|21"), one_of("20|150|400"));
+            let place = one_of("-p cpu|-p cpu|-p cpu -s|-p high|-p gpu --gres=gpu:1|-p gpu --gpus=5|-p cpu,high");
+            let size = one_of("-c1|-c3|-c8|-c16|-N2 -c9|-N3 --switches=1@2:00|-N2 --segment=1 -c12|-n24|--exclusive");
+            let license = if scenario.contains("Licenses") { one_of("||-L solver|-L solver:3") } else { "" };
+            let reservation =
+                if user == "1" && scenario.contains("reservation.r") { one_of("||--reservation=r") } else { "" };
+            let (time, last) = (number * 23, if number % 6 == 0 { rare } else { "" });
+            jobs += &format!(
+                "{time} u{user} {run_time} -J j{number} -t {limit} {place} {size} {license} {reservation} {last}\n"
+            );
+            commands += &match one_of("hold|shorten|lengthen||||||||") {
+                "hold" => format!("{} hold j{number}\n{} release j{number}\n", time + 5, time + 200),
+                "" => String::new(),
+                change => format!(
+                    "{} update JobId=j{number} TimeLimit={}\n",
+                    time + 40,
+                    if change == "shorten" { 2 } else { 30 }
+                ),
+            };
+        }
+        let desk = desk_with(&RandomSite { scenario, jobs });
+        desk.write("commands.txt", commands);
+        assert_reference_agrees(
+            &desk,
+            &format!("site.toml --trace jobs.txt {}", if seed % 3 == 0 { "" } else { "--no-report" }),
+            seed,
+        )
+    });
+}
+
 /// Owners and scavengers, caps on backfill, arrays and varied requests, as on a campus; and many reservations.
 #[test]
 fn the_shortcuts_change_no_result_under_preemption_and_reservations_in_a_busy_queue() {

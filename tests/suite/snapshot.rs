@@ -179,12 +179,8 @@ fn a_list_of_qos_that_changes_the_inherited_one_keeps_its_meaning() {
 #[test]
 fn settings_that_are_not_modelled_reach_their_warnings() {
     let desk = small_site();
-    desk.answer("nodes", &desk.read("answers/nodes").replace("State=", "RestrictedCoresPerGPU=2(0-1) State="));
     desk.answer("partitions", "PartitionName=genomics Default=YES Nodes=n1 ExclusiveTopo=YES Topology=zorro_rack\n");
     desk.succeed("snapshot --out site --pseudonyms");
     let warnings = desk.succeed("run --slurm site --from 1970-01-01").1;
-    assert!(
-        ["RestrictedCoresPerGPU is", "ExclusiveTopo is", "Topology is"].iter().all(|key| warnings.contains(key)),
-        "{warnings}"
-    );
+    assert!(["ExclusiveTopo is", "Topology is"].iter().all(|key| warnings.contains(key)), "{warnings}");
 }

@@ -3,6 +3,7 @@
 //! rule or event, and only what stands well above that is evidence.
 
 mod caps;
+mod gaps;
 mod history;
 mod levels;
 mod outages;
@@ -16,12 +17,14 @@ pub use self::caps::{Cap, Measure};
 use self::history::History;
 pub use self::outages::Absence;
 use self::stay::RecordedAttempt;
-use crate::base::{IdVec, JobId, NodeId, NodeListId, SimTime};
+use crate::base::{IdVec, JobId, NodeId, NodeListId, Seconds, SimTime};
 use crate::model::{Outcome, Reason, Recording, Run, Trace};
 
 pub struct Evidence {
     pub caps: Vec<Cap>,
     pub absences: Vec<Absence>,
+    /// How long a node takes no job after one has ended there.
+    pub epilog: Option<Seconds>,
     /// The ids of the few jobs that ran although the stated limits would never let them.
     pub exceptions: Vec<String>,
     /// The share of recorded waiting in jobs that started as soon as another of their user's ended, with room to spare.
@@ -88,6 +91,12 @@ impl Evidence {
         if exceptions.len() * 50 > recorded.jobs.len() {
             exceptions.clear();
         }
-        Self { caps, absences, exceptions, waited_for_own_job: share_waited_for_own_job(&recorded) }
+        Self {
+            caps,
+            absences,
+            epilog: gaps::epilog(&recorded, &simulated),
+            exceptions,
+            waited_for_own_job: share_waited_for_own_job(&recorded),
+        }
     }
 }

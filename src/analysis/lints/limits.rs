@@ -66,6 +66,7 @@ pub(super) fn describe(site: &Site, limit: &Limit) -> String {
         Tres::Gres { name, kind: Some(kind) } => format!("gres/{name}:{kind}="),
         Tres::Gres { name, kind: None } => format!("gres/{name}="),
         Tres::Memory => "mem=".into(),
+        Tres::License(name) => format!("license/{name}="),
         other => format!("{other:?}=").to_lowercase(),
     });
     format!("{key}={}{}", tres.unwrap_or_default(), limit.value)

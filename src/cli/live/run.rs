@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::devices::Devices;
 use crate::analysis::{Figures, LiveFigures};
-use crate::base::{IdVec, Origin, Result};
-use crate::cli::inputs::{Work, default_folder, too_many_jobs};
+use crate::base::{IdVec, Origin, Result, Seconds};
+use crate::cli::inputs::{Work, default_folder, work_error};
 use crate::cli::output::{complain, print};
 use crate::cli::results::Writer;
 use crate::engine::Options;
@@ -52,7 +52,16 @@ pub fn run(args: &Args) -> Result<String> {
     let machine = args.devices.survey()?;
     let input = args.work.load(Some(&Lines::of(&machine, &machine.usable()?, args.shards).scenario))?;
     let site = &input.scenario.site;
-    let trace = runs::first_trace(&input.scenario).map_err(|error| too_many_jobs(&input, &error))?;
+    if site.policy.preemption.time_slice.is_some()
+        || site.cluster.nodes.iter().any(|node| node.delays.prolog > Seconds::ZERO)
+    {
+        let fix = "leave GANG out of PreemptMode, and prolog out of [[delay]]";
+        return Err(input
+            .written(&["PreemptMode"])
+            .1
+            .problem("a live run cannot suspend a job or hold up its work", fix));
+    }
+    let trace = runs::first_trace(&input.scenario).map_err(|error| work_error(&input, &error))?;
     let rehearsal = Rehearsal::new(site, &trace, &machine)?;
     let out = args.out.clone().unwrap_or_else(|| default_folder(&input, "-live"));
     let mut writer = Writer::open(&out, &input, !args.no_report, &OWN_FILES)?;

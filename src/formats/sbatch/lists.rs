@@ -1,5 +1,7 @@
 //! The small languages inside sbatch's options.
 
+use std::collections::BTreeMap;
+
 use crate::base::{ParseError, Parsed, Seconds};
 use crate::model::{After, GpuBind, GresRequest, GresScope, NodeRange};
 use crate::settings::values::{self, count, gres_count, word};
@@ -175,4 +177,15 @@ pub enum When {
     AfterSubmission(Seconds),
     /// As written, since only the trace's reader knows the zone.
     Date(String),
+}
+
+/// `solver:2,viewer`, as `--licenses` and slurm.conf's Licenses have it.
+pub fn licenses(text: &str) -> Parsed<Vec<(String, u32)>> {
+    let mut counts = BTreeMap::<String, u32>::new();
+    for item in text.split([',', ';']).map(str::trim).filter(|item| !item.is_empty()) {
+        let (name, amount) = item.split_once([':', '=', '*']).unwrap_or((item, "1"));
+        let total = counts.entry(name.to_lowercase()).or_default();
+        *total = total.saturating_add(count(amount, 0..=u32::MAX)?);
+    }
+    Ok(counts.into_iter().collect())
 }

@@ -9,10 +9,10 @@ pub use self::constraint::constraint;
 use self::lists::When;
 pub use self::lists::{ArraySpec, DependencyKind, DependencySpec, array, gres_list};
 pub use self::typed::push_scheduling_options;
-pub use self::write::{write_all_options, write_gres, write_other_options};
+pub use self::write::{write_all_options, write_gres, write_licenses, write_other_options};
 use super::hostlist;
 use crate::base::{ParseError, Parsed, Seconds};
-use crate::model::{Binding, Exclusive, GpuBind, GresScope, Memory, Request};
+use crate::model::{Binding, Exclusive, GpuBind, GresScope, Memory, Request, Resources, Switches};
 use crate::settings::values::{self, count, memory, slurm_time, word};
 
 #[derive(Clone, Debug, Default)]
@@ -36,15 +36,16 @@ pub struct JobOptions {
 
 const WITH_VALUE: &str = "account array begin constraint cpus-per-gpu cpus-per-task deadline dependency exclude gpu-bind gpus \
     gpus-per-node gpus-per-socket gpus-per-task gres gres-flags job-name kill-on-invalid-dep mem mem-per-cpu mem-per-gpu mincpus \
-    nodelist nodes ntasks ntasks-per-gpu ntasks-per-node tasks-per-node partition qos reservation sockets-per-node time time-min";
-const SWITCHES: &str = "exact exclusive hold nice no-requeue overlap requeue spread-job use-min-nodes";
+    nodelist nodes ntasks ntasks-per-gpu ntasks-per-node tasks-per-node partition qos reservation sockets-per-node time time-min \
+    licenses segment switches";
+const SWITCHES: &str = "exact exclusive hold nice no-requeue overlap oversubscribe requeue spread-job use-min-nodes";
 const IRRELEVANT_WITH_VALUE: &str = "acctg-freq chdir comment container cpu-bind cpu-freq error export export-file gid gpu-freq input \
     mail-type mail-user mem-bind mpi network open-mode output profile signal uid wait-all-nodes wckey wrap";
 const IRRELEVANT_SWITCHES: &str =
     "get-user-env ignore-pbs kill-on-bad-exit label parsable propagate pty quiet unbuffered verbose wait x11";
-const UNMODELLED_WITH_VALUE: &str = "bb bbf clusters core-spec cores-per-socket distribution extra-node-info hint licenses mcs-label \
-    ntasks-per-core ntasks-per-socket prefer priority switches thread-spec threads-per-core tmp tres-per-task";
-const UNMODELLED_SWITCHES: &str = "contiguous no-kill overcommit oversubscribe reboot";
+const UNMODELLED_WITH_VALUE: &str = "bb bbf clusters core-spec cores-per-socket distribution extra-node-info hint mcs-label \
+    ntasks-per-core ntasks-per-socket prefer priority thread-spec threads-per-core tmp tres-per-task";
+const UNMODELLED_SWITCHES: &str = "contiguous no-kill overcommit reboot";
 const SHORT: &str = "Aaccount aarray bbegin Bextra-node-info Cconstraint ccpus-per-task Dchdir ddependency eerror Ggpus Hhold iinput \
     Jjob-name kno-kill Llicenses llabel Mclusters mdistribution Nnodes nntasks Oovercommit ooutput ppartition Qquiet qqos Score-spec \
     soversubscribe ttime uunbuffered vverbose Wwait wnodelist xexclude";
@@ -62,6 +63,12 @@ impl JobOptions {
     pub fn parse_line(line: &str) -> Parsed<Self> {
         let mut options = Self::default();
         options.add_line(line).map(|()| options)
+    }
+
+    /// What sbatch passes on from one component of a heterogeneous job to the next.
+    pub fn for_next_component(&self) -> Self {
+        let request = Request { partitions: Vec::new(), resources: Resources::default(), ..self.request.clone() };
+        Self { request, from_gres_option: 0, ..self.clone() }
     }
 
     pub fn add_line(&mut self, line: &str) -> Parsed<()> {
@@ -145,9 +152,24 @@ impl JobOptions {
             "nodelist" => resources.nodelist = hostlist::expand(value)?,
             "exclude" => resources.exclude = hostlist::expand(value)?,
             "spread-job" => resources.spread = true,
+            "oversubscribe" => resources.oversubscribe = true,
+            "licenses" => {
+                resources.licenses = lists::licenses(value.split('|').next().unwrap_or(value))?;
+                resources.licenses.retain(|(name, _)| !name.contains('@'));
+                self.unmodelled
+                    .extend(value.contains(['|', '@']).then_some("licenses with alternatives or from a server"));
+            }
+            "segment" => resources.segment = positive()?,
+            "switches" => {
+                let (leaves, wait) = value.split_once('@').map_or((value, None), |(leaves, wait)| (leaves, Some(wait)));
+                let (most_leaves, longest_wait) = (count(leaves, 0..=1 << 26)?, wait.map(slurm_time).transpose()?);
+                resources.switches = (most_leaves > 0).then_some(Switches { most_leaves, longest_wait });
+            }
             "use-min-nodes" => resources.use_min_nodes = true,
             "exclusive" => {
                 let by_node = ["", "mcs", "topo"].map(|word| (word, Exclusive::Node));
+                self.unmodelled
+                    .extend(["mcs", "topo"].contains(&value).then_some("exclusive by MCS label or topology"));
                 resources.exclusive = Some(word(value, &[by_node.as_slice(), &[("user", Exclusive::User)]].concat())?);
             }
             "gres-flags" => {

@@ -2,7 +2,7 @@
 
 use crate::base::Seconds;
 use crate::formats::kueue::words::describe;
-use crate::model::{Binding, Exclusive, GresRequest, GresScope, Memory, Request};
+use crate::model::{Binding, Exclusive, GresRequest, GresScope, Memory, Request, Switches};
 use crate::settings::values::write_slurm_time;
 
 fn at_scope(request: &Request, scope: GresScope) -> Option<String> {
@@ -17,6 +17,11 @@ fn at_scope(request: &Request, scope: GresScope) -> Option<String> {
 /// The value of `--gres`.
 pub fn write_gres(request: &Request) -> String {
     at_scope(request, GresScope::Node).unwrap_or_default()
+}
+
+pub fn write_licenses(request: &Request) -> Option<String> {
+    let items: Vec<_> = request.resources.licenses.iter().map(|(name, count)| format!("{name}:{count}")).collect();
+    (!items.is_empty()).then(|| items.join(","))
 }
 
 /// One option to each word.
@@ -75,6 +80,16 @@ pub fn write_other_options(request: &Request) -> String {
             resources
                 .binding
                 .map(|binding| if binding == Binding::Enforce { "enforce-binding" } else { "disable-binding" }.into()),
+        ),
+        ("oversubscribe", switch(resources.oversubscribe)),
+        ("licenses", write_licenses(request)),
+        ("segment", number(resources.segment)),
+        (
+            "switches",
+            resources.switches.map(|Switches { most_leaves, longest_wait }| match longest_wait {
+                Some(wait) => format!("{most_leaves}@{}", write_slurm_time(wait)),
+                None => most_leaves.to_string(),
+            }),
         ),
         ("spread-job", switch(resources.spread)),
         ("use-min-nodes", switch(resources.use_min_nodes)),

@@ -149,6 +149,11 @@ pub fn add_reservations(folder: &Path, site: &mut Site, trace: &Trace, dates: Da
                 only_in: None,
                 magnetic: false,
                 floats_ahead: None,
+                // Its jobs did run in it, whatever else was reserved.
+                is_maintenance: true,
+                overlaps: true,
+                created: SimTime::LONG_AGO,
+                parts: Vec::new(),
             });
         }
     }

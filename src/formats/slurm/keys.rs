@@ -12,35 +12,37 @@ pub struct Keys {
 }
 
 const TOPOLOGY: &str = "jobs over several nodes may get other nodes than in Slurm";
-const POWER_SAVING: &str = "nodes are taken to be always on, so jobs start without a wait for booting";
 const SITE_CODE: &str = "jobs run as submitted, unless [[submit_rule]] entries say what the plugin does";
 
 pub const CLUSTER: Keys = Keys {
     irrelevant: "AccountingStor* AcctGather* AuthAlt* AuthType Backup* Bcast* BatchStartTimeout CacheGroups Certgen* Certmgr* \
         CheckpointType ChosLoc ClusterName CommunicationParameters Control* CoreSpecPlugin CpuFreq* CredType CryptoType \
-        DataParserParameters DebugFlags DefaultStorage* DefRuntimePlugin DisableRootJobs EioTimeout Epilog* ExtSensors* \
-        FastSchedule FirstJobId GetEnvTimeout GpuFreqDef GresTypes GroupUpdate* HashPlugin HealthCheck* HttpParserType \
+        DataParserParameters DebugFlags DefaultStorage* DefRuntimePlugin DisableRootJobs EioTimeout EpilogMsgTime EpilogTimeout \
+        ExtSensors* FastSchedule FirstJobId GetEnvTimeout GpuFreqDef GresTypes GroupUpdate* HashPlugin HealthCheck* HttpParserType \
         InactiveLimit InteractiveStepOptions JobAcctGather* JobCheckpointDir JobComp* JobContainerType JobCredential* \
         JobFileAppend KeepAliveTime KillOnBadExit Launch* Layouts LicenseParameters LogTimeFormat Mail* MaxDBDMsgs MaxJobId \
         MaxNodeCount MaxStepCount MaxTasksPerNode MCSParameters MemLimitEnforce Metrics* MinJobAge Mpi* MsgAggregationParams \
         NamespaceType PluginDir PlugStackConfig Power* PrEp* PrioritySiteFactorParameters PriorityParameters PrivateData \
-        ProctrackType Prolog* Propagate* RebootProgram ReconfigFlags Resume* ResvEpilog ResvProlog ReturnToService RoutePlugin \
-        SallocDefaultCommand SbcastParameters SchedulerAuth SchedulerPort SchedulerRootFilter SchedulerTimeSlice \
-        ScronParameters Serializer* Slurmctld* Slurmd* SlurmSched* SlurmUser Srun* StateSaveLocation SuspendExc* \
-        SuspendProgram SuspendRate SuspendTimeout Switch* Task* TCPTimeout TLS* TmpFS TopologyParam TrackWCKey TreeWidth \
-        UnkillableStep* UrlParserType UsePAM VSizeFactor WaitTime X11Parameters AllowSpecResourcesUsage CliFilterParameters \
-        BurstBufferParameters",
+        ProctrackType PrologEpilogTimeout PrologFlags PrologTimeout Propagate* RebootProgram ReconfigFlags Resume* ResvEpilog \
+        ResvProlog ReturnToService RoutePlugin SallocDefaultCommand SbcastParameters SchedulerAuth SchedulerPort \
+        SchedulerRootFilter ScronParameters Serializer* Slurmctld* Slurmd* SlurmSched* SlurmUser Srun* StateSaveLocation \
+        SuspendExcStates SuspendRate Switch* Task* TCPTimeout TLS* TmpFS TrackWCKey TreeWidth UnkillableStep* UrlParserType \
+        UsePAM VSizeFactor WaitTime X11Parameters AllowSpecResourcesUsage CliFilterParameters BurstBufferParameters",
     unsupported: &[
-        ("TopologyPlugin", TOPOLOGY),
-        ("Licenses", "jobs never wait for a licence, so waits may come out shorter"),
+        (
+            "TopologyPlugin",
+            "it takes topology/tree or topology/block, with a topology.conf. Jobs may get other nodes than in Slurm",
+        ),
         ("BurstBufferType", "jobs never wait for staging, so waits may come out shorter"),
         ("FederationParameters", "every job stays on this cluster, so waits may come out longer"),
-        ("JobSubmitPlugins CliFilterPlugins", SITE_CODE),
+        (
+            "JobSubmitPlugins",
+            "jobs run as submitted, unless job_submit.lua is beside slurm.conf or [[submit_rule]] entries say what the plugin does",
+        ),
+        ("CliFilterPlugins", SITE_CODE),
         ("PrioritySiteFactorPlugin", "the site factor is taken as 0, so the order of the queue may differ"),
         ("MCSPlugin", "jobs of all groups share nodes, so waits may come out shorter"),
         ("NodeFeaturesPlugins", "features never change, so no job waits for a reboot"),
-        ("SuspendTime", POWER_SAVING),
-        ("CompleteWait", "jobs complete at once, so scheduling never pauses for them"),
         ("RequeueExit RequeueExitHold", "no job is requeued for its exit code"),
     ],
 };
@@ -48,22 +50,19 @@ pub const CLUSTER: Keys = Keys {
 pub const NODE: Keys = Keys {
     irrelevant: "BcastAddr CpuBind NodeAddr NodeHostname Port Reason TRESWeights TmpDisk Parameters",
     unsupported: &[
-        ("RestrictedCoresPerGPU", "jobs without GPUs may take every core, so more GPUs may be stranded"),
         ("GresConf", "devices come from gres.conf and Gres= alone"),
         ("Topology", TOPOLOGY),
-        ("SuspendTime", POWER_SAVING),
+        ("SuspendTime", "that of the node's partitions or of the cluster applies"),
     ],
 };
 
 pub const PARTITION: Keys = Keys {
-    irrelevant: "Hidden CpuBind DisableRootJobs AllocNodes PowerDownOnIdle ResumeTimeout SuspendTimeout",
+    irrelevant: "Hidden CpuBind DisableRootJobs AllocNodes ResumeTimeout SuspendTimeout",
     unsupported: &[
-        ("AllowGroups", "every user is let in, which is right for a recorded trace"),
         ("Alternate", "jobs sent to a closed partition are refused, not moved"),
         ("MaxCPUsPerSocket", "jobs may take more cores of a socket than Slurm would give"),
-        ("SelectTypeParameters", "the cluster's own SelectTypeParameters apply"),
+        ("PowerDownOnIdle", "nodes stay on for SuspendTime after a job, so fewer jobs wait for a boot"),
         ("Topology ExclusiveTopo", TOPOLOGY),
-        ("SuspendTime", POWER_SAVING),
     ],
 };
 
@@ -87,7 +86,8 @@ const MODELLED: &str = "AuthInfo ConstrainDevices DefCpuPerGPU DefMemPer* Depend
     FairShareDampeningFactor JobRequeue KillWait MaxArraySize MaxBatchRequeue MaxJobCount MaxMemPer* MessageTimeout OverTimeLimit \
     PreemptExemptTime PreemptMode PreemptParameters PreemptType PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall \
     PriorityFlags PriorityMaxAge PriorityType PriorityUsageResetPeriod PriorityWeight* ResvOverRun SchedulerParameters \
-    SchedulerType SelectType SelectTypeParameters";
+    SchedulerType SelectType SelectTypeParameters CompleteWait Epilog EpilogSlurmctld Licenses Prolog PrologSlurmctld \
+    SchedulerTimeSlice SuspendExcNodes SuspendExcParts SuspendProgram SuspendTime SuspendTimeout TopologyParam";
 
 /// Whether the model reads this key of slurm.conf, or warns that it could change a result.
 pub fn bears_on_scheduling(key: &str) -> bool {

@@ -11,6 +11,8 @@ mod record;
 mod sacctmgr;
 pub mod sacctmgr_commands;
 pub mod scontrol;
+pub mod scontrol_commands;
+mod site_files;
 
 use std::path::{Path, PathBuf};
 
@@ -24,6 +26,8 @@ use crate::settings::tree::{Fields, Setting, Value};
 
 /// What the site's submit plugin does, as a scenario's `[[submit_rule]]`.
 pub const SUBMIT_RULES: &str = "submit-rules.toml";
+
+pub const SUBMIT_SCRIPT: &str = "job_submit.lua";
 
 /// The folder's `sacct.txt`, if it has one.
 pub fn history_in(folder: &Path) -> Option<PathBuf> {
@@ -66,9 +70,23 @@ pub fn read_folder(folder: &Path, notes: &mut Notes) -> Result<Setting> {
         let partitions = scontrol::partitions(&records, site.section("NodeName"), notes)?;
         site.put(Setting::table("partition", partitions, &Origin::file(&path)));
     }
-    if let Some(path) = present("gres.conf") {
-        let lines = lexer::read(&path, notes)?.into_iter().map(|line| Setting::table("gres", line.pairs, &line.origin));
-        site.put(Setting::new("gres", Value::List(lines.collect()), &Origin::file(&path)));
+    for key in ["gres", "topology"] {
+        if let Some(path) = present(&format!("{key}.conf")) {
+            let lines =
+                lexer::read(&path, notes)?.into_iter().map(|line| Setting::table(key, line.pairs, &line.origin));
+            site.put(Setting::new(key, Value::List(lines.collect()), &Origin::file(&path)));
+        }
+    }
+    if let Some(path) = present("delays.txt") {
+        site.put(site_files::delays(&path, notes)?);
+    }
+    if let Some(path) = present("groups.txt") {
+        site.put(site_files::groups(&path, notes)?);
+    }
+    let plugins = site.get("JobSubmitPlugins").map(Setting::as_text).transpose()?.unwrap_or_default();
+    if let Some(path) = present(SUBMIT_SCRIPT).filter(|_| plugins.to_lowercase().contains("lua")) {
+        let whole = std::path::absolute(&path).unwrap_or_default();
+        site.put(Setting::text("job_submit", &whole.to_string_lossy(), &Origin::file(&path)));
     }
     if let Some(path) = present("cgroup.conf") {
         let pairs = lexer::read(&path, notes)?.into_iter().flat_map(|line| line.pairs);

@@ -9,7 +9,7 @@ pub const SCHEDULER_PARAMETERS: &str = "assoc_limit_stop assoc_limit_continue ba
     max_array_tasks max_depend_depth max_rpc_cnt max_sched_time max_script_size max_submit_line_size nohold_on_prolog_fail \
     no_env_cache pack_serial_at_end partition_job_depth preempt_reorder_count preempt_strict_order preempt_youngest_first \
     requeue_delay requeue_setup_env_fail salloc_wait_nodes sbatch_wait_nodes sched_interval sched_max_job_start \
-    sched_min_interval step_retry_count step_retry_time";
+    sched_min_interval step_retry_count step_retry_time bf_licenses max_switch_wait reduce_completing_frag";
 pub const SELECT_PARAMETERS: &str = "CR_CPU CR_CPU_Memory CR_Core CR_Core_Memory CR_Socket CR_Socket_Memory CR_Memory CR_LLN CR_Pack_Nodes NONE \
     CR_ONE_TASK_PER_CORE CR_CORE_DEFAULT_DIST_BLOCK ENFORCE_BINDING_GRES ONE_TASK_PER_SHARING_GRES LL_SHARED_GRES \
     MULTIPLE_SHARING_GRES_PJ CR_NO_DIST_TOPO_BLOCK";

@@ -31,9 +31,9 @@ const COMMON: [(Field, &str); 11] = [
     (Names("group"), "allowgroups"),
     (Names("cluster"), "cluster clustername"),
     (Names("reservation"), "reservation reservationname"),
-    (Names("partition"), "partition partitions partitionname alternate"),
+    (Names("partition"), "partition partitions partitionname alternate suspendexcparts"),
     (Names("qos"), "qos defqos defaultqos allowqos denyqos preempt"),
-    (Nodes, "nodename nodenames nodelist exclude"),
+    (Nodes, "nodename nodenames nodelist exclude suspendexcnodes"),
     (Features, "availablefeatures constraints constraint"),
     (JobName, "jobname"),
     (SubmitLine, "submitline"),
@@ -58,7 +58,7 @@ pub enum Part {
 
 const LIMITS: &str = "GrpJobs GrpJobsAccrue GrpSubmit GrpTRES GrpTRESMins GrpTRESRunMins GrpWall MaxTRES MaxTRESPerNode MaxTRESMins \
     MaxWall Priority";
-const CONFIG: &str = "AccountingStorageEnforce AccountingStorageTRES AccountingStorageType BOOT_TIME ClusterName Epilog JobDefaults \
+const CONFIG: &str = "AccountingStorageEnforce AccountingStorageTRES AccountingStorageType BOOT_TIME ClusterName JobDefaults \
     SLURM_VERSION";
 const ASSOCIATIONS: &str = "Cluster Account User Partition ParName ParentName Share QOS DefQOS DefaultQOS DefAcct MaxJobs \
     MaxJobsAccrue MaxSubmit";
@@ -103,10 +103,19 @@ impl Part {
             (Self::Qos, "name") => Names("qos"),
             (Self::Reservations, "name") => Names("reservation"),
             (Self::Partitions | Self::Reservations, "nodes") => Nodes,
-            (Self::GresConf, "name" | "type") | (_, "gres") => Resources,
+            (Self::GresConf, "name" | "type") | (_, "gres" | "licenses") => Resources,
             (Self::Options, option) if option.starts_with("gpus") => Resources,
             (Self::Options, _) => common.map_or(Words, |(field, _)| *field),
-            (_, "epilog" | "licenses" | "topology" | "federationparameters") => FreeText,
+            (
+                _,
+                "epilog"
+                | "epilogslurmctld"
+                | "prolog"
+                | "prologslurmctld"
+                | "suspendprogram"
+                | "topology"
+                | "federationparameters",
+            ) => FreeText,
             (_, key) if key.contains("tres") => Resources,
             _ => common.map_or(Words, |(field, _)| *field),
         })

@@ -5,6 +5,7 @@ mod fields;
 mod pseudonyms;
 mod vocabulary;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use rustc_hash::FxHashSet;
@@ -13,6 +14,7 @@ pub use self::accounts::dump;
 use self::fields::Field;
 pub use self::fields::Part;
 pub use self::pseudonyms::Pseudonyms;
+use super::hostlist;
 use super::sbatch::constraint::BAR_IN_A_CELL;
 use super::sbatch::push_scheduling_options;
 use super::slurm::lexer;
@@ -162,6 +164,44 @@ fn line_of<'a>(part: Part, pairs: impl Iterator<Item = (&'a str, &'a str)>, pseu
 /// Nodes, partitions or reservations. Each record begins with `opener`.
 pub fn records(output: &str, part: Part, opener: &str, pseudonyms: Option<&Pseudonyms>) -> String {
     pairs_by_record(output, opener).map(|pairs| line_of(part, pairs.into_iter(), pseudonyms)).collect()
+}
+
+/// What `scontrol show topology` prints, as a topology.conf.
+pub fn topology(output: &str, pseudonyms: Option<&Pseudonyms>) -> String {
+    let (mut text, mut sizes) = (String::new(), BTreeSet::new());
+    let names =
+        |list: &str| shown(Field::Names("switch"), &hostlist::expand(list).unwrap_or_default().join(","), pseudonyms);
+    for pairs in pairs_by_record(output, "") {
+        let get = |key: &str| pairs.iter().find(|(known, _)| *known == key).map(|&(_, value)| value);
+        sizes.extend(get("BlockSize").and_then(|size| size.parse::<u32>().ok()));
+        let Some(&(kind @ ("SwitchName" | "BlockName"), name)) = pairs.first() else { continue };
+        text += &match (get("Switches"), get("Nodes")) {
+            (Some(switches), _) => format!("{kind}={} Switches={}\n", names(name), names(switches)),
+            (None, Some(nodes)) => format!("{kind}={} Nodes={}\n", names(name), shown(Field::Nodes, nodes, pseudonyms)),
+            (None, None) => format!("{kind}={}\n", names(name)),
+        };
+    }
+    let sizes: Vec<_> = sizes.iter().map(u32::to_string).collect();
+    if sizes.is_empty() { text } else { format!("{text}BlockSizes={}\n", sizes.join(",")) }
+}
+
+/// The groups that partitions name in AllowGroups.
+pub fn allowed_groups(partitions: &str) -> BTreeSet<&str> {
+    let lists = pairs_by_record(partitions, "PartitionName=").flatten().filter(|(key, _)| *key == "AllowGroups");
+    lists.flat_map(|(_, list)| values::list(list)).filter(|&name| name != "ALL").collect()
+}
+
+/// What `getent group` prints, with only the names.
+pub fn groups(output: &str, pseudonyms: Option<&Pseudonyms>) -> String {
+    let line = |line: &str| {
+        let (name, members) = (line.split(':').next()?, line.split(':').nth(3)?);
+        Some(format!(
+            "{}:::{}\n",
+            shown(Field::Names("group"), name, pseudonyms),
+            shown(Field::Names("user"), members, pseudonyms)
+        ))
+    };
+    output.lines().filter_map(line).collect()
 }
 
 /// From `scontrol show config`.

@@ -15,7 +15,7 @@ const PLUGINS: &str = "accounting storage slurmdbd sched backfill builtin select
     preempt prio topology tree block burst buffer lua job submit cli filter site factor group label account features helpers knl";
 const PARAMETERS: &str = "cred expire exempt youngest first strict order reorder count send signal reclaim licenses hetjob immediate \
     disable remote singleton shrink allow zero lic ignore numa prefer validation spec cores switch wait rpc cnt time as soft \
-    defcpupergpu defmempergpu";
+    defcpupergpu defmempergpu topooptional dragonfly switchasnoderank blockasnoderank routetree routepart";
 const NODE_STATES: &str = "idle mixed mix allocated alloc completing comp drained draining drng fail failing failg future futr maint \
     maintenance reserved resv planned plnd cloud dynamic norm powered powering power pow dn down not responding reboot requested \
     issued boot inval reg unk error blocked external perfctrs npc";

@@ -13,7 +13,9 @@ use crate::formats::sbatch::lists::When;
 use crate::formats::sbatch::{DependencyKind, JobOptions};
 use crate::io::table::Source;
 use crate::io::{Dates, Notes};
-use crate::model::{After, ArrayTask, Ask, Conditions, Dependency, Label, Prerequisite, Trace, TraceBuilder, Work};
+use crate::model::{
+    After, ArrayTask, Ask, Component, Conditions, Dependency, Label, Prerequisite, Trace, TraceBuilder, Work,
+};
 
 /// Options with their request and account already interned, to be used for any number of rows.
 pub struct Template {
@@ -32,6 +34,7 @@ pub struct Row<'a> {
     pub work: Work,
     /// If the row is one task of an array, whose other tasks are its neighbours.
     pub task: Option<ArrayTask>,
+    pub component: Option<Component>,
     pub patience: Option<Seconds>,
 }
 
@@ -102,7 +105,14 @@ impl Collector {
         };
         self.open_array =
             array.filter(|task| task.position + 1 < task.task_count).map(|task| (task, row.submit, row.line));
-        let conditions = Conditions { array, begin, deadline, patience: row.patience, ..Conditions::default() };
+        let conditions = Conditions {
+            array,
+            component: row.component,
+            begin,
+            deadline,
+            patience: row.patience,
+            ..Conditions::default()
+        };
         let user = self.builder.user(row.user);
         let time_limit = row.time_limit.or(options.time_limit);
         let mut push = |id: &str, name: &str, conditions: Conditions| {

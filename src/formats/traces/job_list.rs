@@ -1,4 +1,5 @@
-//! The job list: `OFFSET USER RUNTIME sbatch-options`, with `steps.txt`, `reservations.txt` and `t0.txt` beside it.
+//! The job list: `OFFSET USER RUNTIME sbatch-options`, with `steps.txt`, `reservations.txt`, `commands.txt` and `t0.txt`
+//! beside it.
 
 use std::path::Path;
 
@@ -6,12 +7,13 @@ use rustc_hash::FxHashMap;
 
 use super::collector::{Collector, JobNames, Row};
 use super::file::{RowCounts, TraceFile};
-use crate::base::{Id, JobId, Origin, ParseError, Parsed, Result, Seconds, SimTime, most_jobs};
+use crate::base::{Id, JobId, Origin, ParseError, Parsed, Result, Seconds, SimTime, most_jobs, quoted};
 use crate::formats::sbatch::JobOptions;
-use crate::formats::slurm;
+use crate::formats::slurm::scontrol_commands::{self, ScontrolCommand};
+use crate::formats::slurm::{self};
 use crate::io::table::Source;
 use crate::io::{Dates, Notes, text};
-use crate::model::{Outcome, Step, Trace, Work};
+use crate::model::{Component, Outcome, Step, Trace, Work};
 use crate::settings::tree::Setting;
 use crate::settings::values::{self, seconds};
 
@@ -30,6 +32,7 @@ fn leading<'a, const N: usize>(mut line: &'a str, form: &str) -> Parsed<([&'a st
     }
 }
 
+const COMMANDS: &str = "commands.txt";
 const NAME_FLAG: &str = "--job-name=";
 const FORM: &str = "OFFSET USER RUNTIME sbatch-options";
 
@@ -78,6 +81,24 @@ pub fn read(source: Source, path: &Path, dates: Dates, notes: &mut Notes) -> Res
             return Ok(());
         }
         let ([offset, user, run_time], options) = leading(text, FORM)?;
+        let submit = SimTime::default() + seconds(offset).map_err(|fault| fault.within("OFFSET"))?;
+        let work = Work::fixed(seconds(run_time).map_err(|fault| fault.within("RUNTIME"))?, Outcome::Completed);
+        let row = Row {
+            line,
+            id: "",
+            name: "job",
+            user,
+            submit,
+            time_limit: None,
+            work,
+            task: None,
+            component: None,
+            patience: None,
+        };
+        rows.used += 1;
+        if options.contains(" : ") {
+            return add_components(&mut collector, &row, options);
+        }
         let is_plain = || !options.bytes().fold(false, |any, byte| any | matches!(byte, b'"' | b'\'' | b'\\' | b'#'));
         let named = name_flag.rfind(options).filter(|_| is_plain());
         let (before, rest) = named.map_or((options, ""), |at| (&options[..at], &options[at + NAME_FLAG.len()..]));
@@ -89,17 +110,65 @@ pub fn read(source: Source, path: &Path, dates: Dates, notes: &mut Notes) -> Res
         }
         let template = &templates[&shared];
         let name = if name.is_empty() { template.options.name.as_deref().unwrap_or("job") } else { name };
-        let submit = SimTime::default() + seconds(offset).map_err(|fault| fault.within("OFFSET"))?;
-        let work = Work::fixed(seconds(run_time).map_err(|fault| fault.within("RUNTIME"))?, Outcome::Completed);
-        rows.used += 1;
-        collector.add(
-            &Row { line, id: "", name, user, submit, time_limit: None, work, task: None, patience: None },
-            template,
-        )
+
+        collector.add(&Row { name, ..row }, template)
     })?;
     let mut trace = collector.finish(SimTime::default(), notes)?;
     add_steps(&mut trace, path, notes)?;
+    add_commands(&mut trace, path, notes)?;
     Ok(TraceFile { trace, rows, reservations: reservations(path, notes)?, ..TraceFile::default() })
+}
+
+/// A heterogeneous job, whose components have ` : ` between them.
+fn add_components(collector: &mut Collector, row: &Row, options: &str) -> Parsed<()> {
+    let words =
+        shlex::split(options).ok_or_else(|| ParseError::new("a quote is never closed", "add the closing quote"))?;
+    let (parts, mut options) = (words.split(|word| word == ":").collect::<Vec<_>>(), JobOptions::default());
+    for (position, part) in (0..).zip(&parts) {
+        options = options.for_next_component();
+        options.add_line(&shlex::try_join(part.iter().map(String::as_str)).unwrap_or_default())?;
+        let component = (parts.len() > 1).then_some(Component { position, count: parts.len() as u32 });
+        if component.is_some() && options.array.is_some() {
+            return Err(ParseError::new("a heterogeneous job cannot be an array", "remove --array"));
+        }
+        let template = collector.template(options.clone(), row.line);
+        collector.add(&Row { name: options.name.as_deref().unwrap_or(row.name), component, ..*row }, &template)?;
+    }
+    Ok(())
+}
+
+fn add_commands(trace: &mut Trace, path: &Path, notes: &mut Notes) -> Result<()> {
+    let mut names = None;
+    for_each_row_beside(path, COMMANDS, notes, |origin, line| {
+        let ([offset], arguments) = leading(line, "OFFSET scontrol-arguments")?;
+        let time = SimTime::default() + seconds(offset)?;
+        let ScontrolCommand::OnJobs(jobs, command) = scontrol_commands::parse(arguments, time, origin)? else {
+            return Ok(());
+        };
+        let submitted = JobId::at(trace.jobs.partition_point(|job| job.submit <= time));
+        for name in jobs {
+            let jobs = names.get_or_insert_with(|| JobNames::of(trace)).find(&name, submitted)?;
+            if jobs.end > submitted {
+                return Err(ParseError::new(
+                    format!("{} has not been submitted by then", quoted(&name)),
+                    "use a later offset",
+                ));
+            } else if trace.jobs[jobs.start]
+                .ask
+                .array()
+                .is_some_and(|task| jobs.start.plus(task.task_count) != jobs.end)
+            {
+                return Err(ParseError::new(
+                    "a command cannot single out one task of an array",
+                    "name the whole array",
+                ));
+            }
+            trace.commands.push((time, jobs, command));
+        }
+        Ok(())
+    })?;
+    trace.commands.sort_by_key(|(time, ..)| *time);
+    Ok(())
 }
 
 fn add_steps(trace: &mut Trace, path: &Path, notes: &mut Notes) -> Result<()> {
@@ -140,13 +209,24 @@ pub fn reservations(path: &Path, notes: &mut Notes) -> Result<Vec<Setting>> {
         for (key, offset) in [("StartTime", start), ("EndTime", end)] {
             reservation.put(Setting::text(key, &format!("{}s", seconds(offset)?.0), origin));
         }
+        reservations.push(reservation);
+        Ok(())
+    })?;
+    for_each_row_beside(path, COMMANDS, notes, |origin, line| {
+        let ([offset], arguments) = leading(line, "OFFSET scontrol-arguments")?;
+        if let ScontrolCommand::CreateReservation(reservation) =
+            scontrol_commands::parse(arguments, SimTime::default() + seconds(offset)?, origin)?
+        {
+            reservations.push(reservation);
+        }
+        Ok(())
+    })?;
+    for (number, reservation) in (1..).zip(&mut reservations) {
         let name = reservation
             .take("ReservationName")
             .or(reservation.take("Reservation"))
             .and_then(|name| name.as_text().ok());
-        reservations
-            .push(Setting { key: name.unwrap_or(format!("reservation_{}", reservations.len() + 1)), ..reservation });
-        Ok(())
-    })?;
+        reservation.key = name.unwrap_or(format!("reservation_{number}"));
+    }
     Ok(reservations)
 }

@@ -147,6 +147,7 @@ pub fn read(source: Source, header: &Header, dates: Dates, notes: &mut Notes) ->
             time_limit: length(time_limit, "time_limit")?.filter(|limit| limit.0 > 0),
             work: length(idle_from, "idle_from")?.map_or(work, |active| work.left_idle_after(active)),
             task: optional(task).map(array_task).transpose().map_err(|fault| fault.within("task"))?,
+            component: None,
             patience: length(patience, "patience")?,
         };
         rows.used += 1;

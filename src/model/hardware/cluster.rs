@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::card::{Card, MigProfile};
 use super::holding::Holding;
+use super::topology::Topology;
 use super::units::{MiB, ShareKind};
-use crate::base::{CardId, DeviceSet, GpuTypeId, Id, IdVec, NodeId, NodeSet};
+use crate::base::{CardId, DeviceSet, GpuTypeId, Id, IdVec, NodeId, NodeSet, Seconds};
 use crate::model::policy::operations::Layouts;
 
 #[derive(Clone, Debug, Default)]
@@ -13,6 +14,7 @@ pub struct Cluster {
     pub cards: IdVec<CardId, Card>,
     pub gpu_types: IdVec<GpuTypeId, GpuType>,
     pub nodes: IdVec<NodeId, Node>,
+    pub topology: Option<Topology>,
 }
 
 /// A GPU type as Slurm knows it, on one card model: the same MIG profile on two models makes two.
@@ -32,6 +34,10 @@ pub struct Node {
     /// Cores that jobs may use.
     pub socket_cores: Vec<u32>,
     pub cpus_per_core: u32,
+    /// The CPUs of CoreSpecCount or CpuSpecList, which no job may use.
+    pub system_cpus: u32,
+    /// RestrictedCoresPerGPU, in CPUs: only the job that holds a GPU may use these.
+    pub cpus_kept_per_gpu: u32,
     /// Memory that jobs may use.
     pub memory: MiB,
     pub weight: u32,
@@ -47,6 +53,18 @@ pub struct Node {
     /// Known only for a scenario's own groups of nodes.
     pub layouts: Option<Arc<Layouts>>,
     pub network_gbps: Option<f64>,
+    pub delays: NodeDelays,
+    /// SuspendTime: it is powered down when it has been idle for this long.
+    pub powers_down_after: Option<Seconds>,
+}
+
+/// How long the site's own programs take on a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct NodeDelays {
+    pub prolog: Seconds,
+    pub epilog: Seconds,
+    /// From ResumeProgram's start until the node is back.
+    pub resume: Seconds,
 }
 
 /// A whole card or a MIG instance.
@@ -115,6 +133,8 @@ impl Node {
             name: String::new(),
             socket_cores,
             cpus_per_core: 1,
+            system_cpus: 0,
+            cpus_kept_per_gpu: 0,
             memory,
             weight: 1,
             features: Vec::new(),
@@ -125,6 +145,8 @@ impl Node {
             layout: DeviceLayout::default(),
             layouts: None,
             network_gbps: None,
+            delays: NodeDelays::default(),
+            powers_down_after: None,
         }
     }
 

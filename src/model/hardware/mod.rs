@@ -6,4 +6,5 @@ pub mod class;
 pub mod cluster;
 pub mod costs;
 pub mod holding;
+pub mod topology;
 pub mod units;

@@ -19,6 +19,7 @@ pub struct Ask {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Conditions {
     pub array: Option<ArrayTask>,
+    pub component: Option<Component>,
     pub begin: Option<SimTime>,
     pub deadline: Option<SimTime>,
     pub dependency: Option<Dependency>,
@@ -35,6 +36,13 @@ pub struct ArrayTask {
     pub task_count: u32,
     pub highest_index: u32,
     pub throttle: Option<u32>,
+}
+
+/// One part of a heterogeneous job. The parts are neighbours in the trace.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Component {
+    pub position: u32,
+    pub count: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -81,6 +89,10 @@ impl Ask {
 
     pub fn array(&self) -> Option<ArrayTask> {
         self.conditions.as_ref()?.array
+    }
+
+    pub fn component(&self) -> Option<Component> {
+        self.conditions.as_ref()?.component
     }
 
     pub fn dependency(&self) -> Option<&Dependency> {

@@ -48,6 +48,7 @@ pub struct RecordedTres {
     pub memory_rounding: MiB,
     /// Each device counts once: under its type, or under none if that was not recorded.
     pub gres: Vec<GresCount>,
+    pub licenses: Vec<(String, u32)>,
     pub billing: Option<u64>,
 }
 

@@ -15,6 +15,10 @@ pub struct Request {
     pub nice: i32,
     pub time_min: Option<Seconds>,
     pub hold: bool,
+    /// The site's `job_submit.lua` has refused it.
+    pub is_refused: bool,
+    /// A recorded job whose command line named no partition.
+    pub left_partition_open: bool,
     pub requeue: Option<bool>,
     pub kill_on_invalid_dependency: Option<bool>,
     pub resources: Resources,
@@ -42,7 +46,21 @@ pub struct Resources {
     pub binding: Option<Binding>,
     pub spread: bool,
     pub use_min_nodes: bool,
+    pub oversubscribe: bool,
+    /// Each name, in lower case, with its count.
+    pub licenses: Vec<(String, u32)>,
+    /// A recording shows that it got them, so those that the site no longer has are left out.
+    pub got_licenses: bool,
+    pub switches: Option<Switches>,
+    pub segment: Option<u32>,
     pub avoided: Option<Arc<Avoided>>,
+}
+
+/// `--switches`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Switches {
+    pub most_leaves: u32,
+    pub longest_wait: Option<Seconds>,
 }
 
 /// The parts of its own site that a recorded job keeps off, because it would hold other amounts there than it did.

@@ -24,6 +24,8 @@ pub struct Trace {
     pub accounts: IdVec<AccountNameId, String>,
     pub classes: IdVec<ClassNameId, String>,
     pub steps: Vec<(JobId, Step)>,
+    /// In order of time. Each is for one job or all tasks of an array.
+    pub commands: Vec<(SimTime, Range<JobId>, JobCommand)>,
     pub clock: Clock,
     pub recording: Option<Recording>,
     /// Ids and names end to end, since a million small strings would double the memory.
@@ -36,6 +38,16 @@ pub struct Job {
     pub submit: SimTime,
     pub ask: Ask,
     pub work: Work,
+}
+
+/// What an administrator does to a job with scontrol.
+#[derive(Clone, Copy, Debug)]
+pub enum JobCommand {
+    Hold,
+    Release,
+    SetTimeLimit(Seconds),
+    /// By a negative amount to shorten it.
+    AddTime(Seconds),
 }
 
 /// What the job does once it runs. No scheduler sees this.
@@ -105,6 +117,7 @@ impl Trace {
             accounts: self.accounts.clone(),
             classes: self.classes.clone(),
             steps: Vec::new(),
+            commands: Vec::new(),
             clock: self.clock,
             recording: None,
             labels: self.labels.clone(),

@@ -11,6 +11,8 @@ pub enum Cause {
     Deferred,
     Reservation,
     NodesDown,
+    /// The nodes with room were running an Epilog or powering up or down, or CompleteWait had paused the schedulers.
+    NodesNotReady,
     /// No card was free for it, and other jobs were ahead.
     Priority,
     /// It was first in line, and no card was free.
@@ -55,6 +57,7 @@ impl Cause {
             Self::Deferred => "deferred",
             Self::Reservation => "reservation",
             Self::NodesDown => "nodes_down",
+            Self::NodesNotReady => "nodes_not_ready",
             Self::Priority => "priority",
             Self::NoFreeCard => "no_free_card",
             Self::NoFreeCores => "no_free_cores",
@@ -78,7 +81,7 @@ impl Cause {
         let of_any_scheduler = [Dependency, Deferred, Reservation, NodesDown, Priority, NoFreeCard, NoFreeCores];
         let with_room = [StrandedByCores, StrandedByMemory, Fragmentation, BackfillReservation, NotReached];
         let of_kueue = [NoQuota, NoQuotaOrRoom, BehindHead, VictimsLeaving, BackOff];
-        let all = [&of_any_scheduler[..], &with_room, &of_kueue, &[BeforeReplay]].concat();
+        let all = [&of_any_scheduler[..], &with_room, &of_kueue, &[BeforeReplay, NodesNotReady]].concat();
         all.into_iter().find(|cause| cause.name() == name)
     }
 

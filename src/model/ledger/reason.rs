@@ -19,6 +19,7 @@ pub enum Reason {
     JobArrayTaskLimit,
     Reservation,
     ReqNodeNotAvail,
+    Licenses,
     PartitionDown,
     PartitionInactive,
     PartitionTimeLimit,
@@ -37,6 +38,7 @@ pub enum Reason {
     InvalidGres,
     InvalidFeature,
     InvalidNodeName,
+    InvalidLicense,
     InvalidReservation,
     InvalidDependency,
     InconsistentOptions,
@@ -69,6 +71,7 @@ pub enum TresKind {
     Node,
     Billing,
     Gres,
+    License,
 }
 
 impl From<&Tres> for TresKind {
@@ -79,6 +82,7 @@ impl From<&Tres> for TresKind {
             Tres::Node => Self::Node,
             Tres::Billing => Self::Billing,
             Tres::Gres { .. } => Self::Gres,
+            Tres::License(_) => Self::License,
         }
     }
 }
@@ -112,6 +116,7 @@ fn write_limit(out: &mut fmt::Formatter, owner: LimitOwner, kind: LimitKind, tre
         Node => "Node",
         Billing => "Billing",
         Gres => "GRES",
+        License => "License",
     };
     let limit_for = |these: &[TresKind]| if these.contains(&tres) { "Limit" } else { "" };
     match kind {

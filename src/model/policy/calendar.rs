@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::access::Access;
-use crate::base::{NodeSet, Seconds, SimTime};
+use crate::base::{DeviceSet, NodeId, NodeSet, Seconds, SimTime};
 
 /// Some of the 52 weeks after a Monday at midnight, and the same of every 52 that follow.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,6 +76,22 @@ pub struct Reservation {
     pub magnetic: bool,
     /// TIME_FLOAT: its start stays this far ahead.
     pub floats_ahead: Option<Seconds>,
+    /// MAINT: it keeps the jobs of all other reservations off its nodes.
+    pub is_maintenance: bool,
+    /// OVERLAP: only maintenance keeps its jobs off its nodes.
+    pub overlaps: bool,
+    /// It is in nobody's way before then.
+    pub created: SimTime,
+    /// Empty if it has its nodes whole.
+    pub parts: Vec<ReservedPart>,
+}
+
+/// What a reservation of cores or GPUs has of one node.
+#[derive(Clone, Copy, Debug)]
+pub struct ReservedPart {
+    pub node: NodeId,
+    pub cpus: u32,
+    pub devices: DeviceSet,
 }
 
 impl Reservation {
@@ -92,6 +108,10 @@ impl Reservation {
             flexible: false,
             magnetic: false,
             floats_ahead: None,
+            is_maintenance: true,
+            overlaps: false,
+            created: SimTime::LONG_AGO,
+            parts: Vec::new(),
         }
     }
 
@@ -106,7 +126,7 @@ impl Reservation {
         while self.only_in.is_some_and(|weeks| !weeks.contains(end - length)) {
             end = end + Seconds::WEEK;
         }
-        (end > time).then(|| end - length..end)
+        (end > time && now >= self.created).then(|| end - length..end)
     }
 }
 

@@ -1,7 +1,7 @@
 //! A partition and its own settings.
 
 use super::access::Access;
-use super::settings::{PreemptFlags, PreemptMode};
+use super::settings::{PreemptFlags, PreemptMode, Selection};
 use super::tres::TresWeights;
 use crate::base::{NodeSet, QosId, Seconds};
 use crate::model::hardware::units::MiB;
@@ -26,10 +26,14 @@ pub struct Partition {
     pub qos: Option<QosId>,
     pub accounts: Access,
     pub allowed_qos: Access,
+    /// The members of AllowGroups.
+    pub users: Access,
     pub root_only: bool,
     pub requires_reservation: bool,
     pub exclusive: Option<Exclusive>,
-    pub least_loaded: bool,
+    pub oversubscribe: OverSubscribe,
+    /// With the partition's own LLN and SelectTypeParameters.
+    pub selection: Selection,
     pub preempt_mode: PreemptMode,
     pub preempt_flags: PreemptFlags,
     pub grace_time: Seconds,
@@ -43,4 +47,13 @@ pub struct JobDefaults {
     /// Per CPU or per node, as is `max_memory`.
     pub memory: Option<Memory>,
     pub max_memory: Option<Memory>,
+}
+
+/// How many jobs may hold one core.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OverSubscribe {
+    No,
+    /// Only jobs with `--oversubscribe`.
+    Yes(u32),
+    Force(u32),
 }

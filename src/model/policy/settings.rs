@@ -32,6 +32,14 @@ pub struct Policy {
     pub reservation_overrun: Seconds,
     /// With an Epilog, every job's end causes a pass at once.
     pub has_epilog: bool,
+    /// CompleteWait: neither scheduler runs while a job that ended this recently is still in its Epilog.
+    pub complete_wait: Seconds,
+    /// `reduce_completing_frag`: the main scheduler then leaves out only that job's partition.
+    pub waits_by_partition: bool,
+    /// SuspendTimeout: how long a node takes to power down.
+    pub power_down_time: Seconds,
+    /// `max_switch_wait`.
+    pub longest_switch_wait: Seconds,
     /// cgroup.conf's ConstrainDevices: a task's devices are counted from 0.
     pub constrain_devices: bool,
 }
@@ -53,6 +61,9 @@ impl SchedulerKind {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Selection {
     pub whole_nodes: bool,
+    /// CR_Socket.
+    pub whole_sockets: bool,
+    pub one_task_per_core: bool,
     pub tracks_memory: bool,
     pub least_loaded: bool,
     pub pack_serial_at_end: bool,
@@ -65,11 +76,16 @@ pub struct Selection {
 pub struct MainScheduler {
     /// `None` turns the main scheduler off.
     pub interval: Option<Seconds>,
+    /// `batch_sched_delay`.
     pub batch_delay: Seconds,
     pub defer: bool,
+    /// `default_queue_depth`.
     pub queue_depth: u32,
+    /// `partition_job_depth`.
     pub partition_depth: Option<u32>,
+    /// `sched_max_job_start`.
     pub max_starts: Option<u32>,
+    /// `assoc_limit_stop`.
     pub limits_block: bool,
 }
 
@@ -77,23 +93,42 @@ pub struct MainScheduler {
 pub struct Backfill {
     /// `None` turns backfill off.
     pub interval: Option<Seconds>,
+    /// `bf_window`.
     pub window: Seconds,
+    /// `bf_resolution`.
     pub resolution: Seconds,
+    /// `bf_max_job_test`.
     pub max_tests: u32,
-    pub max_slots: u32,
+    /// `bf_node_space_size`.
+    pub max_plan_parts: u32,
+    /// `bf_max_job_start`.
     pub max_starts: Option<u32>,
+    /// `bf_max_job_user`.
     pub max_per_user: Option<u32>,
+    /// `bf_max_job_assoc`.
     pub max_per_association: Option<u32>,
+    /// `bf_max_job_part`.
     pub max_per_partition: Option<u32>,
+    /// `bf_max_job_user_part`.
     pub max_per_user_and_partition: Option<u32>,
+    /// `bf_max_job_array_resv`.
     pub max_array_plans: u32,
+    /// `bf_job_part_count_reserve`.
     pub max_plans_per_partition: Option<u32>,
+    /// `bf_min_age_reserve`.
     pub min_age_to_reserve: Seconds,
+    /// `bf_min_prio_reserve`.
     pub min_priority_to_reserve: u32,
+    /// `bf_one_resv_per_job`.
     pub one_plan_per_job: bool,
+    /// `bf_busy_nodes`.
     pub prefer_busy_nodes: bool,
+    /// `bf_running_job_reserve`.
     pub plan_running_jobs: bool,
+    /// `bf_window_linear`.
     pub linear_window: Option<Seconds>,
+    /// `bf_licenses`.
+    pub plans_licenses: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -193,6 +228,8 @@ pub struct Preemption {
     pub youngest_first: bool,
     pub strict_order: bool,
     pub reorder_count: u32,
+    /// Under `GANG`, the SchedulerTimeSlice for which jobs that share cores take turns.
+    pub time_slice: Option<Seconds>,
 }
 
 /// Words of PreemptMode that say whom a job may preempt. Those of the cluster hold for every partition and QOS.
@@ -202,6 +239,8 @@ pub struct PreemptFlags {
     pub within: bool,
     /// `PRIORITY`: a job may not preempt one of higher priority.
     pub by_priority: bool,
+    /// `SUSPEND`: this partition's jobs give their cores up to those of a higher tier, and keep all else.
+    pub is_suspended: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! What a site's job submit plugin does, as data.
 
-use crate::base::Seconds;
+use crate::base::{Origin, Seconds};
 
 /// Rules apply in order, each to the request as the earlier ones left it.
 #[derive(Clone, Debug, Default)]
@@ -38,4 +38,11 @@ pub enum GpuFilter {
     Typed,
     /// Shards or MPS.
     Shared,
+}
+
+/// A site's `job_submit.lua`.
+#[derive(Clone, Debug)]
+pub struct SubmitScript {
+    pub source: String,
+    pub origin: Origin,
 }

@@ -15,6 +15,8 @@ pub enum Tres {
         name: String,
         kind: Option<String>,
     },
+    /// In lower case.
+    License(String),
 }
 
 /// The TRES that some weight or limit names. No other can change a result.

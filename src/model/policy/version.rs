@@ -25,6 +25,8 @@ pub enum VersionChange {
     TimerPassFirst,
     /// A node offers a job with CPUs per GPU only the CPUs that it needs.
     OfferCutToCpusPerGpu,
+    /// A submit plugin sees `gres/gpu:2`, not `gres:gpu:2`.
+    SlashInGresOptions,
     /// GPUs are first taken from each socket in proportion to the job's cores there.
     GpusFollowCoreShare,
     /// ReqTRES counts the CPUs of `--cpus-per-gpu`.
@@ -37,8 +39,12 @@ pub enum VersionChange {
     StartFromChosenNodes,
     /// `PriorityFlags=MAX_TRES_GRES` exists.
     MaxTresGres,
+    /// A MAGNETIC reservation draws in no job whose limit passes its end.
+    MagneticMindsItsEnd,
     /// A job limited to one node takes the first that fits.
     FirstFitForOneNode,
+    /// The GPUs of `--gpus` fill the nodes in the order in which they were chosen. It was recorded on 26.05.
+    GpusFillChosenNodes,
     /// The controller's timers count from the second in which it starts, not the next.
     TimersStartAtOnce,
     /// ReqTRES counts the memory of DefMemPerGPU, not a whole node's.
@@ -68,13 +74,17 @@ impl SlurmVersion {
         use VersionChange::*;
         self >= match change {
             AccountListsCoverChildren | SlicesNamedByProfile => release(23, 2),
-            ModernDefaultPlugins | TimerPassFirst | OfferCutToCpusPerGpu => release(23, 11),
+            ModernDefaultPlugins | TimerPassFirst | OfferCutToCpusPerGpu | SlashInGresOptions => release(23, 11),
             GpusFollowCoreShare | RequestCountsCpusPerGpu => release(24, 5),
             PlanEndRoundsUp | ForecastWithinSlot => release(24, 11),
             StartFromChosenNodes | MaxTresGres => release(25, 5),
-            FirstFitForOneNode | TimersStartAtOnce | RequestCountsMemPerGpu | BillingAfreshOnRequeue | Quirks => {
-                release(26, 5)
-            }
+            MagneticMindsItsEnd => release(25, 11),
+            FirstFitForOneNode
+            | GpusFillChosenNodes
+            | TimersStartAtOnce
+            | RequestCountsMemPerGpu
+            | BillingAfreshOnRequeue
+            | Quirks => release(26, 5),
         }
     }
 

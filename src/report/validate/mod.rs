@@ -68,7 +68,7 @@ impl Validation<'_> {
                 let nodes: Vec<_> = absence.nodes.iter().map(|&node| &cluster.nodes[node].name).collect();
                 json!({ "nodes": nodes, "are_named": absence.are_named, "from": absence.during.start.0, "until": absence.during.end.0 })
             });
-            json!({ "caps": evidence.caps, "exceptions": evidence.exceptions, "outages": outages.collect::<Vec<_>>(), "waited_for_own_job": evidence.waited_for_own_job })
+            json!({ "caps": evidence.caps, "epilog_seconds": evidence.epilog.map(|time| time.0), "exceptions": evidence.exceptions, "outages": outages.collect::<Vec<_>>(), "waited_for_own_job": evidence.waited_for_own_job })
         });
         let mut all = json!(self.plain.agreement);
         all["format"] = 1.into();

@@ -153,7 +153,7 @@ pub fn leads(all: Validation) -> Vec<String> {
     leads
 }
 
-fn from_evidence(all: Validation, Evidence { caps, absences, .. }: &Evidence) -> Vec<String> {
+fn from_evidence(all: Validation, Evidence { caps, absences, epilog, .. }: &Evidence) -> Vec<String> {
     let mut longest: Vec<_> = absences.iter().collect();
     longest.sort_by_key(|absence| {
         std::cmp::Reverse((absence.during.end - absence.during.start).0 * absence.nodes.len() as i64)
@@ -178,7 +178,11 @@ fn from_evidence(all: Validation, Evidence { caps, absences, .. }: &Evidence) ->
     let capped = format!(
         "Users evidently had caps, or chained their jobs, since their work waited beside free nodes until their own ended: {users}."
     );
-    [(absences.is_empty(), outages), (caps.is_empty(), capped)]
+    let between_jobs = format!(
+        "After a job's end, its nodes evidently took no other for {}, as during an Epilog.",
+        span(epilog.unwrap_or_default())
+    );
+    [(epilog.is_none(), between_jobs), (absences.is_empty(), outages), (caps.is_empty(), capped)]
         .into_iter()
         .filter(|(is_empty, _)| !is_empty)
         .map(|(_, lead)| lead)

@@ -5,7 +5,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::limits::{TresNames, limits};
 use super::policy::preempt_mode;
 use crate::base::{AssociationId, IdVec, Origin, ParseError, Parsed, PartitionId, QosId, Result, Seconds};
-use crate::io::Notes;
 use crate::model::{Accounts, Association, Enforce, Partition, Qos, QosFlags, Trace};
 use crate::settings::spellings;
 use crate::settings::tree::{Fields, Setting};
@@ -29,11 +28,11 @@ pub(super) fn qos_id(table: &IdVec<QosId, Qos>, name: &str) -> Parsed<QosId> {
     found.ok_or_else(|| ParseError::unknown("QOS", name, table.iter().map(|qos| qos.name.as_str())))
 }
 
-pub(super) fn qos_table(section: &[Setting], tres: &mut TresNames, notes: &mut Notes) -> Result<IdVec<QosId, Qos>> {
+pub(super) fn qos_table(section: &[Setting], tres: &mut TresNames) -> Result<IdVec<QosId, Qos>> {
     let plain = Setting::table("normal", Vec::new(), &Origin::named("default"));
     let normal = section.iter().rfind(|qos| qos.is("normal")).unwrap_or(&plain);
     let settings: Vec<_> = [normal].into_iter().chain(section.iter().filter(|qos| !qos.is("normal"))).collect();
-    let mut table: IdVec<_, _> = settings.iter().map(|setting| qos(setting, tres, notes)).collect::<Result<_>>()?;
+    let mut table: IdVec<_, _> = settings.iter().map(|setting| qos(setting, tres)).collect::<Result<_>>()?;
     for (id, setting) in table.ids().zip(settings) {
         let victims = Fields::of(setting)?
             .parse("Preempt", |text| values::list(text).map(|name| qos_id(&table, name)).collect())?;
@@ -42,13 +41,13 @@ pub(super) fn qos_table(section: &[Setting], tres: &mut TresNames, notes: &mut N
     Ok(table)
 }
 
-fn qos(setting: &Setting, tres: &mut TresNames, notes: &mut Notes) -> Result<Qos> {
+fn qos(setting: &Setting, tres: &mut TresNames) -> Result<Qos> {
     let mut fields = Fields::of(setting)?;
     fields.ignore(&["Description", "Preempt", "ID"]);
     let factor = |text: &str| if is_unlimited(text) { Ok(None) } else { real(text, 0.0..=1e9).map(Some) };
     // GraceTime is set in seconds and shown as a time.
     let grace = |text: &str| if text.contains(':') { slurm_time(text) } else { values::seconds(text) };
-    let (mode, preempt_flags) = preempt_mode(fields.get("PreemptMode"), notes)?;
+    let (mode, preempt_flags) = preempt_mode(fields.get("PreemptMode"))?;
     let qos = Qos {
         name: setting.key.clone(),
         priority: fields.parse("Priority", |text| count(text, 0..=u32::MAX))?.unwrap_or(0),
@@ -93,7 +92,7 @@ fn qos_flags(text: &str) -> Parsed<QosFlags> {
     Ok(flags)
 }
 
-struct Tree<'a> {
+pub struct Tree<'a> {
     accounts: Accounts,
     partitions: &'a IdVec<PartitionId, Partition>,
     tres: &'a mut TresNames,

@@ -1,12 +1,13 @@
 //! Reservations, with the keys of `scontrol create reservation`, and outages.
 
 use super::node_names::NodeNames;
+use super::reserved_parts::Amounts;
 use crate::base::{Clock, IdVec, NodeSet, ParseError, Parsed, ReservationId, Result, Seconds, SimTime};
 use crate::formats::slurm::keys;
 use crate::io::{Dates, Notes};
 use crate::model::{Access, Cluster, Outage, OutageKind, Reservation, Site};
 use crate::settings::tree::{Fields, Setting};
-use crate::settings::values::{self, count, word};
+use crate::settings::values::{self, word};
 
 /// A date, or a span from the start of the run.
 pub(super) fn time(text: &str, (clock, dates): (Clock, Dates)) -> Parsed<SimTime> {
@@ -47,25 +48,39 @@ pub(super) fn reservations(
                 setting.problem("it must end after it starts, and before it repeats", "check StartTime and EndTime")
             );
         }
-        let unmodelled = fields.any(&["CoreCnt", "TRES", "Licenses", "BurstBuffer", "Groups", "MaxStartDelay"]);
+        let unmodelled = fields.any(&["Licenses", "BurstBuffer", "Groups", "MaxStartDelay"]);
         for setting in unmodelled.into_iter().chain(flags_setting.filter(|_| flags.contains(&Flag::Unsupported))) {
             let what = format!("{}={}", setting.key, setting.as_text()?);
             keys::unsupported(
                 setting,
                 &what,
-                "whole nodes are reserved, at the times given, for the Users and Accounts given",
+                "its nodes, cores and GPUs are reserved, at the times given, for the Users and Accounts given",
                 notes,
             );
         }
-        let mut nodes = reserved_nodes(&mut fields, site, names)?;
-        if let Some(wanted) = fields.parse("NodeCnt", |text| count(text, 1..=u32::MAX))? {
+        let amounts = Amounts::of(&mut fields, notes)?;
+        let is_counted = amounts.nodes.is_some() || amounts.is_partial();
+        let mut nodes = reserved_nodes(&mut fields, site, names, is_counted)?;
+        if let Some(wanted) = amounts.nodes {
             let overlapping = reservations.iter().filter(|other| other.first.start < end && start < other.first.end);
             overlapping.for_each(|other| nodes.remove_all(&other.nodes));
             nodes = NodeSet::of(site.cluster.nodes.len(), nodes.iter().take(wanted as usize));
         }
+        let is_spread = amounts.nodes.is_some() || setting.get("Nodes").is_some();
+        let taken = reservations.iter().filter(|other| other.first.start < end && start < other.first.end);
+        let taken: Vec<_> = taken.flat_map(|other| other.parts.iter().copied()).collect();
+        let parts =
+            amounts.parts(&site.cluster, &nodes, is_spread, &taken).map_err(|fault| fault.at(&setting.origin))?;
+        if !parts.is_empty() {
+            nodes = NodeSet::of(site.cluster.nodes.len(), parts.iter().map(|part| part.node));
+        }
         reservations.push(Reservation {
             name: setting.key.clone(),
             nodes,
+            parts,
+            is_maintenance: flags.contains(&Flag::Maintenance),
+            overlaps: flags.contains(&Flag::Overlap),
+            created: fields.parse("created", |text| time(text, clock))?.unwrap_or(SimTime::LONG_AGO),
             first: start..end,
             repeats_every,
             only_in: None,
@@ -81,7 +96,7 @@ pub(super) fn reservations(
 }
 
 /// The nodes listed, or else those of the partition from which `NodeCnt` takes the first.
-fn reserved_nodes(fields: &mut Fields, site: &Site, names: &NodeNames) -> Result<NodeSet> {
+fn reserved_nodes(fields: &mut Fields, site: &Site, names: &NodeNames, is_counted: bool) -> Result<NodeSet> {
     let cluster = &site.cluster;
     let unknown = |name: &str| {
         ParseError::unknown("partition", name, site.partitions.iter().map(|partition| partition.name.as_str()))
@@ -91,12 +106,12 @@ fn reserved_nodes(fields: &mut Fields, site: &Site, names: &NodeNames) -> Result
     let features = fields.parse("Features", values::names)?.unwrap_or_default();
     let mut nodes = cluster.nodes_where(|node| features.iter().all(|feature| node.features.contains(feature)));
     partition.inspect(|&partition| nodes.keep_only(&site.partitions[partition].nodes));
-    match (fields.parse("Nodes", |text| names.nodes(cluster, text))?, fields.table.get("NodeCnt")) {
+    match (fields.parse("Nodes", |text| names.nodes(cluster, text))?, is_counted) {
         (Some(listed), _) => nodes.keep_only(&listed),
-        (None, Some(_)) => {
+        (None, true) => {
             partition.or(site.default_partition).into_iter().for_each(|id| nodes.keep_only(&site.partitions[id].nodes))
         }
-        (None, None) => return Err(fields.table.problem("it reserves no node", "add Nodes or NodeCnt")),
+        (None, false) => return Err(fields.table.problem("it reserves no node", "add Nodes or NodeCnt")),
     }
     Ok(nodes)
 }
@@ -107,6 +122,8 @@ enum Flag {
     Flex,
     Magnetic,
     TimeFloat,
+    Maintenance,
+    Overlap,
     /// It bears only on whether the reservation can be created.
     Irrelevant,
     Unsupported,
@@ -119,8 +136,8 @@ const FLAGS: [(&str, Flag); 19] = [
     ("FLEX", Flag::Flex),
     ("MAGNETIC", Flag::Magnetic),
     ("TIME_FLOAT", Flag::TimeFloat),
-    ("MAINT", Flag::Irrelevant),
-    ("OVERLAP", Flag::Irrelevant),
+    ("MAINT", Flag::Maintenance),
+    ("OVERLAP", Flag::Overlap),
     ("IGNORE_JOBS", Flag::Irrelevant),
     ("SPEC_NODES", Flag::Irrelevant),
     ("STATIC_ALLOC", Flag::Irrelevant),

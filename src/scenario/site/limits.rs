@@ -19,7 +19,8 @@ pub struct TresNames {
 fn tres(name: &str) -> Parsed<Option<Tres>> {
     let name = name.trim().to_lowercase();
     Ok(Some(match name.split_once('/') {
-        Some(("gres", "gpumem" | "gpuutil") | ("license" | "bb" | "fs" | "ic", _)) => return Ok(None),
+        Some(("gres", "gpumem" | "gpuutil") | ("bb" | "fs" | "ic", _)) => return Ok(None),
+        Some(("license", name)) => Tres::License(name.into()),
         Some(("gres", gres)) => {
             let (name, kind) = gres.split_once(':').map_or((gres, None), |(name, kind)| (name, Some(kind.into())));
             Tres::Gres { name: name.into(), kind }
@@ -64,7 +65,7 @@ impl TresNames {
                     .split_once('=')
                     .ok_or_else(|| ParseError::not_a("of the form TRES=amount", item, "write gres/gpu=4, say"))?;
                 let Some(tres) = tres(name)? else { continue };
-                if matches!(tres, Tres::Gres { .. }) && !self.tracked.contains(&tres) {
+                if matches!(tres, Tres::Gres { .. } | Tres::License(_)) && !self.tracked.contains(&tres) {
                     self.tracked.push(tres.clone());
                     self.untracked.push((name.into(), setting.origin.clone()));
                 }

@@ -3,6 +3,8 @@
 pub mod accounts;
 mod calendar;
 mod costs;
+mod delays;
+pub mod groups;
 mod hardware;
 mod kube_nodes;
 mod layouts;
@@ -14,9 +16,11 @@ pub mod node_names;
 mod operations;
 mod partitions;
 mod policy;
+mod reserved_parts;
 mod slurm_devices;
 mod slurm_nodes;
 mod submit_rules;
+mod topology;
 
 pub use self::accounts::Member;
 pub use self::costs::money;
@@ -25,11 +29,12 @@ pub use self::partitions::partition_of_all;
 pub use self::policy::slurm_version;
 use super::{calibration, classes};
 use crate::base::{Clock, InputError, ParseError, Result, quoted};
-use crate::formats::cards::catalogue::{self};
+use crate::formats::cards::catalogue;
 use crate::formats::kueue;
+use crate::formats::sbatch::lists;
 use crate::formats::slurm::keys;
 use crate::io::{Dates, Notes};
-use crate::model::Site;
+use crate::model::{JobFeatures, License, Site};
 use crate::settings::tree::{self, Fields, Setting};
 
 /// `members` are the users that a workload brings, who get associations if the settings give them none.
@@ -51,9 +56,12 @@ pub fn resolve(
     let (mut cluster, names) = hardware.finish(top, notes)?;
     let network = top.parse("network_gbps", node_groups::network)?;
     cluster.nodes.iter_mut().for_each(|node| node.network_gbps = node.network_gbps.or(network));
+    cluster.topology = topology::topology(top, &cluster, &names, notes)?;
     let mut policy = policy::policy(top, &mut tres, notes)?;
-    let qos = accounts::qos_table(top.section("qos")?, &mut tres, notes)?;
-    let context = partitions::Context { cluster: &cluster, names: &names, policy: &policy, qos: &qos };
+    let qos = accounts::qos_table(top.section("qos")?, &mut tres)?;
+    let unit = top.text("SelectTypeParameters")?.unwrap_or_default().to_lowercase();
+    let is_by_core = !unit.contains("cr_cpu") && !unit.contains("cr_memory");
+    let context = partitions::Context { cluster: &cluster, names: &names, policy: &policy, qos: &qos, is_by_core };
     let (mut partitions, default_partition) = partitions::partitions(top, &context, &mut tres, notes)?;
     new_nodes::join_partitions(top.table, &cluster, &mut partitions, notes)?;
     let mut added = Vec::new();
@@ -78,6 +86,14 @@ pub fn resolve(
         default_partition,
         accounts,
         submit_rules: Vec::new(),
+        submit_script: submit_rules::script(top, notes)?,
+        licenses: top
+            .parse("Licenses", lists::licenses)?
+            .into_iter()
+            .flatten()
+            .map(|(name, count)| License { name, count })
+            .collect(),
+        job_features: JobFeatures::default(),
         reservations: Default::default(),
         outages: Vec::new(),
         kueue: None,
@@ -85,6 +101,8 @@ pub fn resolve(
         is_processor_pool: false,
     };
     limits::settle_relative(&mut site);
+    delays::add(top, &mut site, &names, notes)?;
+    top.ignore(&["unix_groups"]);
     site.submit_rules = submit_rules::rules(top.list("submit_rule")?, &site)?;
     site.reservations = calendar::reservations(top.section("reservation")?, &site, &names, (clock, dates), notes)?;
     site.outages = calendar::outages(top.list("outage")?, &site.cluster, &names, (clock, dates))?;
@@ -141,6 +159,9 @@ pub fn misspelt_section(top: &Setting) -> Option<InputError> {
         "gres",
         "divide",
         "gpus_per_node",
+        "delay",
+        "topology",
+        "unix_groups",
     ];
     let is_unknown =
         |entry: &&Setting| matches!(entry.value, tree::Value::Table(_)) && !known.iter().any(|key| entry.is(key));

@@ -49,6 +49,10 @@ impl NodeNames {
         Ok(names)
     }
 
+    pub fn set(&self, name: &str) -> Option<&NodeSet> {
+        self.0.get(name)
+    }
+
     pub fn nodes(&self, cluster: &Cluster, text: &str) -> Parsed<NodeSet> {
         let mut nodes = cluster.no_nodes();
         for name in hostlist::expand(text)? {

@@ -3,11 +3,13 @@
 use super::accounts::qos_id;
 use super::limits::TresNames;
 use super::node_names::NodeNames;
-use super::policy::preempt_mode;
-use crate::base::{IdVec, Origin, PartitionId, QosId, Result, Seconds};
+use super::policy::{partition_selection, preempt_mode};
+use crate::base::{IdVec, Origin, Parsed, PartitionId, QosId, Result, Seconds};
 use crate::formats::slurm::keys;
 use crate::io::Notes;
-use crate::model::{Access, Cluster, Exclusive, JobDefaults, Memory, MiB, Partition, Policy, Qos};
+use crate::model::{
+    Access, Cluster, Exclusive, JobDefaults, Memory, MiB, OverSubscribe, Partition, Policy, PreemptBy, Qos,
+};
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, boolean, count, slurm_integer, slurm_minutes, word};
 
@@ -16,6 +18,8 @@ pub(super) struct Context<'a> {
     pub names: &'a NodeNames,
     pub policy: &'a Policy,
     pub qos: &'a IdVec<QosId, Qos>,
+    /// Whether the cluster hands out cores or sockets, and not single CPUs.
+    pub is_by_core: bool,
 }
 
 pub fn partition_of_all(origin: &Origin) -> Setting {
@@ -74,24 +78,20 @@ fn access(fields: &mut Fields, allow: &'static str, deny: &'static str) -> Resul
     Ok(allowed.map(Access::Only).or(denied.map(Access::Except)).unwrap_or_default())
 }
 
-fn exclusive(fields: &mut Fields, notes: &mut Notes) -> Result<Option<Exclusive>> {
-    let mut exclusive = None;
-    if let Some(setting) = fields.any(&["OverSubscribe", "Shared"]) {
-        let modes = [("no", 0), ("yes", 0), ("exclusive", 1), ("force", 2)];
-        let (mode, jobs) = setting.parse(|text| {
-            let (mode, jobs) = text.split_once(':').unwrap_or((text, "4"));
-            Ok((word(mode, &modes)?, count(jobs, 0..=u32::MAX)?))
-        })?;
-        exclusive = (mode == 1).then_some(Exclusive::Node);
-        if mode == 2 && jobs > 1 {
-            keys::unsupported(
-                setting,
-                "OverSubscribe=FORCE",
-                "no two jobs share a core, so waits may come out longer",
-                notes,
-            );
-        }
-    }
+fn oversubscribe(text: &str) -> Parsed<(OverSubscribe, Option<Exclusive>)> {
+    let (mode, jobs) = text.split_once(':').unwrap_or((text, "4"));
+    let jobs = count(jobs, 0..=32_767)?;
+    let shared = |mode| if jobs > 1 { mode } else { OverSubscribe::No };
+    let modes = [
+        ("no", (OverSubscribe::No, None)),
+        ("yes", (shared(OverSubscribe::Yes(jobs)), None)),
+        ("force", (shared(OverSubscribe::Force(jobs)), None)),
+        ("exclusive", (OverSubscribe::No, Some(Exclusive::Node))),
+    ];
+    word(mode, &modes)
+}
+
+fn exclusive(fields: &mut Fields) -> Result<Option<Exclusive>> {
     let modes = [
         ("no", None),
         ("none", None),
@@ -100,7 +100,7 @@ fn exclusive(fields: &mut Fields, notes: &mut Notes) -> Result<Option<Exclusive>
         ("user", Some(Exclusive::User)),
     ];
     let by_user = fields.parse("ExclusiveUser", boolean)?.unwrap_or(false).then_some(Exclusive::User);
-    Ok(exclusive.or(fields.parse("Exclusive", |text| word(text, &modes))?.flatten()).or(by_user))
+    Ok(fields.parse("Exclusive", |text| word(text, &modes))?.flatten().or(by_user))
 }
 
 fn partition(
@@ -124,7 +124,27 @@ fn partition(
     if let Some(setting) = weights.filter(|_| billing_weights.iter().any(|&(_, weight)| weight < 0.0)) {
         return Err(setting.problem("a billing weight is negative", "use weights of 0 or more"));
     }
-    let (preempt_mode, preempt_flags) = preempt_mode(fields.get("PreemptMode"), notes)?;
+    let (preemption, (preempt_mode, mut preempt_flags)) =
+        (context.policy.preemption, preempt_mode(fields.get("PreemptMode"))?);
+    preempt_flags.is_suspended = (preempt_flags.is_suspended
+        || (preempt_mode.is_none() && preemption.flags.is_suspended))
+        && preemption.by == Some(PreemptBy::PartitionTier)
+        && preemption.time_slice.is_some();
+    let sharing = fields.any(&["OverSubscribe", "Shared"]);
+    let (oversubscribe, whole_nodes) =
+        sharing.map(|setting| setting.parse(oversubscribe)).transpose()?.unwrap_or((OverSubscribe::No, None));
+    if let Some(setting) =
+        sharing.filter(|_| oversubscribe != OverSubscribe::No && context.policy.selection.whole_nodes)
+    {
+        keys::unsupported(
+            setting,
+            "OverSubscribe under select/linear",
+            "no two jobs share a node, so waits may come out longer",
+            notes,
+        );
+    }
+    // These two need all partitions, and are read in `groups.rs` and `delays.rs`.
+    fields.ignore(&["AllowGroups", "SuspendTime"]);
     Ok(Partition {
         name: fields.table.key.clone(),
         nodes: fields
@@ -146,8 +166,10 @@ fn partition(
         allowed_qos: access(fields, "AllowQos", "DenyQos")?,
         root_only: fields.parse("RootOnly", boolean)?.unwrap_or(false),
         requires_reservation: fields.parse("ReqResv", boolean)?.unwrap_or(false),
-        exclusive: exclusive(fields, notes)?,
-        least_loaded: fields.parse("LLN", boolean)?.unwrap_or(false),
+        users: Access::All,
+        exclusive: whole_nodes.or(exclusive(fields)?),
+        oversubscribe,
+        selection: partition_selection(fields, context.policy.selection, context.is_by_core)?,
         preempt_mode: preempt_mode.unwrap_or(context.policy.preemption.mode),
         preempt_flags,
         grace_time: Seconds(fields.parse("GraceTime", slurm_integer)?.unwrap_or(0).into()),

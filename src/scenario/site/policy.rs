@@ -116,7 +116,7 @@ pub(super) fn policy(top: &mut Fields, tres: &mut TresNames, notes: &mut Notes) 
         scheduler: top.parse("policy", |text| word(text, &SchedulerKind::NAMED))?.unwrap_or(SchedulerKind::Slurm),
         version,
         quirks: quirks(top, version)?,
-        selection: selection(top, version, &parameters, notes)?,
+        selection: selection(top, version, &parameters)?,
         main: main_scheduler(&parameters),
         backfill: backfill(&parameters, backfills.unwrap_or(true)),
         priority: priority(top, version, tres, notes)?,
@@ -144,6 +144,10 @@ pub(super) fn policy(top: &mut Fields, tres: &mut TresNames, notes: &mut Notes) 
         kill_wait,
         reservation_overrun: top.parse("ResvOverRun", slurm_minutes)?.unwrap_or_default(),
         has_epilog: top.text("Epilog")?.is_some_and(|path| !path.is_empty()),
+        complete_wait: top.parse("CompleteWait", seconds)?.unwrap_or_default(),
+        waits_by_partition: parameters.has("reduce_completing_frag"),
+        power_down_time: top.parse("SuspendTimeout", seconds)?.unwrap_or(Seconds(30)),
+        longest_switch_wait: Seconds(parameters.number("max_switch_wait", 0..=u32::MAX.into()).unwrap_or(300)),
         constrain_devices: top.parse("ConstrainDevices", boolean)?.unwrap_or(false),
     })
 }
@@ -200,28 +204,35 @@ fn scheduler_parameters(top: &mut Fields, notes: &mut Notes) -> Result<Words> {
     Ok(words)
 }
 
-fn selection(top: &mut Fields, version: SlurmVersion, parameters: &Words, notes: &mut Notes) -> Result<Selection> {
+fn selection(top: &mut Fields, version: SlurmVersion, parameters: &Words) -> Result<Selection> {
     let plugins = [("select/cons_tres", false), ("select/cons_res", false), ("select/linear", true)];
     let whole_nodes = top
         .parse("SelectType", |text| word(text, &plugins))?
         .unwrap_or(!version.has(VersionChange::ModernDefaultPlugins));
-    let setting = top.get("SelectTypeParameters");
-    let words = Words::checked(setting, SELECT_PARAMETERS)?;
-    if let Some(setting) = setting.filter(|_| words.has("cr_socket") || words.has("cr_socket_memory")) {
-        unsupported(setting, "CR_Socket", "jobs take whole cores, not whole sockets, so more may fit", notes);
-    }
-    if let Some(setting) = setting.filter(|_| words.has("cr_one_task_per_core")) {
-        unsupported(setting, "CR_ONE_TASK_PER_CORE", "tasks may share a core's threads, so more may fit", notes);
-    }
+    let words = Words::checked(top.get("SelectTypeParameters"), SELECT_PARAMETERS)?;
     let names_unit = words.0.iter().any(|word| ["cr_cpu", "cr_core", "cr_socket"].contains(&word.as_str()));
     Ok(Selection {
         whole_nodes,
+        whole_sockets: words.has("cr_socket") || words.has("cr_socket_memory"),
+        one_task_per_core: words.has("cr_one_task_per_core"),
         tracks_memory: words.0.iter().any(|word| word.ends_with("_memory")) || !(whole_nodes || names_unit),
         least_loaded: words.has("cr_lln"),
         pack_serial_at_end: parameters.has("pack_serial_at_end"),
         enforce_binding: words.has("enforce_binding_gres"),
         least_loaded_shares: words.has("ll_shared_gres"),
         shares_may_span: words.has("multiple_sharing_gres_pj"),
+    })
+}
+
+/// A partition may take whole cores or sockets, with or without memory, where the cluster does one of these.
+pub(super) fn partition_selection(fields: &mut Fields, of_cluster: Selection, is_by_core: bool) -> Result<Selection> {
+    let words = Words::checked(fields.get("SelectTypeParameters"), SELECT_PARAMETERS)?;
+    let unit = words.0.iter().find(|word| is_by_core && (word.starts_with("cr_core") || word.starts_with("cr_socket")));
+    Ok(Selection {
+        whole_sockets: unit.map_or(of_cluster.whole_sockets, |unit| unit.starts_with("cr_socket")),
+        tracks_memory: unit.map_or(of_cluster.tracks_memory, |unit| unit.ends_with("_memory")),
+        least_loaded: fields.parse("LLN", boolean)?.unwrap_or(false) || of_cluster.least_loaded,
+        ..of_cluster
     })
 }
 
@@ -245,7 +256,7 @@ fn backfill(parameters: &Words, is_on: bool) -> Backfill {
         window: Seconds::MINUTE * parameters.number("bf_window", 1..=43_200).unwrap_or(1440),
         resolution: Seconds(parameters.number("bf_resolution", 1..=3600).unwrap_or(60)),
         max_tests: max_tests as u32,
-        max_slots: parameters.number("bf_node_space_size", 2..=2_000_000).unwrap_or(max_tests) as u32,
+        max_plan_parts: parameters.number("bf_node_space_size", 2..=2_000_000).unwrap_or(max_tests) as u32,
         max_starts: parameters.cap("bf_max_job_start"),
         max_per_user: parameters.cap("bf_max_job_user").filter(|_| parameters.cap("bf_max_job_assoc").is_none()),
         max_per_association: parameters.cap("bf_max_job_assoc"),
@@ -258,6 +269,7 @@ fn backfill(parameters: &Words, is_on: bool) -> Backfill {
         one_plan_per_job: parameters.has("bf_one_resv_per_job"),
         prefer_busy_nodes: parameters.has("bf_busy_nodes"),
         plan_running_jobs: parameters.has("bf_running_job_reserve"),
+        plans_licenses: parameters.has("bf_licenses") && is_on,
         linear_window: parameters.cap("bf_window_linear").map(|step| Seconds(step.into())),
     }
 }
@@ -334,22 +346,19 @@ fn priority(top: &mut Fields, version: SlurmVersion, tres: &mut TresNames, notes
 }
 
 /// The mode, if it is not left to the cluster, and the flags beside it.
-pub(super) fn preempt_mode(
-    setting: Option<&Setting>,
-    notes: &mut Notes,
-) -> Result<(Option<PreemptMode>, PreemptFlags)> {
+pub(super) fn preempt_mode(setting: Option<&Setting>) -> Result<(Option<PreemptMode>, PreemptFlags)> {
     let words = Words::checked(setting, PREEMPT_MODES)?;
-    if let Some(setting) = setting.filter(|_| ["suspend", "gang", "on"].iter().any(|word| words.has(word))) {
-        let effect = "no job is suspended or time-sliced, so those that would preempt or share wait longer";
-        unsupported(setting, "gang scheduling (SUSPEND, GANG)", effect, notes);
-    }
     let modes = [
         ("cancel", PreemptMode::Cancel),
         ("requeue", PreemptMode::Requeue),
         ("off", PreemptMode::Off),
         ("suspend", PreemptMode::Off),
     ];
-    let flags = PreemptFlags { within: words.has("within"), by_priority: words.has("priority") };
+    let flags = PreemptFlags {
+        within: words.has("within"),
+        by_priority: words.has("priority"),
+        is_suspended: words.has("suspend"),
+    };
     Ok((modes.into_iter().find_map(|(word, mode)| words.has(word).then_some(mode)), flags))
 }
 
@@ -370,7 +379,12 @@ fn preemption(top: &mut Fields, parameters: &Words, pause: Seconds, notes: &mut 
             "set PreemptMode=REQUEUE or CANCEL",
         ));
     }
-    let (mode, flags) = preempt_mode(mode, notes)?;
+    let (words, slice) = (Words::of(mode)?, top.parse("SchedulerTimeSlice", slurm_integer)?.unwrap_or(30).max(1));
+    if let Some(setting) = mode.filter(|_| words.has("gang") && by == Some(PreemptBy::Qos)) {
+        let effect = "no job is suspended for another's QOS, so those that would preempt in that way wait longer";
+        unsupported(setting, "SUSPEND under preempt/qos", effect, notes);
+    }
+    let (mode, flags) = preempt_mode(mode)?;
     Ok(Preemption {
         by,
         mode: mode.unwrap_or(PreemptMode::Off),
@@ -380,6 +394,7 @@ fn preemption(top: &mut Fields, parameters: &Words, pause: Seconds, notes: &mut 
             .map_or(u32::MAX, |most| most as u32),
         exempt_time: exempt_time.unwrap_or_default(),
         pause,
+        time_slice: words.has("gang").then_some(Seconds(slice.into())),
         youngest_first: has("youngest_first"),
         strict_order: has("strict_order"),
         reorder_count: of_preemption

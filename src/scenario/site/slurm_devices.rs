@@ -229,7 +229,10 @@ impl GresConf {
             let cause = format!("gres.conf has no GPU for {node}, so Slurm would drain that node");
             notes.mistake("L17", gres.problem(cause, "add its lines to gres.conf, or AutoDetect=nvml"));
         }
-        gpus.sort_by_key(|&(order, _)| order);
+        // Slices that gres.conf lists keep the order of the types in slurm.conf.
+        if self.detects || gpus.iter().all(|(_, gpu)| mig_profile(gpu.kind).is_none()) {
+            gpus.sort_by_key(|&(order, _)| order);
+        }
         Ok(gpus.into_iter().map(|(_, gpu)| gpu).collect())
     }
 

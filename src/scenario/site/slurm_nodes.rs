@@ -67,10 +67,15 @@ fn node(fields: &mut Fields) -> Result<(Node, u32)> {
     }
     let memory = fields.parse("RealMemory", slurm_integer)?.unwrap_or(1);
     let memory = MiB(memory.saturating_sub(fields.parse("MemSpecLimit", slurm_integer)?.unwrap_or(0)).into());
+    // scontrol adds the cores' numbers in brackets.
+    let kept_cores = |text: &str| slurm_integer(text.split('(').next().unwrap_or(text));
     // Slurm sets cores aside in turn from the last socket backwards.
     let socket_cores = (0..sockets).map(|socket| cores - (set_aside + socket) / sockets).collect();
     let node = Node {
         cpus_per_core,
+        system_cpus: set_aside * cpus_per_core,
+        cpus_kept_per_gpu: fields.parse("RestrictedCoresPerGPU", kept_cores)?.unwrap_or(0).min(sockets * cores)
+            * cpus_per_core,
         weight: fields.parse("Weight", slurm_integer)?.unwrap_or(1),
         features: fields.parse_any(&["Features", "Feature"], values::names)?.unwrap_or_default(),
         in_service: fields.parse("State", is_in_service)?.unwrap_or(true),

@@ -1,13 +1,26 @@
-//! A scenario's `[[submit_rule]]` entries.
+//! A scenario's `[[submit_rule]]` entries, and its `job_submit.lua`.
+
+use std::path::Path;
 
 use super::accounts::qos_id;
 use crate::base::{ParseError, Parsed, Result};
-use crate::model::{GpuFilter, JobFilter, Site, SubmitRule};
+use crate::formats::job_submit;
+use crate::io::Notes;
+use crate::model::{GpuFilter, JobFilter, Site, SubmitRule, SubmitScript};
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, boolean, gres_count, names, slurm_minutes, word};
 
 pub(super) fn rules(list: &[Setting], site: &Site) -> Result<Vec<SubmitRule>> {
     list.iter().map(|setting| rule(setting, site)).collect()
+}
+
+pub(super) fn script(top: &mut Fields, notes: &mut Notes) -> Result<Option<SubmitScript>> {
+    let Some(path) = top.text("job_submit")? else { return Ok(None) };
+    let plugins = top.table.get("JobSubmitPlugins").map(Setting::as_text).transpose()?.unwrap_or_default();
+    if values::list(&plugins).all(|plugin| plugin.to_lowercase().ends_with("lua")) {
+        top.ignore(&["JobSubmitPlugins"]);
+    }
+    job_submit::read(Path::new(&path), notes).map(Some)
 }
 
 fn one_of<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str> + Clone) -> Parsed<String> {

@@ -121,6 +121,8 @@ fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -
                 only_in: Some(group.appetite.terms),
                 users: Access::Only((0..count).map(|member| member_name(&group.name, member)).collect()),
                 magnetic: true,
+                is_maintenance: false,
+                overlaps: true,
                 ..Reservation::closed(name, nodes.clone(), start + hours.start..start + hours.end)
             });
         }

@@ -251,6 +251,7 @@ impl<M: Machine> Scheduler for Classic<'_, M> {
                     self.review_causes();
                 }
             }
+            Event::Command(..) => {}
             Event::RunEnds => self.report_pending(now, decisions),
         }
     }

@@ -97,6 +97,8 @@ impl<M: Machine> Classic<'_, M> {
         let place = self.running.partition_point(|other| other.is_due_after(due, job));
         self.running.insert(place, Running { due, job, placement: placement.clone() });
         decisions.push(Decision::Start(Launch {
+            boot: Seconds::ZERO,
+            prolog: Seconds::ZERO,
             job,
             charged_to: charged_to(kind.partition),
             holdings: if let [only] = placement.holdings[..] { [only].into() } else { placement.holdings[..].into() },

@@ -11,7 +11,7 @@ use super::line::Turn;
 use super::nodes::Placed;
 use super::quota_cache::{Seat, Tenant, Victim};
 use super::workload::{AdmittedWorkload, Stage, Timer};
-use crate::base::{JobId, NodeId, SimTime};
+use crate::base::{JobId, NodeId, Seconds, SimTime};
 use crate::model::{
     Admission, Cause, ChargedTo, Claims, Eviction, Holding, MiB, OutageKind, Outcome, Partition, Reason, Route,
 };
@@ -120,6 +120,8 @@ impl Controller<'_> {
         let has_node = |partition: &Partition| node.is_some_and(|node| partition.nodes.contains(node));
         let elsewhere = (!has_node(&partitions[charged_to.partition])).then(|| partitions.id_where(has_node)).flatten();
         self.decisions.push(Decision::Start(Launch {
+            boot: Seconds::ZERO,
+            prolog: Seconds::ZERO,
             job,
             charged_to: ChargedTo { partition: elsewhere.unwrap_or(charged_to.partition), ..charged_to },
             billing: self.objects.billing(&self.site.cluster, &holdings),

@@ -161,6 +161,7 @@ impl Scheduler for Controller<'_> {
                 self.nodes.use_layout(node, devices);
             }
             Event::SecondEnds => self.settle(),
+            Event::Command(..) => {}
             Event::RunEnds => self.close(),
         }
         std::mem::swap(&mut self.decisions, decisions);

@@ -3,7 +3,7 @@
 use super::observe::reasons::Reasons;
 use super::observe::view::QueueView;
 use super::observe::watch::Watch;
-use super::rules::{Controller, admit, lifecycle, pending_reason, periodic};
+use super::rules::{Controller, admit, commands, lifecycle, pending_reason, periodic};
 use super::state::{Change, Depth, Entry};
 use crate::base::{Clock, Seconds, SimTime};
 use crate::model::{Site, Snapshot, VersionChange};
@@ -66,7 +66,15 @@ impl<'a, P: Passes> Driver<'a, P> {
         self.report_changes();
     }
 
+    /// CompleteWait.
+    fn is_paused(&self) -> bool {
+        self.slurm.completions.pausing(self.slurm.now).next().is_some()
+    }
+
     fn main_pass(&mut self, depth: Depth) {
+        if self.is_paused() && !self.slurm.site.policy.waits_by_partition {
+            return;
+        }
         self.passes.main_pass(&mut self.slurm, depth);
         self.settle_after_pass();
         self.passes.after_main_pass(&self.slurm);
@@ -86,11 +94,12 @@ impl<'a, P: Passes> Driver<'a, P> {
             self.main_pass(Depth::Limited);
         }
         self.timer_pass(false);
-        let backfills = self.slurm.timers.take_backfill(self.slurm.now);
+        let backfills = !self.is_paused() && self.slurm.timers.take_backfill(self.slurm.now);
         if backfills {
             self.passes.backfill(&mut self.slurm);
             self.settle_after_pass();
         }
+        lifecycle::switch_gangs(&mut self.slurm);
         if let Some(reasons) = &mut self.reasons {
             self.passes.update_priorities(&mut self.slurm);
             reasons.review(&self.slurm, &mut self.passes, backfills);
@@ -112,6 +121,7 @@ impl<P: Passes> Scheduler for Driver<'_, P> {
             }
             Event::Submitted(submission) => admit::submit(slurm, &submission),
             Event::Ended { job, outcome, killed } => lifecycle::ended(slurm, job, outcome, killed),
+            Event::Command(jobs, command) => commands::apply(slurm, jobs, command),
             Event::NodeChanged { node, outage } => lifecycle::node_changed(slurm, node, outage),
             Event::LayoutChanged { node, devices } => {
                 slurm.running.use_layout(node, devices);
@@ -131,7 +141,8 @@ impl<P: Passes> Scheduler for Driver<'_, P> {
         let slurm = &self.slurm;
         // With jobs in the queue and none running, it takes one more full pass to end the run.
         let may_sleep = self.passes.is_idle(slurm) && (slurm.queue_length == 0 || !slurm.running.jobs.is_empty());
-        slurm.timers.next_wake(!may_sleep).min(slurm.conditions.next_wake()).max(slurm.now + Seconds::ONE)
+        let for_nodes = slurm.power.next_check().min(slurm.gang.next_turn(slurm.site, &slurm.timers, slurm.now));
+        slurm.timers.next_wake(!may_sleep).min(slurm.next_alarm()).min(for_nodes).max(slurm.now + Seconds::ONE)
     }
 
     fn is_settled(&self) -> bool {

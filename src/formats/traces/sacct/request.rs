@@ -50,12 +50,17 @@ pub(super) fn read(
         Resources { constraint: stated.and_then(|text| constraint(text).ok().flatten()), ..Resources::default() };
     let typed = JobOptions::parse_line(command_line).ok().filter(|_| !command_line.is_empty());
     let typed = typed.map(|typed| add_typed(&mut request, &mut other_options, typed.request, &held));
+    if other_options.licenses.is_empty() {
+        other_options.licenses.clone_from(&held.licenses);
+    }
+    other_options.got_licenses = !other_options.licenses.is_empty();
     request.resources = Forms { other_options: &other_options, asked: asked.as_ref(), held: &held }.likeliest();
     Ok((RowRequest { likeliest: builder.request(&request), asked, typed, other_options, partition }, held))
 }
 
 /// Adds the options that leave no mark on TRES, and gives the resources as they were typed.
 fn add_typed(request: &mut Request, other_options: &mut Resources, typed: Request, held: &RecordedTres) -> Resources {
+    request.left_partition_open = typed.partitions.is_empty();
     if request.partitions.iter().all(|ran_in| typed.partitions.contains(ran_in)) {
         request.partitions = typed.partitions;
     }
@@ -68,6 +73,10 @@ fn add_typed(request: &mut Request, other_options: &mut Resources, typed: Reques
         exclusive: typed.exclusive,
         binding: typed.binding,
         spread: typed.spread,
+        oversubscribe: typed.oversubscribe,
+        licenses: typed.licenses.clone(),
+        switches: typed.switches,
+        segment: typed.segment,
         // After a job is shrunk, its list names more nodes than it has.
         nodelist: if typed.nodelist.len() <= held.nodes as usize { typed.nodelist.clone() } else { Vec::new() },
         exclude: typed.exclude.clone(),
@@ -79,5 +88,5 @@ fn add_typed(request: &mut Request, other_options: &mut Resources, typed: Reques
             (gres.per, gres.count) = (GresScope::Job, gres.count.saturating_mul(typed.tasks.unwrap_or(1).into()));
         },
     );
-    Resources { constraint: other_options.constraint.clone(), ..typed }
+    Resources { constraint: other_options.constraint.clone(), got_licenses: !typed.licenses.is_empty(), ..typed }
 }

@@ -56,6 +56,9 @@ impl RecordedTres {
                 "cpu" => tres.cpus = Some(count(amount)?),
                 "mem" => tres.set_memory(amount)?,
                 "billing" => tres.billing = gres_count(amount).ok(),
+                name if name.starts_with("license/") => {
+                    tres.licenses.push((name["license/".len()..].into(), count(amount)?))
+                }
                 name if name.starts_with("gres/") => tres.add_gres(&format!("{name}:{}", gres_count(amount)?), 1)?,
                 _ => {}
             }

@@ -93,15 +93,15 @@ impl<'a> FastBackfill<'a> {
                 if self.search.planner.space.history.len() > plans_before {
                     return false;
                 }
-                puts_off = self.limits_are_out_of_reach(context);
- self.search.may_start = true;
+                puts_off = self.queue_cannot_reach_limits(context);
+                self.search.may_start = true;
                 let mut ranks = std::mem::take(&mut self.put_off);
                 let goes_on = puts_off
                     || ranks.drain(..).all(|earlier| {
                         self.consider(context, &mut pass, earlier).is_continue() && rank < self.depth.end()
                     });
                 self.put_off = ranks;
-                if self.search.planner.space.parts() >= settings.max_slots {
+                if self.search.planner.space.parts() >= settings.max_plan_parts {
                     return false;
                 } else if !goes_on {
                     break;
@@ -143,10 +143,10 @@ impl<'a> FastBackfill<'a> {
 
     /// Whether the whole queue could reach neither `bf_max_job_test` nor `bf_node_space_size`. Each test can lead to a
     /// plan, which cuts the table twice.
-    fn limits_are_out_of_reach(&self, Context { slurm, queue, .. }: &Context) -> bool {
+    fn queue_cannot_reach_limits(&self, Context { slurm, queue, .. }: &Context) -> bool {
         let settings = &slurm.site.policy.backfill;
-        let most =
-            settings.max_tests.min(settings.max_slots.saturating_sub(self.search.planner.space.parts()) / 2) as usize;
+        let most = settings.max_tests.min(settings.max_plan_parts.saturating_sub(self.search.planner.space.parts()) / 2)
+            as usize;
         slurm.queue_length < most
             && queue.iter().map(|queued| slurm.pending[queued.entry.record].tasks as usize).sum::<usize>() < most
     }

@@ -112,7 +112,7 @@ impl StartCandidates {
             rank = found + 1;
             let (key, fit, limit) = (entry.key, *fit, entry.backfill_limit);
             match self.test(sources, (fit, key.shape, limit), Some(&key), rank - 1..rank) {
-                Some(_) if slurm.limit_in_the_way(&key).is_some() => held = Some(key),
+                Some(_) if slurm.limit_in_the_way(&key).is_some() || !slurm.has_licenses_for(&key) => held = Some(key),
                 Some(candidate) => return Some(candidate),
                 None => {}
             }
@@ -145,6 +145,7 @@ impl StartCandidates {
         let has_room = with_room.shares_at_least(&slurm.running.up, nodes_needed);
         if has_room {
             let mut nodes = with_room.shared_with(&slurm.running.up);
+            nodes.remove_all(&slurm.running.completing);
             let may_start = key.is_none_or(|key| slurm.reservations.keep_open_now(slurm.now, key, limit, &mut nodes));
             plan.keep_free(slurm.now, limit, &mut nodes);
             if nodes.has_at_least(nodes_needed) && may_start {

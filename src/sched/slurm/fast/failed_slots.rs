@@ -16,6 +16,7 @@ pub struct SearchClass {
     pub fit: FitId,
     pub limit: Seconds,
     pub reservation: Option<ReservationId>,
+    pub must_end_within: bool,
     pub only_counts: bool,
     pub may_be_planned: bool,
 }

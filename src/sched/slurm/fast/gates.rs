@@ -9,10 +9,10 @@ use self::Feature::*;
 use self::Shortcut::*;
 use super::lanes;
 use crate::alloc::{Demand, Placer};
-use crate::base::{NodeSet, Seconds};
+use crate::base::{NodeSet, Seconds, SimTime};
 use crate::model::{
-    Backfill, FairShareFormula, MainScheduler, Partition, Policy, Preemption as PreemptionSettings, Priority, Qos,
-    Reservation, Selection, Site,
+    Backfill, FairShareFormula, JobFeatures, MainScheduler, Partition, Policy, Preemption as PreemptionSettings,
+    Priority, Qos, Reservation, Selection, Site,
 };
 
 /// A setting that some shortcut has to allow for.
@@ -30,6 +30,13 @@ enum Feature {
     MinAgeToReserve,
     PrioritiesWithMemory,
     PastUsage,
+    LaterReservations,
+    PartialReservations,
+    PreferredNodes,
+    Licenses,
+    PlannedLicenses,
+    CompleteWait,
+    HeterogeneousJobs,
 }
 
 impl Feature {
@@ -47,6 +54,13 @@ impl Feature {
             MinAgeToReserve => "bf_min_age_reserve",
             PrioritiesWithMemory => "PriorityFlags=INCR_ONLY, NO_FAIR_TREE or DEPTH_OBLIVIOUS",
             PastUsage => "usage from before the run",
+            LaterReservations => "a reservation that is created during the run",
+            PartialReservations => "a reservation of cores or GPUs",
+            PreferredNodes => "power saving, or a FLEX reservation",
+            Licenses => "Licenses",
+            PlannedLicenses => "bf_licenses",
+            CompleteWait => "CompleteWait",
+            HeterogeneousJobs => "heterogeneous jobs",
         }
     }
 }
@@ -71,35 +85,42 @@ pub enum Shortcut {
     KeptCauses,
 }
 
-const RESERVATIONS: &[Feature] = &[Reservations, FloatingReservations];
+const RESERVATIONS: &[Feature] = &[Reservations, FloatingReservations, LaterReservations];
+/// These keep a job from nodes that have room, or change which of them it starts on. They change no plan.
+const STARTING: &[Feature] = &[PreferredNodes, Licenses, CompleteWait];
+/// Only the rules' own search makes plans under these.
+const PLAIN_SEARCH: &[Feature] = &[PartialReservations, PlannedLicenses, HeterogeneousJobs];
 const FIXED_VICTIMS: &[Feature] = &[Preemption, PreemptExemptTime];
 const PREEMPTION: &[Feature] = &[Preemption, PreemptExemptTime, PreemptionByPriority];
 /// Options of backfill that change only which jobs it tests, or where it plans them.
 const PLANNING: &[Feature] = &[BackfillCaps, PlannedRunningJobs, LinearWindow, VeryFinePlan];
 const BACKFILL: &[Feature] = &[BackfillCaps, PlannedRunningJobs, LinearWindow, VeryFinePlan, MinAgeToReserve];
 const PRIORITY: &[Feature] = &[PrioritiesWithMemory, PastUsage];
-const ALL_SO_FAR: &[&[Feature]] = &[RESERVATIONS, PREEMPTION, BACKFILL, PRIORITY];
+const ALL_SO_FAR: &[&[Feature]] = &[RESERVATIONS, PREEMPTION, BACKFILL, PRIORITY, STARTING, PLAIN_SEARCH];
 
 /// Each shortcut, its name, and the features under which it is exact. Its own file says what it skips, and why it may.
 #[rustfmt::skip]
 const GATES: [(Shortcut, &str, &[&[Feature]]); 16] = [
-    (QuietQueue,         "quiet-queue",          &[PLANNING, PRIORITY]),
-    (StuckQueue,         "stuck-queue",          &[RESERVATIONS, BACKFILL, PRIORITY, &[Preemption, PreemptionByPriority]]),
-    (PrioritiesOnDemand, "priorities-on-demand", &[RESERVATIONS, PREEMPTION, BACKFILL]),
+    (QuietQueue,         "quiet-queue",          &[PLANNING, PRIORITY, STARTING]),
+    (StuckQueue,         "stuck-queue",          &[RESERVATIONS, BACKFILL, PRIORITY, STARTING, PLAIN_SEARCH,
+                                                   &[Preemption, PreemptionByPriority]]),
+    (PrioritiesOnDemand, "priorities-on-demand", &[RESERVATIONS, PREEMPTION, BACKFILL, STARTING, PLAIN_SEARCH]),
     (SortedFront,        "sorted-front",         ALL_SO_FAR),
     (AllBlocked,         "all-blocked",          ALL_SO_FAR),
     (NoRoom,             "no-room",              ALL_SO_FAR),
     (OnlyStarts,         "only-starts",          ALL_SO_FAR),
-    (OtherIslands,       "other-islands",        &[RESERVATIONS, PREEMPTION, PRIORITY,
+    (OtherIslands,       "other-islands",        &[RESERVATIONS, PREEMPTION, PRIORITY, &[PreferredNodes, CompleteWait],
                                                    &[PlannedRunningJobs, LinearWindow, VeryFinePlan, MinAgeToReserve]]),
-    (OutOfReach,         "out-of-reach",         &[PRIORITY, &[LinearWindow, VeryFinePlan, MinAgeToReserve]]),
-    (Timelines,          "timelines",            &[RESERVATIONS, FIXED_VICTIMS, BACKFILL, PRIORITY]),
-    (FailedSlots,        "failed-slots",         &[RESERVATIONS, FIXED_VICTIMS, BACKFILL, PRIORITY]),
-    (ReservedSlots,      "reserved-slots",       &[PREEMPTION, BACKFILL, PRIORITY, &[Reservations]]),
-    (Lanes,              "lanes",                &[RESERVATIONS, PREEMPTION, PRIORITY,
+    (OutOfReach,         "out-of-reach",         &[PRIORITY, &[LinearWindow, VeryFinePlan, MinAgeToReserve],
+                                                   &[PreferredNodes, CompleteWait]]),
+    (Timelines,          "timelines",            &[RESERVATIONS, FIXED_VICTIMS, BACKFILL, PRIORITY, STARTING]),
+    (FailedSlots,        "failed-slots",         &[RESERVATIONS, FIXED_VICTIMS, BACKFILL, PRIORITY, STARTING]),
+    (ReservedSlots,      "reserved-slots",       &[PREEMPTION, BACKFILL, PRIORITY, STARTING, &[Reservations]]),
+    (Lanes,              "lanes",                &[RESERVATIONS, PREEMPTION, PRIORITY, STARTING, PLAIN_SEARCH,
                                                    &[BackfillCaps, PlannedRunningJobs, LinearWindow, MinAgeToReserve]]),
-    (NoTrial,            "no-trial",             ALL_SO_FAR),
-    (StraightToBatch,    "straight-to-batch",    &[RESERVATIONS, PREEMPTION, PRIORITY,
+    (NoTrial,            "no-trial",             &[RESERVATIONS, PREEMPTION, BACKFILL, PRIORITY,
+                                                   &[Licenses, PlannedLicenses, CompleteWait, HeterogeneousJobs]]),
+    (StraightToBatch,    "straight-to-batch",    &[RESERVATIONS, PREEMPTION, PRIORITY, STARTING,
                                                    &[BackfillCaps, PlannedRunningJobs, VeryFinePlan, MinAgeToReserve]]),
     (KeptCauses,         "kept-causes",          ALL_SO_FAR),
 ];
@@ -108,26 +129,30 @@ const GATES: [(Shortcut, &str, &[&[Feature]]); 16] = [
 #[rustfmt::skip]
 fn features_of(site: &Site) -> Vec<Feature> {
     let Site {
-        policy, partitions, accounts, reservations, past_usage, cluster: _, tres: _, default_partition: _,
-        submit_rules: _, outages: _, operations: _, costs: _, classes: _, kueue: _, is_processor_pool: _,
+        policy, partitions, accounts, reservations, past_usage, cluster, licenses, job_features, tres: _,
+        default_partition: _, submit_rules: _, submit_script: _, outages: _, operations: _, costs: _, classes: _,
+        kueue: _, is_processor_pool: _,
     } = site;
+    let JobFeatures { heterogeneous, exclusive_by_user: _ } = *job_features;
     let Policy {
         main, backfill, priority, preemption, selection, scheduler: _, version: _, quirks: _, enforce: _,
         enforce_partition_limits: _, counts_submissions: _, max_job_count: _, max_array_size: _, max_array_tasks: _,
         requeue_by_default: _, requeue_delay: _, max_batch_requeue: _, kill_invalid_dependents: _, kill_wait: _,
-        reservation_overrun: _, has_epilog: _, constrain_devices: _,
+        reservation_overrun: _, has_epilog: _, constrain_devices: _, complete_wait, waits_by_partition: _,
+        power_down_time: _, longest_switch_wait: _,
     } = policy;
     let Selection {
         whole_nodes: _, tracks_memory: _, least_loaded: _, pack_serial_at_end: _, enforce_binding: _,
-        least_loaded_shares: _, shares_may_span: _,
+        least_loaded_shares: _, shares_may_span: _, whole_sockets: _, one_task_per_core: _,
     } = selection;
     let MainScheduler {
         interval: _, batch_delay: _, defer: _, queue_depth: _, partition_depth: _, max_starts: _, limits_block: _,
     } = main;
     let Backfill {
         window, resolution, max_per_user, max_per_association, max_per_partition, max_per_user_and_partition,
-        min_age_to_reserve, one_plan_per_job, plan_running_jobs, linear_window, interval: _, max_tests: _, max_slots: _,
+        min_age_to_reserve, one_plan_per_job, plan_running_jobs, linear_window, interval: _, max_tests: _, max_plan_parts: _,
         max_starts: _, max_array_plans: _, max_plans_per_partition: _, min_priority_to_reserve: _, prefer_busy_nodes: _,
+        plans_licenses,
     } = *backfill;
     let Priority {
         formula, flags, multifactor: _, weights: _, calc_period: _, half_life: _, max_age: _, usage_reset: _,
@@ -135,13 +160,13 @@ fn features_of(site: &Site) -> Vec<Feature> {
     } = *priority;
     let PreemptionSettings {
         by, flags: preempt_flags, exempt_time, mode: _, exempt_above_priority: _, pause: _, youngest_first: _,
-        strict_order: _, reorder_count: _,
+        strict_order: _, reorder_count: _, time_slice: _,
     } = *preemption;
     let of_partitions = partitions.iter().map(|&Partition {
         preempt_flags, name: _, nodes: _, accepts_jobs: _, starts_jobs: _, default_time: _, max_time: _, min_nodes: _,
         max_nodes: _, max_cpus_per_node: _, defaults: _, priority_tier: _, priority_job_factor: _, billing_weights: _,
-        qos: _, accounts: _, allowed_qos: _, root_only: _, requires_reservation: _, exclusive: _, least_loaded: _,
-        preempt_mode: _, grace_time: _, over_time_limit: _,
+        qos: _, accounts: _, allowed_qos: _, root_only: _, requires_reservation: _, exclusive: _, selection: _,
+        preempt_mode: _, grace_time: _, over_time_limit: _, users: _, oversubscribe: _,
     }| preempt_flags);
     let of_qos = accounts.qos.iter().map(|&Qos {
         preempt_flags, name: _, priority: _, usage_factor: _, usage_threshold: _, limit_factor: _, preempts: _,
@@ -149,8 +174,9 @@ fn features_of(site: &Site) -> Vec<Feature> {
     }| preempt_flags);
     let any_floats = reservations.iter().any(|Reservation {
         name: _, nodes: _, first: _, repeats_every: _, only_in: _, users: _, accounts: _, flexible: _, magnetic: _,
-        floats_ahead,
+        is_maintenance: _, overlaps: _, created: _, parts: _, floats_ahead,
     }| floats_ahead.is_some());
+    let any_flexible = reservations.iter().any(|reservation| reservation.flexible);
 
     let compares_priorities = of_partitions.chain(of_qos).chain([preempt_flags]).any(|flags| flags.within || flags.by_priority);
     let exempts = exempt_time > Seconds::ZERO || accounts.qos.iter().any(|qos| qos.preempt_exempt_time > Some(Seconds::ZERO));
@@ -168,6 +194,13 @@ fn features_of(site: &Site) -> Vec<Feature> {
         (MinAgeToReserve, min_age_to_reserve > Seconds::ZERO),
         (PrioritiesWithMemory, flags.increase_only || formula != FairShareFormula::FairTree),
         (PastUsage, past_usage.is_some()),
+        (LaterReservations, reservations.iter().any(|reservation| reservation.created > SimTime::LONG_AGO)),
+        (PartialReservations, reservations.iter().any(|reservation| !reservation.parts.is_empty())),
+        (PreferredNodes, any_flexible || cluster.nodes.iter().any(|node| node.powers_down_after.is_some())),
+        (Licenses, !licenses.is_empty()),
+        (PlannedLicenses, plans_licenses && !licenses.is_empty()),
+        (CompleteWait, *complete_wait > Seconds::ZERO),
+        (HeterogeneousJobs, heterogeneous),
     ];
     features.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature)).collect()
 }
@@ -179,9 +212,10 @@ fn may_choose_without_states(demand: &Demand) -> bool {
     let Demand {
         required, allowed: _, alike: _, nodes: _, nodes_wanted: _, tasks: _, tasks_per_node: _, cpus_per_task: _,
         cpus_per_gpu: _, min_cpus_per_node: _, memory: _, holds_memory: _, gpus: _, other_gpus: _, shares: _, counted: _,
-        tenancy: _, binding: _, cpu_cap: _, strategy: _, details: _,
+        tenancy: _, binding: _, cpu_cap: _, strategy: _, details: _, user: _, whole_cores_per_task: _, whole_sockets: _,
+        most_leaves: _, segment: _, licenses: _, core_sharing,
     } = demand;
-    required.is_none()
+    required.is_none() && core_sharing.is_none()
 }
 
 /// The shortcuts that the site's features turn off, each with the first such feature.

@@ -4,7 +4,7 @@
 use wide::i16x16;
 
 use crate::base::{Id, NodeId, NodeSet, Seconds, SimTime};
-use crate::sched::slurm::rules::{NodeSpace, Slots, Unplanned};
+use crate::sched::slurm::rules::{NodeSpace, Steps, Unplanned};
 
 pub const LANES: usize = 16;
 pub const WORD: usize = 64;
@@ -58,7 +58,7 @@ impl Lanes {
         self.0.clear();
     }
 
-    pub fn set(&mut self, node: NodeId, stretches: &[Slots]) {
+    pub fn set(&mut self, node: NodeId, stretches: &[Steps]) {
         self.0.resize(self.0.len().max(stretches.len()), Layer::default());
         let (vector, lane) = (node.index() % WORD / LANES, node.index() % LANES);
         for (layer, stretch) in self.0.iter_mut().zip(stretches.iter().chain(std::iter::repeat(&(0..0)))) {

@@ -46,7 +46,7 @@ impl ReservedSlots {
         from: SimTime,
         nodes: &mut NodeSet,
     ) -> ReservedTimes {
-        let Some(set) = self.present_set.filter(|_| from > slurm.now) else {
+        let Some(set) = self.present_set.filter(|_| from > slurm.now && !entry.key.must_end_within) else {
             return unreserved_nodes(slurm, entry, from, nodes);
         };
         let (left, times) =

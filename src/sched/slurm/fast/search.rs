@@ -61,7 +61,7 @@ impl<'a> Search<'a> {
     fn update_lanes(&mut self, plans_before: usize, gates: &Gates) {
         let space = &self.planner.space;
         for &(node, _) in space.history[plans_before..].iter().take_while(|_| gates.take(Shortcut::Lanes)) {
-            self.lanes[node.index() / lanes::WORD].set(node, &space.reserved[node]);
+            self.lanes[node.index() / lanes::WORD].set(node, &space.planned[node]);
         }
     }
 
@@ -79,6 +79,7 @@ impl<'a> Search<'a> {
             fit,
             limit: entry.backfill_limit,
             reservation: entry.key.reservation,
+            must_end_within: entry.key.must_end_within,
             only_counts,
             may_be_planned,
         };
@@ -120,8 +121,8 @@ impl<'a> Search<'a> {
     ) -> TestResult {
         let (entry, now) = (test.entry, slurm.now);
         // A search that finds the table full ends the pass at a step that an earlier search went on from.
-        let keeps_steps =
-            gates.allows(Shortcut::FailedSlots) && self.planner.space.parts() < slurm.site.policy.backfill.max_slots;
+        let keeps_steps = gates.allows(Shortcut::FailedSlots)
+            && self.planner.space.parts() < slurm.site.policy.backfill.max_plan_parts;
         let (mut from, resumed) = self.failed_slots.resume(class, island, keeps_steps).unwrap_or((now, 0));
         gates.take_if(Shortcut::FailedSlots, || resumed > 0);
         self.usable.clone_from(&slurm.demand(&entry.key).allowed);

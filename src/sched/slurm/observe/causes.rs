@@ -75,6 +75,28 @@ impl<'a> Causes<'a> {
                 None => {}
             }
         }
+        if cause == Cause::NotReached && nodes.meets(&slurm.running.completing) {
+            let mut ready = nodes.clone();
+            ready.remove_all(&slurm.running.completing);
+            cause = if view.fits(slurm, key.shape, &ready) { cause } else { Cause::NodesNotReady };
+        }
+        if cause == Cause::NotReached && slurm.completions.pausing(slurm.now).next().is_some() {
+            cause = Cause::NodesNotReady;
+        }
+        if cause == Cause::NotReached && slurm.reservations.any_is_partial() {
+            let mut confined = FxHashMap::default();
+            slurm.reservations.confine(
+                &slurm.running,
+                slurm.now,
+                key,
+                slurm.now..slurm.now + key.planned_limit(),
+                |_| false,
+                &mut confined,
+            );
+            let state_of = |node| confined.get(&node).unwrap_or(&slurm.running.states[node]);
+            cause =
+                if self.placer.choose(slurm.demand(key), &nodes, state_of, None) { cause } else { Cause::Reservation };
+        }
         let limit = (cause == Cause::NotReached).then(|| self.limit_on_nodes(slurm, key, &nodes)).flatten();
         limit.map_or((cause, claim), |limit| (Cause::Limit(limit), None))
     }
@@ -86,7 +108,7 @@ impl<'a> Causes<'a> {
         let placed = [&in_use, nodes]
             .into_iter()
             .find_map(|nodes| self.placer.place(&shape.demand, nodes, |node| &states[node]))?;
-        slurm.limits.forbidding(key, shape, &Placed::new(slurm.site, shape.partition, placed))
+        slurm.limits.forbidding(key, shape, &Placed::new(slurm.site, shape, placed))
     }
 }
 

@@ -9,11 +9,11 @@ use super::groups::{GroupId, GroupStatus};
 use super::log::WaitState;
 use super::logs::Logs;
 use super::view::QueueView;
-use crate::base::{JobId, PartitionId, SimTime};
-use crate::model::{Cause, Cluster, Reason};
+use crate::base::{JobId, PartitionId, Seconds, SimTime};
+use crate::model::{Cause, Cluster, Delay, Reason};
 use crate::sched::interface::Decision;
 use crate::sched::slurm::rules::Controller;
-use crate::sched::slurm::rules::pending_reason::{holdup, lack_of_nodes};
+use crate::sched::slurm::rules::pending_reason::{holdup, lack_of_resources};
 use crate::sched::slurm::state::{Change, PendingId};
 
 type Partitions = SmallVec<[PartitionId; 8]>;
@@ -45,8 +45,15 @@ impl<'a> Reasons<'a> {
             Change::Backdated(job, since) => self.logs.backdate(now, job, since),
             Change::Dropped(job) => self.logs.forget(now, job),
             Change::NodeChanged => self.causes.forget(),
-            Change::WaitEnded { job, ref tasks, launch } => {
-                let (delays, longest) = self.logs.account_for(now, job);
+            Change::WaitEnded { job, ref tasks, launch, boot } => {
+                let (mut delays, longest) = self.logs.account_for(now, job);
+                match delays.iter_mut().find(|delay| delay.cause == Cause::NodesNotReady && delay.is_wait) {
+                    Some(delay) => delay.length = delay.length + boot,
+                    None if boot > Seconds::ZERO => {
+                        delays.push(Delay { cause: Cause::NodesNotReady, length: boot, is_wait: true })
+                    }
+                    None => {}
+                }
                 if let Some(Decision::Start(launch)) = launch.map(|place| &mut decisions[place]) {
                     launch.waited_on = longest;
                 }
@@ -111,7 +118,8 @@ impl<'a> Reasons<'a> {
             if as_of.is_none_or(|then| !slurm.limits.is_as_at(key.scope, then)) {
                 *limit = slurm.limit_in_the_way(key).map(|(_, reason)| reason);
             }
-            let (holdup, partition) = (limit.or_else(|| lack_of_nodes(slurm, key)), slurm.shapes[key.shape].partition);
+            let (holdup, partition) =
+                (limit.or_else(|| lack_of_resources(slurm, key)), slurm.shapes[key.shape].partition);
             reason = if holdup.is_none() { Some(Reason::Priority) } else { reason.or(holdup) };
             if holdup.is_none() && !headless.contains(&partition) {
                 headless.push(partition);
@@ -196,7 +204,7 @@ impl<'a> Reasons<'a> {
 /// A job with several partitions waits on the one in which it comes nearest to starting.
 fn distance_from_start(cause: &Cause) -> u8 {
     match cause {
-        Cause::NotReached => 0,
+        Cause::NotReached | Cause::NodesNotReady => 0,
         Cause::Reservation | Cause::StrandedByCores | Cause::StrandedByMemory | Cause::Fragmentation => 1,
         Cause::Priority => 2,
         _ => 3,

@@ -79,7 +79,9 @@ fn in_the_way(slurm: &Controller, record: &JobRecord, cause: Cause, ahead: &[Ent
                 .filter(|&job| seen.insert(job))
                 .collect()
         }
-        Cause::Deferred | Cause::Reservation | Cause::NodesDown | Cause::BeforeReplay => Vec::new(),
+        Cause::Deferred | Cause::Reservation | Cause::NodesDown | Cause::NodesNotReady | Cause::BeforeReplay => {
+            Vec::new()
+        }
         _ => {
             if matches!(cause, Cause::StrandedByCores | Cause::StrandedByMemory) {
                 nodes.retain(|node| {

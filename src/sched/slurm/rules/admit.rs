@@ -7,8 +7,10 @@ use smallvec::SmallVec;
 
 use super::controller::Controller;
 use super::{job_submit, lifecycle};
-use crate::base::{AssociationId, Clock, PartitionId, QosId, Seconds, SimTime};
-use crate::model::{Accounts, EnforcePartitionLimits, Exemption, Memory, Quirk, Reason, Request, Site, VersionChange};
+use crate::base::{AssociationId, Clock, JobId, PartitionId, QosId, Seconds, SimTime};
+use crate::model::{
+    Accounts, Component, EnforcePartitionLimits, Exemption, Memory, Quirk, Reason, Request, Site, VersionChange,
+};
 use crate::sched::dependencies::Phase;
 use crate::sched::interface::{Decision, Submission};
 use crate::sched::slurm::state::{JobRecord, PartitionOption, SchedulingKey, ShapeId};
@@ -46,12 +48,30 @@ impl<'a> DryRun<'a> {
 }
 
 pub fn submit(slurm: &mut Controller, submission: &Submission) {
-    match admit(slurm, submission) {
+    let record = admit(slurm, submission);
+    let Some(Component { position, count }) = submission.ask.component() else {
+        return accept_or_refuse(slurm, submission, submission.job, record);
+    };
+    // A heterogeneous job is taken in whole or not at all.
+    slurm.components.push((submission.job, record));
+    if position + 1 == count {
+        let refusal = slurm.components.iter().find_map(|(_, record)| record.as_ref().err().copied());
+        for (job, record) in std::mem::take(&mut slurm.components) {
+            accept_or_refuse(slurm, submission, job, refusal.map_or(record, Err));
+        }
+    }
+}
+
+fn accept_or_refuse(slurm: &mut Controller, submission: &Submission, first: JobId, record: Result<JobRecord, Reason>) {
+    let tasks = || JobId::each(&(first..first.plus(submission.task_count())));
+    let phase = if record.is_ok() { Phase::Pending } else { Phase::Refused };
+    slurm.conditions.dependencies.add_jobs(submission.task_count(), phase);
+    match record {
         Ok(record) => {
             let charged_to = record.charged_to(record.options[0].partition);
-            slurm.decisions.extend(submission.tasks().map(|job| Decision::Accept { job, charged_to }));
+            slurm.decisions.extend(tasks().map(|job| Decision::Accept { job, charged_to }));
             if record.options.iter().any(|option| slurm.shapes[option.key.shape].locked_out) {
-                slurm.decisions.extend(submission.tasks().map(|_| Decision::Quirk(Quirk::DefCpuPerGpuLockout)));
+                slurm.decisions.extend(tasks().map(|_| Decision::Quirk(Quirk::DefCpuPerGpuLockout)));
             }
             slurm.job_count += record.tasks;
             slurm.limits.add_submitted(record.pending_scope(), record.tasks.into());
@@ -59,10 +79,7 @@ pub fn submit(slurm: &mut Controller, submission: &Submission) {
             slurm.timers.note_event(slurm.now);
             slurm.timers.request_pass();
         }
-        Err(reason) => {
-            slurm.conditions.dependencies.add_jobs(submission.task_count(), Phase::Refused);
-            slurm.decisions.extend(submission.tasks().map(|job| Decision::Reject { job, reason }));
-        }
+        Err(reason) => slurm.decisions.extend(tasks().map(|job| Decision::Reject { job, reason })),
     }
 }
 
@@ -73,6 +90,10 @@ fn admit(slurm: &mut Controller, submission: &Submission) -> Result<JobRecord, R
         task.highest_index >= policy.max_array_size || (policy.counts_submissions && tasks > policy.max_array_tasks)
     }) {
         return Err(Reason::MaxArraySize);
+    }
+    // Only backfill can start a heterogeneous job.
+    if ask.component().is_some() && policy.backfill.interval.is_none() {
+        return Err(Reason::InconsistentOptions);
     }
     if policy.counts_submissions && slurm.job_count + tasks > policy.max_job_count {
         return Err(Reason::MaxJobCount);
@@ -88,6 +109,8 @@ fn admit(slurm: &mut Controller, submission: &Submission) -> Result<JobRecord, R
         job: submission.job,
         tasks,
         array: ask.array().map(|_| submission.job),
+        component: ask.component(),
+        without_switches: without_switches(slurm, submission, &request)?,
         user: ask.user,
         association: charged.association,
         qos: charged.qos,
@@ -111,6 +134,18 @@ fn admit(slurm: &mut Controller, submission: &Submission) -> Result<JobRecord, R
         entries: 0,
         last_preempted: SimTime::LONG_AGO,
     })
+}
+
+fn without_switches(
+    slurm: &mut Controller,
+    submission: &Submission,
+    request: &Request,
+) -> Result<Option<(SimTime, Rc<[ShapeId]>)>, Reason> {
+    let Some(switches) = request.resources.switches else { return Ok(None) };
+    let (longest, mut request) = (slurm.site.policy.longest_switch_wait, request.clone());
+    request.resources.switches = None;
+    let shapes = slurm.shapes.resolve(None, &request, submission.ask.user)?;
+    Ok(Some((slurm.now + switches.longest_wait.unwrap_or(longest).min(longest), shapes)))
 }
 
 fn file<'s, 'site: 's>(slurm: &mut Controller<'site>, submission: &Submission<'s>) -> Result<Filed<'s>, Reason> {
@@ -187,15 +222,16 @@ fn partition_option(
     }
     let needs_reservation =
         partition.requires_reservation || slurm.site.accounts.qos[charged.qos].flags.requires_reservation;
-    let is_shut_out =
-        (partition.root_only && submission.user != "root") || (needs_reservation && request.reservation.is_none());
+    let is_welcome =
+        submission.user == "root" || (!partition.root_only && partition.users.admits([submission.user].into_iter()));
+    let is_shut_out = !is_welcome || (needs_reservation && request.reservation.is_none());
     if is_shut_out && !is_exempt {
         return Err(Reason::AccessDenied);
     }
     let scope = slurm.limits.scope((submission.ask.user, charged.association, charged.qos, partition.qos, exemption));
     let implied = || slurm.limits.implied_time_limit(scope, &slurm.shapes[shape].asked).min(partition.max_time);
     let limit = submission.ask.time_limit.or(partition.default_time).unwrap_or_else(implied).round_up_to_minutes();
-    let mut key = SchedulingKey { shape, scope, limit, reservation: None };
+    let mut key = SchedulingKey { shape, scope, limit, reservation: None, must_end_within: false };
     if request.time_min.is_some_and(|least| least <= partition.max_time) {
         key.limit = limit.min(partition.max_time);
     }

@@ -4,13 +4,15 @@
 //! It takes the queue in order. For each job, or for up to `bf_max_job_array_resv` planned tasks of an array:
 //!
 //! 1. End the pass after `bf_max_job_test` tested jobs, or `bf_max_job_start` starts.
-//! 2. Skip the job if a limit on jobs holds it, or if `bf_max_job_user`, `bf_max_job_assoc`, `bf_max_job_part` or
-//!    `bf_max_job_user_part` is reached.
+//! 2. Skip the job if it has reached a limit on the number of jobs, such as MaxJobs, or is under its QOS's
+//!    UsageThreshold. Skip it if it lacks a licence and `bf_licenses` is not set. Skip it if `bf_max_job_user`,
+//!    `bf_max_job_assoc`, `bf_max_job_part` or `bf_max_job_user_part` is reached.
 //! 3. Beginning with now, find the nodes that are neither reserved nor planned for the job's whole time limit. If there
-//!    are enough, the job counts as tested. A job that a limit on resources holds goes no further.
+//!    are enough, the job counts as tested. A job that has reached a TRES limit goes no further, unless
+//!    `assoc_limit_stop` (`limits_block`) is set. It can then be planned, but not started.
 //! 4. Ask when the job could start on those nodes (`will_run.rs`). If it cannot before the next planned node comes
 //!    free, go back to step 3 for that time, up to `bf_window`.
-//! 5. If it can start now, start it, or preempt for it.
+//! 5. If it can start now, start it, or preempt for it. A heterogeneous job is planned first (`heterogeneous.rs`).
 //! 6. Otherwise plan it, in steps of `bf_resolution`. If its later start would run into another plan, go back to step 3
 //!    for that start. End the pass if the plan already has `bf_node_space_size` parts.
 
@@ -19,6 +21,8 @@ use std::ops::{ControlFlow, Range};
 use rustc_hash::FxHashMap;
 
 use super::controller::Controller;
+use super::heterogeneous::ComponentPlans;
+use super::licenses::LicensePlan;
 use super::limits::{Stage, Verdict};
 use super::node_space::{NodeSpace, Unplanned};
 use super::preempt;
@@ -106,6 +110,7 @@ impl BackfillPass {
             }
             // Step 2.
             let is_held = matches!(limit, Some((Stage::BeforeChoice, _)))
+                || (!settings.plans_licenses && !slurm.has_licenses_for(&entry.key))
                 || start::is_under_usage_threshold(slurm, entry.qos, entry.association);
             if is_held || (settings.has_caps() && !self.count_within_caps(settings, entry)) {
                 break;
@@ -113,7 +118,7 @@ impl BackfillPass {
             let mut test = Test {
                 entry,
                 may_start: limit.is_none(),
-                may_be_planned: self.may_be_planned(slurm, entry),
+                may_be_planned: self.may_be_planned(slurm, entry) || entry.is_component,
                 only_counts: slurm.shapes[entry.key.shape].locked_out || (limit.is_some() && !policy.main.limits_block),
                 counts_as_tested: false,
             };
@@ -185,17 +190,38 @@ impl BackfillPass {
 pub struct Planner<'a> {
     pub space: NodeSpace,
     pub placer: Placer<'a>,
+    licenses: LicensePlan,
+    components: ComponentPlans,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(site: &'a Site, clock: Clock) -> Self {
-        Self { space: NodeSpace::new(site, clock), placer: Placer::new(&site.cluster) }
+        Self {
+            space: NodeSpace::new(site, clock),
+            placer: Placer::new(&site.cluster),
+            licenses: LicensePlan::default(),
+            components: ComponentPlans::default(),
+        }
     }
 
     /// Empties the plan. Under `bf_running_job_reserve` it begins with the running jobs that hold whole nodes.
     pub fn begin(&mut self, slurm: &Controller) {
         self.space.begin(slurm.now);
-        for (_, run) in slurm.running.jobs.entries().take_while(|_| slurm.site.policy.backfill.plan_running_jobs) {
+        self.components.clear();
+        self.licenses.clear();
+        let settings = &slurm.site.policy.backfill;
+        if settings.plans_licenses {
+            for (_, run) in slurm.running.jobs.entries() {
+                self.licenses.reserve(
+                    &slurm.shapes[run.shape].demand.licenses,
+                    slurm.now..run.due.max(slurm.now + Seconds::ONE),
+                );
+            }
+        }
+        if !settings.plan_running_jobs {
+            return;
+        }
+        for (_, run) in slurm.running.jobs.entries() {
             let mut options = run.record.options.iter().filter(|option| option.partition == run.partition);
             if options.any(|option| slurm.demand(&option.key).tenancy == Tenancy::WholeNode)
                 && preempt::mode_and_grace(slurm.site, run.partition, run.record.qos).0 == PreemptMode::Off
@@ -206,17 +232,21 @@ impl<'a> Planner<'a> {
     }
 
     fn plan_running_job(&mut self, now: SimTime, run: &RunningJob) {
-        self.space.reserve(run.allocation.iter().map(|grant| grant.node), self.space.slots_for(now, run.due - now));
+        self.space.plan(run.allocation.iter().map(|grant| grant.node), self.space.slots_for(now, run.due - now));
     }
 
     /// Steps 3 to 6.
     pub fn search(&mut self, slurm: &mut Controller, test: &mut Test) -> TestResult {
-        let (entry, mut from) = (test.entry, slurm.now);
+        let (entry, mut from) = (test.entry, self.components.earliest_start(slurm, test.entry));
         loop {
             // Step 3.
             let mut nodes = slurm.demand(&entry.key).allowed.shared_with(&slurm.running.up);
             let reserved = unreserved_nodes(slurm, entry, from, &mut nodes);
             let Some(slot) = unplanned_nodes(slurm, &self.space, entry, reserved, &mut nodes) else { break };
+            if let Some(later) = self.lacks_license_until(slurm, entry, slot.start) {
+                from = if test.may_be_planned { later } else { break };
+                continue;
+            }
             let has_enough_nodes = slurm.demand(&entry.key).has_enough_nodes(&nodes);
             test.counts_as_tested |= has_enough_nodes;
             if has_enough_nodes && test.only_counts {
@@ -251,9 +281,12 @@ impl<'a> Planner<'a> {
             start = now + Seconds::ONE;
         }
         // Step 5.
-        if start == now && test.may_start {
+        if start == now && test.may_start && !test.entry.is_component {
             match self.start_in_gap(slurm, test.entry, nodes) {
-                Attempt::Started => return ControlFlow::Break(TestResult::Started),
+                Attempt::Started => {
+                    self.reserve_licenses(slurm, test.entry, start);
+                    return ControlFlow::Break(TestResult::Started);
+                }
                 Attempt::Held if !policy.main.limits_block => return ControlFlow::Break(TestResult::Skipped),
                 Attempt::Held | Attempt::Busy => {}
             }
@@ -261,15 +294,36 @@ impl<'a> Planner<'a> {
         // Step 6.
         if !test.may_be_planned || start > now + policy.backfill.window {
             return ControlFlow::Break(TestResult::Skipped);
-        } else if self.space.parts() >= policy.backfill.max_slots {
+        } else if self.space.parts() >= policy.backfill.max_plan_parts {
             return ControlFlow::Break(TestResult::EndOfPass);
         }
         let slots = self.space.slots_for(start, test.entry.backfill_limit);
-        if start > slot_start && self.placer.chosen().any(|node| self.space.is_reserved(node, &slots)) {
+        if start > slot_start
+            && (self.placer.chosen().any(|node| self.space.is_planned(node, &slots))
+                || self.lacks_license_until(slurm, test.entry, start).is_some())
+        {
             return ControlFlow::Continue(start);
         }
-        self.space.reserve(self.placer.chosen(), slots);
-        ControlFlow::Break(TestResult::Planned)
+        self.space.plan(self.placer.chosen(), slots);
+        self.reserve_licenses(slurm, test.entry, start);
+        let has_started = test.entry.is_component && test.may_start && {
+            let nodes = NodeSet::of(slurm.site.cluster.nodes.len(), self.placer.chosen());
+            self.components.add(slurm, test.entry, start, nodes)
+        };
+        ControlFlow::Break(if has_started { TestResult::Started } else { TestResult::Planned })
+    }
+
+    #[inline(always)]
+    fn lacks_license_until(&self, slurm: &Controller, entry: &Entry, start: SimTime) -> Option<SimTime> {
+        let wanted = slurm.site.policy.backfill.plans_licenses.then(|| &slurm.demand(&entry.key).licenses)?;
+        self.licenses.lacking_until(slurm.site, wanted, start..start + entry.backfill_limit)
+    }
+
+    #[inline(always)]
+    fn reserve_licenses(&mut self, slurm: &Controller, entry: &Entry, start: SimTime) {
+        if slurm.site.policy.backfill.plans_licenses {
+            self.licenses.reserve(&slurm.demand(&entry.key).licenses, start..start + entry.backfill_limit);
+        }
     }
 
     /// A `--time-min` job is lengthened towards `--time`, up to the first plan or reservation on its nodes.
@@ -279,12 +333,13 @@ impl<'a> Planner<'a> {
         let job = record.job;
         if record.time_min.is_some() {
             nodes = NodeSet::of(slurm.site.cluster.nodes.len(), self.placer.chosen());
-            let planned = nodes.iter().map(|node| self.space.first_reserved(node));
+            let planned = nodes.iter().map(|node| self.space.first_planned(node));
             let gap =
                 planned.fold(slurm.reservations.next_start(slurm.now, &entry.key, &nodes), SimTime::min) - slurm.now;
             limit = limit.min(Seconds(gap.0 / 60 * 60).max(entry.backfill_limit));
         }
         let attempt = start::try_to_start(slurm, entry, &nodes, limit);
+        // Slurm adds a job that it has just started on whole nodes to the plan, even without `bf_running_job_reserve`.
         if let Some(run) = slurm.running.get(job).filter(|_| slurm.demand(&entry.key).tenancy == Tenancy::WholeNode) {
             self.plan_running_job(slurm.now, run);
         }

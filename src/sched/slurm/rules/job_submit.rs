@@ -12,6 +12,9 @@ pub struct Edited<'a> {
 }
 
 pub fn apply<'a>(rules: &'a [SubmitRule], submission: &Submission<'a>) -> Result<Edited<'a>, Reason> {
+    if submission.request.is_refused {
+        return Err(Reason::SubmitRule);
+    }
     let mut edited = Edited { request: Cow::Borrowed(submission.request), account: submission.account };
     for rule in rules {
         if !matches(&rule.when, submission, &edited) {

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::completion::Completing;
 use super::controller::Controller;
 use super::preempt;
 use crate::alloc::Grant;
@@ -13,7 +14,6 @@ use crate::sched::slurm::state::{Change, Entry, JobRecord, PendingId, Placed, Ru
 
 /// Takes in an admitted job. Array tasks that depend on different jobs (`aftercorr`) each get a record.
 pub fn enrol(slurm: &mut Controller, submission: &Submission, record: JobRecord) {
-    slurm.conditions.dependencies.add_jobs(record.tasks, Phase::Pending);
     if let Some(free_places) = submission.ask.array().and_then(|task| task.throttle) {
         slurm.conditions.add_throttle(record.job, free_places);
     }
@@ -33,7 +33,9 @@ pub fn enrol(slurm: &mut Controller, submission: &Submission, record: JobRecord)
 }
 
 fn add_record(slurm: &mut Controller, record: JobRecord) {
-    let alarms = [record.last_start().map(|last| last + Seconds::ONE), record.withdrawn_at(), record.gives_up_at()];
+    let (past_deadline, end_of_switch_wait) =
+        (record.last_start().map(|last| last + Seconds::ONE), record.without_switches.as_ref().map(|(time, _)| *time));
+    let alarms = [past_deadline, record.withdrawn_at(), record.gives_up_at(), end_of_switch_wait];
     let id = slurm.pending.insert(record);
     slurm.conditions.track(id, &slurm.pending[id]);
     for time in alarms.into_iter().flatten().filter(|&time| time > slurm.now) {
@@ -83,6 +85,7 @@ fn settle(slurm: &mut Controller, id: PendingId) {
     if obstacle.is_none() && inherit(slurm, id) {
         return;
     }
+    stop_waiting_for_switches(slurm, id);
     let record = &slurm.pending[id];
     let barred = record.options[0].barred.filter(|_| record.open_options().next().is_none());
     match obstacle.or(barred) {
@@ -93,6 +96,16 @@ fn settle(slurm: &mut Controller, id: PendingId) {
         None if record.entries == 0 => enqueue(slurm, id),
         None => {}
     }
+}
+
+fn stop_waiting_for_switches(slurm: &mut Controller, id: PendingId) {
+    let record = &mut slurm.pending[id];
+    let Some((_, shapes)) = record.without_switches.take_if(|(time, _)| *time <= slurm.now) else { return };
+    for option in &mut record.options {
+        let in_partition = shapes.iter().find(|&&shape| slurm.shapes[shape].partition == option.partition);
+        option.key.shape = in_partition.copied().unwrap_or(option.key.shape);
+    }
+    dequeue(slurm, id);
 }
 
 /// A warm start: takes over a job that the recording has running or queued when the replay begins. Returns whether
@@ -124,9 +137,13 @@ fn start_on(slurm: &mut Controller, id: PendingId, option: usize, nodes: &NodeSe
     let (record, states) = (&slurm.pending[id], &slurm.running.states);
     let shape = &slurm.shapes[record.options[option].key.shape];
     let entry = slurm.priorities.entry(id, record, option, &slurm.shapes, &mut slurm.fair_share);
-    let placed = slurm.placer.place(&shape.demand, &nodes.shared_with(&shape.demand.allowed), |node| &states[node]);
-    let placed = placed.map(|allocation| Placed::new(slurm.site, entry.partition, allocation));
-    placed.map(|placed| start(slurm, &entry, placed, entry.key.limit)).is_some()
+    let allocation = slurm.placer.place(&shape.demand, &nodes.shared_with(&shape.demand.allowed), |node| &states[node]);
+    let Some(allocation) = allocation.filter(|_| slurm.has_licenses_for(&entry.key)) else { return false };
+    // The recording shows that its nodes were on.
+    slurm.power.asleep.iter_mut().for_each(|asleep| allocation.iter().for_each(|grant| asleep.remove(grant.node)));
+    let placed = Placed::new(slurm.site, shape, allocation);
+    start(slurm, &entry, placed, entry.key.limit);
+    true
 }
 
 fn enqueue(slurm: &mut Controller, id: PendingId) {
@@ -143,7 +160,7 @@ fn enqueue(slurm: &mut Controller, id: PendingId) {
     slurm.timers.note_quiet_event(slurm.now);
 }
 
-fn dequeue(slurm: &mut Controller, id: PendingId) {
+pub fn dequeue(slurm: &mut Controller, id: PendingId) {
     let entries = std::mem::take(&mut slurm.pending[id].entries);
     slurm.queue_length -= entries as usize;
     slurm.changes.push(Change::Dequeued(id, entries));
@@ -158,7 +175,7 @@ fn drop_record(slurm: &mut Controller, id: PendingId) {
 
 fn cancel(slurm: &mut Controller, id: PendingId, reason: Reason) {
     let record = &slurm.pending[id];
-    slurm.changes.push(Change::WaitEnded { job: id, tasks: record.tasks(), launch: None });
+    slurm.changes.push(Change::WaitEnded { job: id, tasks: record.tasks(), launch: None, boot: Seconds::ZERO });
     for job in record.jobs() {
         slurm.conditions.note_phase(slurm.now, job, Phase::Failed);
         slurm.decisions.push(Decision::Cancel { job, reason });
@@ -182,10 +199,14 @@ pub fn start(slurm: &mut Controller, entry: &Entry, placed: Placed, limit: Secon
     slurm.conditions.note_phase(now, record.job, Phase::Running);
     record.array.inspect(|&array| slurm.conditions.note_array_task(array, true));
 
-    let mut limit_at = now + limit + partition.over_time_limit;
-    if let Some(reserved_until) = slurm.reservations.end_for(now, &entry.key) {
-        limit_at = limit_at.min(reserved_until + site.policy.reservation_overrun);
-    }
+    slurm.licenses.take(&slurm.shapes[entry.key.shape].demand.licenses);
+    // Slurm notices that a job's nodes have booted when it next checks time limits.
+    let booted =
+        allocation.iter().map(|grant| slurm.power.wake(&site.cluster, grant.node, now)).fold(now, SimTime::max);
+    let boot = if booted > now { slurm.timers.limit_check_from(booted) - now } else { Seconds::ZERO };
+    let limit_at = now + boot + limit + partition.over_time_limit;
+    let reserved_until =
+        slurm.reservations.end_for(now, &entry.key).map_or(SimTime::NEVER, |end| end + site.policy.reservation_overrun);
     if slurm.shapes[entry.key.shape].demand.details.takes_all_local_cpus
         && allocation.iter().any(|grant| !site.cluster.nodes[grant.node].layout.by_socket.is_empty())
     {
@@ -199,7 +220,7 @@ pub fn start(slurm: &mut Controller, entry: &Entry, placed: Placed, limit: Secon
     // A job that waited only for the next pass has no reason in Slurm either.
     let waited = now - record.submit > site.policy.main.batch_delay || record.requeues > 0;
     let launch = waited.then_some(slurm.decisions.len());
-    slurm.changes.push(Change::WaitEnded { job: entry.record, tasks: record.tasks(), launch });
+    slurm.changes.push(Change::WaitEnded { job: entry.record, tasks: record.tasks(), launch, boot });
     slurm.decisions.push(Decision::Start(Launch {
         job: record.job,
         charged_to: record.charged_to(entry.partition),
@@ -207,18 +228,25 @@ pub fn start(slurm: &mut Controller, entry: &Entry, placed: Placed, limit: Secon
         billing,
         eligible,
         waited_on: None,
+        boot,
+        prolog: allocation.first().map_or(Seconds::ZERO, |first| site.cluster.nodes[first.node].delays.prolog),
         limit_at,
-        kill_at: slurm.timers.limit_check_from(limit_at),
+        kill_at: slurm.timers.limit_check_from(limit_at.min(reserved_until)),
     }));
     let time_limit = if limit == Seconds::UNLIMITED { Seconds::YEAR } else { limit };
     let run = RunningJob {
         rate: billing * site.accounts.qos[record.qos].usage_factor,
         partition: entry.partition,
         scope: entry.key.scope,
+        shape: entry.key.shape,
+        reservation: entry.key.reservation,
         priority: entry.priority(),
         start: now,
         time_limit,
-        due: now + time_limit,
+        due: now + boot + time_limit,
+        limit_at,
+        reserved_until,
+        suspended_since: None,
         charged_until: now,
         preemptable_from: preempt::preemptable_from(site, entry, now),
         ordered_end: None,
@@ -228,8 +256,36 @@ pub fn start(slurm: &mut Controller, entry: &Entry, placed: Placed, limit: Secon
     };
     slurm.fair_share.job_started(&run);
     slurm.limits.job_started(&run);
-    slurm.running.add(Box::new(run));
+    let id = slurm.running.add(Box::new(run));
+    for grant in &slurm.running.jobs[id].allocation {
+        slurm.gang.note_change(site, &slurm.running, grant.node);
+    }
     slurm.timers.note_event(now);
+}
+
+/// Moves a running job's time limit, unless the job has been ordered to end.
+pub fn move_limit(slurm: &mut Controller, id: RunningId, later: Seconds) {
+    let run = &mut slurm.running.jobs[id];
+    if run.ordered_end.is_none() {
+        run.limit_at = run.limit_at + later;
+        let (job, due) = (run.record.job, run.due + later);
+        let limit_at = if run.suspended_since.is_some() { SimTime::NEVER } else { run.limit_at };
+        let kill_at = slurm.timers.limit_check_from(limit_at.min(run.reserved_until).max(slurm.now + Seconds::ONE));
+        slurm.decisions.push(Decision::NewLimit { job, limit_at, kill_at });
+        slurm.running.set_due(id, due);
+    }
+}
+
+/// Suspends and resumes jobs as gang scheduling requires. The time that a job is suspended is added to its limit.
+pub fn switch_gangs(slurm: &mut Controller) {
+    for id in slurm.gang.switches(slurm.site, &slurm.running, &slurm.timers, slurm.now) {
+        let run = &mut slurm.running.jobs[id];
+        let (job, since) = (run.record.job, run.suspended_since);
+        run.suspended_since = since.is_none().then_some(slurm.now);
+        slurm.decisions.push(if since.is_none() { Decision::Suspend { job } } else { Decision::Resume { job } });
+        move_limit(slurm, id, since.map_or(Seconds::ZERO, |since| slurm.now - since));
+        slurm.timers.note_event(slurm.now);
+    }
 }
 
 /// Orders a running job ended. If `may_return`, it is then requeued where it allows that.
@@ -254,17 +310,43 @@ pub fn ended(slurm: &mut Controller, job: JobId, outcome: Outcome, killed: bool)
     run.record.array.inspect(|&array| slurm.conditions.note_array_task(array, false));
     let evicted = matches!(outcome, Outcome::Preempted | Outcome::NodeFail)
         && run.ordered_end.is_some_and(|(_, may_return)| may_return);
-    if evicted && run.record.may_requeue {
+    let is_requeued = evicted && run.record.may_requeue;
+    run_epilogs(slurm, &run, (!is_requeued).then_some(Phase::after(outcome)));
+    if is_requeued {
         requeue(slurm, run.record, outcome);
     } else {
         slurm.job_count -= 1;
-
-        slurm.conditions.note_phase(now, job, Phase::after(outcome));
     }
     stop_jobs_over_budget(slurm);
     settle_records(slurm);
     slurm.timers.note_event(now);
     if killed || policy.has_epilog { slurm.timers.demand_pass() } else { slurm.timers.request_pass() }
+}
+
+/// Closes each node of a job that has ended for as long as its Epilog takes.
+fn run_epilogs(slurm: &mut Controller, run: &RunningJob, phase: Option<Phase>) {
+    let (site, now, mut until) = (slurm.site, slurm.now, slurm.now);
+    for &Grant { node, .. } in &run.allocation {
+        let done = now + site.cluster.nodes[node].delays.epilog;
+        until = until.max(done);
+        if done > now {
+            slurm.running.close_until(node, done);
+        }
+        if !slurm.running.states[node].is_busy() {
+            slurm.power.note_idle(&site.cluster, node, done);
+        }
+        slurm.gang.note_change(site, &slurm.running, node);
+    }
+    let wait = site.policy.complete_wait;
+    let pauses_until = if wait > Seconds::ZERO { until.min(now + wait + Seconds::ONE) } else { now };
+    let job =
+        Completing { job: run.record.job, phase, shape: run.shape, partition: run.partition, until, pauses_until };
+    if until > now { slurm.completions.add(job) } else { complete(slurm, &job) }
+}
+
+pub fn complete(slurm: &mut Controller, job: &Completing) {
+    slurm.licenses.give_back(&slurm.shapes[job.shape].demand.licenses);
+    job.phase.inspect(|&phase| slurm.conditions.note_phase(slurm.now, job.job, phase));
 }
 
 /// A requeued job keeps its id, loses its age, and sits out the life of its credential.

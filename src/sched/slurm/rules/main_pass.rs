@@ -6,7 +6,8 @@
 //! 2. End the pass after `sched_max_job_start` starts, or after `default_queue_depth` jobs. The pass that comes every
 //!    `sched_interval` has no such depth.
 //! 3. Skip it if a job ahead has blocked its partition or reservation.
-//! 4. Skip it if a limit holds it. Under `assoc_limit_stop` it blocks those behind it.
+//! 4. Skip it if it lacks a licence, or under `bf_licenses` end the pass. Skip it if a limit holds it, and under
+//!    `assoc_limit_stop` let it block those behind it. A heterogeneous job is left to backfill, and always blocks.
 //! 5. Start it, or preempt for it, on nodes that are neither reserved for others nor closed by a job ahead.
 //! 6. If it only lacks free nodes, it blocks its partition, and closes that partition's nodes to all behind it.
 
@@ -35,12 +36,17 @@ pub struct MainPass {
 
 impl MainPass {
     pub fn new(slurm: &Controller, depth: Depth) -> Self {
+        let mut open_nodes = slurm.running.up.clone();
+        slurm
+            .completions
+            .pausing(slurm.now)
+            .for_each(|partition| open_nodes.remove_all(&slurm.site.partitions[partition].nodes));
         Self {
             depth,
             seen: 0,
             started: 0,
             seen_in_partition: slurm.site.partitions.map(|_| 0),
-            open_nodes: slurm.running.up.clone(),
+            open_nodes,
             blocked_partitions: slurm.site.partitions.map(|_| false),
             blocked_reservations: Vec::new(),
         }
@@ -66,7 +72,10 @@ impl MainPass {
                 Some(reservation) => self.blocked_reservations.contains(&reservation),
                 None => self.blocked_partitions[entry.partition],
             };
-            if is_blocked || !self.start_or_block(slurm, entry, select) {
+            let lacks_license = !is_blocked && !slurm.has_licenses_for(&entry.key);
+            if lacks_license && slurm.site.policy.backfill.plans_licenses {
+                return ControlFlow::Break(());
+            } else if is_blocked || lacks_license || !self.start_or_block(slurm, entry, select) {
                 break;
             }
             self.started += 1;
@@ -82,6 +91,7 @@ impl MainPass {
         let (site, key) = (slurm.site, &entry.key);
         let (limits_block, needed) = (site.policy.main.limits_block, slurm.demand(key).nodes.min);
         let must_block = match slurm.limit_in_the_way(key) {
+            _ if entry.is_component => true,
             _ if start::is_under_usage_threshold(slurm, entry.qos, entry.association) => false,
             Some((Stage::BeforeChoice, _)) => limits_block,
             _ if !site.partitions[entry.partition].nodes.shares_at_least(&self.open_nodes, needed) => true,
@@ -94,7 +104,12 @@ impl MainPass {
                 match select.try_to_start(slurm, entry, &nodes) {
                     Attempt::Started => return true,
                     Attempt::Held => limits_block,
-                    Attempt::Busy => select.could_fit(slurm, key.shape, &nodes),
+                    Attempt::Busy if select.could_fit(slurm, key.shape, &nodes) => true,
+                    Attempt::Busy => {
+                        // A job that finds too few nodes in its reservation closes them all.
+                        key.reservation.inspect(|&id| self.open_nodes.remove_all(&site.reservations[id].nodes));
+                        false
+                    }
                 }
             }
         };

@@ -6,7 +6,7 @@ use crate::base::{Clock, IdVec, NodeId, NodeSet, Seconds, SimTime};
 use crate::model::{Site, VersionChange};
 
 /// Counted in steps of `bf_resolution` from the plan's start.
-pub type Slots = Range<u32>;
+pub type Steps = Range<u32>;
 
 /// The plan as step 3 of backfill reads it.
 pub trait Unplanned {
@@ -24,10 +24,10 @@ pub struct NodeSpace {
     end_rounds_up: bool,
     span: Range<SimTime>,
     slot_count: u32,
-    /// Each node's reserved stretches in order. Stretches that touch are joined.
-    pub reserved: IdVec<NodeId, Vec<Slots>>,
-    /// Every node and stretch that was reserved in this pass, in the order of reserving.
-    pub history: Vec<(NodeId, Slots)>,
+    /// Each node's planned stretches in order. Stretches that touch are joined.
+    pub planned: IdVec<NodeId, Vec<Steps>>,
+    /// Every node and stretch that was planned in this pass, in the order of planning.
+    pub history: Vec<(NodeId, Steps)>,
     /// Slurm cuts its table at both ends of each stretch.
     is_cut: Vec<bool>,
     parts: u32,
@@ -43,7 +43,7 @@ impl NodeSpace {
             end_rounds_up: site.policy.version.has(VersionChange::PlanEndRoundsUp),
             span: clock.start..clock.start,
             slot_count: 0,
-            reserved: site.cluster.nodes.map(|_| Vec::new()),
+            planned: site.cluster.nodes.map(|_| Vec::new()),
             history: Vec::new(),
             is_cut: vec![false; (settings.window.0 / settings.resolution.0) as usize + 2],
             parts: 1,
@@ -54,7 +54,7 @@ impl NodeSpace {
         self.span = now.floor(self.epoch, self.resolution)..(now + self.window).floor(self.epoch, self.resolution);
         (self.slot_count, self.parts) = (self.slot_of(self.span.end), 1);
         for (node, slots) in self.history.drain(..) {
-            self.reserved[node].clear();
+            self.planned[node].clear();
             (self.is_cut[slots.start as usize], self.is_cut[slots.end as usize]) = (false, false);
         }
     }
@@ -78,21 +78,21 @@ impl NodeSpace {
 
     /// The slots that a job would take: at least one, unless it starts after the plan's end.
     #[inline]
-    pub fn slots_for(&self, start: SimTime, limit: Seconds) -> Slots {
+    pub fn slots_for(&self, start: SimTime, limit: Seconds) -> Steps {
         let rounding = if self.end_rounds_up { self.resolution - Seconds::ONE } else { Seconds::ZERO };
         let first = self.slot_of(start);
         first..self.slot_of(start + limit + rounding).max(first + 1).min(self.slot_count)
     }
 
-    pub fn first_reserved(&self, node: NodeId) -> SimTime {
-        self.reserved[node].first().map_or(SimTime::NEVER, |stretch| self.time_of(stretch.start))
+    pub fn first_planned(&self, node: NodeId) -> SimTime {
+        self.planned[node].first().map_or(SimTime::NEVER, |stretch| self.time_of(stretch.start))
     }
 
-    pub fn is_reserved(&self, node: NodeId, slots: &Slots) -> bool {
-        self.reserved[node].iter().any(|stretch| stretch.start < slots.end && slots.start < stretch.end)
+    pub fn is_planned(&self, node: NodeId, slots: &Steps) -> bool {
+        self.planned[node].iter().any(|stretch| stretch.start < slots.end && slots.start < stretch.end)
     }
 
-    pub fn reserve(&mut self, nodes: impl Iterator<Item = NodeId>, slots: Slots) {
+    pub fn plan(&mut self, nodes: impl Iterator<Item = NodeId>, slots: Steps) {
         if slots.is_empty() {
             return;
         }
@@ -101,7 +101,7 @@ impl NodeSpace {
             self.parts += u32::from(is_new && 0 < slot && slot < self.slot_count);
         }
         for node in nodes {
-            let (stretches, mut joined) = (&mut self.reserved[node], slots.clone());
+            let (stretches, mut joined) = (&mut self.planned[node], slots.clone());
             let place = stretches.partition_point(|stretch| stretch.end < slots.start);
             while stretches.get(place).is_some_and(|stretch| stretch.start <= slots.end) {
                 let touching = stretches.remove(place);
@@ -117,7 +117,7 @@ impl Unplanned for NodeSpace {
     fn keep_free(&self, start: SimTime, limit: Seconds, nodes: &mut NodeSet) -> SimTime {
         let (first, last, mut next_free) = (self.slot_of(start), self.slot_of(start + limit), u32::MAX);
         nodes.retain(|node| {
-            let next = self.reserved[node].iter().find(|stretch| stretch.end > first);
+            let next = self.planned[node].iter().find(|stretch| stretch.end > first);
             let in_the_way = next.filter(|next| next.start <= last);
             in_the_way.inspect(|stretch| next_free = next_free.min(stretch.end)).is_none()
         });

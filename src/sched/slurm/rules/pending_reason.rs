@@ -2,16 +2,20 @@
 
 use super::controller::Controller;
 use super::start;
+use crate::base::Seconds;
 use crate::model::Reason;
 use crate::sched::interface::Decision;
 use crate::sched::slurm::state::{Change, SchedulingKey};
 
 /// What keeps a queued job from starting, other than busy nodes and the jobs ahead of it.
 pub fn holdup(slurm: &Controller, key: &SchedulingKey) -> Option<Reason> {
-    slurm.limit_in_the_way(key).map(|(_, reason)| reason).or_else(|| lack_of_nodes(slurm, key))
+    slurm.limit_in_the_way(key).map(|(_, reason)| reason).or_else(|| lack_of_resources(slurm, key))
 }
 
-pub fn lack_of_nodes(slurm: &Controller, key: &SchedulingKey) -> Option<Reason> {
+pub fn lack_of_resources(slurm: &Controller, key: &SchedulingKey) -> Option<Reason> {
+    if !slurm.has_licenses_for(key) {
+        return Some(Reason::Licenses);
+    }
     let (demand, now) = (slurm.demand(key), slurm.now);
     if slurm.site.reservations.is_empty() && demand.allowed.is_within(&slurm.running.up) {
         return None;
@@ -38,6 +42,6 @@ pub fn report_pending(slurm: &mut Controller) {
             eligible: record.eligible,
             reason,
         }));
-        slurm.changes.push(Change::WaitEnded { job: id, tasks: record.tasks(), launch: None });
+        slurm.changes.push(Change::WaitEnded { job: id, tasks: record.tasks(), launch: None, boot: Seconds::ZERO });
     }
 }

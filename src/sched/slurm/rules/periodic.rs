@@ -2,7 +2,7 @@
 
 use super::controller::Controller;
 use super::lifecycle;
-use crate::base::SimTime;
+use crate::base::{Seconds, SimTime};
 use crate::sched::slurm::state::Change;
 
 pub fn begin_second(slurm: &mut Controller) {
@@ -14,10 +14,30 @@ pub fn begin_second(slurm: &mut Controller) {
         tick(slurm);
     }
     slurm.running.end_exemptions(now);
+    end_epilogs(slurm);
+    power_down_idle_nodes(slurm);
     slurm.conditions.ring_alarms(now);
     lifecycle::settle_records(slurm);
     if slurm.timers.take_reservation_boundary(now, slurm.site) {
         slurm.reservations.advance_to(now);
+    }
+}
+
+fn end_epilogs(slurm: &mut Controller) {
+    if slurm.completions.pause_ends(slurm.now) {
+        slurm.timers.note_event(slurm.now);
+    }
+    if slurm.running.reopen(slurm.now) {
+        slurm.completions.take_finished(slurm.now).iter().for_each(|job| lifecycle::complete(slurm, job));
+        slurm.timers.note_event(slurm.now);
+        slurm.timers.demand_pass();
+    }
+}
+
+fn power_down_idle_nodes(slurm: &mut Controller) {
+    while let Some(node) = slurm.power.next_to_sleep(slurm.now) {
+        slurm.running.close_until(node, slurm.now + slurm.site.policy.power_down_time.max(Seconds::ONE));
+        slurm.timers.note_event(slurm.now);
     }
 }
 
@@ -40,6 +60,7 @@ pub fn is_settled(slurm: &Controller) -> bool {
     let mut keys = queued.flat_map(|(_, record)| record.open_options()).map(|option| &option.key);
     let mut budget_will_return =
         || slurm.fair_share.forgets() && keys.any(|key| slurm.limits.waits_for_budget(key, &slurm.shapes[key.shape]));
-    slurm.conditions.next_wake() == SimTime::NEVER
+    (slurm.pending.is_empty() || slurm.next_alarm() == SimTime::NEVER)
+        && slurm.conditions.next_wake() == SimTime::NEVER
         && (slurm.queue_length == 0 || (slurm.timers.all_passes_have_looked(slurm.site) && !budget_will_return()))
 }

@@ -119,6 +119,14 @@ fn remove_until_it_fits(
     candidates.first()?;
     let (cluster, running, demand) = (&slurm.site.cluster, &slurm.running, &slurm.shapes[entry.key.shape].demand);
     let (mut freed, mut with_room) = (FxHashMap::default(), nodes.clone());
+    slurm.reservations.confine(
+        running,
+        slurm.now,
+        &entry.key,
+        slurm.now..slurm.now + entry.backfill_limit,
+        |_| false,
+        &mut freed,
+    );
     with_room.retain(|node| has_room(demand, &cluster.nodes[node], &running.states[node]));
     candidates.iter().enumerate().find_map(|(place, &id)| {
         let mut gave_room = false;

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::base::{AssociationId, NodeSet, ReservationId, Seconds, SimTime};
-use crate::model::{Access, Reason, Request, Reservation, Site};
-use crate::sched::slurm::state::{PartitionOption, SchedulingKey};
+use crate::alloc::NodeState;
+use crate::base::{AssociationId, NodeId, NodeSet, ReservationId, Seconds, SimTime};
+use crate::model::{Access, Reason, Request, Reservation, Site, VersionChange};
+use crate::sched::slurm::state::{PartitionOption, RunningJobs, RunningRef, SchedulingKey};
 
 #[derive(Clone, Copy)]
 pub struct ReservedTimes {
@@ -33,12 +35,15 @@ pub struct Reservations<'a> {
     /// For the start of each fixed one, in order, the nodes of all that have begun by then.
     closed_by: Vec<(SimTime, NodeSet)>,
     any_floats: bool,
+    /// Those of cores or GPUs.
+    partial: Vec<ReservationId>,
 }
 
 impl<'a> Reservations<'a> {
     pub fn new(site: &'a Site, now: SimTime) -> Self {
         let any_floats = site.reservations.iter().any(|reservation| reservation.floats_ahead.is_some());
-        let mut reservations = Self { site, upcoming: Vec::new(), closed_by: Vec::new(), any_floats };
+        let partial = site.reservations.ids().filter(|&id| !site.reservations[id].parts.is_empty()).collect();
+        let mut reservations = Self { site, upcoming: Vec::new(), closed_by: Vec::new(), any_floats, partial };
         reservations.advance_to(now);
         reservations
     }
@@ -59,7 +64,7 @@ impl<'a> Reservations<'a> {
             (Vec::from_iter(self.upcoming.iter().map(|next| (next.next.start, next.id))), self.site.cluster.no_nodes());
         starts.sort_unstable();
         self.closed_by.clear();
-        for (start, id) in starts {
+        for (start, id) in starts.into_iter().filter(|(_, id)| !self.partial.contains(id)) {
             closed.add_all(&self.site.reservations[id].nodes);
             self.closed_by.push((start, closed.clone()));
         }
@@ -73,8 +78,10 @@ impl<'a> Reservations<'a> {
         request: &Request,
         options: &mut SmallVec<[PartitionOption; 1]>,
     ) -> Result<(), Reason> {
+        let minds_end =
+            request.reservation.is_none() && self.site.policy.version.has(VersionChange::MagneticMindsItsEnd);
         let bound = |option: &PartitionOption, id| PartitionOption {
-            key: SchedulingKey { reservation: Some(id), ..option.key },
+            key: SchedulingKey { reservation: Some(id), must_end_within: minds_end, ..option.key },
             ..*option
         };
         let is_upcoming = |reservation: &Reservation| reservation.occurrence(now, now).is_some();
@@ -109,30 +116,76 @@ impl<'a> Reservations<'a> {
         &self,
         now: SimTime,
         key: &SchedulingKey,
-        start: SimTime,
+        mut start: SimTime,
         limit: Seconds,
         nodes: &mut NodeSet,
     ) -> ReservedTimes {
         let (all, mut first_end) = (&self.site.reservations, SimTime::NEVER);
-        if let Some(reservation) = key.reservation.map(|id| &all[id]).filter(|reservation| !reservation.flexible) {
+        let inside = key.reservation.map(|id| &all[id]).filter(|reservation| !reservation.flexible);
+        if let Some(reservation) = inside {
             nodes.keep_only(&reservation.nodes);
-            let starts = reservation.occurrence(now, start).map_or(SimTime::NEVER, |next| next.start.max(start));
-            return ReservedTimes { starts, first_end };
+            let is_in_time = |next: &Range<SimTime>| !key.must_end_within || next.start.max(start) + limit <= next.end;
+            start = reservation
+                .occurrence(now, start)
+                .filter(is_in_time)
+                .map_or(SimTime::NEVER, |next| next.start.max(start));
+            if reservation.is_maintenance || start == SimTime::NEVER {
+                return ReservedTimes { starts: start, first_end };
+            }
         }
+        let is_in_the_way = |id| {
+            Some(id) != key.reservation && (all[id].is_maintenance || inside.is_none_or(|inside| !inside.overlaps))
+        };
         let (end, nodes) = (start + limit, nodes.words_mut());
         for Upcoming { id, next, words, .. } in self.upcoming.iter().take_while(|upcoming| upcoming.first_start < end) {
             let is_final = start < next.end || (all[*id].repeats_every.is_none() && next.start > SimTime::LONG_AGO);
             let next = if is_final { Some(next.clone()) } else { all[*id].occurrence(now, start) };
-            let Some(next) = next.filter(|next| next.start < end && start < next.end && Some(*id) != key.reservation)
-            else {
+            let Some(next) = next.filter(|next| next.start < end && start < next.end && is_in_the_way(*id)) else {
                 continue;
             };
             for &(place, reserved) in words {
                 first_end = if nodes[place] & reserved != 0 { first_end.min(next.end) } else { first_end };
-                nodes[place] &= !reserved;
+                nodes[place] &= if all[*id].parts.is_empty() { !reserved } else { u64::MAX };
             }
         }
         ReservedTimes { starts: start, first_end }
+    }
+
+    pub fn any_is_partial(&self) -> bool {
+        !self.partial.is_empty()
+    }
+
+    /// Shows a job that would run `during` only its side of the nodes whose cores or GPUs are reserved. `states`
+    /// has the nodes that differ from those of `running`.
+    #[inline]
+    pub fn confine(
+        &self,
+        running: &RunningJobs,
+        now: SimTime,
+        key: &SchedulingKey,
+        during: Range<SimTime>,
+        is_gone: impl Fn(&RunningRef) -> bool,
+        states: &mut FxHashMap<NodeId, NodeState>,
+    ) {
+        for &id in &self.partial {
+            let (reservation, is_inside) = (&self.site.reservations[id], key.reservation == Some(id));
+            let meets = reservation.occurrence(now, during.start).is_some_and(|next| next.start < during.end);
+            for part in reservation.parts.iter().filter(|_| meets && !(is_inside && reservation.flexible)) {
+                let inside = running.on_node[part.node]
+                    .iter()
+                    .filter(|job| !is_gone(job) && running.jobs[job.id].reservation == Some(id));
+                let unused = part.cpus.saturating_sub(inside.map(|job| running.grant(job).cpus).sum());
+                let all_devices = self.site.cluster.nodes[part.node].layout.all;
+                let state = states.entry(part.node).or_insert_with(|| running.states[part.node].clone());
+                if is_inside {
+                    // What a reservation does not name, its jobs share with all others.
+                    let devices = if part.devices.is_empty() { all_devices } else { part.devices };
+                    state.confine(if part.cpus == 0 { u32::MAX } else { unused }, devices);
+                } else {
+                    state.confine(state.free_cpus().saturating_sub(unused), all_devices.without(part.devices));
+                }
+            }
+        }
     }
 
     /// As [`Self::apply`] for a start now. Returns whether the job's own reservation lets it start.

@@ -1,5 +1,7 @@
 //! What both passes do with a job whose turn has come.
 
+use rustc_hash::FxHashMap;
+
 use super::controller::Controller;
 use super::{lifecycle, preempt};
 use crate::base::{AssociationId, NodeSet, QosId, Seconds};
@@ -17,7 +19,7 @@ pub enum Attempt {
 
 /// Starts the job with this time limit on some of `nodes`, or else preempts for it.
 pub fn try_to_start(slurm: &mut Controller, entry: &Entry, nodes: &NodeSet, limit: Seconds) -> Attempt {
-    if slurm.shapes[entry.key.shape].locked_out {
+    if slurm.shapes[entry.key.shape].locked_out || !slurm.has_licenses_for(&entry.key) {
         return Attempt::Busy;
     }
     let mut nodes = nodes.clone();
@@ -27,21 +29,50 @@ pub fn try_to_start(slurm: &mut Controller, entry: &Entry, nodes: &NodeSet, limi
 
 /// `None` if the job does not fit on `nodes` as they are.
 pub fn start_on(slurm: &mut Controller, entry: &Entry, nodes: &NodeSet, limit: Seconds) -> Option<Attempt> {
-    // Under a limit on nodes, those that the group already uses cost it nothing, and are tried first.
-    let (shape, in_use) = (&slurm.shapes[entry.key.shape], slurm.limits.nodes_in_use(entry.key.scope, nodes));
-    let place_on = |nodes| slurm.placer.place(&shape.demand, nodes, |node| &slurm.running.states[node]);
-    let placed = Placed::new(slurm.site, entry.partition, in_use.iter().chain([nodes]).find_map(place_on)?);
-    if slurm.limits.forbidding(&entry.key, shape, &placed).is_some() {
+    let placed = place(slurm, entry, nodes)?;
+    if slurm.limits.forbidding(&entry.key, &slurm.shapes[entry.key.shape], &placed).is_some() {
         return Some(Attempt::Held);
     }
     lifecycle::start(slurm, entry, placed, limit);
     Some(Attempt::Started)
 }
 
+pub fn place(slurm: &mut Controller, entry: &Entry, nodes: &NodeSet) -> Option<Placed> {
+    let mut confined = FxHashMap::default();
+    slurm.reservations.confine(
+        &slurm.running,
+        slurm.now,
+        &entry.key,
+        slurm.now..slurm.now + entry.backfill_limit,
+        |_| false,
+        &mut confined,
+    );
+    slurm.placer.last_resort = last_resort(slurm, entry);
+    // Under a limit on nodes, those that the group already uses cost it nothing, and are tried first.
+    let (shape, in_use) = (&slurm.shapes[entry.key.shape], slurm.limits.nodes_in_use(entry.key.scope, nodes));
+    let state_of =
+        |node| if confined.is_empty() { None } else { confined.get(&node) }.unwrap_or(&slurm.running.states[node]);
+    let place_on = |nodes| slurm.placer.place(&shape.demand, nodes, state_of);
+    let allocation = in_use.iter().chain([nodes]).find_map(place_on);
+    slurm.placer.last_resort = None;
+    Some(Placed::new(slurm.site, shape, allocation?))
+}
+
+/// The nodes that are off, and for a job in a FLEX reservation those outside it.
+fn last_resort(slurm: &Controller, entry: &Entry) -> Option<NodeSet> {
+    let reservation = entry.key.reservation.map(|id| &slurm.site.reservations[id]);
+    let Some(flexible) = reservation.filter(|reservation| reservation.flexible) else {
+        return slurm.power.asleep.clone();
+    };
+    let mut outside = slurm.site.cluster.nodes_where(|_| true);
+    outside.remove_all(&flexible.nodes);
+    Some(outside)
+}
+
 /// The preemptor owns nothing afterwards: it starts in a later pass, if no job gets there first.
 fn preempt_for(slurm: &mut Controller, entry: &Entry, nodes: &NodeSet) -> Attempt {
     let Some((victims, allocation)) = preempt::choose_victims(slurm, entry, nodes) else { return Attempt::Busy };
-    let placed = Placed::new(slurm.site, entry.partition, allocation);
+    let placed = Placed::new(slurm.site, &slurm.shapes[entry.key.shape], allocation);
     if slurm.limits.forbidding(&entry.key, &slurm.shapes[entry.key.shape], &placed).is_some() {
         return Attempt::Held;
     }

@@ -56,6 +56,15 @@ impl WillRun<'_> {
                 states.entry(node).or_insert_with(|| running.states[node].clone()).release(running.grant(job));
             }
         }
+        let start = running.due_at(released).max(self.slot.start);
+        self.slurm.reservations.confine(
+            running,
+            self.slurm.now,
+            &self.entry.key,
+            start..start + self.entry.backfill_limit,
+            |job| is_gone(&job),
+            &mut states,
+        );
         let state_of = |node| states.get(&node).unwrap_or(&running.states[node]);
         placer.choose(self.slurm.demand(&self.entry.key), self.nodes, state_of, self.preferred_nodes(released).as_ref())
     }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::entry::Entry;
 use super::record::PendingId;
-use crate::base::{JobId, SimTime};
+use crate::base::{JobId, Seconds, SimTime};
 use crate::model::Reason;
 
 pub enum Change {
@@ -23,7 +23,8 @@ pub enum Change {
     /// A job of a warm start has in truth been eligible since then.
     Backdated(PendingId, SimTime),
     /// These tasks wait no longer. `launch` is the place among the decisions of a start that needs a reason.
-    WaitEnded { job: PendingId, tasks: Range<JobId>, launch: Option<usize> },
+    /// It counts as waiting for `boot` longer.
+    WaitEnded { job: PendingId, tasks: Range<JobId>, launch: Option<usize>, boot: Seconds },
     /// A record is gone, and its id may be used again.
     Dropped(PendingId),
     /// A node went down, came back or changed its devices.

@@ -20,6 +20,8 @@ pub struct Entry {
     pub key: SchedulingKey,
     /// The job is no array task and has no other entry, so no other start in a pass can start or throttle it.
     pub is_single_entry: bool,
+    /// Of a heterogeneous job.
+    pub is_component: bool,
     /// The limit that backfill plans with: `--time-min` if there is one.
     pub backfill_limit: Seconds,
     /// The inputs of priority, kept here so that a tick need not visit the records.
@@ -44,6 +46,7 @@ impl Entry {
             qos: record.qos,
             key,
             is_single_entry: record.array.is_none() && record.options.len() == 1,
+            is_component: record.component.is_some(),
             backfill_limit: shortest.map_or(key.planned_limit(), |shortest| shortest.min(key.planned_limit())),
             association: record.association,
             accrues_from: record.accrues_from.unwrap_or(SimTime::NEVER),

@@ -1,12 +1,13 @@
 //! What the controller keeps of a job.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use smallvec::SmallVec;
 
 use super::shapes::ShapeId;
 use crate::base::{AssociationId, JobId, PartitionId, QosId, ReservationId, Seconds, SimTime, UserId, define_id};
-use crate::model::{ChargedTo, Dependency, Inheritance, Reason};
+use crate::model::{ChargedTo, Component, Dependency, Inheritance, Reason};
 
 define_id!(
     /// A record among the pending jobs.
@@ -24,11 +25,14 @@ pub struct JobRecord {
     pub tasks: u32,
     /// The array's first task.
     pub array: Option<JobId>,
+    pub component: Option<Component>,
     pub user: UserId,
     pub association: Option<AssociationId>,
     pub qos: QosId,
     /// In the order in which Slurm tries them: higher tier first, then as listed.
     pub options: SmallVec<[PartitionOption; 1]>,
+    /// When it stops waiting for `--switches`, and its shapes from then on.
+    pub without_switches: Option<(SimTime, Rc<[ShapeId]>)>,
     pub submit: SimTime,
     pub nice: i32,
     /// Under `priority/basic`.
@@ -70,6 +74,8 @@ pub struct SchedulingKey {
     pub scope: ScopeId,
     pub limit: Seconds,
     pub reservation: Option<ReservationId>,
+    /// The reservation is MAGNETIC, and takes the job only if it would end in time.
+    pub must_end_within: bool,
 }
 
 impl SchedulingKey {

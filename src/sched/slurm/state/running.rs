@@ -5,9 +5,10 @@ use std::collections::BinaryHeap;
 
 use super::change_log::ChangeLog;
 use super::record::{JobRecord, ScopeId};
+use super::shapes::ShapeId;
 use crate::alloc::{Allocation, Grant, NodeState};
 use crate::base::{
-    DeviceSet, Id, IdVec, JobId, JobMap, NodeId, NodeSet, PartitionId, Seconds, SimTime, Slab, define_id,
+    DeviceSet, Id, IdVec, JobId, JobMap, NodeId, NodeSet, PartitionId, ReservationId, Seconds, SimTime, Slab, define_id,
 };
 use crate::model::{Cluster, TresCounts};
 
@@ -17,6 +18,8 @@ pub struct RunningJob {
     pub record: JobRecord,
     pub partition: PartitionId,
     pub scope: ScopeId,
+    pub shape: ShapeId,
+    pub reservation: Option<ReservationId>,
     pub priority: u32,
     pub allocation: Allocation,
     pub counts: TresCounts,
@@ -26,6 +29,10 @@ pub struct RunningJob {
     pub time_limit: Seconds,
     /// When the time limit falls due, which is all that backfill knows of the job's end.
     pub due: SimTime,
+    /// The end of its limit with OverTimeLimit, and of its reservation with ResvOverRun.
+    pub limit_at: SimTime,
+    pub reserved_until: SimTime,
+    pub suspended_since: Option<SimTime>,
     /// When PreemptExemptTime is over. Never, for a job that nothing may preempt.
     pub preemptable_from: SimTime,
     /// How far the limits on minutes have counted the job.
@@ -96,8 +103,10 @@ pub struct RunningJobs {
     pub states: IdVec<NodeId, NodeState>,
     /// The nodes that are neither down nor draining.
     pub up: NodeSet,
-    /// The nodes that are ending a job in this very second, and take no new one until it is gone.
+    /// The nodes that take no new job for the moment: they are ending one, running its Epilog, or powering down.
     pub completing: NodeSet,
+    closed_until: IdVec<NodeId, Option<SimTime>>,
+    reopenings: BinaryHeap<Reverse<(SimTime, NodeId)>>,
     pub with_idle_device: NodeSet,
     pub jobs: Slab<RunningId, Box<RunningJob>>,
     ids: JobMap<RunningId>,
@@ -116,6 +125,8 @@ impl RunningJobs {
             states: cluster.nodes.map(NodeState::empty),
             up: cluster.nodes_where(|node| node.in_service),
             completing: cluster.no_nodes(),
+            closed_until: cluster.nodes.map(|_| None),
+            reopenings: BinaryHeap::new(),
             with_idle_device: cluster.nodes_where(|node| !node.devices.is_empty()),
             jobs: Slab::default(),
             ids: JobMap::default(),
@@ -140,7 +151,7 @@ impl RunningJobs {
         EndKey(self.end_key_at(run.due - Seconds::ONE).0 + 1 + run.record.job.index() as u64)
     }
 
-    pub fn add(&mut self, run: Box<RunningJob>) {
+    pub fn add(&mut self, run: Box<RunningJob>) -> RunningId {
         let (end, id) = (self.end_key_of(&run), self.jobs.insert(run));
         let (run, place) = (&self.jobs[id], count_up_to(&self.by_end, end));
         let is_ever_preemptable = run.preemptable_from < SimTime::NEVER;
@@ -163,6 +174,7 @@ impl RunningJobs {
             }
         }
         self.ids.insert(run.record.job, id);
+        id
     }
 
     pub fn remove(&mut self, job: JobId) -> Option<Box<RunningJob>> {
@@ -174,10 +186,36 @@ impl RunningJobs {
             let on_node = &mut self.on_node[grant.node];
             on_node.remove(count_up_to(on_node, end) - 1);
             self.states[grant.node].release(grant);
-            self.completing.remove(grant.node);
+            self.completing.set(grant.node, self.closed_until[grant.node].is_some());
             self.note_change(grant.node);
         }
         Some(run)
+    }
+
+    pub fn close_until(&mut self, node: NodeId, time: SimTime) {
+        self.completing.insert(node);
+        self.closed_until[node] = self.closed_until[node].max(Some(time));
+        self.reopenings.push(Reverse((time, node)));
+    }
+
+    pub fn next_reopening(&self) -> SimTime {
+        self.reopenings.peek().map_or(SimTime::NEVER, |Reverse((time, _))| *time)
+    }
+
+    /// Returns whether any node's time had come.
+    pub fn reopen(&mut self, now: SimTime) -> bool {
+        let any = self.next_reopening() <= now;
+        while let Some(&Reverse((_, node))) = self.reopenings.peek().filter(|Reverse((time, _))| *time <= now) {
+            self.reopenings.pop();
+            if self.closed_until[node].take_if(|until| *until <= now).is_some() {
+                self.completing.remove(node);
+            }
+        }
+        any
+    }
+
+    pub fn id_of(&self, job: JobId) -> Option<RunningId> {
+        self.ids.get(job).copied()
     }
 
     pub fn end_exemptions(&mut self, now: SimTime) {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::alloc::{Allocation, Demand, Grant, Tenancy};
 use crate::base::{Id, IdVec, NodeSet, PartitionId, RequestId, TresId, UserId, define_id};
-use crate::model::{Memory, Quirk, Reason, Request, Resources, Site, Tres, TresCounts, VersionChange};
+use crate::model::{Memory, Node, Quirk, Reason, Request, Resources, Site, Tres, TresCounts, VersionChange};
 use crate::sched::resolve::{self, EmptyCluster};
 use crate::sched::usage;
 
@@ -54,8 +54,9 @@ pub struct Placed {
 }
 
 impl Placed {
-    pub fn new(site: &Site, partition: PartitionId, allocation: Allocation) -> Self {
-        let (counts, billing) = usage::count(site, &site.partitions[partition], &allocation);
+    pub fn new(site: &Site, shape: &Shape, allocation: Allocation) -> Self {
+        let partition = &site.partitions[shape.partition];
+        let (counts, billing) = usage::count_with_licenses(site, partition, &allocation, &shape.demand.licenses);
         Self { allocation, counts, billing }
     }
 }
@@ -152,7 +153,8 @@ impl<'a> Shapes<'a> {
     /// `None` if the partition's nodes could not hold it even when empty.
     fn new_shape(&mut self, id: PartitionId, demand: Demand, resources: &Resources, locked_out: bool) -> Option<Shape> {
         let (site, partition) = (self.site, &self.site.partitions[id]);
-        let partition_cpus: u64 = partition.nodes.iter().map(|node| u64::from(site.cluster.nodes[node].cpus())).sum();
+        let all_cpus = |node: &Node| u64::from(node.cpus() + node.system_cpus);
+        let partition_cpus: u64 = partition.nodes.iter().map(|node| all_cpus(&site.cluster.nodes[node])).sum();
         let tasks = demand.tasks.map_or(u64::from(demand.nodes.min) * u64::from(demand.least_tasks()), u64::from);
         let asked_cpus = tasks * u64::from(demand.cpus_per_task);
         let too_large = match () {
@@ -172,7 +174,9 @@ impl<'a> Shapes<'a> {
         let (asked, expected) = Default::default();
 
         let mut shape = Shape { partition: id, demand, asked, expected, unseen, too_large, locked_out };
-        shape.expected = shape.as_limits_see(site, &usage::count(site, partition, &trial).0).into_owned();
+        shape.expected = shape
+            .as_limits_see(site, &usage::count_with_licenses(site, partition, &trial, &shape.demand.licenses).0)
+            .into_owned();
         shape.asked = as_asked(site, &shape, resources, asked_cpus, &trial);
         Some(shape)
     }

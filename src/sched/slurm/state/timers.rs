@@ -16,7 +16,7 @@ pub struct Timers {
     main: MainScheduler,
     /// The Unix epoch, to which backfill aligns its times.
     pub epoch: SimTime,
-    origin: SimTime,
+    pub origin: SimTime,
     tick_period: Seconds,
     next_tick: SimTime,
     next_full_pass: SimTime,
@@ -196,5 +196,10 @@ impl Timers {
 fn next_boundary(site: &Site, now: SimTime) -> SimTime {
     let fixed = site.reservations.iter().filter(|reservation| reservation.floats_ahead.is_none());
     let occurrences = fixed.filter_map(|reservation| reservation.occurrence(now, now));
-    occurrences.map(|next| if next.start > now { next.start } else { next.end }).min().unwrap_or(SimTime::NEVER)
+    let creations = site.reservations.iter().map(|reservation| reservation.created).filter(|&time| time > now);
+    occurrences
+        .map(|next| if next.start > now { next.start } else { next.end })
+        .chain(creations)
+        .min()
+        .unwrap_or(SimTime::NEVER)
 }

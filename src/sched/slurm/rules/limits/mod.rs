@@ -219,6 +219,12 @@ impl<'a> Limits<'a> {
         self.update(run.scope, |tally| tally.remove(run));
     }
 
+    pub fn change_time_limit(&mut self, run: &mut RunningJob, limit: Seconds) {
+        let left_before = run.time_left();
+        run.time_limit = limit;
+        self.add_ahead(run, run.time_left() - left_before);
+    }
+
     fn add_ahead(&mut self, run: &RunningJob, span: Seconds) {
         if self.counts_minutes {
             let factor = self.site.accounts.qos[run.record.qos].usage_factor;

@@ -1,0 +1,83 @@
+//! The time between jobs: how long Prolog, Epilog and a boot take on each node, and when a node powers down.
+
+use super::node_names::NodeNames;
+use crate::base::Result;
+use crate::base::{NodeId, Parsed, Seconds};
+use crate::io::Notes;
+use crate::model::{Cluster, NodeDelays, Site};
+use crate::settings::tree::Fields;
+use crate::settings::values::span;
+use crate::settings::values::{self, is_unlimited, slurm_integer};
+
+pub(super) fn add(top: &mut Fields, site: &mut Site, names: &NodeNames, notes: &mut Notes) -> Result<()> {
+    let mut stated = [false; 3];
+    // Backwards, so that the first entry for a node is the one that stays.
+    for entry in top.list("delay")?.iter().rev() {
+        let mut fields = Fields::of(entry)?;
+        let nodes = fields.parse("nodes", |text| names.nodes(&site.cluster, text))?;
+        let times = [fields.parse("prolog", span)?, fields.parse("epilog", span)?, fields.parse("resume", span)?];
+        fields.finish()?;
+        for node in nodes.unwrap_or(site.cluster.nodes_where(|_| true)).iter() {
+            let NodeDelays { prolog, epilog, resume } = &mut site.cluster.nodes[node].delays;
+            [prolog, epilog, resume].into_iter().zip(times).for_each(|(delay, time)| *delay = time.unwrap_or(*delay));
+        }
+        stated.iter_mut().zip(times).for_each(|(is_stated, time)| *is_stated |= time.is_some());
+    }
+    site.policy.has_epilog |= stated[1];
+    let saves_power = add_power_saving(top, site, names)?;
+    let programs = [
+        ("prolog", top.any(&["Prolog", "PrologSlurmctld"])),
+        ("epilog", top.any(&["Epilog", "EpilogSlurmctld"])),
+        ("resume", top.get("SuspendProgram").filter(|_| saves_power)),
+    ];
+    for ((key, program), _) in programs.into_iter().zip(stated).filter(|&(_, is_stated)| !is_stated) {
+        if let Some(program) = program.filter(|program| program.as_text().is_ok_and(|path| !path.is_empty())) {
+            let cause = format!("the site's {key} program is taken to need no time, so waits may come out shorter");
+            notes.warn(program.origin.problem(cause, format!("state its time, as in --set delay.{key}=20s")));
+        }
+    }
+    Ok(())
+}
+
+/// `None` for a node that stays on.
+fn suspend_time(text: &str) -> Parsed<Option<Seconds>> {
+    let is_never = is_unlimited(text) || ["-1", "none"].contains(&text.to_lowercase().as_str());
+    if is_never { Ok(None) } else { slurm_integer(text).map(|seconds| Some(Seconds(seconds.into()))) }
+}
+
+/// A node takes the longest SuspendTime of its partitions that have one, or else the cluster's. Returns whether any
+/// node powers down.
+fn add_power_saving(top: &mut Fields, site: &mut Site, names: &NodeNames) -> Result<bool> {
+    let of_cluster = top.parse("SuspendTime", suspend_time)?.flatten();
+    let (excepted, excepted_partitions) = (top.get("SuspendExcNodes"), top.parse("SuspendExcParts", values::names)?);
+    if top.text("SuspendProgram")?.is_none_or(|path| path.is_empty()) {
+        return Ok(false);
+    }
+    let (never, mut times) = (Seconds::UNLIMITED, site.cluster.nodes.map(|_| None));
+    for partition in site.partitions.iter() {
+        let setting = top.table.get("partition").and_then(|section| section.get(&partition.name)?.get("SuspendTime"));
+        let stated = setting.map(|setting| setting.parse(suspend_time)).transpose()?.map(|time| time.unwrap_or(never));
+        let time =
+            if excepted_partitions.iter().flatten().any(|name| *name == partition.name) { Some(never) } else { stated };
+        partition.nodes.iter().for_each(|node| times[node] = time.max(times[node]));
+    }
+    let kept_on =
+        excepted.map(|setting| setting.parse(|text| nodes_kept_on(text, &site.cluster, names))).transpose()?;
+    kept_on.iter().flatten().for_each(|&node| times[node] = Some(never));
+    for (node, time) in site.cluster.nodes.iter_mut().zip(times.iter()) {
+        node.powers_down_after = time.or(of_cluster).filter(|&time| time != never);
+    }
+    Ok(site.cluster.nodes.iter().any(|node| node.powers_down_after.is_some()))
+}
+
+/// `n[1-8]:2,m1` keeps two of the first list on. Those are taken to be its first two.
+fn nodes_kept_on(text: &str, cluster: &Cluster, names: &NodeNames) -> Parsed<Vec<NodeId>> {
+    let (mut kept, mut rest) = (Vec::new(), text);
+    while let Some((list, after)) = rest.split_once(':') {
+        let number;
+        (number, rest) = after.split_once(',').unwrap_or((after, ""));
+        kept.extend(names.nodes(cluster, list)?.iter().take(slurm_integer(number)? as usize));
+    }
+    kept.extend(names.nodes(cluster, rest)?.iter());
+    Ok(kept)
+}
