@@ -3,6 +3,7 @@
 use super::node_names::NodeNames;
 use crate::base::Result;
 use crate::base::{NodeId, Parsed, Seconds};
+use crate::formats::hostlist;
 use crate::io::Notes;
 use crate::model::{Cluster, NodeDelays, Site};
 use crate::settings::tree::Fields;
@@ -56,6 +57,8 @@ fn add_power_saving(top: &mut Fields, site: &mut Site, names: &NodeNames) -> Res
     let (never, mut times) = (Seconds::UNLIMITED, site.cluster.nodes.map(|_| None));
     for partition in site.partitions.iter() {
         let setting = top.table.get("partition").and_then(|section| section.get(&partition.name)?.get("SuspendTime"));
+        // scontrol prints GLOBAL for a partition that has none.
+        let setting = setting.filter(|setting| setting.as_text().is_ok_and(|text| text != "GLOBAL"));
         let stated = setting.map(|setting| setting.parse(suspend_time)).transpose()?.map(|time| time.unwrap_or(never));
         let time =
             if excepted_partitions.iter().flatten().any(|name| *name == partition.name) { Some(never) } else { stated };
@@ -70,14 +73,17 @@ fn add_power_saving(top: &mut Fields, site: &mut Site, names: &NodeNames) -> Res
     Ok(site.cluster.nodes.iter().any(|node| node.powers_down_after.is_some()))
 }
 
-/// `n[1-8]:2,m1` keeps two of the first list on. Those are taken to be its first two.
+/// `n[1-8]:2,m1` keeps two of the first list on. Those are taken to be its first two. A name that is no node is passed over.
 fn nodes_kept_on(text: &str, cluster: &Cluster, names: &NodeNames) -> Parsed<Vec<NodeId>> {
     let (mut kept, mut rest) = (Vec::new(), text);
+    let nodes = |list| -> Parsed<Vec<_>> {
+        Ok(hostlist::expand(list)?.iter().flat_map(|name| names.known_as(cluster, name)).collect())
+    };
     while let Some((list, after)) = rest.split_once(':') {
         let number;
         (number, rest) = after.split_once(',').unwrap_or((after, ""));
-        kept.extend(names.nodes(cluster, list)?.iter().take(slurm_integer(number)? as usize));
+        kept.extend(nodes(list)?.into_iter().take(slurm_integer(number)? as usize));
     }
-    kept.extend(names.nodes(cluster, rest)?.iter());
+    kept.extend(nodes(rest)?);
     Ok(kept)
 }

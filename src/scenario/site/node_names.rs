@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use crate::base::{NodeSet, ParseError, Parsed, Result};
+use crate::base::{NodeId, NodeSet, ParseError, Parsed, Result};
 use crate::formats::hostlist;
 use crate::model::Cluster;
 use crate::settings::tree::{Fields, Setting};
@@ -49,8 +49,9 @@ impl NodeNames {
         Ok(names)
     }
 
-    pub fn set(&self, name: &str) -> Option<&NodeSet> {
-        self.0.get(name)
+    /// The nodes of a set, or the node, of this name. Empty if there is neither.
+    pub fn known_as(&self, cluster: &Cluster, name: &str) -> Vec<NodeId> {
+        self.0.get(name).map_or_else(|| cluster.node_named(name).into_iter().collect(), |set| set.iter().collect())
     }
 
     pub fn nodes(&self, cluster: &Cluster, text: &str) -> Parsed<NodeSet> {

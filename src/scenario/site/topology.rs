@@ -64,10 +64,7 @@ fn line_of_each_node<'a>(
     let mut places = cluster.nodes.map(|_| None);
     for (place, line) in lines {
         for name in line.get("Nodes").map(|list| list.parse(hostlist::expand)).transpose()?.unwrap_or_default() {
-            let nodes = cluster
-                .node_named(&name)
-                .map_or_else(|| names.set(&name).map_or(Vec::new(), |set| set.iter().collect()), |node| vec![node]);
-            nodes.into_iter().for_each(|node| _ = places[node].get_or_insert(place));
+            names.known_as(cluster, &name).into_iter().for_each(|node| _ = places[node].get_or_insert(place));
         }
     }
     Ok(places)
