@@ -196,6 +196,11 @@ pub fn check_format(text: &str, newest: i64) -> Parsed<()> {
     }
 }
 
+/// A number that was given to a flag.
+pub fn for_flag(text: &str, range: std::ops::RangeInclusive<f64>) -> Result<f64, String> {
+    real(text, range).map_err(|fault| fault.fix)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -226,9 +231,4 @@ mod tests {
         );
         assert!(["NaN", "-1", "1e400", "G"].iter().all(|text| memory(text).is_err()));
     }
-}
-
-/// A number that was given to a flag.
-pub fn for_flag(text: &str, range: std::ops::RangeInclusive<f64>) -> Result<f64, String> {
-    real(text, range).map_err(|fault| fault.fix)
 }

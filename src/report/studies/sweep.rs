@@ -29,7 +29,7 @@ pub fn points(sweep: &Sweep, sheet: &mut dyn Sheet) -> io::Result<()> {
             .map(|figure| figure.map(|estimate| estimate.mean))
             .into_iter()
             .chain(figures.map(|figure| figure?.margin));
-        sheet.row(&values.iter().map(|value| Cell::text(value)).chain(numbers.map(Cell::Real)).collect::<Vec<_>>())?;
+        sheet.row(&values.iter().map(Cell::text).chain(numbers.map(Cell::Real)).collect::<Vec<_>>())?;
     }
     Ok(())
 }

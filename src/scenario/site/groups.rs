@@ -9,14 +9,11 @@ use crate::model::{Access, Site};
 use crate::settings::tree::Fields;
 use crate::settings::values;
 
+type UsersOfPartition<'a> = &'a dyn Fn(&str) -> Vec<String>;
+
 /// A group's members are those that `unix_groups` lists, or else the user of the same name. `ran_in` gives the users
 /// that a recording shows in a partition, or is `None` if there is no recording.
-pub fn add(
-    top: &mut Fields,
-    site: &mut Site,
-    ran_in: Option<&dyn Fn(&str) -> Vec<String>>,
-    notes: &mut Notes,
-) -> Result<()> {
+pub fn add(top: &mut Fields, site: &mut Site, ran_in: Option<UsersOfPartition>, notes: &mut Notes) -> Result<()> {
     let listed = top.get("unix_groups");
     let users: FxHashSet<_> = site.accounts.associations.iter().filter_map(|known| known.user.as_deref()).collect();
     for partition in site.partitions.iter_mut() {

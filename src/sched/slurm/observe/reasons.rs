@@ -48,7 +48,7 @@ impl<'a> Reasons<'a> {
             Change::WaitEnded { job, ref tasks, launch, boot } => {
                 let (mut delays, longest) = self.logs.account_for(now, job);
                 match delays.iter_mut().find(|delay| delay.cause == Cause::NodesNotReady && delay.is_wait) {
-                    Some(delay) => delay.length = delay.length + boot,
+                    Some(delay) => delay.length += boot,
                     None if boot > Seconds::ZERO => {
                         delays.push(Delay { cause: Cause::NodesNotReady, length: boot, is_wait: true })
                     }

@@ -13,7 +13,7 @@ use crate::model::{
 };
 use crate::sched::dependencies::Phase;
 use crate::sched::interface::{Decision, Submission};
-use crate::sched::slurm::state::{JobRecord, PartitionOption, SchedulingKey, ShapeId};
+use crate::sched::slurm::state::{EndOfSwitchWait, JobRecord, PartitionOption, SchedulingKey, ShapeId};
 
 /// What a job is charged to, once defaults and submit rules have been applied.
 #[derive(Clone, Copy)]
@@ -140,7 +140,7 @@ fn without_switches(
     slurm: &mut Controller,
     submission: &Submission,
     request: &Request,
-) -> Result<Option<(SimTime, Rc<[ShapeId]>)>, Reason> {
+) -> Result<Option<EndOfSwitchWait>, Reason> {
     let Some(switches) = request.resources.switches else { return Ok(None) };
     let (longest, mut request) = (slurm.site.policy.longest_switch_wait, request.clone());
     request.resources.switches = None;

@@ -12,7 +12,7 @@ pub mod timers;
 pub use self::change::Change;
 pub use self::conditions::Conditions;
 pub use self::entry::{Entry, SortKey};
-pub use self::record::{JobRecord, PartitionOption, PendingId, SchedulingKey, ScopeId};
+pub use self::record::{EndOfSwitchWait, JobRecord, PartitionOption, PendingId, SchedulingKey, ScopeId};
 pub use self::running::{EndKey, RunningId, RunningJob, RunningJobs, RunningRef, count_up_to};
 pub use self::shapes::{Placed, Shape, ShapeId, Shapes};
 pub use self::timers::{Depth, Timers};

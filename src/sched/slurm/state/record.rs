@@ -16,6 +16,9 @@ define_id!(
     ScopeId,
 );
 
+/// When a job stops waiting for `--switches`, and its shapes from then on.
+pub type EndOfSwitchWait = (SimTime, Rc<[ShapeId]>);
+
 /// A job, or the unstarted tasks of an array, which wait as one.
 #[derive(Clone, Debug)]
 pub struct JobRecord {
@@ -31,8 +34,7 @@ pub struct JobRecord {
     pub qos: QosId,
     /// In the order in which Slurm tries them: higher tier first, then as listed.
     pub options: SmallVec<[PartitionOption; 1]>,
-    /// When it stops waiting for `--switches`, and its shapes from then on.
-    pub without_switches: Option<(SimTime, Rc<[ShapeId]>)>,
+    pub without_switches: Option<EndOfSwitchWait>,
     pub submit: SimTime,
     pub nice: i32,
     /// Under `priority/basic`.
