@@ -51,6 +51,17 @@ fn two_jobs_that_take_turns_on_all_cores_need_the_sum_of_their_times() {
     assert!(ends[0].min(ends[1]) >= 570);
 }
 
+#[test]
+fn a_heterogeneous_job_ends_whole_when_one_component_is_preempted() {
+    let site = "PreemptType = 'preempt/qos'\nPreemptMode = 'CANCEL'\nqos.high.Preempt = 'normal'";
+    let story = Story::play(
+        &format!("{THREADS}{site}"),
+        "0 a 900 -J gpu --gres=gpu:4 : -J cpu -w t1\n99 a 9 -q high --gres=gpu:1",
+    );
+    assert_eq!(story.job("cpu").end, story.job("gpu").end);
+    assert_eq!(story.job("cpu").outcome, gresim::Outcome::Preempted);
+}
+
 fn desk_with_script(body: &str) -> Desk {
     let desk = Desk::new();
     let site = "job_submit = 'rules.lua'\nDefMemPerCPU = 100\nnodes.n = { cores = 8, memory = '8G', cards = [{ model = 'l4', count = 2 }] }";
