@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use super::demand::{Demand, ShareDemand};
+use super::demand::{Demand, GpuCount, ShareDemand};
 use super::node_state::NodeState;
 use crate::base::DeviceSet;
 use crate::model::{Binding, Node};
@@ -89,7 +89,12 @@ pub(super) fn pick_gpus(demand: &Demand, node: &Node, usable: DeviceSet, count: 
         let total_cores: u32 = cores.iter().sum();
         let own_sockets = || node.layout.by_socket.iter().zip(cores).filter(|(_, cores)| **cores > 0);
         for (&devices, &cores) in own_sockets() {
-            take(devices, if demand.details.gpus_follow_core_share { count * cores / total_cores } else { 1 });
+            let first = match demand.gpus.as_ref().map(|gpus| gpus.count) {
+                Some(GpuCount::PerJob(_)) if !demand.details.gpus_follow_core_share => 0,
+                Some(GpuCount::PerNode(_)) if !demand.details.gpus_follow_core_share => 1,
+                _ => count * cores / total_cores,
+            };
+            take(devices, first);
         }
         own_sockets().for_each(|(&devices, _)| take(devices, count));
     }

@@ -1,10 +1,11 @@
 //! Turns chosen nodes into tasks, cores, memory and devices.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
+use super::cores::{pick_cores, pick_sockets, sockets_of};
 use super::demand::{Demand, GpuCount, Tenancy};
 use super::devices::{pick_counted, pick_gpus, pick_other_gpus, pick_shares, usable_gpus};
-use super::node_state::{Allocation, Grant, NodeState, SocketCores};
+use super::node_state::{Allocation, Grant, NodeState};
 use super::occupants::Seat;
 use super::offer::Offer;
 use crate::base::{DeviceSet, NodeId};
@@ -57,8 +58,7 @@ fn take_from(spare: &mut u32, most: u32) -> u32 {
 }
 
 fn gpus_beside_cores(demand: &Demand, node: &Node, state: &NodeState, offer: &Offer, tasks: u32) -> u32 {
-    let cores =
-        pick_cores(demand, node, state, offer.sockets, demand.cpus_on(node, tasks, 1).div_ceil(node.cpus_per_core));
+    let cores = pick_cores(demand, node, state, offer, demand.cpus_on(node, tasks, 1).div_ceil(node.cpus_per_core));
     let own_sockets = node.layout.by_socket.iter().zip(cores).filter(|&(_, cores)| cores > 0);
     let near = own_sockets.fold(DeviceSet::NONE, |near, (&devices, _)| near.with(devices));
     usable_gpus(demand, node, state).unwrap_or_default().shared_with(near).len()
@@ -74,7 +74,7 @@ fn grant_on(demand: &Demand, node: &Node, state: &NodeState, offer: &Offer, task
     .next_multiple_of(node.cpus_per_core);
     let (cores, cpus) = match demand.whole_sockets && demand.core_sharing.is_none() {
         true => pick_sockets(node, state, offer.sockets, cpus),
-        false => (pick_cores(demand, node, state, offer.sockets, cpus / node.cpus_per_core), cpus),
+        false => (pick_cores(demand, node, state, offer, cpus / node.cpus_per_core), cpus),
     };
     // The offer has shown that each of these picks succeeds.
     let devices = match whole_node {
@@ -82,7 +82,7 @@ fn grant_on(demand: &Demand, node: &Node, state: &NodeState, offer: &Offer, task
         _ => pick_gpus(demand, node, usable_gpus(demand, node, state).unwrap_or_default(), gpus, &cores)
             .with(pick_other_gpus(demand, node, state).unwrap_or_default()),
     };
-    let shares = demand.shares.as_ref().and_then(|shares| pick_shares(shares, node, state, offer.sockets));
+    let shares = demand.shares.as_ref().and_then(|shares| pick_shares(shares, node, state, sockets_of(&cores)));
     let memory = match demand.memory {
         Memory::PerNode(MiB(0)) => node.memory,
         Memory::PerNode(amount) => amount,
@@ -112,41 +112,4 @@ fn grant_on(demand: &Demand, node: &Node, state: &NodeState, offer: &Offer, task
         }),
         unused_cpus: devices.len().saturating_mul(node.cpus_kept_per_gpu).min(state.free_cpus).saturating_sub(cpus),
     }
-}
-
-/// Takes idle sockets whole, those of `preferred` first, until they have so many CPUs. Returns them, and their CPUs.
-fn pick_sockets(node: &Node, state: &NodeState, preferred: u64, wanted: u32) -> (SocketCores, u32) {
-    let (mut cores, mut cpus): (SocketCores, _) = (smallvec![0; node.socket_cores.len()], 0);
-    let mut idle: Vec<_> =
-        (0..cores.len()).filter(|&socket| state.free_cores[socket] == node.socket_cores[socket]).collect();
-    idle.sort_by_key(|socket| preferred >> socket & 1 == 0);
-    for socket in idle {
-        if cpus < wanted {
-            cores[socket] = node.socket_cores[socket];
-            cpus += cores[socket] * node.cpus_per_core;
-        }
-    }
-    (cores, cpus)
-}
-
-/// Spreads cores evenly over `sockets`, and overflows to the others. With none named, tasks go round all sockets.
-fn pick_cores(demand: &Demand, node: &Node, state: &NodeState, sockets: u64, mut wanted: u32) -> SocketCores {
-    let mut cores: SocketCores = smallvec![0; state.free_cores.len()];
-    // Without affinity no later choice depends on the socket, so one round is enough.
-    let per_task =
-        if node.layout.by_socket.is_empty() { wanted } else { demand.cpus_per_task.div_ceil(node.cpus_per_core) };
-    for (from, per_round) in [(sockets, 1), (u64::MAX, per_task)] {
-        loop {
-            let before = wanted;
-            for (socket, taken) in cores.iter_mut().enumerate().filter(|(socket, _)| from >> socket & 1 == 1) {
-                let more = per_round.min(wanted).min(state.free_cores[socket] - *taken);
-                *taken += more;
-                wanted -= more;
-            }
-            if wanted == before {
-                break;
-            }
-        }
-    }
-    cores
 }

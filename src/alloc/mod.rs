@@ -6,7 +6,8 @@
 
 mod blocks;
 mod choose;
-pub mod demand;
+pub mod cores;
+mod demand;
 mod devices;
 mod equals;
 mod grant;

@@ -14,6 +14,7 @@ pub struct Grant {
     pub node: NodeId,
     pub tasks: u32,
     pub cpus: u32,
+    /// Only those that were idle, if it shares cores with other jobs.
     pub cores: SocketCores,
     pub memory: MiB,
     /// False if `memory` is only what the job asked for.
@@ -135,8 +136,8 @@ impl NodeState {
 
     pub fn take(&mut self, grant: &Grant) {
         debug_assert!(grant.devices.without(self.idle_devices).is_empty(), "a device is held twice");
+        self.free_cores.iter_mut().zip(&grant.cores).for_each(|(free, cores)| *free -= cores);
         if grant.seat.is_none() {
-            self.free_cores.iter_mut().zip(&grant.cores).for_each(|(free, cores)| *free -= cores);
             self.free_cpus -= grant.cpus + grant.unused_cpus;
         }
         if grant.holds_memory {
@@ -184,8 +185,8 @@ impl NodeState {
     }
 
     pub fn release(&mut self, grant: &Grant) {
+        self.free_cores.iter_mut().zip(&grant.cores).for_each(|(free, cores)| *free += cores);
         if grant.seat.is_none() {
-            self.free_cores.iter_mut().zip(&grant.cores).for_each(|(free, cores)| *free += cores);
             self.free_cpus += grant.cpus + grant.unused_cpus;
         }
         if grant.holds_memory {

@@ -208,7 +208,7 @@ fn divide(tree: &mut Setting, entry: &Setting, trace: Option<&Trace>) -> Result<
         trace.map_or(Clock { epoch: GENERATED_EPOCH, ..Clock::default() }, |trace| trace.clock),
         time_zone::dates(tree)?,
     );
-    let site = site::resolve(&mut Fields::of(tree)?, calendar, &[], &mut Notes::default())?;
+    let site = site::resolve(&mut Fields::of(tree)?, calendar, &[], false, &mut Notes::default())?;
     let (cluster, nodes) =
         (&site.cluster, node_names::nodes_named(tree, &site.cluster, &entry.key).map_err(|fault| entry.blame(fault))?);
     let devices = |node: NodeId| &cluster.nodes[node].devices;

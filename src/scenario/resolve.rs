@@ -42,7 +42,8 @@ pub(super) fn resolve(
         .map(|(setting, file)| replay::resampling(&setting, demand, &file.trace, period))
         .transpose()?;
     let recorded: Vec<_> = file.iter().flat_map(|file| members_of(&file.trace)).collect();
-    for copy in 0..resampling.as_ref().map_or(1, |how| how.load.ceil() as u32) {
+    let copies = resampling.as_ref().map_or(1, |how| how.load.ceil() as u32);
+    for copy in 0..copies {
         let copy_of = |member: &Member| Member {
             user: copy_name(&member.user, copy),
             account: member.account.clone(),
@@ -50,7 +51,8 @@ pub(super) fn resolve(
         };
         members.extend(recorded.iter().map(copy_of));
     }
-    let site = site::resolve(&mut top, (clock, time_zone::dates(tree)?), &members, notes);
+    let is_recorded = file.as_ref().is_some_and(|file| file.trace.recording.is_some());
+    let site = site::resolve(&mut top, (clock, time_zone::dates(tree)?), &members, is_recorded, notes);
     // A misspelt heading, such as [node.big], is the likelier cause of whatever is then found missing.
     let mut site = site.map_err(|problem| site::misspelt_section(tree).unwrap_or(problem))?;
     if let Some(file) = &mut file {
@@ -58,7 +60,6 @@ pub(super) fn resolve(
     }
     replay::tighten_limits(&mut top, file.as_mut())?;
     site::finish(top, notes)?;
-    let copies = resampling.as_ref().map_or(1, |how| how.load.ceil() as u32);
     submissions::allow_groups(tree, &mut site, file.as_ref().map(|file| &file.trace), copies, notes)?;
     let (mut moved, makes_do) = (None, Fields::of(tree)?.parse("make_do", boolean)? == Some(true));
     let groups = people::groups(tree, &mut site, (period.warmup + duration).min(Seconds::LONGEST))?;

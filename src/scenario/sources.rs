@@ -130,7 +130,7 @@ pub fn load_site(sources: &Sources, notes: &mut Notes) -> Result<Site> {
     let mut tree = gather(sources, notes)?;
     tree.entries_mut().iter_mut().filter(|section| section.is("partition")).for_each(Setting::spread_default);
     infer_qos(&mut tree, None, notes);
-    site::resolve(&mut Fields::of(&tree)?, (Clock::default(), time_zone::dates(&tree)?), &[], notes)
+    site::resolve(&mut Fields::of(&tree)?, (Clock::default(), time_zone::dates(&tree)?), &[], false, notes)
 }
 
 /// The list of paths under `key`, each as `resolve` gives it.

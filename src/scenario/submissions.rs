@@ -1,11 +1,10 @@
 //! What a site's rules of submission make of the work, and what a recording has been through already.
 
-use crate::base::Result;
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::site::groups;
-use crate::base::Seconds;
+use crate::base::Result;
 use crate::formats::{job_submit, slurm};
 use crate::io::Notes;
 use crate::model::{Exclusive, JobFeatures, Population, Request, Site, Trace, Workload, copy_name};
@@ -40,13 +39,10 @@ pub(super) fn allow_groups(
     groups::add(&mut Fields::of(tree)?, site, ran_in.as_ref().map(|ran_in| ran_in as _), notes)
 }
 
-/// Puts a trace through the site's script. A recorded job's run time includes its Prolog, and its request has been
-/// through the script of its own site, so only what the present script does differently is done to it.
+/// Puts a trace through the site's script. A recorded job has been through its own site's script already, so it gets
+/// only the changes that the present script makes differently.
 pub(super) fn prepare(tree: &Setting, site: &mut Site, trace: &mut Trace, notes: &mut Notes) -> Result<()> {
     let is_recorded = trace.recording.is_some();
-    if is_recorded {
-        site.cluster.nodes.iter_mut().for_each(|node| node.delays.prolog = Seconds::ZERO);
-    }
     let Some(script) = site.submit_script.take() else { return Ok(()) };
     let folder = tree.get("history").filter(|_| is_recorded).map(Setting::as_text).transpose()?;
     let path = folder.map(|folder| Path::new(&folder).join(slurm::SUBMIT_SCRIPT)).filter(|path| path.is_file());

@@ -151,3 +151,31 @@ fn validate_finds_an_epilog_in_the_gaps_between_jobs() {
     desk.succeed("validate --slurm . --trace sacct.txt --out out --no-report");
     assert!(desk.read("out/twin.toml").contains("45s"), "{}", desk.read("out/twin.toml"));
 }
+
+#[test]
+fn each_component_of_a_heterogeneous_job_counts_towards_max_jobs() {
+    let site = format!("{THREADS}AccountingStorageEnforce = 'limits'\nqos.normal.MaxJobsPU = 2");
+    let story = Story::play(&site, "0 a 300 -J first\n5 a 9 -J gpu --gres=gpu:1 : -J cpu -w t1");
+    assert!(story.start("gpu") >= 300 && story.start("cpu") == story.start("gpu"));
+}
+
+/// As Slurm 22.05 did in a random case: two nodes would pass the limit, so the job starts when only one is free.
+#[test]
+fn a_job_with_a_range_of_nodes_can_start_on_the_fewest_under_a_limit() {
+    let site = "nodes.m = { cores = 8, memory = '64G', cards = [{ model = 'l4', count = 4 }] }
+AccountingStorageEnforce = 'limits'\nqos.normal.GrpTRES = 'gres/gpu=5'\nqos.free.Priority = 0";
+    let story = Story::play(site, "0 b 300 -J other -q free -w m1 --gres=gpu:4\n9 a 9 -J range -N1-2 --gres=gpu:3");
+    assert!(story.start("range") < 15);
+}
+
+#[test]
+fn options_of_power_saving_and_preemption_that_are_not_modelled_are_reported() {
+    let desk = Desk::new();
+    let site = "nodes.n = { count = 4, cores = 8, memory = '8G' }\nSuspendProgram = '/off'\nSuspendTime = 60\nResumeRate = 2
+SuspendRate = 60\nSlurmctldParameters = 'enable_configless,max_powered_nodes=2'\nPreemptParameters = 'reclaim_licenses'";
+    desk.write("site.toml", site).write("jobs.txt", "0 a 9 -J j");
+    let warnings = desk.succeed("run site.toml --trace jobs.txt --out out").1;
+    let is_reported = |name| warnings.contains(&format!("{name} is not modelled"));
+    let names = ["ResumeRate", "max_powered_nodes", "reclaim_licenses", "SuspendRate", "enable_configless"];
+    assert_eq!(names.map(is_reported), [true, true, true, false, false], "{warnings}");
+}

@@ -22,10 +22,9 @@ fn assert_every_start_agrees(found: &Value, case: &str) {
 
 #[test]
 fn each_directed_case_is_reproduced_from_its_own_sacct_with_or_without_slurm_conf() {
-    // sacct does not show what scontrol did to a job, and its rows of a heterogeneous job are read as separate jobs.
-    let needs_job_list = |case: &std::path::Path| {
-        ["hold-release-a", "time-limit-change-a", "heterogeneous-a"].iter().any(|name| case.ends_with(name))
-    };
+    // sacct does not show what scontrol did to a job.
+    let needs_job_list =
+        |case: &std::path::Path| ["hold-release-a", "time-limit-change-a"].iter().any(|name| case.ends_with(name));
     cases().par_iter().filter(|case| !is_mix(case) && !needs_job_list(case)).for_each(|case| {
         let (desk, name) = (Desk::new(), case.display().to_string());
         desk.copy(case, "site");

@@ -13,12 +13,13 @@ use crate::study::size;
 
 const WINNER: &str = "winner.toml";
 const QUOTA_SCRIPT: &str = "quotas.sh";
-const FILES: [&str; 13] = [
+const FILES: [&str; 14] = [
     WINNER,
     QUOTA_SCRIPT,
     "slurm.conf.patch",
     "settings.txt",
     "slurm/reservations.sh",
+    "slurm/topology.conf",
     "slurm/slurm.conf",
     "slurm/gres.conf",
     "slurm/accounts.cfg",

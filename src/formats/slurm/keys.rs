@@ -3,6 +3,7 @@
 use crate::base::{Origin, Result};
 use crate::io::{Notes, SupportLevel};
 use crate::settings::tree::{Fields, Setting, Value};
+use crate::settings::values;
 
 pub struct Keys {
     /// Separated by blanks. A `*` stands for any ending.
@@ -65,6 +66,27 @@ pub const PARTITION: Keys = Keys {
         ("Topology ExclusiveTopo", TOPOLOGY),
     ],
 };
+
+/// Options within a list that can change a result, though the list as a whole is read or irrelevant.
+const UNSUPPORTED_OPTIONS: [(&str, &str, &str); 6] = [
+    ("PreemptParameters", "reclaim_licenses", "no job is preempted for its licences, so waits may come out longer"),
+    ("PreemptParameters", "suspend_grace_time", "a job is suspended at once, so its preemptor starts sooner"),
+    ("PrologFlags", "Serial", "the Prologs and Epilogs on a node run side by side, so waits may come out shorter"),
+    ("SlurmctldParameters", "max_powered_nodes", "all nodes can be on at once, so waits may come out shorter"),
+    ("SlurmctldParameters", "power_save_interval", "nodes power up and down without that delay"),
+    ("SlurmctldParameters", "enable_expedited_requeue", "no requeued job goes ahead of the queue"),
+];
+
+pub fn report_options(top: &Setting, notes: &mut Notes) {
+    for (key, option, effect) in UNSUPPORTED_OPTIONS {
+        let Some(setting) = top.get(key) else { continue };
+        let text = setting.as_text().unwrap_or_default();
+        if values::list(&text).any(|word| word.split('=').next().is_some_and(|name| name.eq_ignore_ascii_case(option)))
+        {
+            unsupported(&Setting::text(option, "", &setting.origin), option, effect, notes);
+        }
+    }
+}
 
 pub fn lists(names: &str, setting: &Setting) -> bool {
     names.split_whitespace().any(|name| match name.strip_suffix('*') {

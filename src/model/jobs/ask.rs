@@ -45,6 +45,14 @@ pub struct Component {
     pub count: u32,
 }
 
+impl Component {
+    /// All components of the job, given this one's id.
+    pub fn siblings(self, id: JobId) -> Range<JobId> {
+        let first = JobId::at(id.index() - self.position as usize);
+        first..first.plus(self.count)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dependency {
     /// `?` in place of `,`: one prerequisite is enough.

@@ -1,16 +1,23 @@
 //! The time between jobs: how long Prolog, Epilog and a boot take on each node, and when a node powers down.
 
 use super::node_names::NodeNames;
-use crate::base::Result;
-use crate::base::{NodeId, Parsed, Seconds};
+use crate::base::{NodeId, Parsed, Result, Seconds};
 use crate::formats::hostlist;
+use crate::formats::slurm::keys;
 use crate::io::Notes;
 use crate::model::{Cluster, NodeDelays, Site};
 use crate::settings::tree::Fields;
 use crate::settings::values::span;
 use crate::settings::values::{self, is_unlimited, slurm_integer};
 
-pub(super) fn add(top: &mut Fields, site: &mut Site, names: &NodeNames, notes: &mut Notes) -> Result<()> {
+/// A recorded job's run time includes its Prolog already.
+pub(super) fn add(
+    top: &mut Fields,
+    site: &mut Site,
+    names: &NodeNames,
+    is_recorded: bool,
+    notes: &mut Notes,
+) -> Result<()> {
     let mut stated = [false; 3];
     // Backwards, so that the first entry for a node is the one that stays.
     for entry in top.list("delay")?.iter().rev() {
@@ -24,8 +31,15 @@ pub(super) fn add(top: &mut Fields, site: &mut Site, names: &NodeNames, notes: &
         }
         stated.iter_mut().zip(times).for_each(|(is_stated, time)| *is_stated |= time.is_some());
     }
+    if is_recorded {
+        site.cluster.nodes.iter_mut().for_each(|node| node.delays.prolog = Seconds::ZERO);
+        stated[0] = true;
+    }
     site.policy.has_epilog |= stated[1];
     let saves_power = add_power_saving(top, site, names)?;
+    if saves_power {
+        report_pacing(top, site, notes)?;
+    }
     let programs = [
         ("prolog", top.any(&["Prolog", "PrologSlurmctld"])),
         ("epilog", top.any(&["Epilog", "EpilogSlurmctld"])),
@@ -35,6 +49,24 @@ pub(super) fn add(top: &mut Fields, site: &mut Site, names: &NodeNames, notes: &
         if let Some(program) = program.filter(|program| program.as_text().is_ok_and(|path| !path.is_empty())) {
             let cause = format!("the site's {key} program is taken to need no time, so waits may come out shorter");
             notes.warn(program.origin.problem(cause, format!("state its time, as in --set delay.{key}=20s")));
+        }
+    }
+    Ok(())
+}
+
+/// Slurm can spread boots and shutdowns over minutes, and cap the nodes that are on.
+fn report_pacing(top: &mut Fields, site: &Site, notes: &mut Notes) -> Result<()> {
+    let nodes = site.cluster.nodes.iter().filter(|node| node.powers_down_after.is_some()).count();
+    for (key, effect) in [
+        ("ResumeRate", "any number of nodes boot at once, so waits may come out shorter"),
+        ("SuspendRate", "any number of nodes power down at once, so more jobs may wait for a boot"),
+    ] {
+        let Some(setting) = top.table.get(key) else { continue };
+        // scontrol prints "300 nodes/min". Zero is no limit.
+        let per_minute = setting.as_text()?.split_whitespace().next().and_then(|number| number.parse().ok());
+        if per_minute.is_some_and(|per_minute: usize| (1..nodes).contains(&per_minute)) {
+            keys::unsupported(setting, key, effect, notes);
+            top.ignore(&[key]);
         }
     }
     Ok(())

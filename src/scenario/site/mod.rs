@@ -38,10 +38,12 @@ use crate::model::{JobFeatures, License, Site};
 use crate::settings::tree::{self, Fields, Setting};
 
 /// `members` are the users that a workload brings, who get associations if the settings give them none.
+/// `is_recorded` is whether that workload is a site's history.
 pub fn resolve(
     top: &mut Fields,
     (clock, dates): (Clock, Dates),
     members: &[Member],
+    is_recorded: bool,
     notes: &mut Notes,
 ) -> Result<Site> {
     let mut tres = limits::TresNames::new(top)?;
@@ -101,7 +103,7 @@ pub fn resolve(
         is_processor_pool: false,
     };
     limits::settle_relative(&mut site);
-    delays::add(top, &mut site, &names, notes)?;
+    delays::add(top, &mut site, &names, is_recorded, notes)?;
     top.ignore(&["unix_groups"]);
     site.submit_rules = submit_rules::rules(top.list("submit_rule")?, &site)?;
     site.reservations = calendar::reservations(top.section("reservation")?, &site, &names, (clock, dates), notes)?;
@@ -123,6 +125,7 @@ pub fn seed(top: &mut Fields) -> Result<u64> {
 
 /// Checks the top-level keys that nothing has read.
 pub fn finish(top: Fields, notes: &mut Notes) -> Result<()> {
+    keys::report_options(top.table, notes);
     keys::finish(top, keys::CLUSTER, notes)
 }
 

@@ -39,7 +39,7 @@ fn site_of_folder(tree: &Setting, trace: &Trace, notes: &mut Notes) -> Option<Si
         .for_each(|setting| files.put(setting.clone()));
     implied::infer_qos(&mut files, Some(trace), &mut unheard);
     let (calendar, members) = ((trace.clock, time_zone::dates(tree).ok()?), members_of(trace));
-    let site = site::resolve(&mut Fields::of(&files).ok()?, calendar, &members, &mut unheard).ok()?;
+    let site = site::resolve(&mut Fields::of(&files).ok()?, calendar, &members, true, &mut unheard).ok()?;
     let is_new = |file: &&InputFile| !notes.files.iter().any(|known| is_same_file(&known.path, &file.path));
     let new_files: Vec<_> = unheard.files.iter().filter(is_new).cloned().collect();
     notes.files.extend(new_files);

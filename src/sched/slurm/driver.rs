@@ -66,13 +66,8 @@ impl<'a, P: Passes> Driver<'a, P> {
         self.report_changes();
     }
 
-    /// CompleteWait.
-    fn is_paused(&self) -> bool {
-        self.slurm.completions.pausing(self.slurm.now).next().is_some()
-    }
-
     fn main_pass(&mut self, depth: Depth) {
-        if self.is_paused() && !self.slurm.site.policy.waits_by_partition {
+        if self.slurm.is_paused() && !self.slurm.site.policy.waits_by_partition {
             return;
         }
         self.passes.main_pass(&mut self.slurm, depth);
@@ -94,7 +89,7 @@ impl<'a, P: Passes> Driver<'a, P> {
             self.main_pass(Depth::Limited);
         }
         self.timer_pass(false);
-        let backfills = !self.is_paused() && self.slurm.timers.take_backfill(self.slurm.now);
+        let backfills = !self.slurm.is_paused() && self.slurm.timers.take_backfill(self.slurm.now);
         if backfills {
             self.passes.backfill(&mut self.slurm);
             self.settle_after_pass();
@@ -142,7 +137,12 @@ impl<P: Passes> Scheduler for Driver<'_, P> {
         // With jobs in the queue and none running, it takes one more full pass to end the run.
         let may_sleep = self.passes.is_idle(slurm) && (slurm.queue_length == 0 || !slurm.running.jobs.is_empty());
         let for_nodes = slurm.power.next_check().min(slurm.gang.next_turn(slurm.site, &slurm.timers, slurm.now));
-        slurm.timers.next_wake(!may_sleep).min(slurm.next_alarm()).min(for_nodes).max(slurm.now + Seconds::ONE)
+        slurm
+            .timers
+            .next_wake(!may_sleep, !slurm.is_paused())
+            .min(slurm.next_alarm())
+            .min(for_nodes)
+            .max(slurm.now + Seconds::ONE)
     }
 
     fn is_settled(&self) -> bool {

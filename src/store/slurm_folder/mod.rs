@@ -4,6 +4,7 @@ mod accounts;
 mod edits;
 mod names;
 mod nodes;
+mod topology;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -228,6 +229,7 @@ pub fn files(input: &Input) -> Vec<(&'static str, String)> {
         ),
     ];
     files.extend(mig_parted::text_of(cluster).map(|text| ("slurm/mig-parted.yaml", text)));
+    files.extend(topology::text(cluster, &folder.names).map(|text| ("slurm/topology.conf", text)));
     files.extend(folder.reservation_script().map(|text| ("slurm/reservations.sh", text)));
     files
 }

@@ -12,7 +12,8 @@ use crate::formats::hostlist;
 use crate::formats::traces::file::{Gaps, Reading, RowCounts, TraceFile};
 use crate::io::Notes;
 use crate::model::{
-    After, ArrayTask, Conditions, Dependency, Exemption, Inheritance, Outcome, Prerequisite, Recorded, Recording,
+    After, ArrayTask, Component, Conditions, Dependency, Exemption, Inheritance, Outcome, Prerequisite, Recorded,
+    Recording,
 };
 
 const ALLOW_FOR_IT: &str = "check the export, or allow for this when you read the result";
@@ -54,14 +55,9 @@ fn check_rows(
         let cause = "the clocks changed during this trace, so waits across that night are an hour out";
         notes.warn(heading.problem(cause, "give the site's zone, as in --timezone Europe/Oslo"));
     }
-    let is_part = |attempt: &Attempt| id(attempt).trim_end_matches('+').contains('+');
     let starts_early =
         |attempt: &Attempt| attempt.recorded.start.is_some_and(|start| start + Seconds::MINUTE < attempt.submit);
     let found = [
-        (
-            attempts.iter().any(is_part),
-            "heterogeneous jobs are not modelled: their parts start apart, and so sooner than in Slurm",
-        ),
         (
             attempts.iter().any(starts_early),
             "some jobs start before they were submitted, and their recorded waits count as 0",
@@ -125,6 +121,7 @@ pub fn into_trace(mut reader: Reader, reading: &Reading, heading: &Origin, notes
         attempts.sort_by_key(|attempt| attempt.submit);
     }
     join_arrays(&mut attempts);
+    join_components(&mut attempts, &labels);
     chain_parts(&mut attempts);
     let billed_for = |(place, attempt): (usize, &Attempt)| Some((JobId::at(place), attempt.billed_for?));
     let billed_as_first = attempts.iter().enumerate().filter_map(billed_for).collect();
@@ -299,6 +296,25 @@ fn join_arrays(attempts: &mut [Attempt]) {
                 task.ask.conditions.get_or_insert_default().array =
                     Some(ArrayTask { index, position, task_count, highest_index: 0, throttle: None });
             }
+        }
+    }
+}
+
+/// The rows `12+0`, `12+1` and so on are one heterogeneous job, whose components start together.
+fn join_components(attempts: &mut [Attempt], labels: &str) {
+    let is_component = |attempt: &Attempt| {
+        labels[attempt.id.clone()].trim_end_matches('+').contains('+') && attempt.continues.is_none()
+    };
+    let belong_together = |a: &Attempt, b: &Attempt| {
+        (a.numbers, a.submit, a.ask.user) == (b.numbers, b.submit, b.ask.user)
+            && a.ask.conditions == b.ask.conditions
+            && is_component(a)
+            && is_component(b)
+    };
+    for components in attempts.chunk_by_mut(belong_together).filter(|components| components.len() > 1) {
+        let count = components.len() as u32;
+        for (position, attempt) in (0..).zip(components) {
+            attempt.ask.conditions.get_or_insert_default().component = Some(Component { position, count });
         }
     }
 }

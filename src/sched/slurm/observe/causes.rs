@@ -80,7 +80,7 @@ impl<'a> Causes<'a> {
             ready.remove_all(&slurm.running.completing);
             cause = if view.fits(slurm, key.shape, &ready) { cause } else { Cause::NodesNotReady };
         }
-        if cause == Cause::NotReached && slurm.completions.pausing(slurm.now).next().is_some() {
+        if cause == Cause::NotReached && slurm.is_paused() {
             cause = Cause::NodesNotReady;
         }
         if cause == Cause::NotReached && slurm.reservations.any_is_partial() {

@@ -73,6 +73,11 @@ impl<'a> Controller<'a> {
         }
     }
 
+    /// CompleteWait.
+    pub fn is_paused(&self) -> bool {
+        self.completions.pausing(self.now).next().is_some()
+    }
+
     pub fn demand(&self, key: &SchedulingKey) -> &Demand {
         &self.shapes[key.shape].demand
     }

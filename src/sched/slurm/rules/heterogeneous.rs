@@ -3,8 +3,8 @@
 
 use super::controller::Controller;
 use super::{lifecycle, start};
-use crate::base::{Id, JobId, NodeSet, SimTime};
-use crate::model::{Component, Counted, Reason};
+use crate::base::{JobId, NodeSet, SimTime};
+use crate::model::{Counted, Reason};
 use crate::sched::slurm::state::{Entry, Placed};
 
 struct PlannedComponent {
@@ -21,8 +21,8 @@ pub struct ComponentPlans(Vec<PlannedComponent>);
 /// The first component's id, and how many components there are.
 fn job_of(slurm: &Controller, entry: &Entry) -> Option<(JobId, usize)> {
     let record = &slurm.pending[entry.record];
-    let Component { position, count } = record.component?;
-    Some((JobId::at(record.job.index() - position as usize), count as usize))
+    let component = record.component?;
+    Some((component.siblings(record.job).start, component.count as usize))
 }
 
 impl ComponentPlans {
@@ -61,6 +61,10 @@ impl ComponentPlans {
 /// `None` if a component does not fit, or if together they would pass a limit or lack a licence.
 fn place_all(slurm: &mut Controller, components: &[&PlannedComponent]) -> Option<Vec<Placed>> {
     let (mut placements, mut licenses) = (Vec::<Placed>::new(), slurm.licenses.clone());
+    let scopes: Vec<_> = components.iter().map(|planned| planned.entry.key.scope).collect();
+    if !slurm.limits.allow_together(&scopes) {
+        return None;
+    }
     for PlannedComponent { entry, nodes, .. } in components {
         let (placed, shape) = (start::place(slurm, entry, nodes)?, &slurm.shapes[entry.key.shape]);
         let mut together =

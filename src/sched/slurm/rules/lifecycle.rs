@@ -6,8 +6,8 @@ use super::completion::Completing;
 use super::controller::Controller;
 use super::preempt;
 use crate::alloc::Grant;
-use crate::base::{Id, JobId, NodeId, NodeSet, Seconds, SimTime};
-use crate::model::{Component, OutageKind, Outcome, Quirk, Reason, VersionChange};
+use crate::base::{JobId, NodeId, NodeSet, Seconds, SimTime};
+use crate::model::{OutageKind, Outcome, Quirk, Reason, VersionChange};
 use crate::sched::dependencies::Phase;
 use crate::sched::interface::{Decision, Launch, Submission};
 use crate::sched::slurm::state::{Change, Entry, JobRecord, PendingId, Placed, RunningId, RunningJob};
@@ -292,9 +292,8 @@ pub fn switch_gangs(slurm: &mut Controller) {
 /// it allows that.
 pub fn stop(slurm: &mut Controller, id: RunningId, at: SimTime, outcome: Outcome, may_return: bool) {
     let record = &slurm.running.jobs[id].record;
-    let Component { position, count } = record.component.unwrap_or(Component { position: 0, count: 1 });
-    let first = JobId::at(record.job.index() - position as usize);
-    for job in JobId::each(&(first..first.plus(count))) {
+    let jobs = record.component.map_or(record.job..record.job.plus(1), |component| component.siblings(record.job));
+    for job in JobId::each(&jobs) {
         slurm.running.id_of(job).into_iter().for_each(|id| stop_one(slurm, id, at, outcome, may_return));
     }
 }

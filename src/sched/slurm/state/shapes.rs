@@ -162,8 +162,10 @@ impl<'a> Shapes<'a> {
             _ if asked_cpus > partition_cpus => Some(Reason::PartitionConfig),
             _ => None,
         };
+        // A job with a range of nodes may start on the fewest.
+        let smallest = Demand { nodes_wanted: demand.nodes.min, ..demand.clone() };
         let trial =
-            if too_large.is_some() { Default::default() } else { self.empty.trial(&demand, &demand.allowed)? };
+            if too_large.is_some() { Default::default() } else { self.empty.trial(&smallest, &demand.allowed)? };
         let is_named = |name: &str, kind: &str| {
             let mut of_name = resources.gres.iter().filter(|gres| gres.name == name);
             of_name.any(|gres| gres.kind.as_ref().is_some_and(|asked| asked.eq_ignore_ascii_case(kind)))

@@ -169,14 +169,16 @@ impl Timers {
         due
     }
 
-    /// When the next timer fires. `with_full_passes` is false if those of `sched_interval` may be slept through.
-    pub fn next_wake(&self, with_full_passes: bool) -> SimTime {
+    /// When the next timer fires. `with_full_passes` is false if those of `sched_interval` may be slept through,
+    /// and `with_backfill` while CompleteWait holds it back.
+    pub fn next_wake(&self, with_full_passes: bool, with_backfill: bool) -> SimTime {
         let main_pass = match self.pass_requested {
             true => self.next_full_pass.min(self.next_requested_pass()),
             false if with_full_passes => self.next_full_pass,
             false => SimTime::NEVER,
         };
-        main_pass.min(self.next_reservation_boundary).min(self.next_tick).min(self.next_backfill())
+        let backfill = if with_backfill { self.next_backfill() } else { SimTime::NEVER };
+        main_pass.min(self.next_reservation_boundary).min(self.next_tick).min(backfill)
     }
 
     /// Whether both schedulers have seen the state as it will stay, past every reservation that could be in the way.

@@ -47,6 +47,10 @@ impl Check {
         if self.kind.is_on_tres() { Stage::AfterChoice } else { Stage::BeforeChoice }
     }
 
+    pub fn counts_running_jobs(&self) -> bool {
+        matches!(self.kind, LimitKind::GrpJobs | LimitKind::MaxJobs | LimitKind::MaxJobsPerAccount)
+    }
+
     /// DenyOnLimit covers TRES, minutes and wall time, but not counts of jobs.
     pub fn can_deny(&self) -> bool {
         self.kind.is_on_tres() || matches!(self.kind, LimitKind::MaxWall | LimitKind::GrpWall)

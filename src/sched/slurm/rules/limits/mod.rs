@@ -170,6 +170,17 @@ impl<'a> Limits<'a> {
         checks.iter().find(|check| !check.passes(&candidate, self.tally_of(check))).map(|check| check.reason)
     }
 
+    /// Whether the limits on running jobs have room for one more of each of these scopes, all at once.
+    pub fn allow_together(&self, scopes: &[ScopeId]) -> bool {
+        let checks = scopes.iter().flat_map(|&scope| &self.scopes[scope].to_start);
+        checks.filter(|check| check.counts_running_jobs()).all(|check| {
+            check.tally.is_none_or(|tally| {
+                let starting = scopes.iter().filter(|&&scope| self.scopes[scope].tallies.contains(&tally)).count();
+                self.tallies.all[tally].running + starting as u64 <= check.value
+            })
+        })
+    }
+
     /// Whether the jobs of `other` count towards the limit that gives those of `scope` this reason.
     pub fn counts_in(&self, scope: ScopeId, reason: Reason, other: ScopeId) -> bool {
         let checks = self.scopes[scope].to_start.iter().filter(|check| check.reason == reason);
