@@ -227,6 +227,12 @@ impl Demand {
         self.cpus_for(tasks, gpus).max(tasks.saturating_mul(self.cpus_per_task_on(node)))
     }
 
+    /// Under enforce-binding, a job with a fixed number of tasks takes a core on each of its GPUs' `sockets`.
+    pub fn cpus_for_binding(&self, node: &Node, sockets: u64) -> u32 {
+        let applies = self.binding == Some(Binding::Enforce) && self.tasks_per_node.is_some() && sockets != u64::MAX;
+        if applies { sockets.count_ones() * node.cpus_per_core } else { 0 }
+    }
+
     /// The least that [`Self::cpus_on`] can be.
     #[inline]
     pub fn cpus_for(&self, tasks: u32, gpus: u32) -> u32 {

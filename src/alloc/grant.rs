@@ -69,7 +69,7 @@ fn grant_on(demand: &Demand, node: &Node, state: &NodeState, offer: &Offer, task
     let cpus = match demand.cpus_on(node, tasks, gpus) {
         _ if whole_node => node.cpus(),
         needed if demand.details.takes_all_local_cpus && offer.sockets != 0 => needed.max(offer.cpus),
-        needed => needed.next_multiple_of(node.cpus_per_core),
+        needed => needed.max(demand.cpus_for_binding(node, offer.sockets)),
     }
     .next_multiple_of(node.cpus_per_core);
     let (cores, cpus) = match demand.whole_sockets && demand.core_sharing.is_none() {

@@ -6,7 +6,7 @@
 
 mod blocks;
 mod choose;
-pub mod cores;
+mod cores;
 mod demand;
 mod devices;
 mod equals;
@@ -23,6 +23,7 @@ pub use self::demand::{
     CoreSharing, CountedDemand, Demand, GpuCount, GpuDemand, GpuTypes, ShareDemand, Strategy, Tenancy, VersionDetails,
 };
 pub use self::node_state::{Allocation, Grant, NodeState};
+pub use self::occupants::is_kept_from_user;
 pub use self::offer::has_room;
 pub use self::placer::{Placer, place_on};
 pub use self::shortage::{devices_needed, gpus_needed_and_free, shortage};

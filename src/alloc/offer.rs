@@ -134,7 +134,7 @@ pub(super) fn offer(demand: &Demand, id: NodeId, node: &Node, state: &NodeState,
         if cores == Cores::Local || demand.binding == Some(Binding::Enforce) {
             cpus = cpus.min(local.cpus);
             gpus = gpus.min(local.gpus);
-            if sockets == 0 {
+            if sockets == 0 || cpus < demand.cpus_for_binding(node, sockets) {
                 return None;
             }
         }

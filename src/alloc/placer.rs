@@ -79,13 +79,23 @@ impl<'a> Placer<'a> {
             return false;
         }
         self.chosen_nodes.clear();
-        let is_plain = demand.alike.is_empty() && self.weights.len() == 1 && demand.strategy == Strategy::BestFit;
-        if is_plain && demand.nodes_wanted == demand.nodes.min && offers_are_equal(demand) {
+        if self.is_plain_best_fit(demand) && demand.nodes_wanted == demand.nodes.min && offers_are_equal(demand) {
             return equals::best_fit(nodes, demand.nodes.min as usize, &mut self.chosen_nodes);
         }
         let has_no_choice = demand.nodes.min == 1 && !demand.may_span() && nodes.len() == 1;
         self.chosen_nodes.extend(nodes.iter().take(has_no_choice.into()));
         has_no_choice
+    }
+
+    /// Whether any one node with room would serve the job, and all rank alike.
+    pub fn takes_one_node_by_best_fit(&self, demand: &Demand) -> bool {
+        let is_one_node = demand.nodes_wanted == 1 && !demand.may_span() && demand.required.is_none();
+        is_one_node && !self.has_affinity && self.is_plain_best_fit(demand) && demand.core_sharing.is_none()
+    }
+
+    #[inline(always)]
+    fn is_plain_best_fit(&self, demand: &Demand) -> bool {
+        demand.alike.is_empty() && self.weights.len() == 1 && demand.strategy == Strategy::BestFit
     }
 
     pub fn chosen(&self) -> impl Iterator<Item = NodeId> + Clone {

@@ -202,6 +202,15 @@ impl NodeSet {
         })
     }
 
+    /// The run of neighbouring members that has this one.
+    pub fn run_around(&self, node: NodeId) -> Self {
+        let run = self.runs().find(|run| run.contains(&node.index())).unwrap_or_default();
+        let mut members = self.clone();
+        members.clear();
+        run.for_each(|index| members.insert(NodeId::at(index)));
+        members
+    }
+
     /// Node `64 * i + j` is bit `j` of word `i`.
     #[inline]
     pub fn words(&self) -> &[u64] {

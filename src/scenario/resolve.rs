@@ -15,6 +15,9 @@ use crate::model::{GENERATED_EPOCH, Population, RecordedShares, Scenario, Worklo
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{boolean, count, positive_span};
 
+/// A long history differs little from seed to seed, so it gets fewer runs unless the scenario states them.
+const JOBS_IN_ALL_RUNS: usize = 1_500_000;
+
 pub(super) fn resolve(
     tree: &Setting,
     mut file: Option<TraceFile>,
@@ -24,7 +27,8 @@ pub(super) fn resolve(
     top.ignore(&["format", "trace", "job_manifests", "extends", "slurm"]);
     let name = top.text("name")?.unwrap_or_default();
     let seed = site::seed(&mut top)?;
-    let runs = top.parse("runs", |text| count(text, 1..=10_000))?.unwrap_or(10);
+    let usual_runs = file.as_ref().map_or(10, |file| (JOBS_IN_ALL_RUNS / file.trace.jobs.len().max(1)).clamp(3, 10));
+    let runs = top.parse("runs", |text| count(text, 1..=10_000))?.unwrap_or(usual_runs as u32);
     let (stated_duration, demand) = (top.parse("duration", positive_span)?, rhythm::demand(&mut top)?);
     let duration = stated_duration.unwrap_or(Seconds::WEEK * 12);
     let mut members = people::members(top.section("users")?)?;

@@ -17,6 +17,9 @@ const LIMITS: &str = "limits";
 /// With less of the waiting removed than this, it is not worth two more runs to learn which rule removed it.
 const WORTH_NAMING: f64 = 0.2;
 
+/// A job that a limit holds is seen to wait for it, so with less than this there is no second run on their account.
+const LEAST_SEEN_ON_LIMITS: f64 = 0.1;
+
 /// Maintenance is for nobody, and is no rule that an admin could drop.
 fn is_for_someone(reservation: &Reservation) -> bool {
     [&reservation.users, &reservation.accounts].iter().any(|access| !matches!(access, Access::All))
@@ -63,7 +66,9 @@ fn run_without(rules: &[&str], run: Run, window: &Range<SimTime>, mode: Mode) ->
 
 pub fn settle(causes: &mut WaitCauses, run: Run, window: &Range<SimTime>, mode: Mode) {
     let rules = rules_of(run.site);
-    if rules.is_empty() || causes.causes.is_empty() {
+    let seen_on_limits: f64 = causes.causes.iter().filter(|row| row.limit.is_some()).map(|row| row.share).sum();
+    let may_matter = |&rule: &&str| rule == RESERVATIONS || seen_on_limits >= LEAST_SEEN_ON_LIMITS;
+    if !rules.iter().any(may_matter) || causes.causes.is_empty() {
         return;
     }
     let (share_removed, Some(unruled)) = run_without(&rules, run, window, mode) else { return };

@@ -48,9 +48,25 @@ impl Aim {
 
     /// Less is not worth a change to a running cluster, and would differ from seed to seed: 15% of the share error and
     /// `least_points` of it, or a tenth of a wait.
-    fn is_gain(self, scores: &Scores, over: &Scores, least_points: f64) -> bool {
+    fn least_gain(self, over: &Scores, least_points: f64) -> f64 {
         let before = over.mean(|score| self.of(score).unwrap_or(0.0));
-        let least = if self == Self::ShareError { (0.15 * before).max(least_points) } else { (0.1 * before).max(5.0) };
+        if self == Self::ShareError { (0.15 * before).max(least_points) } else { (0.1 * before).max(5.0) }
+    }
+
+    /// Whether further runs, up to as many as `best` has, might yet show a gain over it.
+    fn may_yet_gain(self, scores: &Scores, best: &Scores, least_points: f64) -> bool {
+        let (least, sum) = (self.least_gain(best, least_points), |scores: &Scores| -> f64 {
+            scores.0.iter().filter_map(|score| self.of(score)).sum()
+        });
+        // No aim is below zero, so this is the most that it can gain.
+        let most = (sum(best) - sum(scores)) / best.0.len() as f64;
+        let change = scores.change_from(best, 0.05, |score| self.of(score)).filter(|_| scores.0.len() > 1);
+        let is_promising = |change: Estimate| change.mean < 0.0 && change.mean - change.margin.unwrap_or(0.0) < -least;
+        most > least && change.is_none_or(is_promising)
+    }
+
+    fn is_gain(self, scores: &Scores, over: &Scores, least_points: f64) -> bool {
+        let least = self.least_gain(over, least_points);
         scores
             .change_from(over, 0.05, |score| self.of(score))
             .is_some_and(|change| change.mean < -least && (change.is_clear() || change.margin.is_none()))
@@ -138,6 +154,20 @@ impl Tuner<'_, '_> {
         Ok(findings.iter().any(|code| !self.findings.contains(code)))
     }
 
+    /// Doubles the runs of these settings, and gives `None` as soon as they can no longer beat `best`.
+    fn race(&mut self, levers: &[Lever], best: &Scores, least_points: f64) -> Result<Option<Scores>> {
+        let mut runs = self.runs.min(2);
+        loop {
+            let scores = self.on_training(levers, runs)?;
+            if runs == self.runs {
+                return Ok(Some(scores));
+            } else if !self.aim.may_yet_gain(&scores, best, least_points) {
+                return Ok(None);
+            }
+            runs = (runs * 2).min(self.runs);
+        }
+    }
+
     /// Each of `changes` is tried on top of what is chosen. A later one must gain clearly over an earlier one.
     fn try_each(&mut self, changes: Vec<Vec<Lever>>, least_points: f64) -> Result<()> {
         let (present, before) = (self.on_training(&[], self.runs)?, self.chosen.clone());
@@ -147,11 +177,7 @@ impl Tuner<'_, '_> {
             if self.raises_a_finding(&levers)? {
                 continue;
             }
-            let quick = self.on_training(&levers, self.runs.div_ceil(3).max(2).min(self.runs))?;
-            if quick.change_from(&best, 0.05, |score| aim.of(score)).is_none_or(|change| change.mean >= 0.0) {
-                continue;
-            }
-            let scores = self.on_training(&levers, self.runs)?;
+            let Some(scores) = self.race(&levers, &best, least_points)? else { continue };
             match (aim.is_gain(&scores, &best, least_points), is_acceptable(&scores, &present)) {
                 (true, true) => (self.chosen, best, self.blocked) = (levers, scores, None),
                 (true, false) => self.blocked = self.blocked.take().or(Some(levers)),

@@ -168,7 +168,7 @@ fn the_shortcuts_change_no_result_under_preemption_and_reservations_in_a_busy_qu
 #[test]
 fn the_shortcuts_change_no_result() {
     assert_taken(
-        "quiet-queue stuck-queue priorities-on-demand all-blocked no-room only-starts timelines lanes no-trial straight-to-batch kept-causes",
+        "quiet-queue stuck-queue priorities-on-demand all-blocked no-room only-starts timelines lanes no-trial straight-to-batch kept-causes same-run",
         150,
         |seed| {
             assert_reference_agrees(&desk_with(&RandomSite::new(seed, true, 70)), "site.toml --trace jobs.txt", seed)

@@ -26,7 +26,8 @@ pub struct Study {
     /// The study's folder. The same command goes on where a stopped one left off [default: results/NAME-COMMAND, or results/NAME for size and tune]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Seeds for each option. Close contenders get more, except in `compare` [default: the scenario's runs, or 10]
+    /// Seeds for each option. Close contenders get more, except in `compare` [default: the scenario's runs; or 10, and
+    /// as few as 3 for a long history]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pub runs: Option<u32>,
     /// Where the runs are made. `slurm` submits each batch as a job array, and needs the folder to be shared

@@ -98,6 +98,7 @@ impl<'a, P: Passes> Driver<'a, P> {
         if let Some(reasons) = &mut self.reasons {
             self.passes.update_priorities(&mut self.slurm);
             reasons.review(&self.slurm, &mut self.passes, backfills);
+            self.watch.iter().for_each(|_| self.slurm.running.by_end.update());
             let sample = self.watch.as_mut().and_then(|watch| watch.look(&self.slurm, &mut self.passes, &reasons.logs));
             self.slurm.decisions.extend(sample.map(Decision::Watched));
         }

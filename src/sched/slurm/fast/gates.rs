@@ -11,8 +11,8 @@ use super::lanes;
 use crate::alloc::{Demand, Placer};
 use crate::base::{NodeSet, Seconds, SimTime};
 use crate::model::{
-    Backfill, FairShareFormula, JobFeatures, MainScheduler, Partition, Policy, Preemption as PreemptionSettings,
-    Priority, Qos, Reservation, Selection, Site,
+    Backfill, Exclusive, FairShareFormula, JobFeatures, MainScheduler, Partition, Policy,
+    Preemption as PreemptionSettings, Priority, Qos, Reservation, Selection, Site,
 };
 
 /// A setting that some shortcut has to allow for.
@@ -37,6 +37,7 @@ enum Feature {
     PlannedLicenses,
     CompleteWait,
     HeterogeneousJobs,
+    NodesByUser,
 }
 
 impl Feature {
@@ -61,6 +62,7 @@ impl Feature {
             PlannedLicenses => "bf_licenses",
             CompleteWait => "CompleteWait",
             HeterogeneousJobs => "heterogeneous jobs",
+            NodesByUser => "ExclusiveUser, or jobs with --exclusive=user",
         }
     }
 }
@@ -83,11 +85,14 @@ pub enum Shortcut {
     NoTrial,
     StraightToBatch,
     KeptCauses,
+    SameRun,
 }
 
 const RESERVATIONS: &[Feature] = &[Reservations, FloatingReservations, LaterReservations];
 /// These keep a job from nodes that have room, or change which of them it starts on. They change no plan.
 const STARTING: &[Feature] = &[PreferredNodes, Licenses, CompleteWait];
+/// With these, a start can also take nodes out of a search.
+const OWNING: &[Feature] = &[NodesByUser];
 /// Only the rules' own search makes plans under these.
 const PLAIN_SEARCH: &[Feature] = &[PartialReservations, PlannedLicenses, HeterogeneousJobs];
 const FIXED_VICTIMS: &[Feature] = &[Preemption, PreemptExemptTime];
@@ -96,33 +101,36 @@ const PREEMPTION: &[Feature] = &[Preemption, PreemptExemptTime, PreemptionByPrio
 const PLANNING: &[Feature] = &[BackfillCaps, PlannedRunningJobs, LinearWindow, VeryFinePlan];
 const BACKFILL: &[Feature] = &[BackfillCaps, PlannedRunningJobs, LinearWindow, VeryFinePlan, MinAgeToReserve];
 const PRIORITY: &[Feature] = &[PrioritiesWithMemory, PastUsage];
-const ALL_SO_FAR: &[&[Feature]] = &[RESERVATIONS, PREEMPTION, BACKFILL, PRIORITY, STARTING, PLAIN_SEARCH];
+const ALL_SO_FAR: &[&[Feature]] = &[RESERVATIONS, PREEMPTION, BACKFILL, PRIORITY, STARTING, OWNING, PLAIN_SEARCH];
 
 /// Each shortcut, its name, and the features under which it is exact. Its own file says what it skips, and why it may.
 #[rustfmt::skip]
-const GATES: [(Shortcut, &str, &[&[Feature]]); 16] = [
-    (QuietQueue,         "quiet-queue",          &[PLANNING, PRIORITY, STARTING]),
-    (StuckQueue,         "stuck-queue",          &[RESERVATIONS, BACKFILL, PRIORITY, STARTING, PLAIN_SEARCH,
+const GATES: [(Shortcut, &str, &[&[Feature]]); 17] = [
+    (QuietQueue,         "quiet-queue",          &[OWNING, PLANNING, PRIORITY, STARTING]),
+    (StuckQueue,         "stuck-queue",          &[OWNING, RESERVATIONS, BACKFILL, PRIORITY, STARTING, PLAIN_SEARCH,
                                                    &[Preemption, PreemptionByPriority]]),
-    (PrioritiesOnDemand, "priorities-on-demand", &[RESERVATIONS, PREEMPTION, BACKFILL, STARTING, PLAIN_SEARCH]),
+    (PrioritiesOnDemand, "priorities-on-demand", &[OWNING, RESERVATIONS, PREEMPTION, BACKFILL, STARTING, PLAIN_SEARCH]),
     (SortedFront,        "sorted-front",         ALL_SO_FAR),
     (AllBlocked,         "all-blocked",          ALL_SO_FAR),
     (NoRoom,             "no-room",              ALL_SO_FAR),
     (OnlyStarts,         "only-starts",          ALL_SO_FAR),
-    (OtherIslands,       "other-islands",        &[RESERVATIONS, PREEMPTION, PRIORITY, &[PreferredNodes, CompleteWait],
+    (OtherIslands,       "other-islands",        &[OWNING, RESERVATIONS, PREEMPTION, PRIORITY,
+                                                   &[PreferredNodes, CompleteWait],
                                                    &[PlannedRunningJobs, LinearWindow, VeryFinePlan, MinAgeToReserve]]),
     (OutOfReach,         "out-of-reach",         &[PRIORITY, &[LinearWindow, VeryFinePlan, MinAgeToReserve],
                                                    &[PreferredNodes, CompleteWait]]),
-    (Timelines,          "timelines",            &[RESERVATIONS, FIXED_VICTIMS, BACKFILL, PRIORITY, STARTING]),
+    (Timelines,          "timelines",            &[OWNING, RESERVATIONS, FIXED_VICTIMS, BACKFILL, PRIORITY, STARTING]),
     (FailedSlots,        "failed-slots",         &[RESERVATIONS, FIXED_VICTIMS, BACKFILL, PRIORITY, STARTING]),
-    (ReservedSlots,      "reserved-slots",       &[PREEMPTION, BACKFILL, PRIORITY, STARTING, &[Reservations]]),
-    (Lanes,              "lanes",                &[RESERVATIONS, PREEMPTION, PRIORITY, STARTING, PLAIN_SEARCH,
+    (ReservedSlots,      "reserved-slots",       &[OWNING, PREEMPTION, BACKFILL, PRIORITY, STARTING, &[Reservations]]),
+    (Lanes,              "lanes",                &[OWNING, RESERVATIONS, PREEMPTION, PRIORITY, STARTING, PLAIN_SEARCH,
                                                    &[BackfillCaps, PlannedRunningJobs, LinearWindow, MinAgeToReserve]]),
-    (NoTrial,            "no-trial",             &[RESERVATIONS, PREEMPTION, BACKFILL, PRIORITY,
+    (NoTrial,            "no-trial",             &[OWNING, RESERVATIONS, PREEMPTION, BACKFILL, PRIORITY,
                                                    &[Licenses, PlannedLicenses, CompleteWait, HeterogeneousJobs]]),
-    (StraightToBatch,    "straight-to-batch",    &[RESERVATIONS, PREEMPTION, PRIORITY, STARTING,
+    (StraightToBatch,    "straight-to-batch",    &[OWNING, RESERVATIONS, PREEMPTION, PRIORITY, STARTING,
                                                    &[BackfillCaps, PlannedRunningJobs, VeryFinePlan, MinAgeToReserve]]),
     (KeptCauses,         "kept-causes",          ALL_SO_FAR),
+    (SameRun,            "same-run",             &[OWNING, PREEMPTION, BACKFILL, PRIORITY, RESERVATIONS,
+                                                   &[Licenses, PlannedLicenses, CompleteWait, HeterogeneousJobs]]),
 ];
 
 /// A setting that is bound to `_` here is read only by rules that both schedulers call alike.
@@ -133,7 +141,7 @@ fn features_of(site: &Site) -> Vec<Feature> {
         default_partition: _, submit_rules: _, submit_script: _, outages: _, operations: _, costs: _, classes: _,
         kueue: _, is_processor_pool: _,
     } = site;
-    let JobFeatures { heterogeneous, exclusive_by_user: _ } = *job_features;
+    let JobFeatures { heterogeneous, exclusive_by_user } = *job_features;
     let Policy {
         main, backfill, priority, preemption, selection, scheduler: _, version: _, quirks: _, enforce: _,
         enforce_partition_limits: _, counts_submissions: _, max_job_count: _, max_array_size: _, max_array_tasks: _,
@@ -201,6 +209,7 @@ fn features_of(site: &Site) -> Vec<Feature> {
         (PlannedLicenses, plans_licenses && !licenses.is_empty()),
         (CompleteWait, *complete_wait > Seconds::ZERO),
         (HeterogeneousJobs, heterogeneous),
+        (NodesByUser, exclusive_by_user || partitions.iter().any(|partition| partition.exclusive == Some(Exclusive::User))),
     ];
     features.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature)).collect()
 }

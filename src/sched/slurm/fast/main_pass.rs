@@ -39,7 +39,8 @@ impl FastMainPass {
             if was_blocked && may_end_early && depth == Depth::Full {
                 continue;
             }
-            let mut select = CachedSelect { fit: *fit, fits, gates, last_trials: &mut self.last_trials };
+            let mut select =
+                CachedSelect { fit: *fit, fits, gates, last_trials: &mut self.last_trials, last_run: None };
             if pass.consider(slurm, entry, &mut select).is_break() {
                 return false;
             }
@@ -58,28 +59,39 @@ struct CachedSelect<'a> {
     fits: &'a mut FitCache,
     gates: &'a Gates,
     last_trials: &'a mut FxHashMap<PartitionId, (ShapeId, NodeSet, bool)>,
+    /// The neighbouring nodes with room among which the entry's last task was placed.
+    last_run: Option<NodeSet>,
 }
 
 impl Select for CachedSelect<'_> {
     /// **No room.** A job that finds too few nodes with room, even with all its victims gone, need not be tried.
+    ///
+    /// **Same run.** Best fit takes from the smallest run of neighbouring nodes with room. A start only makes that run
+    /// smaller, so an array's next task goes there too while any of it is left.
     fn try_to_start(&mut self, slurm: &mut Controller, entry: &Entry, nodes: &NodeSet) -> Attempt {
-        let needed = slurm.demand(&entry.key).nodes.min;
-        if self
-            .gates
-            .take_if(Shortcut::NoRoom, || !self.fits.with_room_now(slurm, self.fit).shares_at_least(nodes, needed))
-        {
+        let (shape, fit) = (&slurm.shapes[entry.key.shape], self.fits.id_without_preemption(entry.key.shape));
+        let mut lacks_room = |fit| !self.fits.with_room_now(slurm, fit).shares_at_least(nodes, shape.demand.nodes.min);
+        if self.gates.take_if(Shortcut::NoRoom, || lacks_room(fit) && (self.fit == fit || lacks_room(self.fit))) {
             return Attempt::Busy;
         }
         // Only nodes with room make an offer. Where all would offer the same, only the chosen ones need to.
-        let (shape, fit) = (&slurm.shapes[entry.key.shape], self.fits.id_without_preemption(entry.key.shape));
         let mut with_room = self.fits.with_room_now(slurm, fit).shared_with(nodes);
         with_room.remove_all(&slurm.running.completing);
         let is_simple = shape.demand.tasks.is_none() && slurm.limits.nodes_in_use(entry.key.scope, nodes).is_none();
         if is_simple && self.gates.choose_without_trial(&mut slurm.placer, &shape.demand, &with_room) {
             with_room = NodeSet::of(slurm.site.cluster.nodes.len(), slurm.placer.chosen());
+        } else if let Some(run) = &self.last_run
+            && self.gates.take_if(Shortcut::SameRun, || run.meets(&with_room))
+        {
+            with_room.keep_only(run);
         }
-        let started = (!shape.locked_out).then(|| start::start_on(slurm, entry, &with_room, entry.key.limit));
-        started.flatten().unwrap_or_else(|| Unaided.try_to_start(slurm, entry, nodes))
+        let keeps_to_run = is_simple
+            && slurm.pending[entry.record].tasks > 1
+            && slurm.placer.takes_one_node_by_best_fit(&shape.demand);
+        let started = (!shape.locked_out).then(|| start::start_on(slurm, entry, &with_room, entry.key.limit)).flatten();
+        let chosen = slurm.placer.chosen().next().filter(|_| keeps_to_run && started == Some(Attempt::Started));
+        self.last_run = chosen.map(|node| with_room.run_around(node));
+        started.unwrap_or_else(|| Unaided.try_to_start(slurm, entry, nodes))
     }
 
     /// Pass after pass, the same job is first in its partition and finds the same nodes open.

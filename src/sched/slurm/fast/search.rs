@@ -126,7 +126,7 @@ impl<'a> Search<'a> {
         let (mut from, resumed) = self.failed_slots.resume(class, island, keeps_steps).unwrap_or((now, 0));
         gates.take_if(Shortcut::FailedSlots, || resumed > 0);
         self.usable.clone_from(&slurm.demand(&entry.key).allowed);
-        self.usable.keep_only(&slurm.running.up);
+        slurm.running.keep_usable(slurm.demand(&entry.key), &mut self.usable);
         self.reserved_slots.begin(slurm.site, &self.usable, gates);
         let mut tried_to_start = false;
         loop {
@@ -144,6 +144,7 @@ impl<'a> Search<'a> {
                 from = later;
                 continue;
             } else {
+                slurm.running.by_end.update();
                 let (earliest, timelines, class) = fits.earliest(slurm, class.fit);
                 let question = WillRun { slurm, entry, nodes: &self.nodes, slot: slot.clone() };
                 CachedWillRun { question, earliest, timelines, class, gates }

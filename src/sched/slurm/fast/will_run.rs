@@ -102,7 +102,7 @@ impl CachedWillRun<'_> {
     /// goes past the last removed job before `wanted`. Returns the last job of that batch.
     fn first_batch_to_reach(&self, wanted: EndKey) -> Option<EndKey> {
         let (question, ends, running) = (&self.question, self.question.ends_in_slot(), &self.question.slurm.running);
-        let (jobs, wanted) = (&running.by_end[..], wanted.max(ends.start.next()));
+        let (jobs, wanted) = (running.by_end.jobs(), wanted.max(ends.start.next()));
         let (earlier, rest) = jobs.split_at(jobs.partition_point(|job| job.end < wanted));
         let before = earlier.iter().rposition(|job| job.end <= ends.start || question.is_awaited(job));
         let window_end = match before.filter(|&before| jobs[before].end > ends.start) {

@@ -51,7 +51,7 @@ impl Watch {
 fn in_the_way(slurm: &Controller, record: &JobRecord, cause: Cause, ahead: &[Entry]) -> Vec<JobId> {
     let mut nodes = slurm.site.cluster.no_nodes();
     record.options.iter().for_each(|option| nodes.add_all(&slurm.demand(&option.key).allowed));
-    let runs = slurm.running.by_end.chunk_by(|a, b| a.id == b.id).map(|job| &slurm.running.jobs[job[0].id]);
+    let runs = slurm.running.by_end.jobs().chunk_by(|a, b| a.id == b.id).map(|job| &slurm.running.jobs[job[0].id]);
     match cause {
         Cause::Dependency => {
             let named = record.dependency.iter().flat_map(|dependency| &dependency.prerequisites);

@@ -164,11 +164,12 @@ impl BackfillPass {
         is_within
     }
 
-    /// The QOS flag NoReserve, `bf_job_part_count_reserve` and `bf_one_resv_per_job`.
+    /// A limit on nodes, the QOS flag NoReserve, `bf_job_part_count_reserve` and `bf_one_resv_per_job`.
     #[inline(always)]
     fn may_be_planned(&self, slurm: &Controller, entry: &Entry) -> bool {
         let settings = &slurm.site.policy.backfill;
         start::may_keep_nodes(slurm, entry)
+            && slurm.limits.allow_further_nodes(entry.key.scope, slurm.demand(&entry.key).nodes.min)
             && !slurm.site.accounts.qos[entry.qos].flags.no_reserve
             && settings
                 .max_plans_per_partition
@@ -240,7 +241,8 @@ impl<'a> Planner<'a> {
         let (entry, mut from) = (test.entry, self.components.earliest_start(slurm, test.entry));
         loop {
             // Step 3.
-            let mut nodes = slurm.demand(&entry.key).allowed.shared_with(&slurm.running.up);
+            let mut nodes = slurm.demand(&entry.key).allowed.clone();
+            slurm.running.keep_usable(slurm.demand(&entry.key), &mut nodes);
             let reserved = unreserved_nodes(slurm, entry, from, &mut nodes);
             let Some(slot) = unplanned_nodes(slurm, &self.space, entry, reserved, &mut nodes) else { break };
             if let Some(later) = self.lacks_license_until(slurm, entry, slot.start) {
@@ -253,6 +255,7 @@ impl<'a> Planner<'a> {
                 break;
             }
             // Step 4.
+            slurm.running.by_end.update();
             let question = WillRun { slurm, entry, nodes: &nodes, slot: slot.clone() };
             from = match has_enough_nodes.then(|| question.earliest_start(&mut self.placer)).flatten() {
                 Some(start) => match self.start_or_plan(slurm, test, &nodes, slot.start, start) {

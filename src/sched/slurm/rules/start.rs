@@ -24,6 +24,7 @@ pub fn try_to_start(slurm: &mut Controller, entry: &Entry, nodes: &NodeSet, limi
     }
     let mut nodes = nodes.clone();
     nodes.remove_all(&slurm.running.completing);
+    slurm.running.keep_usable(slurm.demand(&entry.key), &mut nodes);
     start_on(slurm, entry, &nodes, limit).unwrap_or_else(|| preempt_for(slurm, entry, &nodes))
 }
 

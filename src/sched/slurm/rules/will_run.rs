@@ -94,8 +94,8 @@ impl WillRun<'_> {
     /// The last job of each batch in turn. The window doubles from one batch to the next, or grows by `bf_window_linear`.
     pub fn batches(&self) -> impl Iterator<Item = EndKey> {
         let (running, ends) = (&self.slurm.running, self.ends_in_slot());
-        let mut rest =
-            &running.by_end[count_up_to(&running.by_end, ends.start)..count_up_to(&running.by_end, ends.end)];
+        let jobs = running.by_end.jobs();
+        let mut rest = &jobs[count_up_to(jobs, ends.start)..count_up_to(jobs, ends.end)];
         let mut horizon = None;
         std::iter::from_fn(move || {
             rest = &rest[rest.iter().position(|job| self.is_awaited(job))?..];
@@ -145,7 +145,7 @@ impl WillRun<'_> {
         if due > now {
             return due;
         }
-        let run = &running.jobs[running.by_end[count_up_to(&running.by_end, end) - 1].id];
+        let run = &running.jobs[running.by_end.jobs()[count_up_to(running.by_end.jobs(), end) - 1].id];
         let overrun = match site.partitions[run.partition].over_time_limit {
             Seconds::UNLIMITED => due - run.start,
             allowed => allowed + site.policy.kill_wait,

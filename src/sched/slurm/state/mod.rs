@@ -3,6 +3,7 @@
 pub mod change;
 mod change_log;
 pub mod conditions;
+mod end_order;
 pub mod entry;
 pub mod record;
 pub mod running;
@@ -11,8 +12,9 @@ pub mod timers;
 
 pub use self::change::Change;
 pub use self::conditions::Conditions;
+pub use self::end_order::{EndKey, RunningId, RunningRef, count_up_to};
 pub use self::entry::{Entry, SortKey};
 pub use self::record::{EndOfSwitchWait, JobRecord, PartitionOption, PendingId, SchedulingKey, ScopeId};
-pub use self::running::{EndKey, RunningId, RunningJob, RunningJobs, RunningRef, count_up_to};
+pub use self::running::{RunningJob, RunningJobs};
 pub use self::shapes::{Placed, Shape, ShapeId, Shapes};
 pub use self::timers::{Depth, Timers};

@@ -4,15 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::change_log::ChangeLog;
+use super::end_order::{EndKey, EndOrder, RunningId, RunningRef, count_up_to};
 use super::record::{JobRecord, ScopeId};
 use super::shapes::ShapeId;
-use crate::alloc::{Allocation, Grant, NodeState};
+use crate::alloc::{Allocation, Demand, Grant, NodeState, is_kept_from_user};
 use crate::base::{
-    DeviceSet, Id, IdVec, JobId, JobMap, NodeId, NodeSet, PartitionId, ReservationId, Seconds, SimTime, Slab, define_id,
+    DeviceSet, Id, IdVec, JobId, JobMap, NodeId, NodeSet, PartitionId, ReservationId, Seconds, SimTime, Slab,
 };
 use crate::model::{Cluster, TresCounts};
-
-define_id!(RunningId);
 
 pub struct RunningJob {
     pub record: JobRecord,
@@ -48,56 +47,6 @@ impl RunningJob {
     }
 }
 
-/// Orders running jobs by due time, then by job id, in one word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct EndKey(u64);
-
-impl EndKey {
-    const JOB_BITS: u32 = 25;
-    /// Before every job's end.
-    pub const NOW: Self = Self(0);
-    pub const NEVER: Self = Self(u64::MAX);
-
-    pub fn next(self) -> Self {
-        Self(self.0.saturating_add(1))
-    }
-
-    /// A number that rises with the due time. Keys some 68 years on all share the last.
-    pub fn second(self) -> i32 {
-        (self.0 >> Self::JOB_BITS).min(i32::MAX as u64) as i32
-    }
-
-    /// The first key with this [`Self::second`].
-    pub fn first_of(second: i32) -> Self {
-        Self((second as u64) << Self::JOB_BITS)
-    }
-
-    /// Whether no later key has the same [`Self::second`].
-    pub fn ends_its_second(self) -> bool {
-        self == Self::NOW || (self.0.trailing_ones() >= Self::JOB_BITS && self.second() < i32::MAX)
-    }
-}
-
-/// A running job on one of its nodes.
-#[derive(Clone, Copy)]
-pub struct RunningRef {
-    pub end: EndKey,
-    pub id: RunningId,
-    pub node: NodeId,
-    grant: u32,
-    pub is_ever_preemptable: bool,
-}
-
-/// How many of these jobs, which are sorted by their ends, end by `last`.
-#[inline]
-pub fn count_up_to(jobs: &[RunningRef], last: EndKey) -> usize {
-    // The answer is mostly near the front.
-    match jobs.first_chunk::<8>() {
-        Some(near @ [.., far]) if far.end > last => near.iter().filter(|job| job.end <= last).count(),
-        _ => jobs.partition_point(|job| job.end <= last),
-    }
-}
-
 pub struct RunningJobs {
     origin: SimTime,
     pub states: IdVec<NodeId, NodeState>,
@@ -110,8 +59,8 @@ pub struct RunningJobs {
     pub with_idle_device: NodeSet,
     pub jobs: Slab<RunningId, Box<RunningJob>>,
     ids: JobMap<RunningId>,
-    /// Each job once for each of its nodes. The soonest due comes first, as in each node's list.
-    pub by_end: Vec<RunningRef>,
+    pub by_end: EndOrder,
+    /// The soonest due comes first.
     pub on_node: IdVec<NodeId, Vec<RunningRef>>,
     /// The nodes whose jobs or devices have changed, or where a job has become preemptable.
     pub changed_nodes: ChangeLog,
@@ -130,7 +79,7 @@ impl RunningJobs {
             with_idle_device: cluster.nodes_where(|node| !node.devices.is_empty()),
             jobs: Slab::default(),
             ids: JobMap::default(),
-            by_end: Vec::new(),
+            by_end: EndOrder::default(),
             on_node: cluster.nodes.map(|_| Vec::new()),
             changed_nodes: ChangeLog::new(cluster.nodes.len()),
             exemptions: BinaryHeap::new(),
@@ -153,17 +102,11 @@ impl RunningJobs {
 
     pub fn add(&mut self, run: Box<RunningJob>) -> RunningId {
         let (end, id) = (self.end_key_of(&run), self.jobs.insert(run));
-        let (run, place) = (&self.jobs[id], count_up_to(&self.by_end, end));
+        let run = &self.jobs[id];
         let is_ever_preemptable = run.preemptable_from < SimTime::NEVER;
-        let listed = |(grant, held): (usize, &Grant)| RunningRef {
-            end,
-            id,
-            node: held.node,
-            grant: grant as u32,
-            is_ever_preemptable,
-        };
-        self.by_end.splice(place..place, run.allocation.iter().enumerate().map(listed));
-        for (&listed, held) in self.by_end[place..].iter().zip(&run.allocation) {
+        for (grant, held) in (0..).zip(&run.allocation) {
+            let listed = RunningRef { end, id, node: held.node, grant, is_ever_preemptable };
+            self.by_end.add(listed);
             let on_node = &mut self.on_node[held.node];
             on_node.insert(count_up_to(on_node, end), listed);
             self.states[held.node].take(held);
@@ -180,8 +123,7 @@ impl RunningJobs {
     pub fn remove(&mut self, job: JobId) -> Option<Box<RunningJob>> {
         let run = self.jobs.remove(self.ids.remove(job)?);
         let end = self.end_key_of(&run);
-        let after = count_up_to(&self.by_end, end);
-        self.by_end.drain(after - run.allocation.len()..after);
+        self.by_end.remove(end);
         for grant in &run.allocation {
             let on_node = &mut self.on_node[grant.node];
             on_node.remove(count_up_to(on_node, end) - 1);
@@ -190,6 +132,16 @@ impl RunningJobs {
             self.note_change(grant.node);
         }
         Some(run)
+    }
+
+    /// Leaves in `nodes` those that Slurm looks at for a job: they are up, and `--exclusive=user` does not keep its
+    /// user off them. It neither plans nor preempts on any other.
+    #[inline]
+    pub fn keep_usable(&self, demand: &Demand, nodes: &mut NodeSet) {
+        nodes.keep_only(&self.up);
+        if demand.user.is_some() {
+            nodes.retain(|node| !is_kept_from_user(demand, &self.states[node]));
+        }
     }
 
     pub fn close_until(&mut self, node: NodeId, time: SimTime) {

@@ -51,6 +51,11 @@ impl Check {
         matches!(self.kind, LimitKind::GrpJobs | LimitKind::MaxJobs | LimitKind::MaxJobsPerAccount)
     }
 
+    pub fn counts_held_nodes(&self) -> bool {
+        self.is_on_nodes
+            && matches!(self.kind, LimitKind::GrpTres | LimitKind::MaxTresPerAccount | LimitKind::MaxTresPerUser)
+    }
+
     /// DenyOnLimit covers TRES, minutes and wall time, but not counts of jobs.
     pub fn can_deny(&self) -> bool {
         self.kind.is_on_tres() || matches!(self.kind, LimitKind::MaxWall | LimitKind::GrpWall)

@@ -30,6 +30,8 @@ pub struct Limits<'a> {
     tallies: Tallies,
     /// Whether any limit is on minutes, which few sites need counted.
     pub counts_minutes: bool,
+    /// Whether any scope so far has a limit on the nodes that its jobs hold together.
+    counts_nodes: bool,
     /// Jobs that wait for a place under an accrue limit, oldest first, and those that hold one.
     awaiting_accrual: BTreeSet<(JobId, PendingId)>,
     accruing: BTreeSet<PendingId>,
@@ -60,10 +62,10 @@ impl<'a> Limits<'a> {
             scope_ids: FxHashMap::default(),
             tallies: Tallies::default(),
             counts_minutes: has_limits_on_minutes(site),
+            counts_nodes: false,
             awaiting_accrual: BTreeSet::new(),
             accruing: BTreeSet::new(),
             accrual_freed: false,
-
             change_count: 0,
         }
     }
@@ -76,6 +78,7 @@ impl<'a> Limits<'a> {
                 .map(|key| Scope::new(self.site, key, &mut self.tallies))
                 .unwrap_or_default();
             scope.to_start.retain(|check| exemption == Exemption::None || check.kind.counted() != Counted::Job);
+            self.counts_nodes |= scope.tallies.iter().any(|&tally| self.tallies.all[tally].jobs_on_node.is_some());
             *self.scope_ids.entry(key).or_insert(self.scopes.push(scope))
         })
     }
@@ -199,6 +202,17 @@ impl<'a> Limits<'a> {
             NodeSet::of(self.site.cluster.nodes.len(), counted.flat_map(|jobs_on| jobs_on.keys().copied()))
                 .shared_with(nodes),
         )
+    }
+
+    /// Whether the scope's jobs may hold so many nodes beyond those that they have. Backfill counts every node of a
+    /// plan as a further one.
+    #[inline]
+    pub fn allow_further_nodes(&self, scope: ScopeId, nodes: u32) -> bool {
+        !self.counts_nodes
+            || self.scopes[scope].to_start.iter().filter(|check| check.counts_held_nodes()).all(|check| {
+                let in_use = self.tally_of(check).and_then(|tally| tally.jobs_on_node.as_ref());
+                in_use.is_none_or(|in_use| in_use.len() as u64 + u64::from(nodes) <= check.value)
+            })
     }
 
     /// Whether no limit can stop the job before nodes are chosen, whatever else starts.
