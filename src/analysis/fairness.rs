@@ -22,7 +22,8 @@ pub struct Fairness {
     /// Of all the cost that was delivered.
     pub contested: f64,
     pub error_by_week: Vec<Option<f64>>,
-    /// The shares of the contested cost that each received, and was entitled to. With one account, each user.
+    /// The shares of the contested cost that each received, and was entitled to. With one account, each user, and under
+    /// admission fair sharing each LocalQueue.
     pub parties: BTreeMap<String, [f64; 2]>,
     /// The p95 wait of each, contested or not.
     pub waits: BTreeMap<String, f64>,
@@ -144,7 +145,12 @@ impl Fairness {
         let is_one_account =
             users.iter().all(|&user| users.first().is_some_and(|&first| all[first].account == all[user].account));
         let party = |user: AssociationId| {
-            all[user].user.as_ref().filter(|_| is_one_account).unwrap_or(&all[user].account).as_str()
+            all[user]
+                .user
+                .as_ref()
+                .filter(|_| is_one_account || site.kueue.is_some())
+                .unwrap_or(&all[user].account)
+                .as_str()
         };
         let (mut pools, mut delivered) = (BTreeMap::new(), 0.0);
         let mut windows: [BTreeMap<(i64, &str), [f64; 2]>; 2] = Default::default();

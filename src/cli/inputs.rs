@@ -75,6 +75,11 @@ impl Work {
         self.with_sources(self.scenario.as_deref(), base, load_and_warn)
     }
 
+    /// For a second reading of the same files, whose warnings have been shown.
+    pub fn load_quietly(&self, base: Sources) -> Result<Input> {
+        self.with_sources(self.scenario.as_deref(), base, load)
+    }
+
     /// For a study.
     pub fn base(&self) -> Result<Base> {
         self.with_sources(self.scenario.as_deref(), Sources::default(), Base::read)

@@ -4,6 +4,7 @@ mod check;
 mod convert;
 mod explain;
 mod fit;
+mod forecast;
 mod generate;
 mod init;
 mod inputs;
@@ -63,6 +64,9 @@ enum Command {
     /// Say why one job of a run waited, and what would have started it sooner
     #[command(after_help = explain::EXAMPLES)]
     Explain(explain::Args),
+    /// Say when the waiting jobs, or one that is not yet submitted, are likely to start
+    #[command(after_help = forecast::EXAMPLES)]
+    Forecast(forecast::Args),
     #[command(flatten)]
     Study(studies::Command),
     /// Write the trace that a scenario's groups of users would submit
@@ -118,6 +122,7 @@ fn dispatch() -> ExitCode {
         Command::Check(args) => finish(check::check(&args)),
         Command::Validate(args) => finish(validate::validate(&args)),
         Command::Explain(args) => finish(explain::explain(&args)),
+        Command::Forecast(args) => finish(forecast::forecast(&args)),
         Command::Generate(args) => finish(generate::generate(&args)),
         Command::Fit(args) => finish(fit::fit(&args)),
         Command::Convert(args) => finish(convert::convert(&args)),

@@ -19,8 +19,8 @@ pub struct Args {
     /// The folder to write [default: results/snapshot]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// How many days, up to now, are to be replayed
-    #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(i64).range(1..=3660))]
+    /// How many days, up to now, are to be replayed. With 0, only the queue of an earlier snapshot is read anew
+    #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(i64).range(0..=3660))]
     days: i64,
     /// How many days before those give past usage. Four half-lives are enough
     #[arg(long, value_name = "N", default_value_t = 28, value_parser = clap::value_parser!(i64).range(0..=3660))]
@@ -44,15 +44,16 @@ pub fn snapshot(args: &Args) -> Result<String> {
     let now = SimTime(chrono::Utc::now().timestamp());
     let from = now - Seconds::DAY * args.days;
     let export = Export { history_from: from - Seconds::DAY * args.usage_days, from, now };
+    let out = args.out.clone().unwrap_or("results/snapshot".into());
+    let is_only_queue = args.days == 0 && out.join("snapshot.json").is_file();
     if args.print {
-        let script = export.script();
+        let script = export.script(is_only_queue);
         return Ok(if args.json {
             serde_json::json!({ "format": 1, "commands": script.lines().collect::<Vec<_>>() }).to_string()
         } else {
             script
         });
     }
-    let out = args.out.clone().unwrap_or("results/snapshot".into());
     // These would be read in place of the snapshot's own files.
     let mut folder =
         OutputFolder::open(&out, "snapshot", &[&host::FILES[..], &["slurm.conf"]].concat(), &[])?.private();
@@ -72,6 +73,9 @@ pub fn snapshot(args: &Args) -> Result<String> {
         problem.origin.problem(cause, problem.fault.fix)
     };
     let pseudonyms = key.as_deref().map(Pseudonyms::with_key).transpose()?;
+    if is_only_queue {
+        return replace_queue(&host::refresh_queue(&out, export, pseudonyms)?, folder, &out, args.json);
+    }
     let mut taken = host::take(export, pseudonyms, args.allow_incomplete).map_err(not_written)?;
     if let Some(gap) = taken.gaps.first().filter(|_| has_complete_snapshot(&out)) {
         return Err(not_written(
@@ -91,7 +95,7 @@ pub fn snapshot(args: &Args) -> Result<String> {
     taken.warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
     if args.json {
         let warnings: Vec<_> = taken.warnings.iter().map(ToString::to_string).collect();
-        let all = serde_json::json!({ "format": 1, "out": out.to_string_lossy(), "nodes": taken.nodes, "jobs": taken.jobs, "users": taken.users, "complete": taken.gaps.is_empty(), "warnings": warnings });
+        let all = serde_json::json!({ "format": 1, "out": out.to_string_lossy(), "nodes": taken.nodes, "jobs": taken.jobs, "users": taken.users, "in_queue": taken.in_queue, "complete": taken.gaps.is_empty(), "warnings": warnings });
         return Ok(all.to_string());
     }
     let privacy =
@@ -109,4 +113,19 @@ pub fn snapshot(args: &Args) -> Result<String> {
         counted(taken.jobs, "job"),
         counted(taken.users, "user")
     ))
+}
+
+fn replace_queue(taken: &host::Snapshot, mut folder: OutputFolder, out: &Path, as_json: bool) -> Result<String> {
+    taken.files.iter().try_for_each(|(name, text)| folder.add_text(name, text))?;
+    folder.keep_the_rest();
+    folder.commit(0)?;
+    let (rows, path) = (taken.in_queue.unwrap_or(0), out.to_string_lossy());
+    Ok(match as_json {
+        true => serde_json::json!({ "format": 1, "out": path, "in_queue": rows }).to_string(),
+        false => format!(
+            "Read the queue anew: {} running or waiting, with each array's waiting tasks as one.\nNext: gresim forecast --slurm {}",
+            counted(rows, "job"),
+            as_word(&path)
+        ),
+    })
 }

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use super::inputs::{Work, default_folder};
 use super::results::Writer;
 use crate::analysis::Figures;
-use crate::base::{Origin, Result};
+use crate::base::{Origin, Result, SimTime};
 use crate::formats::EXPORT;
 use crate::model::{Recording, Run, Trace, Workload};
 use crate::report::Results;
 use crate::report::validate::{Validation, page};
-use crate::scenario::{Additions, Input, Sources};
+use crate::scenario::{Additions, ForecastFrom, Input, Sources};
 use crate::store::comparison;
+use crate::study::forecast::backtest;
 use crate::study::runs::Runs;
 use crate::study::validate;
 
@@ -24,6 +25,9 @@ pub struct Args {
     /// The folder for the results [default: results/NAME-validate]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// On how many days to test a forecast made at noon, or 0 for none [default: up to 62, and fewer for a long history]
+    #[arg(long, value_name = "DAYS")]
+    forecasts: Option<usize>,
     /// Write no pages
     #[arg(long)]
     no_report: bool,
@@ -39,8 +43,16 @@ fn recorded(input: &Input) -> Result<(&std::sync::Arc<Trace>, &Recording)> {
         }
         Workload::Generate { .. } => None,
     };
-    let cause = "there are no recorded starts to compare with: that takes sacct's output, with the field Start";
-    found.ok_or_else(|| input.written(&["trace"]).1.problem(cause, format!("export with: {EXPORT}")))
+    let cause = "there are no recorded starts to compare with: that takes sacct's output with the field Start, or Kueue's Workloads";
+    found.ok_or_else(|| {
+        input.written(&["trace"]).1.problem(
+            cause,
+            match input.scenario.site.kueue {
+                Some(_) => "save them with: kubectl get workloads -A -o yaml".into(),
+                None => format!("export with: {EXPORT}"),
+            },
+        )
+    })
 }
 
 pub fn validate(args: &Args) -> Result<String> {
@@ -66,7 +78,15 @@ pub fn validate(args: &Args) -> Result<String> {
         .transpose()?;
     let adjusted = adjusted.as_ref().map(|replay| &replay.agreement);
 
-    let all = Validation { input: &input, run, recording, plain: &plain, evidence: evidence.as_ref(), adjusted };
+    let as_known_at = |time: SimTime| {
+        let date = time.0.to_string();
+        args.work.load_quietly(Sources { forecast: Some(ForecastFrom::Date(&date)), ..Sources::default() })
+    };
+    let days = if site.kueue.is_some() { Some(0) } else { args.forecasts };
+    let forecasts = backtest(&input, (trace, recording), &plain.window, days, as_known_at)?;
+
+    let (evidence, forecasts) = (evidence.as_ref(), forecasts.as_ref());
+    let all = Validation { input: &input, run, recording, plain: &plain, evidence, adjusted, forecasts };
     let (json, text, folder) = (all.json(), all.text(), &mut writer.folder);
     folder.add_text("validation.json", &format!("{json}\n"))?;
     folder.add_text("twin.toml", &twin.as_ref().unwrap_or(&input).resolved)?;

@@ -19,7 +19,7 @@ pub use self::simulated::SimulatedWorld;
 pub use self::speed::{Ratio, Speed};
 pub use self::world::{End, World};
 use crate::base::{AttemptId, Id, JobId, JobMap, Seconds, SimTime};
-use crate::model::{Attempt, FollowUp, JobCommand, JobFate, Ledger, Outcome, Site, Trace};
+use crate::model::{Attempt, FollowUp, JobCommand, JobFate, Ledger, Outcome, Reason, Site, Trace};
 use crate::sched;
 use crate::sched::interface::{Decision, Event, Launch, Mode, Scheduler, Submission};
 use crate::workload::Feed;
@@ -35,6 +35,8 @@ pub struct Options<'a> {
     pub snapshots_at: &'a [SimTime],
     /// The run is cut off after this second.
     pub stop_at: Option<SimTime>,
+    /// If there are any, the run is also cut off once all of these have started or left the queue.
+    pub awaited: &'a [JobId],
     /// Told now and then how many jobs have been submitted.
     pub progress: Option<&'a (dyn Fn(usize) + Sync)>,
 }
@@ -108,6 +110,9 @@ impl<W: World> Engine<'_, W> {
             let Some(now) = self.world.advance(limit.min(last)) else { break };
             self.now = now;
             self.play_second(submissions_first);
+            if !self.options.awaited.is_empty() && self.none_is_awaited() {
+                break;
+            }
         }
         self.tell(Event::RunEnds);
         for running in self.running.values() {
@@ -115,6 +120,14 @@ impl<W: World> Engine<'_, W> {
             self.ledger.span.end = self.now;
         }
         Ledger { submissions: self.feed.into_submissions(), holdings: self.holdings.rows, ..self.ledger }
+    }
+
+    fn none_is_awaited(&mut self) -> bool {
+        let has_left = |job: &&JobId| {
+            self.ledger.jobs.get(job.index()).is_some_and(|fate| fate.attempts > 0 || fate.outcome != Outcome::Pending)
+        };
+        self.options.awaited = &self.options.awaited[self.options.awaited.iter().take_while(has_left).count()..];
+        self.options.awaited.is_empty()
     }
 
     /// The next time at which something other than a job's end happens. `None` when the run is over.
@@ -250,11 +263,8 @@ impl<W: World> Engine<'_, W> {
                 (jobs[job].outcome, jobs[job].reason) = (Outcome::Rejected, Some(reason));
                 self.feed.note_gone(job, self.now);
             }
-            Decision::Cancel { job, reason } => {
-                (jobs[job].outcome, jobs[job].reason) = (Outcome::Cancelled, Some(reason));
-                self.ledger.cancellations.insert(job, self.now);
-                self.feed.note_gone(job, self.now);
-            }
+            Decision::Cancel { job, reason } => self.end_in_queue(job, Outcome::Cancelled, reason),
+            Decision::Abandon { job, outcome, reason } => self.end_in_queue(job, outcome, reason),
             Decision::StillPending { job, eligible, reason } => {
                 jobs[job].reason = Some(reason);
                 self.ledger.still_eligible.extend(eligible.map(|since| (job, since)));
@@ -301,6 +311,12 @@ impl<W: World> Engine<'_, W> {
                 }
             }
         }
+    }
+
+    fn end_in_queue(&mut self, job: JobId, outcome: Outcome, reason: Reason) {
+        (self.ledger.jobs[job].outcome, self.ledger.jobs[job].reason) = (outcome, Some(reason));
+        self.ledger.cancellations.insert(job, self.now);
+        self.feed.note_gone(job, self.now);
     }
 
     fn start(&mut self, launch: &Launch) {

@@ -17,9 +17,16 @@ const QOS_FIELDS: &str = "Name,Priority,GraceTime,Preempt,PreemptExemptTime,Pree
     MinPrioThreshold,GrpTRES,GrpTRESMins,GrpTRESRunMins,GrpJobs,GrpJobsAccrue,GrpSubmit,GrpWall,MaxTRES,MaxTRESPerNode,\
     MaxTRESMins,MaxWall,MaxTRESPU,MaxJobsPU,MaxJobsAccruePU,MaxSubmitJobsPU,MaxTRESRunMinsPU,MaxTRESPA,MaxJobsPA,\
     MaxJobsAccruePA,MaxSubmitJobsPA,MaxTRESRunMinsPA,MinTRES";
-/// One clock, on which no hour comes twice, and this cluster alone, even in a federation.
-const VARIABLES: [(&str, &str); 5] =
-    [("TZ", "UTC"), ("LC_ALL", "C"), ("SLURM_TIME_FORMAT", "standard"), ("SACCT_LOCAL", "1"), ("SCONTROL_LOCAL", "1")];
+/// One clock, on which no hour comes twice, and this cluster alone, even in a federation. No list of an array's tasks
+/// is cut short.
+const VARIABLES: [(&str, &str); 6] = [
+    ("SLURM_BITSTR_LEN", "0"),
+    ("TZ", "UTC"),
+    ("LC_ALL", "C"),
+    ("SLURM_TIME_FORMAT", "standard"),
+    ("SACCT_LOCAL", "1"),
+    ("SCONTROL_LOCAL", "1"),
+];
 /// The first would send scontrol to another cluster, and leave sacct and sshare with this one.
 const UNSET_VARIABLES: [&str; 4] = ["SLURM_CLUSTERS", "SACCT_FEDERATION", "SCONTROL_FEDERATION", "SCONTROL_SIBLING"];
 /// Some of Slurm's commands say these and still exit with 0.
@@ -80,7 +87,7 @@ impl Export {
         Query::new("scontrol show config")
     }
 
-    /// `what` is nodes, partitions or reservations.
+    /// `what` is nodes, partitions, reservations or jobs.
     pub(super) fn records(what: &str) -> Query {
         Query::new(&format!("scontrol --all --oneliner show {what}"))
     }
@@ -177,7 +184,7 @@ impl Export {
     }
 
     /// For bash, in the order in which a snapshot runs them.
-    pub fn script(self) -> String {
+    pub fn script(self, is_only_queue: bool) -> String {
         const CLUSTER: &str = "\"$cluster\"";
         let weeks = self.periods().into_iter().flat_map(|(period, with_steps)| {
             let starts = (period.start.0..period.end.0).step_by(Seconds::WEEK.0 as usize).map(SimTime);
@@ -187,7 +194,10 @@ impl Export {
             vec![Self::config(), Self::records("nodes"), Self::records("partitions"), Self::records("reservations")];
         queries.extend([Self::database_config(), Self::associations(CLUSTER), Self::qos_in_effect(CLUSTER)]);
         queries.extend([Self::users(CLUSTER), Self::qos(), self.events(CLUSTER), self.past_reservations(CLUSTER)]);
-        queries.extend(weeks.chain([Self::shares()]));
+        queries.extend(weeks.chain([Self::shares(), Self::records("jobs")]));
+        if is_only_queue {
+            queries = vec![Self::config(), Self::records("nodes"), Self::records("jobs")];
+        }
         let variables = VARIABLES.map(|(name, value)| format!("{name}={value}")).join(" ");
         let opening = [
             "# gresim snapshot runs these commands, which only read. It also reads the gres.conf beside slurm.conf."

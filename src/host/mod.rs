@@ -7,4 +7,4 @@ mod snapshot;
 
 pub use self::array::run_array;
 pub use self::commands::Export;
-pub use self::snapshot::{FILES, take};
+pub use self::snapshot::{FILES, Snapshot, refresh_queue, take};

@@ -49,6 +49,10 @@ impl<'a> Viewer<'a> {
         self.gap(database_config, "slurmdbd.conf", &["accounts", "events", "jobs", "reservations", "users"])
     }
 
+    pub fn gap_in_queue(&self) -> Option<InputError> {
+        self.gap(self.controller_config, "slurm.conf", &["jobs"])
+    }
+
     pub fn gap_in_sshare(&self) -> Option<InputError> {
         self.gap(self.controller_config, "slurm.conf", &["usage"])
     }

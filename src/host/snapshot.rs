@@ -8,7 +8,8 @@ use crate::base::{InputError, Origin, Result, SimTime};
 use crate::formats::snapshot::{self, History, Part, Pseudonyms, Rows, configured};
 use crate::io::{Notes, text};
 
-pub const FILES: [&str; 15] = [
+pub const FILES: [&str; 16] = [
+    "queue.txt",
     "topology.conf",
     "groups.txt",
     "job_submit.lua",
@@ -34,6 +35,8 @@ pub struct Snapshot {
     pub nodes: u64,
     pub jobs: u64,
     pub users: u64,
+    /// The rows of the queue, if it could be read.
+    pub in_queue: Option<u64>,
     /// Why it is incomplete, if it is.
     pub gaps: Vec<InputError>,
     pub warnings: Vec<InputError>,
@@ -159,19 +162,61 @@ impl Taking<'_> {
         }
         Ok(())
     }
+
+    /// Returns when it was read. It is read last, so that no row of the history is newer.
+    fn add_queue(&mut self, viewer: &Viewer) -> Result<Option<String>> {
+        let output = viewer.gap_in_queue().map_or_else(|| Export::records("jobs").run(), Err)?;
+        let Some((table, rows)) = snapshot::queue(&output, self.pseudonyms) else { return Ok(None) };
+        self.add("queue.txt", table);
+        self.snapshot.in_queue = Some(rows);
+        Ok(Some(now()))
+    }
 }
 
 fn now() -> String {
     format!("{}Z", date(SimTime(chrono::Utc::now().timestamp())))
 }
 
-/// It stops at the first thing that cannot be had, unless it `allows_gaps`. It always needs the settings, nodes and partitions.
-pub fn take(export: Export, mut pseudonyms: Option<Pseudonyms>, allows_gaps: bool) -> Result<Snapshot> {
+/// Slurm's settings and nodes, and a snapshot that has only their count and the cluster's name so far.
+fn begin(pseudonyms: &mut Option<Pseudonyms>) -> Result<(String, String, Snapshot)> {
     let (config, nodes) = (Export::config().run()?, Export::records("nodes").run()?);
     let node_names = snapshot::node_names(&nodes);
     let cluster = configured(&config, "ClusterName").unwrap_or_default().into();
     let snapshot = Snapshot { cluster, nodes: node_names.len() as u64, ..Snapshot::default() };
     pseudonyms.iter_mut().zip([node_names]).for_each(|(pseudonyms, names)| pseudonyms.number_nodes(names));
+    Ok((config, nodes, snapshot))
+}
+
+/// The snapshot in `folder` with the queue of this moment. All its other files stay as they are.
+pub fn refresh_queue(folder: &Path, export: Export, mut pseudonyms: Option<Pseudonyms>) -> Result<Snapshot> {
+    let (config, nodes, snapshot) = begin(&mut pseudonyms)?;
+    let mut taking = Taking { export, pseudonyms: pseudonyms.as_ref(), allows_gaps: false, snapshot };
+    let read = |name: &str| text::read(&folder.join(name), &mut Notes::default());
+    let (config_now, nodes_now) = (
+        snapshot::config(&config, taking.pseudonyms),
+        snapshot::records(&nodes, Part::Nodes, "NodeName=", taking.pseudonyms),
+    );
+    if configured(&config_now, "ClusterName") != configured(&read("config.txt")?, "ClusterName")
+        || snapshot::node_names(&nodes_now) != snapshot::node_names(&read("nodes.txt")?)
+    {
+        let cause = "this snapshot has other nodes, or is of another cluster, or was not taken with this --pseudonyms";
+        return Err(
+            Origin::file(folder).problem(cause, "give --pseudonyms as before, or leave out --days 0 to take it anew")
+        );
+    }
+    let no_answer = || Origin::named("scontrol show jobs").problem("it printed no jobs", "check that Slurm answers");
+    let taken = taking.add_queue(&Viewer::new(&config))?.ok_or_else(no_answer)?;
+    let mut about: serde_json::Map<_, _> = serde_json::from_str(&read("snapshot.json")?).map_err(|error| {
+        Origin::file(&folder.join("snapshot.json")).problem(format!("this is not valid JSON: {error}"), "take it anew")
+    })?;
+    about.insert("queue_taken".into(), taken.into());
+    taking.add("snapshot.json", format!("{:#}\n", serde_json::Value::from(about)));
+    Ok(taking.snapshot)
+}
+
+/// It stops at the first thing that cannot be had, unless it `allows_gaps`. It always needs the settings, nodes and partitions.
+pub fn take(export: Export, mut pseudonyms: Option<Pseudonyms>, allows_gaps: bool) -> Result<Snapshot> {
+    let (config, nodes, snapshot) = begin(&mut pseudonyms)?;
     let (pseudonyms, viewer) = (pseudonyms.as_ref(), Viewer::new(&config));
     let mut taking = Taking { export, pseudonyms, allows_gaps, snapshot };
 
@@ -197,8 +242,14 @@ pub fn take(export: Export, mut pseudonyms: Option<Pseudonyms>, allows_gaps: boo
             .warnings
             .push(Origin::named("slurm.conf").problem(cause, "give run a trace or a scenario of your own"));
     }
+    let queue_taken = taking.add_queue(&viewer).unwrap_or_else(|problem| {
+        let cause = format!("{}, so a forecast will know the queue only as far as sacct shows it", problem.fault.cause);
+        taking.snapshot.warnings.push(problem.origin.problem(cause, problem.fault.fix));
+        None
+    });
     let about = serde_json::json!({
         "format": 1,
+        "queue_taken": queue_taken,
         "taken": now(),
         "from": format!("{}Z", date(export.from)),
         "pseudonyms": pseudonyms.is_some(),

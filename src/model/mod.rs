@@ -26,7 +26,8 @@ pub use self::jobs::people::{
     member_name,
 };
 pub use self::jobs::recording::{
-    GresCount, LimitHolder, PastUsage, Recorded, RecordedShare, RecordedShares, RecordedTres, Recording, Spending,
+    CutOff, GresCount, LimitHolder, PastUsage, Queued, Recorded, RecordedShare, RecordedShares, RecordedTres,
+    Recording, Spending,
 };
 pub use self::jobs::request::{
     Avoided, Binding, Constraint, Exclusive, GpuBind, GresRequest, GresScope, Memory, NodeRange, Request, Resources,
@@ -34,13 +35,14 @@ pub use self::jobs::request::{
 };
 pub use self::jobs::trace::{Job, JobCommand, Label, Trace, TraceBuilder, Work};
 pub use self::kueue::kubernetes::{
-    Amount, BYTES_PER_MIB, CPU, GPU, GpuResource, HOSTNAME_LABEL, KubeNode, LARGEST_AMOUNT, LabelTest, Labels, MEMORY,
-    MIG_PREFIX, MILLI, PODS, PRODUCT_LABEL, Pods, Requests, SHARED_SUFFIX, Taint, Together, Toleration, add_request,
-    amount_of, is_gpu_resource, label, product_name,
+    AMD_GPU, Amount, BYTES_PER_MIB, CPU, GPU, GpuResource, HOSTNAME_LABEL, KubeNode, LARGEST_AMOUNT, LabelTest, Labels,
+    MEMORY, MIG_PREFIX, MILLI, PODS, PRODUCT_LABEL, PodSet, Pods, Requests, SHARED_SUFFIX, Taint, Toleration,
+    TopologyRequest, add_request, amount_of, is_gpu_resource, label, product_name,
 };
 pub use self::kueue::objects::{
-    Admission, Claims, Eviction, Flavor, FlavorId, Holder, HolderId, Kueue, LocalQueue, Pair, PairId, PodsReady,
-    PriorityClass, QueueRules, Quota, ResourceGroup, ResourceId, Route, ShareTest, Transformation, Victims,
+    Admission, AdmissionFairSharing, Claims, Eviction, Flavor, FlavorId, Holder, HolderId, Kueue, LocalQueue,
+    LocalQueueId, NAMESPACE_LABEL, Pair, PairId, PodsReady, PriorityClass, QueueRules, Quota, ResourceGroup,
+    ResourceId, Route, ShareTest, Transformation, Victims,
 };
 pub use self::ledger::cause::{Cause, Delay, PriorityByFactor, WatchSample};
 pub use self::ledger::live::{LiveDevice, LiveRecord, Reading, Sample};

@@ -7,8 +7,8 @@ use super::hardware::class::JobClass;
 use super::hardware::cluster::Cluster;
 use super::hardware::costs::Costs;
 use super::jobs::fitted::{Move, Resampling};
-use super::jobs::people::Group;
-use super::jobs::recording::PastUsage;
+use super::jobs::people::{GENERATED_EPOCH, Group};
+use super::jobs::recording::{PastUsage, Recording};
 use super::jobs::trace::{Job, Trace};
 use super::kueue::objects::Kueue;
 use super::ledger::rows::{Attempt, Ledger, Outcome};
@@ -35,6 +35,8 @@ pub struct Scenario {
     pub rents_peaks: bool,
     /// Whether requests were fitted to the cards that the site has.
     pub makes_do: bool,
+    /// The site's `job_submit.lua`, even where the workload has been through it already.
+    pub script_for_new_jobs: Option<SubmitScript>,
 }
 
 /// The part of a run that its statistics cover, as far as the settings fix it.
@@ -126,6 +128,21 @@ impl Scenario {
     /// Empty for a trace.
     pub fn groups(&self) -> &[Group] {
         if let Workload::Generate { source: Population::Groups(groups), .. } = &self.workload { groups } else { &[] }
+    }
+
+    /// If it replays a record of what really happened.
+    pub fn recording(&self) -> Option<&Recording> {
+        if let Workload::Replay(trace) = &self.workload { trace.recording.as_ref() } else { None }
+    }
+
+    /// The Unix epoch, on the clock of its jobs.
+    pub fn epoch(&self) -> SimTime {
+        match &self.workload {
+            Workload::Replay(trace) | Workload::Generate { source: Population::Recorded(trace, _), .. } => {
+                trace.clock.epoch
+            }
+            Workload::Generate { .. } => GENERATED_EPOCH,
+        }
     }
 
     pub fn runs(&self) -> u32 {

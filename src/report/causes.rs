@@ -33,7 +33,8 @@ pub fn label(cause: Cause) -> String {
         Cause::NoQuotaOrRoom => "no quota, and nodes full",
         Cause::BehindHead => "a head that did not fit",
         Cause::VictimsLeaving => "its victims stopping",
-        Cause::BackOff => "back-off after a timeout",
+        Cause::BackOff => "back-off after a timeout or a lost pod",
+        Cause::HandOver => "Kueue's hand-over",
     }
     .into()
 }
@@ -55,7 +56,9 @@ pub fn capacity_or_policy(Results { runs, .. }: Results) -> Option<String> {
     let seen = all.causes.iter().find(is_policy).filter(|_| all.without_rules.is_none());
     let rule = seen.map_or(String::new(), |row| format!(" (mostly {})", label(row.of)));
     let answer = match () {
-        _ if first.wait_seconds.mean? < NEGLIGIBLE_MEAN_WAIT && all.causes[0].of == Cause::NotReached => {
+        _ if first.wait_seconds.mean? < NEGLIGIBLE_MEAN_WAIT
+            && [Cause::NotReached, Cause::HandOver].contains(&all.causes[0].of) =>
+        {
             return Some(
                 "Neither capacity nor policy held jobs back: they waited mostly for the scheduler's next pass.".into(),
             );

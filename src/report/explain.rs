@@ -166,7 +166,7 @@ impl<'a> Explanation<'a> {
     fn evictor(&self, attempt: &Attempt) -> Option<String> {
         let mut admissions = self.run.ledger.admissions.iter();
         let (why, by) =
-            admissions.find(|admission| (admission.job, admission.during.end) == (self.job, attempt.end))?.eviction?;
+            admissions.find(|admission| admission.job == self.job && admission.during.end >= attempt.end)?.eviction?;
         (attempt.outcome == Outcome::Preempted).then_some(format!(" for {}, by the rule {why:?}", self.jobs(&[by?])))
     }
 
@@ -339,6 +339,10 @@ impl<'a> Explanation<'a> {
     }
 
     pub fn json(&self) -> String {
+        format!("{:#}", self.as_value())
+    }
+
+    pub(super) fn as_value(&self) -> serde_json::Value {
         let (Run { trace, ledger, .. }, job) = (self.run, self.job);
         let limit = |cause: Cause| cause.limit().map(|limit| limit.to_string());
         let stretches = self.stretches().into_iter().map(|Stretch { seen, length }| {
@@ -352,7 +356,7 @@ impl<'a> Explanation<'a> {
             json!({ "at": time.0, "total": priority, "factors": factors.iter().copied().collect::<std::collections::BTreeMap<_, _>>() })
         });
         let (fate, attempt) = (ledger.jobs[job], ledger.last_attempt(job));
-        let all = json!({
+        json!({
             "format": 1,
             "id": trace.id_of(job),
             "name": trace.name_of(job),
@@ -369,7 +373,6 @@ impl<'a> Explanation<'a> {
             "priority": priority,
             "changes": self.story.remedies.iter().map(|remedy| self.change(remedy)).collect::<Vec<_>>(),
             "remedies_not_tried_because": null,
-        });
-        format!("{all:#}")
+        })
     }
 }

@@ -37,8 +37,9 @@ pub fn telling(cause: Cause) -> Option<(&'static str, &'static str)> {
         }
         Cause::NoQuotaOrRoom => ("Its queue had no quota left, and no node had room either.", "The quota was held by"),
         Cause::BehindHead => ("It had quota, and a head that did not fit held it back.", "At the head:"),
-        Cause::VictimsLeaving => ("It had evicted others, whose pods were stopping.", "They were"),
-        Cause::BackOff => ("Its pods had not found nodes in time, so it lost its quota and was kept back.", ""),
+        Cause::VictimsLeaving => ("Evicted pods were still stopping.", "They were"),
+        Cause::BackOff => ("It was kept back, since its pods had not found nodes in time or had lost them.", ""),
+        Cause::HandOver => ("Kueue takes a second or two to hand quota on, and to let pods start.", ""),
         Cause::NoFreeCard => ("It had quota, and too few GPUs were free.", "The nodes were held by"),
         Cause::NoFreeCores => ("It had quota, and no node had room for a pod.", "The nodes were held by"),
         Cause::Fragmentation => {

@@ -10,6 +10,7 @@ mod implied;
 mod input;
 mod moving;
 mod needs;
+pub mod new_job;
 mod published;
 mod purchase;
 mod questions;
@@ -27,6 +28,7 @@ mod variants;
 
 pub use self::additions::Additions;
 pub use self::input::Input;
+pub use self::replay::ForecastFrom;
 pub use self::site::slurm_version;
 pub use self::sources::{Sources, load, load_site, load_trace};
 pub use self::variants::Base;

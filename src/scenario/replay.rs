@@ -9,7 +9,7 @@ use super::twin;
 use crate::base::{Clock, JobId, Origin, Result, Seconds, SimTime};
 use crate::formats::slurm::history;
 use crate::formats::traces::Mapping;
-use crate::formats::traces::file::{Reading, TraceFile};
+use crate::formats::traces::file::{Moment, Reading, TraceFile};
 use crate::io::{Dates, Notes, is_same_file};
 use crate::model::{Exemption, Limit, Period, RecordedShares, Resampling, Site, Trace};
 use crate::settings::tree::{Fields, Setting};
@@ -49,7 +49,29 @@ pub fn reading(tree: &Setting, trace: &Path, notes: &mut Notes) -> Result<Readin
         has_begin_times: top.text("policy")?.is_none_or(|policy| policy.eq_ignore_ascii_case("slurm")),
         mapping: Mapping::stated(tree, notes)?,
         prefers_presets: false,
+        moment: None,
     })
+}
+
+#[derive(Clone, Copy)]
+pub enum ForecastFrom<'a> {
+    /// The snapshot's queue, or else the end of the history.
+    Now,
+    /// As `--at` gives it.
+    Date(&'a str),
+}
+
+/// A forecast counts no period and draws its own futures, so the settings for those are taken out.
+pub fn moment(tree: &mut Setting, from: ForecastFrom, notes: &mut Notes) -> Result<Moment> {
+    ["from", "until", "resample"].into_iter().for_each(|key| _ = tree.take(key));
+    if let ForecastFrom::Date(text) = from {
+        let unix = dates(tree)?.instant(text).map_err(|fault| fault.at(&Origin::named("--at")))?;
+        return Ok(Moment::Past(SimTime(unix)));
+    }
+    let trace = tree.get("trace").map(Setting::as_text).transpose()?.unwrap_or_default();
+    let folder = history_folder(tree)?.filter(|folder| is_same_file(&folder.join("sacct.txt"), Path::new(&trace)));
+    let queue = folder.map(|folder| history::queue(&folder, notes)).transpose()?.flatten();
+    Ok(queue.map_or(Moment::Latest, |(taken, path)| Moment::OfQueue(taken, path)))
 }
 
 /// `honest_limits`: no job of a trace asks for more than this multiple of the time that it takes.
@@ -160,6 +182,9 @@ pub fn add_past(
         let plausible = trace.clock.start..recording.ends + Seconds::WEEK;
         let exported = instant(tree, "exported", dates).ok().flatten().filter(|time| plausible.contains(time));
         shares.iter_mut().for_each(|table| table.time = table.time.or(exported));
+    }
+    if let Some(until) = trace.and_then(Trace::known_until) {
+        shares.retain(|table| table.time.is_some_and(|time| time <= until));
     }
     site.past_usage = workload::past_usage(site, trace, &shares);
     if trace.is_some_and(|trace| trace.recording.is_some()) && has_lasting_budget(site) {

@@ -70,6 +70,7 @@ pub(super) fn resolve(
     kueue::set_slurm_aside(tree, &mut site, notes);
     let promises = questions::promises(&mut Fields::of(tree)?, &site, &groups)?;
     let recorded_shares = replay::add_past(tree, &mut site, file.as_mut(), notes)?;
+    let script_for_new_jobs = site.submit_script.clone();
     let workload = match file {
         Some(mut file) => {
             for (name, origin) in file.trace.classes.iter().zip(&file.class_lines) {
@@ -118,7 +119,8 @@ pub(super) fn resolve(
         return Err(setting
             .problem("it needs a promise and a cloud price", "add [promise], and cloud_per_gpu_hour under [costs]"));
     }
-    let scenario = Scenario { name, site, workload, seed, period, moved, promises, rents_peaks, makes_do };
+    let scenario =
+        Scenario { name, site, workload, seed, period, moved, promises, rents_peaks, makes_do, script_for_new_jobs };
     if let Some(files) = tree.get("calibration") {
         calibration::warn_of_unused(files, &scenario.site, &scenario.classes_used(), notes);
     }

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use super::additions::Additions;
 use super::implied::{add_recorded_nodes, add_swf_machine, has_nodes, infer_qos};
 use super::input::Input;
+use super::replay::ForecastFrom;
 use super::resolve::resolve;
 use super::{dividing, replay, site, time_zone, twin};
 use crate::base::{Clock, Origin, ParseError, Result};
-use crate::formats::traces::file::{Reading, TraceFile};
+use crate::formats::traces::file::{Moment, Reading, TraceFile};
 use crate::formats::{RowCounts, kueue, slurm, traces};
 use crate::io::{Notes, text};
 use crate::model::{Period, Site, Trace};
@@ -40,26 +41,31 @@ pub struct Sources<'a> {
     /// Whether to accept settings with no node, no work or an impossible MIG layout, in order to check them.
     pub is_lenient: bool,
     pub additions: Option<&'a Additions>,
+    /// Reads a history as it stood at one moment, for a forecast.
+    pub forecast: Option<ForecastFrom<'a>>,
 }
 
 pub fn load(sources: &Sources) -> Result<Input> {
     let mut notes = Notes { is_lenient: sources.is_lenient, ..Notes::default() };
-    let tree = gather(sources, &mut notes)?;
-    let file = read_trace(&tree, &mut notes)?;
+    let mut tree = gather(sources, &mut notes)?;
+    let moment = sources.forecast.map(|from| replay::moment(&mut tree, from, &mut notes)).transpose()?;
+    let file = read_trace(&tree, moment, &mut notes)?;
     let is_alone = sources.slurm.or(sources.trace).is_none()
         && sources.kueue.len() + sources.calibrations.len() + sources.overrides.len() == 0;
     let sole_scenario = sources.scenario.filter(|_| is_alone).map(PathBuf::from);
     Ok(Input { sole_scenario, ..complete(tree, file, notes)? })
 }
 
-pub(super) fn read_trace(tree: &Setting, notes: &mut Notes) -> Result<Option<TraceFile>> {
+pub(super) fn read_trace(tree: &Setting, moment: Option<Moment>, notes: &mut Notes) -> Result<Option<TraceFile>> {
     if let Some(files) = tree.get("job_manifests").filter(|_| tree.get("trace").is_none()) {
         let paths = files.items().iter().map(|item| Ok(item.as_text()?.into())).collect::<Result<Vec<_>>>()?;
         return traces::read_manifests(&paths, notes).map(Some);
     }
     let path = tree.get("trace").map(Setting::as_text).transpose()?;
     let Some(path) = path.as_ref().map(Path::new) else { return Ok(None) };
-    let mut file = traces::read(path, &replay::reading(tree, path, notes)?, notes)?;
+    let reading = replay::reading(tree, path, notes)?;
+    let reading = Reading { unstarted: reading.unstarted || moment.is_some(), moment, ..reading };
+    let mut file = traces::read(path, &reading, notes)?;
     twin::check_against_own_site(tree, &mut file, notes);
     Ok(Some(file))
 }

@@ -22,11 +22,15 @@ impl Base {
     pub fn read(sources: &Sources) -> Result<Self> {
         let mut notes = Notes::default();
         let tree = gather(sources, &mut notes)?;
-        Ok(Self { file: read_trace(&tree, &mut notes)?, tree, notes })
+        Ok(Self { file: read_trace(&tree, None, &mut notes)?, tree, notes })
     }
 
     pub fn has(&self, key: &str) -> bool {
         self.tree.get(key).is_some()
+    }
+
+    pub fn has_at(&self, path: &[&str]) -> bool {
+        path.iter().try_fold(&self.tree, |table, key| table.get(key)).is_some()
     }
 
     pub fn origin(&self, key: &str) -> &Origin {
@@ -65,7 +69,7 @@ impl Base {
         }
         let root = |setting: &'_ String| setting.split(['=', '.']).next().unwrap_or_default().trim().to_lowercase();
         let reads_again = settings.iter().any(|setting| READING.contains(&root(setting).as_str()));
-        let file = if reads_again { read_trace(&tree, &mut notes)? } else { self.file.clone() };
+        let file = if reads_again { read_trace(&tree, None, &mut notes)? } else { self.file.clone() };
         complete(tree, file, notes)
     }
 

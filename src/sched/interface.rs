@@ -117,6 +117,12 @@ pub enum Decision {
         job: JobId,
         reason: Reason,
     },
+    /// Ends a job that is not running: its deadline has passed, or it has failed too often.
+    Abandon {
+        job: JobId,
+        outcome: Outcome,
+        reason: Reason,
+    },
     StillPending {
         job: JobId,
         eligible: Option<SimTime>,

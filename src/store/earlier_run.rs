@@ -163,13 +163,13 @@ impl EarlierRun {
     }
 
     /// What the run was made from, or why that can no longer be had.
-    pub fn input(&self) -> Result<Input, String> {
+    pub fn input(&self, base: Sources) -> Result<Input, String> {
         let scenario = self.folder.join("scenario.toml");
         // Release d45bc2d replaced a scenario.toml that was the run's input.
         if let Some(changed) = self.manifest.changed_input("run").filter(|path| !is_same_file(path, &scenario)) {
             return Err(format!("its input {} has changed", changed.display()));
         }
-        load(&Sources { scenario: Some(&scenario), ..Sources::default() })
+        load(&Sources { scenario: Some(&scenario), ..base })
             .map_err(|problem| format!("its inputs cannot be read ({}: {})", problem.origin, problem.fault.cause))
     }
 }

@@ -47,6 +47,7 @@ pub struct OutputFolder {
     command: &'static str,
     inputs: Vec<InputFile>,
     is_private: bool,
+    keeps_the_rest: bool,
     /// Of the files that are there, so that each is hashed once.
     marks_found: RefCell<BTreeMap<Stamp, Option<Mark>>>,
     new_files: Vec<NewFile>,
@@ -70,12 +71,26 @@ impl OutputFolder {
 
     pub(super) fn new(path: &Path, contents: Contents, command: &'static str, inputs: &[InputFile]) -> Self {
         let (marks_found, new_files) = Default::default();
-        Self { path: path.into(), contents, command, inputs: inputs.into(), is_private: false, marks_found, new_files }
+        Self {
+            path: path.into(),
+            contents,
+            command,
+            inputs: inputs.into(),
+            is_private: false,
+            keeps_the_rest: false,
+            marks_found,
+            new_files,
+        }
     }
 
     /// Only the owner can read what is written. That is also so if it is true of any input.
     pub fn private(self) -> Self {
         Self { is_private: true, ..self }
+    }
+
+    /// The command's earlier files stay, where no new one takes their place.
+    pub fn keep_the_rest(&mut self) {
+        self.keeps_the_rest = true;
     }
 
     fn permitted_modes(&self) -> u32 {
@@ -264,7 +279,7 @@ impl OutputFolder {
             }
             let unchanged = (self.contents == Contents::Results).then(|| self.mark_if_unchanged(name, &earlier));
             match unchanged.flatten() {
-                Some(mark) if mark.by == self.command && !self.is_input(name) => {
+                Some(mark) if mark.by == self.command && !self.is_input(name) && !self.keeps_the_rest => {
                     steps.push(Step { name: name.clone(), staged_as: None, earlier: mark.sha256 });
                 }
                 Some(mark) => _ = manifest.marks.insert(name.clone(), vec![mark]),

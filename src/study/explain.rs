@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use crate::base::{Id, JobId, PartitionId, Seconds, SimTime};
 use crate::engine::{self, Options, SimulatedWorld};
-use crate::model::{Ask, Attempt, Ledger, Memory, MiB, NodeRange, Pods, Request, Site, Trace};
+use crate::model::{Ask, Attempt, Ledger, Memory, MiB, NodeRange, PodSet, Request, Site, Trace};
 use crate::sched::interface::Mode;
 use crate::sched::{Quote, Quoter};
 
@@ -42,11 +42,24 @@ pub fn watch(site: &Site, trace: &Trace, job: JobId) -> Ledger {
     engine::run(site, trace, &mut SimulatedWorld::new(site, trace), options)
 }
 
+/// For a job that is still waiting, for which no change is tried.
+pub fn story_so_far(site: &Site, trace: &Trace, job: JobId) -> Story {
+    Story {
+        ledger: watch(site, trace, job),
+        as_submitted: as_submitted(trace, job),
+        remedies: Vec::new(),
+        changes_tried: 0,
+    }
+}
+
+fn as_submitted(trace: &Trace, job: JobId) -> Variant {
+    let ask = &trace.jobs[job].ask;
+    Variant { time_limit: ask.time_limit, request: trace.requests[ask.request].clone(), gets_less: false }
+}
+
 /// `ledger` is from [`watch`]. `closed` are partitions that the job may have no right to, beyond what is modelled.
 pub fn story(site: &Site, trace: &Trace, job: JobId, ledger: Ledger, closed: &[PartitionId]) -> Story {
-    let ask = &trace.jobs[job].ask;
-    let as_submitted =
-        Variant { time_limit: ask.time_limit, request: trace.requests[ask.request].clone(), gets_less: false };
+    let as_submitted = as_submitted(trace, job);
     let must_start_by = match ledger.last_attempt(job) {
         Some(attempt) => {
             attempt.start - Seconds(((attempt.wait().0 as f64 * LEAST_SAVING) as i64).max(LEAST_SECONDS_SAVED))
@@ -129,16 +142,23 @@ fn ladders(
         change(&mut variant.request);
         variant
     };
-    if let Some(pods) = &as_submitted.request.pods {
-        let with =
-            |change: &dyn Fn(&mut Pods)| edit(true, &|request| request.pods.iter_mut().for_each(|pods| change(pods)));
+    let sets = as_submitted.request.pods.iter().flat_map(|pods| pods.sets.iter().enumerate());
+    if let Some((largest, pods)) = sets.max_by_key(|(_, set)| set.count) {
+        let with = |change: &dyn Fn(&mut PodSet)| {
+            edit(true, &|request| request.pods.iter_mut().for_each(|pods| change(&mut pods.sets[largest])))
+        };
         let mut ladders =
             vec![Vec::from_iter((!pods.node_terms.is_empty()).then(|| with(&|pods| pods.node_terms.clear())))];
         let classes =
             site.kueue.iter().flat_map(|objects| &objects.priority_classes).filter(|class| !class.is_for_pods);
         let others =
             classes.filter(|class| as_submitted.request.qos.as_ref() != Some(&class.name)).take(MOST_ALTERNATIVES);
-        ladders.extend(others.map(|class| vec![edit(false, &|request| request.qos = Some(class.name.clone()))]));
+        ladders.extend(others.map(|class| {
+            vec![edit(false, &|request| {
+                request.qos = Some(class.name.clone());
+                request.pods.iter_mut().for_each(|pods| pods.priority = None);
+            })]
+        }));
         for (place, &(_, amount)) in pods.requests.iter().enumerate() {
             ladders.push(
                 reductions(amount as u64)

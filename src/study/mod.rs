@@ -5,6 +5,7 @@ pub mod compare;
 pub mod explain;
 mod fingerprints;
 pub mod fit;
+pub mod forecast;
 mod judge;
 pub mod layouts;
 mod rules;

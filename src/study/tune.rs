@@ -87,6 +87,7 @@ pub struct Tuning {
     /// With the chosen settings.
     pub proposed_input: Input,
     pub aim: Aim,
+    pub present_half_life: Seconds,
     pub is_contested: bool,
     pub is_split: bool,
     /// Empty if nothing beats the present settings.
@@ -188,6 +189,11 @@ impl Tuner<'_, '_> {
     }
 
     fn search(&mut self, input: &Input, history: Seconds, [with_caps, with_backfill]: [bool; 2]) -> Result<()> {
+        let singly = |list: Vec<Lever>| list.into_iter().map(|lever| vec![lever]).collect();
+        if input.scenario.site.kueue.is_some() {
+            self.try_each(singly(Vec::from_iter(tune_levers::usage_weights(&input.scenario.site))), LEAST_GAIN)?;
+            return self.try_each(singly(tune_levers::half_lives(input, history)), LEAST_GAIN_OF_A_HALF_LIFE);
+        }
         // A weight for fair-share does little while billing is wrong, so billing is then mended first.
         let (weights, fair_share) = (tune_levers::weights(input), tune_levers::fair_share_weight(input));
         let is_misbilled = weights.is_some() && self.findings.iter().any(|code| BILLING_MISTAKES.contains(code));
@@ -195,7 +201,6 @@ impl Tuner<'_, '_> {
         let [weights, fair_share] = [weights, fair_share].map(|lever| lever.map(|lever| vec![lever]));
         let in_order = if is_misbilled { [weights, both, fair_share] } else { [fair_share, weights, both] };
         self.try_each(in_order.into_iter().flatten().collect(), LEAST_GAIN)?;
-        let singly = |list: Vec<Lever>| list.into_iter().map(|lever| vec![lever]).collect();
         self.try_each(singly(tune_levers::half_lives(input, history)), LEAST_GAIN_OF_A_HALF_LIFE)?;
         for list in with_caps
             .then(|| tune_levers::caps(input))
@@ -302,21 +307,20 @@ pub fn tune(bench: &mut Bench, aim: Aim, runs: u32, also: [bool; 2]) -> Result<T
 
     tuner.bench.stage = "comparing half-lives".into();
     let (few, present_life) =
-        (FRESH..FRESH + runs.div_ceil(3).max(2).min(runs), scenario.site.policy.priority.half_life);
+        (FRESH..FRESH + runs.div_ceil(3).max(2).min(runs), tune_levers::present_half_life(&scenario.site));
     let resampled_to = (is_recorded && RESAMPLED.contains(&length)).then_some(RESAMPLED.end);
     let (for_lives, longest) = match resampled_to {
         Some(length) => (Variant::of(["resample.shift=true".into(), format!("duration={}s", length.0)]), length),
         None => (held_back.clone(), history),
     };
-    let lives: BTreeSet<_> = tune_levers::HALF_LIVES
-        .iter()
-        .map(|&days| Seconds::DAY * days)
+    let lives: BTreeSet<_> = tune_levers::usual_half_lives(&scenario.site)
+        .into_iter()
         .chain([present_life])
         .filter(|_| is_contested)
         .collect();
     let mut half_lives = Vec::new();
     for life in lives {
-        let variant = for_lives.with_levers(&chosen).with([format!("PriorityDecayHalfLife={}", life.0 / 60)]);
+        let variant = for_lives.with_levers(&chosen).with(tune_levers::half_life(&scenario.site, life).settings);
         half_lives.push((
             life,
             (life * 2 <= longest || life == present_life).then(|| tuner.measure(&variant, few.clone())).transpose()?,
@@ -324,7 +328,7 @@ pub fn tune(bench: &mut Bench, aim: Aim, runs: u32, also: [bool; 2]) -> Result<T
     }
 
     let (mut transition, mut new_cards) = (None, Vec::new());
-    if !chosen.is_empty() {
+    if !chosen.is_empty() && scenario.site.kueue.is_none() {
         let both = [held_back.clone(), held_back.with_levers(&chosen)];
         let later = both.clone().map(|variant| Variant { after: Some(training.settings.clone()), ..variant });
         transition = tuner.bench.measure(&later, few.clone())?.try_into().ok();
@@ -333,6 +337,7 @@ pub fn tune(bench: &mut Bench, aim: Aim, runs: u32, also: [bool; 2]) -> Result<T
     Ok(Tuning {
         proposed_input: tuner.bench.input(&Variant::default().with_levers(&chosen))?,
         tried: tuner.tried,
+        present_half_life: present_life,
         aim,
         is_contested,
         is_split,

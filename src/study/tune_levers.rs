@@ -2,10 +2,12 @@
 
 use crate::analysis::CostWeights;
 use crate::base::Seconds;
-use crate::model::Lever;
+use crate::model::{Lever, Site, is_gpu_resource};
 use crate::scenario::Input;
 
-pub const HALF_LIVES: [i64; 5] = [1, 3, 7, 14, 28];
+const HALF_LIFE_DAYS: [i64; 5] = [1, 3, 7, 14, 28];
+/// Kueue's sites also use half-lives of hours.
+const USAGE_HALF_LIFE_HOURS: [i64; 5] = [1, 6, 24, 168, 672];
 /// A fair-share weight is raised to this many times the largest other weight, unless it has a third of that already.
 const FAIR_SHARE_LEAD: f64 = 10.0;
 
@@ -43,18 +45,48 @@ pub fn fair_share_weight(input: &Input) -> Option<Lever> {
         .then(|| lever(format!("fair-share weight {weight}"), settings))
 }
 
-pub fn half_life(days: i64) -> Lever {
-    lever(format!("half-life {days} d"), [format!("PriorityDecayHalfLife={days}-0")])
+/// Slurm's, or that of Kueue's admission fair sharing.
+pub fn present_half_life(site: &Site) -> Seconds {
+    let of_kueue = site.kueue.as_ref().and_then(|objects| objects.admission_fair_sharing.as_ref());
+    of_kueue.map_or(site.policy.priority.half_life, |rules| rules.half_life)
+}
+
+pub fn usual_half_lives(site: &Site) -> [Seconds; 5] {
+    match site.kueue {
+        Some(_) => USAGE_HALF_LIFE_HOURS.map(|hours| Seconds::HOUR * hours),
+        None => HALF_LIFE_DAYS.map(|days| Seconds::DAY * days),
+    }
+}
+
+pub fn half_life(site: &Site, life: Seconds) -> Lever {
+    let (days, hours) = (life.0 / Seconds::DAY.0, life.0 / Seconds::HOUR.0);
+    let setting = match site.kueue {
+        Some(_) if life == Seconds::HOUR * hours => format!("kueue.admissionFairSharing.usageHalfLifeTime={hours}h"),
+        Some(_) => format!("kueue.admissionFairSharing.usageHalfLifeTime={}s", life.0),
+        None if life == Seconds::DAY * days => format!("PriorityDecayHalfLife={days}-0"),
+        None => format!("PriorityDecayHalfLife={}", life.0 / 60),
+    };
+    lever(if days > 0 { format!("half-life {days} d") } else { format!("half-life {hours} h") }, [setting])
 }
 
 /// A history shows little of a half-life that is over half as long.
 pub fn half_lives(input: &Input, history: Seconds) -> Vec<Lever> {
-    let present = input.scenario.site.policy.priority.half_life;
-    HALF_LIVES
-        .into_iter()
-        .filter(|&days| Seconds::DAY * days * 2 <= history && Seconds::DAY * days != present)
-        .map(half_life)
-        .collect()
+    let site = &input.scenario.site;
+    let lives =
+        usual_half_lives(site).into_iter().filter(|&life| life * 2 <= history && life != present_half_life(site));
+    lives.map(|life| half_life(site, life)).collect()
+}
+
+/// Kueue weighs a byte of memory as it does a GPU. With this, only GPUs count, each by its part of a card.
+pub fn usage_weights(site: &Site) -> Option<Lever> {
+    let objects = site.kueue.as_ref().filter(|objects| objects.rations_gpus)?;
+    let weight = |name: &String| {
+        let pair = objects.pairs.ids().find(|&pair| objects.resource_of(pair) == name && is_gpu_resource(name));
+        format!("{name:?} = {:.3}", pair.map_or(0.0, |pair| objects.cards_in_one(&site.cluster, pair)))
+    };
+    let weights: Vec<_> = objects.resources.iter().map(weight).collect();
+    let setting = format!("kueue.admissionFairSharing.resourceWeights={{ {} }}", weights.join(", "));
+    (weights.len() > 1).then(|| lever("usage counted in cards", [setting]))
 }
 
 pub fn caps(input: &Input) -> Vec<Lever> {

@@ -36,9 +36,10 @@ pub fn replay(input: &Input, trace: &Trace, recording: &Recording, reference: bo
 }
 
 impl Replay {
-    /// Where starts agree, there is nothing left to explain.
+    /// Where starts agree, there is nothing left to explain. The evidence is of Slurm's limits and nodes.
     pub fn evidence(&self, run: Run, recording: &Recording) -> Option<Evidence> {
         let nodes = || formats::recorded_nodes(recording, &run.site.cluster);
-        (!self.agreement.verdict.single_jobs).then(|| Evidence::of(run, recording, &nodes(), &self.window))
+        (!self.agreement.verdict.single_jobs && run.site.kueue.is_none())
+            .then(|| Evidence::of(run, recording, &nodes(), &self.window))
     }
 }

@@ -20,6 +20,7 @@ pub enum Purpose {
     Failures,
     Resampling,
     Moving,
+    Forecast,
 }
 
 pub struct Draws(ChaCha8Rng);

@@ -5,6 +5,7 @@ mod draws;
 mod feed;
 mod fit;
 mod fitted;
+pub mod future;
 mod generate;
 mod outbox;
 mod past;

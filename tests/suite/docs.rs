@@ -51,6 +51,7 @@ fn the_commands_in_the_manual_and_in_the_help_work() {
         "check",
         "validate",
         "explain",
+        "forecast",
         "generate",
         "compare",
         "sweep",

@@ -32,7 +32,8 @@ fn waits(row: &Row) -> [i64; 3] {
 fn an_admitted_job_hangs_while_gpus_are_scattered_and_backs_off_by_the_defaults() {
     let desk = scattered(json!({}), &[]);
     // Admitted at 10, 1870 and 3790, with 30 minutes for its pods each time and 60 s and then 120 s between.
-    assert_eq!(waits(&desk.run("--kueue k.yaml")["wide"]), [5000, 180, 4810]);
+    // It keeps its quota for a second after each timeout.
+    assert_eq!(waits(&desk.run("--kueue k.yaml")["wide"]), [5000, 178, 4812]);
     assert_eq!(desk.summary()["kueue"]["evictions"], json!({ "PodsReadyTimeout": 2 }));
     let story = desk.succeed("explain out wide").0;
     assert!(story.contains("scattered") && story.contains("nvidia.com/gpu=2 in place of nvidia.com/gpu=4"), "{story}");
@@ -52,7 +53,8 @@ fn a_topology_packs_pods_and_admits_only_what_has_nodes() {
         json!({ "annotations": { "kueue.x-k8s.io/podset-required-topology": "kubernetes.io/hostname" } });
     let desk = scattered(json!({ "nodeLabels": { "pool": "gpu" }, "topologyName": "hosts" }), &[topology, pair]);
     let jobs = desk.run("--kueue k.yaml --set ClusterQueue.q.f.nvidia.com/gpu.nominalQuota=20");
-    assert_eq!([waits(&jobs["wide"]), waits(&jobs["pair"])], [[10, 0, 0], [110, 90, 0]]);
+    // Pods start a second after their admission, and a parked workload is tried again two seconds after an end.
+    assert_eq!([waits(&jobs["wide"]), waits(&jobs["pair"])], [[11, 0, 1], [114, 93, 1]]);
     assert_eq!([&jobs["x"]["gpus"], &jobs["y"]["gpus"], &jobs["pair"]["gpus"]], ["a:0,1", "a:2,3", "b:0,1"]);
     assert_eq!(desk.json("check --kueue k.yaml")["findings"], json!([]));
 }
@@ -83,7 +85,7 @@ fn strict_fifo_blocks_behind_its_head_and_best_effort_does_not() {
         let jobs = desk.run(&format!("--kueue k.yaml --set ClusterQueue.q.queueingStrategy={strategy}"));
         ["large", "small"].map(|name| number(&jobs[name], "start"))
     };
-    assert_eq!([starts("BestEffortFIFO"), starts("StrictFIFO")], [[102, 2], [100, 200]]);
+    assert_eq!([starts("BestEffortFIFO"), starts("StrictFIFO")], [[102, 2], [101, 202]]);
 }
 
 #[test]
@@ -244,4 +246,110 @@ fn size_lets_quotas_grow_with_the_nodes_that_it_buys() {
         .parse()
         .unwrap();
     assert!(gpus >= 8 && gpus.is_multiple_of(4), "{script}");
+}
+
+/// One queue with this much quota of each resource, on one node that has it all.
+fn site_with(resources: &[(&str, &str)], labels: Value) -> Vec<Value> {
+    let quotas: Vec<_> = resources.iter().map(|(name, amount)| json!({ "name": name, "nominalQuota": amount })).collect();
+    let names: Vec<_> = resources.iter().map(|(name, _)| name).collect();
+    let groups = json!([{ "coveredResources": names, "flavors": [{ "name": "f", "resources": quotas }] }]);
+    let spec = json!({ "resourceGroups": groups, "preemption": { "withinClusterQueue": "LowerPriority" } });
+    let mut allocatable = json!({ "cpu": 64 });
+    resources.iter().for_each(|&(name, amount)| allocatable[name] = amount.into());
+    [&queue("q", spec)[..], &[object("ResourceFlavor", "f", json!({})), node("n", labels, allocatable)]].concat()
+}
+
+fn desk_with(objects: &[Value]) -> Desk {
+    let desk = Desk::new();
+    desk.write("k.yaml", file(objects));
+    desk
+}
+
+#[test]
+fn cards_are_counted_from_each_vendors_and_clouds_labels() {
+    let gke = |name: &str| format!("cloud.google.com/gke-{name}");
+    let shared = json!({ gke("accelerator"): "nvidia-l4", gke("gpu-sharing-strategy"): "time-sharing", gke("max-shared-clients-per-gpu"): "4" });
+    let sliced = json!({ gke("accelerator"): "nvidia-tesla-a100", gke("gpu-partition-size"): "3g.20gb" });
+    let h100 = |count: Option<&str>| json!({ "nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3", "nvidia.com/gpu.count": count });
+    for (resource, count, labels, cards) in [
+        (GPU, "8", shared, 2.0),
+        (GPU, "8", sliced, 4.0),
+        ("amd.com/gpu", "8", json!({ "amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM" }), 8.0),
+        ("nvidia.com/mig-3g.40gb", "8", h100(None), 4.0),
+        ("nvidia.com/mig-3g.40gb", "8", h100(Some("8")), 8.0),
+    ] {
+        let mut objects = site_with(&[(resource, count)], labels);
+        objects[3]["spec"] = json!({ "taints": [{ "key": resource, "value": "present", "effect": "NoSchedule" }] });
+        let desk = desk_with(&[objects, vec![job("all", "q", [0, 3600], json!({ resource: count }))]].concat());
+        assert_eq!(desk.run("--kueue k.yaml")["all"]["outcome"], "completed", "{resource}");
+        let hardware = &desk.summary()["hardware"];
+        let figures = ["installed_cards", "card_hours_allocated"].map(|key| hardware[key].as_f64().unwrap());
+        assert!(figures.iter().all(|figure| (figure - cards).abs() < 1e-6), "{resource}: {figures:?}");
+    }
+}
+
+#[test]
+fn a_pods_own_resources_count_and_execution_time_adds_up_over_admissions() {
+    let mut low = job("low", "q", [0, 3000], json!({ "cpu": 1 }));
+    low["spec"]["template"]["spec"]["resources"] = json!({ "requests": { "cpu": 12 } });
+    low["metadata"]["labels"]["kueue.x-k8s.io/max-exec-time-seconds"] = "3600".into();
+    let high = with_priority(job("high", "q", [2000, 1000], json!({ "cpu": 12 })), 1);
+    let jobs = desk_with(&[site_with(&[("cpu", "16")], json!({})), vec![low, high, priority_class(1)]].concat()).run("--kueue k.yaml");
+    // It holds quota until 2001, and again from two seconds after `high` ends at 3001.
+    assert_eq!((jobs["low"]["outcome"].as_str(), number(&jobs["low"], "end")), ("timeout", 3003 + 3600 - 2001));
+}
+
+#[test]
+fn a_job_without_a_queue_is_held_where_the_configuration_or_openshift_says_so() {
+    let mut stray = job("stray", "", [0, 10], json!({ "cpu": 1 }));
+    stray["metadata"]["labels"] = json!({});
+    let config = json!({ "config": { "workloadManagement": { "labelPolicy": "None" } } });
+    let openshift = json!({ "apiVersion": "kueue.openshift.io/v1", "kind": "Kueue", "metadata": { "name": "cluster" }, "spec": config });
+    let unlabelled = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": "default" } });
+    for (more, outcome) in [
+        (vec![], "completed"),
+        (vec![configuration(json!({ "manageJobsWithoutQueueName": true }))], "pending"),
+        (vec![openshift.clone()], "pending"),
+        (vec![openshift, unlabelled], "completed"),
+    ] {
+        let desk = desk_with(&[site_with(&[("cpu", "4")], json!({})), vec![stray.clone()], more.clone()].concat());
+        assert_eq!(desk.run("--kueue k.yaml")["stray"]["outcome"], outcome, "{more:?}");
+    }
+}
+
+#[test]
+fn each_pod_set_of_a_workload_gets_its_own_flavor() {
+    let quotas = |cpus: u32, gpus: u32| json!([{ "name": "cpu", "nominalQuota": cpus }, { "name": GPU, "nominalQuota": gpus }]);
+    let flavors = json!([{ "name": "plain", "resources": quotas(2, 0) }, { "name": "gpus", "resources": quotas(8, 4) }]);
+    let pod_set = |count: u32, limits: Value| json!({ "count": count, "template": job("", "", [0, 0], limits)["spec"]["template"] });
+    let pod_sets = [pod_set(1, json!({ "cpu": 2 })), pod_set(2, json!({ "cpu": 4, GPU: 2 }))];
+    let mut workload = object("Workload", "pytorchjob-train-1a2b3", json!({ "queueName": "q", "priority": 0, "podSets": pod_sets }));
+    workload["metadata"]["annotations"] = json!({ "gresim/runtime": "60" });
+    workload["metadata"]["ownerReferences"] = json!([{ "kind": "PyTorchJob", "name": "train" }]);
+    let mut objects = queue("q", json!({ "resourceGroups": [{ "coveredResources": ["cpu", GPU], "flavors": flavors }] })).to_vec();
+    objects.extend(["plain", "gpus"].map(|name| object("ResourceFlavor", name, json!({ "nodeLabels": { "pool": name } }))));
+    objects.extend([("plain", 0), ("gpus", 4)].map(|(name, gpus)| node(name, json!({ "pool": name }), json!({ "cpu": 8, GPU: gpus }))));
+    let row = desk_with(&[objects, vec![workload]].concat()).run("--kueue k.yaml").remove("train").unwrap();
+    assert_eq!([&row["start"], &row["flavors"], &row["nodes"], &row["cpus"]], ["0", "plain,gpus", "plain,gpus", "10"]);
+}
+
+/// Both teams always have work waiting, and `lean` asks for a tenth of the memory. By default usage is bytes, so it
+/// gets ten times the GPUs.
+#[test]
+fn tune_finds_that_usage_should_count_gpus_and_not_bytes() {
+    let mut objects = site_with(&[("memory", "4000Gi"), (GPU, "22")], json!({}));
+    objects[0]["spec"]["admissionScope"] = json!({ "admissionMode": "UsageBasedAdmissionFairSharing" });
+    objects[1] = object("LocalQueue", "lean", json!({ "clusterQueue": "q" }));
+    objects.push(object("LocalQueue", "fat", json!({ "clusterQueue": "q" })));
+    objects.push(configuration(json!({ "admissionFairSharing": { "usageHalfLifeTime": "6h" } })));
+    let line = |number: i64| {
+        let (team, memory) = [("lean", 10), ("fat", 100)][number as usize % 2];
+        format!("{} {team} {} -A {team} --gres=gpu:1 --mem={memory}G\n", number * 90, 3000 + number * 37 % 1200)
+    };
+    let desk = desk_with(&objects);
+    desk.write("jobs.txt", (0..2000).map(line).collect::<String>());
+    let answer = desk.json("tune --kueue k.yaml --trace jobs.txt --runs 2 --out out");
+    assert!(answer["share_error"]["present"]["mean"].as_f64() > Some(0.15), "{answer}");
+    assert!(desk.read("out/configuration.yaml").contains(r#""memory":0.0"#), "{answer}");
+    desk.succeed("sweep --kueue k.yaml --trace jobs.txt --runs 1 --vary admissionFairSharing.usageHalfLifeTime=1h --vary admissionFairSharing.usageHalfLifeTime=1d");
 }

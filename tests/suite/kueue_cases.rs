@@ -1,7 +1,7 @@
 //! Admission cycles whose outcomes are those of the test tables of Kueue v0.19.2 (kubernetes-sigs/kueue, Apache-2.0).
 //!
-//! Running jobs are submitted first, and the pending ones all at `NOW`. Victims take a minute to stop, so what happens
-//! at `NOW` is one cycle's work.
+//! Running jobs are submitted first, and the pending ones all at `NOW`. Victims keep their quota for a second, so what
+//! happens at `NOW` is one cycle's work.
 
 use std::collections::BTreeSet;
 
@@ -68,7 +68,7 @@ fn outcome(holders: &[&str], running: &str, pending: &str, more: Vec<Value>) -> 
     objects.extend([-10, -2, -1, 0, 1, 2, 3].map(priority_class));
     objects.push(node("n", json!({}), json!({ "cpu": 1000 })));
     let desk = Desk::new();
-    desk.write("case.yaml", file(&objects)).run("--kueue case.yaml --set kueue.stop_time=60s");
+    desk.write("case.yaml", file(&objects)).run("--kueue case.yaml");
     let mut events = BTreeSet::new();
     for row in desk.rows("admissions.csv") {
         let (admitted, released) = (number(&row, "admitted"), number(&row, "released"));
@@ -77,7 +77,7 @@ fn outcome(holders: &[&str], running: &str, pending: &str, more: Vec<Value>) -> 
             "{row:?} was to be running"
         );
         events.extend((admitted == NOW).then(|| format!("{} on {}", row["name"], row["flavors"])));
-        events.extend((released == NOW + 60).then(|| format!("{} {}", row["name"], row["eviction"])));
+        events.extend((released == NOW + 1).then(|| format!("{} {}", row["name"], row["eviction"])));
     }
     Vec::from_iter(events).join(", ")
 }

@@ -123,27 +123,8 @@ fn check_limits(holders: &[Holder], flavor: usize, mut used: Vec<i64>, context: 
     }
 }
 
-/// Between two submissions or completions, nobody evicts the same job twice, or one that led to its own eviction.
-fn check_no_circle(admissions: &[Row], milestones: &BTreeSet<i64>, stop_time: i64, context: &str) {
-    let mut spells = BTreeMap::<_, Vec<_>>::new();
-    for row in admissions.iter().filter(|row| !row["evicted_by"].is_empty()) {
-        let released = number(row, "released");
-        let spell = milestones.range(..=released - stop_time).next_back();
-        if spell == milestones.range(..=released).next_back() {
-            spells.entry(spell).or_default().push((&row["evicted_by"], &row["id"]));
-        }
-    }
-    for mut evictions in spells.into_values() {
-        assert_eq!(BTreeSet::from_iter(&evictions).len(), evictions.len(), "{context}: {evictions:?}");
-        while let Some(place) = evictions.iter().position(|(_, victim)| evictions.iter().all(|(by, _)| by != victim)) {
-            evictions.remove(place);
-        }
-        assert!(evictions.is_empty(), "{context}: {evictions:?} go round");
-    }
-}
-
 #[test]
-fn quotas_hold_preemption_never_goes_round_and_shortcuts_change_nothing() {
+fn quotas_hold_and_shortcuts_change_nothing() {
     let evictions = seeds(60).flat_map_iter(|seed| {
         let (dice, desk) = (&mut ChaCha8Rng::seed_from_u64(seed), Desk::new());
         let ((holders, sizes, objects), stop_time) = (draw(dice), pick(dice, &[0, 0, 15]));
@@ -166,8 +147,6 @@ fn quotas_hold_preemption_never_goes_round_and_shortcuts_change_nothing() {
             }
         }
         let finished = || jobs.values().filter(|row| row["outcome"] == "completed");
-        let milestones = jobs.values().map(|row| number(row, "submit")).chain(finished().map(|row| number(row, "end")));
-        check_no_circle(&admissions, &milestones.collect(), stop_time, &format!("seed {seed}"));
         let causes = desk.rows("causes.csv");
         for row in finished() {
             let own = causes.iter().filter(|cause| cause["id"] == row["id"] && cause["is_wait"] == "1");

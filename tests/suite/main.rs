@@ -8,6 +8,7 @@ mod check;
 mod decisions;
 mod docs;
 mod first_steps;
+mod forecast;
 mod generator;
 mod history;
 #[cfg(target_os = "linux")]
@@ -15,6 +16,7 @@ mod hostile_input;
 mod kueue;
 mod kueue_cases;
 mod kueue_properties;
+mod kueue_recordings;
 mod layers;
 mod library;
 #[cfg(target_os = "linux")]

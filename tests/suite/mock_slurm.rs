@@ -12,6 +12,7 @@ case "${0##*/} $*" in
 "id -un") echo zorro; exit ;;
 "scontrol show config") answer=config${SLURM_CLUSTERS:+-of-another-cluster} ;;
 "sacctmgr -P show config") answer=database-config ;;
+scontrol*"show jobs") answer=queue ;;
 scontrol*) answer=$4 ;;
 *AdminLevel) answer=admin-level ;;
 *WOPLimits*) answer=associations ;;

@@ -184,3 +184,25 @@ fn settings_that_are_not_modelled_reach_their_warnings() {
     let warnings = desk.succeed("run --slurm site --from 1970-01-01").1;
     assert!(["ExclusiveTopo is", "Topology is"].iter().all(|key| warnings.contains(key)), "{warnings}");
 }
+
+#[test]
+fn days_0_reads_only_the_queue_anew() {
+    let desk = small_site();
+    let job = |id: u32| {
+        format!(
+            "JobId={id} JobName=a plan UserId=zorro(4242) Account=genomics QOS=normal JobState=PENDING Reason=Resources \
+            Dependency=(null) RunTime=00:00:00 TimeLimit=01:00:00 SubmitTime=2026-01-01T00:00:00 EligibleTime=2026-01-01T00:00:00 \
+            Partition=genomics NumNodes=1 TRES=cpu=1,node=1 Priority=7 Command=/home/zorro/a.sh Comment=hunter2\n"
+        )
+    };
+    desk.answer("queue", &job(5)).succeed("snapshot --out site");
+    let before = desk.files_in("site");
+    desk.write("calls", "").answer("queue", &job(6)).succeed("snapshot --days 0 --out site");
+    assert!(!desk.read("calls").contains("sacct"));
+    let after = desk.files_in("site");
+    assert!(before.keys().eq(after.keys()) && before["sacct.txt"] == after["sacct.txt"]);
+    assert!(after["queue.txt"].contains("\n6|a plan|zorro|") && !after["queue.txt"].contains("\n5|"));
+    assert!(["hunter2", "/home", "4242"].iter().all(|private| !after["queue.txt"].contains(private)));
+    assert_eq!(desk.json("forecast --slurm site")["jobs"][0]["id"], "6");
+    assert!(desk.refuse("snapshot --days 0 --pseudonyms --out site").contains("--pseudonyms"));
+}

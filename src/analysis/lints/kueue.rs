@@ -78,7 +78,7 @@ impl Linter<'_> {
         if let Some(flavor) =
             holder.quotas.iter().map(|quota| objects.flavor_of(quota.pair)).find(|flavor| !flavor.exists)
         {
-            let what = if flavor.knows_topology { "the Topology of flavor" } else { "ResourceFlavor" };
+            let what = if flavor.levels.is_some() { "the Topology of flavor" } else { "ResourceFlavor" };
             let message =
                 format!("{name} is inactive and admits nothing, because {what} {} is not defined", flavor.name);
             self.add("K1", place(&[]), message, "add that object's manifest");
@@ -202,7 +202,7 @@ impl Linter<'_> {
             self.add("K4", place, format!("{which} jobs of {account} can never start: {why} ({name})"), fix);
         }
         for (id, flavor) in
-            objects.flavors.entries().filter(|(_, flavor)| !flavor.knows_topology && flavor.nodes.len() != 1)
+            objects.flavors.entries().filter(|(_, flavor)| flavor.levels.is_none() && flavor.nodes.len() != 1)
         {
             let has_gpus =
                 objects.pairs.entries().any(|(pair, of_pair)| of_pair.flavor == id && objects.resource_of(pair) == GPU);

@@ -92,22 +92,25 @@ fn sweep(study: &Study, vary: &[String]) -> Result<String> {
     )
 }
 
-/// For a study of billing and fair-share, which Kueue has not.
-fn of_slurm(base: Base) -> Result<Base> {
-    let fix = "try its quotas and limits with gresim sweep --vary ClusterQueue.NAME.FLAVOR.RESOURCE.nominalQuota=2..8";
-    if base.has("kueue") {
-        Err(base.origin("kueue").problem("Kueue has no billing or half-life to study", fix))
-    } else {
-        Ok(base)
+/// For a study of billing, which Kueue does not have. `tune` also takes its admission fair sharing.
+fn with_billing(base: Base, takes_usage_order: bool) -> Result<Base> {
+    if !base.has("kueue") || (takes_usage_order && base.has_at(&["kueue", "admissionFairSharing"])) {
+        return Ok(base);
     }
+    let cause = "Kueue has no billing to study, and a half-life only under admissionFairSharing";
+    let fix = "try its quotas and limits with gresim sweep --vary ClusterQueue.NAME.FLAVOR.RESOURCE.nominalQuota=2..8";
+    Err(base.origin("kueue").problem(cause, fix))
 }
 
 fn tune(study: &Study, aim: Aim, also: &[Extra]) -> Result<String> {
-    let (bases, method) =
-        ([seeded(of_slurm(study.work.base()?)?, false)?], Method { with_fairness: true, ..Method::default() });
+    let (bases, method) = (
+        [seeded(with_billing(study.work.base()?, true)?, false)?],
+        Method { with_fairness: true, ..Method::default() },
+    );
     let files = &[
         "slurm.conf.patch",
         "settings.txt",
+        "configuration.yaml",
         "sacctmgr.sh",
         "sacctmgr-undo.sh",
         "alternative.patch",
@@ -131,7 +134,7 @@ fn tune(study: &Study, aim: Aim, also: &[Extra]) -> Result<String> {
 }
 
 fn shares(study: &Study) -> Result<String> {
-    let mut base = seeded(of_slurm(study.work.base()?)?, true)?;
+    let mut base = seeded(with_billing(study.work.base()?, false)?, true)?;
     base.promise_something()?;
     base.promise_each_account()?;
     let method = Method { stops_early: true, ..Method::default() };

@@ -1,10 +1,10 @@
 //! The controller's Configuration, and what gresim must be told of the cluster beyond it.
 
-use super::words::quantity;
+use super::words::{label_tests, quantity};
 use crate::base::{ParseError, Parsed, Result, Seconds};
 use crate::formats::slurm::keys::unsupported;
 use crate::io::Notes;
-use crate::model::{Kueue, PodsReady, ShareTest, Transformation};
+use crate::model::{AdmissionFairSharing, Kueue, LabelTest, NAMESPACE_LABEL, PodsReady, ShareTest, Transformation};
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, boolean, count, positive_span, span, word};
 
@@ -31,10 +31,15 @@ pub(super) fn read(fields: &mut Fields, notes: &mut Notes) -> Result<Kueue> {
             .unwrap_or(false),
         ..Kueue::default()
     };
-    for (key, effect) in [
-        ("admissionFairSharing", "LocalQueues are not ordered by their past usage"),
-        ("featureGates", "the defaults of v0.19 apply"),
-    ] {
+    objects.admission_fair_sharing = fields.get("admissionFairSharing").map(admission_fair_sharing).transpose()?;
+    objects.manages_jobs_without_queue = fields.parse("manageJobsWithoutQueueName", boolean)?.unwrap_or(false);
+    let system = Some(["kube-system", "kueue-system"].map(String::from).into());
+    let usual = || vec![LabelTest { key: NAMESPACE_LABEL.into(), values: system, is_negated: true, order: None }];
+    objects.managed_namespaces =
+        fields.get("managedJobsNamespaceSelector").map(label_tests).transpose()?.unwrap_or_else(usual);
+    for (key, effect) in
+        [("featureGates", "the defaults of v0.19 apply"), ("multiKueue", "every job runs on this cluster")]
+    {
         fields.get(key).inspect(|setting| unsupported(setting, key, effect, notes));
     }
     if let Some(mut resources) = fields.get("resources").map(Fields::of).transpose()? {
@@ -64,6 +69,17 @@ fn fair_sharing(setting: &Setting) -> Result<Vec<ShareTest>> {
     let tests = fields.parse("preemptionStrategies", tests)?.unwrap_or(BOTH_TESTS.into());
     let is_on = fields.parse("enable", boolean)?.unwrap_or(true);
     fields.finish().map(|()| if is_on { tests } else { Vec::new() })
+}
+
+fn admission_fair_sharing(setting: &Setting) -> Result<AdmissionFairSharing> {
+    let mut fields = Fields::of(setting)?;
+    let weight = |setting: &Setting| Ok((setting.key.clone(), setting.parse(quantity)?));
+    let rules = AdmissionFairSharing {
+        half_life: fields.parse("usageHalfLifeTime", span)?.unwrap_or_default(),
+        sampling_interval: fields.parse("usageSamplingInterval", positive_span)?.unwrap_or(Seconds::MINUTE * 5),
+        resource_weights: fields.section("resourceWeights")?.iter().map(weight).collect::<Result<_>>()?,
+    };
+    fields.finish().map(|()| rules)
 }
 
 fn pods_ready(setting: &Setting, notes: &mut Notes) -> Result<Option<PodsReady>> {

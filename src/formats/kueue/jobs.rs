@@ -1,25 +1,36 @@
-//! Job manifests as a trace.
+//! Jobs and Workloads as a trace.
 
 use std::path::PathBuf;
 
-use super::manifests::{Manifests, RUN_TIME, SUBMIT, at, is_timed, recorded_end, text_at};
-use super::words::{self, amounts, label_tests, labels};
+use super::manifests::{
+    Manifests, NAMESPACE, RUN_TIME, SUBMIT, at, is_timed, kind_of, owner_name, recorded_end, text_at,
+};
+use super::pod_template::{self, MOST_PODS};
+use super::workloads::{self, LastRun, instant};
 use crate::base::size_limit::trace_is_full;
 use crate::base::{Clock, ParseError, Result, Seconds, SimTime};
-use crate::formats::slurm::keys::unsupported;
 use crate::formats::traces::file::RowCounts;
-use crate::io::{Dates, Notes};
+use crate::io::Notes;
 use crate::model::{
-    Amount, Ask, BYTES_PER_MIB, CPU, GresRequest, GresScope, HOSTNAME_LABEL, LabelTest, MEMORY, MIG_PREFIX, MILLI,
-    Memory, MiB, Outcome, Pods, Request, Requests, Resources, SHARED_SUFFIX, Together, Trace, TraceBuilder, Work,
-    add_request, amount_of, is_gpu_resource,
+    Amount, Ask, BYTES_PER_MIB, CPU, GresCount, GresRequest, GresScope, MEMORY, MIG_PREFIX, MILLI, Memory, MiB,
+    Outcome, PodSet, Pods, Recorded, RecordedTres, Recording, Request, Resources, SHARED_SUFFIX, Trace, TraceBuilder,
+    Work, amount_of, is_gpu_resource,
 };
 use crate::settings::tree::Setting;
 use crate::settings::values::{self, count, real};
 
 const CLASS: [&str; 3] = ["metadata", "annotations", "gresim/class"];
 const SPEC_KEYS: [&str; 3] = ["parallelism", "completions", "activeDeadlineSeconds"];
-const MOST_PODS: u32 = 100_000;
+const USUAL_BACKOFF_LIMIT: u32 = 6;
+
+/// A Job or Workload that says when it came and how long it ran.
+struct Timed<'a> {
+    submit: SimTime,
+    name: String,
+    object: &'a Setting,
+    /// Of a Workload that a cluster has admitted.
+    last_run: Option<LastRun>,
+}
 
 /// A slip in one of these keys would change the result without a word.
 fn refuse_slips(job: &Setting) -> Result<()> {
@@ -46,96 +57,54 @@ fn seconds(job: &Setting, path: &[&str]) -> Result<Option<Seconds>> {
         .transpose()
 }
 
-fn instant(setting: Option<&Setting>) -> Result<Option<SimTime>> {
-    setting.map(|setting| setting.parse(|text| Dates::default().instant(text).map(SimTime))).transpose()
-}
-
 /// When the cluster saw it created, unless an annotation says otherwise.
 fn created(job: &Setting) -> Result<Option<SimTime>> {
     instant(at(job, &["metadata", "creationTimestamp"]).filter(|_| at(job, &SUBMIT).is_none()))
 }
 
-/// As annotated, or else as the cluster recorded it.
-fn work(job: &Setting) -> Result<Work> {
-    let (end, exit) = recorded_end(job).unzip();
-    let ran = instant(end)?.zip(instant(at(job, &["status", "startTime"]))?).map(|(end, start)| end - start);
-    let no_time =
-        || job.origin.problem("this Job does not say how long it runs", "add the annotation gresim/runtime: \"3600\"");
-    let run_time = seconds(job, &RUN_TIME)?.or(ran).ok_or_else(no_time)?;
-    Ok(Work::fixed(run_time.clamp(Seconds::ZERO, Seconds::LONGEST), exit.unwrap_or(Outcome::Completed)))
-}
-
-/// A limit stands in for a missing request.
-fn container_requests(container: &Setting) -> Result<Requests> {
-    let mut requests = amounts(at(container, &["resources", "requests"]))?;
-    for (name, limit) in amounts(at(container, &["resources", "limits"]))? {
-        requests.extend(amount_of(&requests, &name).is_none().then_some((name, limit)));
-    }
-    Ok(requests)
-}
-
-/// Containers and sidecars add up. Any other init container runs first, beside only the sidecars before it.
-fn pod_requests(spec: &Setting) -> Result<Requests> {
-    let with = |mut total: Requests, container: &Setting| -> Result<Requests> {
-        container_requests(container)?.iter().for_each(|(name, amount)| add_request(&mut total, name, *amount));
-        Ok(total)
+/// As annotated, or else as the cluster recorded it. What was still running ends with the history.
+fn work(&Timed { object, last_run, .. }: &Timed, history_ends: SimTime) -> Result<Work> {
+    let (end, exit) = recorded_end(object).unzip();
+    let ran = instant(end)?.zip(instant(at(object, &["status", "startTime"]))?).map(|(end, start)| end - start);
+    let ran = ran.or(last_run.map(|run| run.end.unwrap_or(history_ends) - run.start));
+    let no_time = || {
+        let cause = format!("this {} does not say how long it runs", kind_of(object));
+        object.origin.problem(cause, "add the annotation gresim/runtime: \"3600\"")
     };
-    let (mut sidecars, mut at_start) = (Requests::new(), Requests::new());
-    for container in spec.section("initContainers") {
-        match container.get("restartPolicy") {
-            Some(_) => sidecars = with(sidecars, container)?,
-            None => at_start.extend(with(sidecars.clone(), container)?),
-        }
-    }
-    let mut total = spec.section("containers").iter().try_fold(sidecars, with)?;
-    for (name, amount) in at_start {
-        let more = amount - amount_of(&total, &name).unwrap_or(0);
-        add_request(&mut total, &name, more.max(0));
-    }
-    amounts(spec.get("overhead"))?.iter().for_each(|(name, amount)| add_request(&mut total, name, *amount));
-    total.retain(|&(_, amount)| amount > 0);
-    total.sort();
-    Ok(total)
+    let run_time = seconds(object, &RUN_TIME)?.or(ran).ok_or_else(no_time)?;
+    let outcome = exit.or(last_run.map(|run| run.outcome)).unwrap_or(Outcome::Completed);
+    Ok(Work::fixed(run_time.clamp(Seconds::ZERO, Seconds::LONGEST), outcome))
 }
 
-fn pods(job: &Setting, notes: &mut Notes) -> Result<Pods> {
-    let no_pod = || job.origin.problem("this Job has no pod", "add spec.template.spec.containers");
-    let template = at(job, &["spec", "template"]).ok_or_else(no_pod)?;
-    let spec = template.get("spec").filter(|spec| !spec.section("containers").is_empty()).ok_or_else(no_pod)?;
+fn pods_of_job(job: &Setting, notes: &mut Notes) -> Result<Pods> {
+    let spec = job
+        .get("spec")
+        .ok_or_else(|| job.origin.problem("this Job has no pod", "add spec.template.spec.containers"))?;
     let number =
-        |key| at(job, &["spec", key]).map(|setting| setting.parse(|text| count(text, 1..=MOST_PODS))).transpose();
-    let host = text_at(spec, &["nodeName"])?.map(|name| (HOSTNAME_LABEL.to_owned(), name));
-    let selector: Vec<_> = labels(spec.get("nodeSelector"))?.iter().chain(&host).map(LabelTest::equals).collect();
-    let affinity = at(spec, &["affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"]);
-    let terms = affinity.map_or(&[][..], |affinity| affinity.section("nodeSelectorTerms")).iter();
-    let mut node_terms =
-        terms.map(|term| Ok([label_tests(term)?, selector.clone()].concat())).collect::<Result<Vec<_>>>()?;
-    node_terms.extend((node_terms.is_empty() && !selector.is_empty()).then_some(selector));
-    let together = |how: &str| -> Result<_> {
-        let label = text_at(template, &["metadata", "annotations", &format!("kueue.x-k8s.io/podset-{how}-topology")])?;
-        Ok(label.map(|label| Together { label, is_required: how == "required" }))
+        |path: &[&str], range| at(job, path).map(|setting| setting.parse(|text| count(text, range))).transpose();
+    let [parallelism, completions] = ["parallelism", "completions"].map(|key| number(&["spec", key], 1..=MOST_PODS));
+    let set = PodSet {
+        count: parallelism?.unwrap_or(1).min(completions?.unwrap_or(MOST_PODS)),
+        min_count: number(&["metadata", "annotations", "kueue.x-k8s.io/job-min-parallelism"], 1..=MOST_PODS)?,
+        ..pod_template::read(spec, notes)?
     };
-    for (setting, effect) in [
-        (at(job, &["metadata", "annotations", "kueue.x-k8s.io/job-min-parallelism"]), "a job is admitted whole"),
-        (at(spec, &["affinity", "podAffinity"]), "pods are placed without it"),
-        (at(spec, &["affinity", "podAntiAffinity"]), "pods are placed without it"),
-        (spec.get("topologySpreadConstraints"), "pods are placed without it"),
-        (spec.get("resourceClaims"), "such devices are not counted"),
-    ] {
-        setting.inspect(|setting| unsupported(setting, &setting.key, effect, notes));
-    }
     Ok(Pods {
-        count: number("parallelism")?.unwrap_or(1).min(number("completions")?.unwrap_or(MOST_PODS)),
-        requests: pod_requests(spec)?,
-        node_terms,
-        tolerations: words::tolerations(spec.get("tolerations"))?,
-        priority_class: text_at(spec, &["priorityClassName"])?,
-        together: together("required")?.or(together("preferred")?),
+        sets: vec![set],
+        priority_class: text_at(spec, &["template", "spec", "priorityClassName"])?,
+        priority: None,
+        max_exec_time: seconds(job, &["metadata", "labels", "kueue.x-k8s.io/max-exec-time-seconds"])?,
+        backoff_limit: Some(number(&["spec", "backoffLimit"], 0..=i32::MAX as u32)?.unwrap_or(USUAL_BACKOFF_LIMIT)),
     })
 }
 
-/// The same in Slurm's terms, as near as they come: a task for each pod.
+fn gpus_of(set: &PodSet) -> u64 {
+    let each: Amount = set.requests.iter().filter(|(name, _)| is_gpu_resource(name)).map(|(_, count)| count).sum();
+    (each as u64).saturating_mul(set.count.into())
+}
+
+/// The same in Slurm's terms, as near as they come: a task for each pod of the set that has most GPUs.
 fn in_slurms_terms(pods: &Pods) -> Resources {
+    let Some(pods) = pods.sets.iter().max_by_key(|set| (gpus_of(set), set.count)) else { return Resources::default() };
     let whole =
         |name, unit: Amount| amount_of(&pods.requests, name).map(|amount| (amount as u64).div_ceil(unit as u64));
     let cpus = whole(CPU, MILLI).unwrap_or(1).min(1 << 24);
@@ -155,48 +124,98 @@ fn in_slurms_terms(pods: &Pods) -> Resources {
     }
 }
 
+/// In order of submission. Kueue breaks ties by a random UID, for which the name stands.
+fn timed<'a>(manifests: &'a Manifests, rows: &mut RowCounts) -> Result<Vec<Timed<'a>>> {
+    // Beside Jobs that a cluster recorded, gresim/submit counts from the first of those.
+    let recorded = manifests.jobs().filter(|job| is_timed(job)).map(created).collect::<Result<Vec<_>>>()?;
+    let (zero, mut jobs) = (recorded.into_iter().flatten().min().unwrap_or_default(), Vec::new());
+    for object in manifests.jobs() {
+        refuse_slips(object)?;
+        let is_workload = kind_of(object) == "Workload";
+        let name = text_at(object, &["metadata", "name"])?.or(text_at(object, &["metadata", "generateName"])?);
+        let name = owner_name(object)?.filter(|_| is_workload).or(name).unwrap_or_default();
+        if text_at(object, &["spec", "parallelism"])?.as_deref() == Some("0") {
+            rows.leave_out("Jobs with no pods");
+        } else if is_timed(object) {
+            let submit = created(object)?.unwrap_or(zero + seconds(object, &SUBMIT)?.unwrap_or_default());
+            jobs.push(Timed { submit, name, object, last_run: workloads::last_run(object)? });
+        } else {
+            rows.leave_out(if is_workload {
+                "Workloads that hold no admission"
+            } else {
+                "Jobs without gresim/runtime"
+            });
+        }
+    }
+    jobs.sort_by(|a, b| (a.submit, &a.name).cmp(&(b.submit, &b.name)));
+    Ok(jobs)
+}
+
+fn add_to_recording(recording: &mut Recording, submit: SimTime, run: LastRun, pods: &Pods) {
+    let cpus = |set: &PodSet| (amount_of(&set.requests, CPU).unwrap_or(0) as u64).saturating_mul(set.count.into());
+    let total = |of: &dyn Fn(&PodSet) -> u64| pods.sets.iter().map(of).fold(0, u64::saturating_add);
+    let gpus = GresCount { name: "gpu".into(), kind: None, count: total(&gpus_of) };
+    let held = recording.allocations.push(RecordedTres {
+        nodes: total(&|set| set.count.into()).try_into().unwrap_or(u32::MAX),
+        cpus: total(&cpus).div_ceil(MILLI as u64).try_into().ok(),
+        gres: Vec::from_iter((gpus.count > 0).then_some(gpus)),
+        ..RecordedTres::default()
+    });
+    let (eligible, end) = (run.requeued.unwrap_or(submit).max(submit), run.end.unwrap_or(recording.ends));
+    let start = Some(run.start.max(eligible));
+    recording.jobs.push(Recorded {
+        eligible,
+        start,
+        end: end.max(eligible),
+        nodes: None,
+        held,
+        gpus_at_work: None,
+        gpu_memory: None,
+    });
+}
+
+/// The trace has a recording if all of its jobs are Workloads that a cluster admitted.
 pub fn read(paths: &[PathBuf], notes: &mut Notes) -> Result<(Trace, RowCounts)> {
     let (manifests, mut builder, mut rows) =
         (Manifests::read(paths, notes)?, TraceBuilder::default(), RowCounts::default());
-    let mut jobs = Vec::new();
-    // Beside Jobs that a cluster recorded, gresim/submit counts from the first of those.
-    let recorded = manifests.jobs().filter(|job| is_timed(job)).map(created).collect::<Result<Vec<_>>>()?;
-    let zero = recorded.into_iter().flatten().min().unwrap_or_default();
-    for job in manifests.jobs() {
-        refuse_slips(job)?;
-        let name = text_at(job, &["metadata", "name"])?.or(text_at(job, &["metadata", "generateName"])?);
-        if text_at(job, &["spec", "parallelism"])?.as_deref() == Some("0") {
-            rows.leave_out("Jobs with no pods");
-        } else if is_timed(job) {
-            let submit = created(job)?.unwrap_or(zero + seconds(job, &SUBMIT)?.unwrap_or_default());
-            jobs.push((submit, name.unwrap_or_default(), job));
-        } else {
-            rows.leave_out("Jobs without gresim/runtime");
+    let jobs = timed(&manifests, &mut rows)?;
+    let ends = jobs.iter().filter_map(|job| job.last_run).map(|run| run.end.unwrap_or(run.start)).max();
+    let mut recording =
+        Recording { ends: ends.unwrap_or_default(), has_eligible: true, has_starts: true, ..Recording::default() };
+    for job @ &Timed { submit, object, .. } in &jobs {
+        let label = |key: &str| text_at(object, &["metadata", "labels", &format!("kueue.x-k8s.io/{key}")]);
+        let (pods, queue, qos) = match kind_of(object).as_str() {
+            "Job" => (pods_of_job(object, notes)?, label("queue-name")?, label("priority-class")?),
+            _ => (
+                workloads::pods(object, notes)?,
+                text_at(object, &["spec", "queueName"])?,
+                workloads::priority_class(object)?,
+            ),
+        };
+        if pods.sets.is_empty() {
+            rows.leave_out("Workloads with no pods");
+            continue;
         }
-    }
-    // Kueue breaks ties by a random UID, for which the name stands.
-    jobs.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
-    let start = jobs.first().map(|(submit, ..)| *submit).unwrap_or_default();
-    for (submit, name, job) in jobs {
-        let label = |key: &str| text_at(job, &["metadata", "labels", &format!("kueue.x-k8s.io/{key}")]);
-        let (pods, namespace) =
-            (pods(job, notes)?, text_at(job, &["metadata", "namespace"])?.unwrap_or("default".into()));
-        let (qos, resources) = (label("priority-class")?, in_slurms_terms(&pods));
-        let limits =
-            [&["spec", "activeDeadlineSeconds"][..], &["metadata", "labels", "kueue.x-k8s.io/max-exec-time-seconds"]];
+        job.last_run.inspect(|&run| add_to_recording(&mut recording, submit, run, &pods));
+        let (namespace, resources) = (text_at(object, &NAMESPACE)?.unwrap_or("default".into()), in_slurms_terms(&pods));
         let ask = Ask {
             user: builder.user(&namespace),
-            account: Some(builder.account(&format!("{namespace}/{}", label("queue-name")?.unwrap_or_default()))),
+            account: Some(builder.account(&format!("{namespace}/{}", queue.unwrap_or_default()))),
+            time_limit: seconds(object, &["spec", "activeDeadlineSeconds"])?
+                .into_iter()
+                .chain(pods.max_exec_time)
+                .min(),
             request: builder.request(&Request { qos, resources, pods: Some(Box::new(pods)), ..Request::default() }),
-            time_limit: seconds(job, limits[0])?.into_iter().chain(seconds(job, limits[1])?).min(),
             conditions: None,
         };
-        let class = text_at(job, &CLASS)?.map(|name| builder.class(&name));
-        let work = Work { class, ..work(job)? };
-        builder.push("", &name, submit, ask, work).ok_or_else(|| trace_is_full().at(&job.origin))?;
+        let class = text_at(object, &CLASS)?.map(|name| builder.class(&name));
+        let work = Work { class, ..work(job, recording.ends)? };
+        builder.push("", &job.name, submit, ask, work).ok_or_else(|| trace_is_full().at(&object.origin))?;
         rows.used += 1;
     }
     // Small numbers count from the start of the run, and large ones are Unix times.
-    let start = if start - SimTime::default() > Seconds::YEAR { start } else { SimTime::default() };
-    Ok((builder.finish(Clock { start, ..Clock::default() }), rows))
+    let start = jobs.first().map(|job| job.submit).filter(|&first| first - SimTime::default() > Seconds::YEAR);
+    let mut trace = builder.finish(Clock { start: start.unwrap_or_default(), ..Clock::default() });
+    trace.recording = (ends.is_some() && recording.jobs.len() == trace.jobs.len()).then_some(recording);
+    Ok((trace, rows))
 }

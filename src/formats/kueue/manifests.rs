@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::KINDS;
+use super::{KINDS, openshift};
 use crate::base::{Origin, ParseError, Result, quoted};
 use crate::formats::slurm::keys::unsupported;
 use crate::io::{Notes, SupportLevel, text};
@@ -14,9 +14,10 @@ use crate::settings::yaml;
 
 const KUEUE_GROUP: &str = "kueue.x-k8s.io";
 const VERSIONS: [&str; 3] = ["v1beta2", "v1beta1", "v1alpha1"];
-const CONFIGURATION_KEYS: [&str; 5] =
-    ["fairSharing", "waitForPodsReady", "resources", "admissionFairSharing", "featureGates"];
-const OTHER_WORK: &str = "Workload JobSet RayJob RayCluster RayService PyTorchJob TFJob MPIJob XGBoostJob JAXJob TrainJob \
+/// The others concern only how the controller itself runs.
+const CONFIGURATION_KEYS: &str = "fairSharing waitForPodsReady resources admissionFairSharing featureGates multiKueue \
+    manageJobsWithoutQueueName managedJobsNamespaceSelector";
+const OTHER_WORK: &str = "JobSet RayJob RayCluster RayService PyTorchJob TFJob MPIJob XGBoostJob JAXJob TrainJob \
     AppWrapper CronJob Pod Deployment StatefulSet LeaderWorkerSet DaemonSet";
 const OTHER_RULES: &str =
     "AdmissionCheck MultiKueueCluster MultiKueueConfig ProvisioningRequestConfig LimitRange ResourceQuota";
@@ -39,7 +40,7 @@ pub(super) fn text_at(setting: &Setting, path: &[&str]) -> Result<Option<String>
     at(setting, path).map(Setting::as_text).transpose()
 }
 
-fn kind_of(object: &Setting) -> String {
+pub(super) fn kind_of(object: &Setting) -> String {
     text_at(object, &["kind"]).ok().flatten().unwrap_or_default()
 }
 
@@ -102,8 +103,18 @@ impl Manifests {
         Ok(())
     }
 
+    /// The Jobs and Workloads. A Job is left out if its Workload is there and has times.
     pub(super) fn jobs(&self) -> impl Iterator<Item = &Setting> {
-        self.objects.iter().filter(|object| kind_of(object) == "Job")
+        let text = |object, path: &[&str]| text_at(object, path).ok().flatten();
+        let workloads = self.objects.iter().filter(|object| kind_of(object) == "Workload" && is_timed(object));
+        let owners: FxHashSet<_> =
+            workloads.map(|workload| (text(workload, &NAMESPACE), owner_name(workload).ok().flatten())).collect();
+        self.objects.iter().filter(move |object| match kind_of(object).as_str() {
+            "Job" => {
+                owners.is_empty() || !owners.contains(&(text(object, &NAMESPACE), text(object, &["metadata", "name"])))
+            }
+            kind => kind == "Workload",
+        })
     }
 
     pub fn has_timed_jobs(&self) -> bool {
@@ -115,6 +126,7 @@ impl Manifests {
         let mut table = Setting::table("kueue", Vec::new(), origin);
         let (mut sections, mut seen) = (KINDS.map(|_| Vec::new()), FxHashMap::default());
         let has_timed_jobs = self.has_timed_jobs();
+        let has_workloads = self.objects.iter().any(|object| kind_of(object) == "Workload");
         for object in &self.objects {
             let (kind, origin) = (kind_of(object), &object.origin);
             let is_among = |kinds: &str| kinds.split_whitespace().any(|known| known == kind);
@@ -129,17 +141,26 @@ impl Manifests {
                     sections[place].push(named);
                 }
                 (_, "Configuration", Some(version)) => table.merge(configuration(object, version)?),
+                (_, "Kueue", None)
+                    if text_at(object, &["apiVersion"])?.is_some_and(|group| group.starts_with(openshift::GROUP)) =>
+                {
+                    table.merge(openshift::configuration(object)?)
+                }
                 (_, "ClusterPolicy", _) => at(object, &["spec", "mig", "strategy"])
                     .into_iter()
                     .for_each(|strategy| table.put(Setting { key: "mig_strategy".into(), ..strategy.clone() })),
-                (_, "Job", _) if has_timed_jobs => notes.list(&listed, SupportLevel::Modelled, None),
+                (_, "Job" | "Workload", _) if has_timed_jobs => notes.list(&listed, SupportLevel::Modelled, None),
                 (_, "Job", _) => {
                     unsupported(&listed, "a Job without the annotation gresim/runtime", "it is left out", notes)
                 }
+                (_, "Workload", _) => {
+                    unsupported(&listed, "a Workload that was never admitted", "it is left out", notes)
+                }
+                _ if is_among(OTHER_WORK) && has_workloads => notes.list(&listed, SupportLevel::Irrelevant, None),
                 _ if is_among(OTHER_WORK) => unsupported(
                     &listed,
                     &format!("a {kind}"),
-                    "it is left out; write it as a Job with parallelism",
+                    "it is left out; add its Workload, from kubectl get workloads -A -o yaml",
                     notes,
                 ),
                 _ if is_among(OTHER_RULES) => unsupported(&listed, &format!("a {kind}"), "it holds no job back", notes),
@@ -222,7 +243,8 @@ fn named_object(object: &Setting, kind: &str, version: Option<&str>) -> Result<S
 
 /// In v1beta2 a feature is on if it is there, and before that only with `enable`.
 fn configuration(object: &Setting, version: &str) -> Result<Setting> {
-    let mut entries: Vec<_> = CONFIGURATION_KEYS.iter().filter_map(|key| object.get(key)).cloned().collect();
+    let mut entries: Vec<_> =
+        CONFIGURATION_KEYS.split_whitespace().filter_map(|key| object.get(key)).cloned().collect();
     for feature in entries.iter_mut().filter(|entry| entry.is("fairSharing") || entry.is("waitForPodsReady")) {
         Fields::of(feature)?;
         if version != "v1beta2" && feature.get("enable").is_none() {
@@ -239,17 +261,29 @@ pub const SUBMIT: [&str; 3] = ["metadata", "annotations", "gresim/submit"];
 
 pub const RUN_TIME: [&str; 3] = ["metadata", "annotations", "gresim/runtime"];
 
+pub(super) const NAMESPACE: [&str; 2] = ["metadata", "namespace"];
+
+pub(super) fn owner_name(workload: &Setting) -> Result<Option<String>> {
+    let owner = at(workload, &["metadata", "ownerReferences"]).and_then(|owners| owners.items().first());
+    owner.map_or(Ok(None), |owner| text_at(owner, &["name"]))
+}
+
+/// The condition of this type, if it holds.
+pub(super) fn condition<'a>(object: &'a Setting, name: &str) -> Option<&'a Setting> {
+    let says = |condition: &Setting, key, text: &str| {
+        text_at(condition, &[key]).is_ok_and(|found| found.is_some_and(|found| found.eq_ignore_ascii_case(text)))
+    };
+    let mut conditions = at(object, &["status", "conditions"]).into_iter().flat_map(Setting::items);
+    conditions.find(|condition| says(condition, "type", name) && says(condition, "status", "True"))
+}
+
 pub(super) fn is_timed(job: &Setting) -> bool {
-    at(job, &RUN_TIME).or(at(job, &SUBMIT)).is_some() || recorded_end(job).is_some()
+    at(job, &RUN_TIME).or(at(job, &SUBMIT)).or(condition(job, "Admitted")).is_some() || recorded_end(job).is_some()
 }
 
 pub fn recorded_end(job: &Setting) -> Option<(&Setting, Outcome)> {
-    let says = |condition: &Setting, key, text: &str| {
-        text_at(condition, &[key]).is_ok_and(|found| found.as_deref() == Some(text))
-    };
-    let mut conditions = at(job, &["status", "conditions"]).into_iter().flat_map(Setting::items);
-    let failure = conditions.find(|condition| says(condition, "type", "Failed") && says(condition, "status", "True"));
-    let failed = failure.and_then(|condition| condition.get("lastTransitionTime")).map(|time| (time, Outcome::Failed));
+    let failed = condition(job, "Failed").and_then(|failure| failure.get("lastTransitionTime"));
+    let failed = failed.map(|time| (time, Outcome::Failed));
     at(job, &["status", "startTime"])?;
     at(job, &["status", "completionTime"]).map(|time| (time, Outcome::Completed)).or(failed)
 }

@@ -4,22 +4,24 @@ mod config;
 pub mod jobs;
 mod manifests;
 mod nodes;
+mod openshift;
+mod pod_template;
 mod queues;
 mod quotas;
 pub mod words;
+mod workloads;
 
 use std::path::Path;
 
 pub use self::manifests::{Manifests, is_manifest};
 use super::slurm::keys::{self, unsupported};
-use crate::base::{IdVec, NodeId, ParseError, Result};
+use crate::base::{IdVec, ParseError, Result};
 use crate::io::{Notes, SupportLevel};
 use crate::model::{
-    Accounts, Association, CPU, Kueue, MILLI, PairId, PriorityClass, Quota, Reason, Route, SchedulerKind, Site,
-    is_gpu_resource,
+    Accounts, Association, CPU, Kueue, MILLI, PriorityClass, Quota, Reason, Route, SchedulerKind, Site, is_gpu_resource,
 };
 use crate::settings::tree::{Fields, Setting, Value};
-use crate::settings::values::{boolean, whole};
+use crate::settings::values::{boolean, whole, word};
 
 /// The tables of `[kueue]` that hold objects by name.
 pub const KINDS: [&str; 9] = [
@@ -44,7 +46,8 @@ pub fn spell_out(tree: &Setting, key: &str) -> String {
     let Some((kind, rest)) =
         short.split_once('.').filter(|(kind, _)| KINDS.iter().any(|known| known.eq_ignore_ascii_case(kind)))
     else {
-        return key.into();
+        let is_of_configuration = short.starts_with("admissionFairSharing.");
+        return if is_of_configuration { format!("kueue.{short}") } else { key.into() };
     };
     let named = |list: &Setting, text: &str| {
         let items = list.items().iter().enumerate();
@@ -73,7 +76,7 @@ pub fn add_qos(tree: &mut Setting) {
     }
 }
 
-fn priority_classes(fields: &mut Fields, site: &Site, notes: &mut Notes) -> Result<Vec<PriorityClass>> {
+fn priority_classes(fields: &mut Fields, site: &Site) -> Result<Vec<PriorityClass>> {
     let mut classes = Vec::new();
     for (kind, is_for_pods) in [("WorkloadPriorityClass", false), ("PriorityClass", true)] {
         for setting in fields.section(kind)? {
@@ -81,13 +84,19 @@ fn priority_classes(fields: &mut Fields, site: &Site, notes: &mut Notes) -> Resu
             fields.ignore(&["description"]);
             let value = fields.require("value", "100", |text| whole(text, i32::MIN.into()..=i32::MAX.into()))? as i32;
             let is_default = is_for_pods && fields.parse("globalDefault", boolean)?.unwrap_or(false);
-            let preempts = |policy: &&Setting| policy.as_text().is_ok_and(|text| text != "Never");
-            if let Some(policy) = fields.get("preemptionPolicy").filter(preempts) {
-                unsupported(policy, "preemption by kube-scheduler", "only Kueue evicts pods", notes);
-            }
+            let policies = [("PreemptLowerPriority", true), ("Never", false)];
+            let preempts_pods =
+                is_for_pods && fields.parse("preemptionPolicy", |text| word(text, &policies))?.unwrap_or(true);
             fields.finish()?;
             let qos = site.accounts.qos_named(&setting.key).unwrap_or(Accounts::normal_qos());
-            classes.push(PriorityClass { name: setting.key.clone(), value, is_for_pods, is_default, qos });
+            classes.push(PriorityClass {
+                name: setting.key.clone(),
+                value,
+                is_for_pods,
+                is_default,
+                preempts_pods,
+                qos,
+            });
         }
     }
     let built_in = [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
@@ -97,23 +106,19 @@ fn priority_classes(fields: &mut Fields, site: &Site, notes: &mut Notes) -> Resu
         value,
         is_for_pods: true,
         is_default: false,
+        preempts_pods: true,
         qos,
     }));
     Ok(classes)
 }
 
-/// Each ClusterQueue becomes an account, whose promised share is that of its nominal quota.
+/// Each ClusterQueue becomes an account, whose promised share is that of its nominal quota. Under admission fair
+/// sharing, each of its LocalQueues becomes a user of it.
 fn add_accounts(objects: &mut Kueue, site: &mut Site) {
-    let cards_each = |pair: PairId| {
-        let offers = |node: NodeId| {
-            Some((node, objects.nodes[node].gpus.iter().find(|resource| resource.name == objects.resource_of(pair))?))
-        };
-        let Some((node, offer)) = objects.flavor_of(pair).nodes.iter().find_map(offers) else { return 1.0 };
-        let device = site.cluster.nodes[node].devices.iter().find(|device| offer.types.contains(&device.gpu_type));
-        device.map_or(1.0, |device| device.card_share) / f64::from(offer.replicas.max(1))
-    };
     let worth = |quota: &Quota| match (objects.rations_gpus, objects.resource_of(quota.pair)) {
-        (true, name) if is_gpu_resource(name) => quota.nominal as f64 * cards_each(quota.pair) * MILLI as f64,
+        (true, name) if is_gpu_resource(name) => {
+            quota.nominal as f64 * objects.cards_in_one(&site.cluster, quota.pair) * MILLI as f64
+        }
         (false, CPU) => quota.nominal as f64,
         _ => 0.0,
     };
@@ -125,6 +130,14 @@ fn add_accounts(objects: &mut Kueue, site: &mut Site) {
             (holder.name.clone(), Some(Accounts::root()), associations[Accounts::root()].clone());
         let association = Association { account, parent, shares: Some(shares), limits: Vec::new(), ..root };
         rules.association = Some(associations.push(association));
+    }
+    for local_queue in objects.local_queues.iter_mut() {
+        let Route::Queue(queue, Some(_)) = local_queue.route else { continue };
+        let Some(parent) = objects.holders[queue].queue.as_ref().and_then(|rules| rules.association) else { continue };
+        let user = Some(format!("{}/{}", local_queue.namespace, local_queue.name));
+        let shares = Some((local_queue.weight * MILLI as f64).round() as u32);
+        let association = Association { user, parent: Some(parent), shares, ..associations[parent].clone() };
+        local_queue.association = Some(associations.push(association));
     }
 }
 
@@ -142,7 +155,7 @@ pub fn resolve(top: &mut Fields, site: &mut Site, notes: &mut Notes) -> Result<(
     let mut fields = Fields::of(table)?;
     let mut objects = config::read(&mut fields, notes)?;
     objects.nodes = nodes::resolve(top.table, &mut fields, &mut site.cluster)?;
-    objects.priority_classes = priority_classes(&mut fields, site, notes)?;
+    objects.priority_classes = priority_classes(&mut fields, site)?;
     queues::read(&mut fields, &mut objects, notes)?;
     if fields.parse("quotas_follow_nodes", boolean)?.unwrap_or(false) {
         quotas::scale_to_nodes(&mut objects, &site.cluster);
@@ -165,8 +178,18 @@ pub fn resolve(top: &mut Fields, site: &mut Site, notes: &mut Notes) -> Result<(
 
 /// Objects lie two tables deep, and labels are no fields.
 fn list_fields(table: &Setting, depth: usize, notes: &mut Notes) {
-    const NOT_FIELDS: [&str; 9] =
-        ["Node", "Namespace", "queue_of", "nodeLabels", "matchLabels", "outputs", "name", "description", "levels"];
+    const NOT_FIELDS: [&str; 10] = [
+        "resourceWeights",
+        "Node",
+        "Namespace",
+        "queue_of",
+        "nodeLabels",
+        "matchLabels",
+        "outputs",
+        "name",
+        "description",
+        "levels",
+    ];
     let holds_objects = depth == 1 && KINDS.iter().any(|kind| table.is(kind));
     for entry in table.entries().iter().filter(|entry| holds_objects || !NOT_FIELDS.iter().any(|key| entry.is(key))) {
         let is_unsupported =

@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 use super::words::{amounts, labels, taints};
 use crate::base::{DeviceSet, IdVec, NodeId, Result, quoted};
 use crate::model::{
-    Amount, BYTES_PER_MIB, CPU, Cluster, Device, GPU, GpuResource, HOSTNAME_LABEL, KubeNode, LARGEST_AMOUNT, MEMORY,
-    MIG_PREFIX, MILLI, Node, PRODUCT_LABEL, SHARED_SUFFIX, amount_of, label, product_name,
+    AMD_GPU, Amount, BYTES_PER_MIB, CPU, Cluster, Device, GPU, GpuResource, HOSTNAME_LABEL, KubeNode, LARGEST_AMOUNT,
+    MEMORY, MIG_PREFIX, MILLI, Node, PRODUCT_LABEL, SHARED_SUFFIX, amount_of, label, product_name,
 };
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{boolean, word};
@@ -50,7 +50,11 @@ fn of_object(cluster: &Cluster, node: &Node, object: &Setting) -> Result<KubeNod
     let gpus = gpu_resources(node, |device| {
         let names = namings
             .map(|(names_profiles, marks_replicas)| Naming { names_profiles, marks_replicas }.of(cluster, device));
-        names.into_iter().find(|name| amount_of(&allocatable, name) > Some(0)).unwrap_or(GPU.into())
+        names
+            .into_iter()
+            .chain([AMD_GPU.into()])
+            .find(|name| amount_of(&allocatable, name) > Some(0))
+            .unwrap_or(GPU.into())
     });
     allocatable.retain(|(name, _)| gpus.iter().all(|resource| resource.name != *name));
     let (labels, taints) = (labels(object.get("labels"))?, taints(object.get("taints"))?);

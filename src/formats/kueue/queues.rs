@@ -4,10 +4,13 @@ use rustc_hash::FxHashMap;
 
 use super::quotas::{self, Owner};
 use super::words::{self, label_tests, labels, quantity};
-use crate::base::{NodeSet, Result, quoted};
+use crate::base::{Id, NodeSet, Result, quoted};
 use crate::formats::slurm::keys::unsupported;
 use crate::io::Notes;
-use crate::model::{Flavor, Holder, HolderId, Kueue, LabelTest, LocalQueue, QueueRules, Reason, Route, Victims};
+use crate::model::{
+    Flavor, Holder, HolderId, Kueue, LabelTest, LocalQueue, LocalQueueId, NAMESPACE_LABEL, QueueRules, Reason, Route,
+    Victims,
+};
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{whole, word};
 
@@ -15,7 +18,7 @@ const MOST_HOLDERS: usize = 4096;
 /// Queues and cohorts, times pairs of flavor and resource.
 const MOST_CELLS: usize = 4_000_000;
 const DEEPEST_TREE: usize = 64;
-const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
+const MOST_LEVELS: usize = 16;
 
 struct Reader<'a> {
     objects: &'a mut Kueue,
@@ -34,14 +37,27 @@ pub(super) fn read(fields: &mut Fields, objects: &mut Kueue, notes: &mut Notes) 
     fields.section("ResourceFlavor")?.iter().try_for_each(|object| reader.add_flavor(object, topologies))?;
     cohorts.iter().try_for_each(|object| reader.cohort(&object.key, 0).map(drop))?;
     fields.section("ClusterQueue")?.iter().try_for_each(|object| reader.add_queue(object))?;
-    let namespaces = fields.section("Namespace")?;
-    fields.section("LocalQueue")?.iter().try_for_each(|object| reader.add_local_queue(object, namespaces))
+    for namespace in fields.section("Namespace")? {
+        reader.objects.namespaces.push((namespace.key.clone(), labels(namespace.get("labels"))?));
+    }
+    fields.section("LocalQueue")?.iter().try_for_each(|object| reader.add_local_queue(object))
 }
 
 fn weight(fields: &mut Fields) -> Result<f64> {
     let Some(mut sharing) = fields.get("fairSharing").map(Fields::of).transpose()? else { return Ok(1.0) };
     let weight = sharing.parse("weight", quantity)?.unwrap_or(1.0);
     sharing.finish().map(|()| weight)
+}
+
+fn levels(topology: &Setting) -> Result<Vec<String>> {
+    let label = |level| Fields::of(level)?.require("nodeLabel", "kubernetes.io/hostname", |label| Ok(label.into()));
+    match topology.section("levels") {
+        levels if (1..=MOST_LEVELS).contains(&levels.len()) => levels.iter().map(label).collect(),
+        _ => Err(topology.problem(
+            format!("Kueue takes a Topology with 1 to {MOST_LEVELS} levels"),
+            "write levels: [{ nodeLabel: kubernetes.io/hostname }]",
+        )),
+    }
 }
 
 fn is_held(fields: &mut Fields) -> Result<bool> {
@@ -99,7 +115,7 @@ impl<'a> Reader<'a> {
             name: setting.key.clone(),
             taints: words::taints(fields.get("nodeTaints"))?,
             tolerations: words::tolerations(fields.get("tolerations"))?,
-            knows_topology: topology.is_some(),
+            levels: None,
             exists: true,
             nodes: NodeSet::of(self.objects.nodes.len(), nodes.map(|(id, _)| id)),
             labels,
@@ -109,7 +125,10 @@ impl<'a> Reader<'a> {
                 return Err(topology
                     .problem("Kueue refuses it on a flavor without nodeLabels", "add a label that its nodes have"));
             }
-            flavor.exists = topologies.iter().any(|known| topology.as_text().is_ok_and(|name| known.key == name));
+            let name = topology.as_text()?;
+            let object = topologies.iter().find(|known| known.key == name);
+            (flavor.exists, flavor.levels) =
+                (object.is_some(), Some(object.map(levels).transpose()?.unwrap_or_default()));
         }
         self.objects.flavors.push(flavor);
         fields.finish()
@@ -178,19 +197,22 @@ impl<'a> Reader<'a> {
         };
         fields.get("flavorFungibility").map(|setting| add_fungibility(setting, &mut rules)).transpose()?;
         fields.get("preemption").map(|setting| add_preemption(setting, &mut rules)).transpose()?;
-        let is_off = |setting: &Setting| {
-            setting.get("admissionMode").is_some_and(|mode| mode.as_text().is_ok_and(|text| text.starts_with("No")))
-        };
+        if let Some(mut scope) = fields.get("admissionScope").map(Fields::of).transpose()? {
+            let modes = [("UsageBasedAdmissionFairSharing", true), ("NoAdmissionFairSharing", false)];
+            let is_asked = scope.parse("admissionMode", |text| word(text, &modes))?.unwrap_or(false);
+            rules.orders_by_usage = is_asked && self.objects.admission_fair_sharing.is_some();
+            if is_asked && !rules.orders_by_usage {
+                let cause = "Kueue ignores this unless its Configuration has admissionFairSharing, and none was given";
+                self.notes.warn(scope.table.problem(cause, "add Kueue's ConfigMap to the manifests"));
+            }
+            scope.finish()?;
+        }
         for (key, effect) in [
             ("admissionChecks", "every check passes at once"),
             ("admissionChecksStrategy", "every check passes at once"),
-            ("admissionScope", "LocalQueues are not ordered by their past usage"),
             ("concurrentAdmissionPolicy", "a workload keeps the flavor that it was admitted on"),
         ] {
-            fields
-                .get(key)
-                .filter(|setting| !is_off(setting))
-                .inspect(|setting| unsupported(setting, key, effect, self.notes));
+            fields.get(key).inspect(|setting| unsupported(setting, key, effect, self.notes));
         }
         let holder =
             Holder { name: setting.key.clone(), parent, weight: weight(&mut fields)?, quotas, queue: Some(rules) };
@@ -199,16 +221,14 @@ impl<'a> Reader<'a> {
         fields.finish()
     }
 
-    fn add_local_queue(&mut self, setting: &Setting, namespaces: &[Setting]) -> Result<()> {
+    fn add_local_queue(&mut self, setting: &Setting) -> Result<()> {
         let mut fields = Fields::of(setting)?;
         let (namespace, name) = setting.key.split_once('/').unwrap_or(("default", &setting.key));
         let (target, is_held) =
             (fields.require("clusterQueue", "\"team\"", |name| Ok(name.to_owned()))?, is_held(&mut fields)?);
-        weight(&mut fields)?;
+        let weight = weight(&mut fields)?;
         fields.finish()?;
-        let known = namespaces.iter().find(|object| object.key == namespace);
-        let mut own_labels = labels(known.and_then(|object| object.get("labels")))?;
-        own_labels.push((NAMESPACE_LABEL.into(), namespace.into()));
+        let is_known = self.objects.namespaces.iter().any(|(known, _)| known == namespace);
         let route = match self.queues.get(target.as_str()) {
             None => {
                 let cause = format!(
@@ -223,19 +243,25 @@ impl<'a> Reader<'a> {
             }
             Some(&(id, _)) if is_held => Route::Stuck(Reason::QueueInactive, Some(id)),
             Some((id, selector)) => {
-                let is_unknown = |test: &LabelTest| known.is_none() && test.key != NAMESPACE_LABEL;
+                let is_unknown = |test: &LabelTest| !is_known && test.key != NAMESPACE_LABEL;
                 if selector.iter().flatten().any(is_unknown) {
                     let cause =
                         format!("the labels of namespace {} are not given, and are taken to match", quoted(namespace));
                     self.notes.warn(setting.origin.problem(cause, "add them with: kubectl get namespaces -o yaml"));
                 }
-                let admits =
-                    |tests: &Vec<LabelTest>| tests.iter().all(|test| is_unknown(test) || test.passes(&own_labels));
-                let rules = self.objects.holders[*id].queue.as_ref();
-                rules.map_or(Route::Unmanaged, |rules| rules.route(*id, selector.as_ref().is_some_and(admits)))
+                let admits = selector.as_ref().is_some_and(|tests| self.objects.passes_namespace(namespace, tests));
+                let (rules, from) =
+                    (&self.objects.holders[*id].queue, LocalQueueId::at(self.objects.local_queues.len()));
+                rules.as_ref().map_or(Route::Unmanaged, |rules| rules.route(*id, Some(from), admits))
             }
         };
-        self.objects.local_queues.push(LocalQueue { namespace: namespace.into(), name: name.into(), route });
+        self.objects.local_queues.push(LocalQueue {
+            namespace: namespace.into(),
+            name: name.into(),
+            route,
+            weight,
+            association: None,
+        });
         Ok(())
     }
 }

@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 
 use crate::base::{ParseError, Parsed, Result};
 use crate::model::{
-    Amount, CPU, HOSTNAME_LABEL, LARGEST_AMOUNT, LabelTest, Labels, MILLI, Pods, Request, Requests, Taint, Toleration,
-    is_gpu_resource,
+    Amount, CPU, HOSTNAME_LABEL, LARGEST_AMOUNT, LabelTest, Labels, MILLI, PodSet, Pods, Request, Requests, Taint,
+    Toleration, is_gpu_resource,
 };
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{number, word};
@@ -131,13 +131,17 @@ pub fn tolerations(list: Option<&Setting>) -> Result<Vec<Toleration>> {
 
 /// What a manifest asks for, a word for each part.
 pub fn describe(request: &Request, pods: &Pods) -> Vec<String> {
-    let amounts = pods.requests.iter().map(|(name, amount)| format!("{name}={}", write_amount(name, *amount)));
-    let others = [
-        (pods.count > 1).then(|| format!("parallelism={}", pods.count)),
-        (!pods.node_terms.is_empty()).then(|| "nodeSelector".into()),
-        request.qos.as_ref().map(|class| format!("priority-class={class}")),
-    ];
-    amounts.chain(others.into_iter().flatten()).collect()
+    let of_set = |set: &PodSet| {
+        let amounts = set.requests.iter().map(|(name, amount)| format!("{name}={}", write_amount(name, *amount)));
+        let others = [
+            (set.count > 1).then(|| format!("parallelism={}", set.count)),
+            (!set.node_terms.is_empty()).then(|| "nodeSelector".into()),
+        ];
+        amounts.chain(others.into_iter().flatten()).collect::<Vec<_>>()
+    };
+    let mut words = pods.sets.iter().map(of_set).collect::<Vec<_>>().join(&"+".to_owned());
+    words.extend(request.qos.as_ref().map(|class| format!("priority-class={class}")));
+    words
 }
 
 #[cfg(test)]

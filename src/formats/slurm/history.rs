@@ -1,7 +1,7 @@
 //! What a Slurm folder says of the past: reservations, nodes that were out of service, and `sshare`.
 
 use std::io::Cursor;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -89,7 +89,11 @@ pub fn add_outages(folder: &Path, site: &mut Site, trace: &Trace, dates: Dates, 
     let export = "sacctmgr -P show event event=node start=START format=NodeName,Start,End,State";
     let records = table(&folder.join("events.txt"), "nodename", export, notes)?;
     let events = records.iter().filter(|event| !is_only_asleep(event)).map(|event| extent(event, &site.cluster, dates));
-    let (events, mut all_nodes) = (events.collect::<Result<Vec<_>>>()?, site.cluster.no_nodes());
+    let (mut events, mut all_nodes) = (events.collect::<Result<Vec<_>>>()?, site.cluster.no_nodes());
+    if let Some(until) = trace.known_until() {
+        events.retain(|(_, during)| during.start <= until);
+        events.iter_mut().filter(|(_, during)| during.end > until).for_each(|(_, during)| during.end = SimTime::NEVER);
+    }
     events.iter().for_each(|(nodes, _)| all_nodes.add_all(nodes));
     let starts = starts_on(&all_nodes, trace, &site.cluster);
     for (node, during) in events.iter().flat_map(|(nodes, during)| nodes.iter().map(move |node| (node, during))) {
@@ -122,6 +126,10 @@ pub fn add_reservations(folder: &Path, site: &mut Site, trace: &Trace, dates: Da
     for record in &records {
         let name = record.get("ReservationName").or(record.get("Name")).unwrap_or_default();
         let (nodes, during) = extent(record, &site.cluster, dates)?;
+        // The database does not say when a reservation was announced.
+        if trace.known_until().is_some_and(|until| during.start > until) {
+            continue;
+        }
         let has_flag = |flag| values::list(record.get("Flags").unwrap_or_default()).any(|listed| listed == flag);
         let cpus = values::list(record.get("TRES").unwrap_or_default())
             .find_map(|item| values::gres_count(item.strip_prefix("cpu=")?).ok());
@@ -256,6 +264,14 @@ pub fn snapshot_start(folder: &Path, notes: &mut Notes) -> Result<Option<SimTime
         Dates::UTC.instant(json["from"].as_str().unwrap_or_default()).map(SimTime).map_err(|fault| fault.at(&file))
     };
     about_snapshot(folder, notes)?.map(start).transpose()
+}
+
+/// When a snapshot's queue was read, and its file.
+pub fn queue(folder: &Path, notes: &mut Notes) -> Result<Option<(SimTime, PathBuf)>> {
+    let path = folder.join("queue.txt");
+    let Some((json, file)) = about_snapshot(folder, notes)?.filter(|_| path.is_file()) else { return Ok(None) };
+    let taken = Dates::UTC.instant(json["queue_taken"].as_str().unwrap_or_default());
+    Ok(Some((SimTime(taken.map_err(|fault| fault.within("queue_taken").at(&file))?), path)))
 }
 
 /// Whether the folder holds a snapshot that lacks nothing.

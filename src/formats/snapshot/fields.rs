@@ -49,6 +49,7 @@ pub enum Part {
     Associations,
     Qos,
     Jobs,
+    Queue,
     Shares,
     Events,
     Reservations,
@@ -84,6 +85,7 @@ impl Part {
             Self::Associations => &[ASSOCIATIONS, LIMITS],
             Self::Qos => &[QOS, LIMITS],
             Self::Jobs => &[JOBS],
+            Self::Queue => &[JOBS, "Dependency Reason Priority"],
             Self::Shares => &["Account User Partition RawUsage FairShare"],
             Self::Events => &["NodeName TimeStart TimeEnd State"],
             Self::Reservations => {

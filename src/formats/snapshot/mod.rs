@@ -3,6 +3,7 @@
 mod accounts;
 mod fields;
 mod pseudonyms;
+mod queue;
 mod vocabulary;
 
 use std::collections::BTreeSet;
@@ -14,6 +15,7 @@ pub use self::accounts::dump;
 use self::fields::Field;
 pub use self::fields::Part;
 pub use self::pseudonyms::Pseudonyms;
+pub use self::queue::queue;
 use super::hostlist;
 use super::sbatch::constraint::BAR_IN_A_CELL;
 use super::sbatch::push_scheduling_options;

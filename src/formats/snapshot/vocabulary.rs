@@ -20,7 +20,8 @@ const NODE_STATES: &str = "idle mixed mix allocated alloc completing comp draine
     maintenance reserved resv planned plnd cloud dynamic norm powered powering power pow dn down not responding reboot requested \
     issued boot inval reg unk error blocked external perfctrs npc";
 const JOB_STATES: &str = "boot cancelled completed deadline failed out of memory pending preempted requeued resizing revoked running \
-    suspended timeout batch extern interactive";
+    suspended timeout batch extern interactive jobhelduser jobheldadmin dependencyneversatisfied afterany afterok \
+    afternotok aftercorr afterburstbuffer";
 const QOS_FLAGS: &str = "denyonlimit enforceusagethreshold nodecay noreserve overpartqos partitionmaxnodes partitionminnodes \
     partitiontimelimit relative requiresreservation usagefactorsafe partitionqos partqos";
 const RESERVATION_FLAGS: &str = "flex hourly weekday weekend float spec nodes jobs magnetic overlap part static replace purge hold \

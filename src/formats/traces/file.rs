@@ -1,6 +1,7 @@
 //! What a reader of traces is told, and what it returns.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use super::mapping::Mapping;
 use super::sacct::RowRequest;
@@ -75,6 +76,17 @@ pub struct Reading {
     pub mapping: Option<Mapping>,
     /// Whether a preset that fits comes before sacct's own reader, which also keeps what became of each job.
     pub prefers_presets: bool,
+    /// For a forecast: nothing that happened after this is read.
+    pub moment: Option<Moment>,
+}
+
+#[derive(Clone)]
+pub enum Moment {
+    Past(SimTime),
+    /// Where the export ends.
+    Latest,
+    /// That of a snapshot's queue, which takes the place of the export's unfinished jobs.
+    OfQueue(SimTime, PathBuf),
 }
 
 #[derive(Clone, Copy)]

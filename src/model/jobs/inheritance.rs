@@ -1,6 +1,6 @@
 //! What a job brings with it from a recording.
 
-use crate::base::SimTime;
+use crate::base::{JobId, SimTime};
 
 /// What a scheduler takes over from the recording for one job. The job's begin time says when.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,6 +14,10 @@ pub struct Inheritance {
     pub exemption: Exemption,
     /// It was requeued, and is still billed for its first allocation.
     pub first_billing: Option<f64>,
+    /// The priority that Slurm showed for it in the queue.
+    pub priority: Option<u32>,
+    /// The first of the jobs with which it shares an array's throttle. Some of them are running already.
+    pub first_of_array: Option<JobId>,
 }
 
 /// The rules that a job is let past, because it did run.

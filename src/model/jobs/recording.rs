@@ -1,8 +1,11 @@
 //! What really became of a trace's jobs, as the site's accounting recorded it.
 
-use super::ask::Ask;
+use std::collections::BTreeMap;
+
+use super::ask::{Ask, Dependency};
 use crate::base::{AllocationId, AssociationId, IdVec, JobId, NodeListId, QosId, Seconds, SimTime};
 use crate::model::hardware::units::{MiB, ShareKind};
+use crate::model::ledger::reason::Reason;
 
 #[derive(Clone, Debug, Default)]
 pub struct Recording {
@@ -20,10 +23,33 @@ pub struct Recording {
     pub has_eligible: bool,
     /// Without them, each job is taken to have started when it became eligible.
     pub has_starts: bool,
+    /// For a forecast, where the record was cut off. A job that was running then has no end.
+    pub cut_off: Option<CutOff>,
+    /// What the controller showed of each waiting job, if the queue was read.
+    pub queue: BTreeMap<JobId, Queued>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CutOff {
+    pub at: SimTime,
+    /// Whether this is an earlier moment than that of the export.
+    pub is_past: bool,
+}
+
+/// What sacct does not show of a waiting job.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Queued {
+    /// A hold, or a dependency that can no longer be met.
+    pub obstacle: Option<Reason>,
+    pub dependency: Option<Dependency>,
+    pub priority: Option<u32>,
+    /// How many tasks of its array may run at once.
+    pub throttle: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Recorded {
+    /// [`SimTime::NEVER`] for a job that was not yet eligible where the record was cut off.
     pub eligible: SimTime,
     /// `None` if it never started.
     pub start: Option<SimTime>,

@@ -95,6 +95,11 @@ impl Trace {
         }
     }
 
+    /// For a forecast from a past moment, that moment. Nothing later may be used.
+    pub fn known_until(&self) -> Option<SimTime> {
+        self.recording.as_ref()?.cut_off.filter(|cut_off| cut_off.is_past).map(|cut_off| cut_off.at)
+    }
+
     /// The jobs submitted within a period, at either of its ends included.
     pub fn submitted_within(&self, period: &Range<SimTime>) -> Range<JobId> {
         let first = self.jobs.partition_point(|job| job.submit < period.start);

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use crate::base::GpuTypeId;
+use crate::base::{GpuTypeId, Seconds};
 
 /// Thousandths of a CPU, or whole units of any other resource, as Kueue counts.
 pub type Amount = i64;
@@ -13,6 +13,7 @@ pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
 pub const PODS: &str = "pods";
 pub const GPU: &str = "nvidia.com/gpu";
+pub const AMD_GPU: &str = "amd.com/gpu";
 pub const MIG_PREFIX: &str = "nvidia.com/mig-";
 pub const SHARED_SUFFIX: &str = ".shared";
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -24,7 +25,7 @@ pub type Labels = Vec<(String, String)>;
 pub type Requests = Vec<(String, Amount)>;
 
 pub fn is_gpu_resource(name: &str) -> bool {
-    name.trim_end_matches(SHARED_SUFFIX) == GPU || name.starts_with(MIG_PREFIX)
+    name.trim_end_matches(SHARED_SUFFIX) == GPU || name == AMD_GPU || name.starts_with(MIG_PREFIX)
 }
 
 pub fn amount_of(requests: &Requests, resource: &str) -> Option<Amount> {
@@ -41,23 +42,48 @@ pub fn label<'a>(labels: &'a Labels, key: &str) -> Option<&'a str> {
     labels.iter().rfind(|(label, _)| label == key).map(|(_, value)| value.as_str())
 }
 
-/// The pods of a Job manifest, which are all alike.
+/// The pods of a Job or a Workload.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Pods {
+    pub sets: Vec<PodSet>,
+    /// The pods' own PriorityClass.
+    pub priority_class: Option<String>,
+    /// As a Workload states it, whatever classes exist.
+    pub priority: Option<i32>,
+    /// The most that it may hold quota, over all its admissions.
+    pub max_exec_time: Option<Seconds>,
+    /// How many of its pods may be lost before it fails. `None` for any number.
+    pub backoff_limit: Option<u32>,
+}
+
+/// Pods that are all alike, such as the workers of a training job.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodSet {
     pub count: u32,
+    /// With this it accepts partial admission.
+    pub min_count: Option<u32>,
     pub requests: Requests,
     /// A node must pass every test of one of these. Empty for any node.
     pub node_terms: Vec<Vec<LabelTest>>,
     pub tolerations: Vec<Toleration>,
-    pub priority_class: Option<String>,
-    pub together: Option<Together>,
+    pub topology: Option<TopologyRequest>,
 }
 
-/// Pods that want nodes with one value of a label, such as one host or one rack.
+/// Each names a level of a Topology by its node label.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Together {
-    pub label: String,
-    pub is_required: bool,
+pub enum TopologyRequest {
+    Required(String),
+    Preferred(String),
+    Unconstrained,
+}
+
+impl TopologyRequest {
+    pub fn level(&self) -> Option<&String> {
+        match self {
+            Self::Required(level) | Self::Preferred(level) => Some(level),
+            Self::Unconstrained => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::kubernetes::{Amount, GpuResource, KubeNode, Labels, Taint, Toleration, amount_of, is_gpu_resource, label};
+use super::kubernetes::{
+    Amount, GpuResource, KubeNode, LabelTest, Labels, Taint, Toleration, amount_of, is_gpu_resource, label,
+};
 use crate::base::{AssociationId, IdVec, JobId, NodeId, NodeSet, QosId, Seconds, SimTime, define_id};
 use crate::model::hardware::cluster::Cluster;
 use crate::model::hardware::holding::Holding;
@@ -17,7 +19,10 @@ define_id!(
     PairId,
     /// What holds quota: a cohort or a ClusterQueue.
     HolderId,
+    LocalQueueId,
 );
+
+pub const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 
 #[derive(Clone, Debug, Default)]
 pub struct Kueue {
@@ -26,7 +31,13 @@ pub struct Kueue {
     pub pairs: IdVec<PairId, Pair>,
     /// Every parent before its children.
     pub holders: IdVec<HolderId, Holder>,
-    pub local_queues: Vec<LocalQueue>,
+    pub local_queues: IdVec<LocalQueueId, LocalQueue>,
+    /// Those that have a Namespace object, with its labels.
+    pub namespaces: Vec<(String, Labels)>,
+    /// `managedJobsNamespaceSelector`. Jobs of other namespaces go straight to the nodes.
+    pub managed_namespaces: Vec<LabelTest>,
+    pub manages_jobs_without_queue: bool,
+    pub admission_fair_sharing: Option<AdmissionFairSharing>,
     /// Accounts, each with its LocalQueue.
     pub routes: Labels,
     pub priority_classes: Vec<PriorityClass>,
@@ -50,8 +61,8 @@ pub struct Flavor {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub tolerations: Vec<Toleration>,
-    /// Whether admission also finds the nodes.
-    pub knows_topology: bool,
+    /// The node labels of its Topology, the widest first. With any, admission also finds the nodes.
+    pub levels: Option<Vec<String>>,
     /// False if no object defines it, or its topology.
     pub exists: bool,
     /// Those with its labels.
@@ -89,6 +100,8 @@ pub struct QueueRules {
     /// False if it is held, or names a flavor or topology that does not exist.
     pub is_active: bool,
     pub has_namespace_selector: bool,
+    /// Admission fair sharing: the LocalQueue that has used least goes first.
+    pub orders_by_usage: bool,
     pub looks_on_if_borrowing: bool,
     pub looks_on_if_preempting: bool,
     pub prefers_preemption: bool,
@@ -128,12 +141,24 @@ pub struct LocalQueue {
     pub namespace: String,
     pub name: String,
     pub route: Route,
+    pub weight: f64,
+    /// Under admission fair sharing, the user under which its jobs are reported.
+    pub association: Option<AssociationId>,
+}
+
+#[derive(Clone, Debug)]
+pub struct AdmissionFairSharing {
+    pub half_life: Seconds,
+    pub sampling_interval: Seconds,
+    /// For one CPU, one byte or one device. A resource that is not listed has a weight of 1.
+    pub resource_weights: Vec<(String, f64)>,
 }
 
 /// Where a job goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Route {
-    Queue(HolderId),
+    /// With the LocalQueue, where its usage decides the order.
+    Queue(HolderId, Option<LocalQueueId>),
     /// It names no queue, so its pods go straight to kube-scheduler.
     Unmanaged,
     /// It stays pending for good.
@@ -147,6 +172,8 @@ pub struct PriorityClass {
     /// A pod's PriorityClass, and not a WorkloadPriorityClass.
     pub is_for_pods: bool,
     pub is_default: bool,
+    /// Whether kube-scheduler evicts pods of a lower class for it.
+    pub preempts_pods: bool,
     pub qos: QosId,
 }
 
@@ -191,6 +218,12 @@ pub enum Eviction {
     InCohortReclaimWhileBorrowing,
     InCohortFairSharing,
     PodsReadyTimeout,
+    DeactivatedDueToRequeuingLimitExceeded,
+    DeactivatedDueToMaximumExecutionTimeExceeded,
+    /// A node that a topology had given it went down.
+    NodeFailures,
+    /// kube-scheduler took a pod's node. The workload keeps its quota.
+    PreemptionByScheduler,
 }
 
 impl Kueue {
@@ -210,21 +243,31 @@ impl Kueue {
         self.lineage(holder).last().unwrap_or(holder)
     }
 
+    /// What a node has of a resource, with each replica of a device as one.
+    pub fn allocatable(&self, cluster: &Cluster, id: NodeId, name: &str) -> Option<Amount> {
+        let (node, offers) = (&self.nodes[id], self.nodes[id].gpus.iter().filter(|resource| resource.name == name));
+        let devices = |resource: &GpuResource| {
+            let alike = cluster.nodes[id].usual_devices().filter(|device| resource.types.contains(&device.gpu_type));
+            alike.count() as Amount * Amount::from(resource.replicas.max(1))
+        };
+        amount_of(&node.allocatable, name).or_else(|| is_gpu_resource(name).then(|| offers.map(devices).sum()))
+    }
+
     /// All that a flavor's nodes have of a resource. `None` for one that nodes do not count.
     pub fn installed(&self, cluster: &Cluster, pair: PairId) -> Option<Amount> {
-        let name = self.resource_of(pair);
-        let on = |id: NodeId| {
-            let (node, offers) = (&self.nodes[id], self.nodes[id].gpus.iter().filter(|resource| resource.name == name));
-            let devices = |resource: &GpuResource| {
-                let alike =
-                    cluster.nodes[id].usual_devices().filter(|device| resource.types.contains(&device.gpu_type));
-                alike.count() as Amount * Amount::from(resource.replicas.max(1))
-            };
-            amount_of(&node.allocatable, name).unwrap_or_else(|| offers.map(devices).sum())
+        let on = |id: NodeId| self.allocatable(cluster, id, self.resource_of(pair));
+        let is_counted = self.nodes.ids().any(|id| on(id).is_some());
+        is_counted.then(|| self.flavor_of(pair).nodes.iter().filter_map(on).fold(0, Amount::saturating_add))
+    }
+
+    /// The part of a card that one unit of a GPU resource is.
+    pub fn cards_in_one(&self, cluster: &Cluster, pair: PairId) -> f64 {
+        let offers = |node: NodeId| {
+            Some((node, self.nodes[node].gpus.iter().find(|resource| resource.name == self.resource_of(pair))?))
         };
-        let is_counted =
-            is_gpu_resource(name) || self.nodes.iter().any(|node| amount_of(&node.allocatable, name).is_some());
-        is_counted.then(|| self.flavor_of(pair).nodes.iter().map(on).fold(0, Amount::saturating_add))
+        let Some((node, offer)) = self.flavor_of(pair).nodes.iter().find_map(offers) else { return 1.0 };
+        let device = cluster.nodes[node].devices.iter().find(|device| offer.types.contains(&device.gpu_type));
+        device.map_or(1.0, |device| device.card_share) / f64::from(offer.replicas.max(1))
     }
 
     pub fn resource_of(&self, pair: PairId) -> &str {
@@ -256,21 +299,33 @@ impl Kueue {
             .unwrap_or(Route::Stuck(Reason::NoLocalQueue, None))
     }
 
+    /// A namespace without an object passes every test but those of its name.
+    pub fn passes_namespace(&self, namespace: &str, tests: &[LabelTest]) -> bool {
+        let known = self.namespaces.iter().find(|(name, _)| name == namespace).map(|(_, labels)| labels);
+        let labels = known.into_iter().flatten().cloned().chain([(NAMESPACE_LABEL.into(), namespace.into())]).collect();
+        tests.iter().all(|test| (known.is_none() && test.key != NAMESPACE_LABEL) || test.passes(&labels))
+    }
+
     pub fn route_by_name(&self, name: &str) -> Option<Route> {
         let find = |wanted: &dyn Fn(&LocalQueue) -> bool| {
             Some(self.local_queues.iter().find(|local_queue| wanted(local_queue))?.route)
         };
         match name.split_once('/') {
+            Some((space, _)) if !self.passes_namespace(space, &self.managed_namespaces) => Some(Route::Unmanaged),
             // A LocalQueue named `default` takes the jobs of its namespace that name none.
             Some((space, "")) => find(&|local_queue| local_queue.namespace == space && local_queue.name == "default")
-                .or(Some(Route::Unmanaged)),
+                .or(Some(if self.manages_jobs_without_queue {
+                    Route::Stuck(Reason::NoLocalQueue, None)
+                } else {
+                    Route::Unmanaged
+                })),
             Some((space, name)) => find(&|local_queue| local_queue.namespace == space && local_queue.name == name)
                 .or(Some(Route::Stuck(Reason::NoLocalQueue, None))),
             None => find(&|local_queue| local_queue.name.eq_ignore_ascii_case(name))
                 .or_else(|| find(&|local_queue| local_queue.namespace.eq_ignore_ascii_case(name)))
                 .or_else(|| {
                     let (id, _, rules) = self.queues().find(|(_, holder, _)| holder.name.eq_ignore_ascii_case(name))?;
-                    Some(rules.route(id, rules.has_namespace_selector))
+                    Some(rules.route(id, None, rules.has_namespace_selector))
                 }),
         }
     }
@@ -279,24 +334,16 @@ impl Kueue {
 impl Flavor {
     pub fn undefined(name: String, node_count: usize) -> Self {
         let (labels, taints, tolerations) = Default::default();
-        Self {
-            name,
-            labels,
-            taints,
-            tolerations,
-            knows_topology: false,
-            exists: false,
-            nodes: NodeSet::none(node_count),
-        }
+        Self { name, labels, taints, tolerations, levels: None, exists: false, nodes: NodeSet::none(node_count) }
     }
 }
 
 impl QueueRules {
-    pub fn route(&self, id: HolderId, admits_namespace: bool) -> Route {
+    pub fn route(&self, id: HolderId, from: Option<LocalQueueId>, admits_namespace: bool) -> Route {
         match (self.is_active, admits_namespace) {
             (false, _) => Route::Stuck(Reason::QueueInactive, Some(id)),
             (_, false) => Route::Stuck(Reason::NamespaceMismatch, Some(id)),
-            _ => Route::Queue(id),
+            _ => Route::Queue(id, from.filter(|_| self.orders_by_usage)),
         }
     }
 }
@@ -304,9 +351,13 @@ impl QueueRules {
 impl Route {
     pub fn queue(self) -> Option<HolderId> {
         match self {
-            Self::Queue(queue) => Some(queue),
+            Self::Queue(queue, _) => Some(queue),
             Self::Unmanaged => None,
             Self::Stuck(_, queue) => queue,
         }
+    }
+
+    pub fn local_queue(self) -> Option<LocalQueueId> {
+        if let Self::Queue(_, local_queue) = self { local_queue } else { None }
     }
 }

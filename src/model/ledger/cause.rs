@@ -35,8 +35,10 @@ pub enum Cause {
     /// It had quota, behind a head that had none.
     BehindHead,
     VictimsLeaving,
-    /// Its pods had not found nodes in time, and it was kept out of its queue.
+    /// Its pods had not found nodes in time, or had lost them, and it was kept back.
     BackOff,
+    /// The second or two that Kubernetes and Kueue take to hand quota on, or to let pods start.
+    HandOver,
 }
 
 impl Cause {
@@ -72,6 +74,7 @@ impl Cause {
             Self::BehindHead => "behind_head",
             Self::VictimsLeaving => "victims_leaving",
             Self::BackOff => "back_off",
+            Self::HandOver => "hand_over",
         }
     }
 
@@ -80,7 +83,7 @@ impl Cause {
         use Cause::*;
         let of_any_scheduler = [Dependency, Deferred, Reservation, NodesDown, Priority, NoFreeCard, NoFreeCores];
         let with_room = [StrandedByCores, StrandedByMemory, Fragmentation, BackfillReservation, NotReached];
-        let of_kueue = [NoQuota, NoQuotaOrRoom, BehindHead, VictimsLeaving, BackOff];
+        let of_kueue = [NoQuota, NoQuotaOrRoom, BehindHead, VictimsLeaving, BackOff, HandOver];
         let all = [&of_any_scheduler[..], &with_room, &of_kueue, &[BeforeReplay, NodesNotReady]].concat();
         all.into_iter().find(|cause| cause.name() == name)
     }

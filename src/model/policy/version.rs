@@ -41,6 +41,8 @@ pub enum VersionChange {
     MaxTresGres,
     /// A MAGNETIC reservation draws in no job whose limit passes its end.
     MagneticMindsItsEnd,
+    /// Backfill lengthens a `--time-min` job towards `--time` as it starts it.
+    TimeMinIsLengthened,
     /// A job limited to one node takes the first that fits.
     FirstFitForOneNode,
     /// The GPUs of `--gpus` fill the nodes in the order in which they were chosen. It was recorded on 26.05.
@@ -78,7 +80,7 @@ impl SlurmVersion {
             GpusFollowCoreShare | RequestCountsCpusPerGpu => release(24, 5),
             PlanEndRoundsUp | ForecastWithinSlot => release(24, 11),
             StartFromChosenNodes | MaxTresGres => release(25, 5),
-            MagneticMindsItsEnd => release(25, 11),
+            MagneticMindsItsEnd | TimeMinIsLengthened => release(25, 11),
             FirstFitForOneNode
             | GpusFillChosenNodes
             | TimersStartAtOnce

@@ -225,6 +225,10 @@ fn headline(tuning: &Tuning, changes: &[Change]) -> Vec<String> {
     let mut sentences =
         vec![format!("Change to: {}. {} falls from {before} to {after}.", labels(&tuning.chosen), sentence_case(name))];
     sentences.extend(most_over_its_share(tuning));
+    if let Some(text) = kueue_configuration(tuning) {
+        sentences.extend(text.lines().map(|line| format!("  {}", printable(line))));
+        return sentences;
+    }
     sentences.extend(changes.iter().map(|change| match change.commands(&tuning.input) {
         Some([command, _]) => format!("  {command}"),
         None => format!("  {}", change.line()),
@@ -275,9 +279,10 @@ fn reasons(tuning: &Tuning, changes: &[Change]) -> Vec<String> {
             "PriorityWeightFairshare" => {
                 format!("at {} it had too little say beside the other weights", site.policy.priority.weights.fair_share)
             }
-            "PriorityDecayHalfLife" => {
-                format!("this clearly beats your {}", duration(site.policy.priority.half_life.0 as f64))
+            "PriorityDecayHalfLife" | "usageHalfLifeTime" => {
+                format!("this clearly beats your {}", duration(tuning.present_half_life.0 as f64))
             }
+            "resourceWeights" => "by default a byte of memory weighs as much as a GPU, so usage follows memory".into(),
             "AccountingStorageEnforce" => "without it Slurm ignores limits".into(),
             "SchedulerParameters" => "backfill then plans better".into(),
             _ => "the cap keeps one user or account from filling the cluster".into(),
@@ -305,6 +310,23 @@ fn trade(tuning: &Tuning, levers: &[Lever], scores: &Scores, file: &str) -> Stri
     )
 }
 
+/// The part of Kueue's Configuration that holds the proposed settings.
+fn kueue_configuration(tuning: &Tuning) -> Option<String> {
+    let rules = tuning.proposed_input.scenario.site.kueue.as_ref()?.admission_fair_sharing.as_ref()?;
+    let weights: serde_json::Map<_, _> =
+        rules.resource_weights.iter().map(|(name, weight)| (name.clone(), (*weight).into())).collect();
+    let in_go = |span: Seconds| match span.0 % Seconds::HOUR.0 {
+        0 => format!("{}h", span.0 / Seconds::HOUR.0),
+        _ => format!("{}s", span.0),
+    };
+    Some(format!(
+        "admissionFairSharing:\n  usageHalfLifeTime: {}\n  usageSamplingInterval: {}\n  resourceWeights: {}\n",
+        in_go(rules.half_life),
+        in_go(rules.sampling_interval),
+        serde_json::Value::from(weights)
+    ))
+}
+
 fn files(tuning: &Tuning, changes: &[Change], slurm_conf: Option<&Path>) -> Vec<(&'static str, String)> {
     let mut files = Vec::new();
     if changes.iter().any(Change::is_in_slurm_conf) {
@@ -313,6 +335,7 @@ fn files(tuning: &Tuning, changes: &[Change], slurm_conf: Option<&Path>) -> Vec<
         let patch = slurm_conf.and_then(|path| patch::unified(changes, &[], &tuning.input, path));
         files.push(patch.map_or_else(|| ("settings.txt", lines()), |patch| ("slurm.conf.patch", patch)));
     }
+    files.extend(kueue_configuration(tuning).filter(|_| !changes.is_empty()).map(|text| ("configuration.yaml", text)));
     let commands: Vec<_> = changes.iter().filter_map(|change| change.commands(&tuning.input)).collect();
     for (side, name) in ["sacctmgr.sh", "sacctmgr-undo.sh"].into_iter().enumerate().filter(|_| !commands.is_empty()) {
         let lines = commands.iter().map(|pair| format!("{}\n", pair[side]));
@@ -347,7 +370,8 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
     sections.extend(tuning.is_contested.then(|| front(tuning)).transpose()?);
     let mut findings = Vec::new();
     let priority = &site.policy.priority;
-    if changes.is_empty() && tuning.is_contested && (!priority.multifactor || priority.weights.fair_share == 0.0) {
+    let is_off = site.kueue.is_none() && (!priority.multifactor || priority.weights.fair_share == 0.0);
+    if changes.is_empty() && tuning.is_contested && is_off {
         findings.push("Fair-share is off, so weights and half-lives do nothing. Switching it on was tried too; more --runs may show its gain.".into());
     }
     let tied = [0, 1].map(|horizon| tied_half_lives(tuning, horizon));
@@ -364,8 +388,8 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
         });
         findings.extend(resampled);
     }
-    let in_force = tuning.chosen.iter().any(|lever| lever.sets("PriorityDecayHalfLife"));
-    if tied[1].is_some_and(|[from, to]| !(from..=to).contains(&priority.half_life)) && !in_force {
+    let in_force = tuning.chosen.iter().any(|lever| lever.sets("PriorityDecayHalfLife") || lever.sets("kueue.admissionFairSharing.usageHalfLifeTime"));
+    if tied[1].is_some_and(|[from, to]| !(from..=to).contains(&tuning.present_half_life)) && !in_force {
         findings.push("Your half-life stays, since no other gains enough to be worth a change.".into());
     }
     if !changes.is_empty() {
@@ -400,6 +424,7 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
     for (name, _) in &files {
         findings.push(match *name {
             "slurm.conf.patch" => "To apply it, in the Slurm folder: patch -p1 < slurm.conf.patch, and restart slurmctld. To undo it, add -R.".into(),
+            "configuration.yaml" => "To apply it, put the lines of configuration.yaml in Kueue's ConfigMap, and restart its controller.".into(),
             "settings.txt" => "These settings are in no slurm.conf that can be patched, so settings.txt has the lines.".into(),
             "sacctmgr.sh" => format!("Run sacctmgr.sh after any change to slurm.conf. sacctmgr-undo.sh puts the limits back. {QOS_IS_SHARED}"),
             _ => continue,

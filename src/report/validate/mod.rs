@@ -8,11 +8,11 @@ use serde_json::json;
 
 pub use self::page::page;
 pub use self::validation::Validation;
-use super::findings;
 use super::grid::grid;
 use super::tables::{Table, account_label};
 use super::terminal::{hanging, wrapped};
 use super::units::{seconds, thousands};
+use super::{findings, forecast};
 use crate::analysis::WaitPair;
 
 const MOST_IN_TERMINAL: usize = 5;
@@ -57,6 +57,7 @@ impl Validation<'_> {
         lines.extend((!leads.is_empty()).then(|| "Where they part:".into()));
         lines.extend(leads.iter().map(|lead| hanging("  - ", "    ", lead)));
         lines.extend(self.adjusted.map(verdict::adjusted));
+        lines.extend(self.forecasts.map(forecast::of_backtest));
         lines.extend(self.assumptions());
         wrapped(lines)
     }
@@ -77,6 +78,7 @@ impl Validation<'_> {
         all["leads"] = json!(verdict::leads(self));
         all["evidence"] = json!(evidence);
         all["adjusted"] = json!(self.adjusted);
+        all["forecasts"] = json!(self.forecasts);
         all["trace_rows"] = json!(self.input.rows);
         all["warnings"] = json!(findings::warnings(self.input));
         format!("{all:#}")

@@ -7,10 +7,10 @@ use super::{verdict, waits};
 use crate::analysis::{Agreement, WaitPair, Waits};
 use crate::base::{Seconds, printable};
 use crate::report::charts::{self, Bars};
-use crate::report::findings;
 use crate::report::layout::{Built, Page, Section};
 use crate::report::tables::{Table, account_label};
 use crate::report::units::{duration, exactly, moment, span, thousands, time_unit};
+use crate::report::{findings, forecast};
 
 const MOST_CHARTED: usize = 15;
 const MOST_LISTED: usize = 100;
@@ -72,7 +72,11 @@ pub fn page(all: Validation) -> Built<String> {
         ),
         headline: verdict::sentences(agreement),
         key_figures: Vec::new(),
-        outcomes: verdict::leads(all).into_iter().chain(all.adjusted.map(verdict::adjusted)).collect(),
+        outcomes: verdict::leads(all)
+            .into_iter()
+            .chain(all.adjusted.map(verdict::adjusted))
+            .chain(all.forecasts.map(forecast::of_backtest))
+            .collect(),
         sections,
         assumptions: all.assumptions(),
         warnings: findings::warnings(all.input),

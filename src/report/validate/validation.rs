@@ -3,6 +3,7 @@
 use crate::analysis::{Agreement, Evidence};
 use crate::model::{Recording, Run};
 use crate::scenario::Input;
+use crate::study::forecast::Backtest;
 use crate::study::validate::Replay;
 
 #[derive(Clone, Copy)]
@@ -14,4 +15,5 @@ pub struct Validation<'a> {
     pub evidence: Option<&'a Evidence>,
     /// With the caps and outages of the evidence.
     pub adjusted: Option<&'a Agreement>,
+    pub forecasts: Option<&'a Backtest>,
 }

@@ -100,7 +100,8 @@ pub fn check_against_own_site(tree: &Setting, file: &mut TraceFile, notes: &mut 
 
 fn closed_later(recording: &Recording, cluster: &Cluster, lists: &NodeLists) -> Vec<(String, SimTime)> {
     let mut last_ends = lists.map(|_| None);
-    for (list, end) in recording.all().filter_map(|job| Some((job.start.and(job.nodes)?, job.end))) {
+    for (list, end) in recording.all().filter_map(|job| Some((job.start.and(job.nodes)?, job.end.min(recording.ends))))
+    {
         last_ends[list] = last_ends[list].max(Some(end));
     }
     let mut by_node = cluster.nodes.map(|_| None);

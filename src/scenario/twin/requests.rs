@@ -60,6 +60,9 @@ pub fn rebuild_all(
     let (mut known, mut interned) = (FxHashMap::default(), FxHashMap::default());
     let mut rebuild = |recorded: &Recorded| {
         let (row, held) = (&rows[recorded.held], &recording.allocations[recorded.held]);
+        if row.is_complete {
+            return (row.likeliest, Fit::Unchecked);
+        }
         let mut request = requests[row.likeliest].clone();
         let listed = recorded.nodes.map(|list| lists[list].as_ref().filter(|nodes| nodes.len() == held.nodes as usize));
         let nodes = listed.flatten().map(|nodes| NodeSet::of(site.cluster.nodes.len(), nodes.iter().copied()));

@@ -15,7 +15,7 @@ pub fn apply(file: &mut TraceFile, site: &mut Site, origin: &Origin, notes: &mut
     let Some(recording) = &file.trace.recording else { return };
     match file.twin.take() {
         Some(twin) => {
-            reopen_nodes(&twin, site);
+            reopen_nodes(&twin, site, file.trace.known_until().is_some());
             site.policy.counts_submissions = twin.submission_limits != Some(SubmissionLimits::of(site));
             fall_back_on_what_was_asked(file, &twin, site);
         }
@@ -32,13 +32,18 @@ pub fn apply(file: &mut TraceFile, site: &mut Site, origin: &Origin, notes: &mut
     warn_of_untracked_gpus(&file.trace, site, origin, notes);
 }
 
-/// A node that is drained today was in service for as long as jobs ran on it.
-fn reopen_nodes(twin: &Twin, site: &mut Site) {
+/// A node that is drained today was in service for as long as jobs ran on it. At a past moment, only the events up
+/// to then can say that it was drained.
+fn reopen_nodes(twin: &Twin, site: &mut Site, is_past: bool) {
     for (name, last_end) in &twin.closed_later {
         if let Some(node) = site.cluster.node_named(name).filter(|&node| !site.cluster.nodes[node].in_service) {
             site.cluster.nodes[node].in_service = true;
             let nodes = NodeSet::of(site.cluster.nodes.len(), [node]);
-            site.outages.push(Outage { nodes, during: *last_end..SimTime::NEVER, kind: OutageKind::Drain });
+            site.outages.extend((!is_past).then_some(Outage {
+                nodes,
+                during: *last_end..SimTime::NEVER,
+                kind: OutageKind::Drain,
+            }));
         }
     }
 }

@@ -1,28 +1,22 @@
-//! A workload from its admission until it gives its quota back: finding nodes, starting, and eviction.
+//! A workload from its admission until it runs: finding nodes for its pods.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
+use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use super::Controller;
 use super::flavors::Picks;
-use super::line::Turn;
+use super::line::{KindId, Turn};
 use super::nodes::Placed;
-use super::quota_cache::{Seat, Tenant, Victim};
+use super::placing::Host;
+use super::quota_cache::{Seat, Tenant};
 use super::workload::{AdmittedWorkload, Stage, Timer};
-use crate::base::{JobId, NodeId, Seconds, SimTime};
-use crate::model::{
-    Admission, Cause, ChargedTo, Claims, Eviction, Holding, MiB, OutageKind, Outcome, Partition, Reason, Route,
-};
+use super::{BATCH_PERIOD, Controller};
+use crate::base::{JobId, Seconds, SimTime};
+use crate::model::{Cause, ChargedTo, Claims, Holding, MiB, Partition, Route};
 use crate::sched::dependencies::Phase;
 use crate::sched::interface::{Decision, Launch};
-
-impl AdmittedWorkload {
-    fn turn(&self) -> Turn {
-        Turn { priority: Reverse(self.seat.priority), queued_at: self.seat.admitted.0, job: self.seat.job }
-    }
-}
 
 /// One for each node.
 fn holdings(pods: &[Placed]) -> SmallVec<[Holding; 1]> {
@@ -39,55 +33,101 @@ fn holdings(pods: &[Placed]) -> SmallVec<[Holding; 1]> {
 }
 
 impl Controller<'_> {
-    fn stay_mut(&mut self, job: JobId) -> Option<&mut AdmittedWorkload> {
-        if let Stage::Admitted(admitted_workload) = &mut self.workloads.get_mut(&job)?.stage {
-            Some(admitted_workload)
-        } else {
-            None
-        }
+    pub(super) fn admitted_mut(&mut self, job: JobId) -> Option<&mut AdmittedWorkload> {
+        self.workloads.get_mut(&job)?.admitted_mut()
     }
 
-    pub(super) fn admit(&mut self, job: JobId, picks: &Picks, claims: Claims) {
+    /// With partial admission, `admitted_as` has fewer pods than the workload's own kind.
+    pub(super) fn admit(&mut self, job: JobId, admitted_as: KindId, picks: &Picks, claims: Claims, hosts: Vec<Host>) {
         let Some(workload) = self.workloads.get_mut(&job) else { return };
-        let (placing, kind) = (self.kinds.placing(workload.kind, picks), &self.kinds[workload.kind]);
+        let (mut placing, has_hosts) = (self.kinds.placing(admitted_as, picks), !hosts.is_empty());
+        if has_hosts {
+            self.nodes.take_hosts(&hosts);
+            placing = Rc::new(placing.on_hosts(self.kinds.next_serial(), &hosts, self.objects.nodes.len()));
+        }
+        let kind = &self.kinds[workload.kind];
         let seat = Seat { is_staying: true, priority: kind.priority, admitted: Reverse(self.now), job };
-        if let Some(queue) = kind.route.queue() {
-            self.quota_cache.admit(queue, seat, Tenant { queued_at: workload.queued_at, claims });
+        if let Route::Queue(queue, local_queue) = kind.route {
+            self.quota_cache.admit(queue, seat, Tenant { queued_at: workload.queued_at, local_queue, claims });
         }
         let has_others_waiting = self.unscheduled.contains_key(&placing.serial);
-        let admitted_workload =
-            AdmittedWorkload { seat, placing, placed: SmallVec::new(), hangs_since: Some(self.now), eviction: None };
-        (workload.stage, workload.eviction_rounds) = (Stage::Admitted(Box::new(admitted_workload)), 0);
-        if (has_others_waiting && !self.has_freed_nodes) || !self.try_to_start(job) {
-            self.hang(job);
+        let (placed, held_until) = (SmallVec::new(), self.now);
+        let admitted = AdmittedWorkload { seat, placing, hosts, placed, hangs_since: None, held_until, eviction: None };
+        workload.stage = Stage::Admitted(Box::new(admitted));
+        if has_hosts {
+            self.begin_hanging(job);
+            self.hold_pods(job, self.now + BATCH_PERIOD, Cause::HandOver);
+        } else if (has_others_waiting && !self.has_freed_nodes) || !self.try_to_start(job) {
+            self.begin_hanging(job);
+            self.offer_pods(job);
         }
     }
 
-    fn hang(&mut self, job: JobId) {
+    /// When the time of its present admission is up. A manifest's limits count from the admission, and others from `start`.
+    pub(super) fn deadline(&self, job: JobId, start: SimTime) -> SimTime {
+        let (workload, kind) = (&self.workloads[&job], &self.kinds[self.workloads[&job].kind]);
+        let since = workload.admitted().filter(|_| kind.is_manifest()).map_or(start, AdmittedWorkload::since);
+        since
+            + kind
+                .max_exec_time
+                .map_or(workload.time_limit, |most| workload.time_limit.min(most - workload.admitted_for))
+    }
+
+    /// Sets the timers that end its wait for nodes.
+    pub(super) fn begin_hanging(&mut self, job: JobId) {
         let now = self.now;
-        let Some(admitted_workload) = self.stay_mut(job) else { return };
-        admitted_workload.hangs_since = Some(now);
-        let (serial, turn) = (admitted_workload.placing.serial, admitted_workload.turn());
-        self.unscheduled.entry(serial).or_default().insert(turn);
-        let is_managed = self.kinds[self.workloads[&job].kind].route != Route::Unmanaged;
-        if let Some(rules) = self.objects.pods_ready.filter(|_| is_managed) {
-            self.set_timer(now + rules.timeout, job, Timer::PodsReady);
+        let Some(admitted) = self.admitted_mut(job).filter(|admitted| admitted.hangs_since.is_none()) else { return };
+        admitted.hangs_since = Some(now);
+        let kind = &self.kinds[self.workloads[&job].kind];
+        let is_managed = kind.route != Route::Unmanaged;
+        let timeout = self.objects.pods_ready.filter(|_| is_managed).map(|rules| now + rules.timeout);
+        let deadline = kind.is_manifest().then(|| self.deadline(job, now));
+        self.not_ready += usize::from(is_managed);
+        timeout.inspect(|&time| self.set_timer(time, job, Timer::PodsReady));
+        if let Some(time) = deadline.filter(|&time| time <= timeout.unwrap_or(now + Seconds::LONGEST)) {
+            self.set_timer(time.max(now + Seconds::ONE), job, Timer::Deadline);
         }
-        self.note_hanging(job);
     }
 
-    fn stop_hanging(&mut self, job: JobId) {
-        let Some(workload) = self.workloads.get_mut(&job) else { return };
-        let Stage::Admitted(admitted_workload) = &mut workload.stage else { return };
-        let Some(since) = admitted_workload.hangs_since.take() else { return };
-        workload.hung_for += self.now - since;
-        if self
-            .unscheduled
-            .get_mut(&admitted_workload.placing.serial)
-            .is_some_and(|line| line.remove(&admitted_workload.turn()) && line.is_empty())
+    pub(super) fn stop_hanging(&mut self, job: JobId) {
+        let Some(since) = self.workloads.get(&job).and_then(|workload| workload.admitted()?.hangs_since) else {
+            return;
+        };
+        self.withdraw_pods(job);
+        self.not_ready -= usize::from(self.kinds[self.workloads[&job].kind].route != Route::Unmanaged);
+        self.workloads.entry(job).and_modify(|workload| workload.hung_for += self.now - since);
+        self.admitted_mut(job).into_iter().for_each(|admitted| admitted.hangs_since = None);
+    }
+
+    /// The serial of its placing, and its place in kube-scheduler's queue.
+    fn turn_of_pods(&self, job: JobId) -> Option<(usize, Turn)> {
+        let workload = self.workloads.get(&job)?;
+        let (admitted, priority) = (workload.admitted()?, Reverse(self.kinds[workload.kind].pod_priority));
+        Some((admitted.placing.serial, Turn { priority, queued_at: admitted.since(), job }))
+    }
+
+    pub(super) fn offer_pods(&mut self, job: JobId) {
+        let is_due = |admitted: &AdmittedWorkload| admitted.hangs_since.is_some() && admitted.held_until <= self.now;
+        if let Some((serial, turn)) =
+            self.turn_of_pods(job).filter(|_| self.workloads[&job].admitted().is_some_and(is_due))
         {
-            self.unscheduled.remove(&admitted_workload.placing.serial);
+            self.unscheduled.entry(serial).or_default().insert(turn);
+            self.note_hanging(job);
         }
+    }
+
+    fn withdraw_pods(&mut self, job: JobId) {
+        let Some((serial, turn)) = self.turn_of_pods(job) else { return };
+        if self.unscheduled.get_mut(&serial).is_some_and(|line| line.remove(&turn) && line.is_empty()) {
+            self.unscheduled.remove(&serial);
+        }
+    }
+
+    pub(super) fn hold_pods(&mut self, job: JobId, until: SimTime, cause: Cause) {
+        self.withdraw_pods(job);
+        self.admitted_mut(job).into_iter().for_each(|admitted| admitted.held_until = until);
+        self.set_timer(until, job, Timer::OfferPods);
+        self.note_cause(job, cause);
     }
 
     /// Where one workload's pod finds no node, those of the same placing behind it find none either.
@@ -95,7 +135,11 @@ impl Controller<'_> {
         let first_of = |(&serial, line): (&usize, &BTreeSet<Turn>)| Some(Reverse((*line.first()?, serial)));
         let mut firsts: BinaryHeap<_> = self.unscheduled.iter().filter_map(first_of).collect();
         while let Some(Reverse((turn, serial))) = firsts.pop() {
-            if self.try_to_start(turn.job) {
+            let is_offered = |all: &Self| all.unscheduled.get(&serial).is_some_and(|line| line.contains(&turn));
+            if is_offered(self) {
+                self.try_to_start(turn.job);
+            }
+            if !is_offered(self) {
                 firsts.extend(self.unscheduled.get_key_value(&serial).and_then(first_of));
             }
         }
@@ -103,19 +147,32 @@ impl Controller<'_> {
 
     /// A job starts once all its pods have nodes. Until then those that have one hold it.
     fn try_to_start(&mut self, job: JobId) -> bool {
-        let Some(Stage::Admitted(admitted_workload)) = self.workloads.get_mut(&job).map(|workload| &mut workload.stage)
-        else {
-            return false;
+        let place = |all: &mut Self| {
+            let admitted = all.workloads.get_mut(&job).and_then(|workload| workload.admitted_mut());
+            admitted.is_some_and(|admitted| all.nodes.place(&admitted.placing, &mut admitted.placed))
         };
-        if !self.nodes.place(&admitted_workload.placing, &mut admitted_workload.placed) {
-            return false;
+        if !place(self) {
+            if !self.preempt_pods(job) {
+                return false;
+            } else if self.objects.stop_time > Seconds::ZERO {
+                self.hold_pods(job, self.now + self.objects.stop_time, Cause::VictimsLeaving);
+                return false;
+            } else if !place(self) {
+                return false;
+            }
         }
-        let holdings = holdings(&admitted_workload.placed);
+        self.start(job);
+        true
+    }
+
+    fn start(&mut self, job: JobId) {
         self.stop_hanging(job);
-        let Some(workload) = self.workloads.get_mut(&job) else { return false };
+        let due = self.deadline(job, self.now).max(self.now);
+        let Some(workload) = self.workloads.get_mut(&job) else { return };
+        let holdings = workload.admitted().map(|admitted| holdings(&admitted.placed)).unwrap_or_default();
         self.stragglers -= usize::from(std::mem::take(&mut workload.timeouts) > 0);
         (workload.has_started, self.timeouts_in_vain) = (true, 0);
-        let (charged_to, due) = (self.kinds[workload.kind].charged_to, self.now + workload.time_limit);
+        let charged_to = self.kinds[workload.kind].charged_to;
         let (partitions, node) = (&self.site.partitions, holdings.first().map(|held| held.node));
         let has_node = |partition: &Partition| node.is_some_and(|node| partition.nodes.contains(node));
         let elsewhere = (!has_node(&partitions[charged_to.partition])).then(|| partitions.id_where(has_node)).flatten();
@@ -129,98 +186,9 @@ impl Controller<'_> {
             eligible: workload.eligible,
             waited_on: (self.now > workload.eligible).then(|| workload.waited_on(self.now)),
             limit_at: due,
-            kill_at: due,
+            kill_at: due + self.objects.stop_time,
         }));
         self.report_delays(job);
         self.to_review.extend(self.dependencies.set_phase(self.now, job, Phase::Running));
-        true
-    }
-
-    fn release_nodes(&mut self, job: JobId) {
-        self.stop_hanging(job);
-        let placed = self
-            .stay_mut(job)
-            .map(|admitted_workload| std::mem::take(&mut admitted_workload.placed))
-            .unwrap_or_default();
-        placed.iter().for_each(|pod| self.nodes.release(pod));
-        self.has_freed_nodes |= !placed.is_empty();
-    }
-
-    pub(super) fn lose_nodes(&mut self, job: JobId) {
-        self.release_nodes(job);
-        self.hang(job);
-    }
-
-    /// Pods that have not started leave a node that is closed in any way.
-    pub(super) fn clear_node(&mut self, node: NodeId, outage: OutageKind) {
-        let on_node = self.workloads.iter().filter_map(|(&job, workload)| match &workload.stage {
-            Stage::Admitted(admitted_workload) if admitted_workload.placed.iter().any(|pod| pod.grant.node == node) => {
-                Some((job, admitted_workload.hangs_since))
-            }
-            _ => None,
-        });
-        for (job, hangs_since) in on_node.collect::<BTreeSet<_>>() {
-            if hangs_since.is_some() {
-                self.lose_nodes(job);
-            } else if outage == OutageKind::Down {
-                let (at, overdue_after) = (self.now, SimTime::NEVER);
-                self.decisions.push(Decision::Stop { job, at, overdue_after, outcome: Outcome::NodeFail });
-            }
-        }
-    }
-
-    /// Does nothing to a workload that is not admitted.
-    pub(super) fn end_stay(&mut self, job: JobId) {
-        self.release_nodes(job);
-        let Some(workload) = self.workloads.get_mut(&job) else { return };
-        let Stage::Admitted(admitted_workload) = std::mem::replace(&mut workload.stage, Stage::BackingOff) else {
-            return;
-        };
-        let Some(queue) = self.kinds[workload.kind].route.queue() else { return };
-        let (claims, during) =
-            (self.quota_cache.release(queue, &admitted_workload.seat), admitted_workload.seat.admitted.0..self.now);
-        self.decisions.push(Decision::Released(Admission {
-            job,
-            queue,
-            during,
-            claims,
-            eviction: admitted_workload.eviction,
-        }));
-        self.stir(queue, true);
-    }
-
-    pub(super) fn evict(&mut self, by: JobId, victim: Victim) {
-        let (job, seat) = (victim.seat.job, self.quota_cache.begin_eviction(by, victim));
-        let Some(admitted_workload) = self.stay_mut(job) else { return };
-        (admitted_workload.seat, admitted_workload.eviction) = (seat, Some((victim.why, Some(by))));
-        if admitted_workload.hangs_since.is_some() {
-            self.end_stay(job);
-            self.enqueue(job);
-        } else {
-            let (at, overdue_after) = (self.now + self.objects.stop_time, SimTime::NEVER);
-            self.decisions.push(Decision::Stop { job, at, overdue_after, outcome: Outcome::Preempted });
-        }
-    }
-
-    pub(super) fn time_out(&mut self, job: JobId) {
-        let Some(rules) = self.objects.pods_ready else { return };
-        let Some(admitted_workload) =
-            self.stay_mut(job).filter(|admitted_workload| admitted_workload.hangs_since.is_some())
-        else {
-            return;
-        };
-        admitted_workload.eviction = Some((Eviction::PodsReadyTimeout, None));
-        self.end_stay(job);
-        let Some(workload) = self.workloads.get_mut(&job) else { return };
-        self.stragglers += usize::from(workload.timeouts == 0);
-        self.timeouts_in_vain += 1;
-        let back_off = (rules.first_back_off * (1 << workload.timeouts.min(20))).min(rules.longest_back_off);
-        workload.timeouts += 1;
-        workload.queued_at = if rules.keeps_place { workload.queued_at } else { self.now };
-        if rules.most_requeues.is_some_and(|most| workload.timeouts > most) {
-            return self.keep_outside(job, Reason::RequeueLimit);
-        }
-        self.set_timer(self.now + back_off, job, Timer::BackOff);
-        self.note_cause(job, Cause::BackOff);
     }
 }

@@ -5,10 +5,11 @@ use rustc_hash::FxHashMap;
 use super::Controller;
 use super::entry::Entry;
 use super::flavors::{Grade, Picks};
-use super::line::Front;
+use super::line::{Front, KindId};
+use super::placing::Host;
 use super::quota::Claim;
 use super::quota_cache::{Contender, Victim};
-use super::workload::Stage;
+use super::workload::Workload;
 use crate::base::JobId;
 use crate::model::{Claims, HolderId, Victims};
 
@@ -17,6 +18,7 @@ use crate::model::{Claims, HolderId, Victims};
 struct Cycle {
     /// They last only until its end.
     bookings: Vec<(HolderId, Claims)>,
+    booked_hosts: Vec<Host>,
     victims: Vec<(JobId, Victim)>,
     has_moved_on: bool,
     has_advanced_a_search: bool,
@@ -24,6 +26,10 @@ struct Cycle {
 
 /// Where the flavor searches of skipped heads go on.
 type Resumes = FxHashMap<JobId, Picks>;
+
+fn hosts_of<'w>(workloads: &'w FxHashMap<JobId, Workload>, victim: &Victim) -> &'w [Host] {
+    workloads[&victim.seat.job].admitted().map_or(&[], |admitted| &admitted.hosts)
+}
 
 impl<'a> Controller<'a> {
     pub(super) fn contender(&self, queue: HolderId, front: &Front) -> Option<Contender<'a>> {
@@ -35,7 +41,7 @@ impl<'a> Controller<'a> {
         // A head that bookings keep out would go round its flavors for ever. Once round is enough.
         while !self.is_admission_blocked() && searches_in_vain <= self.objects.flavors.len() {
             // **No hope.** Heads that can neither start nor evict do nothing but get parked, in whatever order.
-            if !self.mode.reference && !self.find_hope(root, &mut hopeful) {
+            if !self.mode.reference && !self.knows_topology && !self.find_hope(root, &mut hopeful) {
                 return self.occupied[root].iter().for_each(|&queue| self.lines[queue].park_all());
             }
             let cycle = self.run_cycle(root, &mut resumes);
@@ -52,24 +58,65 @@ impl<'a> Controller<'a> {
         let has_hope = |&place: &usize| {
             self.lines[queues[place]].in_reach().any(|front| {
                 let who = self.contender(queues[place], front);
-                who.is_some_and(|who| self.quota_cache.has_hope(&who, &self.kinds[front.kind].choices))
+                who.is_some_and(|who| self.quota_cache.has_hope(&who, self.kinds.least_choices(front.kind)))
             })
         };
         (*hopeful..queues.len()).chain(0..*hopeful).find(has_hope).map(|place| *hopeful = place).is_some()
     }
 
+    pub(super) fn head_of(&self, queue: HolderId) -> Option<Front> {
+        self.lines[queue].head_by(|kind| self.quota_cache.usage_rank(self.kinds[kind].route.local_queue()))
+    }
+
+    /// The flavors that a head would take as this kind, and whom it would evict.
+    fn entry(&mut self, who: Contender<'a>, head: Front, kind: KindId, from: &[usize]) -> Entry<'a> {
+        let mut assignment = self.quota_cache.assign(&who, &self.kinds[kind].choices, from);
+        let placing = (self.knows_topology && assignment.grade != Grade::NoFit)
+            .then(|| self.kinds.placing(kind, &assignment.picks));
+        let (claims, mut victims) = (&assignment.claims, Vec::new());
+        if let Some(placing) = placing.filter(|placing| placing.knows_topology()) {
+            let mut has_nodes = |victims: &[Victim]| {
+                self.nodes
+                    .find_hosts(&placing, victims.iter().map(|victim| hosts_of(&self.workloads, victim)))
+                    .is_some()
+            };
+            if assignment.grade != Grade::Fit || !has_nodes(&[]) {
+                // To make room on nodes, whoever uses any of its resources may go.
+                let contested: Vec<_> = claims.iter().map(|&(pair, _)| pair).collect();
+                victims = self.quota_cache.victims(&who, claims, &contested, &mut has_nodes);
+                assignment.grade = Grade::Preempt;
+                if victims.is_empty() && self.nodes.find_hosts_if_empty(&placing).is_none() {
+                    (assignment.grade, assignment.claims) = (Grade::NoFit, Claims::new());
+                }
+            }
+        } else {
+            let contested = self.quota_cache.contested(&who, claims);
+            let may_get =
+                |claim: &Claim| !contested.contains(&claim.0) || self.quota_cache.may_find_victims(&who, *claim);
+            if !contested.is_empty() && claims.iter().all(may_get) {
+                victims = self.quota_cache.victims(&who, claims, &contested, &mut |_| true);
+            }
+        }
+        Entry { who, kind, rank: None, head, assignment, victims }
+    }
+
     fn nominate(&mut self, queue: HolderId, resumes: &Resumes) -> Option<Entry<'a>> {
-        let head = self.lines[queue].head()?;
-        let (who, choices) = (self.contender(queue, &head)?, &self.kinds[head.kind].choices);
-        let assignment = self.quota_cache.assign(&who, choices, resumes.get(&head.turn.job).map_or(&[], |from| from));
-        let picked = choices.iter().zip(&assignment.picks).filter(|_| assignment.grade != Grade::NoFit);
-        let claims: Claims = picked.flat_map(|(flavors, &pick)| &flavors[pick].1).copied().collect();
-        let contested = self.quota_cache.contested(&who, &claims);
-        let may_get = |claim: &Claim| !contested.contains(&claim.0) || self.quota_cache.may_find_victims(&who, *claim);
-        let searches = !contested.is_empty() && claims.iter().all(may_get);
-        let victims = if searches { self.quota_cache.victims(&who, &claims, &contested) } else { Vec::new() };
-        let rank = self.quota_cache.shares_fairly().then(|| self.quota_cache.rank_at(queue, &who, &claims));
-        Some(Entry { who, claims, rank, head, assignment, victims })
+        let head = self.head_of(queue)?;
+        let (who, from) = (self.contender(queue, &head)?, resumes.get(&head.turn.job).map_or(&[][..], |from| from));
+        let mut entry = self.entry(who, head, head.kind, from);
+        // Partial admission halves its way to the fewest pods that it must leave out.
+        let mut left_out = 1..if entry.is_open() { 0 } else { self.kinds[head.kind].spare_pods() + 1 };
+        while !left_out.is_empty() {
+            let middle = left_out.start + (left_out.end - left_out.start) / 2;
+            let smaller = self.kinds.with_fewer_pods(head.kind, middle, &self.quota_cache.quotas);
+            match self.entry(who, head, smaller, from) {
+                found if found.is_open() => (entry, left_out.end) = (found, middle),
+                _ => left_out.start = middle + 1,
+            }
+        }
+        entry.rank =
+            self.quota_cache.shares_fairly().then(|| self.quota_cache.rank_at(queue, &who, &entry.assignment.claims));
+        Some(entry)
     }
 
     fn run_cycle(&mut self, root: HolderId, resumes: &mut Resumes) -> Cycle {
@@ -78,10 +125,7 @@ impl<'a> Controller<'a> {
             queues.filter_map(|place| self.nominate(self.occupied[root][place], resumes)).collect();
         let mut cycle = Cycle::default();
         // A head that cannot fit has no claims, so it books nothing and its place is of no account.
-        let goes_first = |entry: &mut Entry| {
-            entry.assignment.grade == Grade::NoFit || self.workloads[&entry.who.turn.job].is_owed_room()
-        };
-        for entry in entries.extract_if(.., goes_first).collect::<Vec<_>>() {
+        for entry in entries.extract_if(.., |entry| entry.assignment.grade == Grade::NoFit).collect::<Vec<_>>() {
             self.take_entry(&entry, &mut cycle, resumes);
         }
         if !self.quota_cache.shares_fairly() {
@@ -89,62 +133,69 @@ impl<'a> Controller<'a> {
         }
         while let Some(last) = entries.len().checked_sub(1) {
             // **Only bookings left.** They bind only heads that could start or evict.
-            let is_open = |entry: &Entry| entry.assignment.grade == Grade::Fit || !entry.victims.is_empty();
             let order_matters =
-                self.quota_cache.shares_fairly() && (self.mode.reference || entries.iter().any(is_open));
+                self.quota_cache.shares_fairly() && (self.mode.reference || entries.iter().any(Entry::is_open));
             let next = if order_matters { self.quota_cache.nominee(root, &entries) } else { None };
             self.take_entry(&entries.remove(next.unwrap_or(last)), &mut cycle, resumes);
         }
         cycle.bookings.iter().for_each(|(queue, claims)| self.quota_cache.quotas.give_back(*queue, claims));
+        self.nodes.give_back_hosts(&cycle.booked_hosts);
         for &(by, victim) in cycle.victims.iter().filter(|(_, victim)| victim.seat.is_staying) {
-            self.evict(by, victim);
+            self.preempt(by, victim);
             cycle.has_moved_on = true;
         }
         cycle
     }
 
     fn take_entry(&mut self, entry: &Entry, cycle: &mut Cycle, resumes: &mut Resumes) {
-        let Entry { who, claims, head, assignment, victims, .. } = entry;
-        let (queue, job) = (who.queue, who.turn.job);
-        let was_resumed = resumes.remove(&job).is_some();
-        if assignment.grade != Grade::Fit && victims.is_empty() {
-            if who.rules.reclaim != Victims::Any {
-                let booking = |&claim| self.quota_cache.quotas.booking(queue, claim, assignment.borrow_level > 0);
-                self.book(queue, claims.iter().map(booking).collect(), cycle);
+        let Entry { who, kind, head, assignment, victims, .. } = entry;
+        let (queue, job, claims) = (who.queue, who.turn.job, &assignment.claims);
+        resumes.remove(&job);
+        let can_go = entry.is_open() && !self.is_admission_blocked() && self.fits_beside(entry, cycle);
+        match can_go.then(|| self.hosts_beside(entry, cycle)).flatten() {
+            Some(hosts) if victims.is_empty() => {
+                self.lines[queue].remove(head.kind, head.turn);
+                self.admit(job, *kind, &assignment.picks, claims.clone(), hosts);
+                cycle.has_moved_on = true;
             }
-            // A search that began at a later flavor starts over before the workload is parked.
-            cycle.has_advanced_a_search |= was_resumed;
-            cycle.has_moved_on |= !was_resumed && self.lines[queue].park(head.kind);
-            return;
-        }
-        let can_go = !self.is_admission_blocked() && self.fits_beside(entry, cycle);
-        if !can_go || !self.has_nodes_for(entry) {
-            let has_more_flavors = assignment.resume.iter().any(|&place| place > 0);
-            resumes.extend(has_more_flavors.then(|| (job, assignment.resume.clone())));
-            cycle.has_advanced_a_search |= has_more_flavors;
-            cycle.has_moved_on |= can_go && !has_more_flavors && self.lines[queue].park(head.kind);
-        } else if victims.is_empty() {
-            self.lines[queue].remove(head.kind, head.turn);
-            self.admit(job, &assignment.picks, claims.clone());
-            cycle.has_moved_on = true;
-        } else {
-            self.book(queue, claims.clone(), cycle);
-            cycle.victims.extend(victims.iter().map(|&victim| (job, victim)));
-            self.lines[queue].pin(*head);
-            let rounds = u8::from(victims.iter().any(|victim| victim.seat.is_staying));
-            self.workloads
-                .entry(job)
-                .and_modify(|workload| workload.eviction_rounds = workload.eviction_rounds.saturating_add(rounds));
+            Some(hosts) => {
+                self.book(queue, claims.clone(), hosts, cycle);
+                cycle.victims.extend(victims.iter().map(|&victim| (job, victim)));
+                self.lines[queue].pin(*head);
+            }
+            None => {
+                if !entry.is_open() && assignment.grade != Grade::NoFit && who.rules.reclaim != Victims::Any {
+                    self.book_for_waiting_head(entry, cycle);
+                }
+                if assignment.resume.iter().any(|&place| place > 0) {
+                    resumes.insert(job, assignment.resume.clone());
+                    cycle.has_advanced_a_search = true;
+                } else if !entry.is_open() {
+                    cycle.has_moved_on |= self.lines[queue].park(head.kind);
+                }
+            }
         }
     }
 
-    fn book(&mut self, queue: HolderId, claims: Claims, cycle: &mut Cycle) {
+    /// A head that can neither start nor evict keeps the other heads of its cycle from what it could not take back.
+    fn book_for_waiting_head(&mut self, Entry { who, kind, assignment, .. }: &Entry, cycle: &mut Cycle) {
+        let booking = |&claim| self.quota_cache.quotas.booking(who.queue, claim, assignment.borrow_level > 0);
+        let claims = assignment.claims.iter().map(booking).collect();
+        let placing = self.knows_topology.then(|| self.kinds.placing(*kind, &assignment.picks));
+        let hosts = placing.and_then(|placing| self.nodes.find_hosts_if_empty(&placing));
+        self.book(who.queue, claims, hosts.unwrap_or_default(), cycle);
+    }
+
+    fn book(&mut self, queue: HolderId, claims: Claims, hosts: Vec<Host>, cycle: &mut Cycle) {
         self.quota_cache.quotas.take(queue, &claims);
+        self.nodes.take_hosts(&hosts);
         cycle.bookings.push((queue, claims));
+        cycle.booked_hosts.extend(hosts);
     }
 
     /// Whether it still fits after the entries before it, without a victim of theirs for its own.
-    fn fits_beside(&mut self, Entry { who, claims, victims, .. }: &Entry, cycle: &Cycle) -> bool {
+    fn fits_beside(&mut self, Entry { who, assignment, victims, .. }: &Entry, cycle: &Cycle) -> bool {
+        let claims = &assignment.claims;
         let earlier = || cycle.victims.iter().map(|(_, victim)| victim);
         if victims.iter().any(|victim| earlier().any(|other| other.seat == victim.seat)) {
             return false;
@@ -163,20 +214,14 @@ impl<'a> Controller<'a> {
         fits_now
     }
 
-    /// Only topology-aware admission looks at nodes.
-    fn has_nodes_for(&mut self, Entry { head, assignment, victims, .. }: &Entry) -> bool {
+    /// The nodes that its topology gives it after the entries before it. Empty without a topology.
+    fn hosts_beside(&mut self, Entry { kind, assignment, victims, .. }: &Entry, cycle: &Cycle) -> Option<Vec<Host>> {
         if !self.knows_topology {
-            return true;
+            return Some(Vec::new());
         }
-        let placing = self.kinds.placing(head.kind, &assignment.picks);
-        let held = |victim: &Victim| match &self.workloads[&victim.seat.job].stage {
-            Stage::Admitted(admitted_workload) => &admitted_workload.placed[..],
-            _ => &[],
-        };
-        let leaving = || victims.iter().flat_map(held);
-        leaving().for_each(|pod| self.nodes.release(pod));
-        let has_room = !placing.knows_topology || self.nodes.have_room_for(&placing);
-        leaving().for_each(|pod| self.nodes.take(pod));
-        has_room
+        let leaving =
+            victims.iter().chain(cycle.victims.iter().map(|(_, victim)| victim).filter(|_| !victims.is_empty()));
+        let placing = self.kinds.placing(*kind, &assignment.picks);
+        self.nodes.find_hosts(&placing, leaving.map(|victim| hosts_of(&self.workloads, victim)))
     }
 }

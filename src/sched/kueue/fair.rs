@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::entry::{Entry, Rank};
 use super::quota::{Claim, Quotas};
-use super::quota_cache::{Contender, QuotaCache, Seat, Victim};
+use super::quota_cache::{Contender, HasNodes, QuotaCache, Seat, Victim};
 use crate::base::IdVec;
 use crate::model::{Eviction, HolderId, PairId, ShareTest, Victims};
 
@@ -32,25 +32,31 @@ impl QuotaCache<'_> {
                     .and_then(|place| Some((entries[place].rank?, place))),
                 None => self
                     .nominee(child, entries)
-                    .map(|place| (self.rank_at(child, &entries[place].who, &entries[place].claims), place)),
+                    .map(|place| (self.rank_at(child, &entries[place].who, &entries[place].assignment.claims), place)),
             };
             best = judged.filter(|(rank, _)| best.is_none_or(|(other, _)| *rank < other)).or(best);
         }
         best.map(|(_, nominee)| nominee)
     }
 
-    pub fn victims_by_share(&mut self, who: &Contender, claims: &[Claim], contested: &[PairId]) -> Vec<Victim> {
+    pub fn victims_by_share(
+        &mut self,
+        who: &Contender,
+        claims: &[Claim],
+        contested: &[PairId],
+        has_nodes: HasNodes,
+    ) -> Vec<Victim> {
         let (root, mut candidates) = (self.roots[who.queue], self.objects.holders.map(|_| None));
         let queues = &self.queues_under[if who.rules.reclaim == Victims::Never { who.queue } else { root }];
         for &queue in queues.iter().filter(|&&queue| queue == who.queue || self.quotas.borrows_any(queue, contested)) {
             candidates[queue] = self.candidate_in(who, queue, contested, None);
         }
         // The request counts towards its queue's share throughout.
-        let fits = |quotas: &mut Quotas| {
+        let mut fits = |quotas: &mut Quotas, victims: &[Victim]| {
             quotas.give_back(who.queue, claims);
             let fits = quotas.fits(who.queue, claims);
             quotas.take(who.queue, claims);
-            fits
+            fits && has_nodes(victims)
         };
         self.quotas.take(who.queue, claims);
         let (mut victims, mut has_room) = (Vec::new(), false);
@@ -75,7 +81,7 @@ impl QuotaCache<'_> {
                 if let Some(victim) = victim {
                     self.set_aside(&victim);
                     victims.push(victim);
-                    has_room = fits(&mut self.quotas);
+                    has_room = fits(&mut self.quotas, &victims);
                 }
             }
             candidates = passed_over;

@@ -6,7 +6,7 @@ use super::quota::Claim;
 use super::quota_cache::{Contender, QuotaCache};
 use crate::model::{Claims, FlavorId, PairId, Victims};
 
-/// For each group that a workload draws on, the flavors that suit its pods, in the order of search.
+/// For each pod set and each group that it draws on, the flavors that suit its pods, in the order of search.
 pub(super) type Choices = Vec<Vec<(FlavorId, Claims)>>;
 /// A place in each group of [`Choices`].
 pub(super) type Picks = SmallVec<[usize; 2]>;
@@ -31,6 +31,8 @@ pub(super) struct Assignment {
     pub grade: Grade,
     pub borrow_level: u32,
     pub picks: Picks,
+    /// Of all its pod sets. Empty if it cannot fit.
+    pub claims: Claims,
     /// Where the search goes on if this comes to nothing. All zero once every flavor has been seen.
     pub resume: Picks,
 }
@@ -51,11 +53,17 @@ impl Verdict {
 
 impl QuotaCache<'_> {
     pub fn assign(&mut self, who: &Contender, choices: &Choices, from: &[usize]) -> Assignment {
-        let mut all = Assignment { grade: Grade::Fit, borrow_level: 0, picks: Picks::new(), resume: Picks::new() };
+        let mut all = Assignment {
+            grade: Grade::Fit,
+            borrow_level: 0,
+            picks: Picks::new(),
+            claims: Claims::new(),
+            resume: Picks::new(),
+        };
         for (group, flavors) in choices.iter().enumerate() {
             let (mut best, mut resume) = ((0, Verdict { grade: Grade::NoFit, borrow_level: 0 }), 0);
             for (place, (_, claims)) in flavors.iter().enumerate().skip(from.get(group).copied().unwrap_or(0)) {
-                let verdict = self.judge_flavor(who, claims);
+                let verdict = self.judge_flavor(who, claims, &all.claims);
                 if verdict.ends_search(who) {
                     (best, resume) = ((place, verdict), (place + 1) % flavors.len());
                     break;
@@ -66,15 +74,26 @@ impl QuotaCache<'_> {
             (all.grade, all.borrow_level) = (all.grade.max(best.1.grade), all.borrow_level.max(best.1.borrow_level));
             all.picks.push(best.0);
             all.resume.push(resume);
+            if all.grade == Grade::NoFit {
+                all.claims.clear();
+                break;
+            }
+            for &(pair, amount) in &flavors[best.0].1 {
+                match all.claims.iter_mut().find(|(claimed, _)| *claimed == pair) {
+                    Some((_, sum)) => *sum += amount,
+                    None => all.claims.push((pair, amount)),
+                }
+            }
         }
         all
     }
 
-    /// A flavor is as good as its worst resource.
-    fn judge_flavor(&mut self, who: &Contender, claims: &[Claim]) -> Verdict {
+    /// A flavor is as good as its worst resource. `earlier` is what other pod sets have claimed.
+    fn judge_flavor(&mut self, who: &Contender, claims: &[Claim], earlier: &[Claim]) -> Verdict {
         let mut worst = Verdict { grade: Grade::Fit, borrow_level: 0 };
-        for &claim in claims {
-            let verdict = self.judge(who, claim, worst);
+        for &(pair, amount) in claims {
+            let before = earlier.iter().find(|(claimed, _)| *claimed == pair).map_or(0, |&(_, amount)| amount);
+            let verdict = self.judge(who, (pair, before + amount), worst);
             if verdict.grade == Grade::NoFit {
                 return verdict;
             }
@@ -100,7 +119,7 @@ impl QuotaCache<'_> {
         // Victims could only make this verdict better, and another resource's is as bad without them.
         let matters = without_victims.rank(who) > worst.rank(who);
         let victims = if matters && self.may_find_victims(who, claim) {
-            self.victims(who, &[claim], &[pair])
+            self.victims(who, &[claim], &[pair], &mut |_| true)
         } else {
             Vec::new()
         };

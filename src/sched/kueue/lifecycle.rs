@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
-use super::Controller;
 use super::line::Turn;
-use super::workload::{Stage, Timer, Workload};
+use super::workload::{AdmittedWorkload, Stage, Timer, Workload};
+use super::{BATCH_PERIOD, Controller};
 use crate::base::{JobId, Seconds, SimTime};
-use crate::model::{Cause, Claims, Outcome, Reason, Route};
+use crate::model::{Cause, Claims, Eviction, Outcome, Reason, Route};
 use crate::sched::dependencies::{DependencyStatus, Phase};
 use crate::sched::interface::{Decision, Submission};
 
@@ -17,12 +17,6 @@ impl Workload {
 
     pub(super) fn is_eligible(&self) -> bool {
         self.eligible < SimTime::NEVER
-    }
-
-    /// Its victims can win back the room that they leave, over and over. In a real cluster chance ends that, and here a
-    /// head that has had to evict twice goes first.
-    pub(super) fn is_owed_room(&self) -> bool {
-        self.eviction_rounds >= 2
     }
 
     /// The longer of its two waits.
@@ -64,7 +58,8 @@ impl Controller<'_> {
                 eligible: SimTime::NEVER,
                 hung_for: Seconds::ZERO,
                 timeouts: 0,
-                eviction_rounds: 0,
+                lost_pods: 0,
+                admitted_for: Seconds::ZERO,
                 has_started: false,
                 dependency: dependency.cloned().map(Box::new),
                 begin: conditions.and_then(|conditions| conditions.begin).unwrap_or(self.now),
@@ -117,8 +112,11 @@ impl Controller<'_> {
         let kind = &self.kinds[workload.kind];
         match kind.route {
             Route::Stuck(reason, _) => self.keep_outside(job, reason),
-            Route::Unmanaged => self.admit(job, &Default::default(), Claims::new()),
-            Route::Queue(queue) => {
+            Route::Unmanaged => {
+                let kind = workload.kind;
+                self.admit(job, kind, &Default::default(), Claims::new(), Vec::new())
+            }
+            Route::Queue(queue, _) => {
                 workload.stage = Stage::Pending;
                 self.lines[queue].push(workload.kind, workload.turn(job, kind.priority));
                 let occupied = &mut self.occupied[self.quota_cache.roots[queue]];
@@ -141,14 +139,24 @@ impl Controller<'_> {
             match (timer, &workload.stage) {
                 (Timer::Begin, _) => self.to_review.push(job),
                 (Timer::BackOff, Stage::BackingOff) => self.enqueue(job),
-                (Timer::PodsReady, Stage::Admitted(admitted_workload))
-                    if admitted_workload.hangs_since == Some(time - timeout) =>
+                (Timer::Release, _) => self.release_evicted(job),
+                (Timer::OfferPods, _) => {
+                    self.offer_pods(job);
+                    self.has_freed_nodes = true;
+                }
+                (Timer::Deadline, Stage::Admitted(admitted))
+                    if admitted.hangs_since.is_some() && self.deadline(job, time) <= time =>
                 {
+                    self.abandon(job, Outcome::Timeout, Reason::Unschedulable)
+                }
+                (Timer::PodsReady, Stage::Admitted(admitted)) if admitted.hangs_since == Some(time - timeout) => {
                     // Nodes that came free in this very second are in time.
                     if self.has_freed_nodes {
                         self.place_hanging();
                     }
-                    self.time_out(job);
+                    if self.admitted_mut(job).is_some_and(|admitted| admitted.hangs_since == Some(time - timeout)) {
+                        self.time_out(job);
+                    }
                 }
                 (Timer::Patience, _) if !workload.has_started => self.withdraw(job, Reason::GaveUp),
                 (Timer::Withdrawal, _) if !workload.has_started => self.withdraw(job, Reason::Withdrawn),
@@ -169,8 +177,25 @@ impl Controller<'_> {
         self.forget(job, Outcome::Cancelled);
     }
 
+    /// Ends a job that holds quota and does not run.
+    pub(super) fn abandon(&mut self, job: JobId, outcome: Outcome, reason: Reason) {
+        if self.workloads.contains_key(&job) {
+            self.decisions.push(Decision::Abandon { job, outcome, reason });
+            self.report_delays(job);
+            self.forget(job, outcome);
+        }
+    }
+
     fn forget(&mut self, job: JobId, outcome: Outcome) {
-        self.end_stay(job);
+        if let Some(workload) = self.workloads.get_mut(&job).filter(|_| outcome == Outcome::Timeout) {
+            let left = self.kinds[workload.kind].max_exec_time.map(|most| most - workload.admitted_for);
+            let is_spent =
+                |admitted: &&mut AdmittedWorkload| left.is_some_and(|left| admitted.since() + left <= self.now);
+            if let Some(admitted) = workload.admitted_mut().filter(is_spent) {
+                admitted.eviction = Some((Eviction::DeactivatedDueToMaximumExecutionTimeExceeded, None));
+            }
+        }
+        self.end_admission(job, self.now + BATCH_PERIOD);
         self.note_progress();
         self.to_review.extend(self.dependencies.set_phase(self.now, job, Phase::after(outcome)));
         let Some(workload) = self.workloads.remove(&job) else { return };
@@ -180,19 +205,15 @@ impl Controller<'_> {
         next.inspect(|&task| self.create(task));
     }
 
-    /// Kueue saves no progress: an evicted job queues again as a whole. One that lost a node keeps its quota.
+    /// Kueue saves no progress: a job that was evicted or lost a node starts over.
     pub(super) fn end(&mut self, job: JobId, outcome: Outcome, killed: bool) {
         if !killed || !matches!(outcome, Outcome::Preempted | Outcome::NodeFail) {
             return self.forget(job, outcome);
         }
         self.decisions.push(Decision::Requeue { job });
-        let Some(workload) = self.workloads.get_mut(&job) else { return };
-        (workload.eligible, workload.hung_for) = (self.now, Seconds::ZERO);
-        if matches!(&workload.stage, Stage::Admitted(admitted_workload) if admitted_workload.eviction.is_none()) {
+        if let Some(workload) = self.workloads.get_mut(&job).filter(|_| outcome == Outcome::NodeFail) {
+            (workload.eligible, workload.hung_for) = (self.now, Seconds::ZERO);
             self.lose_nodes(job);
-        } else {
-            self.end_stay(job);
-            self.enqueue(job);
         }
     }
 
@@ -208,7 +229,7 @@ impl Controller<'_> {
                     let has_room = placings.iter().any(|placing| self.nodes.have_room_for(placing));
                     self.kinds[kind].obstacle.or(Some(if has_room { Reason::Quota } else { Reason::Unschedulable }))
                 }
-                Stage::Admitted(admitted_workload) if admitted_workload.hangs_since.is_none() => None,
+                Stage::Admitted(admitted) if admitted.is_running() => None,
                 _ => Some(Reason::Unschedulable),
             };
             if let Some(reason) = reason {
@@ -216,7 +237,7 @@ impl Controller<'_> {
                 self.decisions.push(Decision::StillPending { job, eligible, reason });
                 self.report_delays(job);
             }
-            self.end_stay(job);
+            self.end_admission(job, self.now);
         }
     }
 }

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use crate::base::{JobId, SimTime, define_id};
+use crate::model::QueueRules;
 
 /// The least goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +30,7 @@ pub(super) struct Front {
 #[derive(Default)]
 pub(super) struct Line {
     is_strict: bool,
+    orders_by_usage: bool,
     /// In order.
     fronts: Vec<Front>,
     /// All fronts before this one are parked.
@@ -39,8 +41,8 @@ pub(super) struct Line {
 }
 
 impl Line {
-    pub fn new(is_strict: bool) -> Self {
-        Self { is_strict, ..Self::default() }
+    pub fn new(rules: &QueueRules) -> Self {
+        Self { is_strict: rules.is_strict, orders_by_usage: rules.orders_by_usage, ..Self::default() }
     }
 
     pub fn fronts(&self) -> &[Front] {
@@ -56,10 +58,24 @@ impl Line {
         pinned.or(self.fronts.get(self.first_open).copied())
     }
 
+    /// Under admission fair sharing, the least `usage` of a kind's LocalQueue comes before all else.
+    pub fn head_by(&self, usage: impl Fn(KindId) -> u64) -> Option<Front> {
+        if !self.orders_by_usage {
+            return self.head();
+        }
+        let is_behind = |front: &Front| self.is_strict || self.pinned() != Some(front.turn.job);
+        self.in_reach().min_by_key(|front| (usage(front.kind), is_behind(front), front.turn)).copied()
+    }
+
+    /// Whether time alone can bring another to its head.
+    pub fn may_change_head(&self) -> bool {
+        self.is_strict && self.orders_by_usage && self.fronts.len() > 1
+    }
+
     /// Those that can come to the head before anything is admitted.
     pub fn in_reach(&self) -> impl Iterator<Item = &Front> {
         let open = self.fronts[self.first_open..].iter().filter(|front| !front.is_parked);
-        self.pinned.iter().chain(open.take(if self.is_strict { 1 } else { usize::MAX }))
+        self.pinned.iter().chain(open.take(if self.is_strict && !self.orders_by_usage { 1 } else { usize::MAX }))
     }
 
     pub fn push(&mut self, kind: KindId, turn: Turn) {
@@ -100,7 +116,7 @@ impl Line {
 
     /// Tells whether that brings another to the head, which under StrictFIFO it never does.
     pub fn park(&mut self, kind: KindId) -> bool {
-        self.pinned = None;
+        self.pinned.take_if(|pinned| pinned.kind == kind || self.is_strict);
         if !self.is_strict {
             let of_kind = self.fronts[self.first_open..].iter_mut().find(|front| front.kind == kind);
             of_kind.into_iter().for_each(|front| front.is_parked = true);

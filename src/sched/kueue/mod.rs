@@ -4,22 +4,27 @@ mod admission;
 mod causes;
 mod cycle;
 mod entry;
+mod eviction;
 mod fair;
 mod flavors;
 mod kinds;
 mod lifecycle;
 mod line;
+mod local_usage;
 mod nodes;
+mod placing;
+mod pod_preemption;
 mod pods;
 mod preempt;
 mod quota;
 mod quota_cache;
 mod review;
 mod throttles;
+mod topology;
 mod workload;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
 
 use rustc_hash::FxHashMap;
 
@@ -27,16 +32,18 @@ use self::causes::Causes;
 use self::kinds::Kinds;
 pub use self::kinds::{Prospect, prospect};
 use self::line::{Line, Turn};
-use self::nodes::Nodes;
+use self::nodes::{Nodes, Placed};
 pub use self::quota::potentials;
 use self::quota_cache::QuotaCache;
 use self::throttles::Throttles;
 use self::workload::{Timer, Workload};
 use super::dependencies::Dependencies;
 use super::interface::{Decision, Event, Mode, Scheduler};
-use crate::base::{IdVec, JobId, NodeId, SimTime};
-use crate::model::{HolderId, Kueue, OutageKind, Site};
+use crate::base::{IdVec, JobId, NodeId, Seconds, SimTime};
+use crate::model::{HolderId, Kueue, OutageKind, Outcome, Quota, Reason, Site};
 
+/// The Job controller and Kueue each gather events for this long before they act on them.
+const BATCH_PERIOD: Seconds = Seconds::ONE;
 /// With nothing else going on, pods that have timed out this often will never find nodes.
 const TRIES_IN_VAIN: usize = 3;
 
@@ -59,7 +66,17 @@ pub struct Controller<'a> {
     quota_cache: QuotaCache<'a>,
     /// The trees of cohorts in which something has changed, by root, with whether parked workloads are to return.
     stirred: BTreeMap<HolderId, bool>,
+    /// The same for seconds to come.
+    retries: BTreeSet<(SimTime, HolderId, bool)>,
+    /// When the heads of StrictFIFO queues may next change by usage alone.
+    next_sample: SimTime,
     nodes: Nodes<'a>,
+    /// Evicted pods, each with the time at which it is gone.
+    stopping: VecDeque<(SimTime, JobId, Placed)>,
+    /// How many admitted workloads lack nodes.
+    not_ready: usize,
+    /// Jobs that are to end once the engine has stopped what it was told to.
+    abandoned: Vec<(JobId, Outcome, Reason)>,
     /// Admitted workloads that lack nodes, by the serial of their placing, in kube-scheduler's order.
     unscheduled: BTreeMap<usize, BTreeSet<Turn>>,
     has_freed_nodes: bool,
@@ -76,7 +93,7 @@ impl<'a> Controller<'a> {
             site,
             objects,
             mode,
-            knows_topology: objects.flavors.iter().any(|flavor| flavor.knows_topology),
+            knows_topology: objects.flavors.iter().any(|flavor| flavor.levels.is_some()),
             now: SimTime::default(),
             decisions: Vec::new(),
             workloads: FxHashMap::default(),
@@ -84,11 +101,16 @@ impl<'a> Controller<'a> {
             dependencies: Dependencies::default(),
             throttles: Throttles::default(),
             to_review: Vec::new(),
-            lines: objects.holders.map(|holder| Line::new(holder.queue.as_ref().is_some_and(|rules| rules.is_strict))),
+            lines: objects.holders.map(|holder| holder.queue.as_ref().map(Line::new).unwrap_or_default()),
             occupied: objects.holders.map(|_| Vec::new()),
             quota_cache: QuotaCache::new(objects, mode.reference),
             stirred: BTreeMap::new(),
             nodes: Nodes::new(site, objects, mode.reference),
+            retries: BTreeSet::new(),
+            next_sample: SimTime::NEVER,
+            stopping: VecDeque::new(),
+            not_ready: 0,
+            abandoned: Vec::new(),
             unscheduled: BTreeMap::new(),
             has_freed_nodes: false,
             timers: BinaryHeap::new(),
@@ -102,26 +124,62 @@ impl<'a> Controller<'a> {
         *self.stirred.entry(self.quota_cache.roots[queue]).or_default() |= unparks;
     }
 
+    /// Quota has come free. Heads that are not parked meet it at `seen_at`, and the parked ones a second later.
+    fn retry(&mut self, queue: HolderId, seen_at: SimTime) {
+        let root = self.quota_cache.roots[queue];
+        let mut lines = self.occupied[root].iter().map(|&queue| &self.lines[queue]);
+        if lines.clone().any(|line| line.head().is_some()) {
+            self.retries.insert((seen_at, root, false));
+        }
+        if lines.any(|line| !line.fronts().is_empty()) {
+            self.retries.insert((seen_at + BATCH_PERIOD, root, true));
+        }
+    }
+
+    /// For room on nodes that no topology had given out.
+    fn retry_topologies(&mut self, seen_at: SimTime) {
+        let has_topology = |quota: &Quota| self.objects.flavor_of(quota.pair).levels.is_some();
+        let queues = self.objects.queues().filter(|(_, holder, _)| holder.quotas.iter().any(has_topology));
+        queues.map(|(queue, ..)| queue).collect::<Vec<_>>().into_iter().for_each(|queue| self.retry(queue, seen_at));
+    }
+
+    /// Under admission fair sharing, each sample may bring another workload to the head of a StrictFIFO queue.
+    fn follow_usage(&mut self) {
+        let Some(usage) = &self.quota_cache.local_usage else { return };
+        let may_change =
+            |&queue: &HolderId| self.lines[queue].may_change_head() && !self.quota_cache.tenants[queue].is_empty();
+        let (queues, is_due): (Vec<_>, _) =
+            (self.objects.holders.ids().filter(may_change).collect(), self.next_sample <= self.now);
+        self.next_sample = if queues.is_empty() { SimTime::NEVER } else { usage.next_sample() };
+        queues.into_iter().filter(|_| is_due).for_each(|queue| self.stir(queue, false));
+    }
+
     fn note_progress(&mut self) {
         self.timeouts_in_vain = 0;
         self.quota_cache.forget_evictions();
     }
 
     fn is_admission_blocked(&self) -> bool {
-        !self.unscheduled.is_empty() && self.objects.pods_ready.is_some_and(|rules| rules.blocks_admission)
+        self.not_ready > 0 && self.objects.pods_ready.is_some_and(|rules| rules.blocks_admission)
     }
 
     fn settle(&mut self) {
+        std::mem::take(&mut self.abandoned)
+            .into_iter()
+            .for_each(|(job, outcome, reason)| self.abandon(job, outcome, reason));
+        self.release_stopped_pods();
         self.fire_timers();
+        self.follow_usage();
         loop {
             while !self.to_review.is_empty() {
                 std::mem::take(&mut self.to_review).into_iter().for_each(|job| self.create_if_ready(job));
             }
+            while let Some(&(_, root, unparks)) = self.retries.first().filter(|(time, ..)| *time <= self.now) {
+                self.retries.pop_first();
+                self.stir(root, unparks);
+            }
             if std::mem::take(&mut self.has_freed_nodes) {
                 self.place_hanging();
-                for (queue, ..) in self.objects.queues().filter(|_| self.knows_topology).collect::<Vec<_>>() {
-                    self.stir(queue, true);
-                }
             } else if !self.is_admission_blocked()
                 && let Some((root, unparks)) = self.stirred.pop_first()
             {
@@ -133,6 +191,7 @@ impl<'a> Controller<'a> {
                     self.stir(root, false);
                 }
             } else {
+                self.follow_usage();
                 return self.review_causes();
             }
         }
@@ -141,8 +200,9 @@ impl<'a> Controller<'a> {
     fn change_node(&mut self, node: NodeId, outage: Option<OutageKind>) {
         self.nodes.set_up(node, outage.is_none());
         self.has_freed_nodes |= outage.is_none();
-        if let Some(kind) = outage {
-            self.clear_node(node, kind);
+        match outage {
+            Some(kind) => self.clear_node(node, kind),
+            None => self.retry_topologies(self.now),
         }
     }
 }
@@ -150,6 +210,7 @@ impl<'a> Controller<'a> {
 impl Scheduler for Controller<'_> {
     fn handle(&mut self, now: SimTime, event: Event, decisions: &mut Vec<Decision>) {
         self.now = now;
+        self.quota_cache.local_usage.iter_mut().for_each(|usage| usage.now = now);
         std::mem::swap(&mut self.decisions, decisions);
         match event {
             Event::SecondBegins => self.causes.iter_mut().for_each(|causes| causes.catch_up(now)),
@@ -168,14 +229,23 @@ impl Scheduler for Controller<'_> {
     }
 
     fn next_wake(&self) -> SimTime {
-        self.timers.peek().map_or(SimTime::NEVER, |Reverse((time, ..))| *time)
+        let timer = self.timers.peek().map(|Reverse((time, ..))| *time);
+        let (retry, stopped) =
+            (self.retries.first().map(|(time, ..)| *time), self.stopping.front().map(|(time, ..)| *time));
+        let to_abandon = (!self.abandoned.is_empty()).then_some(self.now);
+        [timer, retry, stopped, to_abandon].into_iter().flatten().fold(self.next_sample, SimTime::min)
     }
 
     fn is_settled(&self) -> bool {
         let is_stalled = self.timeouts_in_vain > TRIES_IN_VAIN * self.stragglers
             && self.objects.pods_ready.is_some_and(|rules| rules.most_requeues.is_none())
-            && !self.timers.iter().any(|Reverse((.., timer))| !matches!(timer, Timer::BackOff | Timer::PodsReady));
-        self.timers.is_empty() || self.workloads.is_empty() || is_stalled
+            && !self
+                .timers
+                .iter()
+                .any(|Reverse((.., timer))| !matches!(timer, Timer::BackOff | Timer::PodsReady | Timer::Release));
+        let is_idle =
+            self.timers.is_empty() && self.retries.is_empty() && self.stopping.is_empty() && self.abandoned.is_empty();
+        is_idle || self.workloads.is_empty() || is_stalled
     }
 
     fn submissions_first(&self) -> bool {

@@ -1,45 +1,34 @@
 //! kube-scheduler: it places pods one by one, each on the node with the best score.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
-
 use smallvec::SmallVec;
 
-use super::pods::Shape;
+use super::placing::{Counts, Host, Placing, PodPlacing, counted_resources};
+use super::topology::Topologies;
 use crate::alloc::{self, Demand, Grant, NodeState};
 use crate::base::{DeviceSet, Id, IdVec, NodeId, NodeSet};
-use crate::model::{
-    Amount, CPU, Cause, Flavor, KubeNode, Kueue, MEMORY, PODS, Reason, Site, Together, amount_of, is_gpu_resource,
-    label,
-};
-
-/// Amounts of resources that are only counted, by their place in [`counted_resources`].
-type Counts = SmallVec<[(usize, Amount); 3]>;
+use crate::model::{Amount, Cause, Kueue, Reason, Site, amount_of};
 
 const REMEMBERED_OPENINGS: usize = 16;
 const UNLIMITED: Amount = Amount::MAX / 2;
 
-struct PodPlacing {
-    count: u32,
-    counts: Counts,
-    ways: Vec<Demand>,
-    /// The count of [`Nodes::openings`] at which no node had room for it.
-    found_none_at: Cell<Option<usize>>,
-}
-
-/// The pods of an admitted workload, with the nodes that each may take.
-pub(super) struct Placing {
-    /// Tells it from all others.
-    pub serial: usize,
-    pub knows_topology: bool,
-    pods: Vec<PodPlacing>,
-    /// Sets of nodes to try for all pods together, in place of the whole cluster.
-    domains: Vec<NodeSet>,
-}
-
 pub(super) struct Placed {
+    /// A place in [`Placing::pods`].
+    pub pod: usize,
     pub grant: Grant,
     counts: Counts,
+    scored: [Amount; 2],
+    /// Whether a topology has counted it already.
+    has_host: bool,
+}
+
+pub(super) type PlacedPods = SmallVec<[Placed; 1]>;
+
+/// The resources of one node that are only counted.
+struct Room {
+    free: SmallVec<[Amount; 4]>,
+    /// Of CPU and memory.
+    capacity: [Amount; 2],
+    scored: [Amount; 2],
 }
 
 pub(super) struct Nodes<'a> {
@@ -47,91 +36,56 @@ pub(super) struct Nodes<'a> {
     objects: &'a Kueue,
     up: NodeSet,
     states: IdVec<NodeId, NodeState>,
-    capacity: IdVec<NodeId, SmallVec<[Amount; 4]>>,
-    free: IdVec<NodeId, SmallVec<[Amount; 4]>>,
+    rooms: IdVec<NodeId, Room>,
+    topologies: Option<Topologies<'a>>,
     /// Counts the times that a node gained room. The last few of those nodes lie round a ring.
     openings: usize,
     last_opened: [NodeId; REMEMBERED_OPENINGS],
     takes_no_shortcut: bool,
 }
 
-/// CPU and memory first, since the score is made of them.
-fn counted_resources(objects: &Kueue) -> Vec<&str> {
-    let mut names = vec![CPU, MEMORY];
-    for (name, _) in objects.nodes.iter().flat_map(|node| &node.allocatable) {
-        names.extend((!names.contains(&name.as_str())).then_some(name.as_str()));
-    }
-    names
-}
-
-/// A scenario's node lists only its GPUs, and is taken to have any other resource.
-fn offers(node: &KubeNode, resource: &str) -> bool {
-    let must_be_listed = is_gpu_resource(resource) || (node.lists_everything && resource.contains('/'));
-    !must_be_listed
-        || node.gpus.iter().any(|gpu| gpu.name == resource)
-        || amount_of(&node.allocatable, resource).is_some()
-}
-
-impl Placing {
-    pub fn new(
-        serial: usize,
-        objects: &Kueue,
-        shape: &Shape,
-        flavors: &[&Flavor],
-        together: Option<&Together>,
-    ) -> Self {
-        let tolerations = || shape.tolerations.iter().chain(flavors.iter().flat_map(|flavor| &flavor.tolerations));
-        let names = counted_resources(objects);
-        let pods = shape.pods.iter().map(|pod| {
-            let is_open = |id: NodeId| {
-                flavors.iter().all(|flavor| flavor.nodes.contains(id))
-                    && objects.nodes[id].taints.iter().all(|taint| taint.is_tolerated(tolerations()))
-                    && pod.requests.iter().all(|(name, _)| offers(&objects.nodes[id], name))
-            };
-            let mut ways = pod.ways.clone();
-            ways.iter_mut().for_each(|way| way.allowed.retain(is_open));
-            let amount = |name: &str| if name == PODS { Some(1) } else { amount_of(&pod.requests, name) };
-            let counts = names.iter().enumerate().filter_map(|(place, name)| Some((place, amount(name)?))).collect();
-            PodPlacing { count: pod.count, counts, ways, found_none_at: Cell::new(None) }
+impl Room {
+    /// The two scores of Kubernetes 1.34 that depend on use, each from 0 to 100: for the CPU and memory that would be
+    /// left, or with `packs` used, and for how evenly the two would be used. `None` if a count is short.
+    fn score(&self, pod: &PodPlacing, packs: bool) -> Option<i64> {
+        pod.counts.iter().all(|&(place, amount)| amount <= self.free[place]).then_some(())?;
+        let [by_cpu, by_memory] = [0, 1].map(|place| {
+            let (all, used) =
+                (self.capacity[place], (self.scored[place] + pod.scored[place]).min(self.capacity[place]));
+            (if packs { used } else { all - used } as f64 * 100.0 / all as f64) as i64
         });
-        let knows_topology = flavors.iter().any(|flavor| flavor.knows_topology);
-        let (together, node_count) = (together.filter(|_| knows_topology), objects.nodes.len());
-        let mut by_value = BTreeMap::<_, Vec<_>>::new();
-        for (id, node) in objects.nodes.entries() {
-            together
-                .and_then(|topology| label(&node.labels, &topology.label))
-                .inspect(|&value| by_value.entry(value).or_default().push(id));
-        }
-        let anywhere = together.is_none_or(|topology| !topology.is_required).then(|| objects.nodes.ids().collect());
-        let domains = by_value.into_values().chain(anywhere).map(|nodes| NodeSet::of(node_count, nodes)).collect();
-        Self { serial, knows_topology, pods: pods.collect(), domains }
+        let [cpu_used, memory_used] = [0, 1].map(|place| {
+            (self.capacity[place] - self.free[place] + pod.asked[place]) as f64 / self.capacity[place] as f64
+        });
+        let balance = (100.0 * (1.0 - (cpu_used - memory_used).abs() / 2.0)) as i64;
+        Some((by_cpu + by_memory) / 2 + if pod.asked == [0, 0] { 0 } else { balance })
     }
+}
 
-    fn each_pod(&self) -> impl Iterator<Item = &PodPlacing> {
-        self.pods.iter().flat_map(|pod| std::iter::repeat_n(pod, pod.count as usize))
-    }
-
-    pub fn may_use(&self, node: NodeId) -> bool {
-        self.pods.iter().flat_map(|pod| &pod.ways).any(|way| way.allowed.contains(node))
-    }
+/// The place in `placing` of each pod that has no node yet.
+pub(super) fn lacking<'p>(placing: &'p Placing, placed: &'p [Placed]) -> impl Iterator<Item = usize> + 'p {
+    let mut counts = SmallVec::<[u32; 4]>::from_iter(placing.pods.iter().map(|pod| pod.count));
+    placed.iter().for_each(|placed| counts[placed.pod] -= 1);
+    counts.into_iter().enumerate().flat_map(|(place, count)| std::iter::repeat_n(place, count as usize))
 }
 
 impl<'a> Nodes<'a> {
     pub fn new(site: &'a Site, objects: &'a Kueue, takes_no_shortcut: bool) -> Self {
         let names = counted_resources(objects);
-        let capacity = objects
-            .nodes
-            .map(|node| names.iter().map(|name| amount_of(&node.allocatable, name).unwrap_or(UNLIMITED)).collect());
-        let (up, states) = (site.cluster.nodes_where(|node| node.in_service), site.cluster.nodes.map(NodeState::empty));
+        let rooms = objects.nodes.map(|node| {
+            let free: SmallVec<[Amount; 4]> =
+                names.iter().map(|name| amount_of(&node.allocatable, name).unwrap_or(UNLIMITED)).collect();
+            Room { capacity: [free[0].max(1), free[1].max(1)], free, scored: [0, 0] }
+        });
         Self {
             site,
             objects,
-            up,
-            last_opened: [NodeId::at(0); REMEMBERED_OPENINGS],
-            states,
-            free: capacity.clone(),
-            capacity,
+            up: site.cluster.nodes_where(|node| node.in_service),
+            states: site.cluster.nodes.map(NodeState::empty),
+            rooms,
+            topologies: Topologies::new(&site.cluster, objects),
             openings: 0,
+            last_opened: [NodeId::at(0); REMEMBERED_OPENINGS],
             takes_no_shortcut,
         }
     }
@@ -151,81 +105,125 @@ impl<'a> Nodes<'a> {
         self.open(node);
     }
 
-    pub fn take(&mut self, Placed { grant, counts }: &Placed) {
-        self.states[grant.node].take(grant);
-        counts.iter().for_each(|&(place, amount)| self.free[grant.node][place] -= amount);
-    }
-
-    pub fn release(&mut self, Placed { grant, counts }: &Placed) {
-        self.states[grant.node].release(grant);
-        self.open(grant.node);
-        counts.iter().for_each(|&(place, amount)| self.free[grant.node][place] += amount);
-    }
-
-    /// The parts of its CPU and of its memory that the pod would leave free, added up. `None` if a count is short.
-    fn slack(&self, node: NodeId, counts: &Counts) -> Option<f64> {
-        let (free, capacity) = (&self.free[node], &self.capacity[node]);
-        let mut left = [free[0], free[1]];
-        for &(place, amount) in counts {
-            (amount <= free[place]).then_some(())?;
-            left.get_mut(place).into_iter().for_each(|left| *left -= amount);
+    /// `pods` is 1 or -1.
+    fn count(&mut self, placed: &Placed, pods: Amount) {
+        let room = &mut self.rooms[placed.grant.node];
+        placed.counts.iter().for_each(|&(place, amount)| room.free[place] -= amount * pods);
+        room.scored = [0, 1].map(|place| room.scored[place] + placed.scored[place] * pods);
+        if let Some(topologies) = self.topologies.as_mut().filter(|_| !placed.has_host) {
+            topologies.count_pods(placed.grant.node, &placed.counts, pods);
         }
-        Some(left[0] as f64 / capacity[0].max(1) as f64 + left[1] as f64 / capacity[1].max(1) as f64)
     }
 
-    fn place_pod(&self, pod: &PodPlacing, domain: &NodeSet, packs: bool) -> Option<Placed> {
-        let (cluster, mut best) = (&self.site.cluster, None);
-        // **Still full.** A node that had no room for the pod has none until it gains some.
-        let failed_at = pod.found_none_at.get().filter(|then| self.openings - then <= REMEMBERED_OPENINGS);
+    pub fn take(&mut self, placed: &Placed) {
+        self.states[placed.grant.node].take(&placed.grant);
+        self.count(placed, 1);
+    }
+
+    pub fn release(&mut self, placed: &Placed) {
+        self.states[placed.grant.node].release(&placed.grant);
+        self.open(placed.grant.node);
+        self.count(placed, -1);
+    }
+
+    pub fn take_hosts(&mut self, hosts: &[Host]) {
+        self.topologies.iter_mut().for_each(|topologies| topologies.take(hosts));
+    }
+
+    pub fn give_back_hosts(&mut self, hosts: &[Host]) {
+        self.topologies.iter_mut().for_each(|topologies| topologies.give_back(hosts));
+    }
+
+    /// The nodes that a topology would give, once the `leaving` ones are free. Empty for pods without a topology.
+    pub fn find_hosts<'h>(
+        &mut self,
+        placing: &Placing,
+        leaving: impl Iterator<Item = &'h [Host]> + Clone,
+    ) -> Option<Vec<Host>> {
+        let Some(topologies) = &mut self.topologies else { return Some(Vec::new()) };
+        leaving.clone().for_each(|hosts| topologies.give_back(hosts));
+        let found = topologies.find(placing, &self.up);
+        leaving.for_each(|hosts| topologies.take(hosts));
+        found
+    }
+
+    pub fn find_hosts_if_empty(&mut self, placing: &Placing) -> Option<Vec<Host>> {
+        self.topologies
+            .as_mut()
+            .map_or(Some(Vec::new()), |topologies| topologies.find_on_empty_nodes(placing, &self.up))
+    }
+
+    /// Of equal nodes it takes the first, where kube-scheduler draws one.
+    fn best_node<'p>(&self, pod: &'p PodPlacing, among: Option<&[NodeId]>) -> Option<(NodeId, &'p Demand)> {
+        let mut best = None;
         for way in &pod.ways {
             let consider = |id: NodeId| {
-                let Some(slack) = self.slack(id, &pod.counts) else { return };
-                let rank = (if packs { slack } else { -slack }, id);
-                if best.is_none_or(|(other, _)| rank < other)
+                let Some(score) = self.rooms[id].score(pod, self.objects.packs_pods) else { return };
+                if best.is_none_or(|(other, _)| (-score, id) < other)
                     && self.up.contains(id)
-                    && domain.contains(id)
-                    && alloc::has_room(way, &cluster.nodes[id], &self.states[id])
+                    && alloc::has_room(way, &self.site.cluster.nodes[id], &self.states[id])
                 {
-                    best = Some((rank, way));
+                    best = Some(((-score, id), way));
                 }
             };
             let has_a_device = |&id: &NodeId| way.gpus.is_none() || self.states[id].has_idle_device();
-            match failed_at {
-                Some(then) => {
-                    let opened = (then..self.openings).map(|count| self.last_opened[count % REMEMBERED_OPENINGS]);
-                    opened.filter(|&id| way.allowed.contains(id)).for_each(consider)
-                }
+            match among {
+                Some(nodes) => nodes.iter().copied().filter(|&id| way.allowed.contains(id)).for_each(consider),
                 None => way.allowed.iter().filter(has_a_device).for_each(consider),
             }
         }
-        let ((_, node), way) = best?;
-        Some(Placed { grant: alloc::place_on(cluster, way, node, &self.states[node])?, counts: pod.counts.clone() })
+        best.map(|((_, node), way)| (node, way))
     }
 
-    /// Adds to `placed` the pods that find a node, and tells whether all now have one. Those that a topology places
-    /// are packed, and get nodes all together or not at all.
-    pub fn place(&mut self, placing: &Placing, placed: &mut SmallVec<[Placed; 1]>) -> bool {
-        let (packs, before) = (placing.knows_topology || self.objects.packs_pods, placed.len());
-        placing.domains.iter().any(|domain| {
-            let is_complete = placing.each_pod().skip(before).all(|pod| {
-                let Some(pod) = self.place_pod(pod, domain, packs) else {
-                    if placing.domains.len() == 1 && !self.takes_no_shortcut {
-                        pod.found_none_at.set(Some(self.openings));
-                    }
-                    return false;
-                };
-                self.take(&pod);
-                placed.push(pod);
-                true
-            });
-            if !is_complete && placing.knows_topology {
-                placed.drain(before..).for_each(|pod| self.release(&pod));
+    pub fn fits_on(&self, pod: &PodPlacing, node: NodeId) -> bool {
+        self.best_node(pod, Some(&[node])).is_some()
+    }
+
+    /// Takes the best node for one pod, among the given ones or all.
+    pub fn place_pod(&mut self, placing: &Placing, place: usize, among: Option<&[NodeId]>) -> Option<Placed> {
+        let pod = &placing.pods[place];
+        let (node, way) = self.best_node(pod, among)?;
+        let grant = alloc::place_on(&self.site.cluster, way, node, &self.states[node])?;
+        let placed = Placed {
+            pod: place,
+            grant,
+            counts: pod.counts.clone(),
+            scored: pod.scored,
+            has_host: pod.topology.is_some(),
+        };
+        self.take(&placed);
+        Some(placed)
+    }
+
+    /// Adds to `placed` the pods that find a node, and tells whether all now have one.
+    pub fn place(&mut self, placing: &Placing, placed: &mut PlacedPods) -> bool {
+        let (mut found, mut failed) = (PlacedPods::new(), None);
+        for place in lacking(placing, placed) {
+            if failed == Some(place) {
+                continue;
             }
-            is_complete
-        })
+            // **Still full.** A node that had no room for the pod has none until it gains some.
+            let pod = &placing.pods[place];
+            let failed_at = pod.found_none_at.get().filter(|then| self.openings - then <= REMEMBERED_OPENINGS);
+            let opened =
+                failed_at.map(|then| (then..self.openings).map(|count| self.last_opened[count % REMEMBERED_OPENINGS]));
+            let opened = opened.map(SmallVec::<[_; REMEMBERED_OPENINGS]>::from_iter);
+            match self.place_pod(placing, place, opened.as_deref()) {
+                Some(pod) => found.push(pod),
+                None => {
+                    pod.found_none_at.set((!self.takes_no_shortcut).then_some(self.openings));
+                    failed = Some(place);
+                }
+            }
+        }
+        placed.append(&mut found);
+        failed.is_none()
     }
 
     pub fn have_room_for(&mut self, placing: &Placing) -> bool {
+        if placing.knows_topology() {
+            return self.find_hosts(placing, std::iter::empty()).is_some();
+        }
         let mut placed = SmallVec::new();
         let has_room = self.place(placing, &mut placed);
         placed.iter().for_each(|pod| self.release(pod));
@@ -233,8 +231,8 @@ impl<'a> Nodes<'a> {
     }
 
     /// Why the next pod finds no node.
-    pub fn shortage(&self, placing: &Placing, placed: usize) -> Cause {
-        let ways = placing.each_pod().nth(placed).map_or(&[][..], |pod| &pod.ways);
+    pub fn shortage(&self, placing: &Placing, placed: &[Placed]) -> Cause {
+        let ways = lacking(placing, placed).next().map_or(&[][..], |place| &placing.pods[place].ways);
         let cause = |way: &Demand| {
             let up = way.allowed.shared_with(&self.up);
             let cause = alloc::shortage(&self.site.cluster, way, &up, &self.states);

@@ -5,14 +5,16 @@ use std::collections::BTreeSet;
 use crate::alloc::{Demand, GpuCount, GpuDemand, GpuTypes, Grant, ShareDemand, Tenancy};
 use crate::base::{GpuTypeId, Id, NodeId, NodeSet, PartitionId, UserId};
 use crate::model::{
-    Amount, BYTES_PER_MIB, CPU, Exclusive, GPU, GpuResource, Kueue, MEMORY, MILLI, Memory, MiB, Pods, Reason, Request,
-    Requests, ShareKind, Site, Toleration, add_request, amount_of, is_gpu_resource,
+    AMD_GPU, Amount, BYTES_PER_MIB, CPU, Exclusive, GPU, GpuResource, Kueue, LabelTest, MEMORY, MILLI, Memory, MiB,
+    PodSet, Reason, Request, Requests, ShareKind, Site, Toleration, TopologyRequest, add_request, amount_of,
+    is_gpu_resource,
 };
 use crate::sched::resolve::{self, EmptyCluster};
 
 /// Of cores or devices, and still safe to add to.
 const BEYOND_ANY_NODE: Amount = 1 << 25;
 
+#[derive(Clone)]
 pub(super) struct Pod {
     pub count: u32,
     pub requests: Requests,
@@ -20,14 +22,48 @@ pub(super) struct Pod {
     pub ways: Vec<Demand>,
 }
 
-pub(super) struct Shape {
+/// Pods that get their flavors together.
+#[derive(Clone, Default)]
+pub(super) struct SetShape {
     pub pods: Vec<Pod>,
+    pub node_terms: Vec<Vec<LabelTest>>,
+    pub tolerations: Vec<Toleration>,
+    pub topology: Option<TopologyRequest>,
+    /// With partial admission, the fewest pods that it accepts.
+    pub min_count: Option<u32>,
+}
+
+#[derive(Clone)]
+pub(super) struct Shape {
+    pub sets: Vec<SetShape>,
     pub partition: PartitionId,
     /// Resources that only a default gave it. A queue need not cover them.
     pub unasked: Vec<&'static str>,
     /// Whether it names a type or nodes, for which a manifest would have a node selector.
     pub is_choosy: bool,
-    pub tolerations: Vec<Toleration>,
+    pub is_manifest: bool,
+}
+
+impl Shape {
+    /// How many pods partial admission may leave out. Kueue lets only one pod set have a minimum.
+    pub fn spare_pods(&self) -> u32 {
+        self.sets
+            .iter()
+            .find_map(|set| Some(set.pods.first()?.count.saturating_sub(set.min_count?.max(1))))
+            .unwrap_or(0)
+    }
+
+    pub fn with_fewer_pods(&self, left_out: u32) -> Self {
+        let mut smaller = self.clone();
+        smaller
+            .sets
+            .iter_mut()
+            .find(|set| set.min_count.is_some())
+            .into_iter()
+            .for_each(|set| set.pods[0].count -= left_out);
+        smaller.sets.iter_mut().for_each(|set| set.min_count = None);
+        smaller
+    }
 }
 
 pub(super) fn shape(
@@ -37,7 +73,13 @@ pub(super) fn shape(
     request: &Request,
 ) -> Result<Shape, Reason> {
     match &request.pods {
-        Some(pods) => Ok(of_manifest(site, objects, pods)),
+        Some(pods) => Ok(Shape {
+            sets: pods.sets.iter().map(|set| of_manifest(site, objects, set)).collect(),
+            partition: site.default_partition.unwrap_or(PartitionId::at(0)),
+            unasked: Vec::new(),
+            is_choosy: false,
+            is_manifest: true,
+        }),
         None => of_request(site, objects, empty, request),
     }
 }
@@ -61,7 +103,7 @@ fn add_devices(demand: &mut Demand, types: &[GpuTypeId], count: u32, shared: Opt
     }
 }
 
-fn of_manifest(site: &Site, objects: &Kueue, pods: &Pods) -> Shape {
+fn of_manifest(site: &Site, objects: &Kueue, pods: &PodSet) -> SetShape {
     let (cluster, mut ways) = (&site.cluster, Vec::<Demand>::new());
     for (id, node) in objects.nodes.entries() {
         if !pods.node_terms.is_empty() && !pods.node_terms.iter().any(|term| term.iter().all(|test| node.passes(test)))
@@ -79,12 +121,12 @@ fn of_manifest(site: &Site, objects: &Kueue, pods: &Pods) -> Shape {
         ways.extend((place == ways.len()).then_some(demand));
         ways[place].allowed.insert(id);
     }
-    Shape {
+    SetShape {
         pods: vec![Pod { count: pods.count, requests: pods.requests.clone(), ways }],
-        partition: site.default_partition.unwrap_or(PartitionId::at(0)),
-        unasked: Vec::new(),
-        is_choosy: false,
+        node_terms: pods.node_terms.clone(),
         tolerations: pods.tolerations.clone(),
+        topology: pods.topology.clone(),
+        min_count: pods.min_count,
     }
 }
 
@@ -121,23 +163,24 @@ fn of_request(site: &Site, objects: &Kueue, empty: &mut EmptyCluster, request: &
     }
     let asks_cpus = resources.cpus_per_task.or(resources.cpus_per_gpu).or(resources.min_cpus_per_node).is_some();
     let has_gpus = pods.iter().flat_map(|pod| &pod.requests).any(|(name, _)| is_gpu_resource(name));
+    // Whoever wrote it as a manifest would add this.
+    let tolerations = Vec::from_iter(has_gpus.then(|| Toleration { key: Some(GPU.into()), ..Toleration::default() }));
     Ok(Shape {
-        pods,
+        sets: vec![SetShape { pods, tolerations, ..SetShape::default() }],
         partition,
         unasked: [(CPU, asks_cpus), (MEMORY, !resources.memory.is_empty())]
             .into_iter()
             .filter_map(|(resource, is_asked)| (!is_asked).then_some(resource))
             .collect(),
         is_choosy: names_a_type || allowed.len() as usize != site.cluster.nodes.len(),
-        // Clusters give this toleration to every pod that asks for a GPU.
-        tolerations: Vec::from_iter(has_gpus.then(|| Toleration { key: Some(GPU.into()), ..Toleration::default() })),
+        is_manifest: false,
     })
 }
 
 /// A request with no type is for `nvidia.com/gpu`, where any of its nodes has that, and else for a whole card.
 fn prefer_plain_gpus(objects: &Kueue, demand: &mut Demand) {
     let offers = || demand.allowed.iter().flat_map(|node| &objects.nodes[node].gpus);
-    let plain = |offer: &&GpuResource| offer.name == GPU && offer.replicas == 0;
+    let plain = |offer: &&GpuResource| [GPU, AMD_GPU].contains(&offer.name.as_str()) && offer.replicas == 0;
     let has_plain = offers().any(|offer| plain(&offer));
     let serving = offers().filter(|offer| plain(offer) || (!has_plain && offer.name.starts_with(GPU)));
     let types: BTreeSet<_> = serving.flat_map(|offer| offer.types.iter().copied()).collect();

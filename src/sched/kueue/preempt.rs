@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::quota::{Claim, Quotas};
-use super::quota_cache::{Contender, QuotaCache, Seat, Victim};
+use super::quota_cache::{Contender, HasNodes, QuotaCache, Seat, Victim};
 use crate::model::{Eviction, HolderId, PairId, Victims};
 
 /// In the order in which they are taken.
@@ -42,9 +42,15 @@ impl Candidate {
 
 impl QuotaCache<'_> {
     /// Empty if no eviction would make room.
-    pub fn victims(&mut self, who: &Contender, claims: &[Claim], contested: &[PairId]) -> Vec<Victim> {
+    pub fn victims(
+        &mut self,
+        who: &Contender,
+        claims: &[Claim],
+        contested: &[PairId],
+        has_nodes: HasNodes,
+    ) -> Vec<Victim> {
         if self.shares_fairly() {
-            return self.victims_by_share(who, claims, contested);
+            return self.victims_by_share(who, claims, contested, has_nodes);
         }
         let firsts = self.first_candidates(who, claims, contested);
         let has = |standing| firsts.iter().any(|candidate| candidate.standing == standing);
@@ -57,7 +63,8 @@ impl QuotaCache<'_> {
             (false, _) if !may_evict_to_borrow => &[false, true],
             _ => &[true, false],
         };
-        let mut found = attempts.iter().map(|&borrows| self.attempt(who, claims, contested, &firsts, borrows));
+        let mut found =
+            attempts.iter().map(|&borrows| self.attempt(who, claims, contested, &firsts, borrows, has_nodes));
         found.find(|victims| !victims.is_empty()).unwrap_or_default()
     }
 
@@ -97,9 +104,11 @@ impl QuotaCache<'_> {
         contested: &[PairId],
         firsts: &[Candidate],
         borrows: bool,
+        has_nodes: HasNodes,
     ) -> Vec<Victim> {
-        let fits =
-            |quotas: &mut Quotas| quotas.fits(who.queue, claims) && (borrows || quotas.fits_nominal(who.queue, claims));
+        let mut fits = |quotas: &mut Quotas, victims: &[Victim]| {
+            quotas.fits(who.queue, claims) && (borrows || quotas.fits_nominal(who.queue, claims)) && has_nodes(victims)
+        };
         let (mut candidates, mut victims): (BinaryHeap<_>, _) =
             (firsts.iter().copied().map(Reverse).collect(), Vec::new());
         while let Some(Reverse(candidate @ Candidate { queue, seat, .. })) = candidates.pop() {
@@ -107,12 +116,13 @@ impl QuotaCache<'_> {
             let is_protected =
                 borrows && candidate.standing == VictimClass::Elsewhere && victim.why == Eviction::InCohortReclamation;
             // Those behind it in its queue would be passed over too, since priorities rise and usage only falls.
-            if (is_protected && seat.is_staying) || !self.borrows_up_to(queue, candidate.meets_at, contested) {
+            let ends_queue = is_protected && seat.is_staying && !self.orders_by_usage(queue);
+            if ends_queue || !self.borrows_up_to(queue, candidate.meets_at, contested) {
                 continue;
             } else if !is_protected {
                 self.set_aside(&victim);
                 victims.push(victim);
-                if fits(&mut self.quotas) {
+                if fits(&mut self.quotas, &victims) {
                     break;
                 }
             }

@@ -4,12 +4,18 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::line::Turn;
+use super::local_usage::LocalUsage;
 use super::quota::{Claim, Quotas};
 use crate::base::{IdVec, JobId, SimTime};
-use crate::model::{Claims, Eviction, HolderId, Kueue, PairId, QueueRules, Victims};
+use crate::model::{Claims, Eviction, HolderId, Kueue, LocalQueueId, PairId, QueueRules, Victims};
+
+const MOST_REPEATS: u8 = 20;
+
+/// Whether a workload's pods would have nodes once these victims have left. Only a topology asks that.
+pub(super) type HasNodes<'a> = &'a mut dyn FnMut(&[Victim]) -> bool;
 
 /// A workload's place among those that hold a queue's quota. The first is the first to be evicted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +29,8 @@ pub(super) struct Seat {
 
 pub(super) struct Tenant {
     pub queued_at: SimTime,
+    /// Under admission fair sharing.
+    pub local_queue: Option<LocalQueueId>,
     pub claims: Claims,
 }
 
@@ -49,8 +57,10 @@ pub(super) struct QuotaCache<'a> {
     /// The queues at or under each holder.
     pub queues_under: IdVec<HolderId, Vec<HolderId>>,
     pub roots: IdVec<HolderId, HolderId>,
-    /// Each job's victims since a job last came or finished.
-    recent_victims: FxHashMap<JobId, Vec<JobId>>,
+    pub local_usage: Option<LocalUsage<'a>>,
+    /// How often one job has evicted another since a job last came or finished.
+    repeats: FxHashMap<[JobId; 2], u8>,
+    most: u8,
     pub takes_no_shortcut: bool,
 }
 
@@ -82,7 +92,9 @@ impl<'a> QuotaCache<'a> {
             children,
             queues_under,
             roots: holders.ids().map(|id| objects.root_of(id)).collect(),
-            recent_victims: FxHashMap::default(),
+            local_usage: LocalUsage::new(objects),
+            repeats: FxHashMap::default(),
+            most: std::env::var("K_MOST").map_or(MOST_REPEATS, |v| v.parse().unwrap()),
             takes_no_shortcut,
         }
     }
@@ -93,29 +105,43 @@ impl<'a> QuotaCache<'a> {
 
     pub fn admit(&mut self, queue: HolderId, seat: Seat, tenant: Tenant) {
         self.quotas.take(queue, &tenant.claims);
+        self.local_usage.iter_mut().zip(tenant.local_queue).for_each(|(usage, from)| usage.admit(from, &tenant.claims));
         self.tenants[queue].insert(seat, tenant);
     }
 
     pub fn release(&mut self, queue: HolderId, seat: &Seat) -> Claims {
-        let claims = self.tenants[queue].remove(seat).map(|tenant| tenant.claims).unwrap_or_default();
+        let Some(Tenant { claims, local_queue, .. }) = self.tenants[queue].remove(seat) else { return Claims::new() };
         self.quotas.give_back(queue, &claims);
+        self.local_usage.iter_mut().zip(local_queue).for_each(|(usage, from)| usage.release(from, &claims));
         claims
     }
 
-    /// Gives the victim's new seat.
-    pub fn begin_eviction(&mut self, by: JobId, Victim { queue, seat, .. }: Victim) -> Seat {
+    /// Gives its new seat.
+    pub fn begin_eviction(&mut self, queue: HolderId, seat: Seat) -> Seat {
         let leaving = Seat { is_staying: false, ..seat };
         if let Some(tenant) = self.tenants[queue].remove(&seat) {
             self.tenants[queue].insert(leaving, tenant);
         }
-        self.recent_victims.entry(by).or_default().push(seat.job);
         leaving
     }
 
+    pub fn count_eviction(&mut self, by: JobId, victim: JobId) {
+        *self.repeats.entry([by, victim]).or_default() += 1;
+    }
+
     pub fn forget_evictions(&mut self) {
-        if !self.recent_victims.is_empty() {
-            self.recent_victims = FxHashMap::default();
+        if !self.repeats.is_empty() {
+            self.repeats = FxHashMap::default();
         }
+    }
+
+    pub fn usage_rank(&self, local_queue: Option<LocalQueueId>) -> u64 {
+        self.local_usage.as_ref().map_or(0, |usage| usage.rank(local_queue))
+    }
+
+    pub fn orders_by_usage(&self, queue: HolderId) -> bool {
+        self.local_usage.is_some()
+            && self.objects.holders[queue].queue.as_ref().is_some_and(|rules| rules.orders_by_usage)
     }
 
     /// For a trial. [`Self::put_back`] undoes it.
@@ -125,16 +151,6 @@ impl<'a> QuotaCache<'a> {
 
     pub fn put_back(&mut self, victim: &Victim) {
         self.quotas.take(victim.queue, &self.tenants[victim.queue][&victim.seat].claims);
-    }
-
-    /// Kueue's rules can send two workloads after each other without end, which a simulation must not follow.
-    fn would_go_round(&self, by: JobId, victim: JobId) -> bool {
-        let victims_of = |job| self.recent_victims.get(&job).into_iter().flatten().copied();
-        let (mut to_visit, mut reached): (Vec<_>, FxHashSet<_>) = (victims_of(victim).collect(), FxHashSet::default());
-        while let Some(job) = to_visit.pop() {
-            to_visit.extend(reached.insert(job).then(|| victims_of(job)).into_iter().flatten());
-        }
-        reached.contains(&by) || victims_of(by).any(|earlier| earlier == victim)
     }
 
     /// A queue's next workload, in the order of eviction, that uses a contested pair and that the policy allows.
@@ -147,16 +163,23 @@ impl<'a> QuotaCache<'a> {
     ) -> Option<Seat> {
         let policy = Some(if queue == who.queue { who.rules.within } else { who.rules.reclaim })
             .filter(|&policy| policy != Victims::Never)?;
-        let highest = i64::from(who.turn.priority.0) - i64::from(policy == Victims::LowerPriority);
-        let later = self.tenants[queue].range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
-        let mut in_reach = later
-            .take_while(|(seat, _)| policy == Victims::Any || !seat.is_staying || i64::from(seat.priority) <= highest);
-        let found = in_reach.find(|(seat, tenant)| {
+        let is_allowed = |&(seat, tenant): &(&Seat, &Tenant)| {
             who.outranks(policy, seat, tenant)
                 && tenant.claims.iter().any(|(pair, _)| contested.contains(pair))
-                && !(seat.is_staying && self.would_go_round(who.turn.job, seat.job))
-        });
-        found.map(|(&seat, _)| seat)
+                && (!seat.is_staying || self.repeats.get(&[who.turn.job, seat.job]) < Some(&self.most))
+        };
+        let tenants = &self.tenants[queue];
+        if self.orders_by_usage(queue) {
+            let order = |seat: &Seat| (seat.is_staying, Reverse(self.usage_rank(tenants[seat].local_queue)), *seat);
+            let passed = after.as_ref().map(order);
+            let allowed = tenants.iter().filter(is_allowed).map(|(seat, _)| order(seat));
+            return allowed.filter(|&place| Some(place) > passed).min().map(|(.., seat)| seat);
+        }
+        let highest = i64::from(who.turn.priority.0) - i64::from(policy == Victims::LowerPriority);
+        let later = tenants.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        let mut in_reach = later
+            .take_while(|(seat, _)| policy == Victims::Any || !seat.is_staying || i64::from(seat.priority) <= highest);
+        in_reach.find(is_allowed).map(|(&seat, _)| seat)
     }
 
     /// **No victims.** False only if no search could make room for this claim, alone or as part of a request.
@@ -185,14 +208,18 @@ impl<'a> QuotaCache<'a> {
     }
 
     /// Puts back, from the last but one, each victim that is not needed. All are in their places again afterwards.
-    pub fn minimise(&mut self, mut victims: Vec<Victim>, fits: impl Fn(&mut Quotas) -> bool) -> Vec<Victim> {
-        let has_room = fits(&mut self.quotas);
+    pub fn minimise(
+        &mut self,
+        mut victims: Vec<Victim>,
+        mut fits: impl FnMut(&mut Quotas, &[Victim]) -> bool,
+    ) -> Vec<Victim> {
+        let has_room = fits(&mut self.quotas, &victims);
         for place in (0..victims.len().saturating_sub(1)).rev().filter(|_| has_room) {
-            self.put_back(&victims[place]);
-            if fits(&mut self.quotas) {
-                victims.remove(place);
-            } else {
-                self.set_aside(&victims[place]);
+            let victim = victims.remove(place);
+            self.put_back(&victim);
+            if !fits(&mut self.quotas, &victims) {
+                self.set_aside(&victim);
+                victims.insert(place, victim);
             }
         }
         victims.iter().for_each(|victim| self.put_back(victim));

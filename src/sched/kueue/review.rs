@@ -2,18 +2,15 @@
 
 use super::Controller;
 use super::causes::{Crowd, Waiting};
+use super::nodes::Placed;
 use super::workload::{AdmittedWorkload, Stage};
 use crate::base::JobId;
 use crate::model::{Cause, HolderId, WatchSample};
 use crate::sched::interface::Decision;
 
 impl Controller<'_> {
-    fn stay_of(&self, job: JobId) -> Option<&AdmittedWorkload> {
-        if let Stage::Admitted(admitted_workload) = &self.workloads.get(&job)?.stage {
-            Some(admitted_workload)
-        } else {
-            None
-        }
+    fn admitted(&self, job: JobId) -> Option<&AdmittedWorkload> {
+        self.workloads.get(&job)?.admitted()
     }
 
     pub(super) fn note_cause(&mut self, job: JobId, cause: Cause) {
@@ -28,7 +25,7 @@ impl Controller<'_> {
 
     pub(super) fn note_hanging(&mut self, job: JobId) {
         if let Some((serial, causes)) =
-            self.stay_of(job).map(|admitted_workload| admitted_workload.placing.serial).zip(self.causes.as_mut())
+            self.admitted(job).map(|admitted| admitted.placing.serial).zip(self.causes.as_mut())
         {
             causes.join(job, Crowd::Hanging(serial));
         }
@@ -45,8 +42,13 @@ impl Controller<'_> {
         let Some(mut causes) = self.causes.take() else { return };
         causes.present.clear();
         for (&serial, first) in self.unscheduled.iter().filter_map(|(serial, line)| Some((serial, line.first()?))) {
-            let cause = self.stay_of(first.job).map(|admitted_workload| {
-                self.nodes.shortage(&admitted_workload.placing, admitted_workload.placed.len())
+            let cause = self.admitted(first.job).map(|admitted| {
+                let is_near = |(.., pod): &(_, _, Placed)| admitted.placing.may_use(pod.grant.node);
+                if self.stopping.iter().any(is_near) {
+                    Cause::VictimsLeaving
+                } else {
+                    self.nodes.shortage(&admitted.placing, &admitted.placed)
+                }
             });
             causes.present.extend(cause.map(|cause| (Crowd::Hanging(serial), cause)));
         }
@@ -75,17 +77,20 @@ impl Controller<'_> {
 
     fn cause_in_line(&mut self, queue: HolderId, place: usize) -> Cause {
         let front = self.lines[queue].fronts()[place];
-        let kind = &self.kinds[front.kind];
-        if let Some(obstacle) = kind.obstacle {
+        if let Some(obstacle) = self.kinds[front.kind].obstacle {
             return Cause::Limit(obstacle);
         }
-        let has_quota =
-            self.contender(queue, &front).is_some_and(|who| self.quota_cache.has_quota_for(&who, &kind.choices));
+        let has_quota = self
+            .contender(queue, &front)
+            .is_some_and(|who| self.quota_cache.has_quota_for(&who, self.kinds.least_choices(front.kind)));
         let placings = self.kinds.every_placing(front.kind);
         match (has_quota, placings.iter().any(|placing| self.nodes.have_room_for(placing))) {
             (false, true) => Cause::NoQuota,
             (false, false) => Cause::NoQuotaOrRoom,
-            (true, false) if placings[0].knows_topology => self.nodes.shortage(&placings[0], 0),
+            (true, false) if placings[0].knows_topology() => self.nodes.shortage(&placings[0], &[]),
+            (true, _) if self.retries.iter().any(|&(_, root, _)| root == self.quota_cache.roots[queue]) => {
+                Cause::HandOver
+            }
             (true, _) => Cause::BehindHead,
         }
     }
@@ -110,9 +115,12 @@ impl Controller<'_> {
             Cause::BehindHead => {
                 return queues
                     .iter()
-                    .filter_map(|&queue| Some(self.lines[queue].head()?.turn.job))
+                    .filter_map(|&queue| Some(self.head_of(queue)?.turn.job))
                     .filter(|&head| head != job)
                     .collect();
+            }
+            Cause::VictimsLeaving if self.admitted(job).is_some() => {
+                self.stopping.iter().map(|&(gone_at, job, _)| (false, gone_at, job)).collect()
             }
             Cause::NoQuota | Cause::NoQuotaOrRoom | Cause::VictimsLeaving => {
                 let tenants = queues
@@ -124,18 +132,17 @@ impl Controller<'_> {
                 });
                 holding.map(|(queue, (seat, _))| (Some(queue) != own_queue, seat.admitted.0, seat.job)).collect()
             }
-            Cause::Limit(_) | Cause::Deferred | Cause::BackOff | Cause::NodesDown => Vec::new(),
+            Cause::Limit(_) | Cause::Deferred | Cause::BackOff | Cause::HandOver | Cause::NodesDown => Vec::new(),
             _ => {
                 let admission =
-                    self.workloads.keys().filter(|&&other| other != job).filter_map(|&other| self.stay_of(other));
+                    self.workloads.keys().filter(|&&other| other != job).filter_map(|&other| self.admitted(other));
                 let is_near = |node| placings.iter().any(|placing| placing.may_use(node));
-                let near = admission
-                    .filter(|admitted_workload| admitted_workload.placed.iter().any(|pod| is_near(pod.grant.node)));
-                near.map(|admitted_workload| (false, admitted_workload.seat.admitted.0, admitted_workload.seat.job))
-                    .collect()
+                let near = admission.filter(|admitted| admitted.placed.iter().any(|pod| is_near(pod.grant.node)));
+                near.map(|admitted| (false, admitted.seat.admitted.0, admitted.seat.job)).collect()
             }
         };
         found.sort_unstable();
+        found.dedup();
         found.into_iter().map(|(.., job)| job).collect()
     }
 }

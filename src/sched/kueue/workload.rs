@@ -2,10 +2,9 @@
 
 use std::rc::Rc;
 
-use smallvec::SmallVec;
-
 use super::line::KindId;
-use super::nodes::{Placed, Placing};
+use super::nodes::PlacedPods;
+use super::placing::{Host, Placing};
 use super::quota_cache::Seat;
 use crate::base::{JobId, Seconds, SimTime};
 use crate::model::{Dependency, Eviction, Reason};
@@ -20,8 +19,10 @@ pub struct Workload {
     /// Since it became eligible, admitted and without nodes.
     pub hung_for: Seconds,
     pub timeouts: u32,
-    /// How often it has evicted others since it last held quota.
-    pub eviction_rounds: u8,
+    /// To kube-scheduler's preemption.
+    pub lost_pods: u32,
+    /// How long its earlier admissions lasted.
+    pub admitted_for: Seconds,
     pub has_started: bool,
     pub dependency: Option<Box<Dependency>>,
     pub begin: SimTime,
@@ -41,17 +42,44 @@ pub enum Stage {
 pub struct AdmittedWorkload {
     pub seat: Seat,
     pub placing: Rc<Placing>,
-    pub placed: SmallVec<[Placed; 1]>,
-    /// `None` once all its pods have nodes.
+    pub hosts: Vec<Host>,
+    pub placed: PlacedPods,
+    /// Since when some pod has lacked a node. `None` while it runs, and once it is evicted.
     pub hangs_since: Option<SimTime>,
+    /// Until then its pods are not offered to kube-scheduler.
+    pub held_until: SimTime,
     pub eviction: Option<(Eviction, Option<JobId>)>,
+}
+
+impl Workload {
+    pub fn admitted(&self) -> Option<&AdmittedWorkload> {
+        if let Stage::Admitted(admitted) = &self.stage { Some(admitted) } else { None }
+    }
+
+    pub fn admitted_mut(&mut self) -> Option<&mut AdmittedWorkload> {
+        if let Stage::Admitted(admitted) = &mut self.stage { Some(admitted) } else { None }
+    }
+}
+
+impl AdmittedWorkload {
+    pub fn since(&self) -> SimTime {
+        self.seat.admitted.0
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.hangs_since.is_none() && self.eviction.is_none()
+    }
 }
 
 /// One that has been overtaken by events does nothing.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
     Begin,
+    /// An evicted workload gives its quota back.
+    Release,
     BackOff,
+    OfferPods,
+    Deadline,
     PodsReady,
     Withdrawal,
     Patience,

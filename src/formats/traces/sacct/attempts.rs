@@ -1,11 +1,11 @@
 //! From recorded attempts to a trace: each once, and those from before the replay as its warm start.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
-use super::neighbours;
 use super::row::{Attempt, NEVER_STARTED, Reader};
+use super::{neighbours, present};
 use crate::base::size_limit::trace_is_full;
 use crate::base::{Clock, Id, IdVec, JobId, NodeListId, Origin, Result, Seconds, SimTime, quoted};
 use crate::formats::hostlist;
@@ -82,6 +82,7 @@ pub fn into_trace(mut reader: Reader, reading: &Reading, heading: &Origin, notes
     std::mem::take(&mut reader.odd_rows).judge(rows.used, heading, notes)?;
     let mut fates = RowFates { of_row: vec![Fate::Repeated; rows.used as usize], rows };
     check_rows(&mut reader, &mut fates, reading, heading, notes)?;
+    let cut_off = present::settle_moment(&reader, heading)?;
     let Reader { columns, mut builder, mut attempts, labels, node_lists, allocations, row_requests, .. } = reader;
     let id = |attempt: &Attempt| &labels[attempt.id.clone()];
     let times = attempts.iter().flat_map(|attempt| [attempt.submit, attempt.recorded.end]);
@@ -91,7 +92,8 @@ pub fn into_trace(mut reader: Reader, reading: &Reading, heading: &Origin, notes
         return Err(Origin::named("from")
             .problem("it is over 20 years before the first job", "write it as a date, such as 2026-03-01"));
     }
-    let warm_start = reading.from.or_else(|| evident_beginning(&attempts)).filter(|&from| from > first_submit);
+    let warm_start =
+        reading.from.or_else(|| evident_beginning(&attempts)).filter(|&from| from > first_submit && cut_off.is_none());
     let mut earlier = Vec::new();
     attempts.retain(|Attempt { row, ask, recorded, .. }| {
         let is_earlier = warm_start.is_some_and(|from| recorded.end < from);
@@ -108,6 +110,9 @@ pub fn into_trace(mut reader: Reader, reading: &Reading, heading: &Origin, notes
         fates.rows.still_running += u64::from(attempt.is_running);
         neighbours::allow_overrun(attempt);
         set_conditions(attempt, warm_start, ends, &node_lists);
+        if attempt.is_running && cut_off.is_some() {
+            attempt.recorded.end = SimTime::NEVER;
+        }
         if !reading.has_begin_times
             && let Some(from) = warm_start.filter(|&from| attempt.submit < from)
         {
@@ -123,6 +128,7 @@ pub fn into_trace(mut reader: Reader, reading: &Reading, heading: &Origin, notes
     join_arrays(&mut attempts);
     join_components(&mut attempts, &labels);
     chain_parts(&mut attempts);
+    let queue = if cut_off.is_some() { present::queue(&attempts, &labels) } else { BTreeMap::new() };
     let billed_for = |(place, attempt): (usize, &Attempt)| Some((JobId::at(place), attempt.billed_for?));
     let billed_as_first = attempts.iter().enumerate().filter_map(billed_for).collect();
 
@@ -149,6 +155,8 @@ pub fn into_trace(mut reader: Reader, reading: &Reading, heading: &Origin, notes
         ends,
         has_eligible,
         has_starts: columns.start.is_some(),
+        cut_off,
+        queue,
     });
     Ok(TraceFile {
         trace,

@@ -47,6 +47,7 @@ columns! {
     memory: ["reqmem", "reqmemtotal", "memreq"], nodes: ["nnodes", "allocnodes", "reqnodes", "nodesreq"],
     node_list: ["nodelist"], constraints: ["constraints"], reservation: ["reservation"], submit_line: ["submitline"],
     usage: ["tresusageintot", "tresusageinave", "tresusageinmax"], usage_in_all: ["tresusageintot"], tasks: ["ntasks"],
+    reason: ["reason"], dependency: ["dependency"], priority: ["priority"],
 }
 
 impl Columns {

@@ -19,6 +19,8 @@ pub struct RowRequest {
     pub typed: Option<Resources>,
     /// What it asked for that leaves no mark on TRES: a constraint, a list of nodes, `--exclusive`.
     pub other_options: Resources,
+    /// Whether `typed` is known to be all that it asked for.
+    pub is_complete: bool,
     /// Where it ran.
     pub partition: Option<String>,
 }
@@ -29,11 +31,12 @@ impl RowRequest {
     }
 }
 
-/// `command_line` has the options that bear on scheduling.
+/// `command_line` has the options that bear on scheduling. With `is_complete`, its script added none.
 pub(super) fn read(
     columns: &Columns,
     cells: Cells,
     command_line: &str,
+    is_complete: bool,
     builder: &mut TraceBuilder,
 ) -> Parsed<(RowRequest, RecordedTres)> {
     let (asked, held) = asked_and_held(columns, cells)?;
@@ -54,8 +57,10 @@ pub(super) fn read(
         other_options.licenses.clone_from(&held.licenses);
     }
     other_options.got_licenses = !other_options.licenses.is_empty();
-    request.resources = Forms { other_options: &other_options, asked: asked.as_ref(), held: &held }.likeliest();
-    Ok((RowRequest { likeliest: builder.request(&request), asked, typed, other_options, partition }, held))
+    let likeliest = || Forms { other_options: &other_options, asked: asked.as_ref(), held: &held }.likeliest();
+    let is_complete = is_complete && typed.is_some();
+    request.resources = typed.clone().filter(|_| is_complete).unwrap_or_else(likeliest);
+    Ok((RowRequest { likeliest: builder.request(&request), asked, typed, other_options, is_complete, partition }, held))
 }
 
 /// Adds the options that leave no mark on TRES, and gives the resources as they were typed.

@@ -7,12 +7,13 @@ use csv::StringRecord;
 use rustc_hash::FxHashMap;
 
 use super::columns::{Cells, Columns};
+use super::present::{self, QueueRow};
 use super::request::{self, RowRequest};
 use super::times::Timer;
 use crate::base::size_limit::trace_is_full;
 use crate::base::{AllocationId, IdVec, NodeListId, ParseError, Parsed, Seconds, SimTime, most_jobs, quoted};
 use crate::formats::sbatch::{self, push_scheduling_options};
-use crate::formats::traces::file::RowCounts;
+use crate::formats::traces::file::{Moment, RowCounts};
 use crate::formats::traces::odd_rows::{OddRow, OddRows};
 use crate::io::Dates;
 use crate::model::{Ask, MiB, Outcome, Recorded, RecordedTres, TraceBuilder, Work};
@@ -45,11 +46,18 @@ pub struct Attempt {
     pub ask: Ask,
     pub work: Work,
     pub recorded: Recorded,
+    /// For a waiting job in a snapshot's queue.
+    pub queued: Option<Box<QueueRow>>,
 }
 
 pub struct Reader {
     pub columns: Columns,
-    dates: Dates,
+    pub dates: Dates,
+    pub moment: Option<Moment>,
+    /// The latest time in any row, even one that lies after `moment`.
+    pub latest: SimTime,
+    /// Whether the rows now being added are those of a snapshot's queue.
+    pub is_queue: bool,
     has_fixed_widths: bool,
     pub timer: Timer,
     pub builder: TraceBuilder,
@@ -88,8 +96,11 @@ fn outcome(state: &str, exit_code: Option<&str>) -> Outcome {
 }
 
 impl Reader {
-    pub fn new(columns: Columns, dates: Dates, has_fixed_widths: bool) -> Self {
+    pub fn new(columns: Columns, dates: Dates, has_fixed_widths: bool, moment: Option<Moment>) -> Self {
         Self {
+            moment,
+            latest: SimTime::LONG_AGO,
+            is_queue: false,
             columns,
             dates,
             has_fixed_widths,
@@ -174,6 +185,11 @@ impl Reader {
         let start = time(columns.start, "Start", eligible.unwrap_or(submit))?.filter(|start| is_real(start, submit));
         let end = time(columns.end, "End", start.unwrap_or(submit))?.filter(|end| is_real(end, submit));
         submit = start.filter(|&start| !is_real(&submit, start)).unwrap_or(submit);
+        let until = if let Some(Moment::Past(time)) = self.moment { time } else { SimTime::NEVER };
+        self.latest = self.latest.max(start.unwrap_or(submit));
+        if submit > until {
+            return Ok(Some("submitted after the moment of the forecast"));
+        }
         let state = cells.text(columns.state);
         let is_state = |word: &str| state.get(..4).is_some_and(|prefix| prefix.eq_ignore_ascii_case(word));
         let (exit, says_running) =
@@ -187,8 +203,9 @@ impl Reader {
             || (columns.held.is_some() && held.is_none() && run_time.is_none_or(|time| time.0 == 0))
             || (run_time == Some(Seconds::ZERO) && (state.is_empty() || exit != Outcome::Completed) && held.is_none())
             || (columns.start.is_some() && start.is_none());
+        let is_deferred = never_started && columns.eligible.is_some() && eligible.is_none();
         match run_time {
-            _ if never_started && columns.eligible.is_some() && eligible.is_none() => return Ok(Some(NEVER_STARTED)),
+            _ if is_deferred && self.moment.is_none() => return Ok(Some(NEVER_STARTED)),
             _ if never_started => {}
             None => return Ok(Some("still running, with no Elapsed")),
             Some(time) if !(Seconds::ZERO..=Seconds::LONGEST).contains(&time) => {
@@ -205,10 +222,13 @@ impl Reader {
             Err(_) if never_started => return Ok(Some(NEVER_STARTED)),
             tasks => tasks.map_err(|fault| fault.within("JobID"))?,
         };
-        let held = self.allocation(cells)?;
-
         let eligible = eligible.unwrap_or(submit).clamp(submit, submit + Seconds::LONGEST);
         let start = (!never_started).then_some(start.unwrap_or(eligible));
+        let held = match start.is_some_and(|start| start > until) {
+            true => self.allocation(Cells(&present::before_its_start(&columns, cells)))?,
+            false => self.allocation(cells)?,
+        };
+        let eligible = if is_deferred { SimTime::NEVER } else { eligible };
         let nodes = cells.known(columns.node_list).filter(|list| !list.ends_with('+')).map(|list| {
             match self.node_list_ids.get(list) {
                 Some(&id) => id,
@@ -222,7 +242,8 @@ impl Reader {
         if exit == Outcome::Completed && !is_known {
             self.oddities.insert("some jobs have a State that Slurm does not know, and count as completed");
         }
-        let attempt = Attempt {
+        self.latest = self.latest.max(if end < SimTime::NEVER { end } else { submit });
+        let mut attempt = Attempt {
             id: self.label(id),
             name: self.label(cells.known(columns.name).unwrap_or(job)),
             numbers: (job.split(['+']).next().and_then(|job| job.parse().ok()), index.parse().ok()),
@@ -243,7 +264,11 @@ impl Reader {
             },
             work: Work::fixed(run_time, if never_started { Outcome::Cancelled } else { exit }),
             recorded: Recorded { eligible, start, end, nodes, held, gpus_at_work: None, gpu_memory: None },
+            queued: (self.is_queue && never_started)
+                .then(|| QueueRow::of(&columns, cells, tasks.as_ref()))
+                .transpose()?,
         };
+        present::cut_off(&mut attempt, until);
         self.rows.used += 1;
         let Some(tasks) = tasks else {
             self.attempts.push(attempt);
@@ -281,12 +306,15 @@ impl Reader {
         ];
         self.key.clear();
         self.key.extend(asked_for.into_iter().flat_map(|column| [cells.text(column), "\n"]));
+        let is_waiting_in_queue = self.is_queue && cells.known(columns.held).is_none();
+        self.key.extend(is_waiting_in_queue.then_some("queued"));
         let typed_from = self.key.len();
         push_scheduling_options(&mut self.key, cells.text(columns.submit_line));
         if let Some(&known) = self.allocation_ids.get(&self.key) {
             return Ok(known);
         }
-        let (request, held) = request::read(columns, cells, &self.key[typed_from..], &mut self.builder)?;
+        let (request, held) =
+            request::read(columns, cells, &self.key[typed_from..], is_waiting_in_queue, &mut self.builder)?;
         self.row_requests.push(request);
         Ok(*self.allocation_ids.entry(self.key.clone()).or_insert(self.allocations.push(held)))
     }

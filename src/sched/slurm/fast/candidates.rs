@@ -4,6 +4,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::fit_cache::{FitCache, FitId};
 use super::lanes::LanedPlan;
 use super::queue::{Kind, MOST_KINDS_TESTED, Queue, Queued};
@@ -11,6 +13,8 @@ use crate::base::{Id, IdVec, NodeId, NodeSet, PartitionId, Seconds};
 use crate::model::Site;
 use crate::sched::slurm::rules::{Controller, Unplanned};
 use crate::sched::slurm::state::{SchedulingKey, ShapeId};
+
+const ENTRIES_PER_KIND: usize = 16;
 
 /// An entry that might start now.
 struct Candidate {
@@ -102,6 +106,10 @@ impl StartCandidates {
     #[inline(never)]
     fn find(&mut self, sources: &mut Sources, island: PartitionId, mut rank: usize) -> Option<Candidate> {
         let (slurm, mut held) = (sources.slurm, None);
+        // With few kinds in a long queue, a look at each may spare the walk through it.
+        if sources.queue.kinds.len() * ENTRIES_PER_KIND < slurm.queue_length {
+            self.any_kind(sources, island, rank)?;
+        }
         while let Some((found, Queued { entry, fit, .. })) =
             sources.queue.find_sorted(slurm.site, rank..sources.end, |Queued { entry, fit, .. }| {
                 self.islands[entry.partition] == island
@@ -127,10 +135,15 @@ impl StartCandidates {
                 nodes_needed: 0,
             });
         }
-        let is_here = |kind: &Kind| self.islands[slurm.shapes[kind.shape].partition] == island;
+        self.any_kind(sources, island, rank)
+    }
+
+    /// The first kind of job on the island that might start with its shortest limit.
+    fn any_kind(&mut self, sources: &mut Sources, island: PartitionId, rank: usize) -> Option<Candidate> {
+        let is_here = |kind: &Kind| self.islands[sources.slurm.shapes[kind.shape].partition] == island;
         let kinds =
             sources.queue.kinds.iter().filter(|(fit, kind)| is_here(kind) && !self.is_too_long(**fit, kind.shortest));
-        let kinds: Vec<_> = kinds.map(|(&fit, kind)| (fit, kind.shape, kind.shortest)).collect();
+        let kinds: SmallVec<[_; 16]> = kinds.map(|(&fit, kind)| (fit, kind.shape, kind.shortest)).collect();
         kinds.into_iter().find_map(|kind| self.test(sources, kind, None, rank..usize::MAX))
     }
 

@@ -101,6 +101,7 @@ fn admit(slurm: &mut Controller, submission: &Submission) -> Result<JobRecord, R
     let mut options = partition_options(slurm, submission, &request, charged, &shapes)?;
     slurm.reservations.bind(slurm.now, (submission.user, charged.association), &request, &mut options)?;
     let conditions = ask.conditions.as_deref();
+    let inheritance = conditions.and_then(|conditions| conditions.inheritance.as_ref());
     let dependency = conditions.and_then(|conditions| conditions.dependency.clone());
     if dependency.as_ref().is_some_and(|dependency| !slurm.conditions.dependencies.knows_all(dependency)) {
         return Err(Reason::InvalidDependency);
@@ -108,7 +109,9 @@ fn admit(slurm: &mut Controller, submission: &Submission) -> Result<JobRecord, R
     Ok(JobRecord {
         job: submission.job,
         tasks,
-        array: ask.array().map(|_| submission.job),
+        array: ask
+            .array()
+            .map(|_| inheritance.and_then(|inherited| inherited.first_of_array).unwrap_or(submission.job)),
         component: ask.component(),
         without_switches: without_switches(slurm, submission, &request)?,
         user: ask.user,
@@ -121,12 +124,12 @@ fn admit(slurm: &mut Controller, submission: &Submission) -> Result<JobRecord, R
         time_min: request.time_min.map(Seconds::round_up_to_minutes),
         may_requeue: request.requeue.unwrap_or(policy.requeue_by_default),
         requeues: 0,
-        first_billing: conditions.and_then(|conditions| conditions.inheritance.as_ref()?.first_billing),
+        first_billing: inheritance.and_then(|inherited| inherited.first_billing),
         held: request.hold.then_some(Reason::JobHeldUser),
         begin: conditions.and_then(|conditions| conditions.begin),
         deadline: conditions.and_then(|conditions| conditions.deadline),
         dependency: dependency.map(Box::new),
-        inheritance: conditions.and_then(|conditions| conditions.inheritance.clone()),
+        inheritance: inheritance.cloned(),
         patience: ask.patience(),
         kill_if_never_satisfied: request.kill_on_invalid_dependency.unwrap_or(policy.kill_invalid_dependents),
         eligible: None,

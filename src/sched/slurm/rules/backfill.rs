@@ -31,7 +31,7 @@ use super::start::{self, Attempt};
 use super::will_run::WillRun;
 use crate::alloc::{Placer, Tenancy};
 use crate::base::{AssociationId, Clock, NodeSet, PartitionId, Seconds, SimTime, UserId};
-use crate::model::{Backfill, PreemptMode, Site};
+use crate::model::{Backfill, PreemptMode, Site, VersionChange};
 use crate::sched::slurm::state::{Entry, PendingId, RunningJob};
 
 pub fn run(slurm: &mut Controller, queue: &[Entry], planner: &mut Planner) {
@@ -334,7 +334,9 @@ impl<'a> Planner<'a> {
     fn start_in_gap(&mut self, slurm: &mut Controller, entry: &Entry, nodes: &NodeSet) -> Attempt {
         let (mut limit, mut nodes, record) = (entry.key.limit, nodes.clone(), &slurm.pending[entry.record]);
         let job = record.job;
-        if record.time_min.is_some() {
+        if record.time_min.is_some() && !slurm.site.policy.version.has(VersionChange::TimeMinIsLengthened) {
+            limit = entry.backfill_limit;
+        } else if record.time_min.is_some() {
             nodes = NodeSet::of(slurm.site.cluster.nodes.len(), self.placer.chosen());
             let planned = nodes.iter().map(|node| self.space.first_planned(node));
             let gap =

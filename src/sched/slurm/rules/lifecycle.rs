@@ -14,8 +14,8 @@ use crate::sched::slurm::state::{Change, Entry, JobRecord, PendingId, Placed, Ru
 
 /// Takes in an admitted job. Array tasks that depend on different jobs (`aftercorr`) each get a record.
 pub fn enrol(slurm: &mut Controller, submission: &Submission, record: JobRecord) {
-    if let Some(free_places) = submission.ask.array().and_then(|task| task.throttle) {
-        slurm.conditions.add_throttle(record.job, free_places);
+    if let Some((array, free_places)) = record.array.zip(submission.ask.array().and_then(|task| task.throttle)) {
+        slurm.conditions.add_throttle(array, free_places);
     }
     if record.dependency.is_none()
         || submission.task_dependencies.iter().all(|&of_task| of_task == record.dependency.as_deref())
@@ -113,7 +113,7 @@ fn stop_waiting_for_switches(slurm: &mut Controller, id: PendingId) {
 fn inherit(slurm: &mut Controller, id: PendingId) -> bool {
     let record = &mut slurm.pending[id];
     let Some(inheritance) = &mut record.inheritance else { return false };
-    let running_on = inheritance.running_on.take();
+    let (running_on, priority) = (inheritance.running_on.take(), inheritance.priority.take());
     if let Some(since) = inheritance.queued_since.take() {
         record.eligible = Some(since);
         if record.accrues_from.is_none() && slurm.limits.try_to_accrue(id, record) {
@@ -121,6 +121,7 @@ fn inherit(slurm: &mut Controller, id: PendingId) -> bool {
         }
         slurm.changes.push(Change::Backdated(id, since));
     }
+    priority.inspect(|&priority| take_over_priority(slurm, id, priority));
     let Some(names) = running_on else { return false };
     let cluster = &slurm.site.cluster;
     let recorded = NodeSet::of(cluster.nodes.len(), names.iter().filter_map(|name| cluster.node_named(name)));
@@ -131,6 +132,18 @@ fn inherit(slurm: &mut Controller, id: PendingId) -> bool {
         }
     }
     slurm.pending[id].tasks == 0
+}
+
+/// Whatever part of a recorded priority the model does not explain stays with the job, as a nice value would.
+fn take_over_priority(slurm: &mut Controller, id: PendingId, recorded: u32) {
+    let record = &mut slurm.pending[id];
+    record.basic_priority = recorded;
+    let priority_in =
+        |option| slurm.priorities.entry(id, record, option, &slurm.shapes, &mut slurm.fair_share).priority();
+    let computed = (0..record.options.len()).map(priority_in).max().unwrap_or(recorded);
+    let nice = i64::from(record.nice) + i64::from(computed) - i64::from(recorded);
+    record.nice = nice.clamp(i32::MIN.into(), i32::MAX.into()) as i32;
+    slurm.priorities.note_basic(recorded);
 }
 
 fn start_on(slurm: &mut Controller, id: PendingId, option: usize, nodes: &NodeSet) -> bool {

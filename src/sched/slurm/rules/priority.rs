@@ -65,8 +65,12 @@ impl<'a> Priorities<'a> {
     /// Each job gets one less than the lowest so far, so a positive nice holds back every later job as well.
     pub fn next_basic(&mut self, nice: i32) -> u32 {
         let priority = (i64::from(self.last_basic) - 1 - i64::from(nice)).clamp(1, u32::MAX.into()) as u32;
-        self.last_basic = self.last_basic.min(priority);
+        self.note_basic(priority);
         priority
+    }
+
+    pub fn note_basic(&mut self, priority: u32) {
+        self.last_basic = self.last_basic.min(priority);
     }
 
     /// A queue entry with the priority that Slurm computed at submission, or at the last tick since.

@@ -32,7 +32,7 @@ impl Conditions {
 
     /// `--array=…%N`.
     pub fn add_throttle(&mut self, array: JobId, free_places: u32) {
-        self.throttles.insert(array, Throttle { free_places, records: Vec::new() });
+        self.throttles.entry(array).or_insert(Throttle { free_places, records: Vec::new() });
     }
 
     pub fn is_throttled(&self, record: &JobRecord) -> bool {
