@@ -22,8 +22,7 @@ mod tree;
 pub use self::demand::{
     CoreSharing, CountedDemand, Demand, GpuCount, GpuDemand, GpuTypes, ShareDemand, Strategy, Tenancy, VersionDetails,
 };
-pub use self::node_state::{Allocation, Grant, NodeState};
-pub use self::occupants::is_kept_from_user;
+pub use self::node_state::{Allocation, Grant, NodeState, is_kept_from_user};
 pub use self::offer::has_room;
 pub use self::placer::{Placer, place_on};
 pub use self::shortage::{devices_needed, gpus_needed_and_free, shortage};

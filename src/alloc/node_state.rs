@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::demand::{Demand, Tenancy};
 use super::occupants::{Occupants, Seat, Tenant};
 use crate::base::{DeviceSet, NodeId, PartitionId};
 use crate::model::{Holding, MiB, Node};
@@ -223,4 +224,11 @@ impl NodeState {
         });
         &mut self.capped_cpus[position].1
     }
+}
+
+/// Whether another user has a job here, and either that job or this one wants the node to its own user.
+pub fn is_kept_from_user(demand: &Demand, state: &NodeState) -> bool {
+    let mut tenants = state.occupants.iter().flat_map(|occupants| &occupants.tenants);
+    tenants
+        .any(|&(user, is_exclusive)| Some(user) != demand.user && (is_exclusive || demand.tenancy == Tenancy::OnlyUser))
 }

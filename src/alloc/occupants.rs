@@ -4,7 +4,6 @@
 //! to itself. Cores are only counted here, so a partition is taken to occupy as many as its fullest row.
 
 use super::demand::{CoreSharing, Demand, Tenancy};
-use super::node_state::NodeState;
 use crate::base::{PartitionId, UserId};
 
 /// Where a job that shares cores holds them.
@@ -75,11 +74,4 @@ impl Occupants {
         };
         cores_allow && (!(is_reserved || demand.tenancy == Tenancy::OnlyUser) || is_users_own())
     }
-}
-
-/// Whether another user has a job here, and either that job or this one wants the node to its own user.
-pub fn is_kept_from_user(demand: &Demand, state: &NodeState) -> bool {
-    let mut tenants = state.occupants.iter().flat_map(|occupants| &occupants.tenants);
-    tenants
-        .any(|&(user, is_exclusive)| Some(user) != demand.user && (is_exclusive || demand.tenancy == Tenancy::OnlyUser))
 }

@@ -12,9 +12,9 @@ use crate::study::forecast::{self, Forecaster};
 use crate::workload::future::History;
 
 pub const EXAMPLES: &str = "Examples:
-  gresim forecast --slurm traces/queue
-  gresim forecast --slurm traces/queue --user ann --submit \"-p gpu --gres=gpu:2 -t 8:00:00\"
-  gresim forecast --slurm traces/queue --at 2026-12-29T12:00";
+  gresim forecast --slurm scenarios/twin-site
+  gresim forecast --slurm scenarios/twin-site --user ann --submit \"-p gpu --gres=gpu:2 -t 8:00:00\"
+  gresim forecast --slurm scenarios/twin-site --at 2026-12-29T12:00";
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -12,7 +12,15 @@ pub const EXAMPLES: &str = "Examples:
   gresim init
   gresim init kueue --out try-kueue
 
-The examples are cluster (a small one, for run, size and tune), lab, course, facility, purchase, tuning and kueue.";
+The examples to start from:
+  cluster   A small cluster, for run, size and tune
+  purchase  What should a lab buy, and when?
+  twin      A Slurm site with a week of history, to replace with a snapshot of yours
+  course    A class of students: MIG, shards or whole GPUs?
+  kueue     A lab under Kueue
+  lab       A lab with two kinds of GPU and several groups of users
+  facility  How many shares can a facility sell?
+  tuning    A Slurm site whose billing needs mending";
 
 #[derive(clap::Args)]
 pub struct Args {

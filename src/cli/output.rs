@@ -4,12 +4,13 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use crate::base::{Origin, Result, printable};
+use crate::scenario::schema::with_right_place;
 
 pub fn finish(result: Result<String>) -> ExitCode {
     match result.and_then(|text| print(&text)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(problem) => {
-            complain(&format!("error: {problem}"));
+            complain(&format!("error: {}", with_right_place(problem)));
             ExitCode::from(1)
         }
     }

@@ -69,22 +69,25 @@ pub fn capacity_or_policy(Results { runs, .. }: Results) -> Option<String> {
         _ => "The waiting has more than one cause",
     };
     let parts = [
-        (all.capacity, "nothing was free".into()),
+        (all.capacity, "nothing suitable was free".into()),
         (all.policy, format!("a rule held the job back{rule}")),
-        (all.stranding, "free cards were stranded or scattered".into()),
+        (all.stranding, "the free GPUs lacked cores or memory, or were on different nodes".into()),
     ];
     let parts: Vec<_> = parts
         .into_iter()
         .filter(|(part, _)| *part >= 0.005)
-        .map(|(part, what): (_, String)| format!("for {} {what}", share(part)))
+        .enumerate()
+        .map(|(place, (part, what)): (_, (_, String))| {
+            format!("{}{} while {what}", share(part), if place == 0 { " of it happened" } else { "" })
+        })
         .collect();
     let checked = all.without_rules.as_ref().map(|without| match without.mostly {
-        Some((rule, part)) => format!(" Run again without the {rule}, {} of it is gone.", share(part)),
+        Some((rule, part)) => format!(" In a second run without the {rule}, jobs waited {} less.", share(part)),
         None if without.share_removed < 0.005 => {
             format!(" Removing the {} does not shorten it.", without.rules.join(" and "))
         }
         None => format!(
-            " Run again without the {}, {} of it is gone.",
+            " In a second run without the {}, jobs waited {} less.",
             without.rules.join(" and "),
             share(without.share_removed)
         ),

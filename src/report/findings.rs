@@ -10,28 +10,60 @@ use crate::formats::RowCounts;
 use crate::model::{Failure, Inheritance, Outcome, Population, Quirk, SchedulerKind, Trace, Workload};
 use crate::scenario::Input;
 
+/// Where nothing is promised, a wait up to this long counts as short.
+const SHORT_WAIT: Seconds = Seconds::HOUR;
+/// With more of the jobs never running, the waits of the others say little.
+const MOST_NEVER_RUN: f64 = 0.05;
+
+/// Does this cluster cope? The promises decide, if there are any.
+fn coping(results @ Results { runs, .. }: Results) -> String {
+    let never_ran = runs
+        .estimate(|figures| Some(figures.never_ran.values().sum::<u64>() as f64 / figures.jobs["total"].max(1) as f64));
+    let [median, p95] =
+        [runs.estimate(|figures| figures.wait_seconds.p50), runs.estimate(|figures| figures.wait_seconds.p95)];
+    let is_long = |wait: Option<Estimate>| wait.is_some_and(|wait| wait.mean > SHORT_WAIT.0 as f64);
+    match promises::all_hold(results) {
+        Some(false) => "This cluster does not cope with what its users were promised.".into(),
+        _ if never_ran.is_some_and(|share| share.mean > MOST_NEVER_RUN) => {
+            format!(
+                "This cluster does not serve all of its work: {} of the jobs never ran.",
+                percent(rounded(never_ran))
+            )
+        }
+        Some(true) => "This cluster copes with what its users were promised.".into(),
+        None if is_long(median) => {
+            format!("This cluster does not keep up: half of the jobs waited {} or more.", wait(rounded(median)))
+        }
+        None if is_long(p95) => {
+            format!("This cluster copes most of the time, but one job in twenty waited {} or more.", wait(rounded(p95)))
+        }
+        None => format!("This cluster copes: 95% of the jobs started within {}.", wait(rounded(p95))),
+    }
+}
+
 pub fn headline(results @ Results { runs, .. }: Results) -> Vec<String> {
     let first = runs.first();
     let (share, of_what) = match first.hardware.installed_cards {
         0 => (runs.estimate(|figures| figures.hardware.cpu_share_allocated), "CPU"),
-        _ => (runs.estimate(|figures| figures.hardware.card_share_allocated), "card"),
+        _ => (runs.estimate(|figures| figures.hardware.card_share_allocated), "GPU"),
     };
     if first.wait_seconds.jobs == 0 {
         return vec![format!("None of the {} started.", counted(first.jobs["total"], "job"))];
     }
-    let mut sentences = vec![format!(
-        "{} of {of_what} time was allocated. Waits: median {}, mean {}, p95 {}.",
+    let mut sentences = Vec::from_iter(results.live.is_none().then(|| coping(results)));
+    sentences.extend(promises::groups_left_out(results));
+    sentences.extend(promises::verdict(results));
+    sentences.extend(causes::capacity_or_policy(results));
+    sentences.push(format!(
+        "Jobs held {} of the {of_what} time. The median wait was {}, the mean {}, and the 95th percentile (p95) {}.",
         percent(rounded(share)),
         wait(rounded(runs.estimate(|figures| figures.wait_seconds.p50))),
         wait(rounded(runs.estimate(|figures| figures.wait_seconds.mean))),
         wait(rounded(runs.estimate(|figures| figures.wait_seconds.p95))),
-    )];
-    sentences.extend(promises::groups_left_out(results));
-    sentences.extend(promises::verdict(results));
+    ));
     let over_all_attempts = runs.estimate(|figures| figures.mean_wait_over_all_attempts);
     sentences.extend(with_earlier_attempts(over_all_attempts, runs.estimate(|figures| figures.wait_seconds.mean)));
     sentences.extend(quotas::two_waits(results));
-    sentences.extend(causes::capacity_or_policy(results));
     sentences.extend(causes::card_time(results));
     let p95_of =
         |size| runs.estimate(|figures| figures.sizes.iter().find(|of_size| of_size.size == size)?.wait_seconds.p95);
@@ -41,9 +73,10 @@ pub fn headline(results @ Results { runs, .. }: Results) -> Vec<String> {
         .filter_map(|of_size| Some((of_size.size, p95_of(of_size.size)?)))
         .max_by(|a, b| a.1.mean.total_cmp(&b.1.mean));
     let slowest = slowest.filter(|(_, p95)| p95.mean >= 60.0 && first.sizes.len() > 1);
-    sentences.extend(
-        slowest.map(|(size, p95)| format!("Jobs with {size} waited longest: p95 {}.", wait(rounded(Some(p95))))),
-    );
+    sentences
+        .extend(slowest.map(|(size, p95)| {
+            format!("Jobs with {size} waited longest, with a p95 of {}.", wait(rounded(Some(p95))))
+        }));
     sentences
 }
 
@@ -146,9 +179,9 @@ pub fn hardware(Results { runs, .. }: Results) -> String {
     let nodes = format!("{} with {}", counted(hardware.nodes as u64, "node"), counted(hardware.cpus, "CPU"));
     match (hardware.installed_cards, hardware.schedulable_devices as u64) {
         (0, _) => nodes,
-        (cards, devices) if cards == devices => format!("{nodes} and {}", counted(cards, "card")),
+        (cards, devices) if cards == devices => format!("{nodes} and {}", counted(cards, "GPU")),
         (cards, devices) => {
-            format!("{nodes} and {} as {}", counted(cards, "card"), counted(devices, "schedulable device"))
+            format!("{nodes} and {} as {}", counted(cards, "GPU"), counted(devices, "schedulable device"))
         }
     }
 }
@@ -160,7 +193,7 @@ pub fn assumptions(Results { input, runs, live, .. }: Results) -> Vec<String> {
         SchedulerKind::Slurm => {
             format!("Slurm {} (only 22.05 and 26.05 are checked against recordings)", policy.version)
         }
-        SchedulerKind::Kueue => "Kueue v0.19 (not checked against a running cluster)".into(),
+        SchedulerKind::Kueue => "Kueue v0.19".into(),
         SchedulerKind::Fcfs => "FCFS, with no priorities or limits".into(),
         SchedulerKind::Easy => "EASY backfilling, with no priorities or limits".into(),
     };

@@ -48,13 +48,19 @@ pub fn kept<'a>(Results { input, runs, .. }: Results<'a>) -> Vec<(&'a Promise, E
     input.scenario.promises.iter().enumerate().filter_map(over_runs).collect()
 }
 
+fn is_broken((promise, kept): &(&Promise, Estimate)) -> bool {
+    !promise.is_kept_by(kept.mean) && !promise.ties_with(kept.mean, kept.margin)
+}
+
+/// `None` if nothing is promised.
+pub fn all_hold(results: Results) -> Option<bool> {
+    Some(kept(results)).filter(|all| !all.is_empty()).map(|all| !all.iter().any(is_broken))
+}
+
 pub fn verdict(results: Results) -> Option<String> {
     let all = kept(results);
     let (promise, worst) = all.iter().min_by(|a, b| (a.1.mean - a.0.kept).total_cmp(&(b.1.mean - b.0.kept)))?;
-    let is_broken = |(promise, kept): &&(&Promise, Estimate)| {
-        !promise.is_kept_by(kept.mean) && !promise.ties_with(kept.mean, kept.margin)
-    };
-    let opening = match all.iter().filter(is_broken).count() {
+    let opening = match all.iter().filter(|pair| is_broken(pair)).count() {
         0 if !promise.is_kept_by(worst.mean) => "No promise is clearly broken. Too close to call".into(),
         0 => "Every promise is kept. The closest".into(),
         1 => "One promise is broken".into(),

@@ -2,13 +2,14 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::base::{Origin, Result};
+use crate::base::{InputError, Origin, Result};
 use crate::formats::built_in_cards;
 use crate::settings::toml_settings;
 use crate::settings::tree::Setting;
 
 /// Stands for any name that users choose.
 const ANY_NAME: &str = "*";
+const TOP: &str = "at the top of the scenario, above the first [table]";
 
 /// A key is its description. A table has that under `about`, and is `open` if it also takes Slurm's or Kueue's keys.
 fn schema_of(setting: &Setting, suggestions: &[(&str, Vec<String>)]) -> Result<Value> {
@@ -32,6 +33,55 @@ fn schema_of(setting: &Setting, suggestions: &[(&str, Vec<String>)]) -> Result<V
     // Wherever gresim takes a table, a list of them is checked in the same way.
     (schema["description"], schema["items"]) = (about.as_text()?.into(), table);
     Ok(schema)
+}
+
+/// The tables at and under `table` that take this key, as their headers are written.
+fn tables_with(key: &str, table: &Setting, path: &str, found: &mut Vec<String>) {
+    if table.entries().iter().any(|entry| entry.is(key) && !entry.is("about") && !entry.is("open")) {
+        found.push(if path.is_empty() { TOP.into() } else { format!("under [{}]", &path[1..]) });
+    }
+    for inner in table.entries().iter().filter(|entry| entry.get("about").is_some()) {
+        tables_with(key, inner, &format!("{path}.{}", inner.key.replace(ANY_NAME, "NAME")), found);
+    }
+}
+
+/// Tells where an unknown key of a scenario belongs, if some other table takes it.
+pub fn with_right_place(mut error: InputError) -> InputError {
+    let is_in_a_scenario = error.origin.source().ends_with(".toml") || error.origin.source().starts_with("--set");
+    let is_misspelt = error.fault.fix.starts_with("did you mean");
+    let key = error.fault.cause.strip_prefix("unknown key `").and_then(|rest| rest.strip_suffix('`'));
+    let schema = toml_settings::parse(include_str!("schema.toml"), &error.origin).ok();
+    let Some((key, schema)) = key.filter(|_| is_in_a_scenario && !is_misspelt).zip(schema) else { return error };
+    let mut places = Vec::new();
+    tables_with(key, &schema, "", &mut places);
+    places.extend(place_of_slurm_key(key).filter(|_| places.is_empty()).map(String::from));
+    if !places.is_empty() {
+        error.fault.cause = format!("the key `{key}` does not belong here");
+        error.fault.fix = format!("write it {}", places.join(", or "));
+    }
+    error
+}
+
+/// For the keys of slurm.conf and sacctmgr that are most often misplaced.
+fn place_of_slurm_key(key: &str) -> Option<&'static str> {
+    let places = [
+        (
+            "MaxTime DefaultTime TRESBillingWeights PriorityTier AllowAccounts AllowQos AllowGroups OverSubscribe",
+            "under [partition.NAME]",
+        ),
+        ("Fairshare GrpTRES GrpTRESMins GrpJobs MaxJobs DefaultQOS", "under [account.NAME]"),
+        ("MaxTRESPerUser MaxTRESPerAccount MaxJobsPerUser MaxWall UsageFactor Preempt", "under [qos.NAME]"),
+        (
+            "SelectType SelectTypeParameters SchedulerParameters PreemptType AccountingStorageEnforce AccountingStorageTRES \
+          PriorityType PriorityFlags PriorityDecayHalfLife PriorityMaxAge PriorityWeightAge PriorityWeightFairshare \
+          PriorityWeightJobSize PriorityWeightPartition PriorityWeightQOS",
+            TOP,
+        ),
+    ];
+    places
+        .into_iter()
+        .find(|(keys, _)| keys.split_whitespace().any(|known| known.eq_ignore_ascii_case(key)))
+        .map(|(_, place)| place)
 }
 
 pub fn json() -> Result<String> {

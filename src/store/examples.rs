@@ -12,7 +12,7 @@ pub struct Example {
     pub files: &'static [(&'static str, &'static str)],
 }
 
-pub const EXAMPLES: [Example; 7] = [
+pub const EXAMPLES: [Example; 8] = [
     Example { name: "cluster", commands: &["run", "size", "tune"], files: shipped!("cluster.toml") },
     Example { name: "lab", commands: &["run", "check"], files: shipped!("lab.toml") },
     Example { name: "course", commands: &["run"], files: shipped!("course.toml") },
@@ -22,6 +22,11 @@ pub const EXAMPLES: [Example; 7] = [
         name: "tuning",
         commands: &["check", "tune"],
         files: shipped!("tuning.toml", "tuning-site/slurm.conf", "tuning-site/gres.conf", "tuning-site/accounts.cfg"),
+    },
+    Example {
+        name: "twin",
+        commands: &["check", "validate", "forecast", "tune"],
+        files: shipped!("twin.toml", "twin-site/slurm.conf", "twin-site/accounts.cfg", "twin-site/sacct.txt"),
     },
     Example {
         name: "kueue",

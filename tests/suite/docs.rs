@@ -1,5 +1,6 @@
-//! Every gresim command and every scenario that the manual shows is run.
+//! Every gresim command and every scenario that the manual shows is run, and the output that it shows is checked.
 
+use std::collections::BTreeMap;
 use std::fs;
 
 use crate::stand_in::TWO_CARDS;
@@ -13,6 +14,10 @@ fn answers() -> String {
 
 /// The text of each fenced block in this language.
 pub fn blocks(language: &str) -> Vec<String> {
+    in_order(&[language])
+}
+
+fn in_order(languages: &[&str]) -> Vec<String> {
     let pages = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let mut pages: Vec<_> =
         pages.chain(["README.md", "traces/README.md"].map(|name| repository().join(name))).collect();
@@ -25,7 +30,7 @@ pub fn blocks(language: &str) -> Vec<String> {
         text.split("```")
             .skip(1)
             .step_by(2)
-            .filter_map(|block| block.strip_prefix(language).map(String::from))
+            .filter_map(|block| languages.iter().find_map(|language| block.strip_prefix(language)).map(String::from))
             .collect::<Vec<_>>()
     };
     texts.flat_map(fenced).collect()
@@ -65,20 +70,31 @@ fn the_commands_in_the_manual_and_in_the_help_work() {
         "live calibrate",
     ]
     .map(|command| desk.succeed(&format!("{command} --help")).0);
-    let text = answers() + &blocks("sh").concat() + &help.concat();
-    let commands: Vec<_> = text
-        .lines()
-        .filter_map(|line| line.trim().strip_prefix("gresim ").or(line.strip_prefix("cargo run --release -- ")))
-        .filter(|command| cfg!(target_os = "linux") || !command.contains("live") && !command.contains("calibration"))
-        .collect();
-    assert!(commands.len() > 10);
+    let text = answers() + &in_order(&["console", "sh"]).concat() + &help.concat();
     // A study that several pages show is run once, since nothing reads its folder.
-    let mut studies = std::collections::BTreeSet::new();
+    let (mut studies, mut commands, mut lines_checked) = (BTreeMap::new(), 0, 0);
     let is_study = |command: &str| ["size", "tune", "shares"].iter().any(|name| command.starts_with(name));
-    commands
-        .into_iter()
-        .filter(|command| !is_study(command) || studies.insert(*command))
-        .for_each(|command| drop(desk.succeed(command)));
+    // What the last command printed and the page has yet to show, while the page is showing it.
+    let mut unshown = None::<std::vec::IntoIter<String>>;
+    for line in text.lines() {
+        let prefixes = ["$ gresim ", "gresim ", "cargo run --release -- "];
+        if let Some(command) = prefixes.iter().find_map(|prefix| line.trim().strip_prefix(prefix)) {
+            if !cfg!(target_os = "linux") && (command.contains("live") || command.contains("calibration")) {
+                continue;
+            }
+            let output = studies.get(command).cloned().unwrap_or_else(|| desk.succeed(command).0);
+            studies.extend(is_study(command).then(|| (command, output.clone())));
+            unshown = line.starts_with('$').then(|| output.lines().map(String::from).collect::<Vec<_>>().into_iter());
+            commands += 1;
+        } else if let Some(printed) = unshown.as_mut().filter(|_| !["", "..."].contains(&line)) {
+            assert!(
+                printed.any(|printed| printed.trim_end() == line),
+                "the manual shows a line that is not printed:\n{line}"
+            );
+            lines_checked += 1;
+        }
+    }
+    assert!(commands > 10 && lines_checked > 50);
 }
 
 #[test]

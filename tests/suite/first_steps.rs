@@ -100,3 +100,20 @@ fn a_program_gets_the_figures_that_the_command_prints() {
     assert_eq!(summary, desk.succeed("run cluster.toml --set duration=1w --runs 2 --no-report --json").0.trim_end());
     assert!(gresim::simulate(desk.path("cluster.toml"), &["runs=0"]).unwrap_err().to_string().contains("fix: "));
 }
+
+#[test]
+fn a_key_in_the_wrong_table_is_told_where_it_belongs() {
+    let desk = Desk::new();
+    desk.succeed("init");
+    let scenario = desk.read("cluster.toml");
+    for (after, line, place) in [
+        ("[partition.gpu]", "warmup = '1w'", "at the top of the scenario"),
+        ("[purchase]", "PriorityMaxAge = '7-0'", "at the top of the scenario"),
+        ("format = 1", "budget = 5", "under [purchase]"),
+        ("format = 1", "MaxTime = '1-0'", "under [partition.NAME]"),
+    ] {
+        desk.write("wrong.toml", scenario.replacen(&format!("\n{after}"), &format!("\n{after}\n{line}"), 1));
+        let message = desk.refuse(if after == "[purchase]" { "size wrong.toml" } else { "run wrong.toml" });
+        assert!(message.contains(place), "{line}: {message}");
+    }
+}

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use crate::support::{Desk, repository};
 
-const HEADER: &str = "JobID|User|Account|Partition|Submit|Eligible|Start|End|Elapsed|Timelimit|State|ReqTRES|AllocTRES|NodeList\n";
+const HEADER: &str =
+    "JobID|User|Account|Partition|Submit|Eligible|Start|End|Elapsed|Timelimit|State|ReqTRES|AllocTRES|NodeList\n";
 const CONF: &str = "SelectType=select/cons_tres\nGresTypes=gpu\nAccountingStorageTRES=gres/gpu
 NodeName=n[1-2] CPUs=8 RealMemory=9000 Gres=gpu:2\nPartitionName=gpu Nodes=n1 Default=YES MaxTime=2-0
 PartitionName=spare Nodes=n2 MaxTime=2-0\n";
@@ -29,7 +30,9 @@ fn row(id: u32, user: &str, submit: i64, start: Option<i64>, end: Option<i64>, l
         _ => "COMPLETED",
     };
     let [submit, start, end] = [Some(submit), start, end].map(date);
-    format!("{id}|{user}|lab|gpu|{submit}|{submit}|{start}|{end}|{elapsed:02}:00:00|{limit:02}:00:00|{state}|{asked}|{held}|{node}\n")
+    format!(
+        "{id}|{user}|lab|gpu|{submit}|{submit}|{start}|{end}|{elapsed:02}:00:00|{limit:02}:00:00|{state}|{asked}|{held}|{node}\n"
+    )
 }
 
 fn site(rows: &[String]) -> Desk {
@@ -71,18 +74,25 @@ fn on_limits_each_job_waits_for_the_limits_before_it_and_without_history_the_ran
 #[test]
 fn a_running_job_is_expected_to_end_when_its_users_earlier_ones_did() {
     // Each day ann's job took 5 of its 10 hours. Today's has run for 4.
-    let earlier = (1..=40).map(|day| row(100 + day as u32, "ann", -4 - 24 * day, Some(-4 - 24 * day), Some(1 - 24 * day), 10));
+    let earlier =
+        (1..=40).map(|day| row(100 + day as u32, "ann", -4 - 24 * day, Some(-4 - 24 * day), Some(1 - 24 * day), 10));
     let answer = site(&earlier.rev().chain(short_queue()).collect::<Vec<_>>()).json("forecast --slurm site");
     assert!((0..=600).contains(&(wait(by_id(&answer)["2"], "p50") - HOUR)), "{answer}");
 }
 
 #[test]
 fn nothing_after_the_moment_changes_a_forecast() {
-    let past: Vec<_> = (1..=9).map(|day| row(day as u32, "ann", -24 * day, Some(-24 * day), Some(day - 24 * day), 10)).rev().collect();
-    let with = |later: &[String]| site(&[&past[..], later].concat()).json("forecast --slurm site --at 2026-12-30T12:00");
+    let past: Vec<_> =
+        (1..=9).map(|day| row(day as u32, "ann", -24 * day, Some(-24 * day), Some(day - 24 * day), 10)).rev().collect();
+    let with =
+        |later: &[String]| site(&[&past[..], later].concat()).json("forecast --slurm site --at 2026-12-30T12:00");
     let as_exported = with(&[row(11, "ann", -4, Some(-4), None, 10), row(12, "bob", -3, None, None, 8)]);
     let soon = [row(11, "ann", -4, Some(-4), Some(1), 10), row(12, "bob", -3, Some(1), Some(2), 8)];
-    let never = [row(11, "ann", -4, Some(-4), Some(6), 10), row(12, "bob", -3, None, Some(3), 8), row(13, "dan", 1, Some(6), Some(9), 8)];
+    let never = [
+        row(11, "ann", -4, Some(-4), Some(6), 10),
+        row(12, "bob", -3, None, Some(3), 8),
+        row(13, "dan", 1, Some(6), Some(9), 8),
+    ];
     assert_eq!(by_id(&as_exported).len(), 1);
     assert_eq!((with(&soon), with(&never)), (as_exported.clone(), as_exported));
 }
@@ -95,7 +105,9 @@ fn a_new_job_gets_its_start_the_change_that_helps_or_the_reason_for_never() {
     assert_eq!(answer["changes"][0]["options"][0], "--partition=spare");
     assert!(wait(&answer["changes"][0], "p50") <= 60);
     let impossible = desk.json("forecast --slurm site --user ann --submit '--gres=gpu:3'");
-    assert!(impossible["jobs"][0]["start"]["p50"].is_null() && impossible["jobs"][0]["never_starts_because"].is_string());
+    assert!(
+        impossible["jobs"][0]["start"]["p50"].is_null() && impossible["jobs"][0]["never_starts_because"].is_string()
+    );
 }
 
 #[test]
@@ -112,7 +124,10 @@ fn starts_on_limits_are_those_of_real_slurm() {
     let desk = Desk::new();
     desk.copy(&repository().join("tests/oracle/queue"), "queue");
     let starts = desk.read("queue/starts.txt");
-    let real: BTreeMap<_, _> = starts.lines().filter_map(|line| Some((line.split('|').next()?, line.rsplit('|').next()?.parse::<i64>().ok()?))).collect();
+    let real: BTreeMap<_, _> = starts
+        .lines()
+        .filter_map(|line| Some((line.split('|').next()?, line.rsplit('|').next()?.parse::<i64>().ok()?)))
+        .collect();
     for folder in ["plain", "keyed"] {
         let answer = desk.json(&format!("forecast --slurm queue/{folder}"));
         let mut jobs = by_id(&answer);
@@ -125,5 +140,8 @@ fn starts_on_limits_are_those_of_real_slurm() {
         }
     }
     let keyed = desk.read("queue/keyed/queue.txt");
-    assert!(["alice", "carol", "sweep", "gpu_bio", "gpu_rtx", "|h1|"].iter().all(|name| !keyed.contains(name)), "{keyed}");
+    assert!(
+        ["alice", "carol", "sweep", "gpu_bio", "gpu_rtx", "|h1|"].iter().all(|name| !keyed.contains(name)),
+        "{keyed}"
+    );
 }

@@ -85,7 +85,7 @@ fn strict_fifo_blocks_behind_its_head_and_best_effort_does_not() {
         let jobs = desk.run(&format!("--kueue k.yaml --set ClusterQueue.q.queueingStrategy={strategy}"));
         ["large", "small"].map(|name| number(&jobs[name], "start"))
     };
-    assert_eq!([starts("BestEffortFIFO"), starts("StrictFIFO")], [[102, 2], [101, 202]]);
+    assert_eq!([starts("BestEffortFIFO"), starts("StrictFIFO")], [[104, 2], [101, 202]]);
 }
 
 #[test]
@@ -182,8 +182,9 @@ fn quota_lent_is_quota_borrowed() {
     desk.copy(&repository().join("traces/kueue"), "k").run("--kueue k");
     let queues = desk.summary()["kueue"]["queues"].clone();
     let gpus = |queue: usize, what: &str| queues[queue]["quotas"][1][what].as_f64().unwrap();
-    // `extra` takes vision to 7 GPUs of its 4 from 5,000 s to 6,000 s, and to 6 from 7,200 s to its end at 14,400 s.
-    let borrowed = (3.0 * 1000.0 + 2.0 * 7200.0) / 14_400.0;
+    // `extra` takes vision to 7 GPUs of its 4 from 5,000 s until a second after its eviction at 6,000 s.
+    // It takes it to 6 from two seconds after an end at 7,200 s to its own end at 14,402 s.
+    let borrowed = (3.0 * 1001.0 + 2.0 * 7200.0) / 14_402.0;
     assert!((gpus(0, "borrowed") - borrowed).abs() < 1e-9 && (gpus(1, "lent") - borrowed).abs() < 1e-9, "{queues:#}");
     assert!((queues[0]["card_hours_lost_to_preemption"].as_f64().unwrap() - 6.0 * 1000.0 / 3600.0).abs() < 1e-9);
 }
@@ -250,7 +251,8 @@ fn size_lets_quotas_grow_with_the_nodes_that_it_buys() {
 
 /// One queue with this much quota of each resource, on one node that has it all.
 fn site_with(resources: &[(&str, &str)], labels: Value) -> Vec<Value> {
-    let quotas: Vec<_> = resources.iter().map(|(name, amount)| json!({ "name": name, "nominalQuota": amount })).collect();
+    let quotas: Vec<_> =
+        resources.iter().map(|(name, amount)| json!({ "name": name, "nominalQuota": amount })).collect();
     let names: Vec<_> = resources.iter().map(|(name, _)| name).collect();
     let groups = json!([{ "coveredResources": names, "flavors": [{ "name": "f", "resources": quotas }] }]);
     let spec = json!({ "resourceGroups": groups, "preemption": { "withinClusterQueue": "LowerPriority" } });
@@ -294,7 +296,8 @@ fn a_pods_own_resources_count_and_execution_time_adds_up_over_admissions() {
     low["spec"]["template"]["spec"]["resources"] = json!({ "requests": { "cpu": 12 } });
     low["metadata"]["labels"]["kueue.x-k8s.io/max-exec-time-seconds"] = "3600".into();
     let high = with_priority(job("high", "q", [2000, 1000], json!({ "cpu": 12 })), 1);
-    let jobs = desk_with(&[site_with(&[("cpu", "16")], json!({})), vec![low, high, priority_class(1)]].concat()).run("--kueue k.yaml");
+    let jobs = desk_with(&[site_with(&[("cpu", "16")], json!({})), vec![low, high, priority_class(1)]].concat())
+        .run("--kueue k.yaml");
     // It holds quota until 2001, and again from two seconds after `high` ends at 3001.
     assert_eq!((jobs["low"]["outcome"].as_str(), number(&jobs["low"], "end")), ("timeout", 3003 + 3600 - 2001));
 }
@@ -319,18 +322,27 @@ fn a_job_without_a_queue_is_held_where_the_configuration_or_openshift_says_so() 
 
 #[test]
 fn each_pod_set_of_a_workload_gets_its_own_flavor() {
-    let quotas = |cpus: u32, gpus: u32| json!([{ "name": "cpu", "nominalQuota": cpus }, { "name": GPU, "nominalQuota": gpus }]);
-    let flavors = json!([{ "name": "plain", "resources": quotas(2, 0) }, { "name": "gpus", "resources": quotas(8, 4) }]);
+    let quotas =
+        |cpus: u32, gpus: u32| json!([{ "name": "cpu", "nominalQuota": cpus }, { "name": GPU, "nominalQuota": gpus }]);
+    let flavors =
+        json!([{ "name": "plain", "resources": quotas(2, 0) }, { "name": "gpus", "resources": quotas(8, 4) }]);
     let pod_set = |count: u32, limits: Value| json!({ "count": count, "template": job("", "", [0, 0], limits)["spec"]["template"] });
     let pod_sets = [pod_set(1, json!({ "cpu": 2 })), pod_set(2, json!({ "cpu": 4, GPU: 2 }))];
-    let mut workload = object("Workload", "pytorchjob-train-1a2b3", json!({ "queueName": "q", "priority": 0, "podSets": pod_sets }));
+    let mut workload =
+        object("Workload", "pytorchjob-train-1a2b3", json!({ "queueName": "q", "priority": 0, "podSets": pod_sets }));
     workload["metadata"]["annotations"] = json!({ "gresim/runtime": "60" });
     workload["metadata"]["ownerReferences"] = json!([{ "kind": "PyTorchJob", "name": "train" }]);
-    let mut objects = queue("q", json!({ "resourceGroups": [{ "coveredResources": ["cpu", GPU], "flavors": flavors }] })).to_vec();
-    objects.extend(["plain", "gpus"].map(|name| object("ResourceFlavor", name, json!({ "nodeLabels": { "pool": name } }))));
-    objects.extend([("plain", 0), ("gpus", 4)].map(|(name, gpus)| node(name, json!({ "pool": name }), json!({ "cpu": 8, GPU: gpus }))));
+    let mut objects =
+        queue("q", json!({ "resourceGroups": [{ "coveredResources": ["cpu", GPU], "flavors": flavors }] })).to_vec();
+    objects.extend(
+        ["plain", "gpus"].map(|name| object("ResourceFlavor", name, json!({ "nodeLabels": { "pool": name } }))),
+    );
+    objects.extend(
+        [("plain", 0), ("gpus", 4)]
+            .map(|(name, gpus)| node(name, json!({ "pool": name }), json!({ "cpu": 8, GPU: gpus }))),
+    );
     let row = desk_with(&[objects, vec![workload]].concat()).run("--kueue k.yaml").remove("train").unwrap();
-    assert_eq!([&row["start"], &row["flavors"], &row["nodes"], &row["cpus"]], ["0", "plain,gpus", "plain,gpus", "10"]);
+    assert_eq!([&row["start"], &row["flavors"], &row["nodes"], &row["cpus"]], ["0", "plain,gpus", "gpus,plain", "10"]);
 }
 
 /// Both teams always have work waiting, and `lean` asks for a tenth of the memory. By default usage is bytes, so it

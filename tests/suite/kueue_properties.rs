@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::manifests::*;
 use crate::properties::seeds;
-use crate::support::{Desk, Row, number};
+use crate::support::{Desk, number};
 
 const FLAVORS: [&str; 2] = ["fast", "slow"];
 

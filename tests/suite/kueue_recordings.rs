@@ -24,10 +24,13 @@ fn simulate(case: &Path) -> Schedule {
     let grace = jobs.split("terminationGracePeriodSeconds").nth(1).unwrap_or("0");
     let stop_time = grace.split(|letter: char| !letter.is_ascii_digit()).find(|digits| !digits.is_empty()).unwrap();
     desk.write("site/cluster.yaml", cluster).write("site/jobs.yaml", &jobs);
-    let (mut schedule, admissions) = (desk.run(&format!("--kueue site --set kueue.stop_time={stop_time}s")), desk.rows("admissions.csv"));
+    let (mut schedule, admissions) =
+        (desk.run(&format!("--kueue site --set kueue.stop_time={stop_time}s")), desk.rows("admissions.csv"));
     for (name, row) in &mut schedule {
-        let evicted = admissions.iter().filter(|admission| admission["name"] == *name && !admission["eviction"].is_empty());
-        let evictions: Vec<_> = evicted.map(|admission| format!("{}@{}", admission["eviction"], admission["released"])).collect();
+        let evicted =
+            admissions.iter().filter(|admission| admission["name"] == *name && !admission["eviction"].is_empty());
+        let evictions: Vec<_> =
+            evicted.map(|admission| format!("{}@{}", admission["eviction"], admission["released"])).collect();
         row.extend([("evictions".into(), evictions.join(";")), ("queue".into(), row["account"].clone())]);
     }
     schedule
@@ -38,11 +41,15 @@ fn evictions(row: &Row) -> Vec<(&str, &str)> {
 }
 
 fn is_near(real: &str, ours: &str, tolerance: i64) -> bool {
-    real.parse::<i64>().ok().zip(ours.parse::<i64>().ok()).map_or(real == ours, |(real, ours)| (real - ours).abs() <= tolerance)
+    real.parse::<i64>()
+        .ok()
+        .zip(ours.parse::<i64>().ok())
+        .map_or(real == ours, |(real, ours)| (real - ours).abs() <= tolerance)
 }
 
 fn agrees(real: &Row, ours: &Row) -> bool {
-    let same_names = |column: &str| real[column].split(',').collect::<BTreeSet<_>>() == ours[column].split(',').collect();
+    let same_names =
+        |column: &str| real[column].split(',').collect::<BTreeSet<_>>() == ours[column].split(',').collect();
     let same_run = || {
         ["admitted", "start", "end"].iter().all(|&column| is_near(&real[column], &ours[column], TOLERANCE))
             && ["queue", "flavors", "nodes"].into_iter().all(same_names)
@@ -56,13 +63,16 @@ fn agrees(real: &Row, ours: &Row) -> bool {
 
 fn judge_mix(recordings: &[Schedule], ours: &Schedule) -> bool {
     let share_near = |real: &Schedule, other: &Schedule| {
-        real.iter().filter(|&(name, row)| is_near(&row["start"], &other[name]["start"], MIX_TOLERANCE)).count() as f64 / real.len() as f64
+        real.iter().filter(|&(name, row)| is_near(&row["start"], &other[name]["start"], MIX_TOLERANCE)).count() as f64
+            / real.len() as f64
     };
     let is_within = |figure: &dyn Fn(&Schedule) -> f64, margin: f64| {
         recordings.iter().any(|real| figure(ours) >= figure(real) * (1.0 - margin))
             && recordings.iter().any(|real| figure(ours) <= figure(real) * (1.0 + margin))
     };
-    let mean_wait = |all: &Schedule| all.values().map(|row| number(row, "start") - number(row, "submit")).sum::<i64>() as f64 / all.len() as f64;
+    let mean_wait = |all: &Schedule| {
+        all.values().map(|row| number(row, "start") - number(row, "submit")).sum::<i64>() as f64 / all.len() as f64
+    };
     let pairs = recordings.iter().flat_map(|one| recordings.iter().map(move |other| share_near(one, other)));
     let share = recordings.iter().map(|real| share_near(real, ours)).sum::<f64>() / recordings.len() as f64;
     share >= pairs.fold(1.0, f64::min) - 0.15
@@ -75,7 +85,8 @@ fn every_recorded_case_agrees() {
     let cases: Vec<_> = fs::read_dir(cases()).unwrap().map(|entry| entry.unwrap().path()).collect();
     let differs = |case: &&PathBuf| {
         let files = ["expected.csv", "expected.2.csv", "expected.3.csv"].map(|name| case.join(name));
-        let recordings: Vec<_> = files.iter().filter(|path| path.exists()).map(|path| by_name(read_rows(path))).collect();
+        let recordings: Vec<_> =
+            files.iter().filter(|path| path.exists()).map(|path| by_name(read_rows(path))).collect();
         let ours = simulate(case);
         match case.file_name().unwrap().to_string_lossy().starts_with("mix-") {
             true => !judge_mix(&recordings, &ours),

@@ -154,7 +154,7 @@ fn validate_finds_an_epilog_in_the_gaps_between_jobs() {
 
 #[test]
 fn each_component_of_a_heterogeneous_job_counts_towards_max_jobs() {
-    let site = format!("{THREADS}AccountingStorageEnforce = 'limits'\nqos.normal.MaxJobsPU = 2");
+    let site = format!("{THREADS}qos.normal.MaxJobsPU = 2");
     let story = Story::play(&site, "0 a 300 -J first\n5 a 9 -J gpu --gres=gpu:1 : -J cpu -w t1");
     assert!(story.start("gpu") >= 300 && story.start("cpu") == story.start("gpu"));
 }
@@ -163,7 +163,7 @@ fn each_component_of_a_heterogeneous_job_counts_towards_max_jobs() {
 #[test]
 fn a_job_with_a_range_of_nodes_can_start_on_the_fewest_under_a_limit() {
     let site = "nodes.m = { cores = 8, memory = '64G', cards = [{ model = 'l4', count = 4 }] }
-AccountingStorageEnforce = 'limits'\nqos.normal.GrpTRES = 'gres/gpu=5'\nqos.free.Priority = 0";
+qos.normal.GrpTRES = 'gres/gpu=5'\nqos.free.Priority = 0";
     let story = Story::play(site, "0 b 300 -J other -q free -w m1 --gres=gpu:4\n9 a 9 -J range -N1-2 --gres=gpu:3");
     assert!(story.start("range") < 15);
 }

@@ -195,6 +195,7 @@ fn days_0_reads_only_the_queue_anew() {
             Partition=genomics NumNodes=1 TRES=cpu=1,node=1 Priority=7 Command=/home/zorro/a.sh Comment=hunter2\n"
         )
     };
+    desk.answer("jobs", &JOBS.replace(";1000;1000;2000;", ";1767000000;1767000000;1767001000;"));
     desk.answer("queue", &job(5)).succeed("snapshot --out site");
     let before = desk.files_in("site");
     desk.write("calls", "").answer("queue", &job(6)).succeed("snapshot --days 0 --out site");

@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::manifests::{
-    Manifests, NAMESPACE, RUN_TIME, SUBMIT, at, is_timed, kind_of, owner_name, recorded_end, text_at,
-};
+use super::manifests::{Manifests, NAMESPACE, RUN_TIME, SUBMIT, is_timed, kind_of, owner_name, recorded_end};
 use super::pod_template::{self, MOST_PODS};
+use super::words::{at, text_at};
 use super::workloads::{self, LastRun, instant};
 use crate::base::size_limit::trace_is_full;
 use crate::base::{Clock, ParseError, Result, Seconds, SimTime};

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::words::{at, text_at};
 use super::{KINDS, openshift};
 use crate::base::{Origin, ParseError, Result, quoted};
 use crate::formats::slurm::keys::unsupported;
@@ -30,14 +31,6 @@ pub struct Manifests {
 pub fn is_manifest(path: &Path) -> bool {
     let name = path.to_string_lossy().to_lowercase();
     [".yaml", ".yml"].iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending))
-}
-
-pub(super) fn at<'a>(setting: &'a Setting, path: &[&str]) -> Option<&'a Setting> {
-    path.iter().try_fold(setting, |table, key| table.get(key))
-}
-
-pub(super) fn text_at(setting: &Setting, path: &[&str]) -> Result<Option<String>> {
-    at(setting, path).map(Setting::as_text).transpose()
 }
 
 pub(super) fn kind_of(object: &Setting) -> String {

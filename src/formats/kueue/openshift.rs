@@ -1,6 +1,6 @@
 //! The `Kueue` object of OpenShift's operator, as the Configuration that the operator writes from it.
 
-use super::manifests::text_at;
+use super::words::text_at;
 use crate::base::Result;
 use crate::settings::toml_settings::parse_value;
 use crate::settings::tree::Setting;

@@ -1,7 +1,6 @@
 //! A pod template: what each pod asks for, and where it may go.
 
-use super::manifests::{at, text_at};
-use super::words::{self, amounts, label_tests, labels};
+use super::words::{self, amounts, at, label_tests, labels, text_at};
 use crate::base::Result;
 use crate::formats::slurm::keys::unsupported;
 use crate::io::Notes;

@@ -28,6 +28,14 @@ const SUFFIXES: [(&str, f64); 15] = [
     ("E", 1e18),
 ];
 
+pub(super) fn at<'a>(setting: &'a Setting, path: &[&str]) -> Option<&'a Setting> {
+    path.iter().try_fold(setting, |table, key| table.get(key))
+}
+
+pub(super) fn text_at(setting: &Setting, path: &[&str]) -> Result<Option<String>> {
+    at(setting, path).map(Setting::as_text).transpose()
+}
+
 /// `9`, `1.5`, `500m`, `36Gi` or `2e3`.
 pub fn quantity(text: &str) -> Parsed<f64> {
     let with_suffix = SUFFIXES.iter().find_map(|&(suffix, factor)| Some((text.trim().strip_suffix(suffix)?, factor)));

@@ -1,7 +1,8 @@
 //! Workload objects, which Kueue makes for every kind of job. With their status they are a history.
 
-use super::manifests::{at, condition, text_at};
+use super::manifests::condition;
 use super::pod_template::{self, MOST_PODS};
+use super::words::{at, text_at};
 use crate::base::{Result, Seconds, SimTime};
 use crate::io::{Dates, Notes};
 use crate::model::{Outcome, Pods, TopologyRequest};

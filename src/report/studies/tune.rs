@@ -388,7 +388,10 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
         });
         findings.extend(resampled);
     }
-    let in_force = tuning.chosen.iter().any(|lever| lever.sets("PriorityDecayHalfLife") || lever.sets("kueue.admissionFairSharing.usageHalfLifeTime"));
+    let in_force = tuning
+        .chosen
+        .iter()
+        .any(|lever| lever.sets("PriorityDecayHalfLife") || lever.sets("kueue.admissionFairSharing.usageHalfLifeTime"));
     if tied[1].is_some_and(|[from, to]| !(from..=to).contains(&tuning.present_half_life)) && !in_force {
         findings.push("Your half-life stays, since no other gains enough to be worth a change.".into());
     }

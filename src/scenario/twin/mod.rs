@@ -46,9 +46,9 @@ fn site_of_folder(tree: &Setting, trace: &Trace, notes: &mut Notes) -> Option<Si
     Some(site)
 }
 
-/// Does nothing unless the trace is a recording and a Slurm folder has the nodes that it ran on.
+/// Does nothing unless the trace is sacct's recording and a Slurm folder has the nodes that it ran on.
 pub fn check_against_own_site(tree: &Setting, file: &mut TraceFile, notes: &mut Notes) {
-    let Some(recording) = &file.trace.recording else { return };
+    let Some(recording) = file.trace.recording.as_ref().filter(|_| !file.row_requests.is_empty()) else { return };
     let Some(site) = site_of_folder(tree, &file.trace, notes) else { return };
     let lists = node_lists(recording, &site.cluster);
     if !lists.is_empty() && lists.iter().all(Option::is_none) {

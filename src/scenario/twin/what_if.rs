@@ -12,7 +12,8 @@ use crate::model::{Exemption, Outage, OutageKind, Outcome, Request, Site, Trace}
 use crate::sched;
 
 pub fn apply(file: &mut TraceFile, site: &mut Site, origin: &Origin, notes: &mut Notes) {
-    let Some(recording) = &file.trace.recording else { return };
+    // Only sacct's rows have requests to rebuild.
+    let Some(recording) = file.trace.recording.as_ref().filter(|_| !file.row_requests.is_empty()) else { return };
     match file.twin.take() {
         Some(twin) => {
             reopen_nodes(&twin, site, file.trace.known_until().is_some());

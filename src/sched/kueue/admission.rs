@@ -188,6 +188,10 @@ impl Controller<'_> {
             limit_at: due,
             kill_at: due + self.objects.stop_time,
         }));
+        // Its quota is free while its pods are still stopping.
+        if self.objects.stop_time > Seconds::ZERO && self.kinds[workload.kind].max_exec_time.is_some() {
+            self.set_timer(due, job, Timer::Deadline);
+        }
         self.report_delays(job);
         self.to_review.extend(self.dependencies.set_phase(self.now, job, Phase::Running));
     }

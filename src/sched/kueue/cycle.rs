@@ -22,6 +22,7 @@ struct Cycle {
     victims: Vec<(JobId, Victim)>,
     has_moved_on: bool,
     has_advanced_a_search: bool,
+    has_changed_quota: bool,
 }
 
 /// Where the flavor searches of skipped heads go on.
@@ -38,13 +39,14 @@ impl<'a> Controller<'a> {
 
     pub(super) fn run_cycles(&mut self, root: HolderId) {
         let (mut resumes, mut searches_in_vain, mut hopeful) = (Resumes::default(), 0, 0);
+        let mut entries = Vec::new();
         // A head that bookings keep out would go round its flavors for ever. Once round is enough.
         while !self.is_admission_blocked() && searches_in_vain <= self.objects.flavors.len() {
             // **No hope.** Heads that can neither start nor evict do nothing but get parked, in whatever order.
             if !self.mode.reference && !self.knows_topology && !self.find_hope(root, &mut hopeful) {
                 return self.occupied[root].iter().for_each(|&queue| self.lines[queue].park_all());
             }
-            let cycle = self.run_cycle(root, &mut resumes);
+            let cycle = self.run_cycle(root, &mut resumes, &mut entries);
             if !cycle.has_moved_on && !cycle.has_advanced_a_search {
                 return;
             }
@@ -100,8 +102,7 @@ impl<'a> Controller<'a> {
         Entry { who, kind, rank: None, head, assignment, victims }
     }
 
-    fn nominate(&mut self, queue: HolderId, resumes: &Resumes) -> Option<Entry<'a>> {
-        let head = self.head_of(queue)?;
+    fn nominate(&mut self, queue: HolderId, head: Front, resumes: &Resumes) -> Option<Entry<'a>> {
         let (who, from) = (self.contender(queue, &head)?, resumes.get(&head.turn.job).map_or(&[][..], |from| from));
         let mut entry = self.entry(who, head, head.kind, from);
         // Partial admission halves its way to the fewest pods that it must leave out.
@@ -119,10 +120,19 @@ impl<'a> Controller<'a> {
         Some(entry)
     }
 
-    fn run_cycle(&mut self, root: HolderId, resumes: &mut Resumes) -> Cycle {
-        let queues = 0..self.occupied[root].len();
-        let mut entries: Vec<_> =
-            queues.filter_map(|place| self.nominate(self.occupied[root][place], resumes)).collect();
+    /// **Same answer.** `kept` has the entries of the last cycle, which hold until a job is admitted or evicted.
+    fn run_cycle(&mut self, root: HolderId, resumes: &mut Resumes, kept: &mut Vec<Entry<'a>>) -> Cycle {
+        let mut entries = Vec::new();
+        for place in 0..self.occupied[root].len() {
+            let queue = self.occupied[root][place];
+            let Some(head) = self.head_of(queue) else { continue };
+            let same = kept
+                .iter()
+                .position(|entry| entry.head.turn == head.turn)
+                .filter(|_| !resumes.contains_key(&head.turn.job));
+            entries.extend(same.map(|place| kept.swap_remove(place)).or_else(|| self.nominate(queue, head, resumes)));
+        }
+        kept.clear();
         let mut cycle = Cycle::default();
         // A head that cannot fit has no claims, so it books nothing and its place is of no account.
         for entry in entries.extract_if(.., |entry| entry.assignment.grade == Grade::NoFit).collect::<Vec<_>>() {
@@ -136,14 +146,18 @@ impl<'a> Controller<'a> {
             let order_matters =
                 self.quota_cache.shares_fairly() && (self.mode.reference || entries.iter().any(Entry::is_open));
             let next = if order_matters { self.quota_cache.nominee(root, &entries) } else { None };
-            self.take_entry(&entries.remove(next.unwrap_or(last)), &mut cycle, resumes);
+            let entry = entries.remove(next.unwrap_or(last));
+            let is_whole_search = !resumes.contains_key(&entry.head.turn.job);
+            self.take_entry(&entry, &mut cycle, resumes);
+            kept.extend((is_whole_search && !self.mode.reference).then_some(entry));
         }
         cycle.bookings.iter().for_each(|(queue, claims)| self.quota_cache.quotas.give_back(*queue, claims));
         self.nodes.give_back_hosts(&cycle.booked_hosts);
         for &(by, victim) in cycle.victims.iter().filter(|(_, victim)| victim.seat.is_staying) {
             self.preempt(by, victim);
-            cycle.has_moved_on = true;
+            (cycle.has_moved_on, cycle.has_changed_quota) = (true, true);
         }
+        kept.retain(|_| !cycle.has_changed_quota);
         cycle
     }
 
@@ -156,7 +170,7 @@ impl<'a> Controller<'a> {
             Some(hosts) if victims.is_empty() => {
                 self.lines[queue].remove(head.kind, head.turn);
                 self.admit(job, *kind, &assignment.picks, claims.clone(), hosts);
-                cycle.has_moved_on = true;
+                (cycle.has_moved_on, cycle.has_changed_quota) = (true, true);
             }
             Some(hosts) => {
                 self.book(queue, claims.clone(), hosts, cycle);

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use super::quota_cache::Victim;
-use super::workload::{Stage, Timer};
+use super::workload::{FreedQuota, Stage, Timer};
 use super::{BATCH_PERIOD, Controller};
 use crate::base::{JobId, NodeId, Seconds, SimTime};
 use crate::model::{Admission, Cause, Eviction, OutageKind, Outcome, Reason};
@@ -103,13 +103,17 @@ impl Controller<'_> {
 
     fn evict(&mut self, job: JobId, why: Eviction, by: Option<JobId>) {
         self.interrupt(job);
+        self.begin_release(job, why, by);
+        self.note_cause(job, Cause::HandOver);
+    }
+
+    pub(super) fn begin_release(&mut self, job: JobId, why: Eviction, by: Option<JobId>) {
         self.remove_pods(job, self.objects.stop_time);
         let Some(workload) = self.workloads.get_mut(&job) else { return };
         let queue = self.kinds[workload.kind].route.queue();
         let Some((admitted, queue)) = workload.admitted_mut().zip(queue) else { return };
         (admitted.seat, admitted.eviction) = (self.quota_cache.begin_eviction(queue, admitted.seat), Some((why, by)));
         self.set_timer(self.now + BATCH_PERIOD, job, Timer::Release);
-        self.note_cause(job, Cause::HandOver);
     }
 
     pub(super) fn time_out(&mut self, job: JobId) {
@@ -131,6 +135,7 @@ impl Controller<'_> {
         self.end_admission(job, self.now);
         match why {
             Eviction::DeactivatedDueToRequeuingLimitExceeded => self.keep_outside(job, Reason::RequeueLimit),
+            Eviction::DeactivatedDueToMaximumExecutionTimeExceeded => {}
             Eviction::PodsReadyTimeout => self.note_cause(job, Cause::BackOff),
             _ => self.enqueue(job),
         }
@@ -144,10 +149,22 @@ impl Controller<'_> {
         };
         let Stage::Admitted(admitted) = std::mem::replace(&mut workload.stage, Stage::BackingOff) else { return };
         workload.admitted_for += self.now - admitted.since();
-        self.nodes.give_back_hosts(&admitted.hosts);
         let Some(queue) = self.kinds[workload.kind].route.queue() else { return };
         let (claims, during) = (self.quota_cache.release(queue, &admitted.seat), admitted.since()..self.now);
-        self.decisions.push(Decision::Released(Admission { job, queue, during, claims, eviction: admitted.eviction }));
-        self.retry(queue, seen_at);
+        self.decisions.push(Decision::Released(Admission {
+            job,
+            queue,
+            during,
+            claims: claims.clone(),
+            eviction: admitted.eviction,
+        }));
+        let freed = FreedQuota { seen_at, queue, claims, hosts: admitted.hosts };
+        if seen_at > self.now { self.freed_quota.push_back(freed) } else { self.give_back(&freed) }
+    }
+
+    pub(super) fn give_back(&mut self, freed: &FreedQuota) {
+        self.quota_cache.quotas.give_back(freed.queue, &freed.claims);
+        self.nodes.give_back_hosts(&freed.hosts);
+        self.retry(freed.queue, self.now);
     }
 }

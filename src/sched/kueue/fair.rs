@@ -1,9 +1,9 @@
 //! Fair sharing (KEP-1714): the order of admission and the choice of victims, by dominant resource share.
 
-use std::cmp::Ordering;
+use std::cmp::Reverse;
 
 use super::entry::{Entry, Rank};
-use super::quota::{Claim, Quotas};
+use super::quota::{Claim, Quotas, Share};
 use super::quota_cache::{Contender, HasNodes, QuotaCache, Seat, Victim};
 use crate::base::IdVec;
 use crate::model::{Eviction, HolderId, PairId, ShareTest, Victims};
@@ -151,16 +151,28 @@ impl QuotaCache<'_> {
         if self.objects.holders[holder].queue.is_some() {
             return Some((holder, candidates[holder]?));
         }
-        let rank = |&child: &HolderId| {
-            let ((queue, seat), share) = (self.richest(child, who, candidates)?, self.quotas.share(child));
+        let mut best = None::<(Share, _, _)>;
+        for &child in &self.children[holder] {
+            let is_queue = self.children[child].is_empty();
+            if is_queue && candidates[child].is_none() {
+                continue;
+            }
+            let share = self.quotas.share(child);
             let is_home = || self.objects.lineage(who.queue).any(|above| above == child);
-            let in_order = std::cmp::Reverse((seat.is_staying, queue == who.queue, seat));
-            (!share.is_zero() || is_home()).then_some(((share, queue != child, in_order), (queue, seat)))
-        };
-        let best = self.children[holder]
-            .iter()
-            .filter_map(rank)
-            .max_by(|a, b| a.0.partial_cmp(&b.0).unwrap_or(Ordering::Equal));
-        best.map(|(_, candidate)| candidate)
+            if best.is_some_and(|(highest, ..)| share < highest) || (share.is_zero() && !is_home()) {
+                continue;
+            }
+            let found = if is_queue {
+                candidates[child].map(|seat| (child, seat))
+            } else {
+                self.richest(child, who, candidates)
+            };
+            let Some((queue, seat)) = found else { continue };
+            let on_a_tie = (!is_queue, Reverse((seat.is_staying, queue == who.queue, seat)));
+            if best.is_none_or(|(highest, other, _)| share > highest || on_a_tie >= other) {
+                best = Some((share, on_a_tie, (queue, seat)));
+            }
+        }
+        best.map(|(.., candidate)| candidate)
     }
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::line::Turn;
-use super::workload::{AdmittedWorkload, Stage, Timer, Workload};
+use super::workload::{Stage, Timer, Workload};
 use super::{BATCH_PERIOD, Controller};
 use crate::base::{JobId, Seconds, SimTime};
 use crate::model::{Cause, Claims, Eviction, Outcome, Reason, Route};
@@ -149,6 +149,11 @@ impl Controller<'_> {
                 {
                     self.abandon(job, Outcome::Timeout, Reason::Unschedulable)
                 }
+                (Timer::Deadline, Stage::Admitted(admitted))
+                    if admitted.is_running() && self.has_spent_its_time(job) =>
+                {
+                    self.begin_release(job, Eviction::DeactivatedDueToMaximumExecutionTimeExceeded, None)
+                }
                 (Timer::PodsReady, Stage::Admitted(admitted)) if admitted.hangs_since == Some(time - timeout) => {
                     // Nodes that came free in this very second are in time.
                     if self.has_freed_nodes {
@@ -186,14 +191,22 @@ impl Controller<'_> {
         }
     }
 
+    /// Whether it has held quota for its `max-exec-time-seconds`.
+    fn has_spent_its_time(&self, job: JobId) -> bool {
+        let Some((workload, admitted)) =
+            self.workloads.get(&job).and_then(|workload| Some((workload, workload.admitted()?)))
+        else {
+            return false;
+        };
+        self.kinds[workload.kind]
+            .max_exec_time
+            .is_some_and(|most| workload.admitted_for + (self.now - admitted.since()) >= most)
+    }
+
     fn forget(&mut self, job: JobId, outcome: Outcome) {
-        if let Some(workload) = self.workloads.get_mut(&job).filter(|_| outcome == Outcome::Timeout) {
-            let left = self.kinds[workload.kind].max_exec_time.map(|most| most - workload.admitted_for);
-            let is_spent =
-                |admitted: &&mut AdmittedWorkload| left.is_some_and(|left| admitted.since() + left <= self.now);
-            if let Some(admitted) = workload.admitted_mut().filter(is_spent) {
-                admitted.eviction = Some((Eviction::DeactivatedDueToMaximumExecutionTimeExceeded, None));
-            }
+        if outcome == Outcome::Timeout && self.has_spent_its_time(job) {
+            let eviction = Some((Eviction::DeactivatedDueToMaximumExecutionTimeExceeded, None));
+            self.admitted_mut(job).into_iter().for_each(|admitted| admitted.eviction = eviction);
         }
         self.end_admission(job, self.now + BATCH_PERIOD);
         self.note_progress();

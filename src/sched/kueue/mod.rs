@@ -36,7 +36,7 @@ use self::nodes::{Nodes, Placed};
 pub use self::quota::potentials;
 use self::quota_cache::QuotaCache;
 use self::throttles::Throttles;
-use self::workload::{Timer, Workload};
+use self::workload::{FreedQuota, Timer, Workload};
 use super::dependencies::Dependencies;
 use super::interface::{Decision, Event, Mode, Scheduler};
 use crate::base::{IdVec, JobId, NodeId, Seconds, SimTime};
@@ -64,6 +64,7 @@ pub struct Controller<'a> {
     /// For each root, in order, the queues under it that may have a pending workload.
     occupied: IdVec<HolderId, Vec<HolderId>>,
     quota_cache: QuotaCache<'a>,
+    freed_quota: VecDeque<FreedQuota>,
     /// The trees of cohorts in which something has changed, by root, with whether parked workloads are to return.
     stirred: BTreeMap<HolderId, bool>,
     /// The same for seconds to come.
@@ -104,6 +105,8 @@ impl<'a> Controller<'a> {
             lines: objects.holders.map(|holder| holder.queue.as_ref().map(Line::new).unwrap_or_default()),
             occupied: objects.holders.map(|_| Vec::new()),
             quota_cache: QuotaCache::new(objects, mode.reference),
+            freed_quota: VecDeque::new(),
+
             stirred: BTreeMap::new(),
             nodes: Nodes::new(site, objects, mode.reference),
             retries: BTreeSet::new(),
@@ -154,6 +157,16 @@ impl<'a> Controller<'a> {
         queues.into_iter().filter(|_| is_due).for_each(|queue| self.stir(queue, false));
     }
 
+    /// When Kueue will see freed quota that some workload may be waiting for.
+    fn awaited_quota(&self) -> Option<SimTime> {
+        let is_awaited = |freed: &&FreedQuota| {
+            self.occupied[self.quota_cache.roots[freed.queue]]
+                .iter()
+                .any(|&queue| !self.lines[queue].fronts().is_empty())
+        };
+        self.freed_quota.iter().find(is_awaited).map(|freed| freed.seen_at)
+    }
+
     fn note_progress(&mut self) {
         self.timeouts_in_vain = 0;
         self.quota_cache.forget_evictions();
@@ -168,6 +181,9 @@ impl<'a> Controller<'a> {
             .into_iter()
             .for_each(|(job, outcome, reason)| self.abandon(job, outcome, reason));
         self.release_stopped_pods();
+        while let Some(freed) = self.freed_quota.pop_front_if(|freed| freed.seen_at <= self.now) {
+            self.give_back(&freed);
+        }
         self.fire_timers();
         self.follow_usage();
         loop {
@@ -233,7 +249,10 @@ impl Scheduler for Controller<'_> {
         let (retry, stopped) =
             (self.retries.first().map(|(time, ..)| *time), self.stopping.front().map(|(time, ..)| *time));
         let to_abandon = (!self.abandoned.is_empty()).then_some(self.now);
-        [timer, retry, stopped, to_abandon].into_iter().flatten().fold(self.next_sample, SimTime::min)
+        [timer, retry, stopped, to_abandon, self.awaited_quota()]
+            .into_iter()
+            .flatten()
+            .fold(self.next_sample, SimTime::min)
     }
 
     fn is_settled(&self) -> bool {
@@ -243,8 +262,11 @@ impl Scheduler for Controller<'_> {
                 .timers
                 .iter()
                 .any(|Reverse((.., timer))| !matches!(timer, Timer::BackOff | Timer::PodsReady | Timer::Release));
-        let is_idle =
-            self.timers.is_empty() && self.retries.is_empty() && self.stopping.is_empty() && self.abandoned.is_empty();
+        let is_idle = self.timers.is_empty()
+            && self.retries.is_empty()
+            && self.stopping.is_empty()
+            && self.abandoned.is_empty()
+            && self.awaited_quota().is_none();
         is_idle || self.workloads.is_empty() || is_stalled
     }
 

@@ -116,7 +116,7 @@ impl QuotaCache<'_> {
             let is_protected =
                 borrows && candidate.standing == VictimClass::Elsewhere && victim.why == Eviction::InCohortReclamation;
             // Those behind it in its queue would be passed over too, since priorities rise and usage only falls.
-            let ends_queue = is_protected && seat.is_staying && !self.orders_by_usage(queue);
+            let ends_queue = is_protected && seat.is_staying && !self.evicts_by_usage[queue];
             if ends_queue || !self.borrows_up_to(queue, candidate.meets_at, contested) {
                 continue;
             } else if !is_protected {

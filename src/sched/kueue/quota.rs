@@ -192,9 +192,10 @@ impl<'a> Quotas<'a> {
 
     fn work_out_share(&self, holder: HolderId, more: Option<Claim>) -> Share {
         let mut borrowed = SmallVec::<[Amount; 8]>::from_elem(0, self.objects.resources.len());
-        for (id, pair) in self.objects.pairs.entries() {
+        let (borrowed, cells) = (&mut borrowed[..], &self.cells[holder.index() * self.objects.pairs.len()..]);
+        for ((id, pair), cell) in self.objects.pairs.entries().zip(cells) {
             let more = more.filter(|&(pair, _)| pair == id).map_or(0, |(_, amount)| amount);
-            borrowed[pair.resource.index()] += (more - self.unused(holder, id)).max(0);
+            borrowed[pair.resource.index()] += (more + cell.used - cell.quota).max(0);
         }
         let parts = borrowed.iter().zip(&self.lendable[holder]).filter(|&(&amount, &all)| amount > 0 && all > 0);
         let largest = parts.map(|(&amount, &all)| 1000.0 * amount as f64 / all as f64).fold(0.0, f64::max);

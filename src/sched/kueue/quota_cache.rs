@@ -10,9 +10,11 @@ use super::line::Turn;
 use super::local_usage::LocalUsage;
 use super::quota::{Claim, Quotas};
 use crate::base::{IdVec, JobId, SimTime};
-use crate::model::{Claims, Eviction, HolderId, Kueue, LocalQueueId, PairId, QueueRules, Victims};
+use crate::model::{Claims, Eviction, HolderId, Kueue, LocalQueueId, PairId, QueueRules, Route, Victims};
 
-const MOST_REPEATS: u8 = 20;
+/// Kueue has no rule against workloads that evict each other in a circle. In recordings, such a circle broke by chance
+/// within three seconds. Here there is no chance, so a job may evict the same job only this often in a row.
+const MOST_REPEATS: u8 = 3;
 
 /// Whether a workload's pods would have nodes once these victims have left. Only a topology asks that.
 pub(super) type HasNodes<'a> = &'a mut dyn FnMut(&[Victim]) -> bool;
@@ -56,11 +58,13 @@ pub(super) struct QuotaCache<'a> {
     pub children: IdVec<HolderId, Vec<HolderId>>,
     /// The queues at or under each holder.
     pub queues_under: IdVec<HolderId, Vec<HolderId>>,
+    /// Whether a queue's victims come first from the LocalQueue that has used most. Kueue tells LocalQueues apart here
+    /// by name alone, without their namespace.
+    pub evicts_by_usage: IdVec<HolderId, bool>,
     pub roots: IdVec<HolderId, HolderId>,
     pub local_usage: Option<LocalUsage<'a>>,
     /// How often one job has evicted another since a job last came or finished.
     repeats: FxHashMap<[JobId; 2], u8>,
-    most: u8,
     pub takes_no_shortcut: bool,
 }
 
@@ -85,8 +89,17 @@ impl<'a> QuotaCache<'a> {
             holder.parent.inspect(|&parent| children[parent].push(id));
             objects.lineage(id).filter(|_| holder.queue.is_some()).for_each(|above| queues_under[above].push(id));
         }
+        let has_two_names = |queue: HolderId| {
+            let all = objects
+                .local_queues
+                .iter()
+                .filter(|local| matches!(local.route, Route::Queue(to, Some(_)) if to == queue));
+            let mut names = all.map(|local| &local.name);
+            names.next().is_some_and(|first| names.any(|name| name != first))
+        };
         Self {
             objects,
+            evicts_by_usage: holders.ids().map(has_two_names).collect(),
             quotas: Quotas::new(objects),
             tenants: holders.map(|_| BTreeMap::new()),
             children,
@@ -94,7 +107,7 @@ impl<'a> QuotaCache<'a> {
             roots: holders.ids().map(|id| objects.root_of(id)).collect(),
             local_usage: LocalUsage::new(objects),
             repeats: FxHashMap::default(),
-            most: std::env::var("K_MOST").map_or(MOST_REPEATS, |v| v.parse().unwrap()),
+
             takes_no_shortcut,
         }
     }
@@ -109,9 +122,9 @@ impl<'a> QuotaCache<'a> {
         self.tenants[queue].insert(seat, tenant);
     }
 
+    /// Its claims still count as used, until they are given back.
     pub fn release(&mut self, queue: HolderId, seat: &Seat) -> Claims {
         let Some(Tenant { claims, local_queue, .. }) = self.tenants[queue].remove(seat) else { return Claims::new() };
-        self.quotas.give_back(queue, &claims);
         self.local_usage.iter_mut().zip(local_queue).for_each(|(usage, from)| usage.release(from, &claims));
         claims
     }
@@ -139,11 +152,6 @@ impl<'a> QuotaCache<'a> {
         self.local_usage.as_ref().map_or(0, |usage| usage.rank(local_queue))
     }
 
-    pub fn orders_by_usage(&self, queue: HolderId) -> bool {
-        self.local_usage.is_some()
-            && self.objects.holders[queue].queue.as_ref().is_some_and(|rules| rules.orders_by_usage)
-    }
-
     /// For a trial. [`Self::put_back`] undoes it.
     pub fn set_aside(&mut self, victim: &Victim) {
         self.quotas.give_back(victim.queue, &self.tenants[victim.queue][&victim.seat].claims);
@@ -166,10 +174,10 @@ impl<'a> QuotaCache<'a> {
         let is_allowed = |&(seat, tenant): &(&Seat, &Tenant)| {
             who.outranks(policy, seat, tenant)
                 && tenant.claims.iter().any(|(pair, _)| contested.contains(pair))
-                && (!seat.is_staying || self.repeats.get(&[who.turn.job, seat.job]) < Some(&self.most))
+                && (!seat.is_staying || self.repeats.get(&[who.turn.job, seat.job]) < Some(&MOST_REPEATS))
         };
         let tenants = &self.tenants[queue];
-        if self.orders_by_usage(queue) {
+        if self.evicts_by_usage[queue] {
             let order = |seat: &Seat| (seat.is_staying, Reverse(self.usage_rank(tenants[seat].local_queue)), *seat);
             let passed = after.as_ref().map(order);
             let allowed = tenants.iter().filter(is_allowed).map(|(seat, _)| order(seat));

@@ -76,7 +76,7 @@ impl Controller<'_> {
     }
 
     fn cause_in_line(&mut self, queue: HolderId, place: usize) -> Cause {
-        let front = self.lines[queue].fronts()[place];
+        let (front, root) = (self.lines[queue].fronts()[place], self.quota_cache.roots[queue]);
         if let Some(obstacle) = self.kinds[front.kind].obstacle {
             return Cause::Limit(obstacle);
         }
@@ -85,12 +85,13 @@ impl Controller<'_> {
             .is_some_and(|who| self.quota_cache.has_quota_for(&who, self.kinds.least_choices(front.kind)));
         let placings = self.kinds.every_placing(front.kind);
         match (has_quota, placings.iter().any(|placing| self.nodes.have_room_for(placing))) {
+            (false, true) if self.freed_quota.iter().any(|freed| self.quota_cache.roots[freed.queue] == root) => {
+                Cause::HandOver
+            }
             (false, true) => Cause::NoQuota,
             (false, false) => Cause::NoQuotaOrRoom,
             (true, false) if placings[0].knows_topology() => self.nodes.shortage(&placings[0], &[]),
-            (true, _) if self.retries.iter().any(|&(_, root, _)| root == self.quota_cache.roots[queue]) => {
-                Cause::HandOver
-            }
+            (true, _) if self.retries.iter().any(|&(_, of, _)| of == root) => Cause::HandOver,
             (true, _) => Cause::BehindHead,
         }
     }

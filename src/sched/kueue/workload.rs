@@ -7,7 +7,7 @@ use super::nodes::PlacedPods;
 use super::placing::{Host, Placing};
 use super::quota_cache::Seat;
 use crate::base::{JobId, Seconds, SimTime};
-use crate::model::{Dependency, Eviction, Reason};
+use crate::model::{Claims, Dependency, Eviction, HolderId, Reason};
 
 pub struct Workload {
     pub kind: KindId,
@@ -49,6 +49,14 @@ pub struct AdmittedWorkload {
     /// Until then its pods are not offered to kube-scheduler.
     pub held_until: SimTime,
     pub eviction: Option<(Eviction, Option<JobId>)>,
+}
+
+/// The quota of a job that has ended, which Kueue has yet to hear of.
+pub struct FreedQuota {
+    pub seen_at: SimTime,
+    pub queue: HolderId,
+    pub claims: Claims,
+    pub hosts: Vec<Host>,
 }
 
 impl Workload {

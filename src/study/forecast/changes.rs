@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Forecaster, OnLimits, Start};
+use super::forecaster::{Forecaster, OnLimits, Start};
 use crate::base::{NodeSet, Seconds, SimTime};
 use crate::model::{Accounts, Directory, Request};
 use crate::sched::DryRun;

@@ -4,8 +4,8 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use statrs::statistics::{Data, OrderStatistics};
 
+use super::forecaster::{Basis, Forecaster, HORIZON, Start, first_starts};
 use super::overdue::Overdue;
-use super::{Basis, Forecaster, HORIZON, Start, first_starts};
 use crate::base::{Id, JobId, Seconds, SimTime, UserId};
 use crate::engine::{self, Options};
 use crate::model::{Ledger, Site};

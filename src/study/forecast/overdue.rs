@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Forecaster, OnLimits};
+use super::forecaster::{Forecaster, OnLimits};
 use crate::base::{Id, JobId, NodeSet, Seconds, SimTime, UserId};
 use crate::engine::{self, Options};
 use crate::model::{Ledger, Outage, OutageKind, Site};

@@ -7,6 +7,7 @@ pub mod forms;
 mod json;
 mod neighbours;
 mod present;
+mod queue_row;
 mod request;
 mod row;
 mod separators;

@@ -2,66 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use csv::StringRecord;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::columns::{Cells, Columns};
 use super::row::{Attempt, Reader};
-use crate::base::{Id, JobId, Origin, Parsed, Result, Seconds, SimTime};
-use crate::formats::sbatch::{ArraySpec, DependencyKind, DependencySpec, lists};
+use crate::base::{Id, JobId, Origin, Result, Seconds, SimTime};
+use crate::formats::sbatch::{DependencyKind, DependencySpec};
 use crate::formats::traces::file::Moment;
-use crate::model::{After, CutOff, Dependency, Outcome, Prerequisite, Queued, Reason, Work};
-use crate::settings::values;
-
-/// A waiting job's own cells in `queue.txt`.
-#[derive(Clone)]
-pub struct QueueRow {
-    dependency: Option<DependencySpec>,
-    /// Without the dependency, whose jobs have no ids yet.
-    queued: Queued,
-}
-
-impl QueueRow {
-    pub(super) fn of(columns: &Columns, cells: Cells, tasks: Option<&ArraySpec>) -> Parsed<Box<Self>> {
-        let obstacles = [Reason::JobHeldUser, Reason::JobHeldAdmin, Reason::DependencyNeverSatisfied];
-        let reason = cells.text(columns.reason);
-        let queued = Queued {
-            obstacle: obstacles.into_iter().find(|obstacle| obstacle.to_string().eq_ignore_ascii_case(reason)),
-            dependency: None,
-            priority: cells
-                .parse(columns.priority, "Priority", values::slurm_integer)?
-                .filter(|&priority| priority > 0),
-            throttle: tasks.and_then(|tasks| tasks.throttle),
-        };
-        Ok(Box::new(Self { dependency: cells.parse(columns.dependency, "Dependency", lists::dependency)?, queued }))
-    }
-}
-
-/// The row without what a job is given only when it starts, if the row also says what it asked for.
-pub(super) fn before_its_start(columns: &Columns, cells: Cells) -> StringRecord {
-    let given = [columns.held, columns.held_gres, columns.cpus, columns.nodes];
-    let is_given = |column| cells.known(columns.asked).is_some() && given.contains(&Some(column));
-    cells.0.iter().enumerate().map(|(column, text)| if is_given(column) { "" } else { text }).collect()
-}
-
-/// Takes back all that happened to the job after `until`.
-#[inline]
-pub(super) fn cut_off(attempt: &mut Attempt, until: SimTime) {
-    let recorded = &mut attempt.recorded;
-    if until == SimTime::NEVER || (recorded.end <= until && !attempt.is_running) {
-        return;
-    }
-    recorded.start = recorded.start.filter(|&start| start <= until);
-    (attempt.is_over, attempt.is_running, attempt.was_resized) = (false, recorded.start.is_some(), false);
-    match recorded.start {
-        Some(start) => (recorded.end, attempt.work) = (until, Work::fixed(until - start, Outcome::Completed)),
-        None => {
-            recorded.eligible = if recorded.eligible > until { SimTime::NEVER } else { recorded.eligible };
-            (recorded.end, recorded.nodes) = (SimTime::NEVER, None);
-            attempt.work = Work::fixed(Seconds::ZERO, Outcome::Cancelled);
-        }
-    }
-}
+use crate::model::{After, CutOff, Dependency, Prerequisite, Queued};
 
 /// Of the first `exported` attempts, drops those that the queue has later news of. Any other that was running has
 /// ended since, at a time that is not known.

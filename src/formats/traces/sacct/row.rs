@@ -7,7 +7,7 @@ use csv::StringRecord;
 use rustc_hash::FxHashMap;
 
 use super::columns::{Cells, Columns};
-use super::present::{self, QueueRow};
+use super::queue_row::{QueueRow, before_its_start};
 use super::request::{self, RowRequest};
 use super::times::Timer;
 use crate::base::size_limit::trace_is_full;
@@ -225,7 +225,7 @@ impl Reader {
         let eligible = eligible.unwrap_or(submit).clamp(submit, submit + Seconds::LONGEST);
         let start = (!never_started).then_some(start.unwrap_or(eligible));
         let held = match start.is_some_and(|start| start > until) {
-            true => self.allocation(Cells(&present::before_its_start(&columns, cells)))?,
+            true => self.allocation(Cells(&before_its_start(&columns, cells)))?,
             false => self.allocation(cells)?,
         };
         let eligible = if is_deferred { SimTime::NEVER } else { eligible };
@@ -268,7 +268,7 @@ impl Reader {
                 .then(|| QueueRow::of(&columns, cells, tasks.as_ref()))
                 .transpose()?,
         };
-        present::cut_off(&mut attempt, until);
+        cut_off(&mut attempt, until);
         self.rows.used += 1;
         let Some(tasks) = tasks else {
             self.attempts.push(attempt);
@@ -339,5 +339,24 @@ impl Reader {
         }
         let bytes = amount("gres/gpumem=").and_then(|text| values::gres_count(text).ok());
         recorded.gpu_memory = recorded.gpu_memory.max(bytes.map(|bytes| MiB(bytes >> 20).times(tasks.unwrap_or(1))));
+    }
+}
+
+/// Takes back all that happened to the job after `until`.
+#[inline]
+fn cut_off(attempt: &mut Attempt, until: SimTime) {
+    let recorded = &mut attempt.recorded;
+    if until == SimTime::NEVER || (recorded.end <= until && !attempt.is_running) {
+        return;
+    }
+    recorded.start = recorded.start.filter(|&start| start <= until);
+    (attempt.is_over, attempt.is_running, attempt.was_resized) = (false, recorded.start.is_some(), false);
+    match recorded.start {
+        Some(start) => (recorded.end, attempt.work) = (until, Work::fixed(until - start, Outcome::Completed)),
+        None => {
+            recorded.eligible = if recorded.eligible > until { SimTime::NEVER } else { recorded.eligible };
+            (recorded.end, recorded.nodes) = (SimTime::NEVER, None);
+            attempt.work = Work::fixed(Seconds::ZERO, Outcome::Cancelled);
+        }
     }
 }
