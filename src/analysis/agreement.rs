@@ -13,6 +13,8 @@ use crate::base::{IdVec, JobId, Seconds, SimTime};
 use crate::model::{Attempt, Exclusive, GresRequest, RecordedShares, Recording, Run};
 use crate::sched::Quoter;
 
+/// Kueue differs from itself by about this much in a hand-over or two.
+const KUEUE_TOLERANCE: Seconds = Seconds(4);
 /// The limits of the verdict. docs/twin.md gives their reasons.
 const LEAST_ALIKE_STARTS: f64 = 0.9;
 const MOST_WAIT_ERROR: f64 = 0.3;
@@ -120,37 +122,46 @@ impl Agreement {
     /// `shares` goes with the run's last snapshot.
     pub fn of(run: Run, recording: &Recording, window: &Range<SimTime>, shares: Option<&RecordedShares>) -> Self {
         let Run { site, trace, ledger } = run;
-        let mut firsts = trace.jobs.map(|_| None);
-        ledger.attempts.iter().rev().for_each(|attempt| firsts[attempt.job] = Some(attempt));
+        // A row of sacct is one attempt of a job. A Workload shows only its last.
+        let mut compared = trace.jobs.map(|_| None);
+        ledger.attempts.iter().rev().for_each(|attempt| compared[attempt.job] = Some(attempt));
+        for job in ledger.jobs.ids().filter(|&job| trace.requests[trace.jobs[job].ask.request].pods.is_some()) {
+            compared[job] = ledger.last_attempt(job);
+        }
         let (mut jobs, mut only_recorded, mut only_simulated) = (Vec::new(), BTreeMap::new(), 0);
         let counted = trace.submitted_within(window);
         for (job, recorded) in recording.jobs.entries() {
             // A job from before the period is not compared, but it is missed if it does not run.
-            if !counted.contains(&job) && (job >= counted.end || firsts[job].is_some()) {
+            if !counted.contains(&job) && (job >= counted.end || compared[job].is_some()) {
                 continue;
             }
-            match (recorded.wait(), firsts[job]) {
-                (Some(wait), Some(first)) => {
-                    jobs.push((first, wait.0 as f64, (first.start - recorded.eligible).0.max(0) as f64))
+            match (recorded.wait(), compared[job]) {
+                (Some(wait), Some(attempt)) => {
+                    jobs.push((attempt, wait.0 as f64, (attempt.start - recorded.eligible).0.max(0) as f64))
                 }
                 (Some(_), None) => {
                     *only_recorded
                         .entry(ledger.jobs[job].reason.map_or("unknown".into(), |why| why.to_string()))
                         .or_default() += 1;
                 }
-                (None, first) => only_simulated += u64::from(first.is_some_and(|first| first.start < recording.ends)),
+                (None, attempt) => {
+                    only_simulated += u64::from(attempt.is_some_and(|attempt| attempt.start < recording.ends))
+                }
             }
         }
-        let tolerance = site.policy.backfill.interval.or(site.policy.main.interval).unwrap_or(Seconds::MINUTE)
+        let of_slurm = site.policy.backfill.interval.or(site.policy.main.interval).unwrap_or(Seconds::MINUTE)
             + site.policy.main.batch_delay;
+        let tolerance = if site.kueue.is_some() { KUEUE_TOLERANCE } else { of_slurm };
         let is_within = |recorded: f64, simulated: f64, share: f64| {
             (simulated - recorded).abs() <= tolerance.0 as f64 + share * recorded
         };
         let starts_alike =
             jobs.iter().filter(|&&(_, recorded, simulated)| is_within(recorded, simulated, 0.05)).count() as u64;
         let (all, rank_correlation, sizes) = (pair("all", &jobs), rank_correlation(&jobs), Sizes::new(run));
-        let (in_use, fair_share) =
-            (in_use(run, recording, &firsts, window), shares.map(|shares| fair_share(run, shares)).unwrap_or_default());
+        let (in_use, fair_share) = (
+            in_use(run, recording, &compared, window),
+            shares.map(|shares| fair_share(run, shares)).unwrap_or_default(),
+        );
         let errors =
             fair_share.iter().filter_map(|pair| Some((pair.recorded_fair_share? - pair.simulated_fair_share?).abs()));
         let fair_share_error =
@@ -197,7 +208,7 @@ impl Agreement {
             in_use,
             fair_share,
             fair_share_error,
-            starts: firsts.map(|first| first.map(|first| first.start)),
+            starts: compared.map(|first| first.map(|first| first.start)),
         }
     }
 }
@@ -205,7 +216,7 @@ impl Agreement {
 fn in_use(
     run: Run,
     recording: &Recording,
-    firsts: &IdVec<JobId, Option<&Attempt>>,
+    compared: &IdVec<JobId, Option<&Attempt>>,
     window: &Range<SimTime>,
 ) -> UsePair {
     let (cluster, mut quoter) = (&run.site.cluster, Quoter::new(run.site));
@@ -225,7 +236,7 @@ fn in_use(
         let request = &run.trace.requests[id];
         let quote = quotes[id].get_or_insert_with(|| quoter.of_request(request)).as_ref();
         let quoted = quote.map_or(0.0, |quote| if devices > 0 { quote.devices.into() } else { quote.cpus as f64 });
-        let in_twin = firsts[job].map_or(quoted, size_of);
+        let in_twin = compared[job].map_or(quoted, size_of);
         let stated = match devices {
             0 => held.cpus.map(f64::from),
             // The row counts shares, and only the site tells what part of a GPU they are.

@@ -131,13 +131,13 @@ pub fn card_time(results: Results) -> Option<String> {
         .filter(|&(_, part)| part >= 0.0005)
         .map(|(name, part)| format!("{} {}", share(part), name.replace(", use unknown", " (use unknown)")))
         .collect();
-    (!parts.is_empty()).then(|| format!("Card time: {}.", parts.join(", ")))
+    (!parts.is_empty()).then(|| format!("Of all GPU time: {}.", parts.join(", ")))
 }
 
 pub fn gpu_memory(Results { runs, .. }: Results) -> Option<String> {
     let hours = runs.first().gpu_hours.filter(|hours| hours.with_recorded_memory > 0.0)?;
     Some(format!(
-        "Of the card-hours with recorded GPU memory, {} went to jobs that held at most a quarter of it, and might fit a slice.",
+        "Of the GPU-hours with recorded GPU memory, {} went to jobs that held at most a quarter of it, and might fit a slice.",
         share(hours.within_a_quarter_of_memory / hours.with_recorded_memory)
     ))
 }

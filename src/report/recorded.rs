@@ -19,7 +19,7 @@ pub fn headline(recorded: &RecordedFigures) -> Vec<String> {
     let pending = (recorded.still_pending > 0)
         .then(|| format!(" Still pending at the end: {}.", counted(recorded.still_pending as u64, "job")));
     let mut sentences = vec![format!(
-        "Recorded: {} started. Waits: median {}, mean {}, p95 {}.{}",
+        "Recorded: {} started. The median wait was {}, the mean {}, and the 95th percentile (p95) {}.{}",
         counted(waits.jobs as u64, "job"),
         seconds(waits.p50),
         seconds(waits.mean),

@@ -139,11 +139,7 @@ fn timed<'a>(manifests: &'a Manifests, rows: &mut RowCounts) -> Result<Vec<Timed
             let submit = created(object)?.unwrap_or(zero + seconds(object, &SUBMIT)?.unwrap_or_default());
             jobs.push(Timed { submit, name, object, last_run: workloads::last_run(object)? });
         } else {
-            rows.leave_out(if is_workload {
-                "Workloads that hold no admission"
-            } else {
-                "Jobs without gresim/runtime"
-            });
+            rows.leave_out(if is_workload { "waiting or deactivated" } else { "Jobs without gresim/runtime" });
         }
     }
     jobs.sort_by(|a, b| (a.submit, &a.name).cmp(&(b.submit, &b.name)));
@@ -160,7 +156,7 @@ fn add_to_recording(recording: &mut Recording, submit: SimTime, run: LastRun, po
         gres: Vec::from_iter((gpus.count > 0).then_some(gpus)),
         ..RecordedTres::default()
     });
-    let (eligible, end) = (run.requeued.unwrap_or(submit).max(submit), run.end.unwrap_or(recording.ends));
+    let (eligible, end) = (submit, run.end.unwrap_or(recording.ends));
     let start = Some(run.start.max(eligible));
     recording.jobs.push(Recorded {
         eligible,

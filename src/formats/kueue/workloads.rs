@@ -15,8 +15,6 @@ const STATUS_DELAY: Seconds = Seconds::ONE;
 /// A Workload's last admission, as its conditions show it.
 #[derive(Clone, Copy)]
 pub(super) struct LastRun {
-    /// When it was last evicted, if it ever was.
-    pub requeued: Option<SimTime>,
     pub start: SimTime,
     /// `None` if it is still running.
     pub end: Option<SimTime>,
@@ -34,7 +32,6 @@ pub(super) fn last_run(workload: &Setting) -> Result<Option<LastRun>> {
     let start = since("PodsReady")?.map_or(admitted, |ready| admitted.max(ready - STATUS_DELAY));
     let reason = condition(workload, "Finished").map(|finished| text_at(finished, &["reason"])).transpose()?.flatten();
     Ok(Some(LastRun {
-        requeued: since("Requeued")?.map(|time| admitted.min(time - STATUS_DELAY)),
         start,
         end: since("Finished")?.map(|finished| start.max(finished - STATUS_DELAY)),
         outcome: if reason.as_deref() == Some("Failed") { Outcome::Failed } else { Outcome::Completed },

@@ -34,7 +34,9 @@ fn waits<'a>(title: &'static str, pairs: impl Iterator<Item = &'a WaitPair>) -> 
 impl Validation<'_> {
     fn assumptions(self) -> Vec<String> {
         let period = findings::counted_period(self.input, self.run.trace, &self.plain.window);
-        let replay = format!("One replay under Slurm {}. {period}", self.run.site.policy.version);
+        let (site, version) = (self.run.site, self.run.site.policy.version);
+        let scheduler = if site.kueue.is_some() { "Kueue v0.19".into() } else { format!("Slurm {version}") };
+        let replay = format!("One replay under {scheduler}. {period}");
         [replay].into_iter().chain(self.input.rows.as_ref().and_then(findings::rows_used)).collect()
     }
 

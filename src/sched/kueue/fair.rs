@@ -121,7 +121,11 @@ impl QuotaCache<'_> {
         let mut victim = Victim { queue, seat: first, why };
         while why == Eviction::InCohortFairSharing && !self.evens_out(who, &victim, test) {
             passed_over.get_or_insert(victim.seat);
-            victim.seat = self.candidate_in(who, queue, contested, Some(victim.seat))?;
+            // Those that hold the same would fail the test too.
+            let (tenants, failed) = (&self.tenants[queue], &self.tenants[queue][&victim.seat].claims);
+            let next = |&seat: &Seat| self.candidate_in(who, queue, contested, Some(seat));
+            victim.seat =
+                std::iter::successors(next(&victim.seat), next).find(|seat| tenants[seat].claims != *failed)?;
         }
         Some(victim)
     }

@@ -28,6 +28,7 @@ struct Room {
     free: SmallVec<[Amount; 4]>,
     /// Of CPU and memory.
     capacity: [Amount; 2],
+    percent_per_unit: [f64; 2],
     scored: [Amount; 2],
 }
 
@@ -49,21 +50,20 @@ impl Room {
     /// left, or with `packs` used, and for how evenly the two would be used. `None` if a count is short.
     fn score(&self, pod: &PodPlacing, packs: bool) -> Option<i64> {
         pod.counts.iter().all(|&(place, amount)| amount <= self.free[place]).then_some(())?;
-        let [by_cpu, by_memory] = [0, 1].map(|place| {
-            let (all, used) =
-                (self.capacity[place], (self.scored[place] + pod.scored[place]).min(self.capacity[place]));
-            (if packs { used } else { all - used } as f64 * 100.0 / all as f64) as i64
-        });
-        let [cpu_used, memory_used] = [0, 1].map(|place| {
-            (self.capacity[place] - self.free[place] + pod.asked[place]) as f64 / self.capacity[place] as f64
-        });
-        let balance = (100.0 * (1.0 - (cpu_used - memory_used).abs() / 2.0)) as i64;
-        Some((by_cpu + by_memory) / 2 + if pod.asked == [0, 0] { 0 } else { balance })
+        // Multiplying is quicker than dividing, and the crumb keeps a whole result from being rounded down.
+        let percent = |place: usize, amount: Amount| amount as f64 * self.percent_per_unit[place] + 1e-9;
+        let by_use = |place: usize| {
+            let used = (self.scored[place] + pod.scored[place]).min(self.capacity[place]);
+            percent(place, if packs { used } else { self.capacity[place] - used }) as i64
+        };
+        let used = |place: usize| percent(place, self.capacity[place] - self.free[place] + pod.asked[place]);
+        let balance = (100.0 - (used(0) - used(1)).abs() / 2.0 + 1e-9) as i64;
+        Some((by_use(0) + by_use(1)) / 2 + if pod.asked == [0, 0] { 0 } else { balance })
     }
 }
 
 /// The place in `placing` of each pod that has no node yet.
-pub(super) fn lacking<'p>(placing: &'p Placing, placed: &'p [Placed]) -> impl Iterator<Item = usize> + 'p {
+pub(super) fn lacking(placing: &Placing, placed: &[Placed]) -> impl Iterator<Item = usize> + use<> {
     let mut counts = SmallVec::<[u32; 4]>::from_iter(placing.pods.iter().map(|pod| pod.count));
     placed.iter().for_each(|placed| counts[placed.pod] -= 1);
     counts.into_iter().enumerate().flat_map(|(place, count)| std::iter::repeat_n(place, count as usize))
@@ -75,7 +75,8 @@ impl<'a> Nodes<'a> {
         let rooms = objects.nodes.map(|node| {
             let free: SmallVec<[Amount; 4]> =
                 names.iter().map(|name| amount_of(&node.allocatable, name).unwrap_or(UNLIMITED)).collect();
-            Room { capacity: [free[0].max(1), free[1].max(1)], free, scored: [0, 0] }
+            let capacity = [free[0].max(1), free[1].max(1)];
+            Room { capacity, percent_per_unit: capacity.map(|all| 100.0 / all as f64), free, scored: [0, 0] }
         });
         Self {
             site,
@@ -197,7 +198,7 @@ impl<'a> Nodes<'a> {
 
     /// Adds to `placed` the pods that find a node, and tells whether all now have one.
     pub fn place(&mut self, placing: &Placing, placed: &mut PlacedPods) -> bool {
-        let (mut found, mut failed) = (PlacedPods::new(), None);
+        let mut failed = None;
         for place in lacking(placing, placed) {
             if failed == Some(place) {
                 continue;
@@ -209,14 +210,13 @@ impl<'a> Nodes<'a> {
                 failed_at.map(|then| (then..self.openings).map(|count| self.last_opened[count % REMEMBERED_OPENINGS]));
             let opened = opened.map(SmallVec::<[_; REMEMBERED_OPENINGS]>::from_iter);
             match self.place_pod(placing, place, opened.as_deref()) {
-                Some(pod) => found.push(pod),
+                Some(pod) => placed.push(pod),
                 None => {
                     pod.found_none_at.set((!self.takes_no_shortcut).then_some(self.openings));
                     failed = Some(place);
                 }
             }
         }
-        placed.append(&mut found);
         failed.is_none()
     }
 

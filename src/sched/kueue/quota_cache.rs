@@ -184,10 +184,14 @@ impl<'a> QuotaCache<'a> {
             return allowed.filter(|&place| Some(place) > passed).min().map(|(.., seat)| seat);
         }
         let highest = i64::from(who.turn.priority.0) - i64::from(policy == Victims::LowerPriority);
-        let later = tenants.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
-        let mut in_reach = later
-            .take_while(|(seat, _)| policy == Victims::Any || !seat.is_staying || i64::from(seat.priority) <= highest);
-        in_reach.find(is_allowed).map(|(&seat, _)| seat)
+        let is_in_reach =
+            |seat: &Seat| policy == Victims::Any || !seat.is_staying || i64::from(seat.priority) <= highest;
+        let first = tenants.first_key_value().filter(|(seat, _)| is_in_reach(seat))?;
+        if after.is_none() && is_allowed(&first) {
+            return Some(*first.0);
+        }
+        let later = tenants.range((Bound::Excluded(after.unwrap_or(*first.0)), Bound::Unbounded));
+        later.take_while(|(seat, _)| is_in_reach(seat)).find(is_allowed).map(|(&seat, _)| seat)
     }
 
     /// **No victims.** False only if no search could make room for this claim, alone or as part of a request.
