@@ -219,7 +219,10 @@ fn a_course_keeps_to_its_terms_and_its_students_give_up() {
     }
     desk.run("s.toml --set users.c.reserve=n --set users.c.attendance=0 --set users.c.homework_due='Fri 17:00'");
     let (jobs, hours) = (desk.rows("jobs.csv"), &desk.summary()["gpu_hours"]);
-    assert!((30..100).contains(&jobs.len()) && hours["reserved"].as_f64().unwrap() <= 3.0 * 2.0 * 4.0, "{hours}");
+    assert!(
+        (30..100).contains(&jobs.len()) && hours["reserved"].as_f64().unwrap() <= 3.0 * (130.0 / 60.0) * 4.0,
+        "{hours}"
+    );
 }
 
 #[test]
@@ -252,5 +255,20 @@ fn every_preset_takes_its_gpu_hours_for_a_week() {
         let hours =
             desk.json("run s.toml --no-report --out out")["groups"][0]["card_hours_per_person_week"].as_f64().unwrap();
         assert!((8.0..16.0).contains(&hours), "{preset}: {hours}");
+    }
+}
+
+#[test]
+fn a_class_is_seated_at_once_on_its_reserved_nodes_under_each_release() {
+    let desk = Desk::new();
+    desk.succeed("init lab");
+    for version in ["22.05", "26.05"] {
+        let jobs = desk.run(&format!("lab.toml --set duration=2w --set runs=1 --slurm-version {version}"));
+        let waits: Vec<_> = jobs
+            .values()
+            .filter(|row| row["account"] == "teaching")
+            .map(|row| number(row, "start") - number(row, "submit"))
+            .collect();
+        assert!(waits.len() > 30 && waits.iter().all(|&wait| wait <= 60), "{version}: {waits:?}");
     }
 }

@@ -11,6 +11,8 @@ use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{boolean, count, positive_span, real, share, span, word};
 use crate::workload::expected_jobs;
 
+/// A class's reservation goes on for this long. From Slurm 25.11, a MAGNETIC one takes only jobs whose time limits end within it.
+const AFTER_CLASS: Seconds = Seconds(600);
 /// To load a checkpoint. Assumed.
 const RESTART_TIME: Seconds = Seconds(300);
 const MOST_USERS: u32 = 100_000;
@@ -123,7 +125,7 @@ fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -
                 magnetic: true,
                 is_maintenance: false,
                 overlaps: true,
-                ..Reservation::closed(name, nodes.clone(), start + hours.start..start + hours.end)
+                ..Reservation::closed(name, nodes.clone(), start + hours.start..start + hours.end + AFTER_CLASS)
             });
         }
     }

@@ -185,7 +185,8 @@ impl Controller<'_> {
             holdings,
             eligible: workload.eligible,
             waited_on: (self.now > workload.eligible).then(|| workload.waited_on(self.now)),
-            limit_at: due,
+            // The Job controller hears of an end a second late, and by then a job that ends at its deadline has failed.
+            limit_at: if self.kinds[workload.kind].is_manifest() { due - BATCH_PERIOD } else { due },
             kill_at: due + self.objects.stop_time,
         }));
         // Its quota is free while its pods are still stopping.

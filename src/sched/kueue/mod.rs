@@ -176,23 +176,42 @@ impl<'a> Controller<'a> {
         self.not_ready > 0 && self.objects.pods_ready.is_some_and(|rules| rules.blocks_admission)
     }
 
+    /// A job that comes in this second is seen before what the controllers have gathered for it.
     fn settle(&mut self) {
-        std::mem::take(&mut self.abandoned)
-            .into_iter()
-            .for_each(|(job, outcome, reason)| self.abandon(job, outcome, reason));
-        self.release_stopped_pods();
-        while let Some(freed) = self.freed_quota.pop_front_if(|freed| freed.seen_at <= self.now) {
-            self.give_back(&freed);
+        for (job, outcome, reason) in std::mem::take(&mut self.abandoned) {
+            self.abandon(job, outcome, reason);
         }
+        self.see_freed_quota(self.now - Seconds::ONE);
+        self.admit_and_place();
+        self.release_stopped_pods();
+        self.see_freed_quota(self.now);
         self.fire_timers();
         self.follow_usage();
         loop {
-            while !self.to_review.is_empty() {
-                std::mem::take(&mut self.to_review).into_iter().for_each(|job| self.create_if_ready(job));
-            }
             while let Some(&(_, root, unparks)) = self.retries.first().filter(|(time, ..)| *time <= self.now) {
                 self.retries.pop_first();
                 self.stir(root, unparks);
+            }
+            self.admit_and_place();
+            if self.retries.first().is_none_or(|(time, ..)| *time > self.now) {
+                break;
+            }
+        }
+        self.follow_usage();
+        self.review_causes();
+    }
+
+    fn see_freed_quota(&mut self, up_to: SimTime) {
+        while let Some(freed) = self.freed_quota.pop_front_if(|freed| freed.seen_at <= up_to) {
+            self.give_back(&freed);
+        }
+    }
+
+    /// Until nothing more can be done.
+    fn admit_and_place(&mut self) {
+        loop {
+            while !self.to_review.is_empty() {
+                std::mem::take(&mut self.to_review).into_iter().for_each(|job| self.create_if_ready(job));
             }
             if std::mem::take(&mut self.has_freed_nodes) {
                 self.place_hanging();
@@ -207,8 +226,7 @@ impl<'a> Controller<'a> {
                     self.stir(root, false);
                 }
             } else {
-                self.follow_usage();
-                return self.review_causes();
+                return;
             }
         }
     }

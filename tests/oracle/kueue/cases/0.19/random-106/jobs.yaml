@@ -1,0 +1,19 @@
+# Seed 106: limits, two flavors, usage.
+---
+{"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j0", "namespace": "geo-a", "labels": {"kueue.x-k8s.io/queue-name": "geo-a", "kueue.x-k8s.io/priority-class": "low"}, "annotations": {"gresim/submit": "0", "gresim/runtime": "22"}}, "spec": {"template": {"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": 2, "memory": "8Gi", "nvidia.com/gpu": 4}}}]}}, "parallelism": 1, "activeDeadlineSeconds": 22}}
+---
+{"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j1", "namespace": "bio-a", "labels": {"kueue.x-k8s.io/queue-name": "gpus", "kueue.x-k8s.io/priority-class": "middle"}, "annotations": {"gresim/submit": "7", "gresim/runtime": "52"}}, "spec": {"template": {"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": 7, "memory": "20Gi", "nvidia.com/gpu": 4}}}]}}, "parallelism": 1}}
+---
+{"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j2", "namespace": "geo-b", "labels": {"kueue.x-k8s.io/queue-name": "geo-b", "kueue.x-k8s.io/priority-class": "low"}, "annotations": {"gresim/submit": "14", "gresim/runtime": "30"}}, "spec": {"template": {"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": 2, "memory": "8Gi", "nvidia.com/gpu": 4}}}]}}, "parallelism": 1, "activeDeadlineSeconds": 22}}
+---
+{"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j3", "namespace": "bio-b", "labels": {"kueue.x-k8s.io/queue-name": "gpus", "kueue.x-k8s.io/priority-class": "high"}, "annotations": {"gresim/submit": "21", "gresim/runtime": "54"}}, "spec": {"template": {"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": 4, "memory": "20Gi", "nvidia.com/gpu": 2}}}]}}, "parallelism": 1}}
+---
+{"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j4", "namespace": "geo-b", "labels": {"kueue.x-k8s.io/queue-name": "geo-b", "kueue.x-k8s.io/priority-class": "high"}, "annotations": {"gresim/submit": "28", "gresim/runtime": "32"}}, "spec": {"template": {"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": 4, "memory": "8Gi", "nvidia.com/gpu": 2}}}]}}, "parallelism": 3}}
+---
+{"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j5", "namespace": "geo-b", "labels": {"kueue.x-k8s.io/queue-name": "geo-b", "kueue.x-k8s.io/priority-class": "high"}, "annotations": {"gresim/submit": "35", "gresim/runtime": "39"}}, "spec": {"template": {"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": 2, "memory": "30Gi", "nvidia.com/gpu": 1}}}]}}, "parallelism": 1}}
+---
+{"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j6", "namespace": "geo-b", "labels": {"kueue.x-k8s.io/queue-name": "geo-b", "kueue.x-k8s.io/priority-class": "low"}, "annotations": {"gresim/submit": "42", "gresim/runtime": "52"}}, "spec": {"template": {"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": 7, "memory": "30Gi", "nvidia.com/gpu": 2}}}]}}, "parallelism": 2, "activeDeadlineSeconds": 38}}
+---
+{"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j7", "namespace": "bio-a", "labels": {"kueue.x-k8s.io/queue-name": "gpus", "kueue.x-k8s.io/priority-class": "low"}, "annotations": {"gresim/submit": "49", "gresim/runtime": "35"}}, "spec": {"template": {"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": 2, "memory": "20Gi", "nvidia.com/gpu": 2}}}]}}, "parallelism": 2}}
+---
+{"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j8", "namespace": "bio-a", "labels": {"kueue.x-k8s.io/queue-name": "gpus", "kueue.x-k8s.io/priority-class": "middle", "kueue.x-k8s.io/max-exec-time-seconds": "44"}, "annotations": {"gresim/submit": "56", "gresim/runtime": "23"}}, "spec": {"template": {"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": 7, "memory": "20Gi", "nvidia.com/gpu": 2}}}]}}, "parallelism": 3}}
