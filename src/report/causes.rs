@@ -82,12 +82,12 @@ pub fn capacity_or_policy(Results { runs, .. }: Results) -> Option<String> {
         })
         .collect();
     let checked = all.without_rules.as_ref().map(|without| match without.mostly {
-        Some((rule, part)) => format!(" In a second run without the {rule}, jobs waited {} less.", share(part)),
+        Some((rule, part)) => format!(" Rerun without the {rule}, jobs waited {} less.", share(part)),
         None if without.share_removed < 0.005 => {
             format!(" Removing the {} does not shorten it.", without.rules.join(" and "))
         }
         None => format!(
-            " In a second run without the {}, jobs waited {} less.",
+            " Rerun without the {}, jobs waited {} less.",
             without.rules.join(" and "),
             share(without.share_removed)
         ),

@@ -63,10 +63,6 @@ pub fn sentence(scenario: &Scenario, rows: &[SpeedRow]) -> Option<String> {
         .filter(|&(basis, _)| with(basis) > 0)
         .map(|(basis, how)| format!("{} {how}", with(basis)))
         .collect();
-    let ratios = if counts.is_empty() {
-        String::new()
-    } else {
-        format!(" Of the speeds on other GPUs, on slices and beside other jobs: {}.", counts.join(", "))
-    };
+    let ratios = if counts.is_empty() { String::new() } else { format!(" Other speeds: {}.", counts.join(", ")) };
     Some(format!("Run times are for the {}.{ratios}", listed(rows.iter().map(|row| row.run_times_on).collect())))
 }

@@ -61,7 +61,9 @@ pub fn summary(results: Results) -> String {
         if scenario.site.costs.are_stated { costs::sentences(results) } else { Vec::new() },
         vec![match by_group {
             true => "GPU-hours are for one person. Slowdown is run time against the stated one.".into(),
-            false => "Promised is an account's share. Received is its part of the billing while jobs were waiting, which can be more if others do not use theirs.".into(),
+            false => {
+                "Promised is an account's share, and Received its part of the billing while jobs were waiting.".into()
+            }
         }],
         findings::assumptions(results),
     ];

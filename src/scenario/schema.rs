@@ -57,7 +57,8 @@ pub fn with_right_place(mut error: InputError) -> InputError {
     places.extend(place_of_slurm_key(key).filter(|_| places.is_empty()).map(String::from));
     if !places.is_empty() {
         error.fault.cause = format!("the key `{key}` does not belong here");
-        error.fault.fix = format!("write it {}", places.join(", or "));
+        error.fault.fix =
+            format!("write it {}. If it is meant for this place, {}", places.join(", or "), error.fault.fix);
     }
     error
 }
