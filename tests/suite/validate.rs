@@ -183,7 +183,7 @@ fn evidence_in(seed: u64, hidden: &str) -> Value {
     };
     let rows: String = desk.rows("jobs.csv").iter().map(row).collect();
     desk.write("sacct.txt", format!("JobID|User|Submit|Eligible|Start|End|Timelimit|AllocTRES|NodeList\n{rows}"));
-    desk.json("validate site.toml --trace sacct.txt --no-report --out twin")["evidence"].clone()
+    desk.json("validate site.toml --trace sacct.txt --forecasts 0 --no-report --out twin")["evidence"].clone()
 }
 
 #[test]
