@@ -17,7 +17,7 @@ def by_account(folder: Path) -> pl.DataFrame:
     wait_hours = (pl.col("start") - pl.col("eligible")) / 3600
     waits = jobs.group_by("account").agg(jobs=pl.len(), mean_wait_hours=wait_hours.mean(),
                                          p95_wait_hours=wait_hours.quantile(0.95, "linear"))
-    hours = usage.group_by("account").agg(gpu_hours=pl.col("allocated").sum())
+    hours = usage.group_by("account").agg(gpu_hours=pl.col("gpu_hours_allocated").sum())
     return waits.join(hours, on="account", how="left").sort("account")
 
 
