@@ -92,8 +92,8 @@ pub struct Agreement {
 type Compared<'a> = (&'a Attempt, f64, f64);
 
 fn pair(name: &str, jobs: &[Compared]) -> WaitPair {
-    let (recorded, simulated) = jobs.iter().map(|&(_, recorded, simulated)| (recorded, simulated)).unzip();
-    WaitPair { name: name.into(), recorded: Waits::of(recorded), simulated: Waits::of(simulated) }
+    let waits = |wait: fn(&Compared) -> f64| Waits::of(jobs.iter().map(|job| Seconds(wait(job) as i64)));
+    WaitPair { name: name.into(), recorded: waits(|job| job.1), simulated: waits(|job| job.2) }
 }
 
 fn grouped<'a, K: Ord>(jobs: &[Compared<'a>], key: impl Fn(&Attempt) -> K) -> BTreeMap<K, Vec<Compared<'a>>> {

@@ -178,10 +178,10 @@ impl Fairness {
                 }
             }
         }
-        let mut waits = BTreeMap::<&str, Vec<f64>>::new();
+        let mut waits = BTreeMap::<&str, Vec<_>>::new();
         for attempt in waits::last_attempts(run, window) {
             let user = ledger.jobs[attempt.job].charged_to.and_then(|charged_to| charged_to.association);
-            user.into_iter().for_each(|user| waits.entry(party(user)).or_default().push(attempt.wait().0 as f64));
+            user.into_iter().for_each(|user| waits.entry(party(user)).or_default().push(attempt.wait()));
         }
         let waits =
             waits.into_iter().filter_map(|(party, waits)| Some((party.into(), Waits::of(waits).p95?))).collect();

@@ -68,7 +68,7 @@ impl GroupFigures {
             Self {
                 group: group.name.clone(),
                 jobs: jobs.len() as u64,
-                wait_seconds: Waits::of(attempts().map(|attempt| attempt.wait().0 as f64).collect()),
+                wait_seconds: Waits::of(attempts().map(|attempt| attempt.wait())),
                 gave_up: gave_up as u64,
                 unable: (fates().filter(|fate| fate.never_ran()).count() - gave_up + failed) as u64,
                 card_hours_per_person_week: card_hours / (weeks * f64::from(group.count)).max(1e-9),

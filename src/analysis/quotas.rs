@@ -69,7 +69,7 @@ impl KueueFigures {
         for (job, of_job) in admitted.entries().filter(|(job, _)| counted.contains(job)) {
             if let Some((attempt, last)) = ledger.last_attempt(job).zip(of_job.last) {
                 let parts = [attempt.wait() - of_job.wait_for_nodes, of_job.wait_for_nodes];
-                waits[last.queue].iter_mut().zip(parts).for_each(|(all, part)| all.push(part.0 as f64));
+                waits[last.queue].iter_mut().zip(parts).for_each(|(all, part)| all.push(part));
             }
         }
         let mut preempted = objects.holders.map(|_| (0, 0.0));
@@ -97,7 +97,7 @@ impl KueueFigures {
             card_hours_lost_to_preemption: preempted[id].1,
             quotas: std::mem::take(&mut quotas[id]),
         });
-        let all = |part: usize| Waits::of(waits.iter().flat_map(|of_queue| &of_queue[part]).copied().collect());
+        let all = |part: usize| Waits::of(waits.iter().flat_map(|of_queue| &of_queue[part]).copied());
         Some(Self {
             wait_for_quota_seconds: all(0),
             wait_for_nodes_seconds: all(1),

@@ -50,7 +50,7 @@ fn size_of(gpus: u64) -> (u32, &'static str) {
     }
 }
 
-fn waits_by<K: Ord>(groups: BTreeMap<K, Vec<f64>>) -> BTreeMap<K, Waits> {
+fn waits_by<K: Ord>(groups: BTreeMap<K, Vec<Seconds>>) -> BTreeMap<K, Waits> {
     groups.into_iter().map(|(key, waits)| (key, Waits::of(waits))).collect()
 }
 
@@ -58,22 +58,21 @@ impl<'a> RecordedFigures<'a> {
     pub fn of(scenario: &Scenario, Run { trace, ledger, .. }: Run<'a>) -> Option<Self> {
         let recording = record_of(scenario, trace)?;
         let (mut all, mut simulated, mut longest) = (Vec::new(), Vec::new(), None);
-        let [mut partitions, mut accounts] = [(); 2].map(|()| BTreeMap::<&str, Vec<f64>>::new());
-        let mut sizes = BTreeMap::<_, Vec<f64>>::new();
+        let [mut partitions, mut accounts] = [(); 2].map(|()| BTreeMap::<&str, Vec<Seconds>>::new());
+        let mut sizes = BTreeMap::<_, Vec<Seconds>>::new();
         for ((id, job), recorded) in trace.jobs.entries().zip(recording.jobs.iter()) {
             let Some(wait) = recorded.wait().filter(|_| is_in_period(scenario, job) && has_queued(job)) else {
                 continue;
             };
-            let seconds = wait.0 as f64;
             longest = longest.max(Some((wait, id)));
-            all.push(seconds);
-            simulated.extend(ledger.last_attempt(id).map(|attempt| attempt.wait().0 as f64));
+            all.push(wait);
+            simulated.extend(ledger.last_attempt(id).map(|attempt| attempt.wait()));
             partitions
                 .entry(trace.requests[job.ask.request].partitions.first().map_or("", String::as_str))
                 .or_default()
-                .push(seconds);
-            accounts.entry(job.ask.account.map_or("", |account| &trace.accounts[account])).or_default().push(seconds);
-            sizes.entry(size_of(recording.allocations[recorded.held].gpus())).or_default().push(seconds);
+                .push(wait);
+            accounts.entry(job.ask.account.map_or("", |account| &trace.accounts[account])).or_default().push(wait);
+            sizes.entry(size_of(recording.allocations[recorded.held].gpus())).or_default().push(wait);
         }
         let usage = Usage::recorded(scenario, trace, recording);
         let mut idle_users = usage.by(0);

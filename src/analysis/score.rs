@@ -86,7 +86,7 @@ fn light_wait_p95(run: Run, window: &Range<SimTime>) -> f64 {
     active.sort_by(f64::total_cmp);
     let most = active.get(active.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
     let light = last_attempts(run, window).filter(|attempt| work[trace.jobs[attempt.job].ask.user] <= most);
-    Waits::of(light.map(|attempt| attempt.wait().0 as f64).collect()).p95.unwrap_or(0.0)
+    Waits::of(light.map(|attempt| attempt.wait())).p95.unwrap_or(0.0)
 }
 
 impl Score {

@@ -28,7 +28,7 @@ struct Totals<'a> {
     name: &'a str,
     jobs: u64,
     never_ran: u64,
-    waits: Vec<f64>,
+    waits: Vec<Seconds>,
     promised: Option<f64>,
     billing: f64,
     contested_billing: f64,
@@ -116,7 +116,7 @@ pub(super) fn by_account(run: Run, window: &Range<SimTime>, all_waits: Waits) ->
         ledger.attempts.prefetch_after(id);
         let of_account = &mut totals[place_of_job[attempt.job] as usize];
         if !is_sole && counted.contains(&attempt.job) && ledger.jobs[attempt.job].attempt == Some(id) {
-            of_account.waits.push(attempt.wait().0 as f64);
+            of_account.waits.push(attempt.wait());
         }
         let [start, end] = [attempt.start, attempt.end].map(|time| time.clamp(window.start, window.end));
         of_account.billing += attempt.billing * (end - start).0 as f64;

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use polars::prelude::{ChunkAgg, ChunkQuantile, Float64Chunked, QuantileMethod};
+use polars::prelude::{ChunkQuantile, Int64Chunked, QuantileMethod};
 use serde::Serialize;
 
-use crate::base::{Id, JobId, SimTime};
+use crate::base::{Id, JobId, Seconds, SimTime};
 use crate::model::{Attempt, Run};
 
 /// In seconds. The figures are `None` if no job started.
@@ -23,10 +23,13 @@ impl Waits {
         self.mean.unwrap_or(0.0) * self.jobs as f64
     }
 
-    pub fn of(seconds: Vec<f64>) -> Self {
-        let waits = Float64Chunked::from_vec("wait".into(), seconds);
-        let quantile = |share| waits.quantile(share, QuantileMethod::Linear).ok().flatten();
-        Self { jobs: waits.len(), mean: waits.mean(), p50: quantile(0.5), p95: quantile(0.95), max: waits.max() }
+    pub fn of(waits: impl IntoIterator<Item = Seconds>) -> Self {
+        let seconds: Vec<i64> = waits.into_iter().map(|wait| wait.0).collect();
+        let (jobs, total) = (seconds.len(), seconds.iter().map(|&wait| wait as f64).sum::<f64>());
+        let max = seconds.iter().max().map(|&wait| wait as f64);
+        let seconds = Int64Chunked::from_vec("wait".into(), seconds);
+        let quantile = |share| seconds.quantile(share, QuantileMethod::Linear).ok().flatten();
+        Self { jobs, mean: (jobs > 0).then(|| total / jobs as f64), p50: quantile(0.5), p95: quantile(0.95), max }
     }
 }
 
@@ -55,27 +58,27 @@ impl WaitFigures {
     pub fn of(run: Run, window: &Range<SimTime>) -> Self {
         let (counted, sizes, mut of_size) =
             (run.trace.submitted_within(window), Sizes::new(run), [const { Vec::new() }; 8]);
-        let [mut waits, mut slowdowns] = [(); 2].map(|()| Vec::with_capacity(run.ledger.jobs.len()));
+        let (mut waits, mut total_slowdown) = (Vec::with_capacity(run.ledger.jobs.len()), 0.0);
         let mut has_repeats = false;
         for (job, fate) in JobId::each(&counted).map_while(|job| Some((job, run.ledger.jobs.get(job.index())?))) {
             run.ledger.prefetch_after(job);
             let Some(attempt) = fate.attempt.map(|id| &run.ledger.attempts[id]) else { continue };
             has_repeats |= fate.attempts > 1;
-            let (wait, elapsed) = (attempt.wait().0 as f64, attempt.elapsed().0 as f64);
+            let (wait, elapsed) = (attempt.wait(), attempt.elapsed().0 as f64);
             waits.push(wait);
             of_size[sizes.class_of(attempt)].push(wait);
-            slowdowns.push(((wait + elapsed) / elapsed.max(10.0)).max(1.0));
+            total_slowdown += ((wait.0 as f64 + elapsed) / elapsed.max(10.0)).max(1.0);
         }
         let is_counted =
             |attempt: &&Attempt| counted.contains(&attempt.job) && run.ledger.jobs[attempt.job].attempt.is_some();
         let total: f64 = match has_repeats {
             true => run.ledger.attempts.iter().filter(is_counted).map(|attempt| attempt.wait().0).sum::<i64>() as f64,
-            false => waits.iter().sum(),
+            false => waits.iter().map(|wait| wait.0 as f64).sum(),
         };
         let classes = sizes.names().into_iter().zip(of_size).filter(|(_, waits)| !waits.is_empty());
         Self {
             mean_over_all_attempts: (!waits.is_empty()).then(|| total / waits.len() as f64),
-            mean_bounded_slowdown: Float64Chunked::from_vec("slowdown".into(), slowdowns).mean(),
+            mean_bounded_slowdown: (!waits.is_empty()).then(|| total_slowdown / waits.len() as f64),
             all: Waits::of(waits),
             sizes: classes.map(|(size, waits)| SizeFigures { size, wait_seconds: Waits::of(waits) }).collect(),
         }

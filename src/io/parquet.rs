@@ -1,12 +1,17 @@
-//! Sheets as Parquet, through polars.
+//! Sheets as Parquet files, and Parquet files as text.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Cursor, Read, Seek, SeekFrom, Write};
 use std::path::Path;
+use std::sync::Arc;
 
-use polars::prelude::{
-    AnyValue, Column, DataFrame, DataType, ParquetReader, ParquetWriter, PolarsResult, SerReader, TimeUnit,
-};
+use polars::error::PolarsResult;
+use polars_arrow::array::{Array, ArrayRef, BinaryViewArray, Float64Array, Int64Array, Utf8ViewArray};
+use polars_arrow::datatypes::{ArrowDataType, ArrowSchema, Field, TimeUnit};
+use polars_arrow::record_batch::RecordBatch;
+use polars_compute::cast::cast_default;
+use polars_parquet::read::{self, BasicDecompressor, PageReader, RowGroupMetadata};
+use polars_parquet::write::{self, CompressionOptions, FileWriter, Version, WriteOptions};
 
 use super::dates::Dates;
 use super::notes::Notes;
@@ -15,6 +20,8 @@ use super::table::Source;
 use super::{open, text};
 use crate::base::size_limit::trace_is_full;
 use crate::base::{Origin, Result, most_jobs};
+
+const ROWS_PER_GROUP: usize = 1 << 18;
 
 enum Values {
     Text(Vec<Option<String>>),
@@ -55,14 +62,36 @@ impl Sheet for Columns {
 pub fn write_parquet(out: impl Write, fill: impl FnOnce(&mut dyn Sheet) -> io::Result<()>) -> io::Result<()> {
     let mut sheet = Columns::default();
     fill(&mut sheet)?;
-    let column = |(name, values): (String, Values)| match values {
-        Values::Text(values) => Column::new(name.into(), values),
-        Values::Whole(values) => Column::new(name.into(), values),
-        Values::Real(values) => Column::new(name.into(), values),
+    // A sheet with no rows keeps its columns, as text.
+    sheet.values.resize_with(sheet.names.len(), || Values::Text(Vec::new()));
+    let array = |values| match values {
+        Values::Text(values) => Utf8ViewArray::from_slice(values).boxed(),
+        Values::Whole(values) => Int64Array::from(values).boxed(),
+        Values::Real(values) => Float64Array::from(values).boxed(),
     };
-    let mut frame = DataFrame::new_infer_height(sheet.names.into_iter().zip(sheet.values).map(column).collect())
-        .map_err(io::Error::other)?;
-    ParquetWriter::new(out).with_row_group_size(Some(1 << 18)).finish(&mut frame).map(drop).map_err(io::Error::other)
+    write_arrays(out, &sheet.names, &sheet.values.into_iter().map(array).collect::<Vec<_>>()).map_err(io::Error::other)
+}
+
+fn write_arrays(out: impl Write, names: &[String], arrays: &[ArrayRef]) -> PolarsResult<()> {
+    let fields = names.iter().zip(arrays).map(|(name, array)| Field::new(name.into(), array.dtype().clone(), true));
+    let schema = Arc::new(ArrowSchema::from_iter(fields));
+    let compression = CompressionOptions::Zstd(None);
+    let options =
+        WriteOptions { statistics: Default::default(), version: Version::V1, compression, data_page_size: None };
+    let mut file = FileWriter::try_new(out, (*schema).clone(), options)?;
+    let rows = arrays.first().map_or(0, |array| array.len());
+    for first in (0..rows).step_by(ROWS_PER_GROUP) {
+        let count = ROWS_PER_GROUP.min(rows - first);
+        let group = RecordBatch::try_new(
+            count,
+            schema.clone(),
+            arrays.iter().map(|array| array.sliced(first, count)).collect(),
+        )?;
+        let encodings = arrays.iter().map(|array| write::get_dtype_encoding(array.dtype())).collect();
+        let types = file.parquet_schema().fields().to_vec();
+        file.write(count as u64, write::row_group_iter(group, encodings, types, options))?;
+    }
+    file.end(None).map(drop)
 }
 
 pub fn is_parquet(path: &Path) -> bool {
@@ -70,61 +99,109 @@ pub fn is_parquet(path: &Path) -> bool {
     path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"PAR1"
 }
 
-/// polars panics on some damaged files, and on column types that this build leaves out.
-fn read_frame(file: File) -> io::Result<DataFrame> {
-    let read = std::panic::catch_unwind(|| {
-        let mut reader = ParquetReader::new(file);
-        match reader.num_rows().map_err(io::Error::other)? {
-            rows if rows > most_jobs() => Err(io::Error::other(trace_is_full().cause)),
-            _ => reader.finish().map_err(io::Error::other),
-        }
-    });
-    read.map_err(|_| io::Error::other("it is damaged, or has a column of nested values"))?
+/// The column as we want it decoded. `None` for lists and other nested values, which no trace uses.
+fn plain_field(field: &Field) -> Option<Field> {
+    let dtype = match field.dtype.to_storage() {
+        ArrowDataType::Dictionary(_, values, _) => values,
+        dtype => dtype,
+    };
+    (!dtype.is_nested()).then(|| Field::new(field.name.clone(), dtype.clone(), field.is_nullable))
 }
 
-/// A time with a zone becomes Unix time, and one without stays on the site's clock. A span becomes seconds.
-fn as_text(column: &Column) -> PolarsResult<Column> {
+fn read_column(mut file: &File, group: &RowGroupMetadata, field: &Field) -> PolarsResult<Vec<ArrayRef>> {
+    let (mut pages, mut types) = (Vec::new(), Vec::new());
+    for chunk in group.columns_under_root_iter(&field.name).into_iter().flatten() {
+        let (range, mut bytes) = (chunk.byte_range(), Vec::new());
+        file.seek(SeekFrom::Start(range.start))?;
+        file.take(range.end - range.start).read_to_end(&mut bytes)?;
+        pages.push(BasicDecompressor::new(
+            PageReader::new(Cursor::new(bytes.into()), chunk, vec![], usize::MAX),
+            vec![],
+        ));
+        types.push(&chunk.descriptor().descriptor.primitive_type);
+    }
+    Ok(read::column_iter_to_arrays(pages, types, field.clone(), None)?.0)
+}
+
+/// A time with a zone becomes Unix time, and one without stays on the site's clock. A duration becomes seconds.
+fn as_texts(array: &dyn Array) -> Option<Vec<String>> {
     let per_second = |unit: &TimeUnit| match unit {
-        TimeUnit::Milliseconds => 1_000,
-        TimeUnit::Microseconds => 1_000_000,
-        TimeUnit::Nanoseconds => 1_000_000_000,
+        TimeUnit::Second => 1,
+        TimeUnit::Millisecond => 1_000,
+        TimeUnit::Microsecond => 1_000_000,
+        TimeUnit::Nanosecond => 1_000_000_000,
     };
     let written = |write: &dyn Fn(i64) -> String| {
-        let ticks = column.to_physical_repr().cast(&DataType::Int64)?;
-        Ok(Column::new(column.name().clone(), ticks.i64()?.iter().map(|tick| tick.map(write)).collect::<Vec<_>>()))
+        let ticks = cast_default(array, &ArrowDataType::Int64).ok()?;
+        let ticks = ticks.as_any().downcast_ref::<Int64Array>()?;
+        Some(ticks.iter().map(|tick| tick.copied().map(write).unwrap_or_default()).collect())
     };
     let local = |seconds: i64| Dates::UTC.write(seconds, "%Y-%m-%dT%H:%M:%S");
-    match column.dtype() {
-        DataType::Datetime(unit, None) => written(&|tick| local(tick / per_second(unit))),
-        DataType::Datetime(unit, Some(_)) | DataType::Duration(unit) => {
+    match array.dtype() {
+        ArrowDataType::Timestamp(unit, None) => written(&|tick| local(tick / per_second(unit))),
+        ArrowDataType::Timestamp(unit, Some(_)) | ArrowDataType::Duration(unit) => {
             written(&|tick| (tick / per_second(unit)).to_string())
         }
-        DataType::Date => written(&|days| local(days * 86_400)),
-        _ => column.cast(&DataType::String),
+        ArrowDataType::Date32 => written(&|days| local(days * 86_400)),
+        ArrowDataType::Date64 => written(&|milliseconds| local(milliseconds / 1_000)),
+        ArrowDataType::Decimal(..) => as_texts(&*cast_default(array, &ArrowDataType::Utf8View).ok()?),
+        _ => {
+            let values = cast_default(array, &ArrowDataType::BinaryView).ok()?;
+            let text =
+                |bytes: &[u8]| str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), Into::into);
+            let values = values.as_any().downcast_ref::<BinaryViewArray>()?;
+            Some(values.iter().map(|bytes| bytes.map(text).unwrap_or_default()).collect())
+        }
     }
+}
+
+/// Copies the file's rows to `sheet`, and stops with an error after `most` bytes of text.
+fn copy_rows(mut file: File, sheet: &mut dyn Sheet, most: u64) -> PolarsResult<()> {
+    let metadata = read::read_metadata(&mut file)?;
+    if metadata.row_groups.iter().map(RowGroupMetadata::num_rows).fold(0, usize::saturating_add) > most_jobs() {
+        return Err(io::Error::other(trace_is_full().cause).into());
+    }
+    let fields: Vec<_> = read::infer_schema(&metadata)?.iter_values().filter_map(plain_field).collect();
+    sheet.header(&fields.iter().map(|field| field.name.as_str()).collect::<Vec<_>>())?;
+    let mut bytes = 0;
+    for group in &metadata.row_groups {
+        let arrays = fields.iter().map(|field| read_column(&file, group, field)).collect::<PolarsResult<Vec<_>>>()?;
+        let mut columns: Vec<_> = arrays.iter().map(|arrays| texts_in_order(arrays)).collect();
+        for _ in 0..group.num_rows() {
+            let texts = columns.iter_mut().map(|column| column.next().unwrap_or_default());
+            let cells: Vec<_> = texts.inspect(|text| bytes += text.len() as u64).map(Cell::text).collect();
+            if bytes > most {
+                return Err(text::too_large(most).into());
+            }
+            sheet.row(&cells)?;
+        }
+    }
+    Ok(())
+}
+
+/// Converts a few rows at a time, since a small file can repeat one long text in every row.
+/// A column with no form as text, such as an interval, gives no cells.
+fn texts_in_order(arrays: &[ArrayRef]) -> impl Iterator<Item = String> {
+    const ROWS: usize = 64;
+    arrays.iter().flat_map(|array| {
+        let parts = (0..array.len()).step_by(ROWS).map(|first| array.sliced(first, ROWS.min(array.len() - first)));
+        parts.filter_map(|part| as_texts(&*part)).flatten()
+    })
 }
 
 /// The file as CSV text, so that one reader serves both. Its header counts as line 1.
 pub fn as_table(path: &Path, notes: &mut Notes) -> Result<Source> {
     let (origin, most) = (Origin::file(path), text::most_unpacked(path));
     let mut convert = || -> io::Result<Vec<u8>> {
-        let frame = read_frame(open::open_input(path, notes)?)?;
-        // A column of lists or bytes holds nothing that a trace could use.
-        let columns: Vec<_> = frame.columns().iter().filter_map(|column| as_text(column).ok()).collect();
-        let (mut text, mut bytes) = (Vec::new(), 0);
-        write_csv(&mut text, |sheet| {
-            sheet.header(&columns.iter().map(|column| column.name().as_str()).collect::<Vec<_>>())?;
-            (0..frame.height()).try_for_each(|row| {
-                let texts = columns
-                    .iter()
-                    .map(|column| if let Ok(AnyValue::String(text)) = column.get(row) { text } else { "" });
-                let cells: Vec<_> = texts.inspect(|text| bytes += text.len() as u64).map(Cell::text).collect();
-                if bytes > most { Err(text::too_large(most)) } else { sheet.row(&cells) }
-            })
-        })?;
-        Ok(text)
+        let file = open::open_input(path, notes)?;
+        // polars panics on some damaged files.
+        let converted = std::panic::catch_unwind(|| {
+            let mut text = Vec::new();
+            write_csv(&mut text, |sheet| copy_rows(file, sheet, most).map_err(io::Error::other)).map(|()| text)
+        });
+        converted.map_err(|_| io::Error::other("it is damaged"))?
     };
     let fix = "check that the file is whole, or save its columns of text, numbers and dates as CSV";
     let table = convert().map_err(|error| origin.problem(format!("cannot be read: {error}"), fix))?;
-    Source::new(origin, Box::new(io::Cursor::new(table)))
+    Source::new(origin, Box::new(Cursor::new(table)))
 }

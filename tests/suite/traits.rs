@@ -139,3 +139,16 @@ fn parquet_columns_are_read_by_their_types() {
     assert_eq!(number(job, "end") - number(job, "start"), 7200);
     assert_eq!((job["user"].as_str(), job["gpus"].split(',').count()), ("b", 2));
 }
+
+/// PyArrow wrote this file in two row groups, with dates, decimals and bytes, and columns that no trace uses:
+/// a list, a struct, a time of day and a 16-bit float.
+#[test]
+fn parquet_columns_of_other_types_are_read_or_passed_over() {
+    let desk = input("history/typed-parquet");
+    desk.succeed("convert other-types.parquet --out out/trace.csv");
+    let rows = desk.rows("trace.csv");
+    let jobs: Vec<_> =
+        rows.iter().map(|job| (number(job, "submit"), number(job, "run_time"), job["user"].as_str())).collect();
+    let (monday, tuesday) = (1_772_409_600, 1_772_496_000);
+    assert_eq!(jobs, [(monday, 60, "ann"), (monday, 7200, r"m\xfcller"), (tuesday, 30, r"m\xf6ller")]);
+}
