@@ -49,13 +49,15 @@ impl fmt::Display for Origin {
 pub struct ParseError {
     pub cause: String,
     pub fix: String,
+    /// An unknown key that is no misspelling, and so may belong in another table.
+    pub stray_key: Option<Box<str>>,
 }
 
 pub type Parsed<T> = Result<T, ParseError>;
 
 impl ParseError {
     pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { cause: cause.into(), fix: fix.into() }
+        Self { cause: cause.into(), fix: fix.into(), stray_key: None }
     }
 
     /// `text` is not a `what`.
@@ -76,7 +78,8 @@ impl ParseError {
             None if known.len() <= 30 => format!("use one of: {}", known.join(", ")),
             None => "check its spelling, or remove it".into(),
         };
-        Self::new(format!("unknown {what} {}", quoted(name)), fix)
+        let stray_key = (what == "key" && nearest.is_none()).then(|| name.into());
+        Self { stray_key, ..Self::new(format!("unknown {what} {}", quoted(name)), fix) }
     }
 
     pub fn within(self, context: &str) -> Self {

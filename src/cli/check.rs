@@ -38,7 +38,8 @@ pub fn check(args: &Args) -> Result<String> {
     let text = if args.work.common.json { check.json() } else { check.text() };
     if args.strict && !check.findings.is_empty() {
         let cause = format!("the check has {}", counted(check.findings.len() as u64, "finding"));
-        return print(&text).and(Err(Origin::named("--strict").problem(cause, "mend each as it says")));
+        return print(&text)
+            .and(Err(Origin::named("--strict").problem(cause, "apply the fix that each finding gives")));
     }
     Ok(text)
 }

@@ -26,10 +26,10 @@ pub struct Args {
     /// A .csv, .csv.gz or .parquet file, or a folder for trace.csv. For a scenario, a .yaml or .conf file [default: results/NAME]
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
-    /// Requests for part of a card become shards, of this many to a card [default: 8]
+    /// Requests for part of a GPU become shards, of this many to a GPU [default: 8]
     #[arg(long, value_name = "N")]
     shards: Option<String>,
-    /// They become the smallest MIG instance of this card that covers them
+    /// Requests for part of a GPU become the smallest MIG slice of this GPU model that covers them
     #[arg(long, value_name = "CARD", conflicts_with = "shards")]
     slices: Option<String>,
     #[command(flatten)]
@@ -44,7 +44,7 @@ pub fn convert(args: &Args) -> Result<String> {
     if has_ending(&out, &["yaml", "yml"]) {
         let input = args.common.load(Sources { scenario: Some(&file), ..Sources::default() }, &[])?;
         let no_groups =
-            || Origin::file(&file).problem("it has no cards to lay out", "add a [nodes.NAME] table with cards");
+            || Origin::file(&file).problem("it has no GPUs to lay out", "add a [nodes.NAME] table with `cards`");
         let yaml = mig_parted::text_of(&input.scenario.site.cluster).ok_or_else(no_groups)?;
         write_text(&out, &yaml, &input.notes.files)?;
         return Ok(match args.common.json {
@@ -67,7 +67,8 @@ pub fn convert(args: &Args) -> Result<String> {
         args.common.load_trace(&file, &[&parts[..], &args.reading.flags()].concat())?;
     if !trace.commands.is_empty() || trace.jobs.iter().any(|job| job.ask.component().is_some()) {
         complain(
-            "warning: gresim's own table has no scontrol commands, and each component of a heterogeneous job becomes a job of its own",
+            "warning: gresim's own table has no scontrol commands, and each component of a heterogeneous job becomes \
+             a job of its own",
         );
     }
     if !trace.steps.is_empty() {

@@ -50,7 +50,8 @@ pub fn explain(args: &Args) -> Result<String> {
 
 /// The whole story, with remedies, or why the run cannot be repeated.
 fn from_repeated_run(run: &EarlierRun, job: JobId, as_json: bool) -> Result<String, String> {
-    const DIFFERS: &str = "a simulation now gives another schedule. The run was live, or another release made it, or its files were edited";
+    const DIFFERS: &str = "a simulation now gives another schedule. The run was live, or another release made it, or \
+        its files were edited";
     let input = run.input(Sources::default())?;
     let (site, trace) = (&input.scenario.site, runs::first_trace(&input.scenario).map_err(|_| DIFFERS)?);
     if trace.jobs.len() != run.jobs.len() {

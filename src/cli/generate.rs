@@ -48,7 +48,7 @@ pub fn generate(args: &Args) -> Result<String> {
             if follow_ups.is_empty() {
                 ""
             } else {
-                "\nThose who wait for results submit in it as if no job ever queued."
+                "\nUsers who wait for their results submit in this trace as if no job ever had to queue."
             }
         )
     })

@@ -20,13 +20,13 @@ The examples to start from:
   kueue     A lab under Kueue
   lab       A lab with two kinds of GPU and several groups of users
   facility  How many shares can a facility sell?
-  tuning    A Slurm site whose billing needs mending";
+  tuning    A Slurm site whose billing is unfair";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The example to start from, or the .toml file to write the usual one to [default: cluster]
+    /// The example to start from, or a .toml file to write the default one to [default: cluster]
     example: Option<PathBuf>,
-    /// A folder, or a .toml file [default: here]
+    /// Where to write it: a folder, or a .toml file [default: the current folder]
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
     /// Print the result as one JSON object
@@ -64,5 +64,5 @@ pub fn init(args: &Args) -> Result<String> {
     }
     let next: String =
         example.commands.iter().map(|command| format!("\n  gresim {command} {}", as_word(&names[0]))).collect();
-    Ok(format!("Wrote {}. Edit it to match your cluster, or try it as it is:{next}", names.join(", ")))
+    Ok(format!("Wrote {}. Edit {} to match your cluster, or try it as it is:{next}", names.join(", "), names[0]))
 }

@@ -20,7 +20,7 @@ pub struct Common {
     /// Change a setting, such as PriorityDecayHalfLife=14-0 or partition.gpu.MaxTime=1-0
     #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
     set: Vec<String>,
-    /// The seed of a generated workload [default: the scenario's, or 1]
+    /// The first random seed [default: the scenario's, or 1]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
     /// How many threads to use [default: all]. It never changes a result
@@ -54,7 +54,7 @@ pub struct Work {
     /// The scheduler [default: slurm, kueue with manifests, or easy for an SWF log alone]
     #[arg(long, ignore_case = true, value_parser = SchedulerKind::NAMED.map(|(name, _)| name))]
     policy: Option<String>,
-    /// The release to behave as, from 22.05 to 26.05 [default: that of the folder's config.txt, or 26.05]
+    /// The Slurm release to simulate, from 22.05 to 26.05 [default: that of the folder's config.txt, or 26.05]
     #[arg(long, value_name = "YY.MM", value_parser = release)]
     slurm_version: Option<String>,
     #[command(flatten)]
@@ -158,7 +158,7 @@ pub struct Reading {
     /// The column that holds a field, such as submit=queued_at or gpus=n_gpu. It may be given more than once
     #[arg(long, value_name = "FIELD=COLUMN", value_parser = assignment)]
     map: Vec<String>,
-    /// The zone of times that name none, such as Europe/Oslo [default: UTC]
+    /// The time zone of dates that do not name one, such as Europe/Oslo [default: UTC]
     #[arg(long, value_name = "ZONE")]
     timezone: Option<String>,
     /// Count jobs submitted from this date. A replay of sacct output starts from the jobs and usage of that moment

@@ -37,7 +37,12 @@ Save that as gresim.schema.json, and begin a scenario with the line: #:schema ./
 #[command(
     name = "gresim",
     version,
-    after_help = "Start with `gresim init`. `gresim COMMAND --help` has examples, whose files are in the repository."
+    after_help = "Where to start:
+  What should we buy?              gresim init purchase, then gresim size purchase.toml
+  What should our Slurm site set?  gresim snapshot --out my-site, then gresim tune --slurm my-site
+  No cluster at hand?              gresim init twin writes a made-up one to practise on
+
+`gresim COMMAND --help` has examples. Their files are in gresim's repository."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -46,19 +51,19 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a commented scenario to start from
+    /// Write an example scenario for you to edit
     #[command(after_help = init::EXAMPLES)]
     Init(init::Args),
-    /// Simulate a scenario, or replay a trace on a site's own Slurm files or Kueue manifests
+    /// Simulate a cluster: does it cope, and if not, why?
     #[command(after_help = run::EXAMPLES)]
     Run(run::Args),
-    /// On a login node, export a site's settings and history with read-only Slurm commands
+    /// On a login node, save your site's Slurm settings and job history. It only reads
     #[command(after_help = snapshot::EXAMPLES)]
     Snapshot(snapshot::Args),
-    /// List the hardware, what is modelled, what requests are billed, and mistakes in the settings
+    /// Look for mistakes in the settings, and show how gresim reads them
     #[command(after_help = check::EXAMPLES)]
     Check(check::Args),
-    /// Replay a recorded trace, set simulated beside recorded, and say what the twin can be trusted for
+    /// Replay your job history, and say how well the simulation matches it
     #[command(after_help = validate::EXAMPLES)]
     Validate(validate::Args),
     /// Say why one job of a run waited, and what would have started it sooner
@@ -69,13 +74,13 @@ enum Command {
     Forecast(forecast::Args),
     #[command(flatten)]
     Study(studies::Command),
-    /// Write the trace that a scenario's groups of users would submit
+    /// Write the jobs that a scenario's users would submit, as a trace
     #[command(after_help = generate::EXAMPLES)]
     Generate(generate::Args),
-    /// Make a workload model with no names from a trace, and set the two side by side
+    /// Fit a workload model to a trace. The model has no names in it
     #[command(after_help = fit::EXAMPLES)]
     Fit(fit::Args),
-    /// Write any table of jobs as gresim's own trace, or a scenario's cards for mig-parted or gres.conf
+    /// Convert a table of jobs to a trace, or a scenario's GPUs to mig-parted or gres.conf
     #[command(after_help = convert::EXAMPLES)]
     Convert(convert::Args),
     /// Use this machine's real GPUs: list them, run jobs on them, or measure them

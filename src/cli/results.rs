@@ -76,7 +76,7 @@ impl<'a> Writer<'a> {
             .map(|attempt| attempt.job);
         let hint = recorded.as_ref().map_or(longest, |recorded| recorded.longest_wait).map(|job| {
             format!(
-                "The longest wait: gresim explain {} {}\n",
+                "To see why the longest wait happened: gresim explain {} {}\n",
                 as_word(&out.to_string_lossy()),
                 as_word(&run.trace.id_of(job))
             )

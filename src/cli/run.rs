@@ -33,10 +33,10 @@ const QUIET_START: Duration = Duration::from_millis(400);
 pub struct Args {
     #[command(flatten)]
     work: Work,
-    /// The run's folder [default: results/NAME]
+    /// The folder for the results [default: results/NAME]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// How many seeds of a generated workload to run [default: the scenario's runs, or 10]
+    /// How many runs to make of generated work, each with its own seed [default: the scenario's runs, or 10]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     runs: Option<u32>,
     /// Write no report.html, and do not work out what jobs waited on

@@ -19,10 +19,10 @@ pub struct Args {
     /// The folder to write [default: results/snapshot]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// How many days, up to now, are to be replayed. With 0, only the queue of an earlier snapshot is read anew
+    /// How many days of job history to save. With 0, only the queue of an earlier snapshot is updated
     #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(i64).range(0..=3660))]
     days: i64,
-    /// How many days before those give past usage. Four half-lives are enough
+    /// How many more days to save before those, for fair-share usage. Four half-lives are enough
     #[arg(long, value_name = "N", default_value_t = 28, value_parser = clap::value_parser!(i64).range(0..=3660))]
     usage_days: i64,
     /// Show the commands, and run none
@@ -32,7 +32,7 @@ pub struct Args {
     /// [default: ~/.config/gresim/pseudonyms.key]
     #[arg(long, value_name = "KEY_FILE")]
     pseudonyms: Option<Option<PathBuf>>,
-    /// Keep what can be read, though a command fails or PrivateData hides records. Every use of the snapshot then warns
+    /// Keep what can be read even if a command fails or PrivateData hides records. Every use of the snapshot then gives a warning
     #[arg(long)]
     allow_incomplete: bool,
     /// Print the result as one JSON object
@@ -58,8 +58,10 @@ pub fn snapshot(args: &Args) -> Result<String> {
     let mut folder =
         OutputFolder::open(&out, "snapshot", &[&host::FILES[..], &["slurm.conf"]].concat(), &[])?.private();
     let usual_key = || std::env::home_dir().map(|home| home.join(".config/gresim/pseudonyms.key"));
-    let no_home =
-        || Origin::named("--pseudonyms").problem("there is no home folder for the key", "name a key file after it");
+    let no_home = || {
+        Origin::named("--pseudonyms")
+            .problem("there is no home folder for the key", "name a key file, as in --pseudonyms FILE")
+    };
     let key = args.pseudonyms.as_ref().map(|path| path.clone().or_else(usual_key).ok_or_else(no_home)).transpose()?;
     let whole = |path: &Path| std::path::absolute(path).unwrap_or_default();
     let is_in_out =
@@ -101,14 +103,16 @@ pub fn snapshot(args: &Args) -> Result<String> {
     let privacy =
         key.map_or("It names people, jobs and nodes. Before you share it, take it with --pseudonyms.".into(), |key| {
             format!(
-                "Names are keyed with {}. Keep that private; patterns of work can still identify people.",
+                "The pseudonyms come from the key in {}. Keep that file private. Patterns of work can still identify \
+                 people.",
                 key.display()
             )
         });
     let incomplete = if taken.gaps.is_empty() { "" } else { " It is incomplete." };
     let (path, word) = (out.display(), as_word(&out.to_string_lossy()));
     Ok(format!(
-        "Wrote {}, and {} of {}, to {path}, which only you can read.{incomplete}\n{privacy}\nNext: gresim check --slurm {word}\nThen: gresim validate --slurm {word}",
+        "Wrote {}, and {} of {}, to {path}, which only you can read.{incomplete}\n{privacy}\nNext: gresim check \
+         --slurm {word}\nThen: gresim validate --slurm {word}",
         counted(taken.nodes, "node"),
         counted(taken.jobs, "job"),
         counted(taken.users, "user")
@@ -123,7 +127,8 @@ fn replace_queue(taken: &host::Snapshot, mut folder: OutputFolder, out: &Path, a
     Ok(match as_json {
         true => serde_json::json!({ "format": 1, "out": path, "in_queue": rows }).to_string(),
         false => format!(
-            "Read the queue anew: {} running or waiting, with each array's waiting tasks as one.\nNext: gresim forecast --slurm {}",
+            "Updated the queue: {} running or waiting. The waiting tasks of an array count as one job.\nNext: gresim \
+             forecast --slurm {}",
             counted(rows, "job"),
             as_word(&path)
         ),

@@ -43,7 +43,8 @@ fn recorded(input: &Input) -> Result<(&std::sync::Arc<Trace>, &Recording)> {
         }
         Workload::Generate { .. } => None,
     };
-    let cause = "there are no recorded starts to compare with: that takes sacct's output with the field Start, or Kueue's Workloads";
+    let cause = "there are no recorded starts to compare with: that takes sacct's output with the field Start, or \
+        Kueue's Workloads";
     found.ok_or_else(|| {
         input.written(&["trace"]).1.problem(
             cause,

@@ -54,12 +54,12 @@ pub fn layouts(file: &Setting, config: &Setting, cards: &[&Card], notes: &mut No
         }
     }
     if let Some(index) = layouts.iter().position(Option::is_none) {
-        return Err(chosen.problem(format!("it says nothing of card {index}"), "add an entry whose devices include it"));
+        return Err(chosen.problem(format!("it says nothing of GPU {index}"), "add an entry whose devices include it"));
     }
     match layouts.iter().flatten().flatten().find(|layout| matches!(&layout.value, Value::Table(all) if all.is_empty()))
     {
         Some(layout) => {
-            Err(layout.problem("a card with MIG on and no instance can run nothing", "add instances, or turn MIG off"))
+            Err(layout.problem("a GPU with MIG on and no instance can run nothing", "add instances, or turn MIG off"))
         }
         None => Ok(layouts.into_iter().flatten().collect()),
     }

@@ -201,13 +201,14 @@ pub fn refresh_queue(folder: &Path, export: Export, mut pseudonyms: Option<Pseud
     {
         let cause = "this snapshot has other nodes, or is of another cluster, or was not taken with this --pseudonyms";
         return Err(
-            Origin::file(folder).problem(cause, "give --pseudonyms as before, or leave out --days 0 to take it anew")
+            Origin::file(folder).problem(cause, "give --pseudonyms as before, or leave out --days 0 to take a new one")
         );
     }
     let no_answer = || Origin::named("scontrol show jobs").problem("it printed no jobs", "check that Slurm answers");
     let taken = taking.add_queue(&Viewer::new(&config))?.ok_or_else(no_answer)?;
     let mut about: serde_json::Map<_, _> = serde_json::from_str(&read("snapshot.json")?).map_err(|error| {
-        Origin::file(&folder.join("snapshot.json")).problem(format!("this is not valid JSON: {error}"), "take it anew")
+        Origin::file(&folder.join("snapshot.json"))
+            .problem(format!("this is not valid JSON: {error}"), "take the snapshot again")
     })?;
     about.insert("queue_taken".into(), taken.into());
     taking.add("snapshot.json", format!("{:#}\n", serde_json::Value::from(about)));

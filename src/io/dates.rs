@@ -1,6 +1,6 @@
 //! Dates and times, for every reader: on a site's local clock, and after a spreadsheet perhaps with slashes.
 
-use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone};
+use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone, Timelike};
 use chrono_tz::Tz;
 
 use crate::base::{ParseError, Parsed};
@@ -81,7 +81,7 @@ impl Dates {
                 let readings = zone.from_local_datetime(&time).map(|time| time.timestamp());
                 let skipped = || {
                     ParseError::new(
-                        format!("{text} never was in {zone}, whose clocks jumped then"),
+                        format!("{text} does not exist in {zone}, because the clocks went forward then"),
                         "check the time zone",
                     )
                 };
@@ -119,8 +119,16 @@ impl Dates {
 
     /// On the same clock as the files.
     pub fn write(self, unix: i64, form: &str) -> String {
-        let time = DateTime::from_timestamp(unix, 0).unwrap_or_default();
-        time.with_timezone(&self.zone.unwrap_or(Tz::UTC)).format(form).to_string()
+        self.local(unix).format(form).to_string()
+    }
+
+    /// In seconds, on that clock.
+    pub fn time_of_day(self, unix: i64) -> i64 {
+        self.local(unix).num_seconds_from_midnight().into()
+    }
+
+    fn local(self, unix: i64) -> DateTime<Tz> {
+        DateTime::from_timestamp(unix, 0).unwrap_or_default().with_timezone(&self.zone.unwrap_or(Tz::UTC))
     }
 }
 

@@ -82,7 +82,7 @@ impl<'a> Launcher<'a> {
             let failed = |why| {
                 machine_problem(
                     format!("the built-in load does not run on {}: {why}", gpu.uuid),
-                    "mend that, or give --command",
+                    "fix that, or give --command",
                 )
             };
             let mut bench = Bench::new(processes, gpu);

@@ -89,7 +89,7 @@ impl Machine {
         let has_ordinals = list.split(',').any(|text| text.trim().parse::<usize>().is_ok());
         if has_ordinals && !in_bus_order && (0..self.gpus.len()).any(|place| !visible.contains(&place)) {
             return Err(Origin::named("CUDA_VISIBLE_DEVICES").problem(
-                "on a machine with unlike cards, CUDA's numbers do not tell which card is meant",
+                "on a machine with different GPU models, CUDA's numbers do not tell which GPU is meant",
                 "list UUIDs in it, or set CUDA_DEVICE_ORDER=PCI_BUS_ID",
             ));
         }
@@ -101,7 +101,7 @@ impl Machine {
         let mut chosen = Vec::new();
         for name in wanted {
             let places = name.parse().map_or_else(|_| self.by_uuid(name), |index| self.on_card(index));
-            let fix = "give a card's number or a UUID from `gresim live inventory`, within CUDA_VISIBLE_DEVICES";
+            let fix = "give a GPU's number or a UUID from `gresim live inventory`, within CUDA_VISIBLE_DEVICES";
             let given = places.filter(|places| places.iter().any(|&place| self.gpus[place].is_given));
             let refusal =
                 || ParseError::not_a("one device that gresim was given", name, fix).at(&Origin::named("--devices"));

@@ -40,7 +40,7 @@ pub fn survey() -> Result<Survey> {
     for index in 0..nvml.device_count().map_err(no_driver)?.min(MOST_HANDLES) {
         match devices_of(nvml, index, &mut survey.notes) {
             Ok(gpus) => survey.gpus.extend(gpus),
-            Err(error) => survey.notes.push(format!("Card {index} is left out: {error}.")),
+            Err(error) => survey.notes.push(format!("GPU {index} is left out: {error}.")),
         }
     }
     Ok(survey)
@@ -77,7 +77,7 @@ fn devices_of(nvml: &'static Nvml, index: u32, notes: &mut Vec<String>) -> Resul
             card.mig_device_by_index(slot).and_then(|instance| Ok((instance.uuid()?, instance.name()?, instance)));
         match found {
             Err(NvmlError::NotFound) => {}
-            Err(error) => notes.push(format!("MIG instance {slot} of card {index} is left out: {error}.")),
+            Err(error) => notes.push(format!("MIG instance {slot} of GPU {index} is left out: {error}.")),
             Ok((uuid, name, device)) => match Instance::named(&name) {
                 None => notes.push(format!("{uuid} is left out: gresim does not model its profile ({name}).")),
                 instance => gpus.push(gpu(uuid, instance, Handle { device, card: Some(nvml.device_by_index(index)?) })),
@@ -85,7 +85,7 @@ fn devices_of(nvml: &'static Nvml, index: u32, notes: &mut Vec<String>) -> Resul
         }
     }
     if gpus.is_empty() {
-        notes.push(format!("Card {index} ({card_name}) is in MIG mode with no instance, so it can run nothing."));
+        notes.push(format!("GPU {index} ({card_name}) is in MIG mode with no instance, so it can run nothing."));
     }
     Ok(gpus)
 }

@@ -2,13 +2,15 @@
 
 use super::Results;
 use super::tables::Table;
-use super::units::{amount, duration, percent, share, span, thousands};
+use super::units::{amount, duration, percent, share, some_of, span, thousands};
 use crate::analysis::{CauseFigures, Estimate, GpuHours};
 use crate::base::{JobId, Seconds, printable};
 use crate::model::{Attempt, Cause, Run};
 
 const LONGEST_NAME: usize = 48;
 
+/// A smaller share of the waiting is left to the table of causes.
+const LEAST_NAMED_SHARE: f64 = 0.02;
 /// Waits this short are the scheduler's own rhythm.
 const NEGLIGIBLE_MEAN_WAIT: f64 = 30.0;
 
@@ -20,21 +22,21 @@ pub fn label(cause: Cause) -> String {
         Cause::Reservation => "a reservation",
         Cause::NodesDown => "nodes down",
         Cause::NodesNotReady => "an Epilog or a boot",
-        Cause::Priority => "priority, with nothing free",
-        Cause::NoFreeCard => "no free card",
+        Cause::Priority => "jobs ahead, nothing free",
+        Cause::NoFreeCard => "no free GPU",
         Cause::NoFreeCores => "no free cores",
-        Cause::StrandedByCores => "cards stranded by cores",
-        Cause::StrandedByMemory => "cards stranded by memory",
+        Cause::StrandedByCores => "GPUs free, but no cores",
+        Cause::StrandedByMemory => "GPUs free, but no memory",
         Cause::Fragmentation => "fragmentation",
         Cause::BackfillReservation => "a backfill reservation",
         Cause::NotReached => "the next scheduler pass",
         Cause::BeforeReplay => "before the replay",
         Cause::NoQuota => "no quota, with nodes free",
         Cause::NoQuotaOrRoom => "no quota, and nodes full",
-        Cause::BehindHead => "a head that did not fit",
-        Cause::VictimsLeaving => "its victims stopping",
-        Cause::BackOff => "back-off after a timeout or a lost pod",
-        Cause::HandOver => "Kueue's hand-over",
+        Cause::BehindHead => "a blocked head of the queue",
+        Cause::VictimsLeaving => "evicted pods stopping",
+        Cause::BackOff => "back-off before a retry",
+        Cause::HandOver => "Kueue's reaction time",
     }
     .into()
 }
@@ -65,35 +67,38 @@ pub fn capacity_or_policy(Results { runs, .. }: Results) -> Option<String> {
         }
         _ if all.capacity >= 2.0 / 3.0 => "Capacity causes most of the waiting",
         _ if all.policy >= 2.0 / 3.0 => "Policy causes most of the waiting, not capacity",
-        _ if all.stranding >= 0.5 => "The shape of requests causes most of the waiting",
+        _ if all.stranding >= 0.5 => "Free GPUs that jobs cannot use cause most of the waiting",
         _ => "The waiting has more than one cause",
     };
     let parts = [
-        (all.capacity, "nothing suitable was free".into()),
+        (
+            all.capacity,
+            format!("no suitable {} was free", if first.hardware.installed_cards > 0 { "GPU" } else { "node" }),
+        ),
         (all.policy, format!("a rule held the job back{rule}")),
         (all.stranding, "the free GPUs lacked cores or memory, or were on different nodes".into()),
     ];
     let parts: Vec<_> = parts
         .into_iter()
-        .filter(|(part, _)| *part >= 0.005)
+        .filter(|(part, _)| *part >= LEAST_NAMED_SHARE)
         .enumerate()
         .map(|(place, (part, what)): (_, (_, String))| {
             format!("{}{} while {what}", share(part), if place == 0 { " of it happened" } else { "" })
         })
         .collect();
     let checked = all.without_rules.as_ref().map(|without| match without.mostly {
-        Some((rule, part)) => format!(" Rerun without the {rule}, jobs waited {} less.", share(part)),
+        Some((rule, part)) => format!(" In a run without the {rule}, jobs waited {} less.", share(part)),
         None if without.share_removed < 0.005 => {
-            format!(" Removing the {} does not shorten it.", without.rules.join(" and "))
+            format!(" A run without the {} had the same waits.", without.rules.join(" and "))
         }
         None => format!(
-            " Rerun without the {}, jobs waited {} less.",
+            " In a run without the {}, jobs waited {} less.",
             without.rules.join(" and "),
             share(without.share_removed)
         ),
     });
     let whose = if runs.figures.len() > 1 { " in the first run" } else { "" };
-    Some(format!("{answer}{whose}: {}.{}", parts.join(", "), checked.unwrap_or_default()))
+    Some(format!("{answer}{whose}: {}.{}", parts.join("; "), checked.unwrap_or_default()))
 }
 
 type Heading = (&'static str, fn(&GpuHours) -> f64);
@@ -108,15 +113,16 @@ const HEADINGS: [Heading; 7] = [
     ("free", |hours| hours.free),
 ];
 
-/// Each heading with its card-hours and its share of capacity. Where no use is known, none is shown as zero.
+/// Each heading with its card-hours and its share of capacity. A heading with no hours is left out.
 pub fn gpu_hours(Results { runs, .. }: Results) -> Vec<(&'static str, Option<Estimate>, Option<Estimate>)> {
-    let Some(first) = runs.first().gpu_hours.filter(|hours| hours.capacity > 0.0) else { return Vec::new() };
-    let (any_known, any_unknown) = (first.busy + first.allocated_idle > 0.0, first.allocated_unknown > 0.0);
-    let shown = HEADINGS
-        .into_iter()
-        .zip([any_known, any_known, any_unknown, true, true, true, true])
-        .filter(|(_, shown)| *shown);
-    let row = |((name, hours), _): (Heading, _)| {
+    if runs.first().gpu_hours.is_none_or(|hours| hours.capacity <= 0.0) {
+        return Vec::new();
+    }
+    let ever = |hours: fn(&GpuHours) -> f64| {
+        runs.figures.iter().any(|figures| figures.gpu_hours.is_some_and(|all| hours(&all) > 0.0))
+    };
+    let shown = HEADINGS.into_iter().filter(|&(_, hours)| ever(hours));
+    let row = |(name, hours): Heading| {
         let all = runs.estimate(|figures| figures.gpu_hours.as_ref().map(hours));
         let share =
             runs.estimate(|figures| figures.gpu_hours.as_ref().map(|all_hours| hours(all_hours) / all_hours.capacity));
@@ -131,13 +137,14 @@ pub fn card_time(results: Results) -> Option<String> {
         .filter(|&(_, part)| part >= 0.0005)
         .map(|(name, part)| format!("{} {}", share(part), name.replace(", use unknown", " (use unknown)")))
         .collect();
-    (!parts.is_empty()).then(|| format!("Of all GPU time: {}.", parts.join(", ")))
+    (!parts.is_empty()).then(|| format!("All GPU time was {}.", some_of(parts.into_iter(), HEADINGS.len())))
 }
 
 pub fn gpu_memory(Results { runs, .. }: Results) -> Option<String> {
     let hours = runs.first().gpu_hours.filter(|hours| hours.with_recorded_memory > 0.0)?;
     Some(format!(
-        "Of the GPU-hours with recorded GPU memory, {} went to jobs that held at most a quarter of it, and might fit a slice.",
+        "Of the GPU-hours with recorded GPU memory, {} went to jobs that held at most a quarter of the GPU's memory, \
+         and might fit a MIG slice.",
         share(hours.within_a_quarter_of_memory / hours.with_recorded_memory)
     ))
 }
@@ -149,7 +156,7 @@ pub fn gpu_hours_table(results: Results) -> Table {
         .collect();
     let capacity = results.runs.estimate(|figures| Some(figures.gpu_hours?.capacity));
     rows.extend((!rows.is_empty()).then(|| vec!["installed".into(), amount(capacity), "100%".into()]));
-    Table { header: vec!["Where", "Card-hours", "Share"], rows }
+    Table { header: vec!["Where", "GPU-hours", "Share"], rows }
 }
 
 pub fn causes_table(causes: &[CauseFigures]) -> Table {
@@ -157,7 +164,7 @@ pub fn causes_table(causes: &[CauseFigures]) -> Table {
         vec![label(row.of), thousands(row.jobs), duration(row.seconds as f64 / row.jobs as f64), share(row.share)]
     };
     Table {
-        header: vec!["Cause", "Jobs", "Mean for those", "Share of waiting"],
+        header: vec!["Cause", "Jobs", "Their mean wait on it", "Share of waiting"],
         rows: causes.iter().map(row).collect(),
     }
 }

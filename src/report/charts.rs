@@ -3,10 +3,10 @@
 use plotters::coord::Shift;
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::units::time_unit;
+use super::time_axis::TimeAxis;
 use crate::analysis::Estimate;
-use crate::base::Seconds;
 
 pub type Drawn = Result<String, DrawingAreaErrorKind<std::io::Error>>;
 
@@ -40,30 +40,28 @@ pub(super) fn tick(value: &f64) -> String {
     ((value * 1e4).round() / 1e4).to_string()
 }
 
-/// One mean for each `bin`, under a line at `capacity` if there is one.
-pub fn over_time(means: &[f64], bin: Seconds, capacity: Option<f64>, unit: &str) -> Drawn {
-    compared_over_time(means, &[], bin, capacity, unit)
+/// One mean for each bin, under a line at `capacity` if there is one.
+pub fn over_time(means: &[f64], axis: TimeAxis, capacity: Option<f64>, unit: &str) -> Drawn {
+    compared_over_time(means, &[], axis, capacity, unit)
 }
 
 type TimeChart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
 
 /// Axes for `bins` of time, with a line at `level`. `draw` is also given the width of a bin.
 fn time_chart(
-    (bins, bin): (usize, Seconds),
+    (bins, axis): (usize, TimeAxis),
     (highest, level): (f64, Option<f64>),
     (height, unit): (u32, &str),
     draw: impl FnOnce(&mut TimeChart, f64) -> Result<(), DrawingAreaErrorKind<std::io::Error>>,
 ) -> Drawn {
-    let length = (bin.0 * bins.max(1) as i64) as f64;
-    let (scale, time_name) = time_unit(length);
-    let (end, top) = (length / scale, highest.max(level.filter(|&level| level > 0.0).unwrap_or(1.0)) * 1.08);
+    let top = highest.max(level.filter(|&level| level > 0.0).unwrap_or(1.0)) * 1.08;
     svg(height, |area| {
         let mut chart = ChartBuilder::on(area)
             .margin(8)
             .margin_right(18)
-            .x_label_area_size(40)
+            .x_label_area_size(46)
             .y_label_area_size(64)
-            .build_cartesian_2d(0.0..end, 0.0..top)?;
+            .build_cartesian_2d(0.0..1.0, 0.0..top)?;
         chart
             .configure_mesh()
             .disable_x_mesh()
@@ -71,14 +69,19 @@ fn time_chart(
             .bold_line_style(GRID)
             .axis_style(INK)
             .label_style(font())
+            .x_labels(0)
             .y_labels(5)
-            .x_label_formatter(&tick)
             .y_label_formatter(&tick)
-            .x_desc(format!("{time_name} from the start"))
+            .x_desc(axis.title(bins))
             .y_desc(unit)
             .draw()?;
-        draw(&mut chart, bin.0 as f64 / scale)?;
-        chart.draw_series(level.map(|level| PathElement::new([(0.0, level), (end, level)], INK)))?;
+        for (place, label) in axis.ticks(bins) {
+            let (x, y) = chart.backend_coord(&(place, 0.0));
+            area.draw(&PathElement::new([(x, y), (x, y + 5)], INK))?;
+            area.draw_text(&label, &font().pos(Pos::new(HPos::Center, VPos::Top)), (x, y + 9))?;
+        }
+        draw(&mut chart, 1.0 / bins.max(1) as f64)?;
+        chart.draw_series(level.map(|level| PathElement::new([(0.0, level), (1.0, level)], INK)))?;
         Ok(())
     })
 }
@@ -91,10 +94,16 @@ fn steps(means: &[f64], step: f64) -> impl Iterator<Item = (f64, f64)> {
 }
 
 /// With `others` as lines over the area of `means`, so that they differ on grey paper too.
-pub fn compared_over_time(means: &[f64], others: &[&[f64]], bin: Seconds, capacity: Option<f64>, unit: &str) -> Drawn {
+pub fn compared_over_time(
+    means: &[f64],
+    others: &[&[f64]],
+    axis: TimeAxis,
+    capacity: Option<f64>,
+    unit: &str,
+) -> Drawn {
     let highest = means.iter().chain(others.iter().copied().flatten()).copied().fold(0.0, f64::max);
     let (height, opacity) = if others.is_empty() { (190, 0.75) } else { (280, 0.45) };
-    time_chart((means.len(), bin), (highest, capacity), (height, unit), |chart, step| {
+    time_chart((means.len(), axis), (highest, capacity), (height, unit), |chart, step| {
         let colour = COLOURS[usize::from(capacity.is_none())];
         chart.draw_series(AreaSeries::new(steps(means, step), 0.0, colour.mix(opacity)))?;
         for (other, colour) in others.iter().zip(&COLOURS[1..]) {
@@ -106,12 +115,12 @@ pub fn compared_over_time(means: &[f64], others: &[&[f64]], bin: Seconds, capaci
 }
 
 /// Each layer on top of those before it, with a line at `level`.
-pub fn stacked_over_time(layers: &[Vec<f64>; 3], bin: Seconds, level: f64, unit: &str) -> Drawn {
+pub fn stacked_over_time(layers: &[Vec<f64>; 3], axis: TimeAxis, level: f64, unit: &str) -> Drawn {
     let top_of = |layer: usize| -> Vec<f64> {
         (0..layers[0].len()).map(|place| layers[..=layer].iter().map(|series| series[place]).sum()).collect()
     };
     time_chart(
-        (layers[0].len(), bin),
+        (layers[0].len(), axis),
         (top_of(2).into_iter().fold(0.0, f64::max), Some(level)),
         (190, unit),
         |chart, step| {
@@ -175,10 +184,7 @@ pub fn bars(rows: &[Bars], scale: f64, unit: &str) -> Drawn {
                 .chain((row.label.chars().count() > LONGEST_LABEL).then_some('…'))
                 .collect();
             let (x, y) = chart.backend_coord(&(0.0, place as f64 + 0.5));
-            let anchor = plotters::style::text_anchor::Pos::new(
-                plotters::style::text_anchor::HPos::Right,
-                plotters::style::text_anchor::VPos::Center,
-            );
+            let anchor = Pos::new(HPos::Right, VPos::Center);
             area.draw_text(&shown, &font().pos(anchor), (x - 8, y))?;
             let thickness = 1.0 / (series + 1) as f64;
             for (index, value) in row.values.iter().enumerate() {

@@ -201,7 +201,7 @@ impl<'a> Check<'a> {
             vec![printable(matched.gpu_type), printable(title) + &doubt, thousands(matched.devices as u64), cards]
         };
         let rows = self.matched_cards().into_iter().map(row).collect();
-        Table { header: vec!["GPU type", "Is taken for", "Devices", "Cards"], rows }
+        Table { header: vec!["GPU type", "GPU model", "Devices", "GPUs"], rows }
     }
 
     fn shares(&self) -> BTreeMap<&'static str, u64> {
@@ -292,7 +292,7 @@ impl<'a> Check<'a> {
         let unsupported: Vec<_> =
             input.notes.keys.values().filter(|listed| listed.standing == SupportLevel::Unsupported).collect();
         let mut lines = vec![format!(
-            "{} has {}, {} and {} in {}. As {}: {}, {} not modelled.",
+            "{} has {}, {} and {} in {}. Read as {}, it has {}{}.",
             input.scenario.name,
             counted(site.cluster.nodes.len() as u64, "node"),
             counted(self.cpus(), "CPU"),
@@ -303,7 +303,11 @@ impl<'a> Check<'a> {
             },
             if site.kueue.is_some() { "Kueue v0.19".into() } else { format!("Slurm {}", site.policy.version) },
             counted(self.findings.len() as u64, "finding"),
-            counted(unsupported.len() as u64, "setting"),
+            if unsupported.is_empty() {
+                String::new()
+            } else {
+                format!(", and {} not modelled", counted(unsupported.len() as u64, "setting"))
+            },
         )];
         lines.extend(site.cluster.nodes.is_empty().then(|| match site.kueue {
             Some(_) => {
@@ -314,8 +318,10 @@ impl<'a> Check<'a> {
             }
         }));
         for Finding { code, severity, message, fix, gpu_hours, origin, repeats, .. } in &self.findings {
-            let affected =
-                gpu_hours.map_or(String::new(), |hours| format!(" GPU-hours affected: {}.", amount(exactly(hours))));
+            let affected = gpu_hours.map_or(String::new(), |hours| match hours > 0.0 {
+                true => format!(" It affects {} GPU-hours of the trace.", amount(exactly(hours))),
+                false => " It affects no GPU job of the trace.".into(),
+            });
             let again = (!repeats.is_empty()).then(|| {
                 format!(" The same holds in {}, which --json lists.", counted(repeats.len() as u64, "more place"))
             });
@@ -331,9 +337,10 @@ impl<'a> Check<'a> {
         for listed in unsupported {
             lines.push(format!("Unsupported: {}: {}.", listed.origin, listed.effect.as_deref().unwrap_or_default()));
         }
-        for (title, standing) in
-            [("Modelled", SupportLevel::Modelled), ("Irrelevant to scheduling", SupportLevel::Irrelevant)]
-        {
+        for (title, standing) in [
+            ("Settings that are modelled", SupportLevel::Modelled),
+            ("Settings that do not affect scheduling", SupportLevel::Irrelevant),
+        ] {
             let keys = self.keys(standing);
             lines.extend((!keys.is_empty()).then(|| format!("{title}: {}.", keys.join(", "))));
         }
@@ -344,10 +351,10 @@ impl<'a> Check<'a> {
         }));
         lines.extend(self.trace().map(|[jobs, with_gpus, gpus]| {
             format!(
-                "The trace has {}, of which {} ask for {}.",
+                "The trace has {}. Of those, {} ask for GPUs, {} in all.",
                 counted(jobs, "job"),
                 thousands(with_gpus),
-                counted(gpus, "GPU")
+                thousands(gpus)
             )
         }));
         lines.extend(input.rows.as_ref().and_then(findings::rows_used));

@@ -2,8 +2,9 @@
 
 use super::Results;
 use super::tables::{Table, account_label};
-use super::units::{amount, duration, exactly, figure, percent};
+use super::units::{amount, duration, exactly, figure, percent, some_of};
 use crate::analysis::{Cost, Power};
+use crate::model::Costs;
 
 pub fn sentences(Results { runs, live, .. }: Results) -> Vec<String> {
     let (first, mut sentences) = (runs.first(), Vec::new());
@@ -13,23 +14,37 @@ pub fn sentences(Results { runs, live, .. }: Results) -> Vec<String> {
     let cost = first.cost.as_ref().map(|cost| {
         let (total, each) =
             (amount(of_cost(|cost| Some(cost.total))), figure(of_cost(|cost| cost.per_useful_gpu_hour)));
-        let whose = if cost.examples.contains(&"price") { "At example prices it" } else { "It" };
+        let whose = if cost.examples.contains(&"price") { "At our example prices, running it" } else { "Running it" };
         format!(" {whose} cost {} {total}, or {each} per useful GPU-hour.", cost.currency)
     });
     let (energy, peak) = (amount(of_power(|power| power.energy_kwh)), figure(of_power(|power| power.peak_kw)));
-    sentences.push(format!("The period took {energy} kWh, with a peak of {peak} kW.{}", cost.unwrap_or_default()));
+    sentences.push(format!("The cluster used {energy} kWh, with a peak of {peak} kW.{}", cost.unwrap_or_default()));
     sentences.extend(power.rack_kw.filter(|&limit| power.rated_kw > limit).map(|limit| {
         let over = duration(of_power(|power| power.hours_over_rack_limit).map_or(0.0, |hours| hours.mean * 3600.0));
         format!(
-            "At full load the servers draw {:.1} kW, over the limit of {limit} kW. They passed it for {over}.",
+            "At full load the servers draw {:.1} kW, over the limit of {limit} kW. They were above the limit for \
+             {over}.",
             power.rated_kw
         )
     }));
     sentences.extend(first.cost.as_ref().filter(|cost| cost.in_the_cloud.is_some()).map(|cost| {
         let (rent, even) = (amount(of_cost(|cost| cost.in_the_cloud)), figure(of_cost(|cost| cost.cloud_break_even)));
-        format!("Renting the same GPU-hours would cost {} {rent}. It is cheaper below {even} an hour.", cost.currency)
+        format!(
+            "Renting the same GPU-hours would cost {} {rent}. Renting is cheaper only below {even} per GPU-hour.",
+            cost.currency
+        )
     }));
     sentences
+}
+
+pub fn examples_used(costs: &Costs) -> Option<String> {
+    let keys = some_of(costs.examples.iter().map(|key| key.to_string()), costs.examples.len());
+    (!keys.is_empty()).then(|| {
+        format!(
+            "The scenario does not give {}, so gresim's examples are used. They are not quotes.",
+            keys.replace(" and ", " or ")
+        )
+    })
 }
 
 pub fn method(results @ Results { input, runs, .. }: Results) -> String {
@@ -37,18 +52,19 @@ pub fn method(results @ Results { input, runs, .. }: Results) -> String {
     let parts = first.cost.as_ref().map(|cost| {
         let electricity = amount(runs.estimate(|figures| Some(figures.cost.as_ref()?.electricity)));
         format!(
-            " Of that, {} is the period's part of a purchase of {} over {:.1} years, and {electricity} is electricity with cooling.",
+            " Of that, {} is this period's part of the purchase price of {}, spread over {:.1} years, and \
+             {electricity} is electricity with cooling.",
             amount(exactly(cost.hardware)),
             amount(exactly(cost.purchase_price)),
             costs.life.hours() / 8760.0
         )
     });
-    let examples = (!costs.examples.is_empty())
-        .then(|| format!(" These are gresim's examples, not quotes: {}.", costs.examples.join(", ")));
+    let examples = examples_used(costs).map(|sentence| format!(" {sentence}"));
     let mut sentences = sentences(results);
     sentences.iter_mut().take(1).for_each(|first| *first += &parts.clone().unwrap_or_default());
     format!(
-        "{} Accounts share all of it by what they held. Failed, lost and abandoned time is not useful.{}",
+        "{} The whole cost is divided among the accounts by the GPU time that they held. Useful GPU-hours leave out \
+         failed jobs, lost work and jobs that sat idle.{}",
         sentences.join(" "),
         examples.unwrap_or_default()
     )

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use askama::filters::{Html, escape};
 
-use super::units::time_unit;
+use super::time_axis::TimeAxis;
 use crate::analysis::DeviceTimeline;
 use crate::base::printable;
 use crate::model::Cluster;
@@ -33,7 +33,7 @@ fn shade([allocated, down, reserved]: [f64; 3]) -> usize {
     }
 }
 
-pub fn draw(timeline: &DeviceTimeline, cluster: &Cluster) -> Result<String, std::fmt::Error> {
+pub fn draw(timeline: &DeviceTimeline, cluster: &Cluster, axis: TimeAxis) -> Result<String, std::fmt::Error> {
     let (rows, bins) = (&timeline.rows, timeline.rows.first().map_or(0, |row| row.shares[0].len()).max(1));
     let pitch = (900 / rows.len().max(1)).clamp(2, LABEL_HEIGHT + 2);
     let height = rows.len() * pitch;
@@ -60,25 +60,10 @@ pub fn draw(timeline: &DeviceTimeline, cluster: &Cluster) -> Result<String, std:
             next_label_at = place * pitch + LABEL_HEIGHT;
         }
     }
-    let length = timeline.bin.0 as f64 * bins as f64;
-    let (scale, unit) = time_unit(length);
-    let steps = (-1..9).flat_map(|power| [1.0, 2.0, 5.0].map(|step| step * 10f64.powi(power)));
-    let step = steps.into_iter().find(|step| length / scale / step <= 9.0).unwrap_or(length);
-    for tick in (0..10).map(|count| f64::from(count) * step).take_while(|tick| tick * scale <= length) {
-        let x = LEFT + WIDTH * tick * scale / length;
-        write!(
-            labels,
-            r#"<text x="{x:.0}" y="{}" text-anchor="middle">{}</text>"#,
-            height + 18,
-            (tick * 10.0).round() / 10.0
-        )?;
-    }
-    write!(
-        labels,
-        r#"<text x="{}" y="{}" text-anchor="middle">{unit} from the start</text>"#,
-        LEFT + WIDTH / 2.0,
-        height + 36
-    )?;
+    let centred =
+        |x: f64, y: usize, text: String| format!(r#"<text x="{x:.0}" y="{y}" text-anchor="middle">{text}</text>"#);
+    labels.extend(axis.ticks(bins).into_iter().map(|(place, label)| centred(LEFT + WIDTH * place, height + 18, label)));
+    labels += &centred(LEFT + WIDTH / 2.0, height + 36, axis.title(bins));
     let mut svg = format!(
         r##"<svg viewBox="0 0 860 {}" font-family="sans-serif" font-size="13" fill="#3c424a">{labels}"##,
         height + 42

@@ -195,9 +195,11 @@ impl<'a> Explanation<'a> {
         let (Run { trace, ledger, .. }, job) = (self.run, self.job);
         let options = write_all_options(&self.story.as_submitted.request, self.story.as_submitted.time_limit);
         let who = format!(
-            "Job {} ({} of {}{}{})",
+            "Job {} ({}{}{}{})",
             trace.id_of(job),
-            trace.name_of(job),
+            Some(trace.name_of(job))
+                .filter(|name| *name != trace.id_of(job))
+                .map_or("user ".into(), |name| format!("{name} of ")),
             trace.users[trace.jobs[job].ask.user],
             if options.is_empty() { "" } else { ", " },
             options.join(" ")
@@ -247,7 +249,7 @@ impl<'a> Explanation<'a> {
         };
         if stretches.len() > MOST_STRETCHES {
             lines.push(format!(
-                "Its cause changed {} times. Each cause in all, from when it first held:",
+                "The cause changed {} times. Each row has the total for one cause, and when it first applied:",
                 stretches.len() - 1
             ));
             let all = std::mem::take(&mut stretches);
@@ -323,7 +325,7 @@ impl<'a> Explanation<'a> {
                 attempts.last().map_or(String::new(), |last| format!(", {} sooner", span(last.start - remedy.start)));
             let proviso = if gets_less { ", if it can run with that" } else { "" };
             lines.push(format!(
-                "{}{what}, it starts at {}{sooner}{proviso}. Checked by running again.",
+                "{}{what}, it starts at {}{sooner}{proviso}. A second simulation confirms this.",
                 if place == 0 { "W" } else { "Or w" },
                 moment(input, remedy.start)
             ));
@@ -331,7 +333,7 @@ impl<'a> Explanation<'a> {
         let waited = attempts.last().is_none_or(|last| last.wait() > Seconds::ZERO);
         if self.story.remedies.is_empty() && self.story.changes_tried > 0 && waited {
             lines.push(format!(
-                "No single change to its request would have started it much sooner: {} tried.",
+                "No single change to its request would have started it much sooner. We tried {}.",
                 counted(self.story.changes_tried as u64, "kind")
             ));
         }

@@ -89,10 +89,14 @@ impl FitReport<'_> {
         let off: Vec<_> = pairs.iter().filter(|pair| !pair.is_close).map(|pair| pair.figure.to_lowercase()).collect();
         let verdict = match off.is_empty() {
             true => format!(
-                "The model has the trace's load within {:.0}%, and every other figure within a factor of {OTHERS_WITHIN}.",
+                "The model has the trace's load within {:.0}%, and every other figure within a factor of \
+                 {OTHERS_WITHIN}.",
                 LOAD_WITHIN * 100.0
             ),
-            false => format!("The model is off in {}. Resampling keeps more of a trace.", some_of(off.into_iter(), 4)),
+            false => format!(
+                "The model differs from the trace in {}. [resample] in a scenario keeps more of a trace.",
+                some_of(off.into_iter(), 4)
+            ),
         };
         let row = |pair: &Pair| {
             let ratio = pair.ratio.map_or("-".into(), |ratio| format!("{ratio:.2}"));
@@ -103,7 +107,8 @@ impl FitReport<'_> {
             .then(|| format!(" from {}", Dates::default().write(period.start.0, "%Y-%m-%d")));
         let outside = Some(self.trace.jobs.len() as u64 - used).filter(|&jobs| jobs > 0);
         let method = format!(
-            "Fitted to {} over {}{}{}. The model's figures are over {} seeds, with 95% intervals in brackets. A Poisson process has a CV and dispersions of 1.",
+            "Fitted to {} over {}{}{}. The model's figures are over {} seeds, with 95% intervals in brackets. A \
+             Poisson process has a CV and dispersions of 1.",
             counted(used, "job"),
             duration((period.end - period.start).0 as f64),
             dated.unwrap_or_default(),

@@ -164,12 +164,11 @@ impl Answer<'_> {
             None if job.start.p50.is_some() => "at once".into(),
             None => "more than a year from now".into(),
         };
-        let on_limits = job
-            .start
-            .on_limits
-            .map(|time| format!(" If all jobs run to their limits and none arrives: {}.", self.when(Some(time))));
+        let on_limits = job.start.on_limits.map(|time| {
+            format!(" If all jobs run to their limits and none arrives, the start is {}.", self.when(Some(time)))
+        });
         format!(
-            "It should start {likely}. The range (10 to 90%) is: {}.{}",
+            "It should start {likely}. The range (10 to 90%) is {}.{}",
             self.range(job.start),
             on_limits.unwrap_or_default()
         )
@@ -311,26 +310,39 @@ impl Answer<'_> {
         )];
         let unfinished = history.jobs.iter().filter(|job| job.end.is_none()).count();
         if basis.jobs_ended < LEAST_JOBS || history.length() < LEAST_HISTORY {
-            notes.push("That is too little history to learn from, so the ranges are wide: a job may end at any time up to its limit. A snapshot of 30 days gives narrower ones.".into());
+            notes.push(
+                "That is too little history to learn from, so the ranges are wide: a job may end at any time \
+                up to its limit. A snapshot of 30 days gives narrower ones."
+                    .into(),
+            );
         } else if basis.of_unknown_users * 4 > unfinished {
             notes.push(format!(
-                "The ranges are wider than usual: {} of the running and waiting jobs belong to users with hardly any earlier jobs.",
+                "The ranges are wider than usual: {} of the running and waiting jobs belong to users with hardly any \
+                 earlier jobs.",
                 share(basis.of_unknown_users as f64 / unfinished as f64)
             ));
         }
-        notes.extend((basis.overdue > 0).then(|| format!(
-            "By the site's files there is room already for {} that waited long. Nodes may be out of service, or a rule may be missing. The ranges allow for that.",
-            counted(basis.overdue as u64, "job")
-        )));
+        notes.extend((basis.overdue > 0).then(|| {
+            format!(
+                "By the site's files, there is already room for {} that waited long. Nodes may be out of service, or a \
+             rule may be missing. The ranges allow for that.",
+                counted(basis.overdue as u64, "job")
+            )
+        }));
         let deferred =
             self.forecast.jobs.iter().filter_map(|job| job.job).filter(|&job| history.is_deferred(job)).count();
-        notes.extend((deferred > 0).then(|| format!(
-            "sacct does not show what holds {} back, so the release is a guess. A snapshot of the present queue shows holds and dependencies.",
-            counted(deferred as u64, "job")
-        )));
+        notes.extend((deferred > 0).then(|| {
+            format!(
+                "sacct does not show what holds {} back, so the release is a guess. A snapshot of the present queue \
+             shows holds and dependencies.",
+                counted(deferred as u64, "job")
+            )
+        }));
         let hides_holds = history.trace.recording.as_ref().is_some_and(|recording| !recording.has_eligible);
         notes.extend(hides_holds.then(|| {
-            "This history has no Eligible field, so holds and dependencies do not show in it. The ranges are widened for that.".into()
+            "This history has no Eligible field, so holds and dependencies do not show in it. The ranges are widened \
+             for that."
+                .into()
         }));
         let is_later = |job: &JobForecast| job.start.p50.is_some_and(|start| start > history.at + basis.arrivals_for);
         notes.extend(self.forecast.jobs.iter().any(is_later).then(|| {
@@ -402,17 +414,20 @@ impl Answer<'_> {
     }
 }
 
+const FEWEST_STARTS_TO_JUDGE: usize = 30;
+
 pub(super) fn of_backtest(test: &Backtest) -> String {
     let error = |seconds: Option<f64>| seconds.map_or("unbounded".into(), duration);
     format!(
-        "Forecasts made at noon on {}: {} of {} fell inside the 10 to 90% range, {} before it and {} after it. The median \
-         error of the likely start was {}, against {} if all jobs are taken to run to their limits.",
+        "We tested forecasts from noon on {}. Of {}, {} fell inside the 10 to 90% range, {} before it and {} after \
+         it. The median error of the likely start was {}, against {} if all jobs are assumed to run to their limits.{}",
         counted(test.days as u64, "day"),
-        share(test.share_in_range),
         counted(test.starts as u64, "start"),
+        share(test.share_in_range),
         share(test.share_before_range),
         share(test.share_after_range),
         error(test.median_error_seconds),
-        error(test.median_error_on_limits_seconds)
+        error(test.median_error_on_limits_seconds),
+        if test.starts < FEWEST_STARTS_TO_JUDGE { " That is too few starts to judge the forecasts by." } else { "" }
     )
 }

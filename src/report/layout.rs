@@ -12,7 +12,7 @@ pub type Built<T> = Result<T, Box<dyn Error>>;
 #[template(path = "report.html")]
 pub struct Page<'a> {
     pub name: &'a str,
-    pub hardware: String,
+    pub subtitle: String,
     pub headline: Vec<String>,
     /// Each a figure, shown large, and what it is.
     pub key_figures: Vec<(String, String)>,
@@ -30,12 +30,19 @@ pub struct Section {
     pub legend: Vec<(String, &'static str)>,
     /// Each with its caption.
     pub charts: Vec<(String, String)>,
+    /// Beside a chart, the page folds it away.
     pub table: Option<Table>,
     /// After the table.
     pub paragraphs: Vec<String>,
+    /// The page shows only its title, until the reader opens it.
+    pub is_folded: bool,
 }
 
 impl Section {
+    pub fn folded(self) -> Self {
+        Self { is_folded: true, ..self }
+    }
+
     pub fn of_table(title: &'static str, note: String, table: Table) -> Option<Self> {
         (!table.rows.is_empty()).then(|| Self { title, note, table: Some(table), ..Self::default() })
     }

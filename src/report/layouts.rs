@@ -6,12 +6,13 @@ use crate::base::printable;
 use crate::model::Division;
 use crate::study::layouts::{LayoutTrial, TriedLayout, worse_in};
 
-pub const NOTE: &str = "Each figure is for the group that fares worst. Unserved jobs were given up or could not run. Slowdown is run \
-    time against the stated one. Isolated means that no job can take another's GPU memory or time.";
+pub const NOTE: &str = "Each figure is for the group that fares worst. A seat is room for one job. Unserved jobs \
+    could not run, or their users gave up waiting. Slowdown is the run time divided by the stated one. Isolated \
+    means that no job can take another's GPU memory or time.";
 
 fn way(division: Division) -> &'static str {
     match division {
-        Division::Whole => "whole cards",
+        Division::Whole => "whole GPUs",
         Division::Mig => "MIG",
         Division::Shards => "shards",
     }
@@ -34,15 +35,24 @@ pub fn table(trial: &LayoutTrial) -> Table {
     }
 }
 
+pub fn key_figures(trial: &LayoutTrial) -> Vec<(String, String)> {
+    let Some(best) = trial.layouts.first() else { return Vec::new() };
+    vec![
+        (best.seats.to_string(), format!("seats for {} people, with {}", trial.people, way(best.division))),
+        (wait(rounded(Some(best.wait_p95))), "p95 wait: 95% of the jobs wait less".into()),
+        (format!("× {}", figure(rounded(Some(best.slowdown_p95)))), "p95 slowdown of a job".into()),
+    ]
+}
+
 pub fn verdict(trial: &LayoutTrial) -> Vec<String> {
     let [best, others @ ..] = &trial.layouts[..] else { return Vec::new() };
     let (group, people) = (printable(&trial.group), trial.people);
-    let mut sentences = vec![format!(
-        "Use {}: {}. That gives {} seats for the {people} people of {group}.",
-        way(best.division),
-        printable(&best.name),
-        best.seats
-    )];
+    let choice = match best.division {
+        Division::Whole => printable(&best.name),
+        division => format!("{}: {}", way(division), printable(&best.name)),
+    };
+    let mut sentences =
+        vec![format!("Use {choice}. That gives {} seats for the {people} people in the group {group}.", best.seats)];
     if best.share_unserved.mean >= 0.01 {
         sentences[0] +=
             &format!(" Even so, {} of one group's jobs are not served.", percent(rounded(Some(best.share_unserved))));
@@ -65,8 +75,9 @@ pub fn verdict(trial: &LayoutTrial) -> Vec<String> {
                 .then(|| "GPU memory is not isolated".into()),
         ];
         let faults: Vec<_> = faults.into_iter().flatten().collect();
-        let judgement = if faults.is_empty() { "jobs fare as well".into() } else { some_of(faults.into_iter(), 5) };
-        sentences.push(format!("With {} ({}), {judgement}.", way(other.division), printable(&other.name)));
+        let judgement =
+            if faults.is_empty() { "jobs fare just as well".into() } else { some_of(faults.into_iter(), 5) };
+        sentences.push(format!("With {}, {judgement}.", printable(&other.name)));
     }
     sentences
 }

@@ -26,7 +26,7 @@ pub fn inventory(machine: &Machine, lines: &Lines, differences: Option<&(String,
         let limit = known(gpu.power_limit_watts, |watts| format!("{watts:.0} W"));
         vec![printable(&gpu.uuid), gpu.card_index.to_string(), printable(&gpu.title()), memory, limit, state.into()]
     };
-    let header = vec!["UUID", "Card", "Name", "Memory", "Power limit", "State"];
+    let header = vec!["UUID", "GPU", "Name", "Memory", "Power limit", "State"];
     let mut text = vec![format!(
         "{} has {} on {}. The driver is {}.",
         printable(&machine.host),
@@ -59,7 +59,7 @@ pub fn calibration(cards: &[MeasuredCard]) -> String {
             let is_alone = |other: &&Timing| other.load == timing.load && other.copies == 1 && other.profile.is_none();
             vec![
                 printable(&timing.load),
-                timing.profile.as_deref().map_or(format!("{} to the card", timing.copies), printable),
+                timing.profile.as_deref().map_or(format!("{} to the GPU", timing.copies), printable),
                 format!("{:.*} {}", if timing.rate < 100.0 { 2 } else { 0 }, timing.rate, timing.unit),
                 known(timing.spread, |spread| format!("{:.1}%", spread * 100.0)),
                 card.timings
@@ -70,7 +70,7 @@ pub fn calibration(cards: &[MeasuredCard]) -> String {
             ]
         };
         let title = format!("{} ({}), driver {}", card.name, card.uuid, known(card.driver.clone(), |driver| driver));
-        let header = vec!["Load", "Where", "Speed of each", "Spread", "Of whole card", "Power"];
+        let header = vec!["Load", "Where", "Speed of each", "Spread", "Of whole GPU", "Power"];
         let overhead = card.timings.iter().find_map(|timing| timing.start_seconds.zip(timing.launch_microseconds));
         let overhead = overhead
             .map(|(start, launch)| format!("A process takes {start:.2} s to start, and a kernel {launch:.0} µs."));
@@ -125,7 +125,7 @@ pub(super) fn devices(live: &LiveFigures) -> Table {
             known(figures.card_energy_joules, |joules| format!("{:.2} Wh", joules / 3600.0)),
         ]
     });
-    Table { header: vec!["Device", "UUID", "Peak memory", "Utilisation", "Card's energy"], rows: rows.collect() }
+    Table { header: vec!["Device", "UUID", "Peak memory", "Utilisation", "GPU's energy"], rows: rows.collect() }
 }
 
 pub(super) fn jobs(Results { runs, .. }: Results, live: &LiveFigures) -> Table {

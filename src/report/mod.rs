@@ -26,6 +26,7 @@ pub mod stored_story;
 pub mod studies;
 mod tables;
 mod terminal;
+mod time_axis;
 mod units;
 pub mod validate;
 
@@ -33,8 +34,10 @@ pub use self::findings::rows_used;
 pub use self::json::summary_json;
 pub use self::page::page;
 pub use self::terminal::summary;
+use self::time_axis::TimeAxis;
 pub use self::units::{counted, duration};
 use crate::analysis::{LiveFigures, RecordedFigures};
+use crate::base::Seconds;
 use crate::model::Run;
 use crate::scenario::Input;
 use crate::study::layouts::LayoutTrial;
@@ -56,6 +59,10 @@ pub struct Results<'a> {
 impl<'a> Results<'a> {
     pub fn of(input: &'a Input, runs: &'a Runs) -> Self {
         Self { input, runs, live: None, layouts: None, recorded: None }
+    }
+
+    fn time_axis(self, bin: Seconds) -> TimeAxis {
+        TimeAxis { start: self.runs.window.start, bin, dates: self.input.dates }
     }
 
     pub fn first_run(self) -> Run<'a> {

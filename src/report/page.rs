@@ -3,77 +3,119 @@
 use askama::Template;
 
 use super::charts::{self, Bars};
+use super::findings::WAIT_FIGURES;
 use super::layout::{Built, Page, Section};
 use super::tables::{self, Table, account_label, in_first_run};
 use super::units::{counted, duration, exactly, time_unit};
 use super::{Results, causes, costs, device_map, findings, layouts, live, promises, quotas, recorded, speeds};
-use crate::analysis::{AccountFigures, DeviceTimeline, SpeedRow, Timeline, Waits};
+use crate::analysis::{AccountFigures, DeviceTimeline, SpeedRow, Timeline};
 
 const MOST_CHARTED_ACCOUNTS: usize = 15;
 const MOST_CHARTED_TYPES: usize = 12;
 const MOST_CHARTED_CAUSES: usize = 10;
+const LEAST_CHARTED_SHARE: f64 = 0.002;
 const LONGEST_WAITS_LISTED: usize = 8;
 const MOST_LISTED_ACCOUNTS: usize = 200;
 
 type AccountFigure<'a> = &'a dyn Fn(&AccountFigures) -> Option<f64>;
 
 pub fn page(results: Results) -> Built<String> {
-    let Results { input, runs, live, layouts, recorded } = results;
-    let timeline = Timeline::of(results.first_run(), &runs.window);
-    let mut sections = recorded.map(recorded::sections).unwrap_or_default();
-    if let Some(recorded) = recorded {
-        let simulated = [recorded::agreement(recorded)]
-            .into_iter()
-            .chain(findings::headline(results))
-            .chain(findings::outcomes(results));
-        sections.extend(Section::of_text("The simulation", simulated.collect()));
-    }
-    if let Some(live) = live {
-        let note = "Seconds of the trace from its first submission. comparison.csv has every job.";
-        sections.extend(Section::of_table("Live beside simulated", note.into(), live::jobs(results, live)));
-        let note = "Utilisation is the time in which any kernel ran, however small. Under MIG it is unknown, and energy is \
-            the whole card's. samples.csv has the readings.";
-        sections.extend(Section::of_table("The real devices", note.into(), live::devices(live)));
-    }
-    sections.extend(layouts.and_then(|trial| {
-        Section::of_table("MIG, shards or whole cards", layouts::NOTE.into(), layouts::table(trial))
-    }));
-    sections.extend(Section::of_table("Promises", String::new(), promises::table(promises::kept(results))));
-    sections.extend([why_jobs_waited(results)?, where_hours_went(results)?].into_iter().flatten());
-    let note = "GPU-hours are for one person. Unable jobs were refused, never started or failed for their devices. Slowdown is \
-        run time against the stated one, from slower cards, slices, links and neighbours.";
-    sections.extend(Section::of_table("Each group of users", note.into(), tables::groups(results)));
-    sections.extend(quotas::sections(results)?);
-    sections.push(in_use(results, &timeline)?);
-    sections.extend(each_device(results)?);
-    sections.push(queue(results, &timeline)?);
-    sections.extend([waits_by_account(results)?, waits_by_size(results)?, shares(results)?]);
-    if !costs::sentences(results).is_empty() {
-        let table = Some(costs::by_account(results, MOST_LISTED_ACCOUNTS)).filter(|table| !table.rows.is_empty());
-        sections.push(Section { title: "Power and cost", note: costs::method(results), table, ..Section::default() });
-    }
-    let note = format!("For the story of one{}: gresim explain RUN_DIR JOB", in_first_run(results));
-    sections.extend(Section::of_table("The longest waits", note, causes::longest_waits(results, LONGEST_WAITS_LISTED)));
-    let note = "Run time is that of a job alone on the device, against its stated one. The ratios are speeds: the card \
-        against the one for which run times are stated, the slice against its card, and four jobs that take turns against one.";
-    sections.extend(Section::of_table("Speeds", note.into(), speeds::table(&SpeedRow::all(&input.scenario))));
-    let note = format!("Datasheet figures unless marked. {}", findings::energy(results).unwrap_or_default());
-    sections.extend(Section::of_table("The cards", note, tables::cards(results)));
+    let Results { input, live, layouts, recorded, .. } = results;
+    let more = [findings::more_on_waits(results), findings::outcomes(results)].concat();
+    let (headline, key_figures, outcomes, opening) = match (layouts, recorded) {
+        (Some(trial), _) => {
+            let table = Section::of_table("MIG, shards or whole GPUs", layouts::NOTE.into(), layouts::table(trial));
+            let stated = Section::of_text("The layout that the scenario states", simulated_in_words(results, more));
+            (
+                layouts::verdict(trial),
+                layouts::key_figures(trial),
+                Vec::new(),
+                table.into_iter().chain(stated).collect(),
+            )
+        }
+        (None, Some(recorded)) => {
+            let why = causes::capacity_or_policy(results).filter(|_| recorded::agrees(recorded) == Some(true));
+            let why = why.map(|why| format!("{why} These causes come from a simulation of the same jobs."));
+            let simulated = [vec![recorded::agreement(recorded)], simulated_in_words(results, more)].concat();
+            let mut sections = recorded::sections(recorded);
+            sections.extend(Section::of_text("The simulation", simulated));
+            let headline = recorded::coping(recorded).into_iter().chain(why).collect();
+            (headline, recorded::key_figures(recorded), recorded::headline(recorded), sections)
+        }
+        (None, None) => {
+            let headline = [live.map(live::headline).unwrap_or_default(), findings::answer(results)].concat();
+            (headline, findings::key_figures(results), more, Vec::new())
+        }
+    };
+    let details = details(results)?.into_iter().map(Section::folded);
     let page = Page {
         name: &input.scenario.name,
-        hardware: findings::hardware(results),
-        headline: match (layouts, recorded) {
-            (Some(trial), _) => layouts::verdict(trial),
-            (None, Some(recorded)) => recorded::headline(recorded),
-            (None, None) => [live.map(live::headline).unwrap_or_default(), findings::headline(results)].concat(),
-        },
-        key_figures: Vec::new(),
-        outcomes: if recorded.is_some() { Vec::new() } else { findings::outcomes(results) },
-        sections,
+        subtitle: findings::hardware(results),
+        headline,
+        key_figures,
+        outcomes,
+        sections: opening.into_iter().chain(live_sections(results)).chain(evidence(results)?).chain(details).collect(),
         assumptions: findings::assumptions(results),
         warnings: findings::warnings(input),
     };
     Ok(page.render()?)
+}
+
+/// For a page that opens with something else.
+fn simulated_in_words(results: Results, more: Vec<String>) -> Vec<String> {
+    findings::answer(results).into_iter().chain(findings::key_figures_in_words(results)).chain(more).collect()
+}
+
+fn live_sections(results: Results) -> Vec<Section> {
+    let Some(live) = results.live else { return Vec::new() };
+    let of_jobs = "Times are seconds of the trace, from its first submission. comparison.csv has every job.";
+    let of_devices = "Here utilisation is NVML's: the share of the time in which any kernel ran, however small. \
+        Under MIG it is unknown, and the energy is that of the whole GPU. samples.csv has the readings.";
+    let jobs = Section::of_table("Live beside simulated", of_jobs.into(), live::jobs(results, live));
+    jobs.into_iter().chain(Section::of_table("The real devices", of_devices.into(), live::devices(live))).collect()
+}
+
+/// What supports the answer.
+fn evidence(results: Results) -> Built<Vec<Section>> {
+    let timeline = Timeline::of(results.first_run(), &results.runs.window);
+    let has_accounts = results.runs.first().accounts.len() > 1;
+    let mut sections =
+        Vec::from_iter(Section::of_table("Promises", String::new(), promises::table(promises::kept(results))));
+    sections.extend(why_jobs_waited(results)?);
+    sections.extend([queue(results, &timeline)?, in_use(results, &timeline)?]);
+    sections.extend(where_hours_went(results)?);
+    sections.extend(quotas::sections(results)?);
+    sections.push(waits_by_size(results)?);
+    if has_accounts {
+        sections.extend([waits_by_account(results)?, shares(results)?]);
+    }
+    Ok(sections)
+}
+
+/// For looking things up.
+fn details(results: Results) -> Built<Vec<Section>> {
+    let note = "GPU-hours are for one person. A job could not run if it was refused, never started, or failed \
+        because of its GPU. Slowdown is the run time divided by the stated one. Slower GPUs, MIG slices, slow links \
+        and shared GPUs all add to it.";
+    let mut sections = Vec::from_iter(Section::of_table("Each group of users", note.into(), tables::groups(results)));
+    let note = format!("To see why one of these waited{}, run: gresim explain RUN_DIR JOB", in_first_run(results));
+    sections.extend(Section::of_table("The longest waits", note, causes::longest_waits(results, LONGEST_WAITS_LISTED)));
+    sections.extend(each_device(results)?);
+    if !costs::sentences(results).is_empty() {
+        let table = Some(costs::by_account(results, MOST_LISTED_ACCOUNTS)).filter(|table| !table.rows.is_empty());
+        sections.push(Section { title: "Power and cost", note: costs::method(results), table, ..Section::default() });
+    }
+    sections.extend(Section::of_table(
+        "Speeds",
+        speeds::NOTE.into(),
+        speeds::table(&SpeedRow::all(&results.input.scenario)),
+    ));
+    let note = format!(
+        "The figures are from datasheets, unless they are marked. {}",
+        findings::energy(results).unwrap_or_default()
+    );
+    sections.extend(Section::of_table("The GPU models", note, tables::cards(results)));
+    Ok(sections)
 }
 
 fn why_jobs_waited(results: Results) -> Built<Option<Section>> {
@@ -83,12 +125,15 @@ fn why_jobs_waited(results: Results) -> Built<Option<Section>> {
     let rows = all
         .causes
         .iter()
+        .filter(|row| row.share >= LEAST_CHARTED_SHARE)
         .take(MOST_CHARTED_CAUSES)
         .map(|row| Bars { label: causes::label(row.of), values: vec![exactly(row.share)] });
+    let of_rules = all.without_rules.as_ref().map_or("", |_| {
+        " A limit or reservation can make jobs pile up, which then looks like a lack of GPUs. So the answer above \
+         also uses a run without those rules."
+    });
     let note = format!(
-        "What each job was seen to wait on, for every second from eligible to start{}. A rule can also cause waits that are seen as a lack of \
-        free cards, so the answer above comes from a run without the rules. \
-        causes.csv has each job, and gresim explain tells the story of one.",
+        "The chart divides all waiting by its cause{}. causes.csv has the causes for every job.{of_rules}",
         in_first_run(results)
     );
     let chart = charts::bars(&rows.collect::<Vec<_>>(), 0.01, "share of all waiting (%)")?;
@@ -106,12 +151,18 @@ fn where_hours_went(results: Results) -> Built<Option<Section>> {
     if rows.is_empty() {
         return Ok(None);
     }
-    let note = format!(
-        "Busy comes from a job's class or from sacct's gpuutil, which Slurm never has for MIG. A stranded card is unallocated on a node \
-        without the cores or memory for a usual GPU job. {}",
-        causes::gpu_memory(results).unwrap_or_default()
-    );
-    let chart = charts::bars(&rows, 0.01, "share of installed card time (%)")?;
+    let meanings = [
+        ("busy", "A GPU is busy while its job computes, which we know from the job's class or from sacct's gpuutil."),
+        (
+            "allocated, use unknown",
+            "We cannot tell how busy a job keeps its GPUs unless it has a class, or sacct has its gpuutil.",
+        ),
+        ("stranded", "A stranded GPU is free, but its node lacks the cores or memory that a usual GPU job needs."),
+    ];
+    let meanings = meanings.into_iter().filter(|(name, _)| rows.iter().any(|row| row.label == *name));
+    let note =
+        meanings.map(|(_, meaning)| meaning.into()).chain(causes::gpu_memory(results)).collect::<Vec<_>>().join(" ");
+    let chart = charts::bars(&rows, 0.01, "share of installed GPU time (%)")?;
     Ok(Some(Section {
         table: Some(causes::gpu_hours_table(results)),
         ..Section::of_chart("Where the GPU-hours went", note, chart)
@@ -127,84 +178,70 @@ fn each_device(results: Results) -> Built<Option<Section>> {
     let row = if timeline.devices_per_row > 1 {
         format!("{} neighbouring devices", timeline.devices_per_row)
     } else {
-        "a card or MIG instance".into()
+        "one GPU or MIG slice".into()
     };
     let note = format!(
-        "A row is {row}, and a cell {}{}. Partly means from a quarter to three quarters of it.",
+        "Each row is {row}, and each cell covers {}{}. A cell is partly allocated if jobs held between a quarter and \
+         three quarters of it.",
         duration(timeline.bin.0 as f64),
         in_first_run(results)
     );
     let legend = device_map::LEGEND.map(|(colour, name)| (colour.into(), name)).into();
     Ok(Some(Section {
         legend,
-        ..Section::of_chart("Each device", note, device_map::draw(&timeline, &run.site.cluster)?)
+        ..Section::of_chart(
+            "Each device",
+            note,
+            device_map::draw(&timeline, &run.site.cluster, results.time_axis(timeline.bin))?,
+        )
     }))
 }
 
 fn means_over(results: Results, timeline: &Timeline) -> String {
-    format!("Means over {}{}.", duration(timeline.bin.0 as f64), in_first_run(results))
+    format!("Each step is a mean over {}{}.", duration(timeline.bin.0 as f64), in_first_run(results))
 }
 
 fn in_use(results: Results, timeline: &Timeline) -> Built<Section> {
-    let hardware = &results.runs.first().hardware;
-    let mut note = format!("{} The line is what is installed.", means_over(results, timeline));
+    let (hardware, axis) = (&results.runs.first().hardware, results.time_axis(timeline.bin));
+    let mut note = format!("{} The line marks what is installed.", means_over(results, timeline));
     if hardware.types.is_empty() {
-        let chart = charts::over_time(&timeline.cpus, timeline.bin, Some(hardware.cpus as f64), "CPUs")?;
-        return Ok(Section {
-            title: "CPUs in use",
-            note,
-            legend: Vec::new(),
-            charts: vec![(String::new(), chart)],
-            table: None,
-            paragraphs: Vec::new(),
-        });
+        let chart = charts::over_time(&timeline.cpus, axis, Some(hardware.cpus as f64), "CPUs")?;
+        return Ok(Section::of_chart("CPUs in use", note, chart));
     }
-    note += " A MIG instance is one device, and a shard counts as its part of one. Allocated does not mean busy.";
+    if results.input.scenario.site.cluster.devices().any(|device| device.shares > 0 || device.card_share < 1.0) {
+        note += " A MIG slice counts as one device, and a shard as its part of one.";
+    }
     if hardware.card_hours_in_steps > 0.0 {
         note += &format!(
-            " Job steps held {:.2} of the {:.2} card-hours that jobs were allocated.",
+            " Job steps held {:.2} of the {:.2} GPU-hours that jobs were allocated.",
             hardware.card_hours_in_steps, hardware.card_hours_allocated
         );
     }
     let mut charts = Vec::new();
     for (kind, means) in hardware.types.iter().zip(&timeline.devices).take(MOST_CHARTED_TYPES) {
         let caption = format!("{}: {}", kind.name, counted(kind.devices as u64, "device"));
-        charts.push((caption, charts::over_time(means, timeline.bin, Some(kind.devices as f64), "in use")?));
+        charts.push((caption, charts::over_time(means, axis, Some(kind.devices as f64), "in use")?));
     }
     Ok(Section {
         title: "GPUs in use, by type",
         note,
-        legend: Vec::new(),
         charts,
         table: Some(tables::gpu_types(results)),
-        paragraphs: Vec::new(),
+        ..Section::default()
     })
 }
 
 fn queue(results: Results, timeline: &Timeline) -> Built<Section> {
-    Ok(Section {
-        title: "Queue length",
-        note: format!("Jobs that were eligible and had not started. {}", means_over(results, timeline)),
-        legend: Vec::new(),
-        charts: vec![(String::new(), charts::over_time(&timeline.queue, timeline.bin, None, "jobs waiting")?)],
-        table: None,
-        paragraphs: Vec::new(),
-    })
+    let note = format!("These jobs were eligible and had not started. {}", means_over(results, timeline));
+    let chart = charts::over_time(&timeline.queue, results.time_axis(timeline.bin), None, "jobs waiting")?;
+    Ok(Section::of_chart("Queue length", note, chart))
 }
-
-const WAIT_FIGURES: [fn(&Waits) -> Option<f64>; 3] = [|waits| waits.p50, |waits| waits.mean, |waits| waits.p95];
 
 fn wait_section(title: &'static str, note: String, rows: &[Bars], table: Table) -> Built<Section> {
     let (scale, unit) = time_unit(Bars::largest(rows));
     let chart = charts::bars(rows, scale, &format!("wait ({unit})"))?;
-    Ok(Section {
-        title,
-        note,
-        legend: charts::legend(&["median", "mean", "95th percentile"]),
-        charts: vec![(String::new(), chart)],
-        table: Some(table),
-        paragraphs: Vec::new(),
-    })
+    let legend = charts::legend(&["median", "mean", "95th percentile"]);
+    Ok(Section { legend, table: Some(table), ..Section::of_chart(title, note, chart) })
 }
 
 fn by_account(results: Results, figures: &[AccountFigure]) -> Vec<Bars> {
@@ -245,7 +282,7 @@ fn waits_by_size(results: Results) -> Built<Section> {
             .into(),
     };
     let rows: Vec<_> = results.runs.first().sizes.iter().map(|of_size| row(of_size.size)).collect();
-    wait_section("Waits by job size", "By what each job was allocated.".into(), &rows, tables::sizes(results))
+    wait_section("Waits by job size", "A job's size is what it was allocated.".into(), &rows, tables::sizes(results))
 }
 
 fn shares(results: Results) -> Built<Section> {
@@ -257,19 +294,17 @@ fn shares(results: Results) -> Built<Section> {
     );
     let note = match results.input.scenario.site.kueue {
         Some(_) => {
-            "Promised follows the nominal quotas of the queues that had work. Kueue bills nothing, so shares are of cards."
+            "A queue's share follows its nominal quota, among the queues that had work. Kueue bills nothing, so what \
+             a queue received is counted in GPUs."
         }
         None => {
-            "Promised follows the shares of the accounts that submitted work. Fair-share can act only while jobs wait, and \
-            an account that asks for less than its share receives less."
+            "An account's share follows its Fairshare, among the accounts that submitted work. It can receive more \
+             than its share when other accounts do not want theirs. Fair-share can act only while jobs are waiting."
         }
     };
+    let chart = charts::bars(&rows, 0.01, "share of billing (%)")?;
     Ok(Section {
-        title: "Share promised and received",
-        note: format!("{note}{}", which_accounts(results)),
-        legend: charts::legend(&["promised", "received over the whole run", "received while jobs waited"]),
-        charts: vec![(String::new(), charts::bars(&rows, 0.01, "share of billing (%)")?)],
-        table: None,
-        paragraphs: Vec::new(),
+        legend: charts::legend(&["its share", "received over the whole run", "received while jobs waited"]),
+        ..Section::of_chart("What each account received", format!("{note}{}", which_accounts(results)), chart)
     })
 }

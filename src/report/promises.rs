@@ -61,8 +61,8 @@ pub fn verdict(results: Results) -> Option<String> {
     let all = kept(results);
     let (promise, worst) = all.iter().min_by(|a, b| (a.1.mean - a.0.kept).total_cmp(&(b.1.mean - b.0.kept)))?;
     let opening = match all.iter().filter(|pair| is_broken(pair)).count() {
-        0 if !promise.is_kept_by(worst.mean) => "No promise is clearly broken. Too close to call".into(),
-        0 => "Every promise is kept. The closest".into(),
+        0 if !promise.is_kept_by(worst.mean) => "No promise is clearly broken, but one is too close to call".into(),
+        0 => "Every promise is kept. The closest to breaking".into(),
         1 => "One promise is broken".into(),
         broken => format!("{broken} promises are broken. The worst"),
     };
@@ -83,7 +83,7 @@ pub fn table<'a>(kept: impl IntoIterator<Item = (&'a Promise, Estimate)>) -> Tab
         };
         vec![what_is_promised(promise), share(promise.kept), percent(Some(kept)), verdict.into()]
     };
-    Table { header: vec!["Promise", "Promised for", "True for", "Verdict"], rows: kept.into_iter().map(row).collect() }
+    Table { header: vec!["Promise", "Promised", "Achieved", "Verdict"], rows: kept.into_iter().map(row).collect() }
 }
 
 /// Their waits are those of the few jobs that ran, and so may look short.
@@ -95,6 +95,7 @@ pub fn groups_left_out(Results { runs, .. }: Results) -> Option<String> {
             .map(|part| format!("{} of {} jobs", percent(rounded(Some(part))), possessive(&group.group)))
     };
     let parts: Vec<_> = runs.first().groups.iter().enumerate().filter_map(unable).collect();
-    (!parts.is_empty())
-        .then(|| format!("Some work cannot run at all: {}. Waits leave those jobs out.", some_of(parts.into_iter(), 4)))
+    (!parts.is_empty()).then(|| {
+        format!("Some work cannot run at all: {}. The waits below leave those jobs out.", some_of(parts.into_iter(), 4))
+    })
 }

@@ -20,7 +20,7 @@ pub fn two_waits(results @ Results { runs, .. }: Results) -> Option<String> {
     let timeouts = evictions.get("PodsReadyTimeout").copied().unwrap_or(0);
     let preemptions = evictions.values().sum::<u64>() - timeouts;
     Some(format!(
-        "Of the mean wait, {} was for quota and {} for nodes. {} and {} of waitForPodsReady{}.",
+        "Of the mean wait, {} was for quota and {} for nodes. There were {} and {} of waitForPodsReady{}.",
         wait(runs.estimate(|figures| figures.kueue.as_ref()?.wait_for_quota_seconds.mean)),
         wait(runs.estimate(|figures| figures.kueue.as_ref()?.wait_for_nodes_seconds.mean)),
         counted(preemptions, "preemption"),
@@ -36,9 +36,13 @@ pub fn telling(cause: Cause) -> Option<(&'static str, &'static str)> {
             ("Nodes had room for it, and its queue had no quota left to use or borrow.", "That was held by")
         }
         Cause::NoQuotaOrRoom => ("Its queue had no quota left, and no node had room either.", "The quota was held by"),
-        Cause::BehindHead => ("It had quota, and a head that did not fit held it back.", "At the head:"),
+        Cause::BehindHead => {
+            ("It had quota, but the workload at the head of its queue did not fit, and held it back.", "At the head:")
+        }
         Cause::VictimsLeaving => ("Evicted pods were still stopping.", "They were"),
-        Cause::BackOff => ("It was kept back, since its pods had not found nodes in time or had lost them.", ""),
+        Cause::BackOff => {
+            ("Kueue held it back for a while, because its pods had not found nodes in time or had lost them.", "")
+        }
         Cause::HandOver => ("Kueue takes a second or two to hand quota on, and to let pods start.", ""),
         Cause::NoFreeCard => ("It had quota, and too few GPUs were free.", "The nodes were held by"),
         Cause::NoFreeCores => ("It had quota, and no node had room for a pod.", "The nodes were held by"),
@@ -87,11 +91,11 @@ pub fn sections(results: Results) -> Built<Vec<Section>> {
     let header = vec!["ClusterQueue", "Cohort", "Wait for quota", "Wait for nodes", "Preempted", "GPU-hours lost"];
     let first_run = tables::in_first_run(results);
     let note = format!(
-        "Means{first_run}. A job waits for quota until Kueue admits it, and then for nodes until all its pods have one. \
-        admissions.csv has every admission and eviction."
+        "The figures are means{first_run}. A job waits for quota until Kueue admits it, and then for nodes until all \
+         its pods have one. admissions.csv has every admission and eviction."
     );
     let waits = Section::of_table(
-        "The two waits",
+        "Waiting for quota and for nodes",
         note,
         Table { header, rows: figures.queues.iter().take(MOST_ROWS).map(row).collect() },
     );
@@ -105,7 +109,12 @@ pub fn sections(results: Results) -> Built<Vec<Section>> {
         let caption = printable(&format!("{queue}: {} of flavor {}", quota.resource, quota.flavor));
         drawn.push((
             caption,
-            charts::stacked_over_time(&quota.over_time, figures.bin, quota.nominal, unit(&quota.resource))?,
+            charts::stacked_over_time(
+                &quota.over_time,
+                results.time_axis(figures.bin),
+                quota.nominal,
+                unit(&quota.resource),
+            )?,
         ));
     }
     let row = |(queue, quota): &(&String, &QuotaUse)| {
@@ -118,8 +127,8 @@ pub fn sections(results: Results) -> Built<Vec<Section>> {
     };
     let header = vec!["ClusterQueue", "Flavor", "Resource", "Nominal", "Used", "Borrowed", "Lent"];
     let note = format!(
-        "Means{first_run}. The line is the nominal quota. Kueue does not say who lends, so what is borrowed is shared out in \
-        proportion to the idle quota that each queue may lend."
+        "The figures are means{first_run}. The line is the nominal quota. Kueue does not say who lends, so what is \
+         borrowed is shared out in proportion to the idle quota that each queue may lend."
     );
     let table = Table { header, rows: quotas.iter().take(MOST_ROWS).map(row).collect() };
     let legend = charts::legend(&["own quota used", "borrowed", "lent"]);

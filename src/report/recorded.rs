@@ -1,5 +1,6 @@
 //! What really happened, which comes before anything simulated.
 
+use super::findings::{WAIT_FIGURES, WAIT_NAMES, coping_by_waits};
 use super::layout::Section;
 use super::tables::{Table, account_label};
 use super::units::{ABSENT, amount, counted, exactly, seconds, share, some_of, thousands};
@@ -17,7 +18,7 @@ fn hours(hours: f64) -> String {
 pub fn headline(recorded: &RecordedFigures) -> Vec<String> {
     let (waits, used) = (&recorded.wait_seconds, &recorded.gpu_hours);
     let pending = (recorded.still_pending > 0)
-        .then(|| format!(" Still pending at the end: {}.", counted(recorded.still_pending as u64, "job")));
+        .then(|| format!(" At the end, {} had not started yet.", counted(recorded.still_pending as u64, "job")));
     let mut sentences = vec![format!(
         "Recorded: {} started. The median wait was {}, the mean {}, and the 95th percentile (p95) {}.{}",
         counted(waits.jobs as u64, "job"),
@@ -37,7 +38,7 @@ pub fn headline(recorded: &RecordedFigures) -> Vec<String> {
             )
         });
         sentences.push(format!(
-            "They held {} GPU-hours.{}{}",
+            "The jobs held {} GPU-hours.{}{}",
             hours(used.allocated),
             lost.unwrap_or_default(),
             busy.unwrap_or_default()
@@ -47,22 +48,44 @@ pub fn headline(recorded: &RecordedFigures) -> Vec<String> {
         .idle_users
         .iter()
         .map(|(user, used)| format!("{} ({} GPU-hours)", printable(user), hours(used.idle())));
-    sentences.extend((idle.len() > 0).then(|| format!("GPUs sat mostly idle for {}.", some_of(idle, 3))));
     sentences
+        .extend((idle.len() > 0).then(|| format!("These users left their GPUs mostly idle: {}.", some_of(idle, 3))));
+    sentences
+}
+
+/// Does this cluster cope, by its own record?
+pub fn coping(RecordedFigures { wait_seconds, .. }: &RecordedFigures) -> Option<String> {
+    (wait_seconds.jobs > 0)
+        .then(|| format!("By its own record, this cluster {}", coping_by_waits(wait_seconds.p50, wait_seconds.p95)))
+}
+
+pub fn key_figures(recorded: &RecordedFigures) -> Vec<(String, String)> {
+    let held = Some(recorded.gpu_hours.allocated).filter(|&held| held > 0.0);
+    let held = held.map(|held| (hours(held), "recorded GPU-hours".into()));
+    let waits = WAIT_FIGURES.map(|figure| seconds(figure(&recorded.wait_seconds)));
+    held.into_iter().chain(waits.into_iter().zip(WAIT_NAMES.map(|name| format!("recorded {name}")))).collect()
+}
+
+/// Whether the simulation's mean wait is close to the recorded one. `None` if either is not known.
+pub fn agrees(recorded: &RecordedFigures) -> Option<bool> {
+    let (real, simulated) = recorded.wait_seconds.mean.zip(recorded.simulated_wait_seconds.mean)?;
+    Some((simulated - real).abs() <= (CLOSE * real).max(60.0))
 }
 
 /// Opens the simulated figures.
 pub fn agreement(recorded: &RecordedFigures) -> String {
-    let (Some(real), Some(simulated)) = (recorded.wait_seconds.mean, recorded.simulated_wait_seconds.mean) else {
-        return "Simulated, from here on:".into();
-    };
-    let verdict = match (simulated - real).abs() <= (CLOSE * real).max(60.0) {
-        true => "which agrees with the record",
-        false => {
-            "which does not agree with the record. Unless a change of yours explains that, do not rely on these waits, and try gresim validate"
+    let verdict = match agrees(recorded) {
+        None => return "The figures from here on are simulated.".into(),
+        Some(true) => "which agrees with the record",
+        Some(false) => {
+            "which does not agree with the record. Unless a change of yours explains that, do not rely on these \
+             waits. gresim validate looks for the cause"
         }
     };
-    format!("Simulated, from here on: the same jobs have a mean wait of {}, {verdict}.", seconds(Some(simulated)))
+    format!(
+        "The figures from here on are simulated. The same jobs have a mean wait of {}, {verdict}.",
+        seconds(recorded.simulated_wait_seconds.mean)
+    )
 }
 
 fn waits_table<'a>(heading: &'static str, rows: impl Iterator<Item = (&'a str, &'a Waits)>) -> Table {
@@ -75,7 +98,10 @@ fn waits_table<'a>(heading: &'static str, rows: impl Iterator<Item = (&'a str, &
             seconds(waits.p95),
         ]
     };
-    Table { header: vec![heading, "Jobs", "Median wait", "Mean", "p95"], rows: rows.take(MOST_ROWS).map(row).collect() }
+    Table {
+        header: vec![heading, "Jobs", "Median wait", "Mean wait", "p95 wait"],
+        rows: rows.take(MOST_ROWS).map(row).collect(),
+    }
 }
 
 fn hours_table(heading: &'static str, rows: &[(&str, Hours)]) -> Table {
@@ -114,15 +140,18 @@ pub fn sections(recorded: &RecordedFigures) -> Vec<Section> {
         .map(|(column, (title, heading))| (title, hours_table(heading, &recorded.usage.by(column))));
     let note = |title: &str| match title.ends_with("by user") {
         true => format!(
-            "The {MOST_ROWS} largest at most. usage.csv has all. Lost hours are those of jobs that failed, were preempted or lost their node."
+            "The table shows at most {MOST_ROWS} users, and usage.csv has them all. Lost hours are those of jobs \
+             that failed, were preempted or lost their node."
         ),
         false => String::new(),
     };
     let tables = waits.into_iter().chain(used).filter(|(_, table)| table.rows.len() > 1);
     let idle = Section::of_table(
         "Users whose GPUs sat idle",
-        "By sacct's gpuutil.".into(),
+        "By sacct's gpuutil, their GPUs were at work for under a fifth of the time.".into(),
         hours_table("User", &recorded.idle_users),
     );
-    tables.filter_map(|(title, table)| Section::of_table(title, note(title), table)).chain(idle).collect()
+    let mut sections = tables.filter_map(|(title, table)| Section::of_table(title, note(title), table));
+    // The first table and the idle users are shown. The others are for looking things up.
+    sections.next().into_iter().chain(idle).chain(sections.map(Section::folded)).collect()
 }

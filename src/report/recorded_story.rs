@@ -87,12 +87,13 @@ impl RecordedStory<'_> {
     pub fn comparison(&self, simulated_wait: Option<Seconds>) -> &'static str {
         let is_close = |(real, simulated): (Seconds, Seconds)| (real - simulated).0.abs() <= (real.0 / 4).max(60);
         match (self.record().wait(), simulated_wait) {
-            (None, None) => "Simulated, from here on:",
+            (None, None) => "The rest is simulated.",
             (real, simulated) if real.zip(simulated).is_some_and(is_close) => {
-                "Simulated, from here on. The simulation agrees with the record on this job's wait."
+                "The rest is simulated. The simulation agrees with the record on this job's wait."
             }
             _ => {
-                "Simulated, from here on. The simulation differs from the record for this job, so its causes may not be the real ones."
+                "The rest is simulated. The simulation differs from the record for this job, so its causes may not \
+                 be the real ones."
             }
         }
     }

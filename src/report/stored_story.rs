@@ -91,7 +91,8 @@ impl StoredStory<'_> {
         }
         lines.extend(self.delays.is_none().then(|| "The folder has no causes.csv to say what it waited on.".into()));
         lines.push(format!(
-            "This is the simulated story, from the stored files. gresim could not try remedies, because the run cannot be repeated: {}.",
+            "This is the simulated story, from the stored files. gresim could not try remedies, because the run \
+             cannot be repeated: {}.",
             self.why_not_repeated
         ));
         wrapped(lines)

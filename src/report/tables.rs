@@ -11,6 +11,23 @@ pub struct Table {
     pub rows: Vec<Vec<String>>,
 }
 
+impl Table {
+    /// Leaves out each column after the first that holds nothing but zeros.
+    pub fn without_zero_columns(mut self) -> Self {
+        for column in (1..self.header.len()).rev() {
+            if self.rows.iter().all(|row| row[column] == "0") {
+                self.remove_column(column);
+            }
+        }
+        self
+    }
+
+    fn remove_column(&mut self, column: usize) {
+        self.header.remove(column);
+        self.rows.iter_mut().for_each(|row| drop(row.remove(column)));
+    }
+}
+
 pub fn account_label(account: &str) -> String {
     if account.is_empty() { "(none)".into() } else { printable(account) }
 }
@@ -29,8 +46,8 @@ pub fn accounts(Results { runs, .. }: Results, most: usize) -> Table {
             percent(estimate(|account| account.share_received_while_contested.or(account.share_received))),
         ]
     };
-    let header = vec!["Account", "Jobs", "Median wait", "p95 wait", "Never ran", "Promised", "Received"];
-    Table { header, rows: runs.first().accounts.iter().take(most).map(row).collect() }
+    let header = vec!["Account", "Jobs", "Median wait", "p95 wait", "Never ran", "Its share", "Received"];
+    Table { header, rows: runs.first().accounts.iter().take(most).map(row).collect() }.without_zero_columns()
 }
 
 pub fn groups(Results { runs, .. }: Results) -> Table {
@@ -50,9 +67,10 @@ pub fn groups(Results { runs, .. }: Results) -> Table {
         ]
     });
     Table {
-        header: vec!["Users", "Jobs", "GPU-h a week", "p95 wait", "Gave up", "Unable", "p95 slowdown"],
+        header: vec!["Users", "Jobs", "GPU-hours a week", "p95 wait", "Gave up", "Could not run", "p95 slowdown"],
         rows: rows.collect(),
     }
+    .without_zero_columns()
 }
 
 pub fn sizes(Results { runs, .. }: Results) -> Table {
@@ -80,7 +98,13 @@ pub fn gpu_types(Results { runs, .. }: Results) -> Table {
             percent(runs.estimate(|figures| figures.hardware.types[place].share_allocated)),
         ]
     });
-    Table { header: vec!["GPU type", "Cards", "Devices", "Card-hours", "Allocated"], rows: rows.collect() }
+    let mut table =
+        Table { header: vec!["GPU type", "GPUs", "Devices", "GPU-hours", "Utilisation"], rows: rows.collect() };
+    // Only MIG makes the two counts differ.
+    if table.rows.iter().all(|row| row[1] == row[2]) {
+        table.remove_column(2);
+    }
+    table
 }
 
 /// The catalogue's entries for the cards installed.
@@ -108,17 +132,7 @@ pub fn cards(Results { input, .. }: Results) -> Table {
         [card.title.clone()].into_iter().chain(figures.map(write)).chain([sources.join("; ")]).collect()
     });
     Table {
-        header: vec![
-            "Card",
-            "GB",
-            "GB/s",
-            "FP64 TFLOPS",
-            "FP32 TFLOPS",
-            "Tensor TFLOPS",
-            "Idle W",
-            "Limit W",
-            "Source",
-        ],
+        header: vec!["GPU", "GB", "GB/s", "FP64 TFLOPS", "FP32 TFLOPS", "Tensor TFLOPS", "Idle W", "Limit W", "Source"],
         rows: rows.collect(),
     }
 }

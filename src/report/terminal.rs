@@ -2,11 +2,14 @@
 
 use super::grid::{WIDTH, grid};
 use super::tables::{self, Table};
-use super::{Results, costs, findings, layouts, live, recorded};
+use super::{Results, causes, costs, findings, layouts, live, recorded};
 use crate::base::printable;
 
 const MOST_ACCOUNTS: usize = 6;
 const MOST_TYPES: usize = 4;
+const UNITS: [&str; 6] = ["s", "min", "h", "days", "kW", "kWh"];
+/// Stands for a space while text is wrapped. Printable text has no control characters of its own.
+const NO_BREAK: char = '\u{1}';
 
 /// `total` is how many rows there would be if none were left out.
 fn lines(mut table: Table, total: usize) -> Vec<String> {
@@ -21,22 +24,35 @@ fn lines(mut table: Table, total: usize) -> Vec<String> {
     grid(table, 26).into_iter().chain(more).collect()
 }
 
+/// One line of them all, or none.
+pub(super) fn paragraph(sentences: impl IntoIterator<Item = String>) -> Vec<String> {
+    sentences.into_iter().reduce(|text, sentence| format!("{text} {sentence}")).into_iter().collect()
+}
+
 /// Sentences are broken to fit. A table's lines, which begin with a blank, stay whole.
 pub(super) fn wrapped(lines: Vec<String>) -> String {
     let fit = |line: String| if line.starts_with(' ') { line } else { hanging("", "", &line) };
     lines.into_iter().map(fit).collect::<Vec<_>>().join("\n")
 }
 
-/// Breaks only at blanks, so that paths and options can be copied.
+/// Breaks only at spaces, so that paths and options can be copied, and never between a number and its unit.
 pub(super) fn hanging(first: &str, others: &str, text: &str) -> String {
     let options = textwrap::Options::new(WIDTH).initial_indent(first).subsequent_indent(others).break_words(false);
-    textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation))
+    let mut joined = String::new();
+    for (place, word) in printable(text).split(' ').enumerate() {
+        let is_unit = UNITS.contains(&word.trim_end_matches(['.', ',', ')'])) && joined.ends_with(char::is_numeric);
+        joined.extend((place > 0).then_some(if is_unit { NO_BREAK } else { ' ' }));
+        joined += word;
+    }
+    textwrap::fill(&joined, options.word_splitter(textwrap::WordSplitter::NoHyphenation)).replace(NO_BREAK, " ")
 }
 
 pub fn summary(results: Results) -> String {
     if let Some(trial) = results.layouts {
         let (table, note) = (grid(layouts::table(trial), 40), vec![layouts::NOTE.into()]);
-        return wrapped([layouts::verdict(trial), table, note, findings::assumptions(results)].concat());
+        return wrapped(
+            [layouts::verdict(trial), table, note, paragraph(findings::brief_assumptions(results))].concat(),
+        );
     }
     let first = results.runs.first();
     let mut types = tables::gpu_types(results);
@@ -45,27 +61,31 @@ pub fn summary(results: Results) -> String {
     let (scenario, mut groups) = (&results.input.scenario, tables::groups(results));
     let by_group = !groups.rows.is_empty() && scenario.groups().iter().all(|group| group.behaviour.patience.is_some());
     groups.rows.truncate(MOST_ACCOUNTS);
+    let legend = match by_group {
+        true => "GPU-hours are for one person. Slowdown is the run time divided by the stated one.",
+        false => "Received is an account's part of the billing while jobs waited.",
+    };
     let parts = [
         results.live.map(live::headline).unwrap_or_default(),
         results
             .recorded
-            .map(|recorded| [recorded::headline(recorded), vec![recorded::agreement(recorded)]].concat())
+            .map(|recorded| [paragraph(recorded::headline(recorded)), vec![recorded::agreement(recorded)]].concat())
             .unwrap_or_default(),
-        findings::headline(results),
+        findings::answer(results),
+        paragraph(
+            findings::key_figures_in_words(results)
+                .into_iter()
+                .chain(findings::more_on_waits(results))
+                .chain(causes::card_time(results)),
+        ),
         match by_group {
             true => lines(groups, first.groups.len()),
             false => lines(tables::accounts(results, MOST_ACCOUNTS), first.accounts.len()),
         },
         lines(types, first.hardware.types.len()),
-        findings::outcomes(results),
+        paragraph(findings::outcomes(results)),
         if scenario.site.costs.are_stated { costs::sentences(results) } else { Vec::new() },
-        vec![match by_group {
-            true => "GPU-hours are for one person. Slowdown is run time against the stated one.".into(),
-            false => {
-                "Promised is an account's share, and Received its part of the billing while jobs were waiting.".into()
-            }
-        }],
-        findings::assumptions(results),
+        paragraph([legend.into()].into_iter().chain(findings::brief_assumptions(results))),
     ];
     wrapped(parts.concat())
 }

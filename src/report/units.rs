@@ -132,9 +132,14 @@ pub fn moment(input: &Input, time: SimTime) -> String {
     }
 }
 
-/// A date, if the time is large enough to be Unix time, and otherwise a day of the trace.
+/// Whether the time is large enough to be Unix time.
+pub fn is_dated(time: SimTime) -> bool {
+    time.0 > 1 << 29
+}
+
+/// A date, or else a day of the trace.
 pub fn moment_in(dates: Dates, time: SimTime) -> String {
-    if time.0 > 1 << 29 {
+    if is_dated(time) {
         dates.write(time.0, "%Y-%m-%d %H:%M:%S")
     } else {
         format!("day {} {}", time.0.div_euclid(86_400) + 1, Dates::default().write(time.0, "%H:%M:%S"))

@@ -37,7 +37,9 @@ pub fn entries_of(path: &Path, notes: &mut Notes) -> Result<Vec<Entry>> {
     fields.ignore(&["gresim", "measured_at"]);
     let (command_of_file, settings) = (fields.text("command")?, fields.list("card")?);
     if settings.is_empty() {
-        return Err(file.problem("this is no calibration: it has no [[card]]", "make one with: gresim live calibrate"));
+        return Err(
+            file.problem("this is not a calibration file: it has no [[card]]", "make one with: gresim live calibrate")
+        );
     }
     fields.finish()?;
     let mut entries = Vec::<Entry>::new();
@@ -54,7 +56,7 @@ pub fn entries_of(path: &Path, notes: &mut Notes) -> Result<Vec<Entry>> {
                 if earlier.card.timings.extract_if(.., is_outdated).count() > 0 && !is_same_card {
                     let cause =
                         format!("{} was timed later with another command, so this is not used", quoted(&new.load));
-                    notes.warn(earlier.setting.problem(cause, "calibrate this card again, with the later command"));
+                    notes.warn(earlier.setting.problem(cause, "calibrate this GPU again, with the later command"));
                 }
             }
         }
@@ -81,7 +83,7 @@ pub fn load(setting: &Setting, cards: &mut IdVec<CardId, Card>, notes: &mut Note
                 Ok(id) => adopt(&mut cards[id], entry.card),
                 Err(_) => notes.warn(entry.setting.problem(
                     format!("the catalogue has no {}, so its measurements are not used", quoted(&entry.card.model)),
-                    "describe the card under [cards.NAME], as `gresim live inventory` does",
+                    "describe the GPU under [cards.NAME], as `gresim live inventory` does",
                 )),
             }
         }
@@ -114,7 +116,7 @@ fn card(setting: &Setting) -> Result<MeasuredCard> {
         timings: fields.list("timing")?.iter().map(timing).collect::<Result<_>>()?,
     };
     if card.idle_watts.zip(card.power_limit_watts).is_some_and(|(idle, limit)| idle > limit) {
-        return Err(setting.problem("idle_watts is above power_limit_watts", "mend or remove one of the two"));
+        return Err(setting.problem("idle_watts is above power_limit_watts", "correct or remove one of the two"));
     }
     fields.finish().map(|()| card)
 }
@@ -176,7 +178,7 @@ pub fn warn_of_unused(setting: &Setting, site: &Site, used: &[&JobClass], notes:
                         "{} was not timed beside a whole {}, so their ratio is not measured",
                         kind.name, card.title
                     ),
-                    "calibrate that profile, and a card of the same model with MIG off",
+                    "calibrate that profile, and a GPU of the same model with MIG off",
                 ));
             }
         }

@@ -42,18 +42,18 @@ impl<'a> AlikeCards<'a> {
         let entry = |count: u32, rest: &str| format!("{{ model = {:?}, count = {count}{rest} }}", card.model);
         let whole = |count: u32, rest: &str| entry(count, &format!(", nvlink_bridge = {bridge}{rest}"));
         let (division, parts, label, entries) = match text.split(':').collect::<Vec<_>>()[..] {
-            ["whole"] => (Division::Whole, *cards, "whole cards".into(), whole(*cards, "")),
+            ["whole"] => (Division::Whole, *cards, "whole GPUs".into(), whole(*cards, "")),
             ["shards", shards] => {
                 let shards = count(shards, 1..=100_000)?;
                 let entries = whole(*cards, &format!(", shards_per_card = {shards}"));
-                (Division::Shards, cards * shards, format!("{shards} shards on each card"), entries)
+                (Division::Shards, cards * shards, format!("{shards} shards on each GPU"), entries)
             }
             ["mig", profile, ref part @ ..] if part.len() < 2 => {
                 let unknown =
                     || ParseError::unknown("MIG profile", profile, card.mig.iter().map(|known| known.name.as_str()));
                 let MigProfile { name, max_count, .. } = card.profile(profile).ok_or_else(unknown)?;
                 let sliced = (f64::from(*cards) * part.first().map_or(Ok(1.0), |part| share(part))?).ceil() as u32;
-                let which = if sliced == *cards { "each card".into() } else { format!("{sliced} of {cards} cards") };
+                let which = if sliced == *cards { "each GPU".into() } else { format!("{sliced} of {cards} GPUs") };
                 let mig = entry(sliced, &format!(", mig = {{ {name:?} = {max_count} }}"));
                 let label = format!("{max_count} MIG slices ({name}) on {which}");
                 (Division::Mig, sliced * max_count, label, format!("{}, {mig}", whole(cards - sliced, "")))
@@ -67,7 +67,7 @@ impl<'a> AlikeCards<'a> {
             }
         };
         let settings = vec![format!("nodes.{group}.cards=[{entries}]")];
-        Ok(CardLayout { lever: Lever { label: format!("{group} with {label}"), settings }, division, parts })
+        Ok(CardLayout { lever: Lever { label: format!("{label} in the {group} nodes"), settings }, division, parts })
     }
 
     pub fn listed(&self, list: &str) -> Parsed<Vec<CardLayout>> {
@@ -178,8 +178,9 @@ impl Base {
         }
         trials.retain(|layouts| !layouts.is_empty());
         if trials.len() < 2 || scenario.groups().is_empty() {
-            let fix = "give [nodes] whose cards are of one model, run_times_on, and [users] that take a slice or a shard, such as a course";
-            return Err(setting.problem("there are no two layouts to compare", fix));
+            let fix = "give [nodes] whose GPUs are of one model, run_times_on, and [users] that take a slice or a \
+                shard, such as a course";
+            return Err(setting.problem("there are fewer than two layouts to compare", fix));
         }
         Ok(trials)
     }

@@ -79,7 +79,7 @@ fn unsuitable(text: &str, cluster: &Cluster) -> Parsed<Vec<Unsuitable>> {
         if all.len() == before && cluster.cards.iter().all(|card| card.profile(&name).is_none()) {
             let models = cluster.cards.iter().map(|card| card.model.as_str());
             return Err(ParseError::unknown(
-                "card or GPU type",
+                "GPU model or type",
                 &name,
                 ["mig", "shard", "mps"].into_iter().chain(models),
             ));

@@ -222,15 +222,15 @@ fn divide(tree: &mut Setting, entry: &Setting, trace: Option<&Trace>) -> Result<
     };
     let unlike = || {
         entry.problem(
-            "these are not alike nodes of the Slurm folder with whole cards",
-            "name one kind of node. For a scenario's own nodes, change their cards",
+            "only identical nodes of the Slurm folder, with whole GPUs, can be divided",
+            "name one kind of node. For a scenario's own nodes, change their `cards`",
         )
     };
     let (kind, cards) = first.filter(are_alike).ok_or_else(unlike)?;
     let (gpu_type, cards) = (&cluster.gpu_types[kind], cards as u32);
     let unknown = || {
         entry.problem(
-            format!("the card behind GPU type `{}` is not known", gpu_type.name),
+            format!("gresim does not know which GPU model the type `{}` is", gpu_type.name),
             "say which it is under [cards]",
         )
     };

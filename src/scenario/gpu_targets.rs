@@ -118,7 +118,7 @@ pub(super) fn pick(site: &Site, targets: &[Target], name: &str) -> Parsed<Vec<Ta
         known.dedup();
         ParseError::new(
             format!("no partition offers `{name}`"),
-            if known.is_empty() { "add cards to a node".into() } else { format!("use one of: {}", known.join(", ")) },
+            if known.is_empty() { "give a node `cards`".into() } else { format!("use one of: {}", known.join(", ")) },
         )
     })
 }

@@ -115,7 +115,7 @@ pub fn add_recorded_nodes(tree: &mut Setting, trace: &Trace, notes: &mut Notes) 
         Setting::table(name, entries.collect(), &origin)
     };
     let cause = format!(
-        "no hardware is given, so its {} nodes are taken to have the most that their jobs held at once",
+        "no hardware is given, so each of its {} nodes is assumed to have the most that jobs ever held on it at once",
         nodes.len()
     );
     notes.warn(

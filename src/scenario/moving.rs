@@ -45,7 +45,7 @@ pub(super) fn apply(top: &Setting, site: &mut Site, trace: &mut Trace, seed: u64
     fields.finish()?;
     if top.get("run_times_on").is_none() {
         let fault = ParseError::new(
-            "the card on which the trace ran is not known",
+            "the GPU model on which the trace ran is not known",
             "add run_times_on = \"a100_40gb\" at the top",
         );
         return Err(setting.blame(fault));

@@ -294,7 +294,7 @@ pub(super) fn apply(top: &Setting, site: &mut Site, trace: &mut Trace) -> Result
         let class = job.work.class.and_then(|name| classes[name]).unwrap_or(default_class);
         let unknown = || {
             let cause = format!(
-                "the card on which job {} ran is not known, so its speed on another cannot be told",
+                "the GPU model on which job {} ran is not known, so its speed on another cannot be worked out",
                 trace.id_of(id)
             );
             top.get("trace")

@@ -222,7 +222,7 @@ impl Base {
         };
         demand.finish().and(fields.finish())?;
         if purchase.wants_best && purchase.budget_by(0).or(scenario.site.costs.rack_kw).is_none() {
-            return Err(stated.problem("with no budget there is no best", "add budget, or set aim = \"cheapest\""));
+            return Err(stated.problem("aim = \"best\" needs a budget", "add budget, or set aim = \"cheapest\""));
         }
         if let Workload::Generate { source: Population::Recorded(..), duration, .. } = scenario.workload
             && (Seconds::DAY * 5..SHORTEST_REPLAY).contains(&duration)

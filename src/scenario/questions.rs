@@ -38,7 +38,7 @@ pub(super) fn promises(top: &mut Fields, site: &Site, groups: &[Group]) -> Resul
             groups.iter().any(|group| group.name == setting.key && matches!(group.rhythm, Rhythm::Class { .. }));
         if promises.len() == before || (setting.get("all_start_within").is_some() && !is_class) {
             return Err(setting.problem(
-                "it promises nothing that can be counted",
+                "this promise has no time limit",
                 "give start_within or result_within, or for a course all_start_within",
             ));
         }

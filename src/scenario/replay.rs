@@ -156,10 +156,11 @@ pub fn add_past(
 ) -> Result<Vec<RecordedShares>> {
     let (folder, dates) = (history_folder(tree)?, dates(tree)?);
     if let Some(setting) = tree.get("history").filter(|_| folder.as_ref().is_some_and(|folder| !folder.is_dir())) {
-        notes.warn(
-            setting
-                .problem("this folder is gone, and with it past usage, reservations, outages and the settings that the jobs ran under", "correct the path"),
-        );
+        notes.warn(setting.problem(
+            "this folder is gone, and with it past usage, reservations, outages and the settings that \
+                    the jobs ran under",
+            "correct the path",
+        ));
     }
     if let Some(file) = file.as_deref_mut().filter(|file| file.trace.recording.is_some()) {
         if let Some(folder) = &folder {
@@ -188,7 +189,8 @@ pub fn add_past(
     }
     site.past_usage = workload::past_usage(site, trace, &shares);
     if trace.is_some_and(|trace| trace.recording.is_some()) && has_lasting_budget(site) {
-        let cause = "some budgets (GrpTRESMins, GrpWall) never decay, and start with only what this export shows to have been spent";
+        let cause = "some budgets (GrpTRESMins, GrpWall) never decay, and start with only what this export shows to \
+            have been spent";
         let origin = folder.map_or(tree.origin.clone(), |folder| Origin::file(&folder));
         notes.warn(origin.problem(cause, "export the jobs since usage was last reset, and give --from"));
     }

@@ -74,7 +74,7 @@ pub(super) fn resolve(
     let workload = match file {
         Some(mut file) => {
             for (name, origin) in file.trace.classes.iter().zip(&file.class_lines) {
-                if let Err(ParseError { cause, fix }) = classes::class_named(&site, name) {
+                if let Err(ParseError { cause, fix, .. }) = classes::class_named(&site, name) {
                     notes.warn(origin.problem(format!("{cause}, so such jobs keep their run times"), fix));
                 }
             }

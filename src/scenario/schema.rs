@@ -4,6 +4,9 @@ use serde_json::{Map, Value, json};
 
 use crate::base::{InputError, Origin, Result};
 use crate::formats::built_in_cards;
+use crate::formats::slurm::keys;
+use crate::formats::slurm::scontrol::PARTITION_KEYS;
+use crate::settings::spellings::LIMITS;
 use crate::settings::toml_settings;
 use crate::settings::tree::Setting;
 
@@ -46,43 +49,31 @@ fn tables_with(key: &str, table: &Setting, path: &str, found: &mut Vec<String>) 
 }
 
 /// Tells where an unknown key of a scenario belongs, if some other table takes it.
-pub fn with_right_place(mut error: InputError) -> InputError {
+pub fn with_right_place(error: InputError) -> InputError {
     let is_in_a_scenario = error.origin.source().ends_with(".toml") || error.origin.source().starts_with("--set");
-    let is_misspelt = error.fault.fix.starts_with("did you mean");
-    let key = error.fault.cause.strip_prefix("unknown key `").and_then(|rest| rest.strip_suffix('`'));
-    let schema = toml_settings::parse(include_str!("schema.toml"), &error.origin).ok();
-    let Some((key, schema)) = key.filter(|_| is_in_a_scenario && !is_misspelt).zip(schema) else { return error };
-    let mut places = Vec::new();
-    tables_with(key, &schema, "", &mut places);
-    places.extend(place_of_slurm_key(key).filter(|_| places.is_empty()).map(String::from));
-    if !places.is_empty() {
-        error.fault.cause = format!("the key `{key}` does not belong here");
-        error.fault.fix =
-            format!("write it {}. If it is meant for this place, {}", places.join(", or "), error.fault.fix);
+    let Some(key) = error.fault.stray_key.as_deref().filter(|_| is_in_a_scenario) else { return error };
+    let mut places = places_of_slurm_key(&Setting::text(key, "", &error.origin));
+    if let Ok(schema) = toml_settings::parse(include_str!("schema.toml"), &error.origin) {
+        tables_with(key, &schema, "", &mut places);
     }
-    error
+    if places.is_empty() {
+        return error;
+    }
+    let fix = format!("write it {}. If it is meant for this place, {}", places.join(", or "), error.fault.fix);
+    error.origin.problem(format!("the key `{key}` does not belong here"), fix)
 }
 
-/// For the keys of slurm.conf and sacctmgr that are most often misplaced.
-fn place_of_slurm_key(key: &str) -> Option<&'static str> {
+/// Where a key of slurm.conf or sacctmgr belongs.
+fn places_of_slurm_key(key: &Setting) -> Vec<String> {
+    let limit = LIMITS.iter().find(|(_, _, spellings)| spellings.iter().any(|spelling| key.is(spelling)));
+    let is_account_limit = limit.is_some_and(|&(_, on_association, _)| on_association);
     let places = [
-        (
-            "MaxTime DefaultTime TRESBillingWeights PriorityTier AllowAccounts AllowQos AllowGroups OverSubscribe",
-            "under [partition.NAME]",
-        ),
-        ("Fairshare GrpTRES GrpTRESMins GrpJobs MaxJobs DefaultQOS", "under [account.NAME]"),
-        ("MaxTRESPerUser MaxTRESPerAccount MaxJobsPerUser MaxWall UsageFactor Preempt", "under [qos.NAME]"),
-        (
-            "SelectType SelectTypeParameters SchedulerParameters PreemptType AccountingStorageEnforce AccountingStorageTRES \
-          PriorityType PriorityFlags PriorityDecayHalfLife PriorityMaxAge PriorityWeightAge PriorityWeightFairshare \
-          PriorityWeightJobSize PriorityWeightPartition PriorityWeightQOS",
-            TOP,
-        ),
+        (keys::is_cluster_key(key), TOP),
+        (keys::lists(PARTITION_KEYS, key), "under [partition.NAME]"),
+        (is_account_limit || keys::lists("Fairshare DefaultQOS Parent", key), "under [account.NAME]"),
+        (limit.is_some() || keys::lists("Priority Preempt UsageFactor Flags", key), "under [qos.NAME]"),
     ];
-    places
-        .into_iter()
-        .find(|(keys, _)| keys.split_whitespace().any(|known| known.eq_ignore_ascii_case(key)))
-        .map(|(_, place)| place)
+    places.into_iter().filter(|&(takes_it, _)| takes_it).map(|(_, place)| place.into()).collect()
 }
 
 pub fn json() -> Result<String> {

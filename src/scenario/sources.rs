@@ -222,7 +222,7 @@ pub(super) fn assign(tree: &mut Setting, assignment: &str, origin: &Origin) -> R
     let (keys, value) = tree.split_assignment(assignment).ok_or_else(no_value)?;
     let key = keys.join(".");
     if key.matches('.').count() > DEEPEST_EXTENSION {
-        return Err(origin.problem("no setting lies that deep", "check the key"));
+        return Err(origin.problem("this key has too many parts", "check the key"));
     }
     if key.starts_with("partition.all.") && tree.section("partition").is_empty() {
         tree.put(Setting::table("partition", vec![site::partition_of_all(&tree.origin)], origin));
@@ -289,7 +289,10 @@ fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, n
             || *files_read > MOST_SCENARIO_FILES
         {
             return Err(base.problem(
-                format!("scenarios extend each other in a circle, more than {DEEPEST_EXTENSION} deep, or more than {MOST_SCENARIO_FILES} times"),
+                format!(
+                    "scenarios extend each other in a circle, more than {DEEPEST_EXTENSION} deep, or more than \
+                    {MOST_SCENARIO_FILES} times"
+                ),
                 "remove this",
             ));
         }

@@ -32,7 +32,7 @@ pub fn documents(text: &str, file: &Origin) -> Result<Vec<Setting>> {
     loop {
         let (event, marker) = parser.next_token().map_err(|error| {
             let cause = format!("this is not valid YAML: {}", error.info());
-            file.line(error.marker().line() as u64).problem(cause, "mend this line; indent with blanks, not tabs")
+            file.line(error.marker().line() as u64).problem(cause, "correct this line; indent with spaces, not tabs")
         })?;
         let origin = file.line(marker.line() as u64);
         let too_much = || {

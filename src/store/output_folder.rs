@@ -172,7 +172,7 @@ impl OutputFolder {
         } else if self.mark_if_unchanged(name, manifest).is_none() {
             Err(would_be_lost(
                 &target,
-                "this file has been changed: gresim did not write what it holds now, which would be lost",
+                "this file has been changed since gresim wrote it, and the changes would be lost",
             ))
         } else {
             Ok(())

@@ -204,7 +204,7 @@ impl<'a> Bench<'a> {
                 let text = serde_json::to_string(&(&fingerprint, trial, score)).unwrap_or_default();
                 let lost = || {
                     Origin::named("the study")
-                        .problem("a run gave a figure that is no number", "check the scenario with gresim run")
+                        .problem("a run gave a figure that is not a number", "check the scenario with gresim run")
                 };
                 self.journal().add(&text)?;
                 let mut done = done.lock().unwrap_or_else(PoisonError::into_inner);

@@ -33,7 +33,7 @@ impl Judge<'_> {
     pub fn refuse_untested(&self, bench: &Bench, place: Option<&usize>) -> Result<()> {
         let Some(&place) = place else { return Ok(()) };
         Err(bench.bases[0].origin("promise").problem(
-            format!("no job puts the promise to {} to the test", quoted(&self.promises[place].to)),
+            format!("there is no job to which the promise to {} applies", quoted(&self.promises[place].to)),
             "lengthen the duration, check their count and terms, or remove the promise",
         ))
     }

@@ -28,10 +28,15 @@ const BILLING_MISTAKES: [&str; 3] = ["L1", "L2", "L4"];
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Aim {
+    /// The part of the contested GPU time that goes to the wrong account
     ShareError,
+    /// The mean wait of all jobs
     MeanWait,
+    /// The 95th percentile wait of all jobs
     P95Wait,
+    /// That of the accounts that get no more than their share
     LightWait,
+    /// That of the largest jobs
     LargeWait,
 }
 
@@ -284,7 +289,7 @@ pub fn tune(bench: &mut Bench, aim: Aim, runs: u32, also: [bool; 2]) -> Result<T
         tuner.search(&input, history, also)?;
     }
 
-    tuner.bench.stage = "checking on what was held back".into();
+    tuner.bench.stage = "checking the result on new runs".into();
     tuner.heavy = heavy_accounts(&tuner.bench.measure_one(&held_back, fresh.clone())?);
     let (found, present) = (tuner.chosen.clone(), tuner.measure(&held_back, fresh.clone())?);
     let scores = tuner.measure(&held_back.with_levers(&found), fresh.clone())?;

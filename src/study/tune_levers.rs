@@ -28,8 +28,12 @@ fn with_weights(input: &Input, label: &str, weights: &CostWeights) -> Lever {
 }
 
 pub fn weights(input: &Input) -> Option<Lever> {
-    Some(with_weights(input, "weights from cost", &CostWeights::of(&input.scenario.site)))
-        .filter(|lever| !lever.settings.is_empty())
+    Some(with_weights(
+        input,
+        "billing weights that follow the cost of each GPU",
+        &CostWeights::of(&input.scenario.site),
+    ))
+    .filter(|lever| !lever.settings.is_empty())
 }
 
 pub fn fair_share_weight(input: &Input) -> Option<Lever> {
@@ -42,7 +46,7 @@ pub fn fair_share_weight(input: &Input) -> Option<Lever> {
     let switch_on = (!priority.multifactor).then(|| "PriorityType=priority/multifactor".to_owned());
     let settings = switch_on.into_iter().chain([format!("PriorityWeightFairshare={weight}")]);
     (!priority.multifactor || weights.fair_share * 3.0 < weight)
-        .then(|| lever(format!("fair-share weight {weight}"), settings))
+        .then(|| lever(format!("a fair-share weight of {weight}"), settings))
 }
 
 /// Slurm's, or that of Kueue's admission fair sharing.
@@ -66,7 +70,7 @@ pub fn half_life(site: &Site, life: Seconds) -> Lever {
         None if life == Seconds::DAY * days => format!("PriorityDecayHalfLife={days}-0"),
         None => format!("PriorityDecayHalfLife={}", life.0 / 60),
     };
-    lever(if days > 0 { format!("half-life {days} d") } else { format!("half-life {hours} h") }, [setting])
+    lever(if days > 1 { format!("a half-life of {days} days") } else { format!("a half-life of {hours} h") }, [setting])
 }
 
 /// A history shows little of a half-life that is over half as long.
@@ -86,7 +90,7 @@ pub fn usage_weights(site: &Site) -> Option<Lever> {
     };
     let weights: Vec<_> = objects.resources.iter().map(weight).collect();
     let setting = format!("kueue.admissionFairSharing.resourceWeights={{ {} }}", weights.join(", "));
-    (weights.len() > 1).then(|| lever("usage counted in cards", [setting]))
+    (weights.len() > 1).then(|| lever("resource weights that count only GPUs", [setting]))
 }
 
 pub fn caps(input: &Input) -> Vec<Lever> {
@@ -115,11 +119,11 @@ pub fn caps(input: &Input) -> Vec<Lever> {
         let setting =
             format!("qos.normal.{key}={}", kept.chain([format!("gres/gpu={gpus}")]).collect::<Vec<_>>().join(","));
         lever(
-            format!("{gpus} GPU{} for {who}", if gpus == 1 { "" } else { "s" }),
+            format!("a cap of {gpus} GPU{} for each {who}", if gpus == 1 { "" } else { "s" }),
             needed.iter().cloned().chain([setting]),
         )
     };
-    let kinds = [("MaxTRESPerUser", "MaxTRESPU", "a user"), ("MaxTRESPerAccount", "MaxTRESPA", "an account")];
+    let kinds = [("MaxTRESPerUser", "MaxTRESPU", "user"), ("MaxTRESPerAccount", "MaxTRESPA", "account")];
     kinds.into_iter().flat_map(|(key, short, who)| [1, 2, 3].map(|part| (key, short, who, part))).map(cap).collect()
 }
 

@@ -65,7 +65,7 @@ fn the_search_agrees_with_trying_everything_in_a_fifth_of_the_runs() {
 fn a_conflict_is_said_plainly_with_the_nearest_miss() {
     let people =
         format!("{BOTH_OFFERS}users.chem = {{ preset = 'fp64', count = 8 }}\npromise.chem.result_within = '2d'");
-    for (budget, words) in [(1000, "too small for any offer"), (70_000, "nearest miss is to buy 1 rtx_pro_6000_x4")] {
+    for (budget, words) in [(1000, "too small for any offer"), (70_000, "nearest miss is to buy 1 x rtx_pro_6000_x4")] {
         let (desk, found) = sized(&people, &format!("--set purchase.budget={budget}"));
         assert!(
             found["winner"].is_null() && found["recommendation"].as_str().unwrap().contains(words),
@@ -128,7 +128,7 @@ fn a_promise_that_no_job_tests_is_refused_and_work_with_no_class_gets_whole_card
     let course = format!(
         "{BOTH_OFFERS}users.c = {{ preset = 'course', count = 200, terms = '30' }}\npromise.c.all_start_within = '5m'"
     );
-    assert!(Desk::new().write("s.toml", course).refuse("size s.toml").contains("to the test"));
+    assert!(Desk::new().write("s.toml", course).refuse("size s.toml").contains("there is no job to which the promise"));
     let (_, found) =
         sized(&format!("{BOTH_OFFERS}users.p = {{ preset = 'poisson', count = 1, gpu_hours_per_week = 1000 }}"), "");
     assert_eq!(found["winner"]["buy"]["rtx_pro_6000_x4"], 2);

@@ -77,7 +77,7 @@ fn completions_and_man_pages_know_the_flags() {
         desk.read("man/gresim-live-run.1").contains(r"\-\-speed\-up")
             && !desk.path("man/gresim-live-shepherd.1").exists()
     );
-    assert!(desk.write("man/gresim.1", "mine").refuse("man --out man").contains("did not write"));
+    assert!(desk.write("man/gresim.1", "mine").refuse("man --out man").contains("changed since gresim wrote it"));
 }
 
 #[test]

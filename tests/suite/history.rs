@@ -123,5 +123,5 @@ fn a_trace_moves_to_new_cards_through_the_speed_model() {
     let job = &desk.rows("jobs.csv")[0];
     // Kernels take 60% of the time, and run at 835 TFLOPS in place of 312.
     assert_eq!(number(job, "end") - number(job, "start"), (4000.0_f64 + 6000.0 * 312.0 / 835.0).round() as i64);
-    assert!(text.replace('\n', " ").contains("assumed to take 0.62"), "{text}");
+    assert!(text.replace('\n', " ").contains("takes 0.62 of the recorded time"), "{text}");
 }

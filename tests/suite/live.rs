@@ -103,7 +103,7 @@ fn only_the_devices_that_were_given_are_used() {
         );
     }
     assert!(desk.set("CUDA_VISIBLE_DEVICES", "GPU-aaaa").refuse("live calibrate --devices 2").contains("--devices"));
-    assert!(desk.set("CUDA_VISIBLE_DEVICES", "0").refuse("live inventory").contains("unlike cards"));
+    assert!(desk.set("CUDA_VISIBLE_DEVICES", "0").refuse("live inventory").contains("different GPU models"));
 
     let desk = Desk::with_gpus(&TWO_CARDS.replacen("143771|", "143771|busy", 1));
     desk.write("s.toml", FIFO).write("jobs.csv", "submit,run_time,gres\n0,1,gpu:1\n0,1,gpu:1\n");

@@ -166,7 +166,7 @@ fn power_and_cost_add_up_as_by_hand() {
             .0
             .contains("example prices")
     );
-    assert!(desk.refuse("run s.toml --set nodes.n.peak_kw=1").contains("cards alone"));
+    assert!(desk.refuse("run s.toml --set nodes.n.peak_kw=1").contains("GPUs alone"));
 }
 
 #[test]

@@ -34,8 +34,8 @@ fn a_run_opens_with_the_record_and_says_who_used_and_who_wasted() {
     let (text, _) = desk.write("s.toml", "slurm = 'site'").succeed("run s.toml --out out");
     assert!(
         text.starts_with("Recorded: 2 jobs started")
-            && text.contains("does not agree")
-            && text.contains("idle for bob"),
+            && text.replace('\n', " ").contains("does not agree")
+            && text.replace('\n', " ").contains("mostly idle: bob"),
         "{text}"
     );
     let recorded = &desk.summary()["recorded"];

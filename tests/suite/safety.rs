@@ -172,7 +172,7 @@ fn a_resumed_study_uses_no_run_of_an_input_that_has_changed() {
     assert!(desk.refuse(&format!("{study} resumed")).contains("another study is running"));
     child.kill().and_then(|()| child.wait()).unwrap();
     desk.write("b.csv", trace(3000, 100));
-    assert!(desk.succeed(&format!("{study} resumed")).1.contains("Going on from 100 runs"));
+    assert!(desk.succeed(&format!("{study} resumed")).1.contains("Resuming: 100 runs"));
     desk.succeed(&format!("{study} fresh"));
     assert!(desk.files_in("resumed") == desk.files_in("fresh") && desk.read("fresh/run.json").contains("b.csv"));
 }
@@ -214,7 +214,7 @@ fn explain_tells_a_story_from_a_folder_whose_run_cannot_be_repeated() {
         // The fifth job is submitted after 2,400 s, and waits for the first to end at about 9,000 s.
         let text = desk.succeed("explain moved 5").0.replace('\n', " ");
         assert!(
-            ["waited 1 h 50 min", "no free card", "1 (u0)", "could not try remedies", reason]
+            ["waited 1 h 50 min", "no free GPU", "1 (u0)", "could not try remedies", reason]
                 .iter()
                 .all(|part| text.contains(part)),
             "{text}"

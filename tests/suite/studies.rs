@@ -92,7 +92,7 @@ fn a_study_gives_the_same_bytes_on_any_threads_and_after_a_kill() {
         std::thread::sleep(Duration::from_millis(2));
     }
     child.kill().and_then(|()| child.wait()).unwrap();
-    assert!(desk.succeed(&format!("{LONG_SWEEP} --threads 3 --out stopped")).1.contains("Going on from"));
+    assert!(desk.succeed(&format!("{LONG_SWEEP} --threads 3 --out stopped")).1.contains("Resuming"));
     assert!(files_in(&desk, "one") == files_in(&desk, "stopped") && files_in(&desk, "one").len() == 6);
 }
 

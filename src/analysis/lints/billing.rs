@@ -95,7 +95,8 @@ impl<'a> Linter<'a> {
                 bills_in(self.site, id, &mut quoter).into_iter().find(|bill| bill.billing > 0.0 && bill.billing < 1.0)
             {
                 let message = format!(
-                    "in {}, {request} bills {billing:.3}: sacct and limits on billing see 0, while fair-share keeps the fraction",
+                    "in {}, {request} bills {billing:.3}: sacct and limits on billing see 0, while fair-share keeps \
+                     the fraction",
                     partition.name
                 );
                 let fix = format!("multiply every weight, in all partitions, by {} or more", (1.0 / billing).ceil());
@@ -128,7 +129,8 @@ impl<'a> Linter<'a> {
                 "{name} has GPUs and no GPU billing weight, so fair-share charges a job the same with or without them"
             ),
             gpus if gpus * 2.0 < others => format!(
-                "in {name}, all GPUs of {} bill {gpus:.0} and its cores and memory {others:.0}, so fair-share follows cores and memory",
+                "in {name}, all GPUs of {} bill {gpus:.0} and its cores and memory {others:.0}, so fair-share \
+                 follows cores and memory",
                 node.name
             ),
             _ => return,
@@ -185,15 +187,17 @@ impl<'a> Linter<'a> {
                 ),
                 _ if typed > 0.0 && weight > typed && untyped < weight => (
                     format!(
-                        "in {name}, GRES/gpu={untyped} and GRES/gpu:{type_name}={typed} add up, so one such GPU bills {weight}"
+                        "in {name}, GRES/gpu={untyped} and GRES/gpu:{type_name}={typed} add up, so one such GPU \
+                         bills {weight}"
                     ),
                     "weight each type, and drop GRES/gpu".into(),
                 ),
                 _ if is_part && whole.is_some_and(|whole| weight >= whole) => (
                     format!(
-                        "in {name}, the slice {type_name} bills {weight}, like a whole card, so nobody gains by asking for it"
+                        "in {name}, the slice {type_name} bills {weight}, like a whole GPU, so nobody gains by \
+                         asking for it"
                     ),
-                    "weight each type, and give a slice its card's weight over the number that fit on one".into(),
+                    "weight each type, and give a slice its GPU's weight over the number that fit on one".into(),
                 ),
                 _ => continue,
             };
@@ -209,9 +213,9 @@ impl<'a> Linter<'a> {
             };
             if !partition.billing_weights.iter().any(is_weighted) {
                 let message = format!(
-                    "{name} weights GPUs but not gres/{shares}, so a job can fill a card that way and pay nothing for it"
+                    "{name} weights GPUs but not gres/{shares}, so a job can fill a GPU that way and pay nothing for it"
                 );
-                let fix = format!("add GRES/{shares}, at a card's weight over its count");
+                let fix = format!("add GRES/{shares}, at a GPU's weight over its count");
                 self.add("L4", weights_of(partition), message, fix, |jobs| jobs.partition == id && jobs.has_shares);
             }
         }

@@ -37,7 +37,8 @@ impl<'a> Linter<'a> {
         let lacking: Vec<_> = site.cluster.nodes.iter().filter(|node| node.memory.0 == 1).collect();
         if let Some(first) = lacking.first().filter(|_| site.policy.selection.tracks_memory) {
             let message = format!(
-                "{} has no RealMemory, so Slurm gives it 1 MiB and no job that asks for more runs there. Nodes like this: {}",
+                "{} has no RealMemory, so Slurm gives it 1 MiB and no job that asks for more runs there. Nodes like \
+                 this: {}",
                 first.name,
                 lacking.len()
             );
@@ -89,7 +90,8 @@ impl<'a> Linter<'a> {
             };
             let (gpus, has) = (node.devices.len() as u64, installed(node));
             let message = format!(
-                "in {name} a GPU comes with {each} {unit} by default, and {} has {has} for {gpus} GPUs, so {} of them can be stranded",
+                "in {name} a GPU comes with {each} {unit} by default, and {} has {has} for {gpus} GPUs, so {} of \
+                 them can be stranded",
                 node.name,
                 gpus - has / each
             );
@@ -154,7 +156,7 @@ impl<'a> Linter<'a> {
             slice.filter(|_| types.iter().any(|&kind| !all[kind].is_slice) && !self.has_rule_for(GpuFilter::Untyped))
         {
             let message = format!(
-                "{} has both whole cards and MIG slices, so --gres=gpu:1 may get a {}",
+                "{} has both whole GPUs and MIG slices, so --gres=gpu:1 may get a {}",
                 partition.name, slice.name
             );
             let fix = "put the slices in a partition of their own, or make a submit plugin add the type";
@@ -174,14 +176,14 @@ impl<'a> Linter<'a> {
             let takes_several = |jobs: &Jobs| jobs.gpu_type == Some(id) && jobs.has_several_devices;
             if self.load.is_some_and(|load| load.gpu_hours(takes_several) > 0.0) {
                 let message = format!(
-                    "jobs hold several {} slices at once, which cannot work together as several cards can",
+                    "jobs hold several {} slices at once, which cannot work together as several GPUs can",
                     kind.name
                 );
                 self.add(
                     "L18",
                     Place::Node(node.name.clone()),
                     message,
-                    "have them ask for one larger slice, or for whole cards",
+                    "have them ask for one larger slice, or for whole GPUs",
                     takes_several,
                 );
             }
@@ -191,7 +193,8 @@ impl<'a> Linter<'a> {
             if title.contains("RTX PRO 6000") && ["Workstation", "Max-Q"].iter().any(|edition| title.contains(edition))
             {
                 let message = format!(
-                    "the {title} offers MIG only once its display mode is switched to compute, which turns off its display outputs"
+                    "the {title} offers MIG only once its display mode is switched to compute, which turns off its \
+                     display outputs"
                 );
                 let on_card =
                     |jobs: &Jobs| jobs.gpu_type.is_some_and(|gpu_type| cluster.gpu_types[gpu_type].card == Some(card));

@@ -52,7 +52,7 @@ fn remedy(obstacle: Reason) -> (&'static str, &'static str) {
         Reason::NoLocalQueue => {
             ("no LocalQueue goes by that name", "add one, or map the account with kueue.queue_of.ACCOUNT")
         }
-        Reason::QueueInactive => ("the queue is held or inactive", "mend the queue"),
+        Reason::QueueInactive => ("the queue is held or inactive", "release the queue, or define what it names"),
         Reason::NamespaceMismatch => ("the ClusterQueue does not let the namespace in", "widen its namespaceSelector"),
         Reason::ResourceNotCovered => {
             ("the queue does not cover a resource", "add it to coveredResources, or exclude it")
@@ -157,10 +157,11 @@ impl Linter<'_> {
             let unit = if resource == MEMORY { " GiB" } else { "" };
             if flavor.nodes.len() == 0 {
                 let message = format!("no node has the labels of flavor {name}, so jobs admitted on it never start");
-                self.add("K3", place, message, "mend nodeLabels, or give the nodes those labels");
+                self.add("K3", place, message, "correct nodeLabels, or give the nodes those labels");
             } else {
                 let message = format!(
-                    "the quotas of {resource} on {name} add up to {total}{unit}, and its nodes have {installed}{unit}, so admitted jobs can hang"
+                    "the quotas of {resource} on {name} add up to {total}{unit}, and its nodes have \
+                     {installed}{unit}, so admitted jobs can hang"
                 );
                 self.add("K3", place, message, "lower nominalQuota to what the nodes have");
             }
@@ -178,7 +179,7 @@ impl Linter<'_> {
                 |node: &&Node| node.devices.iter().any(|device| cluster.gpu_types[device.gpu_type].card == Some(id));
             if let Some(node) = cluster.nodes.iter().find(has_it) {
                 let message =
-                    format!("the GPU Operator's list of supported cards lacked the {} in October 2026", card.title);
+                    format!("the GPU Operator's list of supported GPUs lacked the {} in October 2026", card.title);
                 self.add("L23", Place::Node(node.name.clone()), message, "check that list, or use the Server Edition");
             }
         }
@@ -213,7 +214,8 @@ impl Linter<'_> {
                 .max();
             if let Some(gpus @ 2..) = largest.filter(|_| has_gpus) {
                 let message = format!(
-                    "pods of {gpus} GPUs are admitted on flavor {} by quota alone, and can hang while free GPUs are scattered",
+                    "pods of {gpus} GPUs are admitted on flavor {} by quota alone, and can hang while free GPUs are \
+                     scattered",
                     flavor.name
                 );
                 self.add(

@@ -111,7 +111,8 @@ impl<'a> Linter<'a> {
         let owners: Vec<_> = Owner::all_with_limits(&site.accounts).collect();
         if let Some((owner, limits)) = owners.first().filter(|_| !site.policy.enforce.limits) {
             let message = format!(
-                "limits are set, such as {} on {}, but AccountingStorageEnforce lacks `limits`, so Slurm ignores them all",
+                "limits are set, such as {} on {}, but AccountingStorageEnforce lacks `limits`, so Slurm ignores \
+                 them all",
                 describe(site, &limits[0]),
                 owner.name(site)
             );
@@ -183,7 +184,7 @@ impl<'a> Linter<'a> {
                     (describe(site, of_owner), describe(site, other), Owner::Association(above).name(site));
                 (
                     format!("{described} on {} is never reached, since {above} has {other}", owner.name(site)),
-                    "raise the one, or lower the other",
+                    "lower this limit, or raise the one above it",
                 )
             }
         };
@@ -220,14 +221,14 @@ impl<'a> Linter<'a> {
         if nodes().flat_map(|node| &node.layout.by_type).any(|&(kind, _)| cluster.gpu_types[kind].is_slice) {
             let is_slice = |jobs: &Jobs| jobs.gpu_type.is_some_and(|kind| cluster.gpu_types[kind].is_slice);
             let (message, fix) =
-                (format!("{cap} counts each MIG slice as a whole card"), "cap billing, with a weight for each type");
+                (format!("{cap} counts each MIG slice as a whole GPU"), "cap billing, with a weight for each type");
             self.add("L21", owner.place(site), message, fix, |jobs| owner.covers(site, jobs) && is_slice(jobs));
         }
         if let Some(shares) =
             nodes().filter_map(|node| Some(node.sharing?.kind.name())).find(|shares| !has_beside(limit, shares))
         {
             let (message, fix) = (
-                format!("{cap} does not count gres/{shares}, by which one user can still fill every card"),
+                format!("{cap} does not count gres/{shares}, by which one user can still fill every GPU"),
                 format!("add gres/{shares} to the same limit"),
             );
             self.add("L21", owner.place(site), message, fix, |jobs| owner.covers(site, jobs) && jobs.has_shares);
@@ -351,7 +352,8 @@ impl<'a> Linter<'a> {
         if let Some(partition) = limited.filter(|_| site.policy.enforce_partition_limits == EnforcePartitionLimits::No)
         {
             let message = format!(
-                "under EnforcePartLimits=NO, a job too long or too large for a partition such as {} is accepted, and pends for ever",
+                "under EnforcePartLimits=NO, a job too long or too large for a partition such as {} is accepted, and \
+                 pends for ever",
                 partition.name
             );
             let is_stuck = |jobs: &Jobs| {

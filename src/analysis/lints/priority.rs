@@ -62,12 +62,41 @@ impl Linter<'_> {
             .find(|(_, weight)| *weight > 0.0 && *weight < TINY_WEIGHT)
             .copied();
         let (name, message, fix) = match tiny.or((largest < TINY_WEIGHT && !is_raw).then_some((name, largest))) {
-            _ if largest == 0.0 => (name, "every priority weight is 0 or has no database behind it, so jobs run in order of submission and fair-share does nothing".into(), "set PriorityWeightFairshare and PriorityWeightAge, such as 10000 and 1000"),
-            Some((name, weight)) => (name, format!("PriorityWeight{name}={weight} gives its factor only {weight} steps, so many jobs tie"), "use weights of 1000 or more"),
-            None if rest > 0.0 && largest >= DROWNS * rest && !is_raw => (name, format!("PriorityWeight{name}={largest} drowns the other weights, which add up to {rest} and only break ties"), "bring the weights within a factor of 10 or so, unless that is meant"),
+            _ if largest == 0.0 => (
+                name,
+                "every priority weight is 0 or has no database behind it, so jobs run in \
+                order of submission and fair-share does nothing"
+                    .into(),
+                "set \
+                PriorityWeightFairshare and PriorityWeightAge, such as 10000 and 1000",
+            ),
+            Some((name, weight)) => (
+                name,
+                format!(
+                    "PriorityWeight{name}={weight} gives its factor only {weight} \
+                steps, so many jobs tie"
+                ),
+                "use weights of 1000 or more",
+            ),
+            None if rest > 0.0 && largest >= DROWNS * rest && !is_raw => (
+                name,
+                format!(
+                    "PriorityWeight{name}={largest} \
+                outweighs the other weights, which add up to {rest} and only break ties"
+                ),
+                "bring the weights within a factor of 10 or so, unless that is meant",
+            ),
             None if weights.fair_share > 0.0 && weights.age.max(weights.job_size) >= OUTWEIGHS * weights.fair_share => {
-                let (fair_share, (name, largest)) = (weights.fair_share, if weights.age >= weights.job_size { all[1] } else { all[4] });
-                (name, format!("PriorityWeight{name}={largest} drowns PriorityWeightFairshare={fair_share}, so past usage hardly changes the order of jobs"), "raise PriorityWeightFairshare above it")
+                let (fair_share, (name, largest)) =
+                    (weights.fair_share, if weights.age >= weights.job_size { all[1] } else { all[4] });
+                (
+                    name,
+                    format!(
+                        "PriorityWeight{name}={largest} outweighs PriorityWeightFairshare={fair_share}, so \
+                    past usage hardly changes the order of jobs"
+                    ),
+                    "raise PriorityWeightFairshare above it",
+                )
             }
             None => return,
         };
@@ -90,7 +119,8 @@ impl Linter<'_> {
         let longest = limits.filter(|&(limit, ..)| limit < Seconds::UNLIMITED).max_by_key(|&(limit, ..)| limit);
         if let Some((limit, id, partition)) = longest.filter(|&(limit, ..)| limit >= half_life * 3) {
             let message = format!(
-                "the half-life is {:.1} h and a job in {} may run for {:.0} h, so most of its usage is forgotten before it ends",
+                "the half-life is {:.1} h and a job in {} may run for {:.0} h, so most of its usage is forgotten \
+                 before it ends",
                 half_life.hours(),
                 partition.name,
                 limit.hours()
@@ -103,7 +133,7 @@ impl Linter<'_> {
             let is_fixed = matches!(owner, Owner::Qos(id) if site.accounts.qos[id].flags.no_decay);
             if let Some(limit) = limits.iter().find(|limit| limit.kind == LimitKind::GrpTresMins && !is_fixed) {
                 let message = format!(
-                    "{} on {} is no fixed budget: what has been spent halves every {:.0} h",
+                    "{} on {} is not a fixed budget: what has been spent halves every {:.0} h",
                     describe(site, limit),
                     owner.name(site),
                     half_life.hours()

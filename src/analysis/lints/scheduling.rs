@@ -34,7 +34,8 @@ impl Linter<'_> {
         if let Some((limit, partition)) = longest.filter(|(limit, _)| *limit > backfill.window) {
             let (window, minutes) = (backfill.window.0 / 60, limit.0 / 60);
             let message = format!(
-                "bf_window is {window} minutes and a job in {} may run for {minutes}, so large jobs get no plan and can starve",
+                "bf_window is {window} minutes and a job in {} may run for {minutes}, so large jobs get no plan and \
+                 can starve",
                 partition.name
             );
             let fix = format!(
@@ -67,7 +68,8 @@ impl Linter<'_> {
                 (None, _) => (
                     "DefaultTime",
                     format!(
-                        "{name} has no DefaultTime, so a job without --time gets the longest limit and is seldom backfilled"
+                        "{name} has no DefaultTime, so a job without --time gets the longest limit and is seldom \
+                         backfilled"
                     ),
                 ),
                 _ => continue,
@@ -99,7 +101,8 @@ impl Linter<'_> {
             let path = ["qos", &qos.name, "PreemptMode"];
             if suspends(&(self.written)(&path)) {
                 let message = format!(
-                    "jobs of QOS {} are preempted by SUSPEND, and a suspended job keeps its GPUs, so nothing can take them",
+                    "jobs of QOS {} are preempted by SUSPEND, and a suspended job keeps its GPUs, so nothing can \
+                     take them",
                     qos.name
                 );
                 self.add("L16", at(&path), message, fix, |jobs| jobs.qos == id);

@@ -60,9 +60,8 @@ pub fn calibrate(args: &Args) -> Result<String> {
     let calibration =
         live::calibrate(&machine, &subjects, args.samples, Duration::from_secs_f64(args.sample_seconds), begins)?;
     calibration.failures.iter().for_each(|failure| complain(&format!("warning: {}", printable(failure))));
-    let incomplete = |cause: String| {
-        Origin::named("the calibration").problem(cause, "mend what the warnings name, and run it again")
-    };
+    let incomplete =
+        |cause: String| Origin::named("the calibration").problem(cause, "fix what the warnings name, and run it again");
     if calibration.cards.is_empty() {
         return Err(incomplete("nothing could be timed, and no file was written".into()));
     }

@@ -6,7 +6,7 @@ use crate::live::Machine;
 
 #[derive(clap::Args)]
 pub struct Devices {
-    /// Use only these cards or MIG instances, by number or UUID [default: all within CUDA_VISIBLE_DEVICES]
+    /// Use only these GPUs or MIG instances, by number or UUID [default: all within CUDA_VISIBLE_DEVICES]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub devices: Vec<String>,
 }

@@ -22,7 +22,7 @@ pub struct Args {
     /// This machine's name in slurm.conf [default: its host name]
     #[arg(long, value_name = "NAME", requires = "slurm")]
     node: Option<String>,
-    /// Give each whole card this many shards in the lines
+    /// Give each whole GPU this many shards in the lines
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=100_000))]
     shards: u32,
     #[command(flatten)]

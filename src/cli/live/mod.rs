@@ -13,13 +13,13 @@ use crate::live::{self};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List this machine's cards and MIG instances, with matching scenario, slurm.conf and gres.conf lines
+    /// List this machine's GPUs and MIG instances, with matching scenario, slurm.conf and gres.conf lines
     #[command(after_help = inventory::EXAMPLES)]
     Inventory(inventory::Args),
-    /// Play jobs as real processes on this machine's GPUs, and set the result beside a simulation
+    /// Run jobs as real processes on this machine's GPUs, and compare the result with a simulation
     #[command(after_help = run::EXAMPLES)]
     Run(Box<run::Args>),
-    /// Time built-in kernels or your own command: alone, two and four to a card, and on each MIG instance
+    /// Time built-in kernels or your own command: alone, two and four to a GPU, and on each MIG instance
     #[command(after_help = calibrate::EXAMPLES)]
     Calibrate(calibrate::Args),
     // gresim starts itself with these two, which are no part of its interface.

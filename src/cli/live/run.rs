@@ -35,7 +35,7 @@ pub struct Args {
     /// The shell command for jobs whose class has none [default: the built-in load]
     #[arg(long, value_name = "TEXT")]
     command: Option<String>,
-    /// Give each whole card this many shards, if the scenario has no nodes of its own
+    /// Give each whole GPU this many shards, if the scenario has no nodes of its own
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=100_000))]
     shards: u32,
     #[command(flatten)]

@@ -80,7 +80,7 @@ fn refuse_unreachable(before: &Input, after: &Input, option: &Contender) -> Resu
                 "the nodes `{}` can have no effect: the waiting jobs ask for other GPU types or partitions",
                 printable(group)
             ),
-            "send some jobs there with move.to, or let all take any card with make_do = true",
+            "send some jobs there with move.to, or let all take any GPU with make_do = true",
         )),
         None => Ok(()),
     }

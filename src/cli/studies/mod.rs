@@ -20,7 +20,7 @@ use crate::study::{shares, sweep};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Set scenarios, or variants of one, side by side: who gains and who loses
+    /// Compare scenarios, or changes to one: who gains and who loses?
     #[command(after_help = "Examples:
   gresim compare scenarios/lab.toml --vary nodes.small.count=2 --runs 3
   gresim compare scenarios/lab.toml scenarios/kueue.toml --runs 2
@@ -28,12 +28,12 @@ pub enum Command {
     Compare {
         #[command(flatten)]
         study: Study,
-        /// More scenario files or Slurm folders. The first is the baseline
+        /// More scenario files or Slurm folders, to compare with the first
         others: Vec<PathBuf>,
-        /// A variant of the first. Each value of a key is one, and several keys are combined
+        /// A change to compare with the first. Give it again for more values or more keys. Several keys are combined
         #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
         vary: Vec<String>,
-        /// Try each key by itself, and combine none
+        /// Try each key by itself, and do not combine them
         #[arg(long)]
         separately: bool,
         /// The figure by which the options are judged
@@ -51,27 +51,36 @@ pub enum Command {
         vary: Vec<String>,
     },
     /// Find what to buy, and when, to keep your promises to users at the least cost
-    #[command(after_help = "Example:\n  gresim size scenarios/purchase.toml")]
+    #[command(after_help = "Example:
+  gresim init purchase
+  gresim size purchase.toml
+
+The first command writes a scenario for you to fill in with your users, quotes and budget.")]
     Size {
         #[command(flatten)]
         study: Study,
-        /// Try every purchase at every policy, as a check on the search
+        /// Try every purchase with every choice of settings. It is slow, and serves as a check on the search
         #[arg(long)]
         exhaustive: bool,
     },
-    /// Search billing weights, priority weights and the half-life, and write a patch for slurm.conf
-    #[command(after_help = "Example:\n  gresim tune scenarios/tuning.toml")]
+    /// Find fairer billing weights, priority weights and half-life, and write a patch for slurm.conf
+    #[command(after_help = "Examples:
+  gresim init tuning
+  gresim tune tuning.toml
+  gresim tune --slurm scenarios/twin-site
+
+For your own site, `gresim snapshot --out DIR` writes the folder to give to --slurm.")]
     Tune {
         #[command(flatten)]
         study: Study,
-        /// What to minimise. Light users' waits may never rise much
+        /// What to minimise. Whatever the aim, accounts that get no more than their share may not wait much longer
         #[arg(long, value_enum, default_value = "share-error")]
         aim: Aim,
-        /// Also try these
+        /// Also try caps on the GPUs of a user or account, or settings of backfill
         #[arg(long, value_enum, value_delimiter = ',')]
         also: Vec<Extra>,
     },
-    /// For a site that sells shares: weights from cost, the break-even price, and how many can be sold
+    /// For a site that sells shares of its GPUs: find their price, and how many can be sold
     #[command(after_help = "Example:\n  gresim shares scenarios/facility.toml --runs 2")]
     Shares {
         #[command(flatten)]

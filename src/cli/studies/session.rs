@@ -23,11 +23,11 @@ enum Executor {
 pub struct Study {
     #[command(flatten)]
     pub work: Work,
-    /// The study's folder. The same command goes on where a stopped one left off [default: results/NAME-COMMAND, or results/NAME for size and tune]
+    /// The folder for the results. If the study is stopped, the same command resumes it [default: results/NAME-COMMAND, or results/NAME for size and tune]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Seeds for each option. Close contenders get more, except in `compare` [default: the scenario's runs; or 10, and
-    /// as few as 3 for a long history]
+    /// How many runs each option gets, each with its own seed. Options that are close get more, except in `compare`
+    /// [default: the scenario's runs, or else 3 to 10 by the length of the history]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pub runs: Option<u32>,
     /// Where the runs are made. `slurm` submits each batch as a job array, and needs the folder to be shared
@@ -108,7 +108,7 @@ impl Study {
         let sbatch = (self.executor == Executor::Slurm).then_some(sbatch);
         let mut bench = Bench::new(plan.bases, method, Journal::of_study(&out)?, sbatch, &progress);
         if let kept @ 1.. = bench.resume() {
-            complain(&format!("Going on from {kept} runs that were finished before."));
+            complain(&format!("Resuming: {kept} runs were finished before."));
         }
         let mut desk = Desk { bench, input, runs, folder };
         let answer = study(&mut desk);

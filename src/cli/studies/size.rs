@@ -48,7 +48,7 @@ fn findings_in(files: &Files) -> Result<usize> {
 /// The files that install the purchase, and what to do with them.
 fn installation(base: &Base, site: &Input, winner: &Input) -> Result<(Files, Vec<String>)> {
     if let Some(script) = quota_script(winner) {
-        let step = format!("Quotas kept their proportions, and grew with the nodes. {QUOTA_SCRIPT} sets them.");
+        let step = format!("Kueue's quotas grow with the nodes, and keep their proportions. {QUOTA_SCRIPT} sets them.");
         return Ok((vec![(QUOTA_SCRIPT, script)], vec![step]));
     }
     let mut files = slurm_folder::files(winner);
@@ -61,12 +61,16 @@ fn installation(base: &Base, site: &Input, winner: &Input) -> Result<(Files, Vec
     let has_slices = cluster.devices().any(|device| cluster.gpu_types[device.gpu_type].is_slice);
     let step = |(name, _): &(&str, String)| match *name {
         "slurm.conf.patch" => Some(
-            "slurm.conf.patch adds the new nodes and changes nothing else. In the Slurm folder: patch -p1 < slurm.conf.patch, and restart slurmctld. To undo it, add -R.",
+            "slurm.conf.patch adds the new nodes and changes nothing else. Copy it to the folder of slurm.conf, run \
+             `patch -p1 < slurm.conf.patch` there, and restart slurmctld. To undo it, run the same with -R.",
         ),
         "settings.txt" => Some("settings.txt has the lines that add the new nodes."),
-        "slurm/slurm.conf" if findings_in(&files) == Ok(0) => Some("The folder slurm has Slurm's files to start from."),
+        "slurm/slurm.conf" if findings_in(&files) == Ok(0) => {
+            Some("The subfolder `slurm` has a slurm.conf, a gres.conf and accounts to start from.")
+        }
         "slurm/slurm.conf" => Some(
-            "The folder slurm has Slurm's files to start from. Run gresim check on it: some of the scenario's own settings need mending.",
+            "The subfolder `slurm` has a slurm.conf, a gres.conf and accounts to start from. Run gresim check on it: \
+             some of the scenario's own settings have mistakes.",
         ),
         "slurm/mig-parted.yaml" if has_slices => {
             Some("slurm/mig-parted.yaml must be applied at every boot, before slurmd.")

@@ -117,13 +117,17 @@ impl<'a> Sandbox<'a> {
                 let (line, cause) = rest.split_once(':')?;
                 Some((line.parse().ok()?, cause.lines().next()?.trim()))
             });
-            let (line, cause) = placed.unwrap_or((self.progress.line.get() as u64, message.lines().next().unwrap_or_default()));
+            let (line, cause) =
+                placed.unwrap_or((self.progress.line.get() as u64, message.lines().next().unwrap_or_default()));
             let cause = match error {
-                _ if self.progress.steps.get() > MOST_STEPS => format!("the script takes more than {MOST_STEPS} steps for one job"),
+                _ if self.progress.steps.get() > MOST_STEPS => {
+                    format!("the script takes more than {MOST_STEPS} steps for one job")
+                }
                 mlua::Error::MemoryError(_) => format!("the script needs more than {} MiB", MOST_BYTES >> 20),
                 _ => printable(cause),
             };
-            let fix = "mend that line in a copy of the script. Here it has no files, modules, processes or other jobs to look at";
+            let fix = "change that line in a copy of the script. Here it has no files, modules, processes or other \
+                jobs to look at";
             self.script.origin.line(line).problem(cause, fix)
         })
     }

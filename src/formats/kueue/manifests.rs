@@ -79,7 +79,7 @@ impl Manifests {
         if kind.is_empty() {
             let fix =
                 "give manifests with apiVersion, kind and metadata, such as `kubectl get clusterqueues -o yaml` prints";
-            return Err(object.origin.problem("this is no Kubernetes object, for it has no `kind`", fix));
+            return Err(object.origin.problem("this is not a Kubernetes object: it has no `kind`", fix));
         } else if kind.ends_with("List") {
             let mut items = object.take("items").map(|mut list| std::mem::take(list.entries_mut())).unwrap_or_default();
             return items.drain(..).try_for_each(|item| self.add(item));
@@ -195,7 +195,9 @@ fn refuse_other_spellings(spec: &Setting, kind: &str, version: &str) -> Result<(
     };
     let old_word = spec.section("flavorFungibility").iter().find(is_old_word).map(|entry| (entry, "MayStopSearch"));
     match renamed.iter().find_map(|&(wrong, right)| Some((spec.get(wrong)?, right))).or(old_word) {
-        Some((wrong, right)) => Err(wrong.problem(format!("{version} does not spell it so"), format!("write {right}"))),
+        Some((wrong, right)) => {
+            Err(wrong.problem(format!("{version} spells this differently"), format!("write {right}")))
+        }
         None => Ok(()),
     }
 }

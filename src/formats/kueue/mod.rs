@@ -37,7 +37,8 @@ pub const KINDS: [&str; 9] = [
 ];
 
 /// Slurm's keys that still shape a job's pods, or the hardware.
-const STILL_READ: &str = "Default DefaultTime DefCpuPerGPU DefMemPer* MaxMemPer* MaxTime Nodes Gres CPUs RealMemory Sockets CoresPerSocket ThreadsPerCore";
+const STILL_READ: &str = "Default DefaultTime DefCpuPerGPU DefMemPer* MaxMemPer* MaxTime Nodes Gres CPUs RealMemory \
+    Sockets CoresPerSocket ThreadsPerCore";
 
 /// A key of `--set` in full: `kueue.` may be left out, and flavors and resources may be named in place of positions.
 pub fn spell_out(tree: &Setting, key: &str) -> String {

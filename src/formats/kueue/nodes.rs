@@ -120,7 +120,7 @@ pub(super) fn resolve(top: &Setting, fields: &mut Fields, cluster: &mut Cluster)
                     "node {} has MIG instances beside other devices, which only the mixed strategy can offer",
                     quoted(&node.name)
                 ),
-                "use mixed, or give all its cards one profile",
+                "use mixed, or give all its GPUs one profile",
             )),
             None => Ok(described),
         }

@@ -237,7 +237,7 @@ impl<'a> Reader<'a> {
                 );
                 self.notes.warn_of_mistake(
                     "K1",
-                    setting.origin.problem(cause, "add that ClusterQueue, or mend clusterQueue"),
+                    setting.origin.problem(cause, "add that ClusterQueue, or correct clusterQueue"),
                 );
                 Route::Stuck(Reason::QueueInactive, None)
             }

@@ -35,7 +35,8 @@ pub(super) fn groups(
         let sizes = 1..=MOST_IN_A_GROUP;
         if groups.len() == MOST_GROUPS || !sizes.contains(&covered.len()) || !sizes.contains(&flavors.len()) {
             let cause = format!(
-                "Kueue takes up to {MOST_GROUPS} groups, each with 1 to {MOST_IN_A_GROUP} coveredResources and as many flavors"
+                "Kueue takes up to {MOST_GROUPS} groups, each with 1 to {MOST_IN_A_GROUP} coveredResources and as \
+                 many flavors"
             );
             return Err(setting.problem(cause, "add what is missing, or split the queue"));
         }

@@ -34,21 +34,22 @@ pub struct JobOptions {
     from_gres_option: usize,
 }
 
-const WITH_VALUE: &str = "account array begin constraint cpus-per-gpu cpus-per-task deadline dependency exclude gpu-bind gpus \
-    gpus-per-node gpus-per-socket gpus-per-task gres gres-flags job-name kill-on-invalid-dep mem mem-per-cpu mem-per-gpu mincpus \
-    nodelist nodes ntasks ntasks-per-gpu ntasks-per-node tasks-per-node partition qos reservation sockets-per-node time time-min \
-    licenses segment switches";
+const WITH_VALUE: &str = "account array begin constraint cpus-per-gpu cpus-per-task deadline dependency exclude \
+    gpu-bind gpus gpus-per-node gpus-per-socket gpus-per-task gres gres-flags job-name kill-on-invalid-dep mem \
+    mem-per-cpu mem-per-gpu mincpus nodelist nodes ntasks ntasks-per-gpu ntasks-per-node tasks-per-node partition \
+    qos reservation sockets-per-node time time-min licenses segment switches";
 const SWITCHES: &str = "exact exclusive hold nice no-requeue overlap oversubscribe requeue spread-job use-min-nodes";
-const IRRELEVANT_WITH_VALUE: &str = "acctg-freq chdir comment container cpu-bind cpu-freq error export export-file gid gpu-freq input \
-    mail-type mail-user mem-bind mpi network open-mode output profile signal uid wait-all-nodes wckey wrap";
+const IRRELEVANT_WITH_VALUE: &str = "acctg-freq chdir comment container cpu-bind cpu-freq error export export-file \
+    gid gpu-freq input mail-type mail-user mem-bind mpi network open-mode output profile signal uid wait-all-nodes \
+    wckey wrap";
 const IRRELEVANT_SWITCHES: &str =
     "get-user-env ignore-pbs kill-on-bad-exit label parsable propagate pty quiet unbuffered verbose wait x11";
-const UNMODELLED_WITH_VALUE: &str = "bb bbf clusters core-spec cores-per-socket distribution extra-node-info hint mcs-label \
-    ntasks-per-core ntasks-per-socket prefer priority thread-spec threads-per-core tmp tres-per-task";
+const UNMODELLED_WITH_VALUE: &str = "bb bbf clusters core-spec cores-per-socket distribution extra-node-info hint \
+    mcs-label ntasks-per-core ntasks-per-socket prefer priority thread-spec threads-per-core tmp tres-per-task";
 const UNMODELLED_SWITCHES: &str = "contiguous no-kill overcommit reboot";
-const SHORT: &str = "Aaccount aarray bbegin Bextra-node-info Cconstraint ccpus-per-task Dchdir ddependency eerror Ggpus Hhold iinput \
-    Jjob-name kno-kill Llicenses llabel Mclusters mdistribution Nnodes nntasks Oovercommit ooutput ppartition Qquiet qqos Score-spec \
-    soversubscribe ttime uunbuffered vverbose Wwait wnodelist xexclude";
+const SHORT: &str = "Aaccount aarray bbegin Bextra-node-info Cconstraint ccpus-per-task Dchdir ddependency eerror \
+    Ggpus Hhold iinput Jjob-name kno-kill Llicenses llabel Mclusters mdistribution Nnodes nntasks Oovercommit \
+    ooutput ppartition Qquiet qqos Score-spec soversubscribe ttime uunbuffered vverbose Wwait wnodelist xexclude";
 
 fn find(list: &'static str, name: &str) -> Option<&'static str> {
     list.split_ascii_whitespace().find(|known| *known == name)

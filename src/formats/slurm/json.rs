@@ -29,13 +29,15 @@ pub fn words(value: &Value) -> String {
 const NODE: &str = "NodeName=/name CPUTot=/cpus Sockets=/sockets CoresPerSocket=/cores ThreadsPerCore=/threads \
     RealMemory=/real_memory MemSpecLimit=/specialized_memory CoreSpecCount=/specialized_cores Weight=/weight \
     AvailableFeatures=/features Gres=/gres State=/state Partitions=/partitions";
-const PARTITION: &str = "PartitionName=/name Nodes=/nodes/configured AllowAccounts=/accounts/allowed DenyAccounts=/accounts/deny \
-    AllowGroups=/groups/allowed AllowQos=/qos/allowed DenyQos=/qos/deny QoS=/qos/assigned TRESBillingWeights=/tres/billing_weights \
-    DefMemPerCPU=/defaults/partition_memory_per_cpu DefMemPerNode=/defaults/partition_memory_per_node DefaultTime=/defaults/time \
-    JobDefaults=/defaults/job GraceTime=/grace_time MaxCPUsPerNode=/maximums/cpus_per_node MaxNodes=/maximums/nodes \
-    MaxMemPerCPU=/maximums/partition_memory_per_cpu MaxMemPerNode=/maximums/partition_memory_per_node MaxTime=/maximums/time \
-    OverTimeLimit=/maximums/over_time_limit MinNodes=/minimums/nodes PriorityJobFactor=/priority/job_factor \
-    PriorityTier=/priority/tier State=/partition/state Alternate=/alternate Exclusive=/partition/exclusive";
+const PARTITION: &str = "PartitionName=/name Nodes=/nodes/configured AllowAccounts=/accounts/allowed \
+    DenyAccounts=/accounts/deny AllowGroups=/groups/allowed AllowQos=/qos/allowed DenyQos=/qos/deny \
+    QoS=/qos/assigned TRESBillingWeights=/tres/billing_weights DefMemPerCPU=/defaults/partition_memory_per_cpu \
+    DefMemPerNode=/defaults/partition_memory_per_node DefaultTime=/defaults/time JobDefaults=/defaults/job \
+    GraceTime=/grace_time MaxCPUsPerNode=/maximums/cpus_per_node MaxNodes=/maximums/nodes \
+    MaxMemPerCPU=/maximums/partition_memory_per_cpu MaxMemPerNode=/maximums/partition_memory_per_node \
+    MaxTime=/maximums/time OverTimeLimit=/maximums/over_time_limit MinNodes=/minimums/nodes \
+    PriorityJobFactor=/priority/job_factor PriorityTier=/priority/tier State=/partition/state Alternate=/alternate \
+    Exclusive=/partition/exclusive";
 
 /// The settings of a partition that JSON spells in another way than slurm.conf.
 fn partition_flags(partition: &Value) -> Vec<(String, String)> {
@@ -62,7 +64,8 @@ pub fn records(text: &str, opener: &str, file: &Origin, notes: &mut Notes) -> Re
         .map_err(|error| file.line(error.line() as u64).problem(format!("this is not valid JSON: {error}"), &fix))?;
     let items = json[list].as_array().ok_or_else(|| file.problem(format!("this JSON has no list of {list}"), &fix))?;
     if list == "partitions" && items.iter().any(|partition| partition["preempt_mode"].is_null()) {
-        let cause = "JSON from before Slurm 26.05 does not give a partition's PreemptMode, and may not mark the default partition";
+        let cause = "JSON from before Slurm 26.05 does not give a partition's PreemptMode, and may not mark the \
+            default partition";
         notes.warn(file.problem(cause, "export them as text, with: scontrol -a show partitions > partitions.txt"));
     }
     let record = |item: &Value| {

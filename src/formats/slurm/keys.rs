@@ -16,19 +16,21 @@ const TOPOLOGY: &str = "jobs over several nodes may get other nodes than in Slur
 const SITE_CODE: &str = "jobs run as submitted, unless [[submit_rule]] entries say what the plugin does";
 
 pub const CLUSTER: Keys = Keys {
-    irrelevant: "AccountingStor* AcctGather* AuthAlt* AuthType Backup* Bcast* BatchStartTimeout CacheGroups Certgen* Certmgr* \
-        CheckpointType ChosLoc ClusterName CommunicationParameters Control* CoreSpecPlugin CpuFreq* CredType CryptoType \
-        DataParserParameters DebugFlags DefaultStorage* DefRuntimePlugin DisableRootJobs EioTimeout EpilogMsgTime EpilogTimeout \
-        ExtSensors* FastSchedule FirstJobId GetEnvTimeout GpuFreqDef GresTypes GroupUpdate* HashPlugin HealthCheck* HttpParserType \
-        InactiveLimit InteractiveStepOptions JobAcctGather* JobCheckpointDir JobComp* JobContainerType JobCredential* \
-        JobFileAppend KeepAliveTime KillOnBadExit Launch* Layouts LicenseParameters LogTimeFormat Mail* MaxDBDMsgs MaxJobId \
-        MaxNodeCount MaxStepCount MaxTasksPerNode MCSParameters MemLimitEnforce Metrics* MinJobAge Mpi* MsgAggregationParams \
-        NamespaceType PluginDir PlugStackConfig Power* PrEp* PrioritySiteFactorParameters PriorityParameters PrivateData \
-        ProctrackType PrologEpilogTimeout PrologFlags PrologTimeout Propagate* RebootProgram ReconfigFlags Resume* ResvEpilog \
-        ResvProlog ReturnToService RoutePlugin SallocDefaultCommand SbcastParameters SchedulerAuth SchedulerPort \
-        SchedulerRootFilter ScronParameters Serializer* Slurmctld* Slurmd* SlurmSched* SlurmUser Srun* StateSaveLocation \
-        SuspendExcStates SuspendRate Switch* Task* TCPTimeout TLS* TmpFS TrackWCKey TreeWidth UnkillableStep* UrlParserType \
-        UsePAM VSizeFactor WaitTime X11Parameters AllowSpecResourcesUsage CliFilterParameters BurstBufferParameters",
+    irrelevant: "AccountingStor* AcctGather* AuthAlt* AuthType Backup* Bcast* BatchStartTimeout CacheGroups Certgen* \
+        Certmgr* CheckpointType ChosLoc ClusterName CommunicationParameters Control* CoreSpecPlugin CpuFreq* \
+        CredType CryptoType DataParserParameters DebugFlags DefaultStorage* DefRuntimePlugin DisableRootJobs \
+        EioTimeout EpilogMsgTime EpilogTimeout ExtSensors* FastSchedule FirstJobId GetEnvTimeout GpuFreqDef \
+        GresTypes GroupUpdate* HashPlugin HealthCheck* HttpParserType InactiveLimit InteractiveStepOptions \
+        JobAcctGather* JobCheckpointDir JobComp* JobContainerType JobCredential* JobFileAppend KeepAliveTime \
+        KillOnBadExit Launch* Layouts LicenseParameters LogTimeFormat Mail* MaxDBDMsgs MaxJobId MaxNodeCount \
+        MaxStepCount MaxTasksPerNode MCSParameters MemLimitEnforce Metrics* MinJobAge Mpi* MsgAggregationParams \
+        NamespaceType PluginDir PlugStackConfig Power* PrEp* PrioritySiteFactorParameters PriorityParameters \
+        PrivateData ProctrackType PrologEpilogTimeout PrologFlags PrologTimeout Propagate* RebootProgram \
+        ReconfigFlags Resume* ResvEpilog ResvProlog ReturnToService RoutePlugin SallocDefaultCommand \
+        SbcastParameters SchedulerAuth SchedulerPort SchedulerRootFilter ScronParameters Serializer* Slurmctld* \
+        Slurmd* SlurmSched* SlurmUser Srun* StateSaveLocation SuspendExcStates SuspendRate Switch* Task* TCPTimeout \
+        TLS* TmpFS TrackWCKey TreeWidth UnkillableStep* UrlParserType UsePAM VSizeFactor WaitTime X11Parameters \
+        AllowSpecResourcesUsage CliFilterParameters BurstBufferParameters",
     unsupported: &[
         (
             "TopologyPlugin",
@@ -38,7 +40,8 @@ pub const CLUSTER: Keys = Keys {
         ("FederationParameters", "every job stays on this cluster, so waits may come out longer"),
         (
             "JobSubmitPlugins",
-            "jobs run as submitted, unless job_submit.lua is beside slurm.conf or [[submit_rule]] entries say what the plugin does",
+            "jobs run as submitted, unless job_submit.lua is beside slurm.conf or [[submit_rule]] entries say what \
+             the plugin does",
         ),
         ("CliFilterPlugins", SITE_CODE),
         ("PrioritySiteFactorPlugin", "the site factor is taken as 0, so the order of the queue may differ"),
@@ -105,11 +108,12 @@ fn is_switched_off(setting: &Setting) -> bool {
 
 /// Those that the model reads.
 const MODELLED: &str = "AuthInfo ConstrainDevices DefCpuPerGPU DefMemPer* DependencyParameters EnforcePartLimits \
-    FairShareDampeningFactor JobRequeue KillWait MaxArraySize MaxBatchRequeue MaxJobCount MaxMemPer* MessageTimeout OverTimeLimit \
-    PreemptExemptTime PreemptMode PreemptParameters PreemptType PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall \
-    PriorityFlags PriorityMaxAge PriorityType PriorityUsageResetPeriod PriorityWeight* ResvOverRun SchedulerParameters \
-    SchedulerType SelectType SelectTypeParameters CompleteWait Epilog EpilogSlurmctld Licenses Prolog PrologSlurmctld \
-    SchedulerTimeSlice SuspendExcNodes SuspendExcParts SuspendProgram SuspendTime SuspendTimeout TopologyParam";
+    FairShareDampeningFactor JobRequeue KillWait MaxArraySize MaxBatchRequeue MaxJobCount MaxMemPer* MessageTimeout \
+    OverTimeLimit PreemptExemptTime PreemptMode PreemptParameters PreemptType PriorityCalcPeriod \
+    PriorityDecayHalfLife PriorityFavorSmall PriorityFlags PriorityMaxAge PriorityType PriorityUsageResetPeriod \
+    PriorityWeight* ResvOverRun SchedulerParameters SchedulerType SelectType SelectTypeParameters CompleteWait \
+    Epilog EpilogSlurmctld Licenses Prolog PrologSlurmctld SchedulerTimeSlice SuspendExcNodes SuspendExcParts \
+    SuspendProgram SuspendTime SuspendTimeout TopologyParam";
 
 /// Whether the model reads this key of slurm.conf, or warns that it could change a result.
 pub fn bears_on_scheduling(key: &str) -> bool {
@@ -128,7 +132,8 @@ pub fn is_cluster_key(setting: &Setting) -> bool {
 
 /// Lists the keys of gres.conf, of a QOS or of an association, all of which have been read by now.
 pub fn list_all(table: &Setting, notes: &mut Notes) {
-    const IRRELEVANT: &str = "AdminLevel AutoDetect Classification Comment Coordinator DefaultWCKey Description ID MaxTRESRunMins Organization WCKeys";
+    const IRRELEVANT: &str = "AdminLevel AutoDetect Classification Comment Coordinator DefaultWCKey Description ID \
+        MaxTRESRunMins Organization WCKeys";
     for entry in table.entries() {
         match entry.value {
             Value::Text(_) if lists(IRRELEVANT, entry) => notes.list(entry, SupportLevel::Irrelevant, None),

@@ -129,7 +129,7 @@ pub fn pairs(mut line: &str, origin: &Origin) -> Parsed<Vec<Setting>> {
             ParseError::not_a(
                 "of the form Key=Value",
                 line,
-                "write Key=Value, with no blank inside a value unless it is in quotes",
+                "write Key=Value, with no space inside a value unless it is in quotes",
             )
         })?;
         let (value, rest) = match rest.trim_start().strip_prefix('"') {

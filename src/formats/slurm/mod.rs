@@ -47,13 +47,14 @@ pub fn read_folder(folder: &Path, notes: &mut Notes) -> Result<Setting> {
     match present("slurm.conf") {
         Some(path) => site = conf::slurm_conf(&lexer::read(&path, notes)?)?,
         None if config.is_empty() && saved("nodes").or(saved("partitions")).is_none() => {
-            let fix = "give --slurm a folder with slurm.conf, or with the config.txt, nodes.txt and partitions.txt of gresim snapshot";
+            let fix = "give --slurm a folder with slurm.conf, or with the config.txt, nodes.txt and partitions.txt \
+                of gresim snapshot";
             return Err(Origin::file(&folder.join("slurm.conf")).problem("there is no such file", fix));
         }
         None => {
             scontrol::cluster_settings(&config).into_iter().for_each(|setting| site.put(setting));
             for name in ["config", "partitions"].into_iter().filter(|name| saved(name).is_none()) {
-                let cause = format!("there is neither slurm.conf nor {name}.txt, so defaults stand in");
+                let cause = format!("there is neither slurm.conf nor {name}.txt, so Slurm's defaults are used");
                 notes.warn(site.origin.problem(cause, format!("export it with: scontrol -a show {name} > {name}.txt")));
             }
         }

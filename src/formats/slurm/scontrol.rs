@@ -66,8 +66,8 @@ pub fn cluster_settings(config: &[Setting]) -> Vec<Setting> {
     config.iter().filter(|setting| keys::is_cluster_key(setting)).cloned().collect()
 }
 
-pub const NODE_KEYS: &str = "Sockets CoresPerSocket ThreadsPerCore RealMemory MemSpecLimit CoreSpecCount CpuSpecList Weight Gres \
-    RestrictedCoresPerGPU Topology";
+pub const NODE_KEYS: &str = "Sockets CoresPerSocket ThreadsPerCore RealMemory MemSpecLimit CoreSpecCount CpuSpecList \
+    Weight Gres RestrictedCoresPerGPU Topology";
 
 /// With `as_they_are`, a node that is down or drained now stays so.
 pub fn nodes(records: &[Record], as_they_are: bool) -> Vec<Setting> {
@@ -88,10 +88,11 @@ pub fn nodes(records: &[Record], as_they_are: bool) -> Vec<Setting> {
     records.iter().map(node).filter(|node| seen.insert(node.key.clone())).collect()
 }
 
-pub const PARTITION_KEYS: &str = "AllowAccounts DenyAccounts AllowGroups AllowQos DenyQos Alternate Default QOS DefaultTime MaxTime \
-    Exclusive ExclusiveUser GraceTime LLN MaxNodes MinNodes MaxCPUsPerNode MaxCPUsPerSocket PriorityJobFactor PriorityTier \
-    RootOnly ReqResv OverSubscribe OverTimeLimit PreemptMode State SelectTypeParameters DefMemPerCPU DefMemPerNode MaxMemPerCPU \
-    MaxMemPerNode TRESBillingWeights Topology ExclusiveTopo SuspendTime";
+pub const PARTITION_KEYS: &str = "AllowAccounts DenyAccounts AllowGroups AllowQos DenyQos Alternate Default QOS \
+    DefaultTime MaxTime Exclusive ExclusiveUser GraceTime LLN MaxNodes MinNodes MaxCPUsPerNode MaxCPUsPerSocket \
+    PriorityJobFactor PriorityTier RootOnly ReqResv OverSubscribe OverTimeLimit PreemptMode State \
+    SelectTypeParameters DefMemPerCPU DefMemPerNode MaxMemPerCPU MaxMemPerNode TRESBillingWeights Topology \
+    ExclusiveTopo SuspendTime";
 
 pub fn partitions(records: &[Record], nodes: &[Setting], notes: &mut Notes) -> Result<Vec<Setting>> {
     let known: FxHashSet<_> = nodes.iter().flat_map(|line| hostlist::expand(&line.key).unwrap_or_default()).collect();

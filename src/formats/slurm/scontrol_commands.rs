@@ -17,7 +17,7 @@ pub enum ScontrolCommand {
 pub fn parse(arguments: &str, now: SimTime, origin: &Origin) -> Parsed<ScontrolCommand> {
     let unknown = || {
         let fix = "use hold JOB, release JOB, update JobId=JOB TimeLimit=TIME, or create reservation";
-        ParseError::not_a("a command that gresim can play", arguments, fix)
+        ParseError::not_a("a command that gresim can simulate", arguments, fix)
     };
     let (verb, rest) = arguments.split_once(char::is_whitespace).ok_or_else(unknown)?;
     let jobs = |list: &str| {

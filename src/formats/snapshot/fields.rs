@@ -57,17 +57,17 @@ pub enum Part {
     Options,
 }
 
-const LIMITS: &str = "GrpJobs GrpJobsAccrue GrpSubmit GrpTRES GrpTRESMins GrpTRESRunMins GrpWall MaxTRES MaxTRESPerNode MaxTRESMins \
-    MaxWall Priority";
-const CONFIG: &str = "AccountingStorageEnforce AccountingStorageTRES AccountingStorageType BOOT_TIME ClusterName JobDefaults \
-    SLURM_VERSION";
-const ASSOCIATIONS: &str = "Cluster Account User Partition ParName ParentName Share QOS DefQOS DefaultQOS DefAcct MaxJobs \
-    MaxJobsAccrue MaxSubmit";
-const QOS: &str = "Name GraceTime Preempt PreemptExemptTime PreemptMode Flags UsageThres UsageFactor LimitFactor MinPrioThres \
-    MinPrioThresh MinPrioThreshold MaxTRESPU MaxJobsPU MaxJobsAccruePU MaxSubmitPU MaxTRESRunMinsPU MaxTRESPA MaxJobsPA \
-    MaxJobsAccruePA MaxSubmitPA MaxTRESRunMinsPA MinTRES";
-const JOBS: &str = "JobID JobName User Account Partition QOS Submit Eligible Start End Elapsed Timelimit State ReqTRES AllocTRES \
-    NodeList Constraints Reservation SubmitLine TRESUsageInTot";
+const LIMITS: &str = "GrpJobs GrpJobsAccrue GrpSubmit GrpTRES GrpTRESMins GrpTRESRunMins GrpWall MaxTRES \
+    MaxTRESPerNode MaxTRESMins MaxWall Priority";
+const CONFIG: &str = "AccountingStorageEnforce AccountingStorageTRES AccountingStorageType BOOT_TIME ClusterName \
+    JobDefaults SLURM_VERSION";
+const ASSOCIATIONS: &str = "Cluster Account User Partition ParName ParentName Share QOS DefQOS DefaultQOS DefAcct \
+    MaxJobs MaxJobsAccrue MaxSubmit";
+const QOS: &str = "Name GraceTime Preempt PreemptExemptTime PreemptMode Flags UsageThres UsageFactor LimitFactor \
+    MinPrioThres MinPrioThresh MinPrioThreshold MaxTRESPU MaxJobsPU MaxJobsAccruePU MaxSubmitPU MaxTRESRunMinsPU \
+    MaxTRESPA MaxJobsPA MaxJobsAccruePA MaxSubmitPA MaxTRESRunMinsPA MinTRES";
+const JOBS: &str = "JobID JobName User Account Partition QOS Submit Eligible Start End Elapsed Timelimit State \
+    ReqTRES AllocTRES NodeList Constraints Reservation SubmitLine TRESUsageInTot";
 const GRES_CONF: &str = "NodeName Name Type File Files MultipleFiles Count Cores CPUs Link Links Flags AutoDetect";
 
 fn is_among(list: &str, folded: &str) -> bool {

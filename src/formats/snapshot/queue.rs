@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 use super::{BAR_IN_A_CELL, Part, Pseudonyms, Rows};
 use crate::settings::values;
 
-const TITLES: &str = "JobID JobName User Account Partition QOS Submit Eligible Start End Elapsed Timelimit State ReqTRES \
-    AllocTRES NodeList Constraints Reservation SubmitLine Dependency Reason Priority";
+const TITLES: &str = "JobID JobName User Account Partition QOS Submit Eligible Start End Elapsed Timelimit State \
+    ReqTRES AllocTRES NodeList Constraints Reservation SubmitLine Dependency Reason Priority";
 /// The other reasons follow from the state of the cluster, and can hold an administrator's own words.
 const REASONS_KEPT: [&str; 3] = ["JobHeldUser", "JobHeldAdmin", "DependencyNeverSatisfied"];
 const GPU_OPTIONS: [(&str, &str); 5] = [

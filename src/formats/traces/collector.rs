@@ -51,8 +51,8 @@ pub struct Collector {
 
 fn broken_array() -> ParseError {
     ParseError::new(
-        "an array has not the tasks that it counts",
-        "give its tasks rows in succession, with one submit time and no --array",
+        "an array has fewer or more rows than its number of tasks",
+        "put its tasks in consecutive rows, with one submit time and no --array",
     )
 }
 

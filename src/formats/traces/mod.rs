@@ -87,10 +87,13 @@ pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Result<TraceFi
         job_list::read(source, path, reading.dates, notes)?
     } else {
         let fix = format!(
-            "give SWF, a job list (OFFSET USER RUNTIME options), a CSV with submit and run_time columns, any table with --map, or the output of: {}",
+            "give SWF, a job list (OFFSET USER RUNTIME options), a CSV with submit and run_time columns, any table \
+             with --map, or the output of: {}",
             sacct::EXPORT
         );
-        return Err(origin.line(1).problem("this is no kind of trace that gresim knows, or it lacks its header", fix));
+        return Err(origin
+            .line(1)
+            .problem("gresim does not recognise this kind of trace, or its header is missing", fix));
     };
     if let Some(name) = file.trace.users.iter().chain(file.trace.accounts.iter()).find(|name| name.contains("\\x")) {
         let cause = format!(

@@ -37,7 +37,8 @@ impl OddRows {
 
     /// Beside `good_rows` others, a tenth of all may be odd up to 10 rows, and past that one in 50.
     pub fn judge(self, good_rows: u64, file: &Origin, notes: &mut Notes) -> Result<()> {
-        let (Some(ParseError { cause, fix }), [first_line, others @ ..]) = (self.first_fault, &self.first_lines[..])
+        let (Some(ParseError { cause, fix, .. }), [first_line, others @ ..]) =
+            (self.first_fault, &self.first_lines[..])
         else {
             return Ok(());
         };

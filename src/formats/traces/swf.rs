@@ -68,7 +68,7 @@ pub fn read(source: Source) -> Result<TraceFile> {
         if fields.text(ESTIMATE).is_empty() {
             return Err(ParseError::new(
                 "this line has too few fields",
-                "an SWF line has 18 numbers, separated by blanks",
+                "an SWF line has 18 numbers, separated by spaces",
             ));
         }
         let (submit, run_time, estimate) = (fields.number(SUBMIT)?, fields.number(RUN_TIME)?, fields.number(ESTIMATE)?);

@@ -28,9 +28,9 @@ fn check(call: &str, status: c_int) -> Done<()> {
     let meaning = match status {
         0 => return Ok(()),
         2 => "out of GPU memory",
-        46 => "the card takes no further process",
+        46 => "the GPU takes no further process",
         100 => "no device is visible",
-        209 | 218 => "the kernels need a card from Volta on",
+        209 | 218 => "the kernels need a GPU from Volta on",
         221 => "the driver's PTX compiler is missing",
         222 => "the driver is too old for the kernels",
         223 => "compiling PTX is switched off",

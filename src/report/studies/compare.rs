@@ -16,7 +16,8 @@ use crate::study::tune::Aim;
 
 pub const QOS_IS_SHARED: &str =
     "A QOS belongs to every cluster in its database, so a change to one applies to them all.";
-pub const NO_COMMAND: &str = "No sacctmgr command is given for an account or QOS that the Slurm folder does not show, since its undo would be a guess.";
+pub const NO_COMMAND: &str = "No sacctmgr command is given for an account or QOS that the Slurm folder does not \
+    show, since its undo would be a guess.";
 
 /// Each account's p95 wait before, after, and the change. The greatest gain first.
 pub(super) fn by_account(before: &Scores, after: &Scores) -> Vec<(String, [Option<Estimate>; 3])> {
@@ -42,9 +43,14 @@ pub(super) fn gainers_and_losers(accounts: &[(String, [Option<Estimate>; 3])]) -
         if sign > 0.0 {
             named.reverse();
         }
-        if named.is_empty() { "no account clearly".into() } else { some_of(named.into_iter(), 3) }
+        (!named.is_empty()).then(|| some_of(named.into_iter(), 3))
     };
-    format!("In p95 wait, who gains: {}. Who loses: {}.", side(-1.0), side(1.0))
+    match (side(-1.0), side(1.0)) {
+        (Some(gain), Some(lose)) => format!("The p95 wait gets shorter for {gain}, and longer for {lose}."),
+        (Some(gain), None) => format!("The p95 wait gets shorter for {gain}. No account clearly loses."),
+        (None, Some(lose)) => format!("The p95 wait gets longer for {lose}. No account clearly gains."),
+        (None, None) => "No account's p95 wait clearly changes.".into(),
+    }
 }
 
 /// For the sizes that the baseline's first run had.
@@ -58,7 +64,7 @@ fn by_size(before: &Scores, after: &Scores) -> Table {
     };
     let sizes = before.0.iter().take(1).flat_map(|first| &first.sizes);
     Table {
-        header: vec!["Size", "p95 before", "After", "Worst before", "After"],
+        header: vec!["Size", "p95 wait before", "p95 wait after", "Longest before", "Longest after"],
         rows: sizes.map(|of_size| row(&of_size.size)).collect(),
     }
 }
@@ -71,23 +77,26 @@ fn verdict(aim: Aim, base: &str, before: &Scores, option: &Contender) -> String 
     match (option.change, margin.filter(|&margin| margin >= if is_share { 0.001 } else { 1.0 })) {
         (Some(change), _) if is_share => format!(
             "With {name}, {figure} changes by {}, from {} with {base}.",
-            points_change(Some(change)),
+            points_change(rounded(Some(change))),
             share(level)
         ),
         (Some(change), _) => format!(
-            "With {name}, {figure} is {} {} than with {base}: {}.",
+            "With {name}, {figure} is {} {} than with {base}. That is a change of {}.",
             share(change.mean.abs() / level.max(1.0)),
             if change.mean < 0.0 { "shorter" } else { "longer" },
-            wait_change(Some(change))
+            wait_change(rounded(Some(change)))
         ),
         (None, Some(margin)) if margin > 0.2 * level => {
             format!(
-                "In {in_what}, {name} ties with {base}, but a difference of {} could be hiding. More --runs would tell.",
+                "These runs cannot tell {name} from {base}: they tie in {in_what}, but the true difference could be \
+                 as large as {}. Give more --runs to find out.",
                 write(exactly(margin))
             )
         }
-        (None, Some(margin)) => format!("In {in_what}, {name} ties with {base}, to within {}.", write(exactly(margin))),
-        (None, None) => format!("In {in_what}, {name} ties with {base}."),
+        (None, Some(margin)) => {
+            format!("{name} ties with {base}: {figure} differs by less than {}.", write(exactly(margin)))
+        }
+        (None, None) => format!("{name} ties with {base}: {figure} is the same."),
     }
 }
 
@@ -132,9 +141,13 @@ fn gpu_hours(all: &[Contender]) -> Option<Section> {
     };
     Section::of_table(
         "GPU-hours",
-        "Delivered hours are those that jobs held and did not lose. Idle ones were not allocated.".into(),
-        table,
+        "Delivered GPU-hours are those that jobs held and did not lose. No job held the idle ones.".into(),
+        table.without_zero_columns(),
     )
+}
+
+fn without_interval(cell: &str) -> &str {
+    cell.split(" (").next().unwrap_or(cell)
 }
 
 pub fn answer(input: &Input, all: &[Contender], aim: Aim, runs: usize) -> Built<Answer> {
@@ -155,9 +168,9 @@ pub fn answer(input: &Input, all: &[Contender], aim: Aim, runs: usize) -> Built<
         let undone =
             contender.scores.change_from(&before, 0.05, |score| Some(score.undone())).filter(Estimate::is_clear);
         headline.extend(undone.map(|contender| {
-            let jobs = amount(Some(Estimate { mean: contender.mean.abs(), ..contender }));
+            let jobs = amount(Some(Estimate::exactly(contender.mean.abs())));
             format!(
-                "It leaves {jobs} {} jobs undone, which waits do not show.",
+                "It leaves {jobs} {} jobs undone. The waits do not count those jobs.",
                 if contender.mean > 0.0 { "more" } else { "fewer" }
             )
         }));
@@ -177,7 +190,7 @@ pub fn answer(input: &Input, all: &[Contender], aim: Aim, runs: usize) -> Built<
         ]
     };
     let table = Table {
-        header: vec!["Option", "Mean wait", "Paired change", "p95 wait", "Undone", "Allocated"],
+        header: vec!["Option", "Mean wait", "Change", "p95 wait", "Undone jobs", "Utilisation"],
         rows: all.iter().enumerate().map(row).collect(),
     };
     let waits = |contender: &Contender| {
@@ -189,7 +202,9 @@ pub fn answer(input: &Input, all: &[Contender], aim: Aim, runs: usize) -> Built<
     let bars: Vec<_> =
         all.iter().map(|contender| Bars { label: printable(&contender.label), values: waits(contender) }).collect();
     let (scale, unit) = unit_for([Bars::largest(&bars)].into_iter());
-    let note = "A paired change is surer than the two figures beside it, since both options meet the same work.".into();
+    let note = "The thin lines are 95% intervals. A difference can be clear even where they overlap, because both \
+        options met the same jobs."
+        .into();
     let mut sections = vec![Section {
         legend: charts::legend(&["mean", "95th percentile"]),
         table: Some(table),
@@ -214,7 +229,14 @@ pub fn answer(input: &Input, all: &[Contender], aim: Aim, runs: usize) -> Built<
             ]
         });
         let table = Table {
-            header: vec!["Account", "Median before", "After", "p95 before", "After", "Paired change"],
+            header: vec![
+                "Account",
+                "Median wait before",
+                "Median after",
+                "p95 wait before",
+                "p95 after",
+                "Change in p95",
+            ],
             rows: rows.collect(),
         };
         sections.extend(Section::of_table("Who gains and who loses", format!("With {}.", contender.label), table));
@@ -227,7 +249,11 @@ pub fn answer(input: &Input, all: &[Contender], aim: Aim, runs: usize) -> Built<
         {
             findings.extend((before != after).then(|| match after == ABSENT {
                 true => format!("{whose}No job with {size} starts any more."),
-                false => format!("{whose}For jobs with {size}, the worst wait goes from {before} to {after}."),
+                false => format!(
+                    "{whose}For jobs with {size}, the longest wait goes from {} to {}.",
+                    without_interval(before),
+                    without_interval(after)
+                ),
             }));
             sections.extend(Section::of_table("Waits by job size", format!("With {}.", contender.label), sizes));
         }
@@ -255,9 +281,11 @@ pub fn answer(input: &Input, all: &[Contender], aim: Aim, runs: usize) -> Built<
     findings.extend(changes_a_qos.then(|| QOS_IS_SHARED.into()));
     let figures =
         serde_json::json!({ "tie": others.iter().all(|contender| contender.change.is_none()), "options": options });
+    let mean_wait =
+        |option: &Contender| (wait(rounded(waits(option)[0])), format!("mean wait with {}", printable(&option.label)));
     Ok(Answer {
         title: "A comparison",
-        key_figures: Vec::new(),
+        key_figures: all.iter().take(4).map(mean_wait).collect(),
         headline,
         sections,
         on_screen,

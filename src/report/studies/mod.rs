@@ -14,7 +14,7 @@ use super::grid::grid;
 use super::layout::{Built, Page, Section};
 use super::speeds;
 use super::tables::Table;
-use super::terminal::{hanging, wrapped};
+use super::terminal::{hanging, paragraph, wrapped};
 use super::units::{self, duration, signed_wait, time_unit, wait};
 use crate::analysis::{Estimate, Score, SpeedRow};
 use crate::base::{Seconds, printable};
@@ -79,7 +79,7 @@ impl Answer {
                 tables.collect(),
                 texts.collect(),
                 self.findings.clone(),
-                self.assumptions.clone(),
+                paragraph(self.assumptions.clone()),
             ]
             .concat(),
         )
@@ -98,7 +98,7 @@ impl Answer {
 
     pub fn page(self, name: &str, warnings: Vec<String>) -> Built<String> {
         let Self { title, headline, key_figures, sections, findings: outcomes, assumptions, .. } = self;
-        Ok(Page { name, hardware: title.into(), headline, key_figures, outcomes, sections, assumptions, warnings }
+        Ok(Page { name, subtitle: title.into(), headline, key_figures, outcomes, sections, assumptions, warnings }
             .render()?)
     }
 }
@@ -135,7 +135,7 @@ type Writer = fn(Option<Estimate>) -> String;
 /// Its name, and how a figure of it is written.
 fn aim_in_words(aim: Aim) -> (&'static str, Writer) {
     match aim {
-        Aim::ShareError => ("share error", units::percent),
+        Aim::ShareError => ("the share error", units::percent),
         Aim::MeanWait => ("the mean wait", wait),
         Aim::P95Wait => ("the p95 wait", wait),
         Aim::LightWait => ("light users' p95 wait", wait),
@@ -156,28 +156,31 @@ fn method_with(input: &Input, runs: usize, length: Seconds) -> Vec<String> {
     let scenario = &input.scenario;
     let source = match &scenario.workload {
         Workload::Generate { source: Population::Recorded(_, how), .. } if how.shifts => {
-            ", drawn again from the trace's users"
+            ", resampled from the trace's users"
         }
         Workload::Generate { source: Population::Recorded(..), .. } => {
-            " of the trace, each user's days shaken a little"
+            " of the trace, with submit times shifted a little at random"
         }
         _ => "",
     };
     let length = duration(length.0 as f64);
     let speeds = speeds::sentence(scenario, &SpeedRow::all(scenario));
-    [format!("{runs} runs of {length}{source}, on the same seeds for each option. Brackets hold 95% intervals.")]
-        .into_iter()
-        .chain(speeds)
-        .collect()
+    [format!(
+        "This rests on {runs} runs of {length}{source}. Every option met the same jobs. Brackets hold 95% intervals."
+    )]
+    .into_iter()
+    .chain(speeds)
+    .collect()
 }
 
-const UNDONE: &str = "Undone jobs never ran, failed for their devices, or timed out with work left.";
+const UNDONE: &str =
+    "A job is undone if it never ran, failed because of its GPU, or reached its time limit with work left.";
 
 fn no_effect(input: &Input) -> String {
     let policy = &input.scenario.site.policy;
     let is_unenforced = policy.scheduler == SchedulerKind::Slurm && !policy.enforce.limits;
     let hint = if is_unenforced { " A limit needs AccountingStorageEnforce=limits." } else { "" };
-    format!("The runs are alike in every wait, so the change has no effect here.{hint}")
+    format!("Every wait stays the same, so the change has no effect here.{hint}")
 }
 
 fn are_alike(one: &Scores, other: &Scores) -> bool {

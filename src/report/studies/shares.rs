@@ -4,11 +4,12 @@ use super::{Answer, method_with};
 use crate::analysis::Estimate;
 use crate::base::printable;
 use crate::model::GpuType;
+use crate::report::costs::examples_used;
 use crate::report::layout::{Built, Section};
 use crate::report::plots;
 use crate::report::promises::{kept_text, what_is_promised};
 use crate::report::tables::Table;
-use crate::report::units::{amount, exactly, figure, percent, share, wait};
+use crate::report::units::{amount, exactly, figure, percent, rounded, share, wait};
 use crate::study::bench::Scores;
 use crate::study::shares::Pricing;
 
@@ -39,21 +40,28 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
         all.min_by(|a, b| (a.1.mean - a.0.kept).total_cmp(&(b.1.mean - b.0.kept)))
     };
     let mut headline = vec![format!(
-        "With {} shares sold, one breaks even at {currency} {} a year.",
+        "With {} shares sold, each must cost {currency} {} a year to cover the costs.",
         count(*sold),
         whole(price_at(*sold))
     )];
     headline.push(match *most {
-        Some(most) if most >= sold * 8.0 => format!("The promises still hold at {}, the most that was tried.", count(most)),
+        Some(most) if most >= sold * 8.0 => format!(
+            "The promises still hold with {} shares, which is the most that \
+            we tried.",
+            count(most)
+        ),
         Some(most) => format!(
-            "Sell at most {}{}, at which the price is {currency} {}. The true limit lies between {} and {}.",
+            "To keep the promises, sell at most {} shares{}. Each must then cost {currency} {} a year. The runs \
+             place the true limit between {} and {} shares.",
             count(most),
             if pricing.keeps_promises { "" } else { ", which is fewer than now" },
             whole(price_at(most)),
             count(range[0]),
             count(range[1])
         ),
-        None => "No number of shares keeps the promises, even an eighth of today's. Look for work that cannot run, with gresim run.".into(),
+        None => "The promises break even with an eighth of today's shares. Use gresim run to look for work that \
+            cannot run at all."
+            .into(),
     });
     let first_broken = curve
         .iter()
@@ -80,8 +88,8 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
     };
     let table =
         Table { header: vec!["GPU type", "Devices", "Cost a year", "Weight"], rows: installed().map(row).collect() };
-    let note =
-        "To buy, power and cool one at full load, with its part of the server. Weights change priority, not invoices.";
+    let note = "The cost is that of buying, powering and cooling one device at full load, with its part of the \
+        server. Weights change priority, not invoices.";
     let mut sections: Vec<_> = Section::of_table("Weights", note.into(), table).into_iter().collect();
     let kept = |scores: &Scores| closest(scores).map(|(_, kept)| kept.of_share());
     let row = |(shares, scores): &(f64, Scores)| {
@@ -109,26 +117,24 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
         ..Section::of_chart(
             "How many can be sold",
             "The share of jobs that are on time, for the project that is served worst.".into(),
-            plots::curves(&labels, &[series], 0.01, ["shares sold", "kept (%)"])?,
+            plots::curves(&labels, &[series], 0.01, ["shares sold", "jobs on time (%)"])?,
         )
     });
     let each = capacity * 8760.0 / sold;
     let findings = vec![format!(
-        "A share stands for {} of one {}, or {} of its hours a year. A share uses {} of those hours.",
+        "One share pays for {} of one {}, which is {} GPU-hours a year. On average its owner uses {} of them.",
         figure(exactly(capacity / sold)),
         types[*reference].name,
         whole(each),
-        amount(used)
+        amount(rounded(used))
     )];
     let mut assumptions = vec![format!(
-        "The cluster costs {currency} {} a year, and {} of quarters go unpaid. Each further share brings as much work as one of today's. A promise to all must hold for each account.",
+        "The cluster costs {currency} {} a year, and {} of quarters go unpaid. We assume that each new share brings \
+         as much work as one of today's. A promise to all users must hold for each account.",
         whole(*yearly_cost),
         share(scheme.unused_quarters)
     )];
-    assumptions.extend(
-        (!site.costs.examples.is_empty())
-            .then(|| format!("These are gresim's examples, not quotes: {}.", site.costs.examples.join(", "))),
-    );
+    assumptions.extend(examples_used(&site.costs));
     assumptions.extend(method_with(input, runs, pricing.length));
     assumptions.extend(most.map(|_| match pricing.is_steady {
         true => "Runs of half that length gave the same limit, to within 9%.".into(),
@@ -140,9 +146,15 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
         "gpu_hours_per_share": each, "gpu_hours_used_per_share": used, "reference": types[*reference].name,
         "weights": installed().map(|(id, kind)| (kind.name.clone(), weight_of(id).into())).collect::<serde_json::Map<_, _>>(),
     });
+    let money = |shares: f64| format!("{currency} {}", whole(price_at(shares)));
+    let mut key_figures = vec![(money(*sold), format!("a year for each of today's {} shares", count(*sold)))];
+    if let Some(most) = *most {
+        key_figures.push((count(most), "shares at most, to keep the promises".into()));
+        key_figures.push((money(most), "a year for each of those".into()));
+    }
     Ok(Answer {
         title: "Selling shares",
-        key_figures: Vec::new(),
+        key_figures,
         headline,
         sections,
         on_screen: 2,

@@ -8,7 +8,7 @@ use crate::base::printable;
 use crate::io::{Cell, Sheet};
 use crate::report::layout::{Built, Section};
 use crate::report::tables::Table;
-use crate::report::units::{amount, percent, some_of, wait};
+use crate::report::units::{amount, percent, rounded, some_of, wait};
 use crate::report::{charts, plots};
 use crate::scenario::Input;
 use crate::study::bench::Scores;
@@ -44,12 +44,19 @@ pub fn answer(input: &Input, sweep: &Sweep, runs: usize) -> Built<Answer> {
             .collect::<Vec<_>>()
             .join(", ")
     };
-    let mut headline =
-        vec![format!("The mean wait is least at {}: {} on fresh seeds.", label(sweep.best), wait(sweep.confirmed))];
+    let mut headline = vec![format!(
+        "The mean wait is shortest with {}. In a second set of runs, it was {}.",
+        label(sweep.best),
+        wait(rounded(sweep.confirmed))
+    )];
     match sweep.ties.len() {
         0 => {}
         ties if ties + 1 == sweep.points.len() => {
-            headline = vec![format!("All {} points tie in mean wait, at about {}.", ties + 1, wait(sweep.confirmed))]
+            headline = vec![format!(
+                "All {} combinations tie in mean wait, at about {}.",
+                ties + 1,
+                wait(rounded(sweep.confirmed))
+            )]
         }
         _ => headline.push(format!(
             "It ties with {}.",
@@ -65,7 +72,11 @@ pub fn answer(input: &Input, sweep: &Sweep, runs: usize) -> Built<Answer> {
             && point_scores.mean(Score::undone)
                 > best.mean(Score::undone) + 0.01 * point_scores.mean(|score| score.jobs)
     };
-    headline.extend(all().any(only_seems_better).then(|| "Points with shorter waits leave more jobs undone.".into()));
+    headline.extend(
+        all()
+            .any(only_seems_better)
+            .then(|| "Some combinations have shorter waits, but they leave more jobs undone.".into()),
+    );
     let waits = |scores: &Scores| {
         [scores.estimate(|score| Some(score.wait_mean)), scores.estimate(|score| Some(score.wait_p95))]
     };
@@ -80,11 +91,11 @@ pub fn answer(input: &Input, sweep: &Sweep, runs: usize) -> Built<Answer> {
         .axes
         .iter()
         .map(|axis| heading(&axis.key))
-        .chain(["Mean wait", "p95 wait", "Undone", "Allocated"])
+        .chain(["Mean wait", "p95 wait", "Undone jobs", "Utilisation"])
         .collect();
     let table = Table { header, rows: sweep.points.iter().take(MOST_ROWS).map(row).collect() };
     let mut sections: Vec<_> =
-        Section::of_table("Every point", "sweep.csv has them all, with more figures.".into(), table)
+        Section::of_table("Every combination", "sweep.csv has them all, with more figures.".into(), table)
             .into_iter()
             .collect();
     // For each combination of values of these axes: seed by seed, the mean over all other axes.
@@ -119,14 +130,18 @@ pub fn answer(input: &Input, sweep: &Sweep, runs: usize) -> Built<Answer> {
             plots::curves(&axis.values, &series, scale, [&printable(&axis.key), &format!("wait ({unit})")])?,
         ));
     }
-    let note = if varied.len() > 1 { "Along each setting, as a mean over the others." } else { "" }.into();
+    let note = if varied.len() > 1 {
+        "Each curve follows one setting, and is a mean over the values of the others."
+    } else {
+        ""
+    }
+    .into();
     sections.extend((!curves.is_empty()).then(|| Section {
-        paragraphs: Vec::new(),
         title: "Curves",
         note,
         legend: charts::legend(&["mean", "95th percentile"]),
         charts: curves,
-        table: None,
+        ..Section::default()
     }));
     if let [rows, columns, ..] = varied[..] {
         let (rows, columns, plane) = (&sweep.axes[rows], &sweep.axes[columns], over_the_rest(&[rows, columns]));
@@ -146,6 +161,11 @@ pub fn answer(input: &Input, sweep: &Sweep, runs: usize) -> Built<Answer> {
     });
     Ok(Answer {
         title: "A sweep",
+        key_figures: vec![
+            (wait(rounded(sweep.confirmed)), "mean wait with the best combination".into()),
+            (sweep.points.len().to_string(), "combinations tried".into()),
+            (sweep.ties.len().to_string(), "of the others tie with the best".into()),
+        ],
         headline,
         sections,
         on_screen: 1,

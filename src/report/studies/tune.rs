@@ -13,11 +13,12 @@ use crate::report::charts;
 use crate::report::layout::{Built, Section};
 use crate::report::plots::{self, Point};
 use crate::report::tables::{Table, account_label};
-use crate::report::units::{amount, duration, exactly, percent, rounded, share, wait};
+use crate::report::terminal::paragraph;
+use crate::report::units::{amount, duration, exactly, percent, rounded, share, some_of, wait};
 use crate::scenario::Input;
 use crate::store::patch::{self, Change};
 use crate::study::bench::Scores;
-use crate::study::tune::Tuning;
+use crate::study::tune::{Aim, Tuning};
 
 /// A heavy user is one who has used this many times their share.
 const HEAVY: f64 = 4.0;
@@ -43,10 +44,7 @@ fn before_and_after(Tuning { present, proposed, chosen, .. }: &Tuning) -> Table 
         row("All users, p95 wait", |score| Some(score.wait_p95), wait, wait_change),
         row("Largest jobs, p95 wait", |score| Some(score.large_wait_p95()), wait, wait_change),
     ];
-    Table {
-        header: ["Held back", "Present", "Proposed", "Paired change"][..if chosen.is_empty() { 2 } else { 4 }].into(),
-        rows,
-    }
+    Table { header: ["", "Today", "Proposed", "Change"][..if chosen.is_empty() { 2 } else { 4 }].into(), rows }
 }
 
 fn half_life_table(tuning: &Tuning) -> Table {
@@ -63,7 +61,7 @@ fn half_life_table(tuning: &Tuning) -> Table {
             .collect()
     };
     Table {
-        header: vec!["Half-life", "Share error, 7 days", "30 days", "Days to recover"],
+        header: vec!["Half-life", "Share error by week", "By month", "Days to forget heavy use"],
         rows: tuning.half_lives.iter().map(row).collect(),
     }
 }
@@ -94,7 +92,7 @@ fn front(tuning: &Tuning) -> Built<Section> {
     let (scale, unit) = unit_for(all.iter().map(|position| position.1));
     let name = |levers: &[Lever]| {
         if levers.is_empty() {
-            "present"
+            "today"
         } else if levers == tuning.chosen {
             "proposed"
         } else {
@@ -112,21 +110,23 @@ fn front(tuning: &Tuning) -> Built<Section> {
     )?;
     let row = |((levers, _), position): (&(Vec<Lever>, Scores), &(f64, f64))| {
         vec![
-            if levers.is_empty() { "present".into() } else { labels(levers) },
+            if levers.is_empty() { "today".into() } else { labels(levers) },
             share(position.0 / 100.0),
             duration(position.1),
             if is_on_front(position) { "yes" } else { "" }.into(),
         ]
     };
     Ok(Section {
-        legend: charts::legend(&["on the front", "beaten on both counts"]),
+        legend: charts::legend(&["no other is better in both", "another is better in both"]),
         table: Some(Table {
-            header: vec!["Settings", "Share error", "Light users, p95", "On the front"],
+            header: vec!["Settings", "Share error", "Light users, p95 wait", "Among the best"],
             rows: tuning.tried.iter().zip(&all).map(row).collect(),
         }),
         ..Section::of_chart(
             "The trade-off",
-            "All that was tried, on a few seeds of the part that was tuned on.".into(),
+            "Each point is one set of settings that we tried, measured in a few runs during the search. Lower is \
+             better on both axes."
+                .into(),
             chart,
         )
     })
@@ -158,13 +158,13 @@ fn accounts_table(Tuning { present, proposed, .. }: &Tuning) -> Table {
     Table {
         header: vec![
             "Account",
-            "Charged",
-            "After",
-            "Received, of its due",
-            "After",
-            "p95 wait",
-            "After",
-            "Paired change",
+            "Billed today",
+            "Proposed",
+            "Received today, of its fair share",
+            "Proposed",
+            "p95 wait today",
+            "Proposed",
+            "Change",
         ],
         rows: by_account(present, proposed).into_iter().map(row).collect(),
     }
@@ -182,7 +182,7 @@ fn bills(tuning: &Tuning) -> Table {
             amount(exactly(new.billing)),
         ]
     };
-    Table { header: vec!["Partition", "A request for", "Present", "Proposed"], rows: changed.map(row).collect() }
+    Table { header: vec!["Partition", "A request for", "Today", "Proposed"], rows: changed.map(row).collect() }
 }
 
 fn first_weeks([present, proposed]: &[Scores; 2]) -> Table {
@@ -196,35 +196,37 @@ fn first_weeks([present, proposed]: &[Scores; 2]) -> Table {
             points_change(proposed.change_from(present, 0.05, error)),
         ])
     };
-    Table {
-        header: vec!["Share error in", "Present", "Proposed", "Paired change"],
-        rows: (0..4).filter_map(row).collect(),
-    }
+    Table { header: vec!["Share error in", "Today", "Proposed", "Change"], rows: (0..4).filter_map(row).collect() }
 }
 
 fn headline(tuning: &Tuning, changes: &[Change]) -> Vec<String> {
-    let keep = "Keep the present settings. No patch was written.";
+    let keep = "Keep your settings as they are.";
     if !tuning.is_contested {
         return vec![format!(
-            "There is no contention to speak of: jobs of different accounts hardly ever wait for the same nodes. {keep}"
+            "{keep} There is no contention for fair-share to settle: jobs of different accounts hardly ever wait for \
+             the same nodes. No patch was written."
         )];
     }
     if changes.is_empty() {
-        let hint = tuning
-            .unconfirmed
-            .first()
-            .map(|lever| format!(" What looked better at first ({}) did not hold on what was held back.", lever.label));
+        let hint = tuning.unconfirmed.first().map(|lever| {
+            format!(" One change looked better at first ({}), but the gain went away in the final check.", lever.label)
+        });
         return vec![format!(
-            "Nothing that was tried clearly beats what you have, without longer waits for light users.{} {keep}",
+            "{keep} Nothing that we tried is clearly better without making light users wait longer.{} No patch was \
+             written.",
             hint.unwrap_or_default()
         )];
     }
     let (name, write) = aim_in_words(tuning.aim);
     let [before, after] =
         [&tuning.present, &tuning.proposed].map(|scores| write(rounded(scores.estimate(|score| tuning.aim.of(score)))));
-    let mut sentences =
-        vec![format!("Change to: {}. {} falls from {before} to {after}.", labels(&tuning.chosen), sentence_case(name))];
-    sentences.extend(most_over_its_share(tuning));
+    let meaning = match tuning.aim {
+        Aim::ShareError => " That is the part of the contested GPU time that goes to the wrong account.",
+        _ => "",
+    };
+    let mut sentences = vec![format!("Use {}.", labels(&tuning.chosen))];
+    let gain = format!("With the change, {name} falls from {before} to {after}.{meaning}");
+    sentences.extend(paragraph(most_over_its_share(tuning).into_iter().chain([gain])));
     if let Some(text) = kueue_configuration(tuning) {
         sentences.extend(text.lines().map(|line| format!("  {}", printable(line))));
         return sentences;
@@ -237,7 +239,7 @@ fn headline(tuning: &Tuning, changes: &[Change]) -> Vec<String> {
 }
 
 fn labels(levers: &[Lever]) -> String {
-    levers.iter().map(|lever| lever.label.as_str()).collect::<Vec<_>>().join("; ")
+    some_of(levers.iter().map(|lever| lever.label.clone()), levers.len())
 }
 
 fn most_over_its_share(Tuning { present, .. }: &Tuning) -> Option<String> {
@@ -249,7 +251,7 @@ fn most_over_its_share(Tuning { present, .. }: &Tuning) -> Option<String> {
         .max_by(|(_, a), (_, b)| (a[0] - a[1]).total_cmp(&(b[0] - b[1])))
         .filter(|(_, [received, due])| received - due >= 0.02)?;
     Some(format!(
-        "Today {} gets {} of the contested GPU time, where {} is its due.",
+        "Today {} gets {} of the GPU time that accounts compete for, though its fair share is {}.",
         account_label(party),
         share(received),
         share(due)
@@ -272,15 +274,16 @@ fn reasons(tuning: &Tuning, changes: &[Change]) -> Vec<String> {
     let reason = |change: &Change| {
         let why = match change.key.as_str() {
             "TRESBillingWeights" => format!(
-                "each GPU is billed in proportion to what it costs to buy and power, {prices}, so that fair-share counts GPUs"
+                "each GPU is billed in proportion to what it costs to buy and power, {prices}, so that fair-share \
+                 counts GPUs"
             ),
             "AccountingStorageTRES" => "Slurm bills and limits only what it tracks".into(),
             "PriorityType" => "fair-share needs the multifactor plugin".into(),
             "PriorityWeightFairshare" => {
-                format!("at {} it had too little say beside the other weights", site.policy.priority.weights.fair_share)
+                format!("at {}, the other priority weights outweighed it", site.policy.priority.weights.fair_share)
             }
             "PriorityDecayHalfLife" | "usageHalfLifeTime" => {
-                format!("this clearly beats your {}", duration(tuning.present_half_life.0 as f64))
+                format!("this is clearly fairer than your {}", duration(tuning.present_half_life.0 as f64))
             }
             "resourceWeights" => "by default a byte of memory weighs as much as a GPU, so usage follows memory".into(),
             "AccountingStorageEnforce" => "without it Slurm ignores limits".into(),
@@ -300,7 +303,8 @@ fn trade(tuning: &Tuning, levers: &[Lever], scores: &Scores, file: &str) -> Stri
     let light = |scores: &Scores| wait(rounded(scores.estimate(|score| Some(score.light_wait_p95))));
     let undone = |scores: &Scores| amount(rounded(scores.estimate(|score| Some(score.undone()))));
     format!(
-        "With {}, {name} would be {}. But light users' p95 wait goes from {} to {}, and the jobs left undone from {} to {}. If you accept that, use {file}.",
+        "With {}, {name} would be {}. But light users' p95 wait goes from {} to {}, and the jobs left undone from {} \
+         to {}. If you accept that, use {file}.",
         labels(levers),
         write(rounded(scores.estimate(|score| tuning.aim.of(score)))),
         light(&tuning.present),
@@ -344,35 +348,77 @@ fn files(tuning: &Tuning, changes: &[Change], slurm_conf: Option<&Path>) -> Vec<
     files
 }
 
+fn changes_the_half_life(tuning: &Tuning) -> bool {
+    let keys = ["PriorityDecayHalfLife", "kueue.admissionFairSharing.usageHalfLifeTime"];
+    tuning.chosen.iter().any(|lever| keys.iter().any(|key| lever.sets(key)))
+}
+
+/// Usage that was billed under the old settings still counts for a while.
+fn first_week([present, proposed]: &[Scores; 2]) -> String {
+    let error = |score: &Score| *score.fairness.error_by_week.first()?;
+    let [before, after] = [present, proposed].map(|scores| percent(rounded(scores.estimate(error))));
+    let outcome = match proposed.change_from(present, 0.05, error).is_some_and(|change| change.is_clear()) {
+        true => format!("In the first week, the share error is {after} in place of {before}."),
+        false => "The first week shows no clear change.".into(),
+    };
+    format!("Usage from before the change still counts at first. {outcome}")
+}
+
+fn key_figures(tuning: &Tuning) -> Vec<(String, String)> {
+    let figure = |of: fn(&Score) -> Option<f64>, write: fn(Option<Estimate>) -> String, meaning: &str| {
+        let [before, after] = [&tuning.present, &tuning.proposed].map(|scores| write(rounded(scores.estimate(of))));
+        (
+            if tuning.chosen.is_empty() || before == after { before } else { format!("{before} → {after}") },
+            meaning.into(),
+        )
+    };
+    vec![
+        figure(Score::share_error, percent, "share error: contested GPU time that goes to the wrong account"),
+        figure(|score| Some(score.light_wait_p95), wait, "p95 wait of light users"),
+        figure(|score| Some(score.wait_mean), wait, "mean wait of all users"),
+    ]
+}
+
 pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<Answer> {
     let changes = changes_of(&tuning.chosen, &tuning.input);
     let (site, mut files) = (&tuning.input.scenario.site, files(tuning, &changes, slurm_conf));
     let held_back = if tuning.is_split {
-        "the second half of the history, after tuning on the first"
+        "the second half of the history, which the search did not use"
     } else {
-        "seeds that the search never saw"
+        "new runs that the search did not use"
     };
-    let mut sections: Vec<_> =
-        Section::of_table("Before and after", format!("On {held_back}."), before_and_after(tuning))
-            .into_iter()
-            .collect();
+    let mut sections: Vec<_> = Section::of_table(
+        "Before and after",
+        format!("These figures come from {held_back}. A tie means that the runs show no clear difference."),
+        before_and_after(tuning),
+    )
+    .into_iter()
+    .collect();
     let resampled = tuning.resampled_to.map(|length| {
         format!(
-            "Your history is too short to judge long half-lives, so for that table its users were drawn again for {}.",
+            "Your history is too short to judge long half-lives, so they were compared on {} of work resampled from \
+             it.",
             duration(length.0 as f64)
         )
     });
     let note = format!(
-        "With the other settings as proposed. A user who has had {HEAVY} times their share, and stops, is level again after two half-lives."
+        "The other settings are as proposed. The last column is for a user who has had {HEAVY} times their share and \
+         then stops: their usage is back to normal after two half-lives."
     );
-    sections.extend(Section::of_table("The half-life", note, half_life_table(tuning)));
     sections.extend(Section::of_text("Why these lines change", reasons(tuning, &changes)));
-    sections.extend(tuning.is_contested.then(|| front(tuning)).transpose()?);
+    let details = [
+        Section::of_table("The half-life", note, half_life_table(tuning)),
+        tuning.is_contested.then(|| front(tuning)).transpose()?,
+    ];
     let mut findings = Vec::new();
     let priority = &site.policy.priority;
     let is_off = site.kueue.is_none() && (!priority.multifactor || priority.weights.fair_share == 0.0);
     if changes.is_empty() && tuning.is_contested && is_off {
-        findings.push("Fair-share is off, so weights and half-lives do nothing. Switching it on was tried too; more --runs may show its gain.".into());
+        findings.push(
+            "Fair-share is off, so weights and half-lives do nothing. We tried switching it on too. More \
+            --runs may show a gain from that."
+                .into(),
+        );
     }
     let tied = [0, 1].map(|horizon| tied_half_lives(tuning, horizon));
     if let [Some(weekly), Some(monthly)] = tied {
@@ -382,54 +428,70 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
                 format!("half-lives from {} to {} are equally fair", duration(from.0 as f64), duration(to.0 as f64))
             }
         };
+        let keep = (monthly[0]..=monthly[1]).contains(&tuning.present_half_life) && !changes_the_half_life(tuning);
+        let keep = if keep {
+            format!(", so keep your {}", duration(tuning.present_half_life.0 as f64))
+        } else {
+            String::new()
+        };
         findings.push(match weekly == monthly {
-            true => format!("{}.", sentence_case(&range(monthly))),
-            false => format!("Judged by the month, {}. Judged by the week, {}.", range(monthly), range(weekly)),
+            true => format!("{}{keep}.", sentence_case(&range(monthly))),
+            false => format!("Judged by the month, {}{keep}. Judged by the week, {}.", range(monthly), range(weekly)),
         });
         findings.extend(resampled);
     }
-    let in_force = tuning
-        .chosen
-        .iter()
-        .any(|lever| lever.sets("PriorityDecayHalfLife") || lever.sets("kueue.admissionFairSharing.usageHalfLifeTime"));
-    if tied[1].is_some_and(|[from, to]| !(from..=to).contains(&tuning.present_half_life)) && !in_force {
-        findings.push("Your half-life stays, since no other gains enough to be worth a change.".into());
+
+    if tied[1].is_some_and(|[from, to]| !(from..=to).contains(&tuning.present_half_life))
+        && !changes_the_half_life(tuning)
+    {
+        findings.push("Keep your half-life all the same: no other gains enough to be worth a change.".into());
     }
     if !changes.is_empty() {
         sections.extend(Section::of_table(
             "Each account",
-            "Charged is the share of all billing. Received and due are shares of the hardware cost that was contested."
+            "Billed is the account's part of all billing. Received is its part of the GPU time that accounts \
+             competed for, with each GPU counted at its cost."
                 .into(),
             accounts_table(tuning),
         ));
-        let note = "With each partition's defaults. Weights change priority, not invoices.".into();
+        let note =
+            "Each request has its partition's default cores and memory. Weights change priority, not invoices.".into();
         sections.extend(Section::of_table("What requests are billed", note, bills(tuning)));
         findings.push(gainers_and_losers(&by_account(&tuning.present, &tuning.proposed)));
     }
     if let Some(table) = tuning.transition.as_ref().map(first_weeks).filter(|table| !table.rows.is_empty()) {
-        findings.push(format!(
-            "Old usage still counts at first. In the first week, share error is {} in place of {}.",
-            table.rows[0][2], table.rows[0][1]
-        ));
+        findings.extend(tuning.transition.as_ref().map(first_week));
         sections.extend(Section::of_table(
             "The first weeks",
-            "From the usage that the present settings leave behind.".into(),
+            "These runs start from the usage that today's settings leave behind.".into(),
             table,
         ));
     }
     for (kind, changes) in &tuning.new_cards {
         let holds = changes.iter().flatten().all(|estimate| estimate.mean <= 0.0 || !estimate.is_clear());
-        let verdict = if holds { "does no harm whether" } else { "does harm in one or more of the cases that" };
+        let verdict =
+            if holds { "does no harm in any of those cases" } else { "does harm in at least one of those cases" };
         findings.push(format!(
-            "No recorded job used {kind}. The change {verdict} 20%, 50% or 80% of the jobs that fit move there."
+            "No recorded job used {kind}, so we tried moving 20%, 50% and 80% of the jobs that fit there. The change \
+             {verdict}."
         ));
     }
     for (name, _) in &files {
         findings.push(match *name {
-            "slurm.conf.patch" => "To apply it, in the Slurm folder: patch -p1 < slurm.conf.patch, and restart slurmctld. To undo it, add -R.".into(),
-            "configuration.yaml" => "To apply it, put the lines of configuration.yaml in Kueue's ConfigMap, and restart its controller.".into(),
-            "settings.txt" => "These settings are in no slurm.conf that can be patched, so settings.txt has the lines.".into(),
-            "sacctmgr.sh" => format!("Run sacctmgr.sh after any change to slurm.conf. sacctmgr-undo.sh puts the limits back. {QOS_IS_SHARED}"),
+            "slurm.conf.patch" => "To apply the change, copy slurm.conf.patch from the report's folder to that of \
+                slurm.conf. There, run `patch -p1 < slurm.conf.patch`, and restart slurmctld. To undo it, run the \
+                same with -R."
+                .into(),
+            "configuration.yaml" => "To apply the change, put the lines of configuration.yaml in Kueue's ConfigMap, \
+                and restart its controller."
+                .into(),
+            "settings.txt" => "There is no slurm.conf to patch, so the new lines are in settings.txt, in the \
+                report's folder."
+                .into(),
+            "sacctmgr.sh" => format!(
+                "Run sacctmgr.sh after any change to slurm.conf. sacctmgr-undo.sh puts the \
+                limits back. {QOS_IS_SHARED}"
+            ),
             _ => continue,
         });
     }
@@ -449,13 +511,16 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
         files.push(file);
     }
     findings.extend(changes.iter().any(|change| change.lacks_its_row(&tuning.input)).then(|| NO_COMMAND.into()));
+    sections.extend(details.into_iter().flatten().map(Section::folded));
     let cost = match (CostWeights::by_price(site), site.costs.examples.contains(&"price")) {
-        (None, _) => "Some card has no price, so all cards are assumed to cost the same.",
-        (_, true) => "Cost follows gresim's example prices.",
-        (_, false) => "Cost follows your prices.",
+        (None, _) => "Some GPU has no price, so all GPUs count the same.",
+        (_, true) => "Each GPU counts by its cost, at gresim's example prices.",
+        (_, false) => "Each GPU counts by its cost, at your prices.",
     };
     let mut assumptions = vec![format!(
-        "Share error is the part of contested hardware cost that went to the wrong account, over 30 days. {cost} Light users are the accounts that get no more than their share today. Figures are from {held_back}."
+        "GPU time is contested while jobs of several accounts want the same nodes. The share error is the part of it \
+         that went to the wrong account, judged month by month. {cost} Light users are the accounts that get no more \
+         than their share today. The table comes from {held_back}."
     )];
     assumptions.extend(method(&tuning.input, runs));
     let pair = |of: fn(&Score) -> Option<f64>, bounded: fn(Estimate) -> Estimate| {
@@ -473,10 +538,10 @@ pub fn answer(tuning: &Tuning, slurm_conf: Option<&Path>, runs: usize) -> Built<
     });
     Ok(Answer {
         title: "What to set",
-        key_figures: Vec::new(),
+        key_figures: key_figures(tuning),
         headline: headline(tuning, &changes),
         sections,
-        on_screen: 2,
+        on_screen: 1,
         findings,
         assumptions,
         figures,

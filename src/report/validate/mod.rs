@@ -1,4 +1,4 @@
-//! What `validate` found: a verdict, the figures behind it, and where twin and recording part.
+//! What `validate` found: a verdict, the figures behind it, and what may explain the differences.
 
 mod page;
 mod validation;
@@ -28,7 +28,7 @@ fn waits<'a>(title: &'static str, pairs: impl Iterator<Item = &'a WaitPair>) -> 
             both(recorded.p95, simulated.p95),
         ]
     };
-    Table { header: vec![title, "Jobs", "Mean wait", "Median", "p95"], rows: pairs.map(row).collect() }
+    Table { header: vec![title, "Jobs", "Mean wait", "Median wait", "p95 wait"], rows: pairs.map(row).collect() }
 }
 
 impl Validation<'_> {
@@ -36,14 +36,14 @@ impl Validation<'_> {
         let period = findings::counted_period(self.input, self.run.trace, &self.plain.window);
         let (site, version) = (self.run.site, self.run.site.policy.version);
         let scheduler = if site.kueue.is_some() { "Kueue v0.19".into() } else { format!("Slurm {version}") };
-        let replay = format!("One replay under {scheduler}. {period}");
+        let replay = format!("This is one replay under {scheduler}. {period}");
         [replay].into_iter().chain(self.input.rows.as_ref().and_then(findings::rows_used)).collect()
     }
 
     pub fn text(self) -> String {
         let agreement = &self.plain.agreement;
         let mut lines = verdict::sentences(agreement);
-        lines.push("Each cell is recorded / simulated.".into());
+        lines.push("Each cell has the recorded figure, and then the simulated one.".into());
         let kinds =
             [("partition", &agreement.partitions), ("account", &agreement.accounts), ("size", &agreement.sizes)];
         let groups = kinds.into_iter().filter(|(_, pairs)| pairs.len() > 1).flat_map(|(kind, pairs)| {
@@ -56,7 +56,7 @@ impl Validation<'_> {
         let rows: Vec<_> = [agreement.wait_seconds.clone()].into_iter().chain(groups).collect();
         lines.extend(grid(waits("", rows.iter()), 28));
         let leads = verdict::leads(self);
-        lines.extend((!leads.is_empty()).then(|| "Where they part:".into()));
+        lines.extend((!leads.is_empty()).then(|| "What may explain the differences:".into()));
         lines.extend(leads.iter().map(|lead| hanging("  - ", "    ", lead)));
         lines.extend(self.adjusted.map(verdict::adjusted));
         lines.extend(self.forecasts.map(forecast::of_backtest));

@@ -9,6 +9,7 @@ use crate::base::{Seconds, printable};
 use crate::report::charts::{self, Bars};
 use crate::report::layout::{Built, Page, Section};
 use crate::report::tables::{Table, account_label};
+use crate::report::time_axis::TimeAxis;
 use crate::report::units::{duration, exactly, moment, span, thousands, time_unit};
 use crate::report::{findings, forecast};
 
@@ -23,9 +24,12 @@ pub fn page(all: Validation) -> Built<String> {
         [agreement].into_iter().chain(all.adjusted).map(|agreement| &agreement.in_use.simulated[..]).collect();
     let mut sections = Vec::new();
     if in_use.error.is_some() {
-        let bin = Seconds(in_use.bin_seconds);
-        let chart = charts::compared_over_time(&in_use.recorded, &lines, bin, Some(in_use.installed), in_use.unit)?;
-        let note = format!("Means over {}. The dark line is what is installed.", duration(in_use.bin_seconds as f64));
+        let axis = TimeAxis { start: all.plain.window.start, bin: Seconds(in_use.bin_seconds), dates: all.input.dates };
+        let chart = charts::compared_over_time(&in_use.recorded, &lines, axis, Some(in_use.installed), in_use.unit)?;
+        let note = format!(
+            "Each step is a mean over {}. The dark line marks what is installed.",
+            duration(in_use.bin_seconds as f64)
+        );
         let title = if in_use.unit == "GPUs" { "GPUs in use" } else { "CPUs in use" };
         sections.push(Section { legend: legend(), ..Section::of_chart(title, note, chart) });
     }
@@ -54,24 +58,25 @@ pub fn page(all: Validation) -> Built<String> {
         let (scale, unit) = time_unit(Bars::largest(&rows));
         let chart = charts::bars(&rows, scale, &format!("mean wait ({unit})"))?;
         let order = if column == "Size" { "" } else { " Those with most recorded waiting come first." };
-        let note = format!("Each cell is recorded / simulated.{order}");
+        let note = format!("Each cell of the table has the recorded figure, and then the simulated one.{order}");
         let table = Some(waits(column, pairs(agreement).iter().take(MOST_LISTED)));
         sections.push(Section { legend: legend(), table, ..Section::of_chart(title, note, chart) });
     }
-    let note = "When sshare was saved, for users with any usage. Usage is in billing-seconds, after decay.";
+    let note = "These figures are for the moment when sshare was saved, and for users with any usage. Usage is in \
+        billing-seconds, after decay.";
     sections.extend(Section::of_table("Fair-share beside sshare", note.into(), fair_share(all)));
     sections.extend(evidence(all));
     let (site, window) = (all.run.site, &all.plain.window);
     let page = Page {
         name: &all.input.scenario.name,
-        hardware: format!(
+        subtitle: format!(
             "{} nodes, recorded beside simulated, from {} to {}",
             site.cluster.nodes.len(),
             moment(all.input, window.start),
             moment(all.input, window.end)
         ),
         headline: verdict::sentences(agreement),
-        key_figures: Vec::new(),
+        key_figures: verdict::key_figures(agreement),
         outcomes: verdict::leads(all)
             .into_iter()
             .chain(all.adjusted.map(verdict::adjusted))
@@ -121,7 +126,7 @@ fn evidence(all: Validation) -> Vec<Section> {
         (
             "Caps that users evidently had",
             "They never held more, and at that level their jobs waited beside free nodes.",
-            vec!["User", "At most", "At it with jobs waiting"],
+            vec!["User", "At most", "Time at the cap, with jobs waiting"],
             caps.collect(),
         ),
     ];

@@ -42,35 +42,40 @@ fn figures(agreement: &Agreement) -> String {
             format!(
                 " ({} {})",
                 share((simulated / recorded - 1.0).abs()),
-                if simulated < recorded { "low" } else { "high" }
+                if simulated < recorded { "too low" } else { "too high" }
             )
         }
         _ => String::new(),
     };
-    let correlation = agreement.rank_correlation.map_or(String::new(), |rho| format!(", rank correlation {rho:.2}"));
+    let correlation = agreement.rank_correlation.map_or(String::new(), |rho| {
+        format!(" The rank correlation of the waits is {rho:.2}, where 1 means that the same jobs wait longest.")
+    });
     format!(
-        "Mean wait {} simulated against {} recorded{off}{correlation}.",
+        "The mean wait is {} in the simulation and {} in the recording{off}.{correlation}",
         seconds(simulated.mean),
         seconds(recorded.mean)
     )
 }
 
 pub fn sentences(agreement: &Agreement) -> Vec<String> {
-    let ran = agreement.wait_seconds.recorded.jobs as u64 + agreement.only_recorded.values().sum::<u64>();
     let fair_share = agreement
         .fair_share_error
         .map_or(String::new(), |error| format!(" Fair-share factors differ from sshare's by {error:.2} on average."));
     let in_use = match agreement.in_use.error {
-        Some(error) => format!("{} in use differ by {} of those installed.", agreement.in_use.unit, share(error)),
+        Some(error) => format!(
+            "The number of {} in use differs, on average, by {} of those installed.",
+            agreement.in_use.unit,
+            share(error)
+        ),
         None => format!(
             "The recording does not show the {} that jobs held, so their use was not compared.",
             agreement.in_use.unit
         ),
     };
     let details = format!(
-        "{} of {} start within {} s and 5% of their wait. {in_use}{fair_share}",
+        "{} of {} start when they really did, to within {} s plus 5% of their wait. {in_use}{fair_share}",
         thousands(agreement.starts_alike),
-        counted(ran, "job"),
+        counted(jobs_that_ran(agreement), "job"),
         agreement.tolerance_seconds,
     );
     let untested = agreement
@@ -81,10 +86,25 @@ pub fn sentences(agreement: &Agreement) -> Vec<String> {
     [trust(agreement), figures(agreement), details].into_iter().chain(untested).collect()
 }
 
+pub fn key_figures(agreement: &Agreement) -> Vec<(String, String)> {
+    let WaitPair { recorded, simulated, .. } = &agreement.wait_seconds;
+    let alike = agreement.starts_alike as f64 / jobs_that_ran(agreement).max(1) as f64;
+    vec![
+        (seconds(recorded.mean), "recorded mean wait".into()),
+        (seconds(simulated.mean), "simulated mean wait".into()),
+        (share(alike), "of the jobs start when they really did".into()),
+    ]
+}
+
+fn jobs_that_ran(agreement: &Agreement) -> u64 {
+    agreement.wait_seconds.recorded.jobs as u64 + agreement.only_recorded.values().sum::<u64>()
+}
+
 pub fn adjusted(agreement: &Agreement) -> String {
     format!(
-        "twin.toml adds what the recording shows, for further studies. With that: {} {} The additions come from this same recording, so check that they are true.",
-        figures(agreement),
+        "twin.toml adds these findings to the twin, so use it for further studies. {} {} The additions come from \
+         this same recording, so check that they are true.",
+        figures(agreement).replacen("The mean", "With them, the mean", 1),
         trust(agreement)
     )
 }
@@ -103,7 +123,8 @@ pub fn leads(all: Validation) -> Vec<String> {
     if !agreement.only_recorded.is_empty() {
         let reasons = agreement.only_recorded.iter().map(|(reason, jobs)| format!("{} {reason}", thousands(*jobs)));
         leads.push(format!(
-            "Jobs that ran and that the twin refuses or never starts: {}. The settings have changed since, or these jobs had an exception.",
+            "Some jobs really ran, but the twin refuses them or never starts them: {}. The settings have changed \
+             since, or these jobs had an exception.",
             some_of(reasons, MOST_NAMED)
         ));
     }
@@ -124,7 +145,9 @@ pub fn leads(all: Validation) -> Vec<String> {
     }
     if !all.recording.has_eligible {
         leads.push(format!(
-            "The trace has no Eligible, so recorded waits include holds and dependencies: {} of the waiting ended just as another job of the same user did, with room to spare. A snapshot has that field.",
+            "The trace has no Eligible field, so its waits include holds and dependencies. {} of the waiting looks \
+             like that: the job started just as another job of the same user ended, though there had been room. A \
+             snapshot has that field.",
             share(evidence.waited_for_own_job)
         ));
     }
@@ -133,7 +156,9 @@ pub fn leads(all: Validation) -> Vec<String> {
         && site.policy.priority.weights.fair_share > 0.0
         && agreement.verdict.who_waits == Some(false)
     {
-        leads.push("Fair-share starts with no past usage. Export four half-lives more, and give --from.".into());
+        leads.push(
+            "Fair-share starts with no past usage. Export four half-lives of earlier history, and give --from.".into(),
+        );
     }
     let unsupported: Vec<_> = all
         .input
@@ -143,12 +168,16 @@ pub fn leads(all: Validation) -> Vec<String> {
         .filter(|listed| listed.standing == SupportLevel::Unsupported)
         .map(|listed| listed.key.clone())
         .collect();
-    leads.extend(
-        (!unsupported.is_empty())
-            .then(|| format!("Not modelled: {}.", some_of(unsupported.into_iter(), 2 * MOST_NAMED))),
-    );
+    leads
+        .extend((!unsupported.is_empty()).then(|| {
+            format!("These settings are not modelled: {}.", some_of(unsupported.into_iter(), 2 * MOST_NAMED))
+        }));
     if leads.is_empty() && agreement.verdict.length_of_waits == Some(false) {
-        leads.push("The recording shows no outage or cap. Check that the settings, and the nodes, are those of the recorded period.".into());
+        leads.push(
+            "The recording shows no outage or cap. Check that the settings, and the nodes, are those of the \
+            recorded period."
+                .into(),
+        );
     }
     leads
 }
@@ -176,7 +205,8 @@ fn from_evidence(all: Validation, Evidence { caps, absences, epilog, .. }: &Evid
     );
     let users = some_of(caps.iter().map(|cap| format!("{} at {}", cap.user, describe_cap(cap))), MOST_NAMED);
     let capped = format!(
-        "Users evidently had caps, or chained their jobs, since their work waited beside free nodes until their own ended: {users}."
+        "Users evidently had caps, or chained their jobs, since their work waited beside free nodes until their own \
+         ended: {users}."
     );
     let between_jobs = format!(
         "After a job's end, its nodes evidently took no other for {}, as during an Epilog.",

@@ -126,7 +126,7 @@ pub(super) fn accounts(
         if waiting.len() == count {
             let blamed = first.get("Parent").unwrap_or(first);
             return Err(blamed.problem(
-                "this account does not exist, or lies under its own child",
+                "this account does not exist, or is a child of its own child",
                 "name an account that leads up to root",
             ));
         }

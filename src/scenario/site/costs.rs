@@ -65,9 +65,9 @@ pub(super) fn costs(top: &mut Fields, cluster: &Cluster, names: &NodeNames, note
         for node in nodes.iter() {
             let (server, [has_price, has_peak]) = (&mut servers[node], &mut is_given[node]);
             if let Some(peak) = peak.filter(|&peak| peak < server.cards_kw - 1e-9) {
-                let cause = format!("peak_kw is {peak}, and the cards alone can draw {:.1}", server.cards_kw);
+                let cause = format!("peak_kw is {peak}, and the GPUs alone can draw {:.1}", server.cards_kw);
                 return Err(setting
-                    .problem(cause, "give the whole server's figure, or lower the card's max_watts under [cards]"));
+                    .problem(cause, "give the whole server's figure, or lower the GPU's max_watts under [cards]"));
             }
             (server.price, server.host_kw) =
                 (price.or(server.price), peak.map_or(server.host_kw, |peak| peak - server.cards_kw));

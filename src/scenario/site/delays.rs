@@ -47,7 +47,7 @@ pub(super) fn add(
     ];
     for ((key, program), _) in programs.into_iter().zip(stated).filter(|&(_, is_stated)| !is_stated) {
         if let Some(program) = program.filter(|program| program.as_text().is_ok_and(|path| !path.is_empty())) {
-            let cause = format!("the site's {key} program is taken to need no time, so waits may come out shorter");
+            let cause = format!("the site's {key} program is assumed to take no time, so waits may come out shorter");
             notes.warn(program.origin.problem(cause, format!("state its time, as in --set delay.{key}=20s")));
         }
     }

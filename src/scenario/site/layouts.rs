@@ -39,8 +39,9 @@ impl Equipment<'_> {
             let mut slots =
                 if setting.get("cards").is_some() { self.slots(fields.list("cards")?)? } else { installed.clone() };
             if !slots.iter().map(|slot| slot.card).eq(installed.iter().map(|slot| slot.card)) {
-                return Err(setting
-                    .problem("a layout cannot change which cards the node has", "list the same models, in order"));
+                return Err(
+                    setting.problem("a layout cannot change which GPUs the node has", "list the same models, in order")
+                );
             }
             if let Some(mig) = fields.get("mig") {
                 slots.iter_mut().for_each(|slot| slot.mig = Some(mig.clone()));
@@ -89,7 +90,7 @@ impl Equipment<'_> {
                 if let Some(units) = fields.parse(key, |text| count(text, 0..=100_000))?.filter(|&units| units > 0) {
                     let sharing = Sharing { kind, one_device_at_a_time: kind == ShareKind::Mps };
                     if self.node.sharing.replace(sharing).is_some_and(|other| other.kind != kind) {
-                        let cause = "Slurm cannot share one node's cards by both shards and MPS";
+                        let cause = "Slurm cannot share one node's GPUs by both shards and MPS";
                         return Err(setting.problem(cause, "keep one of the two"));
                     }
                     shares = units;
@@ -117,7 +118,12 @@ impl Equipment<'_> {
         file: Option<&Setting>,
     ) -> Result<Layout> {
         if let Some(config) = fields.get("mig_config") {
-            let no_file = || config.problem("no file holds it", "add mig_parted = \"FILE.yaml\" to the group of nodes");
+            let no_file = || {
+                config.problem(
+                    "no mig-parted file is given for it",
+                    "add mig_parted = \"FILE.yaml\" to the group of nodes",
+                )
+            };
             let cards: Vec<_> = slots.iter().map(|slot| &self.hardware.cluster.cards[slot.card]).collect();
             let layouts = mig_parted::layouts(file.ok_or_else(no_file)?, config, &cards, self.notes)?;
             slots.iter_mut().zip(layouts).for_each(|(slot, mig)| slot.mig = mig);
@@ -150,7 +156,7 @@ impl Equipment<'_> {
                     .table
                     .get("cards")
                     .unwrap_or(fields.table)
-                    .problem(cause, "spread the cards over more nodes"));
+                    .problem(cause, "spread the GPUs over more nodes"));
             }
             let counts = instances.chunk_by(|a, b| a.0 == b.0).map(|alike| (alike[0].0.to_owned(), alike.len() as u32));
             cards.push((slot.card, counts.collect()));
@@ -166,7 +172,7 @@ fn mig_instances<'a>(layout: &'a Setting, card: &'a Card) -> Result<Vec<(&'a str
         if card.mig.is_empty() {
             return Err(layout.problem(
                 format!("the {} has no MIG", card.title),
-                "remove mig, or share the card with shards_per_card",
+                "remove mig, or share the GPU with shards_per_card",
             ));
         }
         let names = || card.mig.iter().map(|profile| profile.name.as_str()).collect::<Vec<_>>().join(", ");
@@ -182,7 +188,7 @@ fn mig_instances<'a>(layout: &'a Setting, card: &'a Card) -> Result<Vec<(&'a str
         if copies > most {
             return Err(entry.problem(
                 format!("one {} holds at most {most} of these, not {copies}", card.title),
-                "give the count for one card",
+                "give the count for one GPU",
             ));
         }
         instances.extend(std::iter::repeat_n((entry.key.as_str(), profile), copies as usize));

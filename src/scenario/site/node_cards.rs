@@ -82,14 +82,14 @@ impl Clues {
 
             let title = &catalogue[card].title;
             let fix =
-                format!("if it is another card, add aliases = [{name:?}] to that card's [cards.NAME] in a scenario");
+                format!("if it is another model, add aliases = [{name:?}] to that model's [cards.NAME] in a scenario");
             let differs = |&&other: &&CardId| {
                 let memory = |card: CardId| catalogue[card].memory_gb.as_ref().map(|figure| figure.value);
                 memory(other) != memory(card)
             };
             if let Some(word) = by_name.left_over.first() {
                 let cause = format!(
-                    "GPU type {} is taken for the {title}, though {} is no part of that name",
+                    "GPU type {} is taken for the {title}, though {} is not part of that name",
                     quoted(name),
                     quoted(word)
                 );

@@ -21,7 +21,7 @@ pub(super) fn add(groups: &[Setting], monday: SimTime, hardware: &mut Hardware, 
         if group.key.is_empty()
             || group.key.contains(|character: char| character.is_whitespace() || ",:;[]".contains(character))
         {
-            return Err(group.problem("a node's name cannot hold blanks or any of , : ; [ ]", "rename the group"));
+            return Err(group.problem("a node's name cannot contain spaces or any of , : ; [ ]", "rename the group"));
         }
         let mut fields = Fields::of(group)?;
         fields.ignore(&["count", "price", "peak_kw", "labels", "taints", "retires_after", "partition"]);

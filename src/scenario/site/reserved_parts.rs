@@ -80,7 +80,7 @@ impl Amounts {
         }
         if (cores, cpus, gpus) != (0, 0, 0) {
             return Err(ParseError::new(
-                "its nodes have not that many cores or GPUs left to reserve",
+                "its nodes do not have that many cores or GPUs left to reserve",
                 "ask for fewer, or add nodes",
             ));
         }

@@ -220,10 +220,14 @@ impl GresConf {
             }
         }
         if had_lines && !(agrees && listed.is_empty()) {
-            notes.warn_of_mistake("L17", gres.problem(
-                "gres.conf lists other GPUs for these nodes, and Slurm drains a node that has too few; the counts here are used",
-                "make the two files agree on the number and type of GPUs",
-            ));
+            notes.warn_of_mistake(
+                "L17",
+                gres.problem(
+                    "gres.conf lists other GPUs for these nodes, and Slurm drains a node that has too few; the counts \
+                 here are used",
+                    "make the two files agree on the number and type of GPUs",
+                ),
+            );
         } else if !agrees && !self.detects && self.lines.iter().any(|line| line.name == "gpu" && !line.files.is_empty())
         {
             let cause = format!("gres.conf has no GPU for {node}, so Slurm would drain that node");
@@ -261,7 +265,7 @@ impl GresConf {
 /// A profile that the card lacks, or slices of one device file that do not fit on one card.
 fn misplaced_slices(devices: &[Device], hardware: &Hardware) -> Option<ParseError> {
     let cluster = &hardware.cluster;
-    let fix = "compare with `nvidia-smi mig -lgip`, and choose a layout that the card can hold";
+    let fix = "compare with `nvidia-smi mig -lgip`, and choose a layout that the GPU can hold";
     for device in devices {
         let kind = &cluster.gpu_types[device.gpu_type];
         let Some(card) = kind.card.filter(|_| kind.is_slice).map(|card| &cluster.cards[card]) else { continue };

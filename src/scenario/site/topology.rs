@@ -98,7 +98,7 @@ fn tree(lines: &[&Setting], cluster: &Cluster, names: &NodeNames) -> Result<Tree
     }
     let highest = (0..lines.len()).max_by_key(|&place| levels[place]).unwrap_or(0);
     if levels[highest] as usize >= MOST_LEVELS {
-        let cause = format!("switches are above each other in a circle, or in {MOST_LEVELS} levels or more");
+        let cause = format!("the switches form a circle, or have {MOST_LEVELS} levels or more");
         return Err(lines[highest].origin.problem(cause, "check each line's Switches"));
     }
     let leaves = lines.iter().enumerate().filter(|&(place, _)| levels[place] == 0);
@@ -126,7 +126,8 @@ fn base_blocks(lines: &[&Setting], sizes: Option<&Setting>, cluster: &Cluster, n
     let base_size = stated.first().copied().unwrap_or(of_first);
     let is_multiple = |size: &u32| size.is_multiple_of(base_size) && (size / base_size).is_power_of_two();
     if let Some(setting) = sizes.filter(|_| !stated.is_sorted() || !stated.iter().all(is_multiple)) {
-        return Err(setting.problem("each size must be the first times a rising power of two", "write, say, 18,36,72"));
+        return Err(setting
+            .problem("each size must be the first one times a power of two, in rising order", "write, say, 18,36,72"));
     }
     let spans = match stated.is_empty() {
         true => (0..=lines.len().ilog2()).map(|power| 1 << power).collect(),

@@ -76,13 +76,14 @@ pub fn check_against_own_site(tree: &Setting, file: &mut TraceFile, notes: &mut 
         ),
         (
             billed_otherwise(file, &site),
-            "are billed otherwise than Slurm recorded, since the replay uses today's TRESBillingWeights",
+            "are billed differently from what Slurm recorded, since the replay uses today's TRESBillingWeights",
             "if the weights have changed since, set the old ones with --set",
         ),
         (
             exempt_forbidden_jobs(&mut file.trace, &site),
-            "ran although the site's limits or access rules forbid that today, and are let past them",
-            "if an admin made exceptions, there is nothing to do. To try a new limit on all jobs, give it with --set or in a scenario",
+            "ran although the site's limits or access rules forbid that today, so the replay lets them run too",
+            "if an admin made exceptions, there is nothing to do. To try a new limit on all jobs, give it with --set \
+             or in a scenario",
         ),
     ];
     for (jobs, what, fix) in findings.into_iter().filter(|(jobs, ..)| !jobs.is_empty()) {

@@ -87,7 +87,7 @@ cores = 128
 memory = \"1536G\"
 cards = [{{ model = \"h200_nvl\", count = 8 }}]
 
-[users.fitted]  # To move it to other cards, add a class here, and run_times_on at the top.
+[users.fitted]  # To move it to other GPUs, add a class here, and run_times_on at the top.
 preset = \"fitted\"
 count = {}
 gpus = {}

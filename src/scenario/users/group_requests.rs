@@ -142,7 +142,7 @@ pub(super) fn sizes(fields: &mut Fields, site: &Site, class: Option<&JobClass>, 
     let sizes: Vec<_> = counts.iter().map(size).filter(|size| !size.choices.is_empty()).collect();
     if sizes.is_empty() {
         let cause = "no partition has a GPU that this group could use";
-        return Err(fields.table.problem(cause, "add cards to a node, or set gpus = 0"));
+        return Err(fields.table.problem(cause, "give a node `cards`, or set gpus = 0"));
     }
     Ok(sizes)
 }

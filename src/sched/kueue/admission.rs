@@ -10,7 +10,7 @@ use super::flavors::Picks;
 use super::line::{KindId, Turn};
 use super::nodes::Placed;
 use super::placing::Host;
-use super::quota_cache::{Seat, Tenant};
+use super::quota_cache::{EvictionKey, Tenant};
 use super::workload::{AdmittedWorkload, Stage, Timer};
 use super::{BATCH_PERIOD, Controller};
 use crate::base::{JobId, Seconds, SimTime};
@@ -46,19 +46,27 @@ impl Controller<'_> {
             placing = Rc::new(placing.on_hosts(self.kinds.next_serial(), &hosts, self.objects.nodes.len()));
         }
         let kind = &self.kinds[workload.kind];
-        let seat = Seat { is_staying: true, priority: kind.priority, admitted: Reverse(self.now), job };
+        let eviction_key = EvictionKey { is_staying: true, priority: kind.priority, admitted: Reverse(self.now), job };
         if let Route::Queue(queue, local_queue) = kind.route {
-            self.quota_cache.admit(queue, seat, Tenant { queued_at: workload.queued_at, local_queue, claims });
+            self.quota_cache.admit(queue, eviction_key, Tenant { queued_at: workload.queued_at, local_queue, claims });
         }
         let has_others_waiting = self.unscheduled.contains_key(&placing.serial);
         let (placed, held_until) = (SmallVec::new(), self.now);
-        let admitted = AdmittedWorkload { seat, placing, hosts, placed, hangs_since: None, held_until, eviction: None };
+        let admitted = AdmittedWorkload {
+            eviction_key,
+            placing,
+            hosts,
+            placed,
+            needs_nodes_since: None,
+            held_until,
+            eviction: None,
+        };
         workload.stage = Stage::Admitted(Box::new(admitted));
         if has_hosts {
-            self.begin_hanging(job);
+            self.begin_wait_for_nodes(job);
             self.hold_pods(job, self.now + BATCH_PERIOD, Cause::HandOver);
         } else if (has_others_waiting && !self.has_freed_nodes) || !self.try_to_start(job) {
-            self.begin_hanging(job);
+            self.begin_wait_for_nodes(job);
             self.offer_pods(job);
         }
     }
@@ -74,10 +82,12 @@ impl Controller<'_> {
     }
 
     /// Sets the timers that end its wait for nodes.
-    pub(super) fn begin_hanging(&mut self, job: JobId) {
+    pub(super) fn begin_wait_for_nodes(&mut self, job: JobId) {
         let now = self.now;
-        let Some(admitted) = self.admitted_mut(job).filter(|admitted| admitted.hangs_since.is_none()) else { return };
-        admitted.hangs_since = Some(now);
+        let Some(admitted) = self.admitted_mut(job).filter(|admitted| admitted.needs_nodes_since.is_none()) else {
+            return;
+        };
+        admitted.needs_nodes_since = Some(now);
         let kind = &self.kinds[self.workloads[&job].kind];
         let is_managed = kind.route != Route::Unmanaged;
         let timeout = self.objects.pods_ready.filter(|_| is_managed).map(|rules| now + rules.timeout);
@@ -89,14 +99,14 @@ impl Controller<'_> {
         }
     }
 
-    pub(super) fn stop_hanging(&mut self, job: JobId) {
-        let Some(since) = self.workloads.get(&job).and_then(|workload| workload.admitted()?.hangs_since) else {
+    pub(super) fn end_wait_for_nodes(&mut self, job: JobId) {
+        let Some(since) = self.admitted(job).and_then(|admitted| admitted.needs_nodes_since) else {
             return;
         };
         self.withdraw_pods(job);
         self.not_ready -= usize::from(self.kinds[self.workloads[&job].kind].route != Route::Unmanaged);
         self.workloads.entry(job).and_modify(|workload| workload.hung_for += self.now - since);
-        self.admitted_mut(job).into_iter().for_each(|admitted| admitted.hangs_since = None);
+        self.admitted_mut(job).into_iter().for_each(|admitted| admitted.needs_nodes_since = None);
     }
 
     /// The serial of its placing, and its place in kube-scheduler's queue.
@@ -107,12 +117,13 @@ impl Controller<'_> {
     }
 
     pub(super) fn offer_pods(&mut self, job: JobId) {
-        let is_due = |admitted: &AdmittedWorkload| admitted.hangs_since.is_some() && admitted.held_until <= self.now;
+        let is_due =
+            |admitted: &AdmittedWorkload| admitted.needs_nodes_since.is_some() && admitted.held_until <= self.now;
         if let Some((serial, turn)) =
             self.turn_of_pods(job).filter(|_| self.workloads[&job].admitted().is_some_and(is_due))
         {
             self.unscheduled.entry(serial).or_default().insert(turn);
-            self.note_hanging(job);
+            self.note_wait_for_nodes(job);
         }
     }
 
@@ -131,7 +142,7 @@ impl Controller<'_> {
     }
 
     /// Where one workload's pod finds no node, those of the same placing behind it find none either.
-    pub(super) fn place_hanging(&mut self) {
+    pub(super) fn place_waiting_pods(&mut self) {
         let first_of = |(&serial, line): (&usize, &BTreeSet<Turn>)| Some(Reverse((*line.first()?, serial)));
         let mut firsts: BinaryHeap<_> = self.unscheduled.iter().filter_map(first_of).collect();
         while let Some(Reverse((turn, serial))) = firsts.pop() {
@@ -166,7 +177,7 @@ impl Controller<'_> {
     }
 
     fn start(&mut self, job: JobId) {
-        self.stop_hanging(job);
+        self.end_wait_for_nodes(job);
         let due = self.deadline(job, self.now).max(self.now);
         let Some(workload) = self.workloads.get_mut(&job) else { return };
         let holdings = workload.admitted().map(|admitted| holdings(&admitted.placed)).unwrap_or_default();

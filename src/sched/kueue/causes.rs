@@ -16,7 +16,7 @@ type Delays = SmallVec<[Delay; 4]>;
 pub enum Crowd {
     InLine(KindId),
     /// By the serial of their placing.
-    Hanging(usize),
+    ForNodes(usize),
 }
 
 pub enum Waiting {

@@ -29,7 +29,7 @@ struct Cycle {
 type Resumes = FxHashMap<JobId, Picks>;
 
 fn hosts_of<'w>(workloads: &'w FxHashMap<JobId, Workload>, victim: &Victim) -> &'w [Host] {
-    workloads[&victim.seat.job].admitted().map_or(&[], |admitted| &admitted.hosts)
+    workloads[&victim.eviction_key.job].admitted().map_or(&[], |admitted| &admitted.hosts)
 }
 
 impl<'a> Controller<'a> {
@@ -153,7 +153,7 @@ impl<'a> Controller<'a> {
         }
         cycle.bookings.iter().for_each(|(queue, claims)| self.quota_cache.quotas.give_back(*queue, claims));
         self.nodes.give_back_hosts(&cycle.booked_hosts);
-        for &(by, victim) in cycle.victims.iter().filter(|(_, victim)| victim.seat.is_staying) {
+        for &(by, victim) in cycle.victims.iter().filter(|(_, victim)| victim.eviction_key.is_staying) {
             self.preempt(by, victim);
             (cycle.has_moved_on, cycle.has_changed_quota) = (true, true);
         }
@@ -211,7 +211,7 @@ impl<'a> Controller<'a> {
     fn fits_beside(&mut self, Entry { who, assignment, victims, .. }: &Entry, cycle: &Cycle) -> bool {
         let claims = &assignment.claims;
         let earlier = || cycle.victims.iter().map(|(_, victim)| victim);
-        if victims.iter().any(|victim| earlier().any(|other| other.seat == victim.seat)) {
+        if victims.iter().any(|victim| earlier().any(|other| other.eviction_key == victim.eviction_key)) {
             return false;
         }
         let leaving = || victims.iter().chain(earlier());

@@ -43,7 +43,7 @@ impl Controller<'_> {
 
     /// Its nodes are free once its pods have taken `stop_time` to go.
     fn remove_pods(&mut self, job: JobId, stop_time: Seconds) {
-        self.stop_hanging(job);
+        self.end_wait_for_nodes(job);
         let Some(admitted) = self.workloads.get_mut(&job).and_then(|workload| workload.admitted_mut()) else { return };
         for pod in admitted.placed.drain(..) {
             if stop_time > Seconds::ZERO {
@@ -68,7 +68,7 @@ impl Controller<'_> {
     /// The job does not run. It keeps its quota and waits for other nodes, unless a topology chose them.
     pub(super) fn lose_nodes(&mut self, job: JobId) {
         self.remove_pods(job, Seconds::ZERO);
-        self.begin_hanging(job);
+        self.begin_wait_for_nodes(job);
         match self.admitted_mut(job).map(|admitted| admitted.hosts.is_empty()) {
             Some(true) => self.offer_pods(job),
             _ => self.evict(job, Eviction::NodeFailures, None),
@@ -97,8 +97,8 @@ impl Controller<'_> {
     }
 
     pub(super) fn preempt(&mut self, by: JobId, victim: Victim) {
-        self.quota_cache.count_eviction(by, victim.seat.job);
-        self.evict(victim.seat.job, victim.why, Some(by));
+        self.quota_cache.count_eviction(by, victim.eviction_key.job);
+        self.evict(victim.eviction_key.job, victim.why, Some(by));
     }
 
     fn evict(&mut self, job: JobId, why: Eviction, by: Option<JobId>) {
@@ -112,7 +112,8 @@ impl Controller<'_> {
         let Some(workload) = self.workloads.get_mut(&job) else { return };
         let queue = self.kinds[workload.kind].route.queue();
         let Some((admitted, queue)) = workload.admitted_mut().zip(queue) else { return };
-        (admitted.seat, admitted.eviction) = (self.quota_cache.begin_eviction(queue, admitted.seat), Some((why, by)));
+        (admitted.eviction_key, admitted.eviction) =
+            (self.quota_cache.begin_eviction(queue, admitted.eviction_key), Some((why, by)));
         self.set_timer(self.now + BATCH_PERIOD, job, Timer::Release);
     }
 
@@ -150,7 +151,7 @@ impl Controller<'_> {
         let Stage::Admitted(admitted) = std::mem::replace(&mut workload.stage, Stage::BackingOff) else { return };
         workload.admitted_for += self.now - admitted.since();
         let Some(queue) = self.kinds[workload.kind].route.queue() else { return };
-        let (claims, during) = (self.quota_cache.release(queue, &admitted.seat), admitted.since()..self.now);
+        let (claims, during) = (self.quota_cache.release(queue, &admitted.eviction_key), admitted.since()..self.now);
         self.decisions.push(Decision::Released(Admission {
             job,
             queue,

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 
 use super::entry::{Entry, Rank};
 use super::quota::{Claim, Quotas, Share};
-use super::quota_cache::{Contender, HasNodes, QuotaCache, Seat, Victim};
+use super::quota_cache::{Contender, EvictionKey, HasNodes, QuotaCache, Victim};
 use crate::base::IdVec;
 use crate::model::{Eviction, HolderId, PairId, ShareTest, Victims};
 
 /// Each queue's next candidate.
-type Candidates = IdVec<HolderId, Option<Seat>>;
+type Candidates = IdVec<HolderId, Option<EvictionKey>>;
 
 impl QuotaCache<'_> {
     pub fn rank_at(&mut self, side: HolderId, who: &Contender, claims: &[Claim]) -> Rank {
@@ -62,7 +62,7 @@ impl QuotaCache<'_> {
         let (mut victims, mut has_room) = (Vec::new(), false);
         for (round, &test) in self.objects.fair_sharing.iter().enumerate() {
             let mut passed_over: Candidates = candidates.map(|_| None);
-            while !has_room && let Some((queue, seat)) = self.richest(root, who, &candidates) {
+            while !has_room && let Some((queue, eviction_key)) = self.richest(root, who, &candidates) {
                 if let Some(cohort) = self.outdone_cohort(who, queue, contested, round) {
                     for &queue in &self.queues_under[cohort] {
                         passed_over[queue] = passed_over[queue].or(candidates[queue].take());
@@ -70,14 +70,14 @@ impl QuotaCache<'_> {
                     continue;
                 }
                 let victim = match round {
-                    0 => self.first_victim(who, (queue, seat), contested, test, &mut passed_over[queue]),
-                    _ => Some(Victim { queue, seat, why: Eviction::InCohortFairSharing })
+                    0 => self.first_victim(who, (queue, eviction_key), contested, test, &mut passed_over[queue]),
+                    _ => Some(Victim { queue, eviction_key, why: Eviction::InCohortFairSharing })
                         .filter(|victim| self.evens_out(who, victim, test)),
                 };
                 // The second strategy tests one candidate of each queue.
                 candidates[queue] = victim
                     .filter(|_| round == 0)
-                    .and_then(|last| self.candidate_in(who, queue, contested, Some(last.seat)));
+                    .and_then(|last| self.candidate_in(who, queue, contested, Some(last.eviction_key)));
                 if let Some(victim) = victim {
                     self.set_aside(&victim);
                     victims.push(victim);
@@ -108,24 +108,24 @@ impl QuotaCache<'_> {
     fn first_victim(
         &mut self,
         who: &Contender,
-        (queue, first): (HolderId, Seat),
+        (queue, first): (HolderId, EvictionKey),
         contested: &[PairId],
         test: ShareTest,
-        passed_over: &mut Option<Seat>,
+        passed_over: &mut Option<EvictionKey>,
     ) -> Option<Victim> {
         let why = match () {
             _ if queue == who.queue => Eviction::InClusterQueue,
             _ if !self.quotas.borrows_any(who.queue, contested) => Eviction::InCohortReclamation,
             _ => Eviction::InCohortFairSharing,
         };
-        let mut victim = Victim { queue, seat: first, why };
+        let mut victim = Victim { queue, eviction_key: first, why };
         while why == Eviction::InCohortFairSharing && !self.evens_out(who, &victim, test) {
-            passed_over.get_or_insert(victim.seat);
+            passed_over.get_or_insert(victim.eviction_key);
             // Those that hold the same would fail the test too.
-            let (tenants, failed) = (&self.tenants[queue], &self.tenants[queue][&victim.seat].claims);
-            let next = |&seat: &Seat| self.candidate_in(who, queue, contested, Some(seat));
-            victim.seat =
-                std::iter::successors(next(&victim.seat), next).find(|seat| tenants[seat].claims != *failed)?;
+            let (tenants, failed) = (&self.tenants[queue], &self.tenants[queue][&victim.eviction_key].claims);
+            let next = |&eviction_key: &EvictionKey| self.candidate_in(who, queue, contested, Some(eviction_key));
+            victim.eviction_key = std::iter::successors(next(&victim.eviction_key), next)
+                .find(|eviction_key| tenants[eviction_key].claims != *failed)?;
         }
         Some(victim)
     }
@@ -151,7 +151,7 @@ impl QuotaCache<'_> {
     }
 
     /// Descends by the highest share to a queue that has a candidate left. A cohort wins a tie with a queue.
-    fn richest(&self, holder: HolderId, who: &Contender, candidates: &Candidates) -> Option<(HolderId, Seat)> {
+    fn richest(&self, holder: HolderId, who: &Contender, candidates: &Candidates) -> Option<(HolderId, EvictionKey)> {
         if self.objects.holders[holder].queue.is_some() {
             return Some((holder, candidates[holder]?));
         }
@@ -167,14 +167,14 @@ impl QuotaCache<'_> {
                 continue;
             }
             let found = if is_queue {
-                candidates[child].map(|seat| (child, seat))
+                candidates[child].map(|eviction_key| (child, eviction_key))
             } else {
                 self.richest(child, who, candidates)
             };
-            let Some((queue, seat)) = found else { continue };
-            let on_a_tie = (!is_queue, Reverse((seat.is_staying, queue == who.queue, seat)));
+            let Some((queue, eviction_key)) = found else { continue };
+            let on_a_tie = (!is_queue, Reverse((eviction_key.is_staying, queue == who.queue, eviction_key)));
             if best.is_none_or(|(highest, other, _)| share > highest || on_a_tie >= other) {
-                best = Some((share, on_a_tie, (queue, seat)));
+                best = Some((share, on_a_tie, (queue, eviction_key)));
             }
         }
         best.map(|(.., candidate)| candidate)

@@ -123,7 +123,7 @@ impl Controller<'_> {
                 if let Err(place) = occupied.binary_search(&queue) {
                     occupied.insert(place, queue);
                 }
-                self.stir(queue, false);
+                self.request_cycle(queue, false);
                 self.note_in_line(job);
             }
         }
@@ -145,7 +145,7 @@ impl Controller<'_> {
                     self.has_freed_nodes = true;
                 }
                 (Timer::Deadline, Stage::Admitted(admitted))
-                    if admitted.hangs_since.is_some() && self.deadline(job, time) <= time =>
+                    if admitted.needs_nodes_since.is_some() && self.deadline(job, time) <= time =>
                 {
                     self.abandon(job, Outcome::Timeout, Reason::Unschedulable)
                 }
@@ -154,12 +154,13 @@ impl Controller<'_> {
                 {
                     self.begin_release(job, Eviction::DeactivatedDueToMaximumExecutionTimeExceeded, None)
                 }
-                (Timer::PodsReady, Stage::Admitted(admitted)) if admitted.hangs_since == Some(time - timeout) => {
+                (Timer::PodsReady, Stage::Admitted(admitted)) if admitted.needs_nodes_since == Some(time - timeout) => {
                     // Nodes that came free in this very second are in time.
                     if self.has_freed_nodes {
-                        self.place_hanging();
+                        self.place_waiting_pods();
                     }
-                    if self.admitted_mut(job).is_some_and(|admitted| admitted.hangs_since == Some(time - timeout)) {
+                    if self.admitted_mut(job).is_some_and(|admitted| admitted.needs_nodes_since == Some(time - timeout))
+                    {
                         self.time_out(job);
                     }
                 }
@@ -175,7 +176,7 @@ impl Controller<'_> {
         let kind = &self.kinds[workload.kind];
         if let (Stage::Pending, Some(queue)) = (&workload.stage, kind.route.queue()) {
             self.lines[queue].remove(workload.kind, workload.turn(job, kind.priority));
-            self.stir(queue, false);
+            self.request_cycle(queue, false);
         }
         self.decisions.push(Decision::Cancel { job, reason });
         self.report_delays(job);

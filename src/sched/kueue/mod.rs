@@ -66,7 +66,7 @@ pub struct Controller<'a> {
     quota_cache: QuotaCache<'a>,
     freed_quota: VecDeque<FreedQuota>,
     /// The trees of cohorts in which something has changed, by root, with whether parked workloads are to return.
-    stirred: BTreeMap<HolderId, bool>,
+    cycles_requested: BTreeMap<HolderId, bool>,
     /// The same for seconds to come.
     retries: BTreeSet<(SimTime, HolderId, bool)>,
     /// When the heads of StrictFIFO queues may next change by usage alone.
@@ -107,7 +107,7 @@ impl<'a> Controller<'a> {
             quota_cache: QuotaCache::new(objects, mode.reference),
             freed_quota: VecDeque::new(),
 
-            stirred: BTreeMap::new(),
+            cycles_requested: BTreeMap::new(),
             nodes: Nodes::new(site, objects, mode.reference),
             retries: BTreeSet::new(),
             next_sample: SimTime::NEVER,
@@ -123,8 +123,8 @@ impl<'a> Controller<'a> {
         }
     }
 
-    fn stir(&mut self, queue: HolderId, unparks: bool) {
-        *self.stirred.entry(self.quota_cache.roots[queue]).or_default() |= unparks;
+    fn request_cycle(&mut self, queue: HolderId, unparks: bool) {
+        *self.cycles_requested.entry(self.quota_cache.roots[queue]).or_default() |= unparks;
     }
 
     /// Quota has come free. Heads that are not parked meet it at `seen_at`, and the parked ones a second later.
@@ -154,7 +154,7 @@ impl<'a> Controller<'a> {
         let (queues, is_due): (Vec<_>, _) =
             (self.objects.holders.ids().filter(may_change).collect(), self.next_sample <= self.now);
         self.next_sample = if queues.is_empty() { SimTime::NEVER } else { usage.next_sample() };
-        queues.into_iter().filter(|_| is_due).for_each(|queue| self.stir(queue, false));
+        queues.into_iter().filter(|_| is_due).for_each(|queue| self.request_cycle(queue, false));
     }
 
     /// When Kueue will see freed quota that some workload may be waiting for.
@@ -190,13 +190,14 @@ impl<'a> Controller<'a> {
         loop {
             while let Some(&(_, root, unparks)) = self.retries.first().filter(|(time, ..)| *time <= self.now) {
                 self.retries.pop_first();
-                self.stir(root, unparks);
+                self.request_cycle(root, unparks);
             }
             self.admit_and_place();
             if self.retries.first().is_none_or(|(time, ..)| *time > self.now) {
                 break;
             }
         }
+        // Admissions may have changed which queues need the next sample.
         self.follow_usage();
         self.review_causes();
     }
@@ -214,16 +215,16 @@ impl<'a> Controller<'a> {
                 std::mem::take(&mut self.to_review).into_iter().for_each(|job| self.create_if_ready(job));
             }
             if std::mem::take(&mut self.has_freed_nodes) {
-                self.place_hanging();
+                self.place_waiting_pods();
             } else if !self.is_admission_blocked()
-                && let Some((root, unparks)) = self.stirred.pop_first()
+                && let Some((root, unparks)) = self.cycles_requested.pop_first()
             {
                 self.occupied[root].retain(|&queue| !self.lines[queue].fronts().is_empty());
                 let queues = self.occupied[root].iter().filter(|_| unparks);
                 queues.for_each(|&queue| self.lines[queue].unpark_all());
                 self.run_cycles(root);
                 if self.is_admission_blocked() {
-                    self.stir(root, false);
+                    self.request_cycle(root, false);
                 }
             } else {
                 return;

@@ -105,7 +105,7 @@ impl Controller<'_> {
             return self.end_early(job, Outcome::Failed, Reason::Unschedulable);
         }
         if self.interrupt(job) {
-            self.begin_hanging(job);
+            self.begin_wait_for_nodes(job);
         }
         let back_off = (FIRST_BACK_OFF * (1 << (lost_pods - 1).min(10))).min(LONGEST_BACK_OFF);
         self.hold_pods(job, self.now + back_off, Cause::BackOff);

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::quota::{Claim, Quotas};
-use super::quota_cache::{Contender, HasNodes, QuotaCache, Seat, Victim};
+use super::quota_cache::{Contender, EvictionKey, HasNodes, QuotaCache, Victim};
 use crate::model::{Eviction, HolderId, PairId, Victims};
 
 /// In the order in which they are taken.
@@ -21,7 +21,7 @@ enum VictimClass {
 struct Candidate {
     is_staying: bool,
     standing: VictimClass,
-    seat: Seat,
+    eviction_key: EvictionKey,
     queue: HolderId,
     /// Where its line of cohorts meets the contender's.
     meets_at: HolderId,
@@ -29,7 +29,7 @@ struct Candidate {
 
 impl Candidate {
     fn reason(&self, who: &Contender) -> Eviction {
-        let is_exposed = |most| self.seat.priority < who.turn.priority.0 && self.seat.priority <= most;
+        let is_exposed = |most| self.eviction_key.priority < who.turn.priority.0 && self.eviction_key.priority <= most;
         match self.standing {
             VictimClass::AtHome => Eviction::InClusterQueue,
             VictimClass::Elsewhere if who.rules.borrowing_evicts_up_to.is_some_and(is_exposed) => {
@@ -75,8 +75,8 @@ impl QuotaCache<'_> {
 
     fn first_candidates(&self, who: &Contender, claims: &[Claim], contested: &[PairId]) -> Vec<Candidate> {
         let first = |queue, standing, meets_at| {
-            let seat = self.candidate_in(who, queue, contested, None)?;
-            Some(Candidate { is_staying: seat.is_staying, standing, seat, queue, meets_at })
+            let eviction_key = self.candidate_in(who, queue, contested, None)?;
+            Some(Candidate { is_staying: eviction_key.is_staying, standing, eviction_key, queue, meets_at })
         };
         let (mut all, mut standing) =
             (Vec::from_iter(first(who.queue, VictimClass::AtHome, who.queue)), VictimClass::Elsewhere);
@@ -111,12 +111,12 @@ impl QuotaCache<'_> {
         };
         let (mut candidates, mut victims): (BinaryHeap<_>, _) =
             (firsts.iter().copied().map(Reverse).collect(), Vec::new());
-        while let Some(Reverse(candidate @ Candidate { queue, seat, .. })) = candidates.pop() {
-            let victim = Victim { queue, seat, why: candidate.reason(who) };
+        while let Some(Reverse(candidate @ Candidate { queue, eviction_key, .. })) = candidates.pop() {
+            let victim = Victim { queue, eviction_key, why: candidate.reason(who) };
             let is_protected =
                 borrows && candidate.standing == VictimClass::Elsewhere && victim.why == Eviction::InCohortReclamation;
             // Those behind it in its queue would be passed over too, since priorities rise and usage only falls.
-            let ends_queue = is_protected && seat.is_staying && !self.evicts_by_usage[queue];
+            let ends_queue = is_protected && eviction_key.is_staying && !self.evicts_by_usage[queue];
             if ends_queue || !self.borrows_up_to(queue, candidate.meets_at, contested) {
                 continue;
             } else if !is_protected {
@@ -126,8 +126,10 @@ impl QuotaCache<'_> {
                     break;
                 }
             }
-            let next = self.candidate_in(who, queue, contested, Some(seat));
-            candidates.extend(next.map(|seat| Reverse(Candidate { is_staying: seat.is_staying, seat, ..candidate })));
+            let next = self.candidate_in(who, queue, contested, Some(eviction_key));
+            candidates.extend(next.map(|eviction_key| {
+                Reverse(Candidate { is_staying: eviction_key.is_staying, eviction_key, ..candidate })
+            }));
         }
         self.minimise(victims, fits)
     }

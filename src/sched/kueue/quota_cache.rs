@@ -21,7 +21,7 @@ pub(super) type HasNodes<'a> = &'a mut dyn FnMut(&[Victim]) -> bool;
 
 /// A workload's place among those that hold a queue's quota. The first is the first to be evicted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Seat {
+pub(super) struct EvictionKey {
     /// False once it is being evicted.
     pub is_staying: bool,
     pub priority: i32,
@@ -47,14 +47,14 @@ pub(super) struct Contender<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Victim {
     pub queue: HolderId,
-    pub seat: Seat,
+    pub eviction_key: EvictionKey,
     pub why: Eviction,
 }
 
 pub(super) struct QuotaCache<'a> {
     pub objects: &'a Kueue,
     pub quotas: Quotas<'a>,
-    pub tenants: IdVec<HolderId, BTreeMap<Seat, Tenant>>,
+    pub tenants: IdVec<HolderId, BTreeMap<EvictionKey, Tenant>>,
     pub children: IdVec<HolderId, Vec<HolderId>>,
     /// The queues at or under each holder.
     pub queues_under: IdVec<HolderId, Vec<HolderId>>,
@@ -69,13 +69,15 @@ pub(super) struct QuotaCache<'a> {
 }
 
 impl Contender<'_> {
-    fn outranks(&self, policy: Victims, seat: &Seat, tenant: &Tenant) -> bool {
+    fn outranks(&self, policy: Victims, eviction_key: &EvictionKey, tenant: &Tenant) -> bool {
         let Turn { priority: Reverse(priority), queued_at, .. } = self.turn;
         let is_newer = tenant.queued_at > queued_at;
         match policy {
             Victims::Never => false,
-            Victims::LowerPriority => seat.priority < priority,
-            Victims::LowerOrNewerEqualPriority => seat.priority < priority || (seat.priority == priority && is_newer),
+            Victims::LowerPriority => eviction_key.priority < priority,
+            Victims::LowerOrNewerEqualPriority => {
+                eviction_key.priority < priority || (eviction_key.priority == priority && is_newer)
+            }
             Victims::Any => true,
         }
     }
@@ -116,23 +118,25 @@ impl<'a> QuotaCache<'a> {
         !self.objects.fair_sharing.is_empty()
     }
 
-    pub fn admit(&mut self, queue: HolderId, seat: Seat, tenant: Tenant) {
+    pub fn admit(&mut self, queue: HolderId, eviction_key: EvictionKey, tenant: Tenant) {
         self.quotas.take(queue, &tenant.claims);
         self.local_usage.iter_mut().zip(tenant.local_queue).for_each(|(usage, from)| usage.admit(from, &tenant.claims));
-        self.tenants[queue].insert(seat, tenant);
+        self.tenants[queue].insert(eviction_key, tenant);
     }
 
     /// Its claims still count as used, until they are given back.
-    pub fn release(&mut self, queue: HolderId, seat: &Seat) -> Claims {
-        let Some(Tenant { claims, local_queue, .. }) = self.tenants[queue].remove(seat) else { return Claims::new() };
+    pub fn release(&mut self, queue: HolderId, eviction_key: &EvictionKey) -> Claims {
+        let Some(Tenant { claims, local_queue, .. }) = self.tenants[queue].remove(eviction_key) else {
+            return Claims::new();
+        };
         self.local_usage.iter_mut().zip(local_queue).for_each(|(usage, from)| usage.release(from, &claims));
         claims
     }
 
-    /// Gives its new seat.
-    pub fn begin_eviction(&mut self, queue: HolderId, seat: Seat) -> Seat {
-        let leaving = Seat { is_staying: false, ..seat };
-        if let Some(tenant) = self.tenants[queue].remove(&seat) {
+    /// Gives its new key.
+    pub fn begin_eviction(&mut self, queue: HolderId, eviction_key: EvictionKey) -> EvictionKey {
+        let leaving = EvictionKey { is_staying: false, ..eviction_key };
+        if let Some(tenant) = self.tenants[queue].remove(&eviction_key) {
             self.tenants[queue].insert(leaving, tenant);
         }
         leaving
@@ -154,11 +158,11 @@ impl<'a> QuotaCache<'a> {
 
     /// For a trial. [`Self::put_back`] undoes it.
     pub fn set_aside(&mut self, victim: &Victim) {
-        self.quotas.give_back(victim.queue, &self.tenants[victim.queue][&victim.seat].claims);
+        self.quotas.give_back(victim.queue, &self.tenants[victim.queue][&victim.eviction_key].claims);
     }
 
     pub fn put_back(&mut self, victim: &Victim) {
-        self.quotas.take(victim.queue, &self.tenants[victim.queue][&victim.seat].claims);
+        self.quotas.take(victim.queue, &self.tenants[victim.queue][&victim.eviction_key].claims);
     }
 
     /// A queue's next workload, in the order of eviction, that uses a contested pair and that the policy allows.
@@ -167,31 +171,38 @@ impl<'a> QuotaCache<'a> {
         who: &Contender,
         queue: HolderId,
         contested: &[PairId],
-        after: Option<Seat>,
-    ) -> Option<Seat> {
+        after: Option<EvictionKey>,
+    ) -> Option<EvictionKey> {
         let policy = Some(if queue == who.queue { who.rules.within } else { who.rules.reclaim })
             .filter(|&policy| policy != Victims::Never)?;
-        let is_allowed = |&(seat, tenant): &(&Seat, &Tenant)| {
-            who.outranks(policy, seat, tenant)
+        let is_allowed = |&(eviction_key, tenant): &(&EvictionKey, &Tenant)| {
+            who.outranks(policy, eviction_key, tenant)
                 && tenant.claims.iter().any(|(pair, _)| contested.contains(pair))
-                && (!seat.is_staying || self.repeats.get(&[who.turn.job, seat.job]) < Some(&MOST_REPEATS))
+                && (!eviction_key.is_staying
+                    || self.repeats.get(&[who.turn.job, eviction_key.job]) < Some(&MOST_REPEATS))
         };
         let tenants = &self.tenants[queue];
         if self.evicts_by_usage[queue] {
-            let order = |seat: &Seat| (seat.is_staying, Reverse(self.usage_rank(tenants[seat].local_queue)), *seat);
+            let order = |eviction_key: &EvictionKey| {
+                (eviction_key.is_staying, Reverse(self.usage_rank(tenants[eviction_key].local_queue)), *eviction_key)
+            };
             let passed = after.as_ref().map(order);
-            let allowed = tenants.iter().filter(is_allowed).map(|(seat, _)| order(seat));
-            return allowed.filter(|&place| Some(place) > passed).min().map(|(.., seat)| seat);
+            let allowed = tenants.iter().filter(is_allowed).map(|(eviction_key, _)| order(eviction_key));
+            return allowed.filter(|&place| Some(place) > passed).min().map(|(.., eviction_key)| eviction_key);
         }
         let highest = i64::from(who.turn.priority.0) - i64::from(policy == Victims::LowerPriority);
-        let is_in_reach =
-            |seat: &Seat| policy == Victims::Any || !seat.is_staying || i64::from(seat.priority) <= highest;
-        let first = tenants.first_key_value().filter(|(seat, _)| is_in_reach(seat))?;
+        let is_in_reach = |eviction_key: &EvictionKey| {
+            policy == Victims::Any || !eviction_key.is_staying || i64::from(eviction_key.priority) <= highest
+        };
+        let first = tenants.first_key_value().filter(|(eviction_key, _)| is_in_reach(eviction_key))?;
         if after.is_none() && is_allowed(&first) {
             return Some(*first.0);
         }
         let later = tenants.range((Bound::Excluded(after.unwrap_or(*first.0)), Bound::Unbounded));
-        later.take_while(|(seat, _)| is_in_reach(seat)).find(is_allowed).map(|(&seat, _)| seat)
+        later
+            .take_while(|(eviction_key, _)| is_in_reach(eviction_key))
+            .find(is_allowed)
+            .map(|(&eviction_key, _)| eviction_key)
     }
 
     /// **No victims.** False only if no search could make room for this claim, alone or as part of a request.
@@ -211,9 +222,9 @@ impl<'a> QuotaCache<'a> {
         };
         let lowest = self.tenants[who.queue].first_key_value();
         self.quotas.fits_nominal(who.queue, &[claim])
-            || lowest.is_some_and(|(seat, tenant)| {
-                !seat.is_staying
-                    || who.outranks(rules.within, seat, tenant)
+            || lowest.is_some_and(|(eviction_key, tenant)| {
+                !eviction_key.is_staying
+                    || who.outranks(rules.within, eviction_key, tenant)
                     || rules.within == Victims::LowerOrNewerEqualPriority
             })
             || self.quotas.shares_with(who.queue, claim).any(is_outdone)

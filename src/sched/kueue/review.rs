@@ -9,7 +9,7 @@ use crate::model::{Cause, HolderId, WatchSample};
 use crate::sched::interface::Decision;
 
 impl Controller<'_> {
-    fn admitted(&self, job: JobId) -> Option<&AdmittedWorkload> {
+    pub(super) fn admitted(&self, job: JobId) -> Option<&AdmittedWorkload> {
         self.workloads.get(&job)?.admitted()
     }
 
@@ -23,11 +23,11 @@ impl Controller<'_> {
         self.causes.iter_mut().for_each(|causes| causes.join(job, Crowd::InLine(self.workloads[&job].kind)));
     }
 
-    pub(super) fn note_hanging(&mut self, job: JobId) {
+    pub(super) fn note_wait_for_nodes(&mut self, job: JobId) {
         if let Some((serial, causes)) =
             self.admitted(job).map(|admitted| admitted.placing.serial).zip(self.causes.as_mut())
         {
-            causes.join(job, Crowd::Hanging(serial));
+            causes.join(job, Crowd::ForNodes(serial));
         }
     }
 
@@ -50,7 +50,7 @@ impl Controller<'_> {
                     self.nodes.shortage(&admitted.placing, &admitted.placed)
                 }
             });
-            causes.present.extend(cause.map(|cause| (Crowd::Hanging(serial), cause)));
+            causes.present.extend(cause.map(|cause| (Crowd::ForNodes(serial), cause)));
         }
         for job in std::mem::take(&mut causes.pinned) {
             let pending = self.workloads.get(&job).filter(|workload| matches!(workload.stage, Stage::Pending));
@@ -127,11 +127,15 @@ impl Controller<'_> {
                 let tenants = queues
                     .iter()
                     .flat_map(|&queue| self.quota_cache.tenants[queue].iter().map(move |tenant| (queue, tenant)));
-                let holding = tenants.filter(|(_, (seat, tenant))| {
+                let holding = tenants.filter(|(_, (eviction_key, tenant))| {
                     tenant.claims.iter().any(|&(pair, _)| is_short(pair))
-                        && (cause != Cause::VictimsLeaving || !seat.is_staying)
+                        && (cause != Cause::VictimsLeaving || !eviction_key.is_staying)
                 });
-                holding.map(|(queue, (seat, _))| (Some(queue) != own_queue, seat.admitted.0, seat.job)).collect()
+                holding
+                    .map(|(queue, (eviction_key, _))| {
+                        (Some(queue) != own_queue, eviction_key.admitted.0, eviction_key.job)
+                    })
+                    .collect()
             }
             Cause::Limit(_) | Cause::Deferred | Cause::BackOff | Cause::HandOver | Cause::NodesDown => Vec::new(),
             _ => {
@@ -139,7 +143,7 @@ impl Controller<'_> {
                     self.workloads.keys().filter(|&&other| other != job).filter_map(|&other| self.admitted(other));
                 let is_near = |node| placings.iter().any(|placing| placing.may_use(node));
                 let near = admission.filter(|admitted| admitted.placed.iter().any(|pod| is_near(pod.grant.node)));
-                near.map(|admitted| (false, admitted.seat.admitted.0, admitted.seat.job)).collect()
+                near.map(|admitted| (false, admitted.eviction_key.admitted.0, admitted.eviction_key.job)).collect()
             }
         };
         found.sort_unstable();

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::line::KindId;
 use super::nodes::PlacedPods;
 use super::placing::{Host, Placing};
-use super::quota_cache::Seat;
+use super::quota_cache::EvictionKey;
 use crate::base::{JobId, Seconds, SimTime};
 use crate::model::{Claims, Dependency, Eviction, HolderId, Reason};
 
@@ -40,12 +40,12 @@ pub enum Stage {
 }
 
 pub struct AdmittedWorkload {
-    pub seat: Seat,
+    pub eviction_key: EvictionKey,
     pub placing: Rc<Placing>,
     pub hosts: Vec<Host>,
     pub placed: PlacedPods,
     /// Since when some pod has lacked a node. `None` while it runs, and once it is evicted.
-    pub hangs_since: Option<SimTime>,
+    pub needs_nodes_since: Option<SimTime>,
     /// Until then its pods are not offered to kube-scheduler.
     pub held_until: SimTime,
     pub eviction: Option<(Eviction, Option<JobId>)>,
@@ -71,11 +71,11 @@ impl Workload {
 
 impl AdmittedWorkload {
     pub fn since(&self) -> SimTime {
-        self.seat.admitted.0
+        self.eviction_key.admitted.0
     }
 
     pub fn is_running(&self) -> bool {
-        self.hangs_since.is_none() && self.eviction.is_none()
+        self.needs_nodes_since.is_none() && self.eviction.is_none()
     }
 }
 

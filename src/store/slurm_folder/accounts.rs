@@ -71,7 +71,8 @@ impl Folder<'_> {
         });
         let lines: String = rows.iter().map(add).chain(settings).map(|line| line + "\n").collect();
         format!(
-            "#!/bin/sh\n# Written by gresim size, for a new database. A QOS belongs to every cluster in its database.\nset -e\n{lines}"
+            "#!/bin/sh\n# Written by gresim size, for a new database. A QOS belongs to every cluster in its \
+             database.\nset -e\n{lines}"
         )
     }
 

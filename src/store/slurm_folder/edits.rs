@@ -199,7 +199,8 @@ impl<'a> Edits<'a> {
             );
             let start = "StartTime=\"${START:?set START to when it begins, as in 2027-03-01T08:00}\"";
             let create = format!(
-                "scontrol create reservation {name} {start} Duration={minutes} Nodes={nodes} Users=root Flags=MAINT,IGNORE_JOBS"
+                "scontrol create reservation {name} {start} Duration={minutes} Nodes={nodes} Users=root \
+                 Flags=MAINT,IGNORE_JOBS"
             );
             self.commands.push([create, format!("scontrol delete {name}")]);
         }

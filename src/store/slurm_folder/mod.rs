@@ -22,7 +22,7 @@ use crate::settings::tree::Setting;
 use crate::settings::values::{self, write_slurm_time};
 
 const HEADING: &str =
-    "# Written by gresim size. Beyond the scenario, it has billing weights from cost, defaults that leave no card
+    "# Written by gresim size. Beyond the scenario, it has billing weights from cost, defaults that leave no GPU
 # stranded, a backfill window that covers the longest job, and limits that refuse at once. Add your hosts and paths.";
 const PLUGIN: &str = r#"-- Written by gresim size. submit-rules.toml tells gresim the same.
 local gpus_only, typed_only = GPUS_ONLY, TYPED_ONLY
@@ -182,7 +182,8 @@ impl Folder<'_> {
             let start = Dates::default()
                 .write((reservation.first.start - GENERATED_EPOCH).0, "$(date -d 'next %a' +%%F)T%H:%M:%S");
             Some(format!(
-                "scontrol create reservation ReservationName={} Nodes={} Accounts={} StartTime={start} Duration={} Flags=WEEKLY,MAGNETIC,IGNORE_JOBS\n",
+                "scontrol create reservation ReservationName={} Nodes={} Accounts={} StartTime={start} Duration={} \
+                 Flags=WEEKLY,MAGNETIC,IGNORE_JOBS\n",
                 name(&reservation.name),
                 nodes.join(","),
                 name(&course.account),

@@ -65,7 +65,8 @@ pub fn lines(cluster: &Cluster, node: &Node, names: &Names) -> (String, String) 
     let (threads, memory) = (node.cpus_per_core, real_memory(node).0);
     let weight = if node.weight == 1 { String::new() } else { format!(" Weight={}", node.weight) };
     let line = format!(
-        "NodeName={host} Sockets={sockets} CoresPerSocket={cores} ThreadsPerCore={threads} RealMemory={memory}{weight}{lists}\n"
+        "NodeName={host} Sockets={sockets} CoresPerSocket={cores} ThreadsPerCore={threads} \
+         RealMemory={memory}{weight}{lists}\n"
     );
     (line, gres_conf)
 }

@@ -155,7 +155,7 @@ impl<'a> Policies<'a> {
 
     /// Just enough nodes, those with most seats first. Students who name a GPU type spread over all types, so they
     /// need a part of each group of nodes.
-    fn reservation(course: &Group, nodes: &[NodeSeats], takes_any_node: bool) -> Lever {
+    fn reservation(input: &Input, course: &Group, nodes: &[NodeSeats], takes_any_node: bool) -> Lever {
         let (all_seats, mut missing) = (nodes.iter().map(|node| node.seats).sum::<u32>(), students(course));
         let mut groups: Vec<_> = nodes.chunk_by(|a, b| a.group == b.group).collect();
         groups.sort_by_key(|group| std::cmp::Reverse(group[0].seats));
@@ -166,13 +166,17 @@ impl<'a> Policies<'a> {
                 if takes_any_node { missing.div_ceil(group[0].seats) as usize } else { in_proportion }.min(group.len());
             missing = missing.saturating_sub(group[0].seats * count as u32);
             names.extend(group[..count].iter().map(|node| node.node.as_str()));
-            parts.extend(
-                (count > 0)
-                    .then(|| format!("{count} of the {} {} servers", group.len(), group[0].group).replace("  ", " ")),
-            );
+            let servers = match group.len() {
+                1 => format!("the {} server", group[0].group),
+                all => format!("{count} of the {all} {} servers", group[0].group),
+            };
+            parts.extend((count > 0).then(|| servers.replace("  ", " ")));
         }
+        let meets =
+            [course.name.as_str(), "DEFAULT"].into_iter().find_map(|group| input.written(&["users", group, "meets"]).0);
+        let when = meets.map_or("during its classes".into(), |meets| format!("on {meets}"));
         Lever {
-            label: format!("{} reserved for {} while it meets", parts.join(" and "), course.name),
+            label: format!("{} reserved for {} {when}", parts.join(" and "), course.name),
             settings: vec![format!("users.{}.reserve={}", course.name, names.join(","))],
         }
     }
@@ -207,13 +211,16 @@ impl<'a> Policies<'a> {
         let (mut levers, courses, servers) = (self.layouts(policy), self.courses.clone(), &self.space.purchase.servers);
         let has_shards =
             servers.iter().zip(policy).any(|(servers, &choice)| servers.layouts[choice].division == Division::Shards);
+        let input = self.input;
         let removed = |label: String, key: String| Lever { label, settings: vec![format!("{key}=")] };
         for ((course, nodes), &choice) in
             courses.into_iter().zip(self.seats_on(hardware, policy)?).zip(&policy[servers.len()..])
         {
             levers.push(match choice {
                 0 => continue,
-                SET if !nodes.is_empty() => Self::reservation(course, nodes, has_shards && course.takes_part_of_a_card),
+                SET if !nodes.is_empty() => {
+                    Self::reservation(input, course, nodes, has_shards && course.takes_part_of_a_card)
+                }
                 _ => removed(format!("no reservation for {}", course.name), format!("users.{}.reserve", course.name)),
             });
         }

@@ -33,7 +33,8 @@ fn check_rows(
         fates.drop_where(attempts, Fate::OtherCluster, |attempt| ![cluster_name, u32::MAX].contains(&attempt.cluster));
     }
     if !neighbours::drop_repeats(attempts, labels) {
-        let cause = "jobs that ran side by side share an id, as array tasks do in some exports, so no row is taken for a repeat";
+        let cause = "jobs that ran side by side share an id, as array tasks do in some exports, so no row is taken \
+            for a repeat";
         notes.warn(heading.problem(cause, "if exports overlap here, remove the repeated rows first"));
     }
     let is_runaway = neighbours::runaway_test(attempts);

@@ -18,8 +18,8 @@ pub fn is_header(header: &Header) -> bool {
 
 /// For an export that lacks JobID, so that it can be told what else it lacks.
 pub fn has_some_fields(header: &Header) -> bool {
-    const FIELDS: &str = "jobname user account partition qos submit eligible start end elapsed elapsedraw timelimit state \
-        reqtres alloctres alloccpus ncpus nnodes nodelist reqmem maxrss exitcode";
+    const FIELDS: &str = "jobname user account partition qos submit eligible start end elapsed elapsedraw timelimit \
+        state reqtres alloctres alloccpus ncpus nnodes nodelist reqmem maxrss exitcode";
     FIELDS.split_whitespace().filter(|field| header.column(&[field]).is_some()).count() >= 2
 }
 

@@ -112,7 +112,8 @@ pub fn for_each_row(source: Source, mut each: impl FnMut(&StringRecord) -> Parse
             Ok(true) if json.end().is_ok() => return Ok(()),
             Ok(true) => {}
             Ok(false) => {
-                let fix = "give the output of sacct --json; nodes and partitions go in the Slurm folder, as nodes.json and partitions.json";
+                let fix = "give the output of sacct --json; nodes and partitions go in the Slurm folder, as \
+                    nodes.json and partitions.json";
                 return Err(file.problem("this JSON has no list of jobs", fix));
             }
             Err(error) => {

@@ -9,6 +9,7 @@ use super::{Answer, method};
 use crate::analysis::{Estimate, Score, SpeedRow};
 use crate::base::printable;
 use crate::model::{Promise, Purchase, Servers};
+use crate::report::costs::examples_used;
 use crate::report::layout::{Built, Section};
 use crate::report::promises::{MANY_UNABLE, possessive};
 use crate::report::units::{amount, counted, exactly, figure, share, some_of, thousands, times_the_demand};
@@ -36,6 +37,7 @@ fn cards_of(servers: &Servers) -> String {
         "no GPU".into()
     } else {
         listed(servers.cards.iter().map(|(title, count)| format!("{count} {}", printable(title))))
+            + if servers.gpus() > 1 { " GPUs" } else { " GPU" }
     }
 }
 
@@ -56,11 +58,11 @@ impl Request<'_> {
         self.purchase.servers.iter().zip(counts_bought.bought.iter().copied()).filter(|&(_, count)| count > 0)
     }
 
-    /// `2 rtx8 + 1 h200x4`.
+    /// `2 x rtx8 + 1 x h200x4`.
     fn name(&self, counts_bought: &ServerCounts) -> String {
         let parts: Vec<_> = self
             .bought(counts_bought)
-            .map(|(servers, count)| format!("{count} {}", printable(&servers.name)))
+            .map(|(servers, count)| format!("{count} x {}", printable(&servers.name)))
             .collect();
         if parts.is_empty() { "nothing".into() } else { parts.join(" + ") }
     }
@@ -69,7 +71,7 @@ impl Request<'_> {
         listed(self.bought(counts_bought).map(|(servers, count)| {
             let each = if count > 1 { " each" } else { "" };
             format!(
-                "{} with {}{each} (quote {})",
+                "{} with {}{each} (quote `{}`)",
                 counted(count.into(), "server"),
                 cards_of(servers),
                 printable(&servers.name)
@@ -133,7 +135,9 @@ impl Request<'_> {
         let Case { year, counts_bought, .. } = &self.sizing.beyond_limits.as_ref()?.case;
         let (name, price, kw) =
             (self.name(counts_bought), self.money(counts_bought.price), self.space().peak_kw(*year, counts_bought));
-        Some(format!("Beyond the limits, {name} would keep them, for {price} in all and a peak of {kw:.1} kW."))
+        Some(format!(
+            "If the limits can be raised, {name} would keep the promises, for {price} in all and a peak of {kw:.1} kW."
+        ))
     }
 
     fn no_plan(&self) -> Vec<String> {
@@ -144,14 +148,24 @@ impl Request<'_> {
             .any(|counts_bought| allows(&counts_bought));
         let mut sentences = vec![match cheapest.zip(self.purchase.budget_by(0)) {
             Some((offer, budget)) if budget < offer.price => {
-                format!("The budget of {} is too small for any offer. The cheapest is {}, at {}.", self.money(budget), printable(&offer.name), self.money(offer.price))
+                format!(
+                    "The budget of {} is too small for any offer. The cheapest is {}, at {}.",
+                    self.money(budget),
+                    printable(&offer.name),
+                    self.money(offer.price)
+                )
             }
-            _ if !can_buy => "The power limit, the budget or `most` rules out every offer, and what is owned does not keep the promises.".into(),
+            _ if !can_buy => "The power limit, the budget or `most` rules out every offer, and what you own does not \
+                keep the promises."
+                .into(),
             _ => format!("No purchase {} keeps every promise.", self.limits()),
         }];
         sentences.extend(self.sizing.nearest_miss.as_ref().map(|judged| {
-            let holds =
-                self.sizing.risks.headroom.map(|most| format!(" It would hold up to {}.", times_the_demand(most)));
+            let holds = self
+                .sizing
+                .risks
+                .headroom
+                .map(|most| format!(" It would keep the promises at up to {}.", times_the_demand(most)));
             let (name, price) = (self.name(&judged.case.counts_bought), self.money(judged.case.counts_bought.price));
             format!(
                 "The nearest miss is to buy {name}, for {price}. {}{}",
@@ -171,7 +185,7 @@ impl Request<'_> {
                 format!("Buy {}{now}, for {}.", self.in_words(&additions[0]), self.money(additions[0].price))
             }
             _ if first.case.rents => format!("Buy nothing{now}."),
-            _ => format!("Buy nothing{now}. What is owned keeps every promise."),
+            _ => format!("Buy nothing{now}. What you own keeps every promise."),
         };
         for (year, added) in additions.iter().enumerate().skip(1).filter(|(_, added)| !added.is_empty()) {
             text += &format!(" Add {} in year {}, for {}.", self.in_words(added), year + 1, self.money(added.price));
@@ -192,10 +206,10 @@ impl Request<'_> {
     fn headline(&self) -> Vec<String> {
         let (years, purchase) = (&self.sizing.plan.years, self.purchase);
         let Some(first) = years.first() else { return self.no_plan() };
-        let promises = if self.promises().len() == 1 {
-            "the promise".into()
-        } else {
-            format!("all {} promises", self.promises().len())
+        let promises = match self.promises().len() {
+            1 => "the promise".into(),
+            2 => "both promises".into(),
+            count => format!("all {count} promises"),
         };
         let growth = Some(purchase.growth_per_year)
             .filter(|&growth| growth > 0.0)
@@ -219,7 +233,11 @@ impl Request<'_> {
             .map(|judged| (judged.case.year + 1).to_string())
             .collect();
         sentences.extend((!borderline.is_empty()).then(|| {
-            format!("In year {} a promise is too close to call, even after many runs. If it must surely hold, buy one more server by then.", listed(borderline))
+            format!(
+                "In year {} a promise is too close to call, even after many runs. If it must surely hold, buy \
+                one more server by then.",
+                listed(borderline)
+            )
         }));
         if let Some(after) = &self.sizing.year_after {
             let (year, beyond) = (after.case.year + 1, self.beyond_limits().unwrap_or_default());
@@ -236,7 +254,7 @@ impl Request<'_> {
         }
         sentences.extend(
             (!first.levers.is_empty())
-                .then(|| format!("It needs these settings: {}.", Self::changes(first).join("; "))),
+                .then(|| format!("The plan needs these settings: {}.", Self::changes(first).join("; "))),
         );
         sentences
     }
@@ -260,7 +278,7 @@ impl Request<'_> {
             (self.money(first.case.counts_bought.price), format!("to spend now{budget}")),
             (
                 self.money((plan.cost / 1000.0).round() * 1000.0),
-                format!("for the new {what}, over {} years", (self.space().life_years() * 10.0).round() / 10.0),
+                format!("in all, for the new {what} over {} years", (self.space().life_years() * 10.0).round() / 10.0),
             ),
             (
                 format!("{peak:.1} kW"),
@@ -294,23 +312,24 @@ impl Request<'_> {
     fn assumptions(&self, runs: usize) -> Vec<String> {
         let (scenario, purchases) = (&self.input.scenario, thousands(self.sizing.purchases as u64));
         let mut assumptions = vec![format!(
-            "The limits allow {purchases} purchases. Each one that is cheaper than the answer either broke a promise at the best settings that we found, or is \
-             part of a larger one that did. Costs are prices, and electricity at {:.0}% of peak power. Money already spent is left out.",
+            "We considered {purchases} purchases. Each cheaper one broke a promise even with the best settings that \
+             we found, or a larger purchase of the same servers did. The cost is the price of the servers, plus \
+             electricity at {:.0}% of their peak power. Money that is already spent does not count.",
             MEAN_DRAW * 100.0
         )];
         assumptions.extend(
             (self.purchase.years > 1)
-                .then(|| "Later purchases are at today's prices. A class keeps its size while demand grows.".into()),
+                .then(|| "Later purchases are at today's prices. A course keeps its size while demand grows.".into()),
         );
         let rows = SpeedRow::all(scenario);
         if scenario.groups().is_empty() && rows.iter().any(|row| row.class.starts_with("replayed")) {
-            assumptions.push("The trace does not say what its jobs compute, so they are taken to be a mix of work. Where it has no GPU memory, a job needs half of its old card's. A [class] can say more.".into());
+            assumptions.push(
+                "The trace does not say what its jobs compute, so we assume a mix of work. Where it \
+                does not give a job's GPU memory, we assume half of the old GPU's. Add a [class] if you know more."
+                    .into(),
+            );
         }
-        let examples = &scenario.site.costs.examples;
-        assumptions.extend(
-            (!examples.is_empty())
-                .then(|| format!("These are gresim's examples, not quotes: {}.", examples.join(", "))),
-        );
+        assumptions.extend(examples_used(&scenario.site.costs));
         assumptions.extend(method(self.input, runs));
         assumptions
     }

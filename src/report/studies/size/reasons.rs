@@ -15,7 +15,7 @@ impl Request<'_> {
         let Some(place) = self.closest(judged) else { return "There would be no GPU.".into() };
         if let Some(seating) = judged.unseated.iter().max_by_key(|seating| seating.students) {
             let (seats, course, students) = (seating.seats, possessive(&seating.course), seating.students);
-            let divided = if judged.levers.is_empty() { "" } else { ", even with its cards divided" };
+            let divided = if judged.levers.is_empty() { "" } else { ", even with its GPUs divided" };
             return format!("It seats only {seats} of {course} {students} students{divided}.");
         }
         let all = self.kept(judged);
@@ -27,13 +27,13 @@ impl Request<'_> {
         let unreserved = judged.unreserved.mean(|score| score.kept[place]);
         let cause = match () {
             _ if cannot_run * 2.0 > 1.0 - kept.mean => {
-                format!("{} of them cannot run on these cards", share(cannot_run))
+                format!("{} of them cannot run on these GPUs", share(cannot_run))
             }
             _ if too_slow * 2.0 > 1.0 - kept.mean => {
-                format!("{} of them run too slowly on these cards", share(too_slow))
+                format!("{} of them run too slowly on these GPUs", share(too_slow))
             }
             _ if promise.is_kept_by(unreserved) => {
-                format!("servers are reserved for classes (without that it would be {})", share(unreserved))
+                format!("servers are reserved for classes (without the reservation it would be {})", share(unreserved))
             }
             _ => "they wait too long for free GPUs".into(),
         };
@@ -42,7 +42,11 @@ impl Request<'_> {
         };
         let others: Vec<_> =
             all.iter().enumerate().filter(is_also_broken).map(|(_, (promise, _))| printable(&promise.to)).collect();
-        let also = if others.is_empty() { String::new() } else { format!(" It also fails {}.", listed(others)) };
+        let also = if others.is_empty() {
+            String::new()
+        } else {
+            format!(" It also breaks the promise to {}.", listed(others))
+        };
         let part = if kept.mean > 0.0 { format!("Only {}", kept_text(promise, kept.mean)) } else { "None".into() };
         format!("{part} of {} ({} promised), because {cause}.{also}", what_is_promised(promise), share(promise.kept))
     }
@@ -76,9 +80,9 @@ impl Request<'_> {
                 let cause = if is_too_dear {
                     "It costs more than the budget".into()
                 } else {
-                    format!("Its {} kW would pass the power limit", servers.peak_kw)
+                    format!("Its {} kW would exceed the power limit", servers.peak_kw)
                 };
-                format!("1 {} ({}): {cause}.", printable(&servers.name), self.money(servers.price))
+                format!("1 x {} ({}): {cause}.", printable(&servers.name), self.money(servers.price))
             }
             Rival::Fails(judged) => {
                 let when = if judged.case.year > 0 {
@@ -100,12 +104,16 @@ impl Request<'_> {
             }
             Rival::Dearer(plan) => {
                 let more = self.money(((plan.cost - self.sizing.plan.cost) / 100.0).round() * 100.0);
-                format!("{}: It keeps the promises too, but costs {more} more over the life.", self.plan_name(plan))
+                format!(
+                    "{}: It keeps the promises too, but costs {more} more over the servers' life.",
+                    self.plan_name(plan)
+                )
             }
             Rival::DeadEnd(plan) => {
                 let years = counted(plan.years.len() as u64, "year");
                 format!(
-                    "{}: It costs less at first, but keeps the promises for only {years}, and nothing that can then be added is enough.",
+                    "{}: It costs less at first, but keeps the promises for only {years}, and nothing that can then \
+                     be added is enough.",
                     self.plan_name(plan)
                 )
             }

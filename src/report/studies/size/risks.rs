@@ -16,15 +16,28 @@ impl Request<'_> {
         let (risks, purchase, mut sentences) = (&self.sizing.risks, self.purchase, Vec::new());
         let cluster = if purchase.years > 1 { "the first year's cluster" } else { "this cluster" };
         sentences.extend(risks.headroom.map(|most| match most {
-            HIGHEST_DEMAND.. => format!("Demand: {cluster} holds even at {HIGHEST_DEMAND} times your estimate."),
-            _ if most <= 1.0 => format!("Demand: {cluster} has no spare capacity. If demand is any higher than you estimated, you need more."),
-            _ if most >= purchase.high_demand => format!("Demand: {cluster} holds up to {most} times your estimate, which covers your high estimate."),
-            _ => format!("Demand: {cluster} holds up to {most} times your estimate. Above that you need more, and your high estimate is {} times.", purchase.high_demand),
+            HIGHEST_DEMAND.. => format!(
+                "Demand: {cluster} keeps the promises even at {HIGHEST_DEMAND} times the \
+                demand that you estimated."
+            ),
+            _ if most <= 1.0 => format!(
+                "Demand: {cluster} has no spare capacity. If demand is any higher than you \
+                estimated, you need more servers."
+            ),
+            _ if most >= purchase.high_demand => format!(
+                "Demand: {cluster} keeps the promises at up to {most} times \
+                the demand that you estimated. That covers your high estimate."
+            ),
+            _ => format!(
+                "Demand: {cluster} keeps the promises at up to {most} times the demand that you estimated. \
+                At the high estimate of {} times, you need more servers.",
+                purchase.high_demand
+            ),
         }));
         if let (Some(sentence), Some((cheaper, most))) = (sentences.last_mut(), &risks.cheaper_below) {
             let unlikely = if *most < purchase.low_demand { ", but that is below your low estimate" } else { "" };
             *sentence += &format!(
-                " At {} of your estimate or less, {} would do{unlikely}.",
+                " If demand is only {} of your estimate, {} is enough{unlikely}.",
                 share(*most),
                 self.name(&cheaper.case.counts_bought)
             );
@@ -45,7 +58,10 @@ impl Request<'_> {
     fn speed_risk(&self) -> Option<String> {
         let (mut outcomes, at_first) = (Vec::new(), if self.purchase.years > 1 { " at first" } else { "" });
         for end in &self.sizing.risks.speed_ends {
-            let at = format!("At the {} end of the cards' likely speeds", if end.is_high { "high" } else { "low" });
+            let at = format!(
+                "If the GPUs are as {} as their likely range allows",
+                if end.is_high { "fast" } else { "slow" }
+            );
             outcomes.extend(end.rent.map(|rent| {
                 format!("{at}, the rent begins at {} a year.", self.money((rent / 100.0).round() * 100.0))
             }));
@@ -56,17 +72,17 @@ impl Request<'_> {
             outcomes.extend(
                 end.enough
                     .as_ref()
-                    .map(|cheaper| format!("{at}, {} would do{at_first}.", self.name(&cheaper.case.counts_bought))),
+                    .map(|cheaper| format!("{at}, {} is enough{at_first}.", self.name(&cheaper.case.counts_bought))),
             );
         }
         match () {
             _ if self.sizing.risks.speed_ends.is_empty() => None,
             _ if outcomes.is_empty() => {
-                Some("Speed: the answer is the same at the low and at the high end of the cards' likely speeds.".into())
+                Some("Speed: the answer is the same at the low and at the high end of the GPUs' likely speeds.".into())
             }
             _ => Some(format!(
-                "Speed: {} Time a job of your own on these cards.",
-                outcomes.join(" ").replacen("At", "at", 1)
+                "Speed: {} Before you buy, time a job of your own on these GPUs.",
+                outcomes.join(" ").replacen("If", "if", 1)
             )),
         }
     }
@@ -84,7 +100,8 @@ impl Request<'_> {
             .max()
             .filter(|&gpus| gpus > 1 && is_whole && !is_changed)?;
         Some(format!(
-            "Whole nodes: here a job takes a node to itself, and so holds up to {largest} GPUs however few it uses. If jobs shared nodes, fewer servers might do."
+            "Whole nodes: here a job takes a node to itself, and so holds up to {largest} GPUs however few it uses. \
+             If jobs shared nodes, fewer servers might do."
         ))
     }
 
@@ -107,9 +124,15 @@ impl Request<'_> {
         sentences.extend((!breakdowns.is_empty()).then(|| format!("Failures: {}.", breakdowns.join("; "))));
         sentences.extend(self.cloud_break_even(first).map(|even| {
             let rent_for_all = first.scores.mean(|score| score.rent_for_all);
-            let quoted = (rent_for_all > 0.0).then(|| format!(" At your cloud prices, renting for all jobs would cost {} a year.", self.money((rent_for_all / 100.0).round() * 100.0)));
+            let quoted = (rent_for_all > 0.0).then(|| {
+                format!(
+                    " At your cloud prices, renting for all jobs would cost {} a year.",
+                    self.money((rent_for_all / 100.0).round() * 100.0)
+                )
+            });
             format!(
-                "Cloud prices: each GPU-hour used on the new servers costs {}, so renting the same cards is cheaper only below that.{}",
+                "Cloud prices: each GPU-hour used on the new servers costs {}, so renting the same GPUs is cheaper \
+                 only below that.{}",
                 self.per_gpu_hour(even.mean),
                 quoted.unwrap_or_default()
             )

@@ -23,7 +23,7 @@ impl Request<'_> {
         let year = judged.case.year;
         let leaving = self.purchase.servers.iter().filter(|servers| servers.owned > 0 && servers.years_left == year);
         let mut parts: Vec<_> =
-            leaving.map(|servers| format!("retire {} {}", servers.owned, printable(&servers.name))).collect();
+            leaving.map(|servers| format!("retire {} x {}", servers.owned, printable(&servers.name))).collect();
         parts.extend((!added.is_empty()).then(|| format!("buy {}", self.name(added))));
         parts
             .extend(judged.case.rents.then(|| if judged.variant.is_some() { "rent peaks" } else { "rent all" }.into()));
@@ -62,9 +62,10 @@ impl Request<'_> {
                 }),
             ]
         };
-        let header = vec!["Year", "Change", "Spend", "Promises", "GPUs", "Peak kW", "In use", "Closest promise"];
+        let header = vec!["Year", "Change", "Spend", "Promises", "GPUs", "Peak kW", "Utilisation", "Closest promise"];
         let note = format!(
-            "Spend is in {}. In use is the share of GPU time that jobs hold. The last column has the share of jobs that are on time.",
+            "Spend is in {}. Utilisation is the share of GPU time that jobs hold. The last column has the promise \
+             that is closest to breaking, with the share of jobs that are on time.",
             self.input.scenario.site.costs.currency
         );
         let mut section = Section::of_table(
@@ -85,7 +86,11 @@ impl Request<'_> {
     }
 
     pub(super) fn promises_section(&self, judged: &Judged) -> Option<Section> {
-        let when = if self.purchase.years > 1 { "In the first year, over" } else { "Over" };
+        let when = if self.purchase.years > 1 {
+            "These figures are for the first year, over"
+        } else {
+            "These figures are means over"
+        };
         let note = format!(
             "{when} {}. Work that is refused, given up or too slow counts as late.",
             counted(judged.scores.0.len() as u64, "simulated run")
@@ -106,7 +111,8 @@ impl Request<'_> {
             ]
         };
         let rows = self.input.scenario.groups().iter().enumerate().map(row).collect();
-        let note = "GPU-hours a week on the planned cards. Compare them with what your people really use: the answer rests on them.";
+        let note = "These are GPU-hours a week, on the planned GPUs. Compare them with what your people really use: \
+            the answer rests on them.";
         Section::of_table(
             "The users",
             note.into(),
@@ -166,7 +172,11 @@ impl Request<'_> {
         let useful =
             first.scores.mean(|score| score.useful_card_hours) / first.scores.mean(|score| score.card_hours).max(1e-9);
         section.paragraphs.extend(self.cloud_break_even(first).filter(|_| useful > 0.0).map(|even| {
-            format!("In the first year each useful GPU-hour on the new servers costs {}. Failed and idle jobs do not count as useful.", self.per_gpu_hour(even.mean / useful))
+            format!(
+                "In the first year each useful GPU-hour on the new servers costs {}. Failed and idle jobs do not \
+                count as useful.",
+                self.per_gpu_hour(even.mean / useful)
+            )
         }));
         Some(section)
     }
@@ -214,11 +224,12 @@ impl Request<'_> {
             ];
             rows.extend((!rows.contains(&cells)).then_some(cells));
         }
-        let note = "How fast each card is taken to be, against the card on which the work was timed. The plan was also run at both ends of each range.";
+        let note = "We assume these speeds, relative to the GPU for which the run times are stated. We also \
+            simulated the plan at both ends of each range.";
         Section::of_table(
-            "Card speeds",
+            "GPU speeds",
             note.into(),
-            Table { header: vec!["Kind of work", "Card", "Against", "Speed", "Likely range", "Basis"], rows },
+            Table { header: vec!["Kind of work", "GPU", "Relative to", "Speed", "Likely range", "Basis"], rows },
         )
     }
 }
