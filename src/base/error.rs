@@ -65,21 +65,26 @@ impl ParseError {
         Self::new(format!("{} is not {what}", quoted(text)), fix)
     }
 
-    /// `name` is none of `known`. The fix offers the nearest, or lists them.
+    /// `name` is none of `known`. The fix offers those that begin with the same word, or the nearest, or lists them all.
     pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let known: Vec<_> = known.into_iter().collect();
-        let lowered: String = name.to_lowercase().chars().take(64).collect();
-        let distance = |other: &&str| strsim::damerau_levenshtein(&lowered, &other.to_lowercase());
-        let nearest =
-            known.iter().copied().min_by_key(distance).filter(|other| distance(other) <= (other.len() / 3).max(1));
-        let fix = match nearest {
+        // By spelling alone, `h100` would be nearer to `p100` than to `h100_sxm`.
+        let first_word = |name: &str| name.split(['_', '-', ' ']).next().unwrap_or_default().to_lowercase();
+        let family: Vec<_> = known.iter().copied().filter(|other| first_word(other) == first_word(name)).collect();
+        let fix = match nearest(name, if family.is_empty() { &known } else { &family }) {
             Some(nearest) => format!("did you mean `{nearest}`?"),
-            None if known.is_empty() => "none is defined: define it, or remove this".into(),
-            None if known.len() <= 30 => format!("use one of: {}", known.join(", ")),
-            None => "check its spelling, or remove it".into(),
+            None if (1..=MOST_LISTED).contains(&family.len()) => format!("did you mean `{}`?", family.join("`, or `")),
+            None => listed(&known),
         };
-        let stray_key = (what == "key" && nearest.is_none()).then(|| name.into());
-        Self { stray_key, ..Self::new(format!("unknown {what} {}", quoted(name)), fix) }
+        Self::new(format!("unknown {what} {}", quoted(name)), fix)
+    }
+
+    /// `key` is none of the keys that its table takes.
+    pub fn unknown_key<'a>(key: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        let known: Vec<_> = known.into_iter().collect();
+        let nearest = nearest(key, &known);
+        let fix = nearest.map_or_else(|| listed(&known), |nearest| format!("did you mean `{nearest}`?"));
+        Self { cause: format!("unknown key {}", quoted(key)), fix, stray_key: nearest.is_none().then(|| key.into()) }
     }
 
     pub fn within(self, context: &str) -> Self {
@@ -88,6 +93,23 @@ impl ParseError {
 
     pub fn at(self, origin: &Origin) -> InputError {
         InputError { origin: origin.clone(), fault: self }
+    }
+}
+
+const MOST_LISTED: usize = 30;
+
+/// The one of which `name` could be a misspelling.
+fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
+    let lowered: String = name.to_lowercase().chars().take(64).collect();
+    let distance = |other: &&str| strsim::damerau_levenshtein(&lowered, &other.to_lowercase());
+    known.iter().copied().min_by_key(distance).filter(|other| distance(other) <= (other.len() / 3).max(1))
+}
+
+fn listed(known: &[&str]) -> String {
+    match known.len() {
+        0 => "none is defined: define it, or remove this".into(),
+        1..=MOST_LISTED => format!("use one of: {}", known.join(", ")),
+        _ => "check its spelling, or remove it".into(),
     }
 }
 

@@ -37,7 +37,7 @@ pub struct Common {
 pub struct Work {
     /// A scenario file
     scenario: Option<PathBuf>,
-    /// A snapshot, or a folder with slurm.conf and, if the site has them, gres.conf, cgroup.conf, accounts.cfg and qos.txt
+    /// A snapshot, or a folder with slurm.conf. It may also have sacct.txt (the job history), accounts.cfg (from sacctmgr dump), qos.txt, gres.conf and cgroup.conf
     #[arg(long, value_name = "DIR")]
     slurm: Option<PathBuf>,
     /// Kueue's manifests, with any Nodes and Jobs: a YAML file, or a folder of them. It may be given more than once

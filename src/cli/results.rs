@@ -76,7 +76,8 @@ impl<'a> Writer<'a> {
             .map(|attempt| attempt.job);
         let hint = recorded.as_ref().map_or(longest, |recorded| recorded.longest_wait).map(|job| {
             format!(
-                "To see why the longest wait happened: gresim explain {} {}\n",
+                "For the story of the longest {}wait: gresim explain {} {}\n",
+                if recorded.is_some() { "recorded " } else { "" },
                 as_word(&out.to_string_lossy()),
                 as_word(&run.trace.id_of(job))
             )

@@ -137,7 +137,10 @@ pub fn card_time(results: Results) -> Option<String> {
         .filter(|&(_, part)| part >= 0.0005)
         .map(|(name, part)| format!("{} {}", share(part), name.replace(", use unknown", " (use unknown)")))
         .collect();
-    (!parts.is_empty()).then(|| format!("All GPU time was {}.", some_of(parts.into_iter(), HEADINGS.len())))
+    // Allocated and free time alone say no more than the utilisation does.
+    let says_more = gpu_hours(results).iter().any(|(name, ..)| !["allocated, use unknown", "free"].contains(name));
+    (says_more && !parts.is_empty())
+        .then(|| format!("All GPU time was {}.", some_of(parts.into_iter(), HEADINGS.len())))
 }
 
 pub fn gpu_memory(Results { runs, .. }: Results) -> Option<String> {

@@ -411,6 +411,7 @@ impl<'a> Check<'a> {
         for Table { header, mut rows } in cards.into_iter().chain(tables) {
             let more = rows.len().saturating_sub(MOST_ROWS);
             rows.truncate(MOST_ROWS);
+            lines.push(String::new());
             lines.extend(grid(Table { header, rows }, 40));
             lines.extend((more > 0).then(|| format!("  and {more} more, in --json")));
         }

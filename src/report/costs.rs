@@ -2,15 +2,14 @@
 
 use super::Results;
 use super::tables::{Table, account_label};
-use super::units::{amount, duration, exactly, figure, percent, some_of};
+use super::units::{amount, duration, exactly, figure, percent, rounded, some_of};
 use crate::analysis::{Cost, Power};
-use crate::model::Costs;
 
 pub fn sentences(Results { runs, live, .. }: Results) -> Vec<String> {
     let (first, mut sentences) = (runs.first(), Vec::new());
     let Some(power) = first.power.as_ref().filter(|_| live.is_none()) else { return sentences };
-    let of_power = |part: fn(&Power) -> f64| runs.estimate(|figures| figures.power.as_ref().map(part));
-    let of_cost = |part: fn(&Cost) -> Option<f64>| runs.estimate(|figures| part(figures.cost.as_ref()?));
+    let of_power = |part: fn(&Power) -> f64| rounded(runs.estimate(|figures| figures.power.as_ref().map(part)));
+    let of_cost = |part: fn(&Cost) -> Option<f64>| rounded(runs.estimate(|figures| part(figures.cost.as_ref()?)));
     let cost = first.cost.as_ref().map(|cost| {
         let (total, each) =
             (amount(of_cost(|cost| Some(cost.total))), figure(of_cost(|cost| cost.per_useful_gpu_hour)));
@@ -37,12 +36,13 @@ pub fn sentences(Results { runs, live, .. }: Results) -> Vec<String> {
     sentences
 }
 
-pub fn examples_used(costs: &Costs) -> Option<String> {
-    let keys = some_of(costs.examples.iter().map(|key| key.to_string()), costs.examples.len());
+/// `keys` are those for which gresim's examples stand in.
+pub fn examples_used(keys: &[&str]) -> Option<String> {
+    let keys = some_of(keys.iter().map(|key| key.to_string()), keys.len()).replace(" and ", " or ");
     (!keys.is_empty()).then(|| {
         format!(
-            "The scenario does not give {}, so gresim's examples are used. They are not quotes.",
-            keys.replace(" and ", " or ")
+            "Where the scenario gives no {keys}, gresim's examples are used. They are not \
+        quotes."
         )
     })
 }
@@ -59,7 +59,7 @@ pub fn method(results @ Results { input, runs, .. }: Results) -> String {
             costs.life.hours() / 8760.0
         )
     });
-    let examples = examples_used(costs).map(|sentence| format!(" {sentence}"));
+    let examples = examples_used(&costs.examples).map(|sentence| format!(" {sentence}"));
     let mut sentences = sentences(results);
     sentences.iter_mut().take(1).for_each(|first| *first += &parts.clone().unwrap_or_default());
     format!(

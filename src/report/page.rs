@@ -78,16 +78,15 @@ fn live_sections(results: Results) -> Vec<Section> {
 /// What supports the answer.
 fn evidence(results: Results) -> Built<Vec<Section>> {
     let timeline = Timeline::of(results.first_run(), &results.runs.window);
-    let has_accounts = results.runs.first().accounts.len() > 1;
     let mut sections =
         Vec::from_iter(Section::of_table("Promises", String::new(), promises::table(promises::kept(results))));
     sections.extend(why_jobs_waited(results)?);
     sections.extend([queue(results, &timeline)?, in_use(results, &timeline)?]);
     sections.extend(where_hours_went(results)?);
     sections.extend(quotas::sections(results)?);
-    sections.push(waits_by_size(results)?);
-    if has_accounts {
-        sections.extend([waits_by_account(results)?, shares(results)?]);
+    sections.extend([waits_by_size(results)?, waits_by_account(results)?]);
+    if results.runs.first().accounts.len() > 1 {
+        sections.push(shares(results)?);
     }
     Ok(sections)
 }
@@ -218,7 +217,9 @@ fn in_use(results: Results, timeline: &Timeline) -> Built<Section> {
         );
     }
     let mut charts = Vec::new();
-    for (kind, means) in hardware.types.iter().zip(&timeline.devices).take(MOST_CHARTED_TYPES) {
+    for (kind, means) in
+        hardware.types.iter().zip(&timeline.devices).filter(|(kind, _)| kind.devices > 0).take(MOST_CHARTED_TYPES)
+    {
         let caption = format!("{}: {}", kind.name, counted(kind.devices as u64, "device"));
         charts.push((caption, charts::over_time(means, axis, Some(kind.devices as f64), "in use")?));
     }
@@ -298,13 +299,13 @@ fn shares(results: Results) -> Built<Section> {
              a queue received is counted in GPUs."
         }
         None => {
-            "An account's share follows its Fairshare, among the accounts that submitted work. It can receive more \
+            "An account's share follows its Fairshare, among the accounts that submitted work. It can be billed more \
              than its share when other accounts do not want theirs. Fair-share can act only while jobs are waiting."
         }
     };
     let chart = charts::bars(&rows, 0.01, "share of billing (%)")?;
     Ok(Section {
-        legend: charts::legend(&["its share", "received over the whole run", "received while jobs waited"]),
-        ..Section::of_chart("What each account received", format!("{note}{}", which_accounts(results)), chart)
+        legend: charts::legend(&["its share", "over the whole run", "while jobs waited"]),
+        ..Section::of_chart("Each account against its share", format!("{note}{}", which_accounts(results)), chart)
     })
 }

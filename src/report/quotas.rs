@@ -20,7 +20,7 @@ pub fn two_waits(results @ Results { runs, .. }: Results) -> Option<String> {
     let timeouts = evictions.get("PodsReadyTimeout").copied().unwrap_or(0);
     let preemptions = evictions.values().sum::<u64>() - timeouts;
     Some(format!(
-        "Of the mean wait, {} was for quota and {} for nodes. There were {} and {} of waitForPodsReady{}.",
+        "Of the mean wait, {} was for quota and {} for nodes. The run had {} and {} of waitForPodsReady{}.",
         wait(runs.estimate(|figures| figures.kueue.as_ref()?.wait_for_quota_seconds.mean)),
         wait(runs.estimate(|figures| figures.kueue.as_ref()?.wait_for_nodes_seconds.mean)),
         counted(preemptions, "preemption"),

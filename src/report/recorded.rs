@@ -69,7 +69,11 @@ pub fn key_figures(recorded: &RecordedFigures) -> Vec<(String, String)> {
 /// Whether the simulation's mean wait is close to the recorded one. `None` if either is not known.
 pub fn agrees(recorded: &RecordedFigures) -> Option<bool> {
     let (real, simulated) = recorded.wait_seconds.mean.zip(recorded.simulated_wait_seconds.mean)?;
-    Some((simulated - real).abs() <= (CLOSE * real).max(60.0))
+    Some(are_close(real, simulated))
+}
+
+pub fn are_close(recorded_mean: f64, simulated_mean: f64) -> bool {
+    (simulated_mean - recorded_mean).abs() <= (CLOSE * recorded_mean).max(60.0)
 }
 
 /// Opens the simulated figures.

@@ -50,8 +50,7 @@ pub fn sentence(scenario: &Scenario, rows: &[SpeedRow]) -> Option<String> {
     let cluster = &scenario.site.cluster;
     if rows.is_empty() {
         let devices_differ = cluster.gpu_types.len() > 1 || cluster.devices().any(|device| device.shares > 0);
-        return devices_differ
-            .then(|| "We assume that a job takes as long on any GPU, since no job has a class.".into());
+        return devices_differ.then(|| "We assume that a job's run time is the same on every GPU.".into());
     }
     let references: BTreeSet<_> = rows.iter().map(|row| row.run_times_on).collect();
     let stated = format!("Run times are for the {}.", Vec::from_iter(references).join(" and "));

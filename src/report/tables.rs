@@ -33,7 +33,7 @@ pub fn account_label(account: &str) -> String {
 }
 
 /// The `most` accounts with most billing.
-pub fn accounts(Results { runs, .. }: Results, most: usize) -> Table {
+pub fn accounts(Results { input, runs, .. }: Results, most: usize) -> Table {
     let row = |first: &AccountFigures| {
         let estimate = |figure: fn(&AccountFigures) -> Option<f64>| runs.estimate_for(&first.account, figure);
         vec![
@@ -46,7 +46,8 @@ pub fn accounts(Results { runs, .. }: Results, most: usize) -> Table {
             percent(estimate(|account| account.share_received_while_contested.or(account.share_received))),
         ]
     };
-    let header = vec!["Account", "Jobs", "Median wait", "p95 wait", "Never ran", "Its share", "Received"];
+    let received = if input.scenario.site.kueue.is_some() { "Received" } else { "Billed" };
+    let header = vec!["Account", "Jobs", "Median wait", "p95 wait", "Never ran", "Its share", received];
     Table { header, rows: runs.first().accounts.iter().take(most).map(row).collect() }.without_zero_columns()
 }
 
@@ -88,7 +89,7 @@ pub fn sizes(Results { runs, .. }: Results) -> Table {
 }
 
 pub fn gpu_types(Results { runs, .. }: Results) -> Table {
-    let types = runs.first().hardware.types.iter().enumerate();
+    let types = runs.first().hardware.types.iter().enumerate().filter(|(_, kind)| kind.devices > 0);
     let rows = types.map(|(place, first)| {
         vec![
             printable(&first.name),

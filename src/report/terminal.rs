@@ -56,6 +56,7 @@ pub fn summary(results: Results) -> String {
     }
     let first = results.runs.first();
     let mut types = tables::gpu_types(results);
+    let all_types = types.rows.len();
     types.rows.truncate(MOST_TYPES);
     // An account's waits leave out those who gave up, and say nothing of neighbours. In a class, both are the point.
     let (scenario, mut groups) = (&results.input.scenario, tables::groups(results));
@@ -63,7 +64,8 @@ pub fn summary(results: Results) -> String {
     groups.rows.truncate(MOST_ACCOUNTS);
     let legend = match by_group {
         true => "GPU-hours are for one person. Slowdown is the run time divided by the stated one.",
-        false => "Received is an account's part of the billing while jobs waited.",
+        false if scenario.site.kueue.is_some() => "Received is a queue's part of the GPU time while jobs waited.",
+        false => "Billed is an account's part of the billing while jobs waited.",
     };
     let parts = [
         results.live.map(live::headline).unwrap_or_default(),
@@ -82,7 +84,7 @@ pub fn summary(results: Results) -> String {
             true => lines(groups, first.groups.len()),
             false => lines(tables::accounts(results, MOST_ACCOUNTS), first.accounts.len()),
         },
-        lines(types, first.hardware.types.len()),
+        lines(types, all_types),
         paragraph(findings::outcomes(results)),
         if scenario.site.costs.are_stated { costs::sentences(results) } else { Vec::new() },
         paragraph([legend.into()].into_iter().chain(findings::brief_assumptions(results))),

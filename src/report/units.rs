@@ -19,10 +19,6 @@ pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", thousands(number), if number == 1 { "" } else { "s" })
 }
 
-pub fn times_the_demand(factor: f64) -> String {
-    if factor == 1.0 { "the demand".into() } else { format!("{factor} times the demand") }
-}
-
 /// Seconds in the unit, and its name.
 pub fn time_unit(seconds: f64) -> (f64, &'static str) {
     match seconds {

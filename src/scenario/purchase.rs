@@ -137,6 +137,17 @@ impl Base {
         Ok(())
     }
 
+    /// An entry of `owned` for a group of nodes that is not on offer sets its count.
+    fn own_without_an_offer(&mut self, entry: &Setting) -> Result<()> {
+        let names = || self.tree.section("nodes").iter().map(|group| group.key.as_str());
+        if names().all(|name| name != entry.key) {
+            return Err(ParseError::unknown("offer or group of nodes", &entry.key, names()).at(&entry.origin));
+        }
+        let group = Setting::table(&entry.key, vec![Setting { key: "count".into(), ..entry.clone() }], &entry.origin);
+        self.tree.put(Setting::table("nodes", vec![group], &entry.origin));
+        Ok(())
+    }
+
     pub fn purchase(&mut self) -> Result<Purchase> {
         let built_in = toml_settings::parse(include_str!("servers.toml"), &Origin::named("the built-in servers"))?;
         let empty = |key: &str| Setting::table(key, Vec::new(), &self.tree.origin);
@@ -168,12 +179,11 @@ impl Base {
         self.fill_in(if self.has("kueue") { "kueue.quotas_follow_nodes = true" } else { "" })?;
         self.promise_something()?;
 
-        let (scenario, owned) = (self.input(&[])?.scenario, fields.section("owned")?);
-        if let Some(unknown) = owned.iter().find(|entry| offers.iter().all(|offer| offer.key != entry.key)) {
-            return Err(
-                ParseError::unknown("offer", &unknown.key, offers.iter().map(|offer| &*offer.key)).at(&unknown.origin)
-            );
+        let owned = fields.section("owned")?;
+        for entry in owned.iter().filter(|entry| offers.iter().all(|offer| offer.key != entry.key)) {
+            self.own_without_an_offer(entry)?;
         }
+        let scenario = self.input(&[])?.scenario;
         let mut servers = Vec::new();
         for group in self.tree.section("nodes") {
             let offer = offers.iter().find(|offer| offer.key == group.key);
@@ -264,7 +274,9 @@ fn servers_of(group: &Setting, offer: Option<&Setting>, owned: u32, scenario: &S
     servers.price = site.costs.servers[id]
         .price
         .ok_or_else(|| offer.problem("it has no price", "add the quote, as in price = 60_000"))?;
-    servers.most = fields.parse("most", |text| count(text, 0..=10_000))?.unwrap_or(MOST_BOUGHT);
+    // A price of zero marks servers that are owned, and no free supply of them.
+    let usual_most = if servers.price > 0.0 { MOST_BOUGHT } else { 0 };
+    servers.most = fields.parse("most", |text| count(text, 0..=10_000))?.unwrap_or(usual_most);
     if let Some(cards) = AlikeCards::of(group, cluster) {
         let is_whole =
             node.devices.iter().all(|device| device.shares == 0 && !cluster.gpu_types[device.gpu_type].is_slice);

@@ -8,6 +8,7 @@ use super::submissions;
 use super::users::{people, rhythm};
 use super::{calibration, classes, moving, needs, questions, replay, time_zone, unstated};
 use crate::base::{Clock, ParseError, Result, Seconds};
+use crate::formats::EXPORT;
 use crate::formats::traces::file::TraceFile;
 use crate::formats::{kueue, traces};
 use crate::io::Notes;
@@ -106,7 +107,13 @@ pub(super) fn resolve(
             } else {
                 ""
             };
-            let fix = format!("add{jobs} a [users] table, or give --trace FILE");
+            let fix = match tree.get("NodeName") {
+                Some(_) => format!(
+                    "give your job history with --trace FILE, or save it in the Slurm folder as sacct.txt. A \
+                     scenario can have a [users] table instead. To export the history: {EXPORT}"
+                ),
+                None => format!("add{jobs} a [users] table, or give --trace FILE"),
+            };
             return Err(tree.origin.problem("there is no work to simulate", fix));
         }
         None => Workload::Generate { source: Population::Groups(groups), duration, runs },

@@ -10,7 +10,8 @@ pub fn parse(text: &str, file: &Origin) -> Result<Setting> {
     let line_starts: Vec<_> = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
     let origin_of = |offset: usize| file.line(line_starts.partition_point(|&start| start <= offset) as u64);
     let table = DeTable::parse(text).map_err(|error| {
-        let fix = "correct this line; text, times and sizes need quotes, as in duration = \"26w\"";
+        let fix = "correct this line. Text, times and sizes need quotes, as in \"26w\". A number has no commas, as \
+            in 350_000";
         origin_of(error.span().map_or(0, |span| span.start))
             .problem(format!("this is not valid TOML: {}", error.message()), fix)
     })?;

@@ -294,7 +294,7 @@ impl<'a> Fields<'a> {
             let is_misspelling =
                 |entry: &&Setting| strsim::damerau_levenshtein(&entry.key.to_lowercase(), &key.to_lowercase()) <= 2;
             match self.unread().find(is_misspelling) {
-                Some(entry) => ParseError::unknown("key", &entry.key, [key]).at(&entry.origin),
+                Some(entry) => ParseError::unknown_key(&entry.key, [key]).at(&entry.origin),
                 None => self.table.problem(format!("`{key}` is missing"), format!("add {key} = {example}")),
             }
         })
@@ -314,7 +314,7 @@ impl<'a> Fields<'a> {
 
     pub fn finish_except(self, mut is_excused: impl FnMut(&Setting) -> bool) -> Result<()> {
         match self.unread().find(|entry| !is_excused(entry)) {
-            Some(entry) => Err(ParseError::unknown("key", &entry.key, self.known.iter().copied()).at(&entry.origin)),
+            Some(entry) => Err(ParseError::unknown_key(&entry.key, self.known.iter().copied()).at(&entry.origin)),
             None => Ok(()),
         }
     }

@@ -184,6 +184,7 @@ pub fn span_of_at_least(text: &str, least: Seconds) -> Parsed<Seconds> {
 
 pub fn share(text: &str) -> Parsed<f64> {
     real(text, 0.0..=1.0)
+        .map_err(|_| ParseError::not_a("a share", text, "write a percentage such as \"90%\", or a number from 0 to 1"))
 }
 
 pub fn check_format(text: &str, newest: i64) -> Parsed<()> {

@@ -91,6 +91,8 @@ pub struct Tuning {
     pub input: Input,
     /// With the chosen settings.
     pub proposed_input: Input,
+    /// With the present settings, on the part held back.
+    pub held_back_input: Input,
     pub aim: Aim,
     pub present_half_life: Seconds,
     pub is_contested: bool,
@@ -341,6 +343,7 @@ pub fn tune(bench: &mut Bench, aim: Aim, runs: u32, also: [bool; 2]) -> Result<T
     }
     Ok(Tuning {
         proposed_input: tuner.bench.input(&Variant::default().with_levers(&chosen))?,
+        held_back_input: tuner.bench.input(&held_back)?,
         tried: tuner.tried,
         present_half_life: present_life,
         aim,

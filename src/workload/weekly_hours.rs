@@ -21,8 +21,14 @@ pub fn gpu_hours_per_week(group: &Group) -> f64 {
         let gres = GresRequest { name: "gpu".into(), kind: None, per: GresScope::Job, count: size.gpus.into() };
         let request =
             Request { resources: Resources { gres: vec![gres], ..Resources::default() }, ..Request::default() };
-        let choice =
-            DeviceChoice { request, weight: 1.0, max_time: Seconds::UNLIMITED, slowdown: [1.0; 2], stretch: 1.0 };
+        let choice = DeviceChoice {
+            request,
+            whole_gpus_of: None,
+            weight: 1.0,
+            max_time: Seconds::UNLIMITED,
+            slowdown: [1.0; 2],
+            stretch: 1.0,
+        };
         JobSize { choices: vec![choice], ..size.clone() }
     };
     let appetite = Appetite {

@@ -65,7 +65,9 @@ fn the_search_agrees_with_trying_everything_in_a_fifth_of_the_runs() {
 fn a_conflict_is_said_plainly_with_the_nearest_miss() {
     let people =
         format!("{BOTH_OFFERS}users.chem = {{ preset = 'fp64', count = 8 }}\npromise.chem.result_within = '2d'");
-    for (budget, words) in [(1000, "too small for any offer"), (70_000, "nearest miss is to buy 1 x rtx_pro_6000_x4")] {
+    for (budget, words) in
+        [(1000, "too small for any offer"), (70_000, "nearest miss is to buy 1 server with 4 RTX PRO 6000")]
+    {
         let (desk, found) = sized(&people, &format!("--set purchase.budget={budget}"));
         assert!(
             found["winner"].is_null() && found["recommendation"].as_str().unwrap().contains(words),
@@ -132,4 +134,54 @@ fn a_promise_that_no_job_tests_is_refused_and_work_with_no_class_gets_whole_card
     let (_, found) =
         sized(&format!("{BOTH_OFFERS}users.p = {{ preset = 'poisson', count = 1, gpu_hours_per_week = 1000 }}"), "");
     assert_eq!(found["winner"]["buy"]["rtx_pro_6000_x4"], 2);
+}
+
+#[test]
+fn owned_servers_need_no_quote_and_are_never_bought() {
+    let scenario = format!(
+        "{BOTH_OFFERS}users.p = {{ preset = 'poisson', count = 1, gpu_hours_per_week = 1000 }}\n\
+         nodes.old = {{ cores = 32, memory = '256G', cards = [{{ model = 'l40s', count = 4 }}] }}\n"
+    );
+    // The work keeps six GPUs busy, so twelve are plenty and four are too few.
+    let (_, found) = sized(&format!("{scenario}purchase.owned.old = 3"), "");
+    assert_eq!(found["winner"]["buy"], serde_json::json!({ "h200_nvl_x8": 0, "rtx_pro_6000_x4": 0 }));
+    let (_, found) = sized(
+        &format!("{}purchase.owned.old = 1", scenario.replace("offer = {", "offer = { old = { price = 0 },")),
+        "",
+    );
+    assert_eq!(found["winner"]["buy"]["rtx_pro_6000_x4"], 1, "{}", found["recommendation"]);
+}
+
+#[test]
+fn a_budget_that_is_far_too_small_is_told_what_would_be_enough() {
+    // The work keeps 4.5 GPUs busy. The budget buys two, and no fewer than five can keep up.
+    let (_, found) = sized(
+        "duration = '8w'\nruns = 4\npurchase.budget = 10_000\nusers.p = { preset = 'poisson', count = 1, gpu_hours_per_week = 750 }\n\
+         offer.one = { price = 5000, cores = 8, memory = '64G', cards = [{ model = 'l4' }], layouts = [] }",
+        "",
+    );
+    let answer = found["recommendation"].as_str().unwrap();
+    assert!(answer.contains("budget of USD 10,000"), "{answer}");
+    assert!([5, 6].iter().any(|count| answer.contains(&format!("{count} x one would keep the promises"))), "{answer}");
+}
+
+/// Two types with four GPUs each. One group can use only the first, for 300 GPU-hours a week. That type is two thirds
+/// full, at 448 GPU-hours, when the other group sends 148 of its 500 there.
+#[test]
+fn people_with_a_choice_keep_off_the_gpus_that_others_fill() {
+    let desk = Desk::new();
+    desk.write(
+        "s.toml",
+        "duration = '20w'\nruns = 1\nmake_do = true\n[nodes]\n\
+         a = { cores = 64, memory = '512G', cards = [{ model = 'a100_80gb', count = 4 }] }\n\
+         b = { cores = 64, memory = '512G', cards = [{ model = 'l40s', count = 4 }] }\n[users]\n\
+         tied = { preset = 'poisson', count = 1, gpu_hours_per_week = 300, device = 'a100_80gb' }\n\
+         free = { preset = 'poisson', count = 1, gpu_hours_per_week = 500 }",
+    );
+    for (flags, expected) in [("", 148.0 / 500.0), ("--set users.free.speed_matters=1", 0.5)] {
+        desk.run(&format!("s.toml {flags}"));
+        let jobs: Vec<_> = desk.rows("jobs.csv").into_iter().filter(|job| job["user"].starts_with("free")).collect();
+        let on_first = jobs.iter().filter(|job| job["nodes"] == "a1").count() as f64 / jobs.len() as f64;
+        assert!((on_first - expected).abs() < 0.03, "{flags}: {on_first}");
+    }
 }

@@ -117,3 +117,33 @@ fn a_key_in_the_wrong_table_is_told_where_it_belongs() {
         assert!(message.contains(place), "{line}: {message}");
     }
 }
+
+#[test]
+fn an_unknown_gpu_model_is_offered_its_own_family_and_never_another() {
+    let desk = Desk::new();
+    desk.succeed("init");
+    for (typed, offered) in [("H100", "`h100_sxm`"), ("h100_80gb", "`h100_pcie`"), ("a100", "`a100_80gb`")] {
+        let message = desk.refuse(&format!("run cluster.toml --set nodes.rtx.cards.0.model={typed}"));
+        let (fix, other) = (message.split("fix:").last().unwrap(), if typed == "a100" { "p100" } else { "a100" });
+        assert!(fix.contains(offered) && !fix.contains(other), "{message}");
+    }
+}
+
+#[test]
+fn the_page_of_a_history_opens_with_the_answer_and_has_dates_on_its_axes() {
+    let desk = Desk::new();
+    desk.succeed("init twin");
+    desk.run("twin.toml");
+    let page = desk.read("out/report.html");
+    let opening = page.split("<section>").next().unwrap();
+    assert!(opening.contains("this cluster copes most of the time") && opening.contains("Capacity causes most"));
+    assert!(page.contains("25 Dec") && !page.contains("from the start"));
+}
+
+#[test]
+fn a_slurm_folder_with_no_history_is_told_how_to_export_one() {
+    let desk = Desk::new();
+    desk.succeed("init tuning");
+    let message = desk.refuse("tune --slurm tuning-site");
+    assert!(message.contains("sacct.txt") && message.contains("sacct -a"), "{message}");
+}

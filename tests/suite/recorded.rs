@@ -82,3 +82,13 @@ fn a_move_follows_the_recorded_memory_and_use() {
     let hours = (number(&jobs["j2"], "end") - number(&jobs["j2"], "start")) as f64 / 3600.0;
     assert!(jobs["j1"]["nodes"] == "g1" && jobs["j2"]["nodes"] == "m1" && (11.0..12.0).contains(&hours), "{hours}");
 }
+
+/// In the record, one job waited four hours beside free GPUs. In the twin it starts at once.
+#[test]
+fn a_study_warns_if_its_twin_is_far_from_the_record() {
+    let desk = site();
+    for command in ["tune --slurm site", "compare --slurm site --vary PriorityWeightAge=5 --runs 2"] {
+        let answer = desk.json(&format!("{command} --out out"))["recommendation"].to_string();
+        assert!(answer.contains("but 2 h in your history"), "{answer}");
+    }
+}

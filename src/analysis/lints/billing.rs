@@ -129,15 +129,16 @@ impl<'a> Linter<'a> {
                 "{name} has GPUs and no GPU billing weight, so fair-share charges a job the same with or without them"
             ),
             gpus if gpus * 2.0 < others => format!(
-                "in {name}, all GPUs of {} bill {gpus:.0} and its cores and memory {others:.0}, so fair-share \
-                 follows cores and memory",
+                "in {name}, the GPUs of {} together bill {gpus:.0}, and its cores and memory bill {others:.0}, so \
+                 fair-share follows cores and memory",
                 node.name
             ),
             _ => return,
         };
         let each = (others.max(node.cpus().into()) / node.devices.len() as f64).ceil();
         let fix = format!(
-            "weight GPUs by their cost in TRESBillingWeights; GRES/gpu={each} would just match their cores and memory"
+            "weight GPUs by their cost in TRESBillingWeights. At GRES/gpu={each}, a GPU would only bill as much as \
+             its part of the cores and memory, so go well above that"
         );
         self.add("L1", weights_of(partition), message, fix, |jobs| jobs.partition == id);
     }

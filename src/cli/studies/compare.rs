@@ -30,13 +30,16 @@ fn files_for(base: &Base, edits: &Edits, names: [&'static str; 4]) -> (Vec<(&'st
     if let Some((text, is_patch)) = edits.patch_or_lines(base.slurm_conf()) {
         files.push((if is_patch { patch } else { lines }, text));
         steps.push(match is_patch {
-            true => format!("In the Slurm folder, run patch -p1 < {patch} and restart slurmctld. To undo it, add -R."),
+            true => format!(
+                "Copy {patch} to the folder of slurm.conf, run `patch -p1 < {patch}` there, and restart \
+                slurmctld. To undo it, run the same with -R."
+            ),
             false => format!("{lines} has the lines to change."),
         });
     }
     if let Some(scripts) = edits.scripts() {
         files.extend([commands, undo].into_iter().zip(scripts));
-        steps.push(format!("Run {commands}, which {undo} undoes."));
+        steps.push(format!("Run {commands}. Keep a copy of {undo}, which undoes it."));
     }
     (files, steps)
 }

@@ -26,7 +26,7 @@ pub struct Study {
     /// The folder for the results. If the study is stopped, the same command resumes it [default: results/NAME-COMMAND, or results/NAME for size and tune]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// How many runs each option gets, each with its own seed. Options that are close get more, except in `compare`
+    /// How many runs each option gets, each with its own seed. Options that are close get more, but `compare` keeps to a number that you give
     /// [default: the scenario's runs, or else 3 to 10 by the length of the history]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pub runs: Option<u32>,

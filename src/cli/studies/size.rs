@@ -100,7 +100,16 @@ pub fn size(study: &Study, is_exhaustive: bool) -> Result<String> {
             };
             steps.insert(
                 0,
-                format!("To try changes, edit {WINNER}, which is in the report's folder, and give it to gresim run."),
+                match judged.keeps {
+                    true => format!(
+                        "To try changes, edit {WINNER}, which is in the report's folder, and give it to \
+                        gresim run."
+                    ),
+                    false => format!(
+                        "Raise the limits, ease the promises or add quotes, and run size again. To see \
+                        why the nearest miss fails, give gresim run the file {WINNER} in the report's folder."
+                    ),
+                },
             );
             answer.files = files.into_iter().chain([(WINNER, winner.resolved)]).collect();
             answer.add_text("Next steps", steps);

@@ -43,7 +43,7 @@ fn refuse_slips(job: &Setting) -> Result<()> {
         .chain(job.section("spec").iter().filter(is_near))
         .find(|entry| !known.clone().any(|key| entry.is(key)))
     {
-        Some(slip) => Err(ParseError::unknown("key", &slip.key, known).at(&slip.origin)),
+        Some(slip) => Err(ParseError::unknown_key(&slip.key, known).at(&slip.origin)),
         None => Ok(()),
     }
 }

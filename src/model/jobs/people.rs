@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::fitted::FittedModel;
 use super::request::Request;
-use crate::base::{JobId, Seconds, SimTime};
+use crate::base::{GpuTypeId, JobId, Seconds, SimTime};
 use crate::model::policy::calendar::Weeks;
 
 #[derive(Clone, Debug)]
@@ -83,6 +83,8 @@ pub struct JobSize {
 #[derive(Clone, Debug)]
 pub struct DeviceChoice {
     pub request: Request,
+    /// Their type, if it asks for whole GPUs of one type.
+    pub whole_gpus_of: Option<GpuTypeId>,
     pub weight: f64,
     /// The longest time limit with which it can start.
     pub max_time: Seconds,

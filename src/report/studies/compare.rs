@@ -1,6 +1,9 @@
 //! Options side by side, and who gains and who loses.
 
-use super::{Answer, UNDONE, aim_in_words, are_alike, method, no_effect, points_change, unit_for, wait_change};
+use super::{
+    Answer, UNDONE, aim_in_words, are_alike, distance_from_record, method, no_effect, points_change, unit_for,
+    wait_change,
+};
 use crate::analysis::{Estimate, Score, SizeScore};
 use crate::base::printable;
 use crate::report::charts::{self, Bars};
@@ -70,15 +73,16 @@ fn by_size(before: &Scores, after: &Scores) -> Table {
 }
 
 fn verdict(aim: Aim, base: &str, before: &Scores, option: &Contender) -> String {
-    let (name, (figure, write)) = (&option.label, aim_in_words(aim));
+    let (name, base, (figure, write)) = (format!("\"{}\"", option.label), format!("\"{base}\""), aim_in_words(aim));
     let (level, is_share) = (before.mean(|score| aim.of(score).unwrap_or(0.0)), aim == Aim::ShareError);
     let margin = option.scores.change_from(before, 0.05, |score| aim.of(score)).and_then(|change| change.margin);
     let in_what = figure.trim_start_matches("the ");
     match (option.change, margin.filter(|&margin| margin >= if is_share { 0.001 } else { 1.0 })) {
         (Some(change), _) if is_share => format!(
-            "With {name}, {figure} changes by {}, from {} with {base}.",
-            points_change(rounded(Some(change))),
-            share(level)
+            "With {name}, {figure} is {}, where {base} has {}. That is a change of {}.",
+            share(level + change.mean),
+            share(level),
+            points_change(Some(change))
         ),
         (Some(change), _) => format!(
             "With {name}, {figure} is {} {} than with {base}. That is a change of {}.",
@@ -175,6 +179,7 @@ pub fn answer(input: &Input, all: &[Contender], aim: Aim, runs: usize) -> Built<
             )
         }));
     }
+    headline.extend(distance_from_record(&input.scenario, &baseline.scores));
     let row = |(place, contender): (usize, &Contender)| {
         vec![
             printable(&contender.label),
@@ -203,7 +208,7 @@ pub fn answer(input: &Input, all: &[Contender], aim: Aim, runs: usize) -> Built<
         all.iter().map(|contender| Bars { label: printable(&contender.label), values: waits(contender) }).collect();
     let (scale, unit) = unit_for([Bars::largest(&bars)].into_iter());
     let note = "The thin lines are 95% intervals. A difference can be clear even where they overlap, because both \
-        options met the same jobs."
+        options had the same jobs."
         .into();
     let mut sections = vec![Section {
         legend: charts::legend(&["mean", "95th percentile"]),

@@ -12,14 +12,14 @@ use askama::Template;
 
 use super::grid::grid;
 use super::layout::{Built, Page, Section};
-use super::speeds;
 use super::tables::Table;
 use super::terminal::{hanging, paragraph, wrapped};
 use super::units::{self, duration, signed_wait, time_unit, wait};
-use crate::analysis::{Estimate, Score, SpeedRow};
+use super::{recorded, speeds};
+use crate::analysis::{Estimate, Score, SpeedRow, Waits};
 use crate::base::{Seconds, printable};
 use crate::io::{Cell, Sheet};
-use crate::model::{Population, SchedulerKind, Workload};
+use crate::model::{Population, Scenario, SchedulerKind, Workload};
 use crate::scenario::Input;
 use crate::study::bench::{Bench, FRESH, Scores};
 use crate::study::runs::counted;
@@ -166,11 +166,31 @@ fn method_with(input: &Input, runs: usize, length: Seconds) -> Vec<String> {
     let length = duration(length.0 as f64);
     let speeds = speeds::sentence(scenario, &SpeedRow::all(scenario));
     [format!(
-        "This rests on {runs} runs of {length}{source}. Every option met the same jobs. Brackets hold 95% intervals."
+        "We simulated {runs} runs of {length}{source}, and tested every option with the same jobs. A range in \
+         brackets is a 95% interval."
     )]
     .into_iter()
     .chain(speeds)
     .collect()
+}
+
+/// A warning, if the twin's mean wait is far from that of the recorded jobs that its work was drawn from.
+fn distance_from_record(scenario: &Scenario, scores: &Scores) -> Option<String> {
+    let Workload::Generate { source: Population::Recorded(trace, how), .. } = &scenario.workload else { return None };
+    let jobs = trace.jobs.iter().zip(trace.recording.as_ref().filter(|recording| recording.has_starts)?.jobs.iter());
+    let waits = jobs
+        .filter(|(job, _)| (how.source.start..=how.source.end).contains(&job.submit))
+        .filter_map(|(_, recorded)| recorded.wait());
+    let (recorded, simulated) = (Waits::of(waits).mean?, scores.mean(|score| score.wait_mean));
+    let is_as_recorded = how.load == 1.0 && scenario.moved.is_none() && !scenario.makes_do;
+    (is_as_recorded && !recorded::are_close(recorded, simulated)).then(|| {
+        format!(
+            "Take care: with today's settings, the mean wait is {} in the simulation, but {} in your history. Unless \
+             a change of yours explains that, run gresim validate before you rely on this answer.",
+            duration(simulated),
+            duration(recorded)
+        )
+    })
 }
 
 const UNDONE: &str =

@@ -89,7 +89,7 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
     let table =
         Table { header: vec!["GPU type", "Devices", "Cost a year", "Weight"], rows: installed().map(row).collect() };
     let note = "The cost is that of buying, powering and cooling one device at full load, with its part of the \
-        server. Weights change priority, not invoices.";
+        server.";
     let mut sections: Vec<_> = Section::of_table("Weights", note.into(), table).into_iter().collect();
     let kept = |scores: &Scores| closest(scores).map(|(_, kept)| kept.of_share());
     let row = |(shares, scores): &(f64, Scores)| {
@@ -134,7 +134,7 @@ pub fn answer(pricing: &Pricing, runs: usize) -> Built<Answer> {
         whole(*yearly_cost),
         share(scheme.unused_quarters)
     )];
-    assumptions.extend(examples_used(&site.costs));
+    assumptions.extend(examples_used(&site.costs.examples));
     assumptions.extend(method_with(input, runs, pricing.length));
     assumptions.extend(most.map(|_| match pricing.is_steady {
         true => "Runs of half that length gave the same limit, to within 9%.".into(),

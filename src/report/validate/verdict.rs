@@ -145,7 +145,7 @@ pub fn leads(all: Validation) -> Vec<String> {
     }
     if !all.recording.has_eligible {
         leads.push(format!(
-            "The trace has no Eligible field, so its waits include holds and dependencies. {} of the waiting looks \
+            "The trace has no Eligible field, so its waits may include holds and dependencies. {} of the waiting looks \
              like that: the job started just as another job of the same user ended, though there had been room. A \
              snapshot has that field.",
             share(evidence.waited_for_own_job)

@@ -168,5 +168,5 @@ pub fn misspelt_section(top: &Setting) -> Option<InputError> {
     ];
     let is_unknown =
         |entry: &&Setting| matches!(entry.value, tree::Value::Table(_)) && !known.iter().any(|key| entry.is(key));
-    top.entries().iter().find(is_unknown).map(|entry| ParseError::unknown("key", &entry.key, known).at(&entry.origin))
+    top.entries().iter().find(is_unknown).map(|entry| ParseError::unknown_key(&entry.key, known).at(&entry.origin))
 }

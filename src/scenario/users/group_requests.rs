@@ -155,6 +155,7 @@ impl Chooser<'_> {
         DeviceChoice {
             max_time: max_time(site, partition, &request),
             request,
+            whole_gpus_of: None,
             weight: 1.0,
             slowdown: [1.0; 2],
             stretch: 1.0,
@@ -189,6 +190,8 @@ impl Chooser<'_> {
                     / libm::pow(billing, self.price_matters),
                 max_time: max_time(site, Some(target.partition), &request),
                 slowdown: [slowdown; 2],
+                whole_gpus_of: Some(target.gpu_type)
+                    .filter(|&kind| target.shared.is_none() && !site.cluster.gpu_types[kind].is_slice),
                 stretch: f64::from(wanted) / f64::from(gpus),
                 request,
             });
@@ -213,6 +216,7 @@ impl Chooser<'_> {
         any.request.resources.gres.iter_mut().for_each(|gres| gres.kind = None);
         any.request.partitions = listed().map(|(target, _)| site.partitions[target.partition].name.clone()).collect();
         any.request.partitions.dedup();
+        any.whole_gpus_of = None;
         for (_, partition) in listed() {
             any.max_time = any.max_time.min(partition.max_time);
             any.slowdown = [any.slowdown[0].min(partition.slowdown[0]), any.slowdown[1].max(partition.slowdown[1])];

@@ -1,5 +1,6 @@
 //! A scenario's groups of users.
 
+mod balance;
 pub mod fitted;
 mod group_requests;
 pub mod people;

@@ -1,6 +1,6 @@
 //! A scenario's `[users]` table: groups of people, each a preset with any of its figures overridden.
 
-use super::{group_requests, rhythm};
+use super::{balance, group_requests, rhythm};
 use crate::base::{Origin, ParseError, Result, Seconds, SimTime, most_jobs};
 use crate::formats::timetable;
 use crate::model::{Access, Behaviour, Group, IfTooLong, Reservation, Rhythm, Site, member_name};
@@ -66,7 +66,17 @@ pub fn groups(top: &Setting, site: &mut Site, duration: Seconds) -> Result<Vec<G
             duration,
         )
     };
-    top.section("users").iter().map(group).collect()
+    let mut groups = top.section("users").iter().map(group).collect::<Result<Vec<_>>>()?;
+    if makes_do(top)? {
+        let has_no_preference = |group: &Setting| group.get("speed_matters").or(group.get("price_matters")).is_none();
+        let free: Vec<_> = top.section("users").iter().map(has_no_preference).collect();
+        balance::balance(&mut groups, &free, &site.cluster);
+    }
+    Ok(groups)
+}
+
+fn makes_do(top: &Setting) -> Result<bool> {
+    Ok(Fields::of(top)?.parse("make_do", boolean)?.unwrap_or(false))
 }
 
 fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -> Result<Group> {
@@ -82,7 +92,6 @@ fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -
     // A preset's class needs to know on which card the run times are meant.
     let is_wanted = top.get("run_times_on").is_some() || setting.get("class").is_some_and(|class| !class.inherited);
     let class = class.flatten().filter(|_| is_wanted).map(|class| &site.classes[class]);
-    let makes_do = Fields::of(top)?.parse("make_do", boolean)?.unwrap_or(false);
     let mut group = Group {
         class: class.map(|class| class.name.clone()),
         name: setting.key.clone(),
@@ -92,7 +101,7 @@ fn group(setting: &Setting, top: &Setting, site: &mut Site, duration: Seconds) -
         account,
         rhythm: Rhythm::Poisson { per_week: 0.0 },
         takes_part_of_a_card: group_requests::takes_part_of_a_card(&mut fields, site)?,
-        sizes: group_requests::sizes(&mut fields, site, class, makes_do)?,
+        sizes: group_requests::sizes(&mut fields, site, class, makes_do(top)?)?,
         median_run_time: fields.parse("run_time", positive_span)?.unwrap_or(Seconds::HOUR),
         run_time_spread: fields.parse("run_time_spread", spread)?.unwrap_or(Some(1.0)),
         time_limit: fields.parse("time_limit", positive_span)?,

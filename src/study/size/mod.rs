@@ -24,6 +24,8 @@ use crate::scenario::{Base, Input};
 
 /// A purchase misses as nearly as the best one does if it keeps each promise for this many points less.
 const NEARLY: f64 = 0.02;
+/// How many servers are added to the nearest miss, at most, to find what would be enough.
+const MOST_BEYOND_LIMITS: i32 = 8;
 const OWNING_ANY: Among = Among { baskets: &|_| true, may_rent: false };
 
 pub struct Sizing {
@@ -32,7 +34,7 @@ pub struct Sizing {
     /// If the plan ends early: its last cluster in the year after, and the purchase that comes nearest in that year.
     pub year_after: Option<Judged>,
     pub nearest_miss: Option<Judged>,
-    /// The cheapest purchase just beyond the limits that would keep the promises in that year.
+    /// A purchase beyond the limits that would keep the promises in that year.
     pub beyond_limits: Option<Judged>,
     pub rivals: Vec<Rival>,
     pub as_it_is: Judged,
@@ -101,6 +103,26 @@ fn just_beyond_limits(search: &mut Search, nearest: &Case) -> Result<Option<Judg
     Ok(None)
 }
 
+/// Where one more server is not enough: the fewest further ones of the offer of which `nearest` has most.
+fn far_beyond_limits(search: &mut Search, nearest: &Case) -> Result<Option<Judged>> {
+    let (space, bought) = (search.trials.space, &nearest.counts_bought.bought);
+    let Some(offer) = (0..bought.len()).filter(|&offer| bought[offer] > 0).max_by_key(|&offer| bought[offer]) else {
+        return Ok(None);
+    };
+    let (mut too_few, mut enough) = (1, None::<(i32, Judged)>);
+    loop {
+        let more = enough.as_ref().map_or(too_few * 2, |(more, _)| (too_few + more) / 2);
+        let counts_bought = space.changed(&nearest.counts_bought, offer, more);
+        let Some(counts_bought) = counts_bought.filter(|_| more > too_few && more <= MOST_BEYOND_LIMITS) else {
+            return Ok(enough.map(|(_, judged)| judged));
+        };
+        match search.judge(&Case { counts_bought, ..nearest.clone() }, false)? {
+            judged if judged.keeps => enough = Some((more, judged)),
+            _ => too_few = more,
+        }
+    }
+}
+
 /// `input` is the scenario with one node of each offer.
 pub fn size(bench: &mut Bench, input: &Input, purchase: &Purchase, runs: u32, is_exhaustive: bool) -> Result<Sizing> {
     let (base, space) = (&bench.bases[0], Space { purchase, scenario: &input.scenario });
@@ -159,6 +181,9 @@ pub fn size(bench: &mut Bench, input: &Input, purchase: &Purchase, runs: u32, is
             if beyond_limits.is_none() {
                 beyond_limits = just_beyond_limits(&mut search, start)?;
             }
+        }
+        if year == 0 && beyond_limits.is_none() {
+            beyond_limits = far_beyond_limits(&mut search, &nearest)?;
         }
         if year == 0 {
             nearest_miss = nearest_miss.map(|best| cheapest_near(&mut search, (base, input), best)).transpose()?;

@@ -12,7 +12,7 @@ use crate::model::{Promise, Purchase, Servers};
 use crate::report::costs::examples_used;
 use crate::report::layout::{Built, Section};
 use crate::report::promises::{MANY_UNABLE, possessive};
-use crate::report::units::{amount, counted, exactly, figure, share, some_of, thousands, times_the_demand};
+use crate::report::units::{amount, counted, exactly, figure, share, some_of, thousands};
 use crate::scenario::Input;
 use crate::study::size::{Case, Judged, MEAN_DRAW, ServerCounts, Sizing, Space};
 
@@ -71,7 +71,7 @@ impl Request<'_> {
         listed(self.bought(counts_bought).map(|(servers, count)| {
             let each = if count > 1 { " each" } else { "" };
             format!(
-                "{} with {}{each} (quote `{}`)",
+                "{} with {}{each} (quote \"{}\")",
                 counted(count.into(), "server"),
                 cards_of(servers),
                 printable(&servers.name)
@@ -122,13 +122,12 @@ impl Request<'_> {
         })
     }
 
-    fn limits(&self) -> &'static str {
-        match (self.purchase.budgets.is_empty(), self.input.scenario.site.costs.rack_kw.is_none()) {
-            (true, true) => "of these servers",
-            (true, false) => "within the power limit",
-            (false, true) => "within the budget",
-            (false, false) => "within the budget and the power limit",
-        }
+    fn limits(&self) -> String {
+        let budget =
+            self.purchase.budget_by(self.purchase.years).map(|all| format!("the budget of {}", self.money(all)));
+        let power = self.input.scenario.site.costs.rack_kw.map(|limit| format!("the power limit of {limit} kW"));
+        let limits = listed(budget.into_iter().chain(power));
+        if limits.is_empty() { "of these servers".into() } else { format!("within {limits}") }
     }
 
     fn beyond_limits(&self) -> Option<String> {
@@ -165,8 +164,11 @@ impl Request<'_> {
                 .sizing
                 .risks
                 .headroom
-                .map(|most| format!(" It would keep the promises at up to {}.", times_the_demand(most)));
+                .filter(|&most| most < 1.0)
+                .map(|most| format!(" It is enough for only {} of your demand.", share(most)));
             let (name, price) = (self.name(&judged.case.counts_bought), self.money(judged.case.counts_bought.price));
+            let name =
+                if judged.case.counts_bought.is_empty() { name } else { self.in_words(&judged.case.counts_bought) };
             format!(
                 "The nearest miss is to buy {name}, for {price}. {}{}",
                 self.why_it_fails(judged),
@@ -312,9 +314,10 @@ impl Request<'_> {
     fn assumptions(&self, runs: usize) -> Vec<String> {
         let (scenario, purchases) = (&self.input.scenario, thousands(self.sizing.purchases as u64));
         let mut assumptions = vec![format!(
-            "We considered {purchases} purchases. Each cheaper one broke a promise even with the best settings that \
-             we found, or a larger purchase of the same servers did. The cost is the price of the servers, plus \
-             electricity at {:.0}% of their peak power. Money that is already spent does not count.",
+            "We considered {purchases} purchases. No cheaper one kept the promises, even with the best settings that \
+             we found. We skipped a purchase if a larger one of the same servers had already failed. The cost is the \
+             price of the servers, plus electricity at {:.0}% of their peak power. Money that is already spent does \
+             not count.",
             MEAN_DRAW * 100.0
         )];
         assumptions.extend(
@@ -329,7 +332,9 @@ impl Request<'_> {
                     .into(),
             );
         }
-        assumptions.extend(examples_used(&scenario.site.costs));
+        // Every offer has a price, and that of an owned server plays no part.
+        let examples = scenario.site.costs.examples.iter().copied().filter(|&key| key != "price");
+        assumptions.extend(examples_used(&examples.collect::<Vec<_>>()));
         assumptions.extend(method(self.input, runs));
         assumptions
     }
@@ -340,11 +345,11 @@ impl Request<'_> {
         let on_screen = usize::from(plan.is_some());
         let sections = [
             plan,
+            self.bill_section(),
             Section::of_text("Why not the others?", self.reasons()),
             Section::of_text("What would change this answer?", self.risks()),
             shown.and_then(|judged| self.promises_section(judged)),
             shown.and_then(|judged| self.people_section(judged)),
-            self.bill_section(),
             self.capacity_section()?,
             self.speeds_section(),
         ];

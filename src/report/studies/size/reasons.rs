@@ -27,7 +27,17 @@ impl Request<'_> {
         let unreserved = judged.unreserved.mean(|score| score.kept[place]);
         let cause = match () {
             _ if cannot_run * 2.0 > 1.0 - kept.mean => {
-                format!("{} of them cannot run on these GPUs", share(cannot_run))
+                let layouts = judged
+                    .levers
+                    .iter()
+                    .filter(|lever| lever.settings.iter().any(|setting| setting.contains("mig = ")));
+                match listed(layouts.map(|lever| printable(&lever.label))) {
+                    layouts if layouts.is_empty() => format!("{} of them cannot run on these GPUs", share(cannot_run)),
+                    layouts => format!(
+                        "{} of them cannot run with {layouts}, and no other layout that we tried did better",
+                        share(cannot_run)
+                    ),
+                }
             }
             _ if too_slow * 2.0 > 1.0 - kept.mean => {
                 format!("{} of them run too slowly on these GPUs", share(too_slow))

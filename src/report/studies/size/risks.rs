@@ -58,10 +58,8 @@ impl Request<'_> {
     fn speed_risk(&self) -> Option<String> {
         let (mut outcomes, at_first) = (Vec::new(), if self.purchase.years > 1 { " at first" } else { "" });
         for end in &self.sizing.risks.speed_ends {
-            let at = format!(
-                "If the GPUs are as {} as their likely range allows",
-                if end.is_high { "fast" } else { "slow" }
-            );
+            let at =
+                format!("If the GPUs are at the {} end of our estimate", if end.is_high { "fast" } else { "slow" });
             outcomes.extend(end.rent.map(|rent| {
                 format!("{at}, the rent begins at {} a year.", self.money((rent / 100.0).round() * 100.0))
             }));
@@ -131,8 +129,8 @@ impl Request<'_> {
                 )
             });
             format!(
-                "Cloud prices: each GPU-hour used on the new servers costs {}, so renting the same GPUs is cheaper \
-                 only below that.{}",
+                "Cloud prices: each GPU-hour used on the new servers costs {}. Renting the same GPUs is cheaper only \
+                 if it costs less than that.{}",
                 self.per_gpu_hour(even.mean),
                 quoted.unwrap_or_default()
             )

@@ -64,8 +64,9 @@ impl Request<'_> {
         };
         let header = vec!["Year", "Change", "Spend", "Promises", "GPUs", "Peak kW", "Utilisation", "Closest promise"];
         let note = format!(
-            "Spend is in {}. Utilisation is the share of GPU time that jobs hold. The last column has the promise \
-             that is closest to breaking, with the share of jobs that are on time.",
+            "Spend is in {}. Utilisation is the share of GPU time that jobs hold. It must stay well below 100%, \
+             because work comes in bursts. The last column has the promise that is closest to breaking, with the \
+             share of jobs that are on time.",
             self.input.scenario.site.costs.currency
         );
         let mut section = Section::of_table(
@@ -111,8 +112,8 @@ impl Request<'_> {
             ]
         };
         let rows = self.input.scenario.groups().iter().enumerate().map(row).collect();
-        let note = "These are GPU-hours a week, on the planned GPUs. Compare them with what your people really use: \
-            the answer rests on them.";
+        let note = "These are GPU-hours a week on the planned GPUs, so they are higher than the stated ones where \
+            those GPUs are slower. Compare them with what your people really use: the answer rests on them.";
         Section::of_table(
             "The users",
             note.into(),
@@ -224,11 +225,15 @@ impl Request<'_> {
             ];
             rows.extend((!rows.contains(&cells)).then_some(cells));
         }
-        let note = "We assume these speeds, relative to the GPU for which the run times are stated. We also \
-            simulated the plan at both ends of each range.";
+        let ends = if self.sizing.risks.speed_ends.is_empty() {
+            ""
+        } else {
+            " We also simulated the plan at both ends of each range."
+        };
+        let note = format!("We assume these speeds, relative to the GPU for which the run times are stated.{ends}");
         Section::of_table(
             "GPU speeds",
-            note.into(),
+            note,
             Table { header: vec!["Kind of work", "GPU", "Relative to", "Speed", "Likely range", "Basis"], rows },
         )
     }
