@@ -155,6 +155,15 @@ impl Bars {
     }
 }
 
+/// Cut in the middle, since options such as `KEY=1` and `KEY=2` differ only at the end.
+fn shortened(label: &str) -> String {
+    let (letters, half): (Vec<_>, _) = (label.chars().collect(), LONGEST_LABEL / 2);
+    if letters.len() <= LONGEST_LABEL {
+        return label.into();
+    }
+    letters[..half].iter().chain(&['…']).chain(&letters[letters.len() - half..]).collect()
+}
+
 /// A group of horizontal bars for each row, with whiskers for intervals. `scale` is how much one `unit` stands for.
 pub fn bars(rows: &[Bars], scale: f64, unit: &str) -> Drawn {
     let (count, series) = (rows.len().max(1), rows.first().map_or(1, |row| row.values.len()));
@@ -177,15 +186,9 @@ pub fn bars(rows: &[Bars], scale: f64, unit: &str) -> Drawn {
             .x_desc(unit)
             .draw()?;
         for (place, row) in rows.iter().enumerate() {
-            let shown: String = row
-                .label
-                .chars()
-                .take(LONGEST_LABEL)
-                .chain((row.label.chars().count() > LONGEST_LABEL).then_some('…'))
-                .collect();
             let (x, y) = chart.backend_coord(&(0.0, place as f64 + 0.5));
             let anchor = Pos::new(HPos::Right, VPos::Center);
-            area.draw_text(&shown, &font().pos(anchor), (x - 8, y))?;
+            area.draw_text(&shortened(&row.label), &font().pos(anchor), (x - 8, y))?;
             let thickness = 1.0 / (series + 1) as f64;
             for (index, value) in row.values.iter().enumerate() {
                 let Some(estimate @ Estimate { mean, .. }) = *value else { continue };
@@ -200,4 +203,15 @@ pub fn bars(rows: &[Bars], scale: f64, unit: &str) -> Drawn {
         }
         Ok(())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_label_keeps_its_end() {
+        assert_eq!(shortened("users.students.slice_share=0.2"), "users.student…ice_share=0.2");
+        assert_eq!(shortened("lab"), "lab");
+    }
 }
