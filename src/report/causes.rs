@@ -132,13 +132,14 @@ pub fn gpu_hours(Results { runs, .. }: Results) -> Vec<(&'static str, Option<Est
 }
 
 pub fn card_time(results: Results) -> Option<String> {
-    let rows = gpu_hours(results).into_iter().filter_map(|(name, _, part)| Some((name, part?.mean)));
+    let all = gpu_hours(results);
+    // Allocated and free time alone say no more than the utilisation does.
+    let says_more = all.iter().any(|(name, ..)| !["allocated, use unknown", "free"].contains(name));
+    let rows = all.into_iter().filter_map(|(name, _, part)| Some((name, part?.mean)));
     let parts: Vec<_> = rows
         .filter(|&(_, part)| part >= 0.0005)
         .map(|(name, part)| format!("{} {}", share(part), name.replace(", use unknown", " (use unknown)")))
         .collect();
-    // Allocated and free time alone say no more than the utilisation does.
-    let says_more = gpu_hours(results).iter().any(|(name, ..)| !["allocated, use unknown", "free"].contains(name));
     (says_more && !parts.is_empty())
         .then(|| format!("All GPU time was {}.", some_of(parts.into_iter(), HEADINGS.len())))
 }

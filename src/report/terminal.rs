@@ -2,6 +2,7 @@
 
 use super::grid::{WIDTH, grid};
 use super::tables::{self, Table};
+use super::units::without_interval;
 use super::{Results, causes, costs, findings, layouts, live, recorded};
 use crate::base::printable;
 
@@ -16,7 +17,7 @@ fn lines(mut table: Table, total: usize) -> Vec<String> {
     // Only waits keep their intervals, so that a row fits the screen. The page has the others.
     for row in &mut table.rows {
         for (cell, _) in row.iter_mut().zip(&table.header).skip(1).filter(|(_, heading)| !heading.contains("wait")) {
-            cell.truncate(cell.find(" (").unwrap_or(cell.len()));
+            cell.truncate(without_interval(cell).len());
         }
     }
     let shown = table.rows.len();

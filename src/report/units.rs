@@ -52,6 +52,11 @@ pub fn rounded(estimate: Option<Estimate>) -> Option<Estimate> {
     estimate.map(|estimate| Estimate { margin: None, ..estimate })
 }
 
+/// The same, for a figure that is already written.
+pub fn without_interval(text: &str) -> &str {
+    text.split(" (").next().unwrap_or(text)
+}
+
 pub fn wait(estimate: Option<Estimate>) -> String {
     if estimate.and_then(|estimate| estimate.interval()).is_some_and(|[_, high]| high < 60.0) {
         return "under 1 min".into();

@@ -274,7 +274,7 @@ fn servers_of(group: &Setting, offer: Option<&Setting>, owned: u32, scenario: &S
     servers.price = site.costs.servers[id]
         .price
         .ok_or_else(|| offer.problem("it has no price", "add the quote, as in price = 60_000"))?;
-    // A price of zero marks servers that are owned, and no free supply of them.
+    // People write a price of zero for servers that they own. It does not mean that more are free.
     let usual_most = if servers.price > 0.0 { MOST_BOUGHT } else { 0 };
     servers.most = fields.parse("most", |text| count(text, 0..=10_000))?.unwrap_or(usual_most);
     if let Some(cards) = AlikeCards::of(group, cluster) {

@@ -10,7 +10,7 @@ use crate::report::charts::{self, Bars};
 use crate::report::findings::with_earlier_attempts;
 use crate::report::layout::{Built, Section};
 use crate::report::tables::{Table, account_label};
-use crate::report::units::{ABSENT, amount, exactly, percent, rounded, share, some_of, wait};
+use crate::report::units::{ABSENT, amount, exactly, percent, rounded, share, some_of, wait, without_interval};
 use crate::scenario::Input;
 use crate::store::patch::Change;
 use crate::study::bench::Scores;
@@ -98,7 +98,7 @@ fn verdict(aim: Aim, base: &str, before: &Scores, option: &Contender) -> String 
             )
         }
         (None, Some(margin)) => {
-            format!("{name} ties with {base}: {figure} differs by less than {}.", write(exactly(margin)))
+            format!("{name} ties with {base}: {figure} is the same, to within {}.", write(exactly(margin)))
         }
         (None, None) => format!("{name} ties with {base}: {figure} is the same."),
     }
@@ -148,10 +148,6 @@ fn gpu_hours(all: &[Contender]) -> Option<Section> {
         "Delivered GPU-hours are those that jobs held and did not lose. No job held the idle ones.".into(),
         table.without_zero_columns(),
     )
-}
-
-fn without_interval(cell: &str) -> &str {
-    cell.split(" (").next().unwrap_or(cell)
 }
 
 pub fn answer(input: &Input, all: &[Contender], aim: Aim, runs: usize) -> Built<Answer> {

@@ -52,7 +52,7 @@ pub(super) fn balance(groups: &mut [Group], free: &[bool], cluster: &Cluster) {
             add_load(&mut load, group, hours, if is_free { &appeal } else { &even });
         }
         for kind in capacity.ids().filter(|&kind| load[kind] > 0.0) {
-            // The root halves the step, so that the work does not swing from one type to another.
+            // The square root damps the step, so that the work does not swing from one type to another.
             appeal[kind] = (appeal[kind] * (CROWDED * capacity[kind] / load[kind]).sqrt()).clamp(LEAST_APPEAL, 1.0);
         }
     }
