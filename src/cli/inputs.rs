@@ -7,9 +7,10 @@ use clap::{ArgGroup, Args};
 use super::output::complain;
 use crate::base::{InputError, Origin, Result, most_jobs, printable};
 use crate::formats::{self, RowCounts};
-use crate::io::{InputFile, Notes};
+use crate::io::InputFile;
 use crate::model::{Period, SchedulerKind, Trace};
 use crate::scenario::{Base, Input, Sources, load, load_trace, slurm_version};
+use crate::settings::Notes;
 use crate::workload::WorkError;
 
 /// Of a flag, in a message.

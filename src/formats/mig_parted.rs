@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::base::{DeviceSet, Origin, ParseError, Result};
-use crate::io::{Notes, text};
+use crate::io::text;
 use crate::model::{Card, Cluster, Node};
+use crate::settings::Notes;
 use crate::settings::tree::{Fields, Setting, Value};
 use crate::settings::values::{self, boolean, count, word};
 use crate::settings::yaml;
@@ -16,7 +17,7 @@ const HEADING: &str = "# Written by gresim.";
 pub fn layouts(file: &Setting, config: &Setting, cards: &[&Card], notes: &mut Notes) -> Result<Vec<Option<Setting>>> {
     let path = file.as_text()?;
     let origin = Origin::file(Path::new(&path));
-    let documents = yaml::documents(&text::read(Path::new(&path), notes)?, &origin)?;
+    let documents = yaml::documents(&text::read(Path::new(&path), &mut notes.files)?, &origin)?;
     let empty = || origin.problem("the file is empty", "give a configuration of mig-parted");
     let mut top = Fields::of(documents.first().ok_or_else(empty)?)?;
     top.require("version", "v1", |text| word(text, &[("v1", ())]))?;

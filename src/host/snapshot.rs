@@ -6,7 +6,7 @@ use super::commands::{Export, Query, date};
 use super::private_data::Viewer;
 use crate::base::{InputError, Origin, Result, SimTime};
 use crate::formats::snapshot::{self, History, Part, Pseudonyms, Rows, configured};
-use crate::io::{Notes, text};
+use crate::io::text;
 
 pub const FILES: [&str; 16] = [
     "queue.txt",
@@ -108,7 +108,7 @@ impl Taking<'_> {
         let path = Path::new(configured(config, "SLURM_CONF").unwrap_or_default()).with_file_name("job_submit.lua");
         if has_script
             && self.pseudonyms.is_none()
-            && let Ok(script) = text::read(&path, &mut Notes::default())
+            && let Ok(script) = text::read(&path, &mut Vec::new())
         {
             self.add("job_submit.lua", script);
         }
@@ -191,7 +191,7 @@ fn begin(pseudonyms: &mut Option<Pseudonyms>) -> Result<(String, String, Snapsho
 pub fn refresh_queue(folder: &Path, export: Export, mut pseudonyms: Option<Pseudonyms>) -> Result<Snapshot> {
     let (config, nodes, snapshot) = begin(&mut pseudonyms)?;
     let mut taking = Taking { export, pseudonyms: pseudonyms.as_ref(), allows_gaps: false, snapshot };
-    let read = |name: &str| text::read(&folder.join(name), &mut Notes::default());
+    let read = |name: &str| text::read(&folder.join(name), &mut Vec::new());
     let (config_now, nodes_now) = (
         snapshot::config(&config, taking.pseudonyms),
         snapshot::records(&nodes, Part::Nodes, "NodeName=", taking.pseudonyms),

@@ -3,8 +3,8 @@
 use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone, Timelike};
 use chrono_tz::Tz;
 
+use super::text::integer;
 use crate::base::{ParseError, Parsed};
-use crate::settings::values;
 
 /// The year 2200.
 const LATEST: i64 = 7_258_118_400;
@@ -66,7 +66,7 @@ impl Dates {
         let by_form = || self.slashed.iter().chain(&DATE_FORMS).find_map(|form| local_time(text, form));
         let zoned = || text.parse::<DateTime<FixedOffset>>().ok().map(|time| time.timestamp());
         (sacct_time(text).map(Written::Local))
-            .or_else(|| values::integer(text).map(Written::Unix))
+            .or_else(|| integer(text).map(Written::Unix))
             .or_else(|| text.parse().ok().or_else(by_form).map(Written::Local))
             .or_else(|| zoned().map(Written::Unix))
     }

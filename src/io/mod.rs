@@ -4,7 +4,6 @@ pub mod commit;
 mod dates;
 pub mod hash;
 mod input_file;
-mod notes;
 mod open;
 pub mod parquet;
 pub mod paths;
@@ -14,7 +13,6 @@ pub mod text;
 
 pub use self::dates::Dates;
 pub use self::input_file::{InputFile, is_same_file};
-pub use self::notes::{Notes, SupportLevel};
 pub use self::open::last_opened;
 pub use self::sheet::{Cell, Column, Sheet, write_table};
 pub use self::text::decode;

@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex};
 use super::commit::finish_interrupted_write;
 use super::hash::Stamp;
 use super::input_file::InputFile;
-use super::notes::Notes;
 use super::paths::folder_of;
 
 static LAST_OPENED: Mutex<String> = Mutex::new(String::new());
@@ -19,14 +18,14 @@ pub fn last_opened(tell: impl FnOnce(&str)) {
     tell(LAST_OPENED.try_lock().as_deref().map_or("", String::as_str));
 }
 
-pub fn open_input(path: &Path, notes: &mut Notes) -> io::Result<File> {
+pub fn open_input(path: &Path, files_read: &mut Vec<InputFile>) -> io::Result<File> {
     let name = path.display().to_string();
     LAST_OPENED.lock().into_iter().for_each(|mut last| last.clone_from(&name));
     finish_interrupted_write(folder_of(path))?;
     let file = File::open(path)?;
     let metadata = Some(file.metadata()?).filter(|metadata| metadata.is_file());
-    if notes.files.iter().all(|known| known.path != path) {
-        notes.files.push(InputFile {
+    if files_read.iter().all(|known| known.path != path) {
+        files_read.push(InputFile {
             path: path.into(),
             stamp: metadata.as_ref().map(Stamp::of),
             is_private: metadata.is_some_and(|metadata| metadata.mode() & 0o044 == 0),

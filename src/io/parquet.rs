@@ -14,7 +14,7 @@ use polars_parquet::read::{self, BasicDecompressor, PageReader, RowGroupMetadata
 use polars_parquet::write::{self, CompressionOptions, FileWriter, Version, WriteOptions};
 
 use super::dates::Dates;
-use super::notes::Notes;
+use super::input_file::InputFile;
 use super::sheet::{Cell, Sheet, write_csv};
 use super::table::Source;
 use super::{open, text};
@@ -190,10 +190,10 @@ fn texts_in_order(arrays: &[ArrayRef]) -> impl Iterator<Item = String> {
 }
 
 /// The file as CSV text, so that one reader serves both. Its header counts as line 1.
-pub fn as_table(path: &Path, notes: &mut Notes) -> Result<Source> {
+pub fn as_table(path: &Path, files_read: &mut Vec<InputFile>) -> Result<Source> {
     let (origin, most) = (Origin::file(path), text::most_unpacked(path));
     let mut convert = || -> io::Result<Vec<u8>> {
-        let file = open::open_input(path, notes)?;
+        let file = open::open_input(path, files_read)?;
         // polars panics on some damaged files.
         let converted = std::panic::catch_unwind(|| {
             let mut text = Vec::new();

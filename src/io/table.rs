@@ -4,7 +4,7 @@ use std::io::{Cursor, Read};
 
 use csv::{ByteRecord, StringRecord};
 
-use super::notes::Notes;
+use super::input_file::InputFile;
 use super::text::{self, decode, unreadable};
 use crate::base::{Origin, Parsed, Result};
 
@@ -77,9 +77,9 @@ impl Header {
 }
 
 impl Source {
-    pub fn open(path: &std::path::Path, most_bytes: u64, notes: &mut Notes) -> Result<Self> {
+    pub fn open(path: &std::path::Path, most_bytes: u64, files_read: &mut Vec<InputFile>) -> Result<Self> {
         let bytes = path.metadata().map_or(0, |metadata| metadata.len());
-        Ok(Self { bytes, ..Self::new(Origin::file(path), text::open(path, most_bytes, notes)?)? })
+        Ok(Self { bytes, ..Self::new(Origin::file(path), text::open(path, most_bytes, files_read)?)? })
     }
 
     pub fn new(origin: Origin, mut rest: Box<dyn Read>) -> Result<Self> {

@@ -7,7 +7,7 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
-use super::notes::Notes;
+use super::input_file::InputFile;
 use super::open::open_input;
 use crate::base::{InputError, Origin, Parsed, Result};
 
@@ -63,9 +63,9 @@ pub fn unreadable(origin: &Origin, error: &dyn std::fmt::Display) -> InputError 
     origin.problem(format!("cannot be read: {error}"), "check the path, and that the file is whole and readable")
 }
 
-pub fn open(path: &Path, most_bytes: u64, notes: &mut Notes) -> Result<Box<dyn Read>> {
+pub fn open(path: &Path, most_bytes: u64, files_read: &mut Vec<InputFile>) -> Result<Box<dyn Read>> {
     let mut open = || -> io::Result<Box<dyn Read>> {
-        let mut file = BufReader::new(open_input(path, notes)?);
+        let mut file = BufReader::new(open_input(path, files_read)?);
         let is_gzip = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
         let bytes: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
         let mut decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
@@ -88,9 +88,9 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
 }
 
 /// A settings file, whole.
-pub fn read(path: &Path, notes: &mut Notes) -> Result<String> {
+pub fn read(path: &Path, files_read: &mut Vec<InputFile>) -> Result<String> {
     let mut bytes = Vec::new();
-    open(path, LARGEST_SETTINGS_FILE, notes)?
+    open(path, LARGEST_SETTINGS_FILE, files_read)?
         .read_to_end(&mut bytes)
         .map_err(|error| unreadable(&Origin::file(path), &error))?;
     Ok(decode(&bytes).into_owned())
@@ -123,4 +123,10 @@ pub fn for_each_line(reader: impl Read, origin: &Origin, mut each: impl FnMut(u6
         }
     }
     Ok(())
+}
+
+/// Spreadsheets and data frames write whole numbers as 12.0.
+pub fn integer(text: &str) -> Option<i64> {
+    let text = text.trim();
+    text.parse().ok().or_else(|| text.strip_suffix(".0").or(text.strip_suffix(".00"))?.parse().ok())
 }

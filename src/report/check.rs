@@ -13,10 +13,10 @@ use super::{findings, quotas};
 use crate::analysis::lints::finding::{Place, Severity};
 use crate::analysis::lints::{self, Bill, Load};
 use crate::base::{CardId, InputError, NodeSet, Origin, Seconds, printable};
-use crate::io::SupportLevel;
 use crate::model::{SchedulerKind, Site, Workload};
 use crate::scenario::Input;
 use crate::sched::slurm::shortcuts_off;
+use crate::settings::SupportLevel;
 
 const MOST_ROWS: usize = 20;
 

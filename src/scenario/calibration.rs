@@ -5,8 +5,9 @@ use std::path::Path;
 use crate::base::{CardId, IdVec, Origin, Result, quoted};
 use crate::engine::Speed;
 use crate::formats::cards::catalogue::card_named;
-use crate::io::{Notes, text};
+use crate::io::text;
 use crate::model::{Basis, Bound, Card, Figure, JobClass, MeasuredCard, Site, Timing};
+use crate::settings::Notes;
 use crate::settings::toml_settings;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{check_format, count, real};
@@ -31,7 +32,7 @@ impl Entry {
 
 /// The cards of one file. A timing gives way to a later one of the same trial, or of its class under another command.
 pub fn entries_of(path: &Path, notes: &mut Notes) -> Result<Vec<Entry>> {
-    let file = toml_settings::parse(&text::read(path, notes)?, &Origin::file(path))?;
+    let file = toml_settings::parse(&text::read(path, &mut notes.files)?, &Origin::file(path))?;
     let mut fields = Fields::of(&file)?;
     fields.require("format", "1", |text| check_format(text, FORMAT))?;
     fields.ignore(&["gresim", "measured_at"]);

@@ -3,8 +3,8 @@
 use super::published;
 use crate::base::{CardId, ClassId, IdVec, Origin, ParseError, Parsed, Result, quoted};
 use crate::formats::cards::catalogue::card_named;
-use crate::io::Notes;
 use crate::model::{Bound, Cluster, JobClass, MiB, ShareKind, Site, SpeedEnd, Trace, Unsuitable};
+use crate::settings::Notes;
 use crate::settings::toml_settings;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, boolean, names, real, word};

@@ -6,8 +6,8 @@ use super::time_zone;
 use crate::base::{Clock, GpuTypeId, NodeId, NodeSet, Origin, ParseError, Result};
 use crate::formats::cards::names::detected_name;
 use crate::formats::hostlist;
-use crate::io::Notes;
 use crate::model::{Card, Device, GENERATED_EPOCH, GpuType, MigProfile, Partition, Site, Trace, Tres};
+use crate::settings::Notes;
 use crate::settings::tree::{Fields, Setting, Value};
 use crate::settings::values::{self, count};
 

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::base::{Result, Seconds, SimTime};
 use crate::formats::traces::file::SwfHeader;
 use crate::formats::{hostlist, slurm};
-use crate::io::Notes;
 use crate::model::{GresRequest, GresScope, RecordedTres, Resources, Trace};
+use crate::settings::Notes;
 use crate::settings::tree::Setting;
 use crate::settings::values;
 

@@ -5,8 +5,9 @@ use super::users::rhythm;
 use crate::analysis::lints::Jobs;
 use crate::base::Origin;
 use crate::formats::RowCounts;
-use crate::io::{Dates, Notes};
+use crate::io::Dates;
 use crate::model::{RecordedShares, Scenario};
+use crate::settings::Notes;
 use crate::settings::tree::{Fields, Setting};
 
 pub struct Input {

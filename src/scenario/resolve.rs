@@ -11,8 +11,8 @@ use crate::base::{Clock, ParseError, Result, Seconds};
 use crate::formats::EXPORT;
 use crate::formats::traces::file::TraceFile;
 use crate::formats::{kueue, traces};
-use crate::io::Notes;
 use crate::model::{GENERATED_EPOCH, Population, RecordedShares, Scenario, Workload, copy_name};
+use crate::settings::Notes;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{boolean, count, positive_span};
 

@@ -11,8 +11,9 @@ use super::{dividing, replay, site, time_zone, twin};
 use crate::base::{Clock, Origin, ParseError, Result};
 use crate::formats::traces::file::{Moment, Reading, TraceFile};
 use crate::formats::{RowCounts, kueue, slurm, traces};
-use crate::io::{Notes, text};
+use crate::io::text;
 use crate::model::{Period, Site, Trace};
+use crate::settings::Notes;
 use crate::settings::toml_settings;
 use crate::settings::tree::{Fields, Setting, Value};
 use crate::settings::values::check_format;
@@ -268,7 +269,7 @@ fn read_scenario(path: &Path, open: &mut Vec<PathBuf>, files_read: &mut usize, n
     if let Some(flag) = flag_for(path).filter(|_| open.is_empty()) {
         return Err(Origin::file(path).problem("this is not a scenario file", format!("put {flag} before it")));
     }
-    let mut of_file = toml_settings::parse(&text::read(path, notes)?, &Origin::file(path))?;
+    let mut of_file = toml_settings::parse(&text::read(path, &mut notes.files)?, &Origin::file(path))?;
     refuse_newer_format(&of_file)?;
     let beside = |setting: &Setting| {
         let target = path.parent().unwrap_or(Path::new("")).join(setting.as_text()?);

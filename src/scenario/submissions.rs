@@ -6,8 +6,8 @@ use std::path::Path;
 use super::site::groups;
 use crate::base::Result;
 use crate::formats::{job_submit, slurm};
-use crate::io::Notes;
 use crate::model::{Exclusive, JobFeatures, Population, Request, Site, Trace, Workload, copy_name};
+use crate::settings::Notes;
 use crate::settings::tree::{Fields, Setting};
 
 /// `copies` is how many times over a recording's users may be drawn.

@@ -4,7 +4,7 @@ use super::input::Input;
 use super::sources::{Sources, assign, complete, gather, read_trace};
 use crate::base::{Origin, Result, printable};
 use crate::formats::traces::file::TraceFile;
-use crate::io::Notes;
+use crate::settings::Notes;
 use crate::settings::toml_settings;
 use crate::settings::tree::Setting;
 

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::base::{ParseError, Parsed, Seconds};
+use crate::io::text::integer;
 use crate::model::MiB;
 
 pub fn is_unlimited(text: &str) -> bool {
@@ -45,12 +46,6 @@ pub fn is_unknown(text: &str) -> bool {
 /// Any finite number.
 pub fn number(text: &str) -> Option<f64> {
     text.trim().parse().ok().filter(|number: &f64| number.is_finite())
-}
-
-/// Spreadsheets and data frames write whole numbers as 12.0.
-pub fn integer(text: &str) -> Option<i64> {
-    let text = text.trim();
-    text.parse().ok().or_else(|| text.strip_suffix(".0").or(text.strip_suffix(".00"))?.parse().ok())
 }
 
 pub fn whole(text: &str, range: RangeInclusive<i64>) -> Parsed<i64> {

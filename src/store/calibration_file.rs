@@ -6,9 +6,10 @@ use serde::Serialize;
 
 use super::single_files::{append_text, try_out_folder_of};
 use crate::base::{Origin, Result};
-use crate::io::{Notes, paths};
+use crate::io::paths;
 use crate::model::MeasuredCard;
 use crate::scenario::calibration::{FIRST_LINE, FORMAT, entries_of};
+use crate::settings::Notes;
 use crate::settings::toml_settings;
 
 /// What one `live calibrate` measured.

@@ -7,7 +7,7 @@ use crate::base::{Id, IdVec, JobId, Origin, Result, Seconds, SimTime, quoted};
 use crate::io::commit::finish_interrupted_write;
 use crate::io::sheet::unguard;
 use crate::io::table::{Header, Source};
-use crate::io::{Dates, Notes, is_same_file, text};
+use crate::io::{Dates, is_same_file, text};
 use crate::scenario::{Input, Sources, load, time_zone};
 use crate::settings::toml_settings;
 
@@ -44,7 +44,7 @@ pub struct EarlierRun {
 
 /// Calls `each` with these columns of every row.
 fn read_columns<const N: usize>(path: &Path, names: [&str; N], mut each: impl FnMut([&str; N])) -> Result<()> {
-    let source = Source::open(path, text::LARGEST_TRACE, &mut Notes::default())?;
+    let source = Source::open(path, text::LARGEST_TRACE, &mut Vec::new())?;
     let columns = |header: &Header| names.map(|name| header.column(&[name]));
     let lacking = format!("it lacks some of the columns {}", names.join(", "));
     let header = source.find_header(|header| columns(header).iter().all(Option::is_some));
@@ -157,7 +157,7 @@ impl EarlierRun {
     /// The zone in which the run's scenario shows dates.
     pub fn dates(&self) -> Dates {
         let path = self.folder.join("scenario.toml");
-        let text = text::read(&path, &mut Notes::default());
+        let text = text::read(&path, &mut Vec::new());
         let settings = text.and_then(|text| toml_settings::parse(&text, &Origin::file(&path)));
         settings.and_then(|settings| time_zone::dates(&settings)).unwrap_or_default()
     }

@@ -10,7 +10,7 @@ use crate::base::{Origin, Result};
 use crate::io::commit::Lock;
 use crate::io::hash::hex;
 use crate::io::paths::unwritable;
-use crate::io::{InputFile, Notes, text};
+use crate::io::{InputFile, text};
 
 const FOLDER: &str = "unfinished";
 const PREFIX: &str = "gresim-";
@@ -79,7 +79,7 @@ impl Journal {
     }
 
     pub fn posted(batch: &Path, task: usize) -> Result<String> {
-        let line = text::read(batch, &mut Notes::default())?.lines().nth(task).map(String::from);
+        let line = text::read(batch, &mut Vec::new())?.lines().nth(task).map(String::from);
         line.ok_or_else(|| Origin::file(batch).problem("the batch has no such task", "run the study again"))
     }
 

@@ -10,7 +10,7 @@ use crate::support::repository;
 const ORDERS: [(&str, &str); 2] = [
     (
         "",
-        "base model alloc sched workload engine analysis settings io formats scenario store host study live report cli library",
+        "base model alloc sched workload engine analysis io settings formats scenario store host study live report cli library",
     ),
     ("sched::slurm", "state rules observe driver plain fast"),
 ];

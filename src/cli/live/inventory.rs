@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use super::devices::Devices;
 use crate::base::Result;
-use crate::io::Notes;
 use crate::live::{self, Lines, Machine};
 use crate::report;
 use crate::scenario::{Sources, load_site};
+use crate::settings::Notes;
 use crate::store::OutputFolder;
 
 pub const EXAMPLES: &str = "Examples:

@@ -1,8 +1,8 @@
 //! Which card of the catalogue a site's GPU type names, such as `tesla_v100-pcie-32gb` or `a100_3g.20gb`.
 
 use crate::base::{CardId, IdVec};
+use crate::io::text::integer;
 use crate::model::{Card, GpuType, Site, VersionChange};
-use crate::settings::values;
 
 /// Words that tell no card from another.
 const FILLERS: &str = "nvidia tesla quadro gpu gpus mig shared edition generation hbm2 hbm2e hbm3 hbm3e gb";
@@ -34,7 +34,7 @@ fn words_of(name: &str) -> Vec<String> {
 /// `80gb`, `80g` or `80`.
 fn memory_gb(word: &str) -> Option<f64> {
     let digits = word.trim_end_matches('b').trim_end_matches('g');
-    values::integer(digits).map(|gb| gb as f64).filter(|gb| (8.0..=MOST_GB).contains(gb))
+    integer(digits).map(|gb| gb as f64).filter(|gb| (8.0..=MOST_GB).contains(gb))
 }
 
 /// The words of a name without its memory and form, run together: `a100`, `rtxpro6000`.
@@ -130,7 +130,7 @@ pub fn hardware_words(cards: &IdVec<CardId, Card>, name: &str) -> impl Fn(&str) 
         // The parts of a MIG profile, as in `1c.3g.20gb`.
         let is_size = |word: &str| {
             let digits = word.trim_end_matches(['g', 'b', 'c']);
-            memory_gb(word).is_some() || (digits.len() == 1 && digits != word && values::integer(digits).is_some())
+            memory_gb(word).is_some() || (digits.len() == 1 && digits != word && integer(digits).is_some())
         };
         let is_of_card = |word: &str| known.iter().any(|known| known.contains(word));
         let names_a_card = !known.is_empty();

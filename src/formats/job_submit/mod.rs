@@ -12,11 +12,12 @@ use self::descriptor::{Descriptor, Submitter};
 use self::sandbox::Sandbox;
 use super::sbatch::JobOptions;
 use crate::base::{Id, JobId, Origin, printable};
-use crate::io::{Notes, text};
+use crate::io::text;
 use crate::model::{Ask, Directory, Site, SubmitScript, Trace};
+use crate::settings::Notes;
 
 pub fn read(path: &Path, notes: &mut Notes) -> Result<SubmitScript> {
-    let script = SubmitScript { source: text::read(path, notes)?, origin: Origin::file(path) };
+    let script = SubmitScript { source: text::read(path, &mut notes.files)?, origin: Origin::file(path) };
     Sandbox::load(&script)?;
     Ok(script)
 }

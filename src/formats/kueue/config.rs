@@ -3,8 +3,8 @@
 use super::words::{label_tests, quantity};
 use crate::base::{ParseError, Parsed, Result, Seconds};
 use crate::formats::slurm::keys::unsupported;
-use crate::io::Notes;
 use crate::model::{AdmissionFairSharing, Kueue, LabelTest, NAMESPACE_LABEL, PodsReady, ShareTest, Transformation};
+use crate::settings::Notes;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, boolean, count, positive_span, span, word};
 

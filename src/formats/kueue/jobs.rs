@@ -9,12 +9,12 @@ use super::workloads::{self, LastRun, instant};
 use crate::base::size_limit::trace_is_full;
 use crate::base::{Clock, ParseError, Result, Seconds, SimTime};
 use crate::formats::traces::file::RowCounts;
-use crate::io::Notes;
 use crate::model::{
     Amount, Ask, BYTES_PER_MIB, CPU, GresCount, GresRequest, GresScope, MEMORY, MIG_PREFIX, MILLI, Memory, MiB,
     Outcome, PodSet, Pods, Recorded, RecordedTres, Recording, Request, Resources, SHARED_SUFFIX, Trace, TraceBuilder,
     Work, amount_of, is_gpu_resource,
 };
+use crate::settings::Notes;
 use crate::settings::tree::Setting;
 use crate::settings::values::{self, count, real};
 

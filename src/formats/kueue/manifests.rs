@@ -8,10 +8,11 @@ use super::words::{at, text_at};
 use super::{KINDS, openshift};
 use crate::base::{Origin, ParseError, Result, quoted};
 use crate::formats::slurm::keys::unsupported;
-use crate::io::{Notes, SupportLevel, text};
+use crate::io::text;
 use crate::model::Outcome;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::yaml;
+use crate::settings::{Notes, SupportLevel};
 
 const KUEUE_GROUP: &str = "kueue.x-k8s.io";
 const VERSIONS: [&str; 3] = ["v1beta2", "v1beta1", "v1alpha1"];
@@ -53,8 +54,7 @@ fn files_at(path: &Path, notes: &mut Notes) -> Result<Vec<PathBuf>> {
                 .problem("the manifests in subfolders are not read", "give each folder a --kueue of its own"),
         );
     }
-    let is_object =
-        |file: &Path| text::read(file, &mut Notes::default()).is_ok_and(|text| text.contains("\"apiVersion\""));
+    let is_object = |file: &Path| text::read(file, &mut Vec::new()).is_ok_and(|text| text.contains("\"apiVersion\""));
     let is_json = |file: &Path| file.extension().is_some_and(|ending| ending == "json") && is_object(file);
     files.retain(|file| (is_manifest(file) || is_json(file)) && !file.ends_with("kustomization.yaml"));
     let none =
@@ -67,7 +67,7 @@ impl Manifests {
     pub fn read(paths: &[PathBuf], notes: &mut Notes) -> Result<Self> {
         let mut all = Self::default();
         for file in paths.iter().map(|path| files_at(path, notes)).collect::<Result<Vec<_>>>()?.concat() {
-            yaml::documents(&text::read(&file, notes)?, &Origin::file(&file))?
+            yaml::documents(&text::read(&file, &mut notes.files)?, &Origin::file(&file))?
                 .into_iter()
                 .try_for_each(|document| all.add(document))?;
         }

@@ -16,12 +16,12 @@ use std::path::Path;
 pub use self::manifests::{Manifests, is_manifest};
 use super::slurm::keys::{self, unsupported};
 use crate::base::{IdVec, ParseError, Result};
-use crate::io::{Notes, SupportLevel};
 use crate::model::{
     Accounts, Association, CPU, Kueue, MILLI, PriorityClass, Quota, Reason, Route, SchedulerKind, Site, is_gpu_resource,
 };
 use crate::settings::tree::{Fields, Setting, Value};
 use crate::settings::values::{boolean, whole, word};
+use crate::settings::{Notes, SupportLevel};
 
 /// The tables of `[kueue]` that hold objects by name.
 pub const KINDS: [&str; 9] = [

@@ -3,8 +3,8 @@
 use super::words::{self, amounts, at, label_tests, labels, text_at};
 use crate::base::Result;
 use crate::formats::slurm::keys::unsupported;
-use crate::io::Notes;
 use crate::model::{HOSTNAME_LABEL, LabelTest, PodSet, Requests, TopologyRequest, add_request, amount_of};
+use crate::settings::Notes;
 use crate::settings::tree::Setting;
 
 pub(super) const MOST_PODS: u32 = 100_000;

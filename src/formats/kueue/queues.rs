@@ -6,11 +6,11 @@ use super::quotas::{self, Owner};
 use super::words::{self, label_tests, labels, quantity};
 use crate::base::{Id, NodeSet, Result, quoted};
 use crate::formats::slurm::keys::unsupported;
-use crate::io::Notes;
 use crate::model::{
     Flavor, Holder, HolderId, Kueue, LabelTest, LocalQueue, LocalQueueId, NAMESPACE_LABEL, QueueRules, Reason, Route,
     Victims,
 };
+use crate::settings::Notes;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{whole, word};
 

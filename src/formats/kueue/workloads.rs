@@ -4,8 +4,9 @@ use super::manifests::condition;
 use super::pod_template::{self, MOST_PODS};
 use super::words::{at, text_at};
 use crate::base::{Result, Seconds, SimTime};
-use crate::io::{Dates, Notes};
+use crate::io::Dates;
 use crate::model::{Outcome, Pods, TopologyRequest};
+use crate::settings::Notes;
 use crate::settings::tree::Setting;
 use crate::settings::values::{boolean, count, whole};
 

@@ -10,10 +10,11 @@ use super::scontrol;
 use crate::base::{IdVec, NodeId, NodeListId, NodeSet, Origin, ParseError, Result, Seconds, SimTime, UserId};
 use crate::formats::hostlist;
 use crate::io::table::{Header, Source};
-use crate::io::{Dates, Notes, text};
+use crate::io::{Dates, text};
 use crate::model::{
     Access, Cluster, Directory, Outage, OutageKind, RecordedShare, RecordedShares, Recording, Reservation, Site, Trace,
 };
+use crate::settings::Notes;
 use crate::settings::values;
 
 pub const FILES: [&str; 5] = ["sshare.txt", "events.txt", "reservations.txt", "past-reservations.txt", "snapshot.json"];
@@ -27,7 +28,7 @@ fn table(path: &Path, needed: &str, export: &str, notes: &mut Notes) -> Result<V
     if !path.is_file() {
         return Ok(Vec::new());
     }
-    let (source, mut records) = (Source::open(path, text::LARGEST_SETTINGS_FILE, notes)?, Vec::new());
+    let (source, mut records) = (Source::open(path, text::LARGEST_SETTINGS_FILE, &mut notes.files)?, Vec::new());
     let file = source.origin.clone();
     if source.head.trim_ascii().is_empty() {
         return Ok(records);
@@ -112,7 +113,7 @@ pub fn add_reservations(folder: &Path, site: &mut Site, trace: &Trace, dates: Da
     let export = "sacctmgr -P show reservation start=START format=Name,Start,End,NodeNames,Flags,TRES";
     let mut records = table(&folder.join("past-reservations.txt"), "name", export, notes)?;
     let current = folder.join("reservations.txt");
-    if current.is_file() && text::read(&current, notes)?.trim_start().starts_with("ReservationName=") {
+    if current.is_file() && text::read(&current, &mut notes.files)?.trim_start().starts_with("ReservationName=") {
         records.extend(scontrol::records(&current, "ReservationName", notes)?);
     }
     let mut users = FxHashMap::<&str, FxHashSet<UserId>>::default();
@@ -202,7 +203,8 @@ pub fn shares(
     if !path.is_file() {
         return Ok(Vec::new());
     }
-    let (text, file, directory) = (text::read(&path, notes)?, Origin::file(&path), Directory::new(&site.accounts));
+    let (text, file, directory) =
+        (text::read(&path, &mut notes.files)?, Origin::file(&path), Directory::new(&site.accounts));
     let (lines, recorded) =
         ((1..).zip(text.lines()).collect::<Vec<(u64, _)>>(), trace.filter(|trace| trace.recording.is_some()));
     let mut tables = Vec::new();
@@ -252,7 +254,7 @@ fn about_snapshot(folder: &Path, notes: &mut Notes) -> Result<Option<(serde_json
         return Ok(None);
     }
     let file = Origin::file(&path);
-    let json: serde_json::Value = serde_json::from_str(&text::read(&path, notes)?)
+    let json: serde_json::Value = serde_json::from_str(&text::read(&path, &mut notes.files)?)
         .map_err(|error| file.problem(format!("this is not valid JSON: {error}"), "take the snapshot again"))?;
     values::check_format(&json["format"].to_string(), 1).map_err(|fault| fault.at(&file))?;
     Ok(Some((json, file)))

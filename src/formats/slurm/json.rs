@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::record::Record;
 use crate::base::{Origin, Result};
-use crate::io::Notes;
+use crate::settings::Notes;
 
 /// Plain, or as `{set, infinite, number}`. Empty if it is not set.
 pub fn number(value: &Value) -> String {

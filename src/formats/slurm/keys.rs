@@ -1,9 +1,9 @@
 //! The keys of slurm.conf that the model does not read: those that cannot change a result, and those that can.
 
 use crate::base::{Origin, Result};
-use crate::io::{Notes, SupportLevel};
 use crate::settings::tree::{Fields, Setting, Value};
 use crate::settings::values;
+use crate::settings::{Notes, SupportLevel};
 
 pub struct Keys {
     /// Separated by blanks. A `*` stands for any ending.

@@ -3,7 +3,8 @@
 use std::path::{Component, Path, PathBuf};
 
 use crate::base::{Origin, ParseError, Parsed, Result};
-use crate::io::{Notes, text};
+use crate::io::text;
+use crate::settings::Notes;
 use crate::settings::tree::Setting;
 
 const DEEPEST_INCLUDE: usize = 16;
@@ -33,7 +34,7 @@ pub fn read(path: &Path, notes: &mut Notes) -> Result<Vec<Line>> {
 
 impl Lexer<'_> {
     fn read(&mut self, path: &Path) -> Result<()> {
-        let (text, file) = (text::read(path, self.notes)?, Origin::file(path));
+        let (text, file) = (text::read(path, &mut self.notes.files)?, Origin::file(path));
         self.open_files.push(path.into());
         self.files_read += 1;
         let mut physical = (1..).zip(text.lines());

@@ -20,7 +20,8 @@ pub use self::lexer::pairs;
 pub use self::sacctmgr::QOS_FIX;
 use crate::base::{Origin, Result};
 use crate::io::commit::finish_interrupted_write;
-use crate::io::{Notes, text};
+use crate::io::text;
+use crate::settings::Notes;
 use crate::settings::toml_settings;
 use crate::settings::tree::{Fields, Setting, Value};
 
@@ -109,7 +110,7 @@ pub fn read_folder(folder: &Path, notes: &mut Notes) -> Result<Setting> {
     let database = ["account", "qos"].into_iter().filter_map(|section| site.get(section).cloned()).collect();
     notes.database = Some(Setting::table("", database, &site.origin).into());
     if let Some(path) = present(SUBMIT_RULES) {
-        let rules = toml_settings::parse(&text::read(&path, notes)?, &Origin::file(&path))?;
+        let rules = toml_settings::parse(&text::read(&path, &mut notes.files)?, &Origin::file(&path))?;
         let mut fields = Fields::of(&rules)?;
         fields.get("submit_rule").into_iter().for_each(|list| site.put(list.clone()));
         fields.finish()?;

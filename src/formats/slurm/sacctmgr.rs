@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 
 use crate::base::{self, Origin, ParseError, Parsed, Result};
 use crate::io::table::Source;
-use crate::io::{Notes, text};
+use crate::io::text;
+use crate::settings::Notes;
 use crate::settings::tree::Setting;
 use crate::settings::values;
 
@@ -19,7 +20,7 @@ pub fn read_dump(path: &Path, notes: &mut Notes) -> Result<Setting> {
     let mut places = FxHashMap::from_iter([("root".to_owned(), 0)]);
     let mut qos = Setting::table("qos", Vec::new(), &file);
     let mut parent = 0;
-    text::for_each_line(text::open(path, text::LARGEST_SETTINGS_FILE, notes)?, &file, |number, line| {
+    text::for_each_line(text::open(path, text::LARGEST_SETTINGS_FILE, &mut notes.files)?, &file, |number, line| {
         if line.starts_with('#') {
             return Ok(());
         }
@@ -133,7 +134,7 @@ fn changed_list(key: &str, earlier: Option<&str>, sign: &str, changes: &str) -> 
 }
 
 pub fn read_qos(path: &Path, notes: &mut Notes) -> Result<Setting> {
-    let source = Source::open(path, text::LARGEST_SETTINGS_FILE, notes)?;
+    let source = Source::open(path, text::LARGEST_SETTINGS_FILE, &mut notes.files)?;
     let file = source.origin.clone();
     let mut section = Setting::table("qos", Vec::new(), &file);
     if source.head.trim_ascii().is_empty() {

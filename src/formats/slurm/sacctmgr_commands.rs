@@ -1,5 +1,6 @@
 //! Commands for sacctmgr. `tests/oracle/apply-and-undo` plays every kind of them on a real Slurm.
 
+use crate::io::text::integer;
 use crate::model::LimitKind;
 use crate::settings::spellings::{self, LIMITS};
 use crate::settings::values::{self, is_unlimited, write_slurm_time};
@@ -107,7 +108,7 @@ impl Key {
                     .filter(|flags| !flags.is_empty())
                     .unwrap_or("-1".into())
             }
-            _ => values::integer(wanted).map_or_else(|| list(&mut values::list(wanted)), |number| number.to_string()),
+            _ => integer(wanted).map_or_else(|| list(&mut values::list(wanted)), |number| number.to_string()),
         })
     }
 }

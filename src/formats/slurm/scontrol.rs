@@ -8,13 +8,14 @@ use super::record::{Record, is_unset};
 use super::{json, keys};
 use crate::base::{Origin, Result};
 use crate::formats::hostlist;
-use crate::io::{Notes, text};
+use crate::io::text;
+use crate::settings::Notes;
 use crate::settings::tree::Setting;
 use crate::settings::values;
 
 /// A record runs from one `opener` to the next, on one line or on many.
 pub fn records(path: &Path, opener: &str, notes: &mut Notes) -> Result<Vec<Record>> {
-    let (text, file) = (text::read(path, notes)?, Origin::file(path));
+    let (text, file) = (text::read(path, &mut notes.files)?, Origin::file(path));
     if text.trim_start().starts_with('{') {
         return json::records(&text, opener, &file, notes);
     }
@@ -46,7 +47,7 @@ fn job_defaults<'a>(list: &'a str, origin: &'a Origin) -> impl Iterator<Item = S
 /// Every `Key = value` that is set, without its unit.
 pub fn config(path: &Path, notes: &mut Notes) -> Result<Vec<Setting>> {
     let (file, mut settings) = (Origin::file(path), Vec::new());
-    for (number, line) in (1..).zip(text::read(path, notes)?.lines()) {
+    for (number, line) in (1..).zip(text::read(path, &mut notes.files)?.lines()) {
         let pair = line.split_once('=').or(line.strip_prefix("Configuration data as of").map(|time| (AS_OF, time)));
         let Some((key, value)) = pair.filter(|(_, value)| !is_unset(value.trim())) else { continue };
         let (key, value, origin) = (key.split('[').next().unwrap_or(key).trim(), value.trim(), file.line(number));

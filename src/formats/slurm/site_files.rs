@@ -4,14 +4,15 @@ use crate::base::Result;
 use std::path::Path;
 
 use crate::base::Origin;
-use crate::io::{Notes, text};
+use crate::io::text;
+use crate::settings::Notes;
 use crate::settings::tree::{Setting, Value};
 use crate::settings::values::seconds;
 
 /// `delays.txt` has lines of `PROGRAM SECONDS [NODES]`. Each becomes a `[[delay]]`.
 pub fn delays(path: &Path, notes: &mut Notes) -> Result<Setting> {
     let (file, mut delays) = (Origin::file(path), Vec::new());
-    for (number, line) in (1..).zip(text::read(path, notes)?.lines()) {
+    for (number, line) in (1..).zip(text::read(path, &mut notes.files)?.lines()) {
         let (origin, words) =
             (file.line(number), line.split('#').next().unwrap_or(line).split_whitespace().collect::<Vec<_>>());
         let (program, time, nodes) = match words[..] {
@@ -33,7 +34,7 @@ pub fn delays(path: &Path, notes: &mut Notes) -> Result<Setting> {
 /// `groups.txt` is what `getent group` prints.
 pub fn groups(path: &Path, notes: &mut Notes) -> Result<Setting> {
     let (file, mut groups) = (Origin::file(path), Vec::new());
-    for (number, line) in (1..).zip(text::read(path, notes)?.lines().map(str::trim)) {
+    for (number, line) in (1..).zip(text::read(path, &mut notes.files)?.lines().map(str::trim)) {
         match line.split(':').collect::<Vec<_>>()[..] {
             _ if line.is_empty() || line.starts_with('#') => {}
             [name, _, _, members] => groups.push(Setting::text(name, members, &file.line(number))),

@@ -21,8 +21,8 @@ use super::sbatch::constraint::BAR_IN_A_CELL;
 use super::sbatch::push_scheduling_options;
 use super::slurm::lexer;
 use crate::base::Result;
-use crate::io::Notes;
 use crate::io::table::fold;
+use crate::settings::Notes;
 use crate::settings::values;
 
 fn shown(field: Field, value: &str, pseudonyms: Option<&Pseudonyms>) -> String {

@@ -11,11 +11,12 @@ use crate::base::{
 };
 use crate::formats::sbatch::lists::When;
 use crate::formats::sbatch::{DependencyKind, JobOptions};
+use crate::io::Dates;
 use crate::io::table::Source;
-use crate::io::{Dates, Notes};
 use crate::model::{
     After, ArrayTask, Ask, Component, Conditions, Dependency, Label, Prerequisite, Trace, TraceBuilder, Work,
 };
+use crate::settings::Notes;
 
 /// Options with their request and account already interned, to be used for any number of rows.
 pub struct Template {

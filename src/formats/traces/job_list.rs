@@ -12,8 +12,9 @@ use crate::formats::sbatch::JobOptions;
 use crate::formats::slurm::scontrol_commands::{self, ScontrolCommand};
 use crate::formats::slurm::{self};
 use crate::io::table::Source;
-use crate::io::{Dates, Notes, text};
+use crate::io::{Dates, text};
 use crate::model::{Component, Outcome, Step, Trace, Work};
+use crate::settings::Notes;
 use crate::settings::tree::Setting;
 use crate::settings::values::{self, seconds};
 
@@ -55,7 +56,7 @@ fn for_each_row_beside(
         return Ok(());
     }
     let file = Origin::file(&path);
-    text::for_each_line(text::open(&path, text::LARGEST_SETTINGS_FILE, notes)?, &file, |number, line| {
+    text::for_each_line(text::open(&path, text::LARGEST_SETTINGS_FILE, &mut notes.files)?, &file, |number, line| {
         if line.starts_with('#') { Ok(()) } else { each(&file.line(number), line) }
     })
 }

@@ -9,12 +9,14 @@ use super::odd_rows::OddRows;
 use crate::base::size_limit::trace_is_full;
 use crate::base::{Clock, ParseError, Parsed, Result, Seconds, SimTime, most_jobs};
 use crate::formats::cards::catalogue::{built_in_cards, card_named};
+use crate::io::Dates;
 use crate::io::table::Source;
-use crate::io::{Dates, Notes};
+use crate::io::text::integer;
 use crate::model::{
     Ask, Card, Cluster, GENERATED_EPOCH, GresRequest, GresScope, Memory, MiB, MigProfile, NodeRange, Outcome, Request,
     Resources, ShareKind, TraceBuilder, Work,
 };
+use crate::settings::Notes;
 use crate::settings::tree::Fields;
 use crate::settings::values::{self, count, real};
 
@@ -127,9 +129,8 @@ pub fn read(source: Source, mut mapping: Mapping, reading: &Reading, notes: &mut
         };
         // A data frame writes a numeric id as 12.0.
         let label = |rule: &'_ Rule| {
-            rule.text(row).map(|text| {
-                text.strip_suffix(".0").filter(|_| values::integer(text).is_some()).unwrap_or(text).to_owned()
-            })
+            rule.text(row)
+                .map(|text| text.strip_suffix(".0").filter(|_| integer(text).is_some()).unwrap_or(text).to_owned())
         };
         let ask = Ask {
             user: builder.user(&label(user).unwrap_or("unknown".into())),

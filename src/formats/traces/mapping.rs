@@ -7,7 +7,8 @@ use csv::StringRecord;
 use crate::base::{Origin, ParseError, Parsed, Result, quoted};
 use crate::io::sheet::unguard;
 use crate::io::table::{Header, Source, fold};
-use crate::io::{Notes, text};
+use crate::io::text;
+use crate::settings::Notes;
 use crate::settings::toml_settings;
 use crate::settings::tree::{Fields, Setting, Value};
 use crate::settings::values::{check_format, is_unknown, real};
@@ -106,7 +107,7 @@ impl Mapping {
         let base = top.get("mapping").map(|setting| match (presets.get(&setting.as_text()?), setting.as_text()?) {
             (Some(preset), _) => Ok(preset.clone()),
             (None, name) if Path::new(&name).is_file() => {
-                toml_settings::parse(&text::read(Path::new(&name), notes)?, &Origin::file(Path::new(&name)))
+                toml_settings::parse(&text::read(Path::new(&name), &mut notes.files)?, &Origin::file(Path::new(&name)))
             }
             (None, name) => {
                 let known = presets.entries().iter().map(|preset| preset.key.as_str());

@@ -21,7 +21,8 @@ pub use self::sacct::{EXPORT, RowRequest};
 use super::kueue;
 use crate::base::{Origin, ParseError, Result, Seconds, quoted};
 use crate::io::table::{self, Source};
-use crate::io::{Notes, parquet, text};
+use crate::io::{parquet, text};
+use crate::settings::Notes;
 use crate::settings::values;
 
 pub fn read_manifests(paths: &[PathBuf], notes: &mut Notes) -> Result<TraceFile> {
@@ -36,9 +37,9 @@ pub fn read(path: &Path, reading: &Reading, notes: &mut Notes) -> Result<TraceFi
         return read_manifests(&[path.into()], notes);
     }
     let source = if parquet::is_parquet(path) {
-        parquet::as_table(path, notes)?
+        parquet::as_table(path, &mut notes.files)?
     } else {
-        Source::open(path, text::LARGEST_TRACE, notes)?
+        Source::open(path, text::LARGEST_TRACE, &mut notes.files)?
     };
     let origin = source.origin.clone();
     let head = source.first_lines();

@@ -6,10 +6,11 @@ use super::collector::{Collector, Row};
 use super::file::{Gaps, RowCounts, TraceFile};
 use crate::base::{Clock, Id, ParseError, Parsed, Result, Seconds, SimTime};
 use crate::formats::sbatch::{self, JobOptions};
+use crate::io::Dates;
 use crate::io::sheet::unguard;
 use crate::io::table::{Header, Source};
-use crate::io::{Dates, Notes};
 use crate::model::{ArrayTask, GENERATED_EPOCH, Outcome, Work};
+use crate::settings::Notes;
 use crate::settings::values::{self, check_format, seconds};
 
 pub(super) const FORMAT: i64 = 1;

@@ -2,7 +2,7 @@
 
 use super::file::RowCounts;
 use crate::base::{Origin, ParseError, Result};
-use crate::io::Notes;
+use crate::settings::Notes;
 
 /// How many of their lines a warning names.
 const MOST_NAMED: usize = 5;

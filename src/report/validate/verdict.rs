@@ -3,8 +3,8 @@
 use super::validation::Validation;
 use crate::analysis::{Absence, Agreement, Cap, Evidence, Measure, WaitPair};
 use crate::base::Seconds;
-use crate::io::SupportLevel;
 use crate::report::units::{counted, moment, seconds, share, some_of, span, thousands};
+use crate::settings::SupportLevel;
 
 const MOST_NAMED: usize = 3;
 

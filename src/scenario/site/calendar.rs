@@ -4,8 +4,9 @@ use super::node_names::NodeNames;
 use super::reserved_parts::Amounts;
 use crate::base::{Clock, IdVec, NodeSet, ParseError, Parsed, ReservationId, Result, Seconds, SimTime};
 use crate::formats::slurm::keys;
-use crate::io::{Dates, Notes};
+use crate::io::Dates;
 use crate::model::{Access, Cluster, Outage, OutageKind, Reservation, Site};
+use crate::settings::Notes;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, word};
 

@@ -3,8 +3,8 @@
 use super::node_names::NodeNames;
 use crate::base::{CardId, Parsed, Result, Seconds, printable};
 use crate::formats::cards::catalogue::card_named;
-use crate::io::Notes;
 use crate::model::{Card, Cluster, Costs, Device, Node, Server};
+use crate::settings::Notes;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{real, span_of_at_least};
 

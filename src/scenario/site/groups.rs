@@ -4,8 +4,8 @@ use crate::base::Result;
 use rustc_hash::FxHashSet;
 
 use crate::base::quoted;
-use crate::io::Notes;
 use crate::model::{Access, Site};
+use crate::settings::Notes;
 use crate::settings::tree::Fields;
 use crate::settings::values;
 

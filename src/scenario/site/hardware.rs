@@ -6,8 +6,8 @@ use super::node_names::{NodeNames, retired_nodes};
 use super::{new_nodes, node_cards};
 use crate::base::{CardId, GpuTypeId, Origin, ParseError, Parsed, Result};
 use crate::formats::hostlist;
-use crate::io::Notes;
 use crate::model::{Cluster, GpuType, Node, natural_order};
+use crate::settings::Notes;
 use crate::settings::tree::Fields;
 use crate::settings::values::word;
 

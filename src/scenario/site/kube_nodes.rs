@@ -5,11 +5,11 @@ use super::node_cards::share_out_cards;
 use crate::base::{DeviceSet, Result};
 use crate::formats::cards::names::candidates;
 use crate::formats::kueue::words::{amounts, labels};
-use crate::io::Notes;
 use crate::model::{
     Amount, BYTES_PER_MIB, CPU, Cluster, Device, DeviceLayout, LARGEST_AMOUNT, Labels, MEMORY, MIG_PREFIX, MILLI, MiB,
     Node, PRODUCT_LABEL, Requests, SHARED_SUFFIX, ShareKind, Sharing, amount_of, is_gpu_resource, label, product_name,
 };
+use crate::settings::Notes;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::boolean;
 

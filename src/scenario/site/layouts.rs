@@ -4,8 +4,8 @@ use super::hardware::Hardware;
 use crate::base::{CardId, DeviceSet, Result, Seconds, SimTime};
 use crate::formats::cards::catalogue::card_named;
 use crate::formats::{mig_parted, timetable};
-use crate::io::Notes;
 use crate::model::{Card, Device, Layout, Layouts, MigProfile, Node, ShareKind, Sharing, Timetable, Weeks};
+use crate::settings::Notes;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{count, positive_span, span};
 

@@ -1,9 +1,9 @@
 //! TRES lists, weights and the limits of sacctmgr(1).
 
 use crate::base::{Origin, ParseError, Parsed, Result, Seconds, TresId};
-use crate::io::Notes;
 use crate::model::{Limit, LimitKind, Site, Tres, TresTable, TresWeights};
 use crate::sched;
+use crate::settings::Notes;
 use crate::settings::spellings::LIMITS;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, binary_suffix, is_unlimited};

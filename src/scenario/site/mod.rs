@@ -33,8 +33,9 @@ use crate::formats::cards::catalogue;
 use crate::formats::kueue;
 use crate::formats::sbatch::lists;
 use crate::formats::slurm::keys;
-use crate::io::{Dates, Notes};
+use crate::io::Dates;
 use crate::model::{JobFeatures, License, Site};
+use crate::settings::Notes;
 use crate::settings::tree::{self, Fields, Setting};
 
 /// `members` are the users that a workload brings, who get associations if the settings give them none.

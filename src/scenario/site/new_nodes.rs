@@ -1,8 +1,8 @@
 //! A scenario's own nodes on a site that has Slurm files. They must end up where the site's jobs can reach them.
 
 use crate::base::{GpuTypeId, IdVec, ParseError, PartitionId, Result};
-use crate::io::Notes;
 use crate::model::{Cluster, DeviceLayout, GpuType, Node, Partition};
+use crate::settings::Notes;
 use crate::settings::tree::Setting;
 use crate::settings::values;
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::{CardId, IdVec, Origin, ParseError, quoted};
 use crate::formats::cards::names::{candidates, mig_profile};
-use crate::io::Notes;
 use crate::model::{Card, Cluster, Device, MigProfile};
+use crate::settings::Notes;
 
 /// For a card that the catalogue lacks.
 const USUAL_COMPUTE_SLICES: u32 = 7;

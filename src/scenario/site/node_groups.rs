@@ -6,8 +6,8 @@ use super::hardware::Hardware;
 use super::layouts::Equipment;
 use super::node_names::node_names;
 use crate::base::{ParseError, Result, SimTime};
-use crate::io::Notes;
 use crate::model::{DeviceLayout, Node};
+use crate::settings::Notes;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, count, real};
 

@@ -6,10 +6,10 @@ use super::node_names::NodeNames;
 use super::policy::{partition_selection, preempt_mode};
 use crate::base::{IdVec, Origin, Parsed, PartitionId, QosId, Result, Seconds};
 use crate::formats::slurm::keys;
-use crate::io::Notes;
 use crate::model::{
     Access, Cluster, Exclusive, JobDefaults, Memory, MiB, OverSubscribe, Partition, Policy, PreemptBy, Qos,
 };
+use crate::settings::Notes;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, boolean, count, slurm_integer, slurm_minutes, word};
 

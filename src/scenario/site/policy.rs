@@ -6,7 +6,6 @@ use crate::formats::slurm::keys::unsupported;
 use crate::formats::slurm::option_names::{
     ENFORCE_WORDS, PREEMPT_MODES, PRIORITY_FLAGS, SCHEDULER_PARAMETERS, SELECT_PARAMETERS,
 };
-use crate::io::{Notes, SupportLevel};
 use crate::model::{
     Backfill, BillingRule, Enforce, EnforcePartitionLimits, FairShareFormula, MainScheduler, Policy, PreemptBy,
     PreemptFlags, PreemptMode, Preemption, Priority, PriorityFlags, PriorityWeights, Quirk, SchedulerKind, Selection,
@@ -14,6 +13,7 @@ use crate::model::{
 };
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, boolean, slurm_integer, slurm_minutes, word};
+use crate::settings::{Notes, SupportLevel};
 
 /// `22.05`, or a full version such as `22.05.8`. One outside the modelled range becomes the nearest within it.
 pub fn slurm_version(text: &str) -> Parsed<SlurmVersion> {

@@ -3,8 +3,8 @@
 use crate::base::Result;
 use crate::base::{DeviceSet, NodeSet, ParseError, Parsed};
 use crate::formats::slurm::keys;
-use crate::io::Notes;
 use crate::model::{Cluster, ReservedPart};
+use crate::settings::Notes;
 use crate::settings::tree::Fields;
 use crate::settings::values;
 use crate::settings::values::count;

@@ -7,8 +7,8 @@ use super::node_cards::{Clues, share_out_cards};
 use crate::base::{DeviceSet, Origin, ParseError, Parsed, Result};
 use crate::formats::cards::names::mig_profile;
 use crate::formats::hostlist;
-use crate::io::Notes;
 use crate::model::{CountedGres, Device, DeviceLayout, Node, ShareKind, Sharing, natural_order};
+use crate::settings::Notes;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, gres_count};
 

@@ -5,8 +5,8 @@ use super::slurm_devices::GresConf;
 use crate::base::{ParseError, Result};
 use crate::formats::hostlist;
 use crate::formats::slurm::keys;
-use crate::io::Notes;
 use crate::model::{MiB, Node};
+use crate::settings::Notes;
 use crate::settings::tree::Fields;
 use crate::settings::values::{self, slurm_integer};
 

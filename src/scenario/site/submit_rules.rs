@@ -5,8 +5,8 @@ use std::path::Path;
 use super::accounts::qos_id;
 use crate::base::{ParseError, Parsed, Result};
 use crate::formats::job_submit;
-use crate::io::Notes;
 use crate::model::{GpuFilter, JobFilter, Site, SubmitRule, SubmitScript};
+use crate::settings::Notes;
 use crate::settings::tree::{Fields, Setting};
 use crate::settings::values::{self, boolean, gres_count, names, slurm_minutes, word};
 

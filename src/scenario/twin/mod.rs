@@ -19,10 +19,11 @@ use super::{implied, site, time_zone};
 use crate::base::{AllocationId, IdVec, JobId, Origin, SimTime, quoted};
 use crate::formats::traces::file::{SubmissionLimits, TraceFile, Twin};
 use crate::formats::{hostlist, slurm, traces};
-use crate::io::{InputFile, Notes, is_same_file};
+use crate::io::{InputFile, is_same_file};
 use crate::model::{Ask, Cluster, Exemption, RecordedTres, Recording, Site, Trace};
 use crate::sched::interface::Submission;
 use crate::sched::{self, DryRun};
+use crate::settings::Notes;
 use crate::settings::tree::{Fields, Setting};
 
 fn node_lists(recording: &Recording, cluster: &Cluster) -> NodeLists {

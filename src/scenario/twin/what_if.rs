@@ -7,9 +7,9 @@ use super::rebuild::Rebuilder;
 use super::requests::{partition_of, rebuild_all};
 use crate::base::{NodeSet, Origin, PartitionId, RequestId, SimTime, quoted};
 use crate::formats::traces::file::{SubmissionLimits, TraceFile, Twin};
-use crate::io::Notes;
 use crate::model::{Exemption, Outage, OutageKind, Outcome, Request, Site, Trace};
 use crate::sched;
+use crate::settings::Notes;
 
 pub fn apply(file: &mut TraceFile, site: &mut Site, origin: &Origin, notes: &mut Notes) {
     // Only sacct's rows have requests to rebuild.

@@ -10,11 +10,11 @@ use crate::base::size_limit::trace_is_full;
 use crate::base::{Clock, Id, IdVec, JobId, NodeListId, Origin, Result, Seconds, SimTime, quoted};
 use crate::formats::hostlist;
 use crate::formats::traces::file::{Gaps, Reading, RowCounts, TraceFile};
-use crate::io::Notes;
 use crate::model::{
     After, ArrayTask, Component, Conditions, Dependency, Exemption, Inheritance, Outcome, Prerequisite, Recorded,
     Recording,
 };
+use crate::settings::Notes;
 
 const ALLOW_FOR_IT: &str = "check the export, or allow for this when you read the result";
 

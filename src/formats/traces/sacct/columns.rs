@@ -3,8 +3,8 @@
 use csv::StringRecord;
 
 use crate::base::{Origin, Parsed, Result};
-use crate::io::Notes;
 use crate::io::table::Header;
+use crate::settings::Notes;
 use crate::settings::values;
 
 pub const EXPORT: &str = "sacct -a -D -X -P -S START -E END -o \

@@ -24,7 +24,8 @@ use super::file::{Moment, Reading, TraceFile};
 use super::odd_rows::OddRow;
 use crate::base::{Origin, Result, most_jobs};
 use crate::io::table::{Header, Source};
-use crate::io::{Notes, text};
+use crate::io::text;
+use crate::settings::Notes;
 
 pub fn read(source: Source, header: &Header, reading: &Reading, notes: &mut Notes) -> Result<TraceFile> {
     let heading = source.origin.line(header.line);
@@ -34,7 +35,7 @@ pub fn read(source: Source, header: &Header, reading: &Reading, notes: &mut Note
     reader.attempts.reserve(source.likely_rows().min(most_jobs()));
     add_rows(source, header, &mut reader)?;
     if let Some(Moment::OfQueue(_, path)) = &reading.moment {
-        add_queue(Source::open(path, text::LARGEST_TRACE, notes)?, &mut reader, notes)?;
+        add_queue(Source::open(path, text::LARGEST_TRACE, &mut notes.files)?, &mut reader, notes)?;
     }
     attempts::into_trace(reader, reading, &heading, notes)
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::input_file::InputFile;
+use super::tree::Setting;
 use crate::base::{CardId, InputError, Origin, Result};
-use crate::settings::tree::Setting;
+use crate::io::InputFile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
